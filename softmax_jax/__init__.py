@@ -1,0 +1,8 @@
+"""Linear classifiers in JAX: whole grids in one pass, checked gradients, certified optima.
+
+The public names are listed in __init__.pyi. Each is imported on first use.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

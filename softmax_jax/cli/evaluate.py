@@ -1,0 +1,44 @@
+"""softmax-jax evaluate"""
+
+from typing import Any
+
+import click
+
+import softmax_jax as sj
+from softmax_jax.cli import options, session
+from softmax_jax.text import printable
+
+MOST_SHOWN_CLASSES = 20
+
+
+@click.command("evaluate")
+@click.argument("model")
+@click.argument("data")
+@options.labels
+@options.file_format
+@options.as_json
+def command(model: str, data: str, as_json: bool, **reading: Any) -> None:
+    """Score a saved model on labelled data.
+
+    MODEL is a run folder or its model.npz. The target column is by default the one that it was
+    trained on. Of a source with a test part, such as mnist, that part is scored.
+    """
+    session.start_jax()
+    from softmax_jax.cli import output
+
+    trained = sj.load_model(model)
+    metrics = sj.evaluate(trained, data, **options.given(reading))
+    if as_json:
+        output.show_json(metrics)
+    else:
+        if "per_class" in metrics:
+            output.show_table("Classes", metrics["per_class"], rest=" with --json")
+        if "confusion" in metrics and len(trained.classes) <= MOST_SHOWN_CLASSES:
+            output.show_matrix(
+                "Confusion matrix: a row per true class, a column per predicted one",
+                trained.classes,
+                metrics["confusion"],
+            )
+        scores = {key: value for key, value in metrics.items() if not isinstance(value, list | str)}
+        output.show_table(f"Scores on {printable(metrics['data'])}", [scores])
+    output.show_notes(metrics["notes"])

@@ -1,0 +1,50 @@
+"""softmax-jax predict"""
+
+import io
+import itertools
+import sys
+from typing import Any
+
+import click
+
+import softmax_jax as sj
+from softmax_jax.cli import options, session
+from softmax_jax.text import printable, write_csv
+
+
+@click.command("predict")
+@click.argument("model")
+@click.argument("data")
+@options.names("--keep", "Copy these columns to the output, such as an ID.")
+@options.file_format
+@options.as_json
+def command(model: str, data: str, as_json: bool, **reading: Any) -> None:
+    """Write a saved model's predictions as CSV on stdout.
+
+    MODEL is a run folder or its model.npz. Columns are matched by name. Of a source with a test
+    part, such as mnist, that part is predicted.
+
+    \b
+    softmax-jax predict runs/heart next_month.csv --keep patient_id > predictions.csv
+    """
+    session.start_jax()
+    from softmax_jax.cli import output
+    from softmax_jax.search.prediction import prediction_table
+
+    notes: list[str] = []
+    header, rows = prediction_table(sj.load_model(model), data, notes, **options.given(reading))
+    if as_json:
+        output.show_json(
+            {"predictions": [dict(zip(header, row, strict=True)) for row in rows], "notes": notes}
+        )
+    else:
+        lines = itertools.chain([header], rows)
+        if sys.stdout.isatty():
+            lines = (
+                [printable(cell) if isinstance(cell, str) else cell for cell in row]
+                for row in lines
+            )  # type: ignore[assignment]
+        elif isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
+        write_csv(sys.stdout, lines)
+    output.show_notes(notes)

@@ -1,0 +1,31 @@
+"""softmax-jax report"""
+
+import click
+
+import softmax_jax as sj
+from softmax_jax.cli import options
+from softmax_jax.text import printable
+
+
+@click.command("report")
+@click.argument("runs", nargs=-1, required=True, metavar="RUN...")
+@click.option(
+    "--out", metavar="FILE", help="The page.  [default: report.html in the run, or comparison.html]"
+)
+@click.option(
+    "--figures",
+    type=options.Values(str),
+    default="png,svg",
+    show_default=True,
+    help="The formats to save each figure in.",
+)
+@options.as_json
+def command(runs: tuple[str, ...], out: str | None, figures: list[str], as_json: bool) -> None:
+    """Rebuild a run's report and figures, or compare several runs."""
+    from softmax_jax.cli import output
+
+    page = sj.report(*runs, out=out, formats=figures)
+    if as_json:
+        output.show_json({"report": page})
+    else:
+        click.echo(printable(page))

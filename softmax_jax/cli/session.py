@@ -1,0 +1,67 @@
+"""What a command does around the library: set up JAX, find a user's code, run, and show."""
+
+import os
+import runpy
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+import softmax_jax as sj
+from softmax_jax.cli.options import given
+from softmax_jax.errors import InputError
+
+CACHE_BYTES = 1 << 30
+FAILURES = ("diverged", "max_iterations", "stalled", "separable")
+
+
+def start_jax() -> None:
+    """Settings that suit a process of our own, and that a library must not make."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    import jax
+
+    from softmax_jax.data.named import cache_folder
+
+    if jax.config.jax_compilation_cache_dir is None and _private(
+        folder := cache_folder() / "compiled"
+    ):
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+
+
+def _private(folder: Path) -> bool:
+    """Whoever can write to the cache can run code in this process, so it must be ours alone."""
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+    except OSError:
+        return False
+    status = folder.stat()
+    return os.name != "posix" or (status.st_uid == os.getuid() and not status.st_mode & 0o022)
+
+
+def users_own(name: str | None) -> Any:
+    """What FILE.py:NAME refers to. Any other text stays as it is."""
+    if name is None or ".py:" not in name:
+        return name
+    file, _, attribute = name.rpartition(":")
+    if not Path(file).is_file():
+        raise InputError(f"There is no file {file}.")
+    if attribute not in (defined := runpy.run_path(file)):
+        raise InputError(f"{file} does not define {attribute}.")
+    return defined[attribute]
+
+
+def train(function: str, data: str, as_json: bool, options: dict[str, Any]) -> None:
+    """Run `fit`, `sweep` or `cross_validate`, show the result, and exit with its status."""
+    start_jax()
+    from softmax_jax.cli import output
+    from softmax_jax.search.folder import command_line
+
+    options = given(options | {"loss": users_own(options["loss"])})
+    if options.pop("no_shuffle", False) and options.setdefault("sampling", "order") != "order":
+        raise InputError("--no-shuffle contradicts --sampling. Give one of them.")
+    command_line.set(shlex.join(["softmax-jax", *sys.argv[1:]]))
+    result = getattr(sj, function)(data, progress=True, **options)
+    output.show_result(result, as_json)
+    sys.exit(int(result.status in FAILURES))

@@ -1,0 +1,1 @@
+"""The mathematics: losses, penalties, the objective and its certificate. Pure JAX."""

@@ -1,0 +1,177 @@
+"""Second derivatives of the mean loss, and the linear systems made from them."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import cho_solve
+from jaxtyping import Array, Float, Int
+
+from softmax_jax.core.losses import Loss, Scalar
+from softmax_jax.core.problem import Block, Problem, Theta
+
+# Products that sum over rows into a large square result want long blocks.
+GRAM_ROWS = 1024
+TILE = 128
+
+Index = Int[Array, ""] | int
+
+
+def gram(A: Float[Array, "s b"], B: Float[Array, "t b"]) -> Float[Array, "s t"]:
+    """ABᵀ."""
+    return jnp.einsum("sb,tb->st", A, B, precision="highest")
+
+
+def hessian(
+    problem: Problem, theta: Theta, entries: Int[Array, " s"], count: Int[Array, ""] | None = None
+) -> Float[Array, "s s"]:
+    """The Hessian of the mean loss in some entries of θ, numbered as in `theta.ravel()`.
+
+    With `count`, only the first `count` entries are sure to be filled, so one compiled program
+    serves working sets of any size at their own cost. Sorted entries are fastest.
+    """
+    W, b = problem.split(theta)
+
+    def block_part(block: Block) -> Float[Array, "s s"]:
+        H, block = block.outputs(W, b), block._replace(X=problem.design(block))
+        return block_hessian(problem.loss, block, H, entries, count)
+
+    lower = problem.sum_blocks(block_part, GRAM_ROWS if len(entries) > TILE else 0)
+    # As a `where`, this takes JAX 0.10 minutes to compile at some sizes.
+    return jnp.tril(lower) + jnp.tril(lower, -1).T
+
+
+def block_hessian(
+    loss: Loss,
+    block: Block,
+    H: Float[Array, "k b"],
+    entries: Int[Array, " s"],
+    count: Int[Array, ""] | None = None,
+) -> Float[Array, "s s"]:
+    """The lower triangle of a block's part of `hessian`, built in tiles, at the outputs H."""
+    size = len(entries)
+    side = TILE if size > 2 * TILE else size
+    padded = jnp.pad(entries, (0, -size % side), mode="edge").reshape(-1, side)
+    tiles = len(padded) if count is None or side == size else (count + side - 1) // side
+    tile = _tile_function(loss, block, H, *jnp.divmod(padded, block.X.shape[1]), tiles)
+    if side == size:
+        return tile(0, 0)
+    rows, columns = (jnp.asarray(index) for index in np.tril_indices(len(padded)))
+
+    def fill(index: Int[Array, ""], out: Float[Array, "p p"]) -> Float[Array, "p p"]:
+        i, j = rows[index], columns[index]
+        return jax.lax.dynamic_update_slice(out, tile(i, j), (i * side, j * side))
+
+    zero = jnp.zeros((padded.size, padded.size), H.dtype)
+    return jax.lax.fori_loop(0, tiles * (tiles + 1) // 2, fill, zero)[:size, :size]
+
+
+def _tile_function(
+    loss: Loss,
+    block: Block,
+    H: Float[Array, "k b"],
+    outputs: Int[Array, "tiles side"],
+    columns: Int[Array, "tiles side"],
+    tiles: Index,
+) -> Callable[[Index, Index], Float[Array, "side side"]]:
+    """Tile (i, j) of Σ s·x_c·x_c'·∂²ℓ/∂h_o∂h_o' over a block, for entries (o, c) and (o', c')."""
+    features = jax.lax.optimization_barrier(block.X.T)  # Or each gather below strides.
+    if loss.curvature is None:
+        full = block.each(jax.jacfwd(loss.gradient), H)
+
+        def general(i: Index, j: Index) -> Float[Array, "side side"]:
+            def one_output(o: Array) -> Float[Array, "side side"]:
+                product = gram(features[columns[i]], features[columns[j]] * full[o][outputs[j]])
+                return jnp.where(outputs[i][:, None] == o, product, 0)
+
+            return jax.lax.map(one_output, jnp.arange(len(H))).sum(axis=0)
+
+        return general
+
+    d, v = jax.vmap(loss.curvature, (1, 0), -1)(H, block.y)
+    root = jnp.sqrt(block.share).astype(H.dtype)
+
+    def weighted(factor: Float[Array, "k b"]) -> Float[Array, "tiles side b"]:
+        factor = jnp.where(root == 0, 0, root * factor)
+        return jax.lax.fori_loop(
+            0,
+            tiles,
+            lambda i, out: out.at[i].set(features[columns[i]] * factor[outputs[i]]),
+            jnp.zeros((*columns.shape, len(root)), H.dtype),
+        )
+
+    D, V = weighted(jnp.sqrt(d)), None if v is None else weighted(v)
+
+    def structured(i: Index, j: Index) -> Float[Array, "side side"]:
+        same = outputs[i][:, None] == outputs[j]
+        tile = jax.lax.cond(
+            same.any(),
+            lambda: jnp.where(same, gram(D[i], D[j]), 0),
+            lambda: jnp.zeros(same.shape, H.dtype),
+        )
+        return tile if V is None else tile - gram(V[i], V[j])
+
+    return structured
+
+
+def hessian_times(problem: Problem, theta: Theta, direction: Theta) -> Theta:
+    """The Hessian of the mean loss times a direction, in one pass."""
+    return jax.jvp(lambda t: problem.loss_and_gradient(t)[1], (theta,), (direction,))[1]
+
+
+def hessian_diagonal(problem: Problem, theta: Theta) -> Theta:
+    """The curvature of the mean loss along each entry of θ, in one pass."""
+    W, b = problem.split(theta)
+
+    def block_part(block: Block) -> Theta:
+        curvature = block.each(problem.loss.hessian_diagonal, block.outputs(W, b))
+        return problem.join(*block._replace(X=block.X**2).pull_back(curvature))
+
+    return problem.sum_blocks(block_part)
+
+
+def largest_eigenvalue(problem: Problem) -> tuple[Scalar, Int[Array, ""]]:
+    """λmax of XᵀSX, the intercept's column included, by power iteration; and the passes taken."""
+
+    def times(v: Float[Array, "1 d"]) -> Float[Array, "1 d"]:
+        return problem.sum_blocks(
+            lambda block: problem.join(
+                *block.pull_back(
+                    block.outputs(*problem.split(v)) * block.share.astype(block.X.dtype)
+                )
+            )
+        )
+
+    def step(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        v, value, _, passes = carry
+        image = times(v / jnp.linalg.norm(v))
+        return image, jnp.linalg.norm(image), value, passes + 1
+
+    def growing(carry: tuple[Array, Array, Array, Array]) -> Array:
+        _, value, before, passes = carry
+        return (passes < 2) | ((value > before * (1 + 1e-6)) & (passes < 200))
+
+    start = 1.5 + jnp.sin(jnp.arange(problem.shape[1], dtype=problem.dtype))[None]
+    zero = jnp.zeros((), problem.dtype)
+    _, value, _, passes = jax.lax.while_loop(growing, step, (start, zero, zero, jnp.int32(0)))
+    return jnp.nan_to_num(value), passes
+
+
+def solve_semidefinite(H: Float[Array, "s s"], g: Float[Array, " s"]) -> Float[Array, " s"]:
+    """H⁻¹g, for an H that may be singular and badly scaled. Only its lower triangle is read.
+
+    H is scaled to a unit diagonal and gets the smallest ridge, from rounding level up, that lets
+    it be factored. Entries without curvature get 0.
+    """
+    diagonal = jnp.abs(jnp.diag(H))
+    scale = jnp.where(diagonal > jnp.finfo(H.dtype).tiny, jax.lax.rsqrt(diagonal), 0)
+    unit, identity = H * scale * scale[:, None], jnp.eye(len(H), dtype=H.dtype)
+
+    def factor(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        ridge, _ = carry
+        return 30 * ridge, jnp.linalg.cholesky(unit + ridge * identity, symmetrize_input=False)
+
+    first = (jnp.asarray(8 * jnp.finfo(H.dtype).eps, H.dtype), jnp.full_like(H, jnp.nan))
+    _, L = jax.lax.while_loop(lambda c: jnp.isnan(c[1][-1, -1]) & (c[0] < 1e6), factor, first)
+    return scale * cho_solve((L, True), scale * g)

@@ -1,0 +1,23 @@
+"""Immutable records that JAX can trace."""
+
+import dataclasses
+from typing import Any, Self, dataclass_transform
+
+import jax
+
+
+def static(**options: Any) -> Any:
+    """A field that shapes the compiled program: a new value recompiles. Others never do."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+class Pytree:
+    """Subclasses become frozen dataclasses, registered as pytrees."""
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        return dataclasses.replace(self, **changes)  # type: ignore[type-var]

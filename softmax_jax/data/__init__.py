@@ -1,0 +1,1 @@
+"""Sources, tables, feature transforms and splits. Host code."""

@@ -1,0 +1,237 @@
+"""What the text in a column means: missing values, numbers and dates as people spell them."""
+
+import re
+from typing import NoReturn
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from jaxtyping import Bool, Float
+
+from softmax_jax.data.reading import Reading, listed
+from softmax_jax.errors import InputError
+
+MISSING = (
+    "",
+    "na",
+    "n/a",
+    "n.a.",
+    "#n/a",
+    "#na",
+    "nan",
+    "null",
+    "<na>",
+    "nat",
+    "?",
+    "\\n",
+    "missing",
+)
+# These can be real categories, so they count as missing only among numbers and dates.
+MISSING_NUMBER = (
+    "none",
+    "nil",
+    "unknown",
+    "-",
+    "--",
+    "–",
+    "—",
+    ".",
+    "..",
+    "#div/0!",
+    "#value!",
+    "#num!",
+)
+
+EXPONENT = r"(?:[eE][-+]?\d+)?"
+SPELLINGS = {
+    ".": rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:,\d{{2,3}})*,\d{{3}})(?:\.\d*)?|\.\d+){EXPONENT}",
+    ",": rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:\.\d{{3}})+)(?:,\d*)?|,\d+){EXPONENT}",
+}
+UNIT = r"[$€£¥%]|^(?:USD|EUR|GBP|CHF)\b|\b(?:USD|EUR|GBP|CHF)$"
+MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+CLOCK = r"(?:,?[ T]\d{1,2}:\d{2}.*)?"
+SHORT_DATE = r"(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d{2})"
+DATE = (
+    rf"(?i)(?:[a-z]{{3,9}},? )?(?:\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}|\d{{1,2}}[-/.]\d{{1,2}}[-/.](?:\d{{4}}|\d{{2}})"
+    rf"|\d{{1,2}}(?:st|nd|rd|th|\.)?[- /]?{MONTH},?[- /]?\d{{2,4}}|\d{{4}}[- /]{MONTH}[- /]\d{{1,2}}"
+    rf"|{MONTH}[- ](?:\d{{1,2}}(?:st|nd|rd|th)?,?[- ])?\d{{4}}|\d{{4}}-\d{{2}}){CLOCK}"
+)
+
+
+class Cells:
+    """The columns of one table. What one column shows of the file's spelling settles the others."""
+
+    def __init__(self, table: pd.DataFrame, source: str, reading: Reading) -> None:
+        self.table, self.source, self.reading = table, source, reading
+        self._missing = (*MISSING, *(word.casefold() for word in listed(reading.missing)))
+        self._marks: set[str] | None = None
+
+    def text(self, name: str) -> pd.Series:
+        """A column as text, with "" for missing values, and whole numbers without a decimal point."""
+        column = self.table[name]
+        text = column.astype(str).fillna("").str.strip()
+        if column.dtype.kind == "f":
+            text = text.str.replace(r"\.0$", "", regex=True)
+        text = text.str.replace("[\\s\u00a0]+", " ", regex=True).str.normalize("NFC")
+        return text.mask(text.str.lower().isin(self._missing), "")
+
+    def numbers(self, name: str, required: bool = False) -> Float[np.ndarray, " m"] | None:
+        """A column as numbers, with NaN where missing; None if most of it is something else."""
+        values = self._plain_numbers(name)
+        if values is None:
+            text = self._bare(name)
+            present = (text != "").to_numpy()
+            fits = {mark: text.str.fullmatch(s).to_numpy() for mark, s in SPELLINGS.items()}
+            if not required and 2 * (fits["."] | fits[","]).sum() <= present.sum():
+                return None
+            mark = self._decimal_mark(name, text, fits)
+            self._refuse_strays(name, present & ~fits[mark], "a number")
+            text = text.str.replace("," if mark == "." else ".", "").str.replace(",", ".")
+            values = _floats(text)
+        self._refuse_strays(name, np.isinf(values), "a finite number")
+        return values
+
+    def days(self, name: str, required: bool = False) -> Float[np.ndarray, " m"] | None:
+        """A column of dates as days since 1970-01-01; None if most of it is something else."""
+        column = self.table[name]
+        if column.dtype.kind != "M":
+            text = self.text(name)
+            text = text.mask(text.str.lower().isin(MISSING_NUMBER), "")
+            present, fits = (text != "").to_numpy(), text.str.fullmatch(DATE).to_numpy()
+            if not required and 2 * fits.sum() <= present.sum():
+                return None
+            codes, distinct = pd.factorize(text.where(fits, ""))
+            spelled = self._year_first(name, pd.Series(distinct))
+            column = pd.to_datetime(spelled, format="mixed", errors="coerce", utc=True).iloc[codes]
+            self._refuse_strays(name, present & column.isna().to_numpy(), "a date")
+        since = pd.to_datetime(column, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
+        return (since / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)
+
+    def refuse(self, name: str, rows: Bool[np.ndarray, " m"], problem: str) -> NoReturn:
+        """Stop at the first of some cells, and say where it is."""
+        first, more = int(np.argmax(rows)), int(rows.sum()) - 1
+        others = f" (and {more:,} more)" if more else ""
+        raise InputError(
+            f"Column {name!r} of {self.source}, row {self.table.index[first]}: "
+            f"{str(self.table[name].iloc[first])[:60]!r}{others} {problem}"
+        )
+
+    def _refuse_strays(self, name: str, strays: Bool[np.ndarray, " m"], kind: str) -> None:
+        if strays.any():
+            self.refuse(
+                name,
+                strays,
+                f"is not {kind}, though the column holds them. Mend the cell, call it missing with "
+                "--missing, or name the column in --categorical or --drop.",
+            )
+
+    def _plain_numbers(self, name: str) -> Float[np.ndarray, " m"] | None:
+        """The quick way, for columns that are numbers already or are spelled as programs do."""
+        column = self.table[name]
+        if column.dtype.kind in "iuf":
+            values = column.to_numpy(float, na_value=np.nan)
+            codes = pd.to_numeric(pd.Series(listed(self.reading.missing)), errors="coerce")
+            return np.where(np.isin(values, codes), np.nan, values) if len(codes) else values
+        if not isinstance(column.dtype, pd.StringDtype) or self.reading.missing:
+            return None
+        if self.reading.decimal == "," or (
+            self._may_use_commas() and column.str.contains(r"\.\d{3}$").any()
+        ):
+            return None
+        try:
+            return _floats(column)
+        except pa.ArrowInvalid:
+            return None
+
+    def _may_use_commas(self) -> bool:
+        return self.table.attrs.get("separator") == ";" or "," in self._marks_in_file()
+
+    def _bare(self, name: str, rows: int | None = None) -> pd.Series:
+        """The text without units, digit grouping by spaces, and accountants' minus signs."""
+        cells = (
+            self
+            if rows is None
+            else Cells(self.table[[name]].head(rows), self.source, self.reading)
+        )
+        text = cells.text(name)
+        text = text.mask(text.str.lower().isin(MISSING_NUMBER), "")
+        bare = (
+            text.str.replace(UNIT, "", regex=True).str.strip().str.replace("^[−–]", "-", regex=True)
+        )
+        bare = bare.str.replace(r"^\((.*)\)$|^(.*\d)-$", r"-\1\2", regex=True)
+        bare = bare.str.replace("[ '’\u202f\u2009](\\d{3})", r"\1", regex=True).str.replace(
+            r"^([-+]) |^'", r"\1", regex=True
+        )
+        return bare.where(bare != "", text)
+
+    def _marks_in_file(self) -> set[str]:
+        """The decimal marks that the first rows of some column leave no doubt about."""
+        if self._marks is None:
+            head = self.table.head(1000).select_dtypes("str")
+            together = pd.DataFrame({"all": pd.Series(head.to_numpy().ravel(), dtype=str)})
+            text = Cells(together, self.source, self.reading)._bare("all")
+            point, comma = (
+                text.str.fullmatch(s).to_numpy().reshape(head.shape) for s in SPELLINGS.values()
+            )
+            numeric = 2 * (point | comma).sum(axis=0) > (text != "").to_numpy().reshape(
+                head.shape
+            ).sum(axis=0)
+            sure = {".": (point & ~comma)[:, numeric], ",": (comma & ~point)[:, numeric]}
+            self._marks = {mark for mark, cells in sure.items() if cells.any()}
+        return self._marks
+
+    def _decimal_mark(self, name: str, text: pd.Series, fits: dict[str, np.ndarray]) -> str:
+        if self.reading.decimal:
+            return self.reading.decimal
+        if (lead := int(fits["."].sum()) - int(fits[","].sum())) or (fits["."] != fits[","]).any():
+            return "." if lead >= 0 else ","
+        doubtful = text.str.contains("[.,]").to_numpy() & fits["."]
+        if not doubtful.any() or not (text.str.contains(",").any() or self._may_use_commas()):
+            return "."
+        if len(marks := self._marks_in_file()) == 1:
+            return next(iter(marks))
+        self.refuse(
+            name,
+            doubtful,
+            "could be thousands or a fraction. Give the decimal mark with --decimal . or --decimal ,",
+        )
+
+    def _year_first(self, name: str, dates: pd.Series) -> pd.Series:
+        """Dates such as 13/02/2024 respelled as 2024-02-13, in the order that the column allows."""
+        parts = dates.str.extract(f"^(?:[A-Za-z]+,? )?{SHORT_DATE}(.*)$")
+        short = parts[0].notna()
+        if not short.any():
+            return dates
+        first, second, year = (parts[i][short].astype(int) for i in range(3))
+        order = self.reading.date_order or self._date_order(name, first, second)
+        day, month = (first, second) if order == "dmy" else (second, first)
+        year = year.where(year >= 100, year + np.where(year < 69, 2000, 1900))
+        spelled = (
+            year.astype(str)
+            + "-"
+            + month.astype(str).str.zfill(2)
+            + "-"
+            + day.astype(str).str.zfill(2)
+        )
+        valid = month.between(1, 12)
+        return dates.mask(short, (spelled + parts[3][short].str.lstrip(",")).where(valid, ""))
+
+    def _date_order(self, name: str, first: pd.Series, second: pd.Series) -> str:
+        day_first, month_first = int((first > 12).sum()), int((second > 12).sum())
+        if (day_first > 0) != (month_first > 0) or (first == second).all():
+            return "dmy" if day_first else "mdy"
+        text = self.text(name)
+        doubtful = text.map(
+            lambda cell: bool((m := re.search(SHORT_DATE, cell)) and int(m[1]) != int(m[2]))
+        )
+        self.refuse(
+            name,
+            doubtful.to_numpy(bool),
+            "could have the day or the month first. Choose with --date-order dmy or --date-order mdy.",
+        )
+
+
+def _floats(text: pd.Series) -> Float[np.ndarray, " m"]:
+    """Correctly rounded, which `pandas.to_numeric` is not."""
+    strings = pa.chunked_array(pa.array(text.mask(text == "")))
+    return strings.cast(pa.float64()).to_numpy()

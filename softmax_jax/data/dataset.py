@@ -1,0 +1,205 @@
+"""Examples as they were read: features, labels, and the parts held out."""
+
+import dataclasses
+import hashlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int, Shaped
+
+from softmax_jax.errors import InputError
+
+BLOCK_CELLS = 1 << 21
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """A data set.
+
+    Attributes:
+        X: A row per example: an array of numbers, a SciPy sparse matrix or a pandas DataFrame.
+        y: Labels or targets as the user wrote them; None for data that is only to be predicted.
+        weights: Sample weights.
+        groups: Rows of one group stay on one side of every split.
+        test: Rows to score once, at the end.
+        validation: Rows to choose settings on.
+        name: Where it came from, for messages.
+        targets: The names of y's columns.
+        divisor: What X is divided by: 255 for images.
+        image_shape: How to lay a row out as a picture.
+        index_base: The number of the first feature in an svmlight file.
+        kept: Columns carried along for the output, as they were written.
+        notes: What the reader has to say about the file.
+    """
+
+    X: Any
+    y: Shaped[np.ndarray, "m ..."] | None = None
+    weights: Shaped[np.ndarray, " m"] | None = None
+    groups: Shaped[np.ndarray, " m"] | None = None
+    test: "Dataset | None" = None
+    validation: "Dataset | None" = None
+    name: str = "data"
+    targets: tuple[str, ...] = ()
+    divisor: float = 1
+    image_shape: tuple[int, ...] | None = None
+    index_base: int | None = None
+    kept: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return self.X.shape[0]
+
+    def replace(self, **changes: Any) -> "Dataset":
+        """A copy with some fields changed."""
+        return dataclasses.replace(self, **changes)
+
+    def take(self, rows: Int[np.ndarray, " r"]) -> "Dataset":
+        """Some of the rows, without the held-out parts."""
+        columns = {name: getattr(self, name) for name in ("y", "weights", "groups")}
+        picked = {name: None if v is None else v[rows] for name, v in columns.items()}
+        X = self.X.iloc[rows] if is_table(self.X) else self.X[rows]
+        return self.replace(X=X, test=None, validation=None, **picked)
+
+    def joined(self, other: "Dataset") -> "Dataset":
+        """These rows, then those of a data set with the same columns."""
+        if is_table(self.X):
+            kinds = self.X.attrs["kinds"]
+            X = sys.modules["pandas"].concat([self.X, other.X])
+            X = X.astype({name: "category" for name, kind in kinds.items() if kind == "category"})
+            X.attrs["kinds"] = kinds
+        elif is_sparse(self.X):
+            X = sys.modules["scipy.sparse"].vstack([self.X, other.X], format="csr")
+        else:
+            X = np.concatenate([self.X, other.X])
+        parts, weights = (self, other), None
+        if self.weights is not None or other.weights is not None:
+            weights = np.concatenate(
+                [np.ones(len(p)) if p.weights is None else p.weights for p in parts]
+            )
+        return self.replace(X=X, y=np.concatenate([self.y, other.y]), weights=weights, groups=None)
+
+    def fingerprint(self) -> str:
+        """A hash of everything that a fit could depend on."""
+        digest = hashlib.sha256(repr((self.X.shape, self.targets, self.divisor)).encode())
+        for part in (self.X, self.y, self.weights, self.groups):
+            for piece in _pieces(part):
+                digest.update(piece)
+        for held_out in (self.test, self.validation):
+            digest.update(b"-" if held_out is None else held_out.fingerprint().encode())
+        return digest.hexdigest()
+
+
+def is_table(X: Any) -> bool:
+    """Whether X is a DataFrame, asked without importing pandas."""
+    return "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame)
+
+
+def is_sparse(X: Any) -> bool:
+    """Whether X is a SciPy sparse matrix, asked without importing SciPy."""
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X)
+
+
+def row_blocks(X: Any, width: int = 0) -> Iterator[slice]:
+    """Slices of rows small enough to convert, or to multiply into `width` outputs, at once."""
+    rows = X.shape[0]
+    cells = X.nnz // max(rows, 1) if is_sparse(X) else int(np.prod(X.shape[1:]))
+    step = max(1, BLOCK_CELLS // max(1, cells + width))
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def checked(data: Dataset) -> Dataset:
+    """The data set with a matrix of finite numbers (or a table) and one of everything per row."""
+    X, shape = data.X, data.image_shape
+    if is_sparse(X):
+        X = sys.modules["scipy.sparse"].csr_array(X)
+    elif not is_table(X):
+        X = _numbers(X, f"The features of {data.name}")
+        if X.ndim < 2:
+            raise InputError(
+                f"The features of {data.name} have the shape {X.shape}, but need a row per example "
+                "and a column per feature. For a single feature, use X.reshape(-1, 1)."
+            )
+        if X.ndim > 2:
+            X, shape = X.reshape(len(X), int(np.prod(X.shape[1:]))), X.shape[1:]
+    if 0 in X.shape:
+        raise InputError(f"There are no {'features' if X.shape[0] else 'rows'} in {data.name}.")
+    if not is_table(X):
+        _require_finite(X, data.name)
+    columns = {name: getattr(data, name) for name in ("y", "weights", "groups")}
+    columns = {name: np.asarray(v) for name, v in columns.items() if v is not None}
+    for name, column in columns.items():
+        if (count := len(np.atleast_1d(column))) != X.shape[0] or column.ndim == 0:
+            what = "labels" if name == "y" else name
+            raise InputError(f"{data.name} has {X.shape[0]:,} rows but {count:,} {what}.")
+    if "weights" in columns:
+        columns["weights"] = _weights(columns["weights"], data.name)
+    parts = {
+        name: checked(part)
+        for name in ("test", "validation")
+        if (part := getattr(data, name)) is not None
+    }
+    return data.replace(X=X, image_shape=shape, **columns, **parts)
+
+
+def _numbers(values: Any, what: str) -> np.ndarray:
+    try:
+        array = values if isinstance(values, np.memmap) else np.asarray(values)
+        if array.dtype.kind == "c":
+            raise ValueError("they are complex")
+        if array.dtype.kind == "b":
+            return array.view(np.uint8)
+        plain = array.dtype.kind in "fiu" and array.dtype.isnative and array.itemsize <= 8
+        return array if plain else array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} must be real numbers: {error}.") from error
+
+
+def _require_finite(X: Any, name: str) -> None:
+    if X.dtype.kind != "f":
+        return
+    for rows in row_blocks(X):
+        block = X[rows]
+        if np.isfinite(block.data if is_sparse(block) else block).all():
+            continue
+        if is_sparse(block):
+            cells = block.tocoo()
+            row, column = (axis[~np.isfinite(cells.data)][0] for axis in cells.coords)
+        else:
+            row, column = np.argwhere(~np.isfinite(block))[0]
+        value = "NaN" if np.isnan(block[row, column]) else "an infinity"
+        raise InputError(
+            f"{name} holds {value} at X[{rows.start + row}, {column}]. Arrays must be finite: "
+            "remove or fill that value, or use a table, whose gaps are imputed."
+        )
+
+
+def _weights(values: np.ndarray, name: str) -> np.ndarray:
+    weights = _numbers(values, f"The weights of {name}").astype(np.float64)
+    if weights.ndim != 1:
+        raise InputError(f"The weights of {name} must be one number per row.")
+    if len(bad := np.flatnonzero(~np.isfinite(weights) | (weights < 0))):
+        raise InputError(
+            f"The weight of example {bad[0] + 1} in {name} is {weights[bad[0]]}. Weights must be "
+            "finite and not negative."
+        )
+    if not weights.any():
+        raise InputError(f"All weights of {name} are zero, which leaves no rows.")
+    return weights
+
+
+def _pieces(part: Any) -> Iterator[Any]:
+    if part is None:
+        yield b"-"
+    elif is_table(part):
+        yield repr(list(part.columns)).encode()
+        yield sys.modules["pandas"].util.hash_pandas_object(part, index=False).to_numpy().data
+    elif is_sparse(part):
+        for array in (part.data, part.indices, part.indptr):
+            yield from _pieces(array)
+    elif part.dtype.kind not in "biuf":
+        yield repr(part.tolist()).encode()
+    else:
+        yield part.dtype.str.encode()
+        yield from (np.ascontiguousarray(part[rows]).data for rows in row_blocks(part))

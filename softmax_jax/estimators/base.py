@@ -1,0 +1,167 @@
+"""What all four estimators share: scikit-learn's input checks, fitted attributes and methods."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Float
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, column_or_1d
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.labels import as_loss
+from softmax_jax.data.sources import load
+from softmax_jax.search.driver import progress_bar
+from softmax_jax.search.folder import Checkpoints
+from softmax_jax.search.optimise import Optimiser
+from softmax_jax.search.setup import Setup
+from softmax_jax.search.training import ADVICE, Fitted
+from softmax_jax.solvers.loop import Status
+
+
+class Linear(BaseEstimator):
+    """A linear model as an estimator."""
+
+    fit_intercept: bool
+    standardize: bool
+    penalty_factors: Any
+    tol: float
+    max_iter: int | None
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.target_tags.multi_output = True
+        return tags
+
+    def _remember(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's arguments untouched, as scikit-learn requires."""
+        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+
+    def _prepared(self, X: Any, y: Any, sample_weight: Any) -> tuple[Dataset, Setup]:
+        X, y = validate_data(self, X, y, accept_sparse="csr", multi_output=True)
+        y, loss = self._targets(y)
+        if np.ndim(sample_weight) == 0 and sample_weight is not None:
+            sample_weight = np.full(len(y), sample_weight)
+        setup = Setup(
+            loss,
+            intercept=self.fit_intercept,
+            standardize=self.standardize,
+            class_weight=getattr(self, "class_weight", None),
+            penalty_factors=self.penalty_factors,
+        )
+        return load(Dataset(X, y, sample_weight, name="X")), setup
+
+    def _targets(self, y: np.ndarray) -> tuple[np.ndarray, Any]:
+        """The checked targets, and the loss for them."""
+        raise NotImplementedError
+
+    def _optimiser(self) -> Optimiser:
+        return Optimiser(
+            self.tol, self.max_iter, Checkpoints(), progress_bar(None, type(self).__name__)
+        )
+
+    def _adopt(self, fitted: Fitted) -> Self:
+        self.model_, summary = fitted.model, fitted.summary
+        self.coef_: Any = fitted.model.coef
+        self.intercept_: Any = fitted.model.intercept
+        self.status_, self.gap_, self.objective_ = (
+            summary["status"],
+            summary["gap"],
+            summary["objective"],
+        )
+        self.l1_, self.l2_, self.n_iter_ = summary["l1"], summary["l2"], summary["iterations"]
+        self.history_ = fitted.tables["history"]
+        if advice := ADVICE.get(Status[self.status_.upper()]):
+            in_python = advice.replace("--max-iterations", "max_iter").replace(
+                "--solver auto", "solver='auto'"
+            )
+            warnings.warn(
+                in_python.replace("--l2 ", "l2=").replace("--", ""),
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+        return self
+
+    def _outputs(self, X: Any) -> Float[np.ndarray, "m k"]:
+        check_is_fitted(self)
+        X = validate_data(self, X, accept_sparse="csr", reset=False)
+        return X @ np.atleast_2d(self.coef_).T + self.intercept_
+
+
+class Classifier(ClassifierMixin, Linear):
+    """Classes, or several 0/1 labels per row."""
+
+    loss: Any
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = False
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def decision_function(self, X: Any) -> Float[np.ndarray, "m *k"]:
+        """The logits; for two classes, the log-odds of the second."""
+        H = self._outputs(X)
+        return (
+            H[:, -1] - (H[:, 0] if H.shape[1] == 2 else 0) if len(self.model_.classes) == 2 else H
+        )
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable class, or a 0 or 1 per label."""
+        H = self._outputs(X)
+        return self.model_.labels.decode(H).astype(self._label_dtype)
+
+    def _has_probabilities(self) -> bool:
+        return self.loss is None or getattr(as_loss(self.loss), "name", "") != "custom"
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> Float[np.ndarray, "m k"]:
+        """A probability per entry of `classes_`."""
+        H = self._outputs(X)
+        return self.model_.probabilities(H)
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any) -> Float[np.ndarray, "m k"]:
+        """The logarithm of `predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    def _targets(self, y: np.ndarray) -> tuple[np.ndarray, Any]:
+        y = y.toarray() if hasattr(y, "toarray") else y
+        y = column_or_1d(y, warn=True) if y.ndim == 2 and y.shape[1] == 1 else y
+        if y.ndim == 2:
+            self._label_dtype = y.dtype if np.isin(y, (0, 1)).all() else np.dtype(int)
+            return y, self.loss
+        check_classification_targets(y)
+        self._label_dtype = y.dtype
+        return y, self.loss or ("logistic" if len(np.unique(y)) == 2 else "softmax")
+
+    def _adopt(self, fitted: Fitted) -> Self:
+        classes = fitted.model.classes
+        self.classes_ = (
+            np.array(classes, self._label_dtype) if classes else np.arange(len(fitted.model.coef))
+        )
+        return super()._adopt(fitted)
+
+
+class Regressor(RegressorMixin, Linear):
+    """One number per row, or several."""
+
+    def predict(self, X: Any) -> Float[np.ndarray, "m *k"]:
+        """The predictions, shaped as the targets were."""
+        H = self._outputs(X)
+        return H[:, 0] if self.coef_.ndim == 1 else H
+
+    def _targets(self, y: np.ndarray) -> tuple[np.ndarray, Any]:
+        self._flat = y.ndim == 1
+        return np.asarray(y, np.float64), getattr(self, "loss", None) or "squared"
+
+    def _adopt(self, fitted: Fitted) -> Self:
+        super()._adopt(fitted)
+        if self._flat:
+            self.coef_, self.intercept_ = self.coef_[0], float(self.intercept_[0])
+        return self

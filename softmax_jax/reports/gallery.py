@@ -1,0 +1,43 @@
+"""Which charts a run gets, and in what order."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from softmax_jax.reports import model_charts, search_charts
+from softmax_jax.reports.style import Chart, styled
+from softmax_jax.search.result import Result, load_run
+
+# Each returns None for a run that it does not fit.
+CHARTS = (
+    search_charts.heat_map,
+    search_charts.learning_curves,
+    search_charts.validation_curve,
+    search_charts.coefficient_path,
+    model_charts.convergence,
+    model_charts.decision_boundary,
+    model_charts.confusion,
+    model_charts.calibration,
+    model_charts.coefficients,
+    model_charts.weight_pictures,
+)
+COMPARISONS = (model_charts.compared_scores, model_charts.compared_convergence)
+
+
+def charts(result: Result) -> dict[str, Chart]:
+    """The charts of one run, by name."""
+    with styled():
+        return {draw.__name__: chart for draw in CHARTS if (chart := draw(result))}
+
+
+def comparisons(results: Sequence[Result], names: Sequence[str]) -> dict[str, Chart]:
+    """The charts that set several runs side by side."""
+    with styled():
+        return {draw.__name__: chart for draw in COMPARISONS if (chart := draw(results, names))}
+
+
+def figures(run: Result | str | Path) -> dict[str, Figure]:
+    """The Matplotlib figures of a result or a run folder, by name, for a notebook or a paper."""
+    result = run if isinstance(run, Result) else load_run(run)
+    return {name: chart.figure for name, chart in charts(result).items()}

@@ -1,0 +1,1 @@
+"""Fits, sweeps, paths, cross-validation and the run folder. Host code."""

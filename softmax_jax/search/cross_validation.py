@@ -1,0 +1,200 @@
+"""`cross_validate`: choose the penalty on folds, refit, and test once."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from softmax_jax.data import splits
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.labels import learn_labels, strata
+from softmax_jax.errors import InputError, within
+from softmax_jax.search.driver import in_float64, progress_bar
+from softmax_jax.search.fit import concluded, task_for
+from softmax_jax.search.folder import Checkpoints, recorded
+from softmax_jax.search.grids import axis, edge_notes
+from softmax_jax.search.identity import code_hash
+from softmax_jax.search.optimise import Optimiser
+from softmax_jax.search.result import Result
+from softmax_jax.search.selection import Selection, Space, Split
+from softmax_jax.search.setup import Setup, prepare
+from softmax_jax.search.task import Task
+from softmax_jax.search.training import Fitted, make_solver, train
+from softmax_jax.solvers import Solver
+
+Numbers = float | Sequence[float]
+Pairs = Sequence[tuple[Sequence[int], Sequence[int]]]
+
+
+@in_float64
+def cross_validate(
+    data: Any,
+    y: Any = None,
+    *,
+    folds: int | Pairs | None = None,
+    l1: Numbers | None = None,
+    l2: Numbers | None = None,
+    penalty: str = "l2",
+    l1_ratio: Numbers = 0.5,
+    count: int | None = None,
+    degree: int | Sequence[int] = 1,
+    metric: str | None = None,
+    rule: str = "best",
+    refit: bool = True,
+    solver: str | Solver = "auto",
+    tol: float = 1e-6,
+    max_iterations: int | None = None,
+    seed: int = 0,
+    out: str | Path | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> Result:
+    """Choose the penalty and the degree on held-out rows, refit, and score the test data once.
+
+    Each fold has its own imputation and scaling. `l1`, `l2`, `penalty`, `l1_ratio`, `count`,
+    `degree`, `metric` and `rule` are described under `Space`; the solver's settings under `fit`.
+
+    Args:
+        data: Anything that `load` takes.
+        y: The labels, if the data has none of its own.
+        folds: How many stratified folds, or pairs of training and scored row numbers. By default
+            the validation data if there is any, and otherwise 5.
+        refit: Whether the final model also trains on the validation data.
+        seed: Decides the folds.
+        **options: Those of `prepare`: the loss, weights, groups, held-out data, how to read a table.
+
+    Returns:
+        The refitted model, with the tables `ranking`, `trials` (a row per fold) and `history`.
+    """
+    within("seed", seed, 0, 2**31, whole=True)
+    space, method = (
+        Space(l1, l2, penalty, l1_ratio, count, degree, metric, rule),
+        make_solver(solver),
+    )
+    given, setup = prepare(data, y, **options)
+    everything, notes = given, []
+    if given.validation is not None:
+        labels = learn_labels(given, setup.loss)[1]
+        checked = labels.encode(given.validation)
+        same_spelling = (
+            np.array(labels.classes, given.y.dtype)[checked] if checked.ndim == 1 else checked
+        )  # type: ignore[union-attr]
+        everything = given.joined(
+            given.validation.replace(y=same_spelling.reshape(-1, *given.y.shape[1:]))
+        )  # type: ignore[union-attr]
+        everything = everything.replace(validation=None)
+    if folds is None and given.validation is not None:
+        held = np.arange(len(everything)) >= len(given)
+        parts = [(1.0 * ~held, 1.0 * held)]
+    elif refit:
+        parts = make_splits(everything, setup, 5 if folds is None else folds, seed, notes)
+    else:
+        raise InputError(
+            "--no-refit needs a fixed validation split: give --validation or --validation-fraction, and no --folds."
+        )
+    bar = progress_bar(progress, "cv", 1)
+    Optimiser(tol, max_iterations, Checkpoints(), bar)  # Bad settings must not claim a folder.
+
+    def work(checkpoints: Checkpoints) -> Result:
+        optimiser = Optimiser(tol, max_iterations, checkpoints, bar)
+        selection = Selection(everything, setup, parts, space, method, optimiser)
+        result = concluded(refitted(selection, everything if refit else given, setup, infer=True))
+        return _with_selection(result, selection, len(parts), notes)
+
+    settings = vars(space) | {
+        "folds": np.array(parts) if isinstance(folds, Sequence) else len(parts),
+        "refit": refit,
+        "seed": seed,
+    }
+    settings |= {"solver": method or "auto", "tol": tol, "max_iterations": max_iterations}
+    settings = (
+        setup.settings()
+        | settings
+        | {"code": out and setup.loss and code_hash(Task(given, setup).placed, [])}
+    )
+    with bar:
+        return recorded("cv", given, settings, out, work)
+
+
+def make_splits(
+    data: Dataset, setup: Setup, folds: int | Pairs, seed: int, notes: list[str]
+) -> list[Split]:
+    """Folds as counts over the rows."""
+    if not isinstance(folds, int | np.integer):
+        pairs = [[np.asarray(rows, int) for rows in pair] for pair in folds]
+        if not pairs or any(
+            not len(r) or r.min() < 0 or r.max() >= len(data) for pair in pairs for r in pair
+        ):
+            raise InputError(
+                f"Each fold needs training and scored rows, numbered from 0 to {len(data) - 1:,}."
+            )
+        return [
+            tuple(1.0 * np.bincount(rows, minlength=len(data)) for rows in pair) for pair in pairs
+        ]  # type: ignore[misc]
+    learn_labels(data, setup.loss)  # A bad target is the better explanation.
+    classes = strata(data, setup.loss)
+    fold = splits.folds(len(data), int(folds), classes, data.groups, seed)
+    if classes is not None and data.y is not None and (fold == splits.ALWAYS_TRAINS).any():
+        lonely = ~np.isin(classes, classes[fold != splits.ALWAYS_TRAINS])
+        names = ", ".join(map(repr, list(dict.fromkeys(data.y[lonely].ravel().tolist()))[:10]))
+        notes.append(
+            f"The class {names} has too few rows to be in two folds, so those rows always train and are never scored."
+        )
+    if not len(used := np.unique(fold[fold != splits.ALWAYS_TRAINS])):
+        raise InputError(
+            "No class has rows in two folds, so there is nothing to score. Use more data or finer groups."
+        )
+    return [(1.0 * (fold != i), 1.0 * (fold == i)) for i in used]
+
+
+def refitted(selection: Selection, data: Dataset, setup: Setup, infer: bool = False) -> Fitted:
+    """The chosen candidate, fitted to all of `data` from the mean of its folds."""
+    chosen = selection.chosen
+    task = task_for(
+        data, dataclasses.replace(setup, degree=chosen["degree"]), chosen["l1"], chosen["l2"]
+    )
+    start = selection.mean_model(chosen)
+    return train(
+        task, chosen["l1"], chosen["l2"], selection.solver, selection.optimiser, start, infer=infer
+    )
+
+
+def _with_selection(result: Result, selection: Selection, folds: int, notes: list[str]) -> Result:
+    def settings(candidate: dict[str, Any]) -> dict[str, Any]:
+        return {key: candidate[key] for key in ("degree", "l1", "l2")}
+
+    chosen, best, metric = selection.chosen, selection.best, selection.metric
+    path = [candidate for candidate in selection.ranking if candidate["path"] == best["path"]]
+    grid = {
+        key: axis(key, [c[key] for c in (selection.ranking if key == "degree" else path)])
+        for key in settings(best)
+    }
+    edges = edge_notes(best, grid)
+    summary = {
+        "best": settings(chosen),
+        "rule": selection.space.rule,
+        "metric": metric,
+        "folds": folds,
+        "on_edge": list(edges),
+    }
+    summary |= {
+        "cv_score": chosen[metric],
+        "cv_standard_error": chosen["standard_error"],
+        "degree": chosen["degree"],
+    }
+    summary |= {"choices": {"best": settings(best), "1se": settings(selection.simplest)}}
+    tables = {
+        "ranking": selection.ranking,
+        "trials": selection.trials,
+        "history": selection.history,
+        "refit": result.tables["history"],
+    }
+    return dataclasses.replace(
+        result,
+        summary=result.summary | summary,
+        tables=result.tables | tables,
+        notes=[*result.notes, *notes, *selection.notes, *edges.values()],
+        details=result.details | {"path": selection.coefficient_path()},
+    )

@@ -1,0 +1,106 @@
+"""The solver loop's moves, compiled, and taken in rounds short enough to watch and interrupt."""
+
+import functools
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import numpy as np
+from jaxtyping import Float
+from tqdm import tqdm
+
+from softmax_jax.core import metrics
+from softmax_jax.core.problem import Problem
+from softmax_jax.solvers import loop
+from softmax_jax.solvers.loop import Job, Run
+
+ROUND_SECONDS, ROUND_STEPS = 0.5, 1024
+P, R = ParamSpec("P"), TypeVar("R")
+
+
+def in_float64(function: Callable[P, R]) -> Callable[P, R]:
+    """Allows float64 for the length of a call, and leaves JAX's global setting alone."""
+
+    @functools.wraps(function)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
+        with jax.enable_x64(True):
+            return function(*args, **kwargs)
+
+    return wrapped
+
+
+def progress_bar(shown: bool | None, description: str, total: float | None = None) -> tqdm:
+    """A bar on stderr that appears after a second. With None, only on a terminal."""
+    return tqdm(
+        desc=description,
+        total=total,
+        disable=None if shown is None else not shown,
+        delay=1,
+        leave=False,
+        mininterval=0.2 if sys.stderr.isatty() else 10,
+        bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
+        if total
+        else "{desc} {elapsed}{postfix}",
+    )
+
+
+def _with_curvature(run: Run, curvature: Any) -> Run:
+    return run.replace(state=run.state.replace(curvature=curvature))
+
+
+@jax.jit
+def _advance(job: Job, run: Run, until: Any) -> tuple[Run, jax.Array, jax.Array]:
+    """Without the curvature, which steps leave as it is and which would be copied on its way out."""
+    rows = jax.numpy.zeros((ROUND_STEPS, *run.watch.gap.shape, 2), run.watch.gap.dtype)
+    run, rows, due = loop.advance(job, run, until, rows)
+    return _with_curvature(run, None), rows, due
+
+
+start, refresh = jax.jit(loop.start), jax.jit(loop.refresh)
+verdict = jax.jit(lambda job, run: loop.review(job, run).watch)
+
+
+@jax.jit
+def scores(
+    problem: Problem, thetas: Float[jax.Array, "trials k d"]
+) -> Float[jax.Array, "trials 2"]:
+    """The loss and the error of many models, in one product."""
+    return jax.numpy.stack(jax.vmap(metrics.scores, (None, 0))(problem, thetas), axis=1)
+
+
+def rounds(
+    job: Job, run: Run, steps: int | None = None
+) -> Iterator[tuple[Run, Float[np.ndarray, "steps *team 2"], bool]]:
+    """The run after each round, the round's history, and whether a review is due; which ends it.
+
+    A round is `steps` steps, or about half a second. Where rounds end never changes a result.
+    """
+    size, due = steps or 2, False
+    while not due:
+        if np.any(run.state.stale):
+            run = jax.block_until_ready(refresh(job, run))
+        began, first = time.monotonic(), int(run.state.iteration)
+        moved, rows, due = _advance(job, run, np.int32(first + size))
+        run, last, due = (
+            _with_curvature(moved, run.state.curvature),
+            int(moved.state.iteration),
+            bool(due),
+        )
+        pace = (time.monotonic() - began) / max(last - first, 1)
+        size = steps or int(np.clip(ROUND_SECONDS / (pace + 1e-9), 1, ROUND_STEPS))
+        yield run, np.asarray(rows)[np.arange(first, last) % ROUND_STEPS], due
+
+
+def packed(run: Run) -> dict[str, np.ndarray]:
+    """A run as the arrays of a checkpoint."""
+    return {f"run{i}": np.asarray(leaf) for i, leaf in enumerate(jax.tree.leaves(run))}
+
+
+def unpacked(like: Run, arrays: dict[str, np.ndarray]) -> Run:
+    """The inverse of `packed`, given any run of the same job."""
+    structure = jax.tree.structure(like)
+    return jax.device_put(
+        structure.unflatten([arrays[f"run{i}"] for i in range(structure.num_leaves)])
+    )

@@ -1,0 +1,115 @@
+"""`fit`: one model, from data to result."""
+
+from pathlib import Path
+from typing import Any
+
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.labels import as_loss
+from softmax_jax.search.conclusion import conclude, splits_of
+from softmax_jax.search.driver import in_float64, progress_bar
+from softmax_jax.search.folder import Checkpoints, recorded
+from softmax_jax.search.identity import code_hash
+from softmax_jax.search.optimise import Optimiser
+from softmax_jax.search.result import Result
+from softmax_jax.search.setup import Setup, prepare
+from softmax_jax.search.task import Task
+from softmax_jax.search.training import Fitted, make_solver, train
+from softmax_jax.solvers import Solver
+from softmax_jax.solvers.sgd import Optimizer, Schedule
+
+
+@in_float64
+def fit(
+    data: Any,
+    y: Any = None,
+    *,
+    l1: float | None = None,
+    l2: float | None = None,
+    solver: str | Solver = "auto",
+    tol: float = 1e-6,
+    max_iterations: int | None = None,
+    backtracking: bool | None = None,
+    lr: float | None = None,
+    batch_size: int | str | None = None,
+    epochs: int | None = None,
+    optimizer: Optimizer | None = None,
+    momentum: float | None = None,
+    schedule: Schedule | None = None,
+    sampling: str | None = None,
+    seed: int = 0,
+    out: str | Path | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> Result:
+    """Train one model. With no settings that is the optimum, with a duality gap to prove it.
+
+    Args:
+        data: Anything that `load` takes.
+        y: The labels, if the data has none of its own.
+        l1: The strength of the L1 penalty.
+        l2: That of the L2 penalty. With neither, classifiers get 1/rows and regression gets none.
+        solver: "auto", a name from `SOLVERS`, or a solver object.
+        tol: The relative gap that counts as converged.
+        max_iterations: By default the solver's own limit.
+        backtracking: For gd, prox and fista, in place of the step 1/L.
+        lr: The learning rate or step length.
+        batch_size: As in `SGD`, or "full".
+        epochs: As in `SGD`.
+        optimizer: As in `SGD`.
+        momentum: As in `SGD`. Given alone, it chooses the optimizer "momentum".
+        schedule: As in `SGD`.
+        sampling: As in `SGD`.
+        seed: As in `SGD`.
+        out: A run folder to save to, or to resume from.
+        progress: Whether to show a bar on stderr. By default, on a terminal.
+        **options: Those of `prepare`: the loss, weights, held-out data, how to read a table.
+    """
+    by_epochs = {
+        "batch_size": batch_size,
+        "epochs": epochs,
+        "optimizer": optimizer,
+        "momentum": momentum,
+        "schedule": schedule,
+        "sampling": sampling,
+    }
+    method = make_solver(solver, backtracking=backtracking or None, lr=lr, seed=seed, **by_epochs)
+    task = task_for(*prepare(data, y, **options), l1, l2)
+    l1, l2 = task.strengths(l1, l2)
+    bar = progress_bar(progress, "fit")
+    Optimiser(tol, max_iterations, Checkpoints(), bar)  # Bad settings must not claim a folder.
+    if method is not None:
+        method.check(task.whole(framed=False).problem(l1, l2))
+
+    def work(checkpoints: Checkpoints) -> Result:
+        optimiser = Optimiser(tol, max_iterations, checkpoints, bar)
+        return concluded(
+            train(task, l1, l2, method, optimiser, watched=splits_of(task.data), infer=True)
+        )
+
+    settings = {
+        "l1": l1,
+        "l2": l2,
+        "solver": method or "auto",
+        "tol": tol,
+        "max_iterations": max_iterations,
+        "seed": seed,
+    }
+    settings |= task.setup.settings() | {
+        "code": out and code_hash(task.placed, [method] if method else [])
+    }
+    with bar:
+        return recorded("fit", task.data, settings, out, work)
+
+
+def task_for(data: Dataset, setup: Setup, l1: float | None, l2: float | None) -> Task:
+    """The task under these penalties, where None means the default."""
+    regression = getattr(as_loss(setup.loss), "target", None) == "real"
+    return Task(
+        data, setup, penalised=bool(l1 or l2) or (l1 is None and l2 is None and not regression)
+    )
+
+
+def concluded(fitted: Fitted) -> Result:
+    """The result of a fit. One that diverged has no model."""
+    model = None if fitted.summary["status"] == "diverged" else fitted.model
+    return conclude(fitted.fold, fitted.theta, model, dict(fitted.summary), fitted.tables)

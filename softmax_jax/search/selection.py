@@ -1,0 +1,347 @@
+"""Choosing a penalty and a degree by their scores on held-out folds."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from softmax_jax.core.metrics import miss
+from softmax_jax.core.problem import Problem
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.errors import one_of
+from softmax_jax.search.conclusion import deviations
+from softmax_jax.search.epochs import named_scores
+from softmax_jax.search.grids import axis
+from softmax_jax.search.model import Model
+from softmax_jax.search.optimise import Optimiser
+from softmax_jax.search.path import PENALTIES, Strengths, automatic_grid, walk
+from softmax_jax.search.result import Table
+from softmax_jax.search.setup import Setup
+from softmax_jax.search.task import Fold, Task
+from softmax_jax.solvers import Solver
+from softmax_jax.solvers.loop import Status
+
+# How often each row is in a fold's training part, and in its scored part.
+Split = tuple[Float[np.ndarray, " m"], Float[np.ndarray, " m"]]
+EXTENSIONS, EXTENSION_POINTS = 3, 4
+PLOTTED_TERMS = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Space:
+    """What to try. Lists of `l1` and `l2` are crossed; with neither, the grid is automatic.
+
+    Attributes:
+        l1: Strengths of the L1 penalty.
+        l2: Strengths of the L2 penalty.
+        penalty: The kind of automatic grid: "l2", "l1" or "elasticnet".
+        l1_ratio: For the elastic net, the shares l1/(l1 + l2) to try.
+        count: How many strengths the automatic grid starts with.
+        degree: Polynomial degrees.
+        metric: "loss", "error" or "mse". By default the loss, and for regression the MSE.
+        rule: "best", or "1se" for the simplest model within a standard error of the best.
+    """
+
+    l1: Any = None
+    l2: Any = None
+    penalty: str = "l2"
+    l1_ratio: Any = 0.5
+    count: int | None = None
+    degree: Any = 1
+    metric: str | None = None
+    rule: str = "best"
+
+    def __post_init__(self) -> None:
+        one_of("penalty", self.penalty, PENALTIES)
+        one_of("rule", self.rule, ("best", "1se"))
+        one_of("metric", self.metric or "loss", ("loss", "error", "mse"))
+        self.given_paths()
+
+    def given_paths(self) -> list[list[Strengths]] | None:
+        """The user's own penalties, as paths."""
+        if self.l1 is None and self.l2 is None:
+            return None
+        l1, l2 = (
+            axis(name, 0 if v is None else v, 0) for name, v in (("l1", self.l1), ("l2", self.l2))
+        )
+        return (
+            [[(a, b) for b in l2] for a in l1]
+            if len(l1) == 1
+            else [[(a, b) for a in l1] for b in l2]
+        )
+
+
+class Selection:
+    """Scores every candidate on every split of the rows.
+
+    Attributes:
+        trials: A row per candidate and fold.
+        ranking: A row per candidate, best first.
+        best: The candidate with the best mean score.
+        simplest: The one of lowest degree, then strongest penalty, within a standard error of it.
+        chosen: Whichever of the two the rule names.
+    """
+
+    def __init__(
+        self,
+        data: Dataset,
+        setup: Setup,
+        splits: Sequence[Split],
+        space: Space,
+        solver: Solver | None,
+        optimiser: Optimiser,
+    ) -> None:
+        self.data, self.splits, self.space, self.solver, self.optimiser = (
+            data,
+            splits,
+            space,
+            solver,
+            optimiser,
+        )
+        self.trials: Table = []
+        self.history: Table = []
+        self.ranking: Table = []
+        self.notes: list[str] = []
+        self._coefficients: dict[tuple[Any, ...], tuple[np.ndarray, np.ndarray]] = {}
+        setups = [
+            dataclasses.replace(setup, degree=degree) for degree in axis("degree", space.degree)
+        ]
+        self._tasks: dict[int, tuple[Model, np.ndarray]] = {}
+        for one in sorted(setups, key=lambda s: -s.degree):  # One that is too large fails first.
+            self._try_degree(Task(data, one))
+        self.ranking.sort(key=self._order)
+        self.best = self.simplest = self.ranking[0]
+        bar = self.best[self.metric] + self.best["standard_error"]
+        if close := [c for c in self.ranking if c[self.metric] <= bar]:
+            self.simplest = min(close, key=lambda c: (c["degree"], -c["l1"] - c["l2"]))
+        self.chosen = self.best if space.rule == "best" else self.simplest
+        if unfinished := [t for t in self.trials if t["status"] != "converged"]:
+            statuses = ", ".join(sorted({t["status"] for t in unfinished}))
+            self.notes.append(
+                f"{len(unfinished)} of {len(self.trials)} fold fits did not converge ({statuses}), so their scores are approximate."
+            )
+
+    def mean_model(self, candidate: dict[str, Any]) -> Model:
+        """A candidate's coefficients, averaged over the folds."""
+        coef, intercept = self._coefficients[candidate["degree"], candidate["l1"], candidate["l2"]]
+        return dataclasses.replace(
+            self._tasks[candidate["degree"]][0], coef=coef, intercept=intercept
+        )
+
+    def coefficient_path(self) -> dict[str, Any]:
+        """Along the chosen candidate's path, the effects that are largest at its weak end."""
+        path = sorted(
+            (c for c in self.ranking if c["path"] == self.chosen["path"]),
+            key=lambda c: -c["l1"] - c["l2"],
+        )
+        model, spread = self._tasks[self.chosen["degree"]]
+        largest = np.argsort(
+            -np.abs(self.mean_model(path[-1]).coef * spread), axis=None, kind="stable"
+        )[:PLOTTED_TERMS]
+        outputs, terms = np.unravel_index(largest, model.coef.shape)
+        prefix, names = (
+            [f"{name}: " * (len(model.coef) > 1) for name in model.labels.names],
+            model.features.names,
+        )
+        return {
+            "terms": [prefix[i] + names[j] for i, j in zip(outputs, terms, strict=True)],
+            "strengths": [(c["l1"], c["l2"]) for c in path],
+            "effects": [self.mean_model(c).coef[outputs, terms] * spread[terms] for c in path],
+        }
+
+    def _order(self, candidate: dict[str, Any]) -> tuple[float, ...]:
+        score = candidate[self.metric]
+        score = math.inf if math.isnan(score) else float(f"{score:.12g}")
+        return score, candidate["degree"], -candidate["l1"] - candidate["l2"]
+
+    def _try_degree(self, task: Task) -> None:
+        framed = self.solver is None or self.solver.second_order
+        whole, space = task.whole(framed), self.space
+        loss, error = named_scores(whole, "validation", (0, 0))
+        by_loss = space.metric == "loss" or (space.metric is None and task.labels.kind != "real")
+        self.metric, self._names = loss if by_loss else error, (loss, error)
+        self._tasks[task.setup.degree] = (
+            whole.model(np.zeros(whole.unpenalised.shape)),
+            deviations(task),
+        )
+        paths = space.given_paths()
+        if automatic := paths is None:
+            ratios = axis("l1_ratio", space.l1_ratio, 0) if space.penalty == "elasticnet" else [0.5]
+            paths = [
+                automatic_grid(whole, self.optimiser, space.penalty, ratio, space.count)
+                for ratio in ratios
+            ]
+        teams = self._teams(task, framed)
+        for strengths in paths or ():
+            path = len({candidate["path"] for candidate in self.ranking})
+            self._try_path(teams, task.setup.degree, path, strengths)
+            for _ in range(EXTENSIONS + 1 if automatic else 0):
+                if not (strengths := self._beyond_edge(path)):
+                    break
+                if _ < EXTENSIONS:
+                    self._try_path(teams, task.setup.degree, path, strengths)
+
+    def _teams(self, task: Task, framed: bool) -> Callable[[], Iterator[list[tuple[int, Fold]]]]:
+        """The folds that can share the task's matrix: all, unless gaps are filled before it is built."""
+        if task.has_gaps or not any(column.missing for column in task.features.columns or ()):
+            together = [(i, Fold(task, train, framed)) for i, (train, _) in enumerate(self.splits)]
+            return lambda: iter([together])
+
+        def apart() -> Iterator[list[tuple[int, Fold]]]:
+            for i, (train, _) in enumerate(self.splits):
+                yield [
+                    (
+                        i,
+                        Fold(
+                            Task(self.data, task.setup, imputed_from=task.weights(train)),
+                            train,
+                            framed,
+                        ),
+                    )
+                ]
+
+        return apart
+
+    def _beyond_edge(self, path: int) -> list[Strengths]:
+        """More penalties past the end of a path on which its best lies, unless scores have levelled."""
+        points = sorted(
+            (c for c in self.ranking if c["path"] == path), key=lambda c: -c["l1"] - c["l2"]
+        )
+        best = min(points, key=self._order)
+        if len(points) < 2 or (best is not points[-1] and (best is not points[0] or best["l1"])):
+            return []
+        inner = points[-2] if best is points[-1] else points[1]
+        if inner[self.metric] - best[self.metric] <= 1e-5 * abs(best[self.metric]):
+            return []
+        ratio = (best["l1"] + best["l2"]) / (inner["l1"] + inner["l2"])
+        return [
+            (best["l1"] * ratio**i, best["l2"] * ratio**i) for i in range(1, EXTENSION_POINTS + 1)
+        ]
+
+    def _try_path(
+        self,
+        teams: Callable[[], Iterator[list[tuple[int, Fold]]]],
+        degree: int,
+        path: int,
+        strengths: list[Strengths],
+    ) -> None:
+        first, bar = len(self.trials), self.optimiser.bar
+        bar.total = (bar.total or 0) + len(strengths) * len(self.splits)
+        row_errors = {}
+        for team in teams():
+            name = f"cv-{first}-{team[0][0]}"
+            nearest = min(
+                (c for c in self.ranking if c["path"] == path),
+                key=lambda c: abs(math.log((c["l1"] + c["l2"]) / max(map(sum, strengths)))),
+                default=None,
+            )
+            start = nearest and self.mean_model(nearest)
+            starts = (
+                [fold.theta(start.coef, start.intercept) for _, fold in team] if start else None
+            )
+            points = walk(
+                [fold for _, fold in team], strengths, self.solver, self.optimiser, name, starts
+            )
+            for place, (number, fold) in enumerate(team):
+                outcomes = [point[1][place] for point in points]
+                for (l1, l2), outcome, found in zip(
+                    strengths,
+                    outcomes,
+                    self._scored(fold, number, [o.theta for o in outcomes]),
+                    strict=True,
+                ):
+                    trial = {
+                        "trial": len(self.trials),
+                        "degree": degree,
+                        "l1": l1,
+                        "l2": l2,
+                        "fold": number,
+                    }
+                    self.history += [
+                        trial | {"passes": int(p), "objective": f}
+                        for p, f in outcome.history.tolist()
+                    ]
+                    trial |= {
+                        "status": str(Status(int(outcome.status))),
+                        "objective": float(outcome.objective),
+                        "gap": float(outcome.gap),
+                    }
+                    self.trials.append(
+                        trial
+                        | named_scores(fold, "train", found[0])
+                        | named_scores(fold, "validation", found[1])
+                    )
+                    column = self._names.index(self.metric)
+                    row_errors[l1, l2] = math.sqrt(
+                        max(found[2, column] - found[1, column] ** 2, 0)
+                        / max(np.count_nonzero(self.splits[number][1]) - 1, 1)
+                    )
+                    sums = zip(
+                        self._coefficients.get((degree, l1, l2), (0, 0)) if number else (0, 0),
+                        fold.coefficients(outcome.theta),
+                        strict=True,
+                    )
+                    self._coefficients[degree, l1, l2] = tuple(
+                        old + new / len(self.splits) for old, new in sums
+                    )  # type: ignore[assignment]
+        by_point = sorted(self.trials[first:], key=lambda t: (-t["l1"], -t["l2"]))
+        for (l1, l2), group in itertools.groupby(by_point, lambda t: (t["l1"], t["l2"])):
+            trials = list(group)
+            scores = [trial[self.metric] for trial in trials]
+            # A single split has no spread between folds, but its rows have one.
+            error = (
+                np.std(scores, ddof=1) / math.sqrt(len(scores))
+                if len(scores) > 1
+                else row_errors[l1, l2]
+            )
+            means = {
+                key: float(np.mean([t[key] for t in trials]))
+                for key in trials[0]
+                if key.startswith(("validation_", "train_"))
+            }
+            self.ranking.append(
+                {
+                    "degree": degree,
+                    "l1": l1,
+                    "l2": l2,
+                    self.metric: 0,
+                    "standard_error": float(error),
+                    **means,
+                    "path": path,
+                }
+            )
+
+    def _scored(
+        self, fold: Fold, number: int, thetas: list[np.ndarray]
+    ) -> Float[np.ndarray, "points 3 2"]:
+        weights = self.splits[number][1] * (1 if self.data.weights is None else self.data.weights)
+        problem = fold.unpenalised.with_products(np.float64).replace(precision=None)
+        size = min(len(thetas), max(1, 128 // problem.outputs))
+        padded = np.stack(thetas + thetas[-1:] * (-len(thetas) % size)).reshape(
+            -1, size, *problem.shape
+        )
+        return np.concatenate([_fold_scores(problem, weights, team) for team in padded])[
+            : len(thetas)
+        ]
+
+
+@jax.jit
+def _fold_scores(problem: Problem, held_out: Any, thetas: Any) -> Float[jax.Array, "points 3 2"]:
+    """Loss and error on the training rows, on the held-out rows, and their mean squares there."""
+    loss = problem.loss
+
+    def pair(h: jax.Array, y: jax.Array) -> jax.Array:
+        return jax.numpy.stack([loss.value(h, y), miss(loss.target, h, y)])
+
+    def one(theta: jax.Array) -> jax.Array:
+        held = problem.replace(weights=held_out).mean(
+            lambda h, y: (pair(h, y), pair(h, y) ** 2), theta
+        )
+        return jax.numpy.stack([problem.mean(pair, theta), *held])
+
+    return jax.vmap(one)(thetas)

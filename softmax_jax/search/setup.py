@@ -1,0 +1,131 @@
+"""The options that `fit`, `sweep`, `cross_validate` and `gradcheck` share, and the data they name."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from softmax_jax.data.dataset import Dataset, checked
+from softmax_jax.data.features import Features
+from softmax_jax.data.labels import strata
+from softmax_jax.data.reading import Reading
+from softmax_jax.data.sources import load
+from softmax_jax.data.splits import holdout
+from softmax_jax.errors import InputError, one_of, within
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """The model, apart from its penalty's strength.
+
+    Attributes:
+        loss: "softmax", "logistic", "multilabel", "squared", a `Loss`, or a function
+            `(h, y) -> scalar`. By default the labels decide among the first three.
+        gradient: "closed-form", where the loss has one, or "autodiff".
+        intercept: Whether the model has one.
+        standardize: Whether to scale number columns to variance 1. By default, only for tables.
+        degree: Add all products of number columns up to this degree.
+        class_weight: "balanced", or a weight per label. It multiplies the sample weights.
+        penalty_factors: A factor on both penalties per feature, or by name for some features.
+            0 leaves a feature unpenalised.
+        reading: How the data was read.
+    """
+
+    loss: Any = None
+    gradient: Literal["closed-form", "autodiff"] = "closed-form"
+    intercept: bool = True
+    standardize: bool | None = None
+    degree: int = 1
+    class_weight: str | Mapping[Any, float] | None = None
+    penalty_factors: Sequence[float] | Mapping[str, float] | None = None
+    reading: Reading = dataclasses.field(default_factory=Reading)
+
+    def __post_init__(self) -> None:
+        one_of("gradient", self.gradient, ("closed-form", "autodiff"))
+        within("degree", self.degree, 1, 1001, whole=True)
+
+    def settings(self) -> dict[str, Any]:
+        """What run.json records. How the data was read shows in its fingerprint."""
+        return {name: value for name, value in vars(self).items() if name != "reading"}
+
+
+def prepare(
+    source: Any,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    groups: Any = None,
+    test: Any = None,
+    test_labels: Any = None,
+    test_fraction: float | None = None,
+    validation: Any = None,
+    validation_labels: Any = None,
+    validation_fraction: float | None = None,
+    split_seed: int = 0,
+    **options: Any,
+) -> tuple[Dataset, Setup]:
+    """Load the data and hold out its test and validation rows. Rows of weight 0 are dropped.
+
+    Args:
+        source: Anything that `load` takes.
+        y: The labels, for a source without its own.
+        weights: Sample weights, likewise.
+        groups: A value per row. Equal values stay on one side of every split.
+        test: Test data, read like the source.
+        test_labels: Its labels file, if it is an .npy file.
+        test_fraction: Or the part of the rows to hold out for testing.
+        validation: Validation data.
+        validation_labels: Its labels file.
+        validation_fraction: Or the part of the remaining rows to hold out for validation.
+        split_seed: Decides which rows are held out. The training seed does not.
+        **options: The fields of `Setup` and of `Reading`.
+    """
+    within("split_seed", split_seed, 0, 2**31, whole=True)
+    known = {field.name for field in dataclasses.fields(Setup)} - {"reading"}
+    reading = {name: options.pop(name) for name in list(options) if name not in known}
+    if unknown := reading.keys() - {field.name for field in dataclasses.fields(Reading)}:
+        raise TypeError(f"There is no option {unknown.pop()!r}.")
+    setup = Setup(**options, reading=Reading(**reading))
+    data = load(source, y, **reading)
+    if given := {k: v for k, v in {"weights": weights, "groups": groups}.items() if v is not None}:
+        data = checked(data.replace(**given))
+    parts = {
+        "test": (test, test_labels, test_fraction),
+        "validation": (validation, validation_labels, validation_fraction),
+    }
+    for name, (part, labels, fraction) in parts.items():
+        if part is not None and fraction:
+            raise InputError(f"Give --{name} or --{name}-fraction, not both.")
+        if part is None and labels is not None:
+            raise InputError(f"--{name}-labels goes with --{name}.")
+        if part is not None:
+            as_source = reading | {"labels": labels, "split": None, "group": None}
+            other = load(part, like=Features.learn(data), **as_source)
+            other = other.test if name == "test" and other.test is not None else other
+            data = data.replace(**{name: other}, notes=data.notes + other.notes)
+        elif fraction:
+            data = held_out(data, name, fraction, setup, split_seed)
+    return weighted_rows(data), setup
+
+
+def held_out(data: Dataset, name: str, fraction: float, setup: Setup, seed: int) -> Dataset:
+    """The data with a stratified part of its rows as its `test` or `validation` set."""
+    if getattr(data, name) is not None:
+        raise InputError(
+            f"{data.name} has {name} rows already, so --{name}-fraction does not apply."
+        )
+    data = weighted_rows(data)
+    held = holdout(len(data), fraction, strata(data, setup.loss), data.groups, seed)
+    part = data.take(np.flatnonzero(held)).replace(name=f"the {name} rows of {data.name}")
+    parts = {"test": data.test, "validation": data.validation, name: part}
+    return data.take(np.flatnonzero(~held)).replace(**parts)
+
+
+def weighted_rows(data: Dataset) -> Dataset:
+    """Without its rows of weight 0, which so leave no trace in classes, categories or scales."""
+    if data.weights is None or data.weights.all():
+        return data
+    return data.take(np.flatnonzero(data.weights)).replace(
+        test=data.test, validation=data.validation
+    )

@@ -1,0 +1,27 @@
+"""One file per method, and one loop that drives them all. Pure JAX."""
+
+from softmax_jax.solvers.auto import SOLVERS, choose
+from softmax_jax.solvers.base import Solver, State
+from softmax_jax.solvers.coordinate import CoordinateDescent
+from softmax_jax.solvers.gradient import FISTA, GradientDescent, ProximalGradient
+from softmax_jax.solvers.lbfgs import LBFGS
+from softmax_jax.solvers.newton import Newton
+from softmax_jax.solvers.proximal_newton import ProximalNewton
+from softmax_jax.solvers.sgd import SGD
+from softmax_jax.solvers.subgradient import Subgradient
+
+__all__ = [
+    "FISTA",
+    "LBFGS",
+    "SGD",
+    "SOLVERS",
+    "CoordinateDescent",
+    "GradientDescent",
+    "Newton",
+    "ProximalGradient",
+    "ProximalNewton",
+    "Solver",
+    "State",
+    "Subgradient",
+    "choose",
+]

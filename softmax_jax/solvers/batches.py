@@ -1,0 +1,52 @@
+"""Which rows each minibatch holds: a pure function of the seed and the epoch.
+
+So a trial in a sweep sees the batches that it would see alone, and a resumed run those of an
+unbroken one, on any device and JAX version.
+"""
+
+import math
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Int, UInt32
+
+Sampling = Literal["shuffle", "order", "replacement"]
+
+
+def epoch_batches(
+    rows: int, size: int, sampling: Sampling, seed: Int[ArrayLike, ""], epoch: Int[ArrayLike, ""]
+) -> tuple[Int[Array, "steps size"], Bool[Array, "steps size"]]:
+    """An epoch's row numbers, a batch per line, and which are real: the last line is padded."""
+    key = _mix(_mix(jnp.asarray(seed).astype(jnp.uint32) + 1) + jnp.asarray(epoch, jnp.uint32))
+    order = jnp.arange(rows, dtype=jnp.uint32)
+    if sampling == "shuffle":
+        order = _shuffle(order, key)
+    elif sampling == "replacement":
+        order = _mix(_mix(order + key) ^ key) % rows
+    order = jnp.pad(order.astype(jnp.int32), (0, -rows % size))
+    return order.reshape(-1, size), (jnp.arange(len(order)) < rows).reshape(-1, size)
+
+
+def _shuffle(order: UInt32[Array, " m"], key: UInt32[Array, ""]) -> UInt32[Array, " m"]:
+    """The swap-or-not shuffle of Hoang, Morris and Rogaway (2012).
+
+    Each round pairs x with (pivot − x) mod m, and a coin that both see decides whether they swap.
+    On a processor this is many times faster than the sorts of `jax.random.permutation`.
+    """
+    m = len(order)
+
+    def swap(turn: Int[Array, ""], x: UInt32[Array, " m"]) -> UInt32[Array, " m"]:
+        salt = _mix(key + _mix(jnp.asarray(turn, jnp.uint32) + 1))
+        pivot = salt % m
+        partner = jnp.where(x <= pivot, pivot - x, pivot + m - x)
+        return jnp.where(_mix(jnp.maximum(x, partner) ^ _mix(salt)) >> 31, partner, x)
+
+    return jax.lax.fori_loop(0, 16 + 2 * math.ceil(math.log2(m)), swap, order)
+
+
+def _mix(x: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:
+    """A bijection in which every output bit depends on every input bit (MurmurHash3's constants)."""
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        x = (x ^ (x >> shift)) * jnp.uint32(factor)
+    return x ^ (x >> 16)

@@ -1,0 +1,89 @@
+"""Coordinate descent for the lasso and the elastic net, on the Gram matrix."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from softmax_jax.core.curvature import hessian
+from softmax_jax.core.losses import SQUARED, Scalar
+from softmax_jax.core.penalty import Penalty
+from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.errors import InputError
+from softmax_jax.solvers.base import Solver, State
+from softmax_jax.solvers.quadratic import descend, padded
+
+MOST_FEATURES = 8_000
+REDUCTION = 1e-4  # Of the slope, per step: well within what float32 sweeps can deliver.
+MOST_ROUNDS = 40
+
+
+class Quadratic(NamedTuple):
+    """The squared loss in full: its value and gradient at zero, and XᵀSX."""
+
+    value: Scalar
+    gradient: Theta
+    gram: Float[Array, "s s"]
+    rough_gram: Float[Array, "s s"]  # For the sweeps, whose speed is that of reading it.
+
+
+class CoordinateDescent(Solver):
+    """Reads the data once. After that no step, under any penalty, depends on the number of rows."""
+
+    name = "cd"
+    second_order = True
+    wide = False
+    max_iterations = 1_000
+
+    def check(self, problem: Problem) -> None:
+        if problem.loss.value is not SQUARED.value:
+            raise InputError("The solver cd needs the squared loss. Use prox-newton or auto.")
+        if problem.features > MOST_FEATURES:
+            raise InputError(
+                f"The solver cd stores XᵀX, which is limited to {MOST_FEATURES:,} features; this "
+                f"data has {problem.features:,}. Use prox-newton or auto."
+            )
+
+    def init(self, problem: Problem, theta: Theta) -> State:
+        size = padded(theta.shape[1])
+        unbuilt = _quadratic(theta[0, 0], theta, jnp.zeros((size, size), theta.dtype))
+        return State.at(theta, curvature=unbuilt).replace(stale=jnp.bool_(True))
+
+    def warm(self, problem: Problem, theta: Theta, earlier: State) -> State:
+        return self._at(problem, State.at(theta, curvature=earlier.curvature), theta)
+
+    def refresh(self, problem: Problem, state: State) -> State:
+        zero, d = jnp.zeros_like(state.theta), problem.shape[1]
+        gram = jnp.pad(hessian(problem, zero, jnp.arange(d)), (0, padded(d) - d))
+        built = _quadratic(*problem.loss_and_gradient(zero), gram)
+        return self._at(
+            problem, state.replace(curvature=built, passes=state.passes + 2), state.theta
+        )
+
+    def step(self, problem: Problem, state: State) -> State:
+        penalty, gram, d = problem.theta_penalty, state.curvature.rough_gram, problem.shape[1]
+
+        def pad(v: Array) -> Float[Array, "k s"]:
+            return jnp.pad(jnp.broadcast_to(v, problem.shape), ((0, 0), (0, len(gram) - d)))
+
+        strengths = Penalty(pad(problem.lasso())[0], pad(problem.ridge())[0])
+        slopes = penalty.smooth_gradient(state.theta, state.gradient)
+        steps = jax.lax.map(
+            lambda row: descend(gram, *row, strengths, d, REDUCTION, MOST_ROUNDS),
+            (pad(slopes), pad(state.theta)),
+        )
+        return self._at(problem, state, state.theta + steps[:, :d])
+
+    def _at(self, problem: Problem, state: State, theta: Theta) -> State:
+        value, gradient, gram, _ = state.curvature
+        d = theta.shape[1]
+        wide = jnp.pad(theta, ((0, 0), (0, len(gram) - d)))
+        bend = jnp.matmul(wide, gram, precision="highest")[:, :d]
+        loss = jnp.maximum(value + jnp.sum(theta * (gradient + bend / 2)), 0)
+        objective = loss + problem.theta_penalty.value(theta)
+        return state.replace(theta=theta, objective=objective, gradient=gradient + bend)
+
+
+def _quadratic(value: Scalar, gradient: Theta, gram: Float[Array, "s s"]) -> Quadratic:
+    return Quadratic(value, gradient, gram, gram.astype(jnp.float32) if len(gram) > 256 else gram)

@@ -1,0 +1,126 @@
+"""Gradient descent and its proximal and accelerated forms: θ ← prox(θ − t·∇f(θ))."""
+
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from softmax_jax.core.curvature import largest_eigenvalue
+from softmax_jax.core.losses import Scalar
+from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.pytree import static
+from softmax_jax.solvers.base import Solver, State
+from softmax_jax.solvers.line_search import objective_noise
+
+GROWTH = 1.1  # Backtracking tries a longer step than the last one first.
+
+
+def smoothness(problem: Problem) -> tuple[Scalar, Array]:
+    """L, a bound on the curvature of the smooth part of F, and the passes it took to find.
+
+    For a loss that states no bound of its own this is only a first guess.
+    """
+    eigenvalue, passes = largest_eigenvalue(problem)
+    L = (problem.loss.smoothness or 1) * eigenvalue + problem.ridge().max()
+    return jnp.where(L > 0, L, 1), passes
+
+
+class Launch(NamedTuple):
+    """The point that the next step starts from, with the smooth part of F there."""
+
+    theta: Theta
+    value: Scalar
+    slope: Theta
+    length: Scalar
+    momentum: Scalar
+
+
+class ProximalGradient(Solver):
+    """A gradient step on the smooth part, then the L1 term's proximal step, which makes zeros.
+
+    Attributes:
+        lr: The step length. By default 1/L, computed from the data.
+        backtracking: Halve the step until the quadratic bound behind 1/L holds. Always on for a
+            loss of unknown smoothness, unless `lr` is given.
+    """
+
+    lr: Float[ArrayLike, ""] | None = None
+    backtracking: bool = static(default=False)
+
+    name = "prox"
+    accelerated: ClassVar[bool] = False
+    patience = 500
+
+    def init(self, problem: Problem, theta: Theta) -> State:
+        one = jnp.ones((), theta.dtype)
+        state = State.at(theta, Launch(theta, one, theta, one, one))
+        return state.replace(stale=jnp.bool_(True))
+
+    def refresh(self, problem: Problem, state: State) -> State:
+        L, passes = smoothness(problem) if self.lr is None else (1 / jnp.asarray(self.lr), 0)
+        theta, penalty = state.theta, problem.theta_penalty
+        loss, gradient = problem.loss_and_gradient(theta)
+        launch = state.memory._replace(
+            value=loss + penalty.smooth_value(theta),
+            slope=penalty.smooth_gradient(theta, gradient),
+            length=(1 / L).astype(theta.dtype),
+        )
+        return state.replace(memory=launch, passes=state.passes + passes + 1)
+
+    def step(self, problem: Problem, state: State) -> State:
+        if not (self.backtracking or (self.lr is None and problem.loss.smoothness is None)):
+            return self._attempt(problem, state, state.memory.length)[0]
+
+        def shorter(carry: tuple[State, Array]) -> tuple[State, Array]:
+            last, _ = carry
+            return self._attempt(problem, state.replace(passes=last.passes), last.memory.length / 2)
+
+        longer = state.memory._replace(length=2 * GROWTH * state.memory.length)
+        return jax.lax.while_loop(
+            lambda carry: ~carry[1] & (carry[0].passes - state.passes < 100),
+            shorter,
+            (state.replace(memory=longer), jnp.bool_(False)),
+        )[0]
+
+    def _attempt(self, problem: Problem, state: State, length: Scalar) -> tuple[State, Array]:
+        """The step of this length, and whether the quadratic bound held along it."""
+        penalty, launch = problem.theta_penalty, state.memory
+        theta = penalty.prox(launch.theta - length * launch.slope, length)
+        points, momentum = theta[None], launch.momentum
+        if self.accelerated:
+            # Momentum restarts when it points uphill (O'Donoghue and Candès, 2015).
+            t = jnp.where(jnp.sum((launch.theta - theta) * (theta - state.theta)) > 0, 1, momentum)
+            momentum = (1 + jnp.sqrt(1 + 4 * t * t)) / 2
+            points = jnp.stack([theta, theta + (t - 1) / momentum * (theta - state.theta)])
+        losses, gradients = jax.vmap(problem.loss_and_gradient)(points)  # One pass for both.
+        values = losses + jax.vmap(penalty.smooth_value)(points)
+        slopes = jax.vmap(penalty.smooth_gradient)(points, gradients)
+
+        move = theta - launch.theta
+        room = jnp.sum(move * move) / length
+        bound = launch.value + jnp.sum(launch.slope * move) + room / 2
+        held = values[0] <= bound + objective_noise(problem, launch.value)
+        held &= jnp.sum((slopes[0] - launch.slope) * move) <= room
+        moved = state.replace(
+            theta=theta,
+            objective=losses[0] + penalty.value(theta),
+            gradient=gradients[0],
+            passes=state.passes + 1,
+            memory=Launch(points[-1], values[-1], slopes[-1], length, momentum),
+        )
+        return moved, held
+
+
+class GradientDescent(ProximalGradient):
+    """θ ← θ − t·∇F(θ)."""
+
+    name = "gd"
+    handles_l1 = False
+
+
+class FISTA(ProximalGradient):
+    """Proximal gradient with Nesterov's momentum (Beck and Teboulle, 2009)."""
+
+    name = "fista"
+    accelerated = True

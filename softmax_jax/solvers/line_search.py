@@ -1,0 +1,65 @@
+"""Backtracking along a direction, for the second-order methods."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from softmax_jax.core.losses import Scalar
+from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.solvers.base import State
+
+SUFFICIENT_FALL = 1e-4
+MOST_TRIALS = 40
+
+
+def objective_noise(problem: Problem, objective: Scalar) -> Scalar:
+    """The change in the objective that rounding alone can explain."""
+    return 32 * problem.rounding * objective
+
+
+def backtrack(problem: Problem, state: State, direction: Theta) -> State:
+    """The first of ever shorter steps that lowers F enough, or `state` if none does.
+
+    Near the optimum F changes by less than its rounding, while a duality gap still needs a
+    smaller gradient. There a step is judged by the slope at its end instead.
+    """
+    penalty = problem.theta_penalty
+    l1 = 0 if penalty.l1 is None else penalty.l1
+    kink = l1 * (jnp.abs(state.theta + direction) - jnp.abs(state.theta))
+
+    def slope_at(point: State) -> Scalar:
+        return jnp.sum(penalty.smooth_gradient(point.theta, point.gradient) * direction + kink)
+
+    slope = slope_at(state)
+    downhill = slope < 0
+    direction, slope = jnp.where(downhill, direction, 0), jnp.where(downhill, slope, 0)
+
+    def attempt(carry: tuple[State, Scalar, Array]) -> tuple[State, Scalar, Array]:
+        last, length, _ = carry
+        theta = state.theta + length * direction
+        loss, gradient = problem.loss_and_gradient(theta)
+        objective = loss + penalty.value(theta)
+        point = last.replace(
+            theta=theta, objective=objective, gradient=gradient, passes=last.passes + 1
+        )
+        rise = objective - state.objective
+        level = rise <= objective_noise(problem, state.objective)
+        good = (rise <= SUFFICIENT_FALL * length * slope) | level & (
+            slope_at(point) <= -0.8 * slope
+        )
+        vertex = -slope * length / (2 * (rise - slope * length))  # Of the parabola through both.
+        shrink = jnp.where(jnp.isfinite(vertex), jnp.clip(vertex, 0.1, 0.5), 0.01)
+        return point, length * shrink, good
+
+    def undecided(carry: tuple[State, Scalar, Array]) -> Array:
+        last, _, good = carry
+        return ~good & (last.passes - state.passes < jnp.where(downhill, MOST_TRIALS, 1))
+
+    start = (state.replace(memory=None, curvature=None), jnp.ones_like(slope), jnp.bool_(False))
+    point, _, good = jax.lax.while_loop(undecided, attempt, start)
+    return state.replace(
+        theta=jnp.where(good, point.theta, state.theta),
+        objective=jnp.where(good, point.objective, state.objective),
+        gradient=jnp.where(good, point.gradient, state.gradient),
+        passes=point.passes,
+    )

@@ -1,0 +1,56 @@
+"""Newton's method: θ ← θ − H⁻¹∇F, with backtracking."""
+
+import math
+
+import jax.numpy as jnp
+
+from softmax_jax.core.curvature import hessian, solve_semidefinite
+from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.errors import InputError
+from softmax_jax.solvers.base import Solver, State
+from softmax_jax.solvers.line_search import backtrack
+
+MOST_UNKNOWNS = 10_000
+
+
+class Newton(Solver):
+    """A handful of steps, whatever the conditioning, at m·(nk)² operations each."""
+
+    name = "newton"
+    handles_l1 = False
+    second_order = True
+    wide = False
+    max_iterations = 200
+    patience = 16
+
+    def check(self, problem: Problem) -> None:
+        super().check(problem)
+        if (unknowns := math.prod(problem.shape)) > MOST_UNKNOWNS:
+            raise InputError(
+                f"Newton's method stores a Hessian, which is limited to {MOST_UNKNOWNS:,} "
+                f"unknowns; this model has {unknowns:,}. Use lbfgs or auto."
+            )
+
+    def step(self, problem: Problem, state: State) -> State:
+        penalty, theta = problem.theta_penalty, state.theta
+        H = hessian(problem, theta, jnp.arange(theta.size)) + jnp.diag(problem.ridge().ravel())
+        if problem.loss.shift_invariant:
+            H += _shift_curvature(H, problem.outputs)
+        gradient = penalty.smooth_gradient(theta, state.gradient)
+        direction = solve_semidefinite(H, -gradient.ravel()).reshape(theta.shape)
+        state = state.replace(passes=state.passes + 1)
+        return backtrack(problem, state, without_shift(problem, direction))
+
+
+def without_shift(problem: Problem, theta: Theta) -> Theta:
+    """θ less the part that all classes share, if the loss cannot see that part.
+
+    An L2 penalty is smallest without it, and with no penalty it is the usual choice of optimum.
+    """
+    return theta - theta.mean(axis=0) if problem.loss.shift_invariant else theta
+
+
+def _shift_curvature(H: Theta, k: int) -> Theta:
+    """Curvature along the shared part only, so that rounding there is not divided by zero."""
+    typical = jnp.diag(H).reshape(k, -1).min(axis=0)
+    return jnp.kron(jnp.full((k, k), 1 / k, H.dtype), jnp.diag(typical))

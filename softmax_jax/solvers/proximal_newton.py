@@ -1,0 +1,123 @@
+"""Proximal Newton on a working set, for an L1 penalty with any smooth loss."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from softmax_jax.core.curvature import hessian
+from softmax_jax.core.penalty import Penalty
+from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.pytree import static
+from softmax_jax.solvers.base import Solver, State
+from softmax_jax.solvers.line_search import backtrack
+from softmax_jax.solvers.quadratic import descend, padded
+
+REDUCTION = 0.02  # Of the model's slope, per step.
+MOST_ROUNDS = 40
+LEAST_NEWCOMERS = 64
+NEARLY = 0.9  # A zero whose gradient is this close to l1 may well move soon.
+CROWDED = 0.95  # Of the capacity.
+SMALL = 256  # Up to this many unknowns, the working set is all of them.
+
+
+class Model(NamedTuple):
+    """The Hessian on the working set, which is the first `count` of `entries`."""
+
+    entries: Int[Array, " s"]
+    count: Int[Array, ""]
+    H: Float[Array, "s s"]
+    slow_steps: Int[Array, ""]
+
+
+class ProximalNewton(Solver):
+    """Minimises a quadratic model plus the L1 term by coordinate descent, then backtracks.
+
+    The model covers the non-zero weights and the zeros that most want to move. BFGS updates keep
+    it true between rebuilds. Every step takes the whole gradient, so no weight is ever forgotten.
+
+    Attributes:
+        capacity: The largest working set. With more non-zeros than this, they take turns.
+    """
+
+    capacity: int = static(default=1024)
+
+    name = "prox-newton"
+    second_order = True
+    wide = False
+    float32_tol = 1e-5
+    max_iterations = 5_000
+
+    def init(self, problem: Problem, theta: Theta) -> State:
+        size, zero = padded(min(theta.size, self.capacity)), jnp.int32(0)
+        H = jnp.zeros((size, size), _model_dtype(problem))
+        return State.at(theta, Model(jnp.zeros(size, jnp.int32), zero, H, zero))
+
+    def refresh(self, problem: Problem, state: State) -> State:
+        entries, count = self._working_set(problem, state)
+        dtype = _model_dtype(problem)
+        rough = problem.with_products(dtype).replace(precision=dtype)
+        H = hessian(rough, state.theta.astype(dtype), entries, count)
+        used = jnp.arange(len(H)) < count
+        damping = 32 * rough.rounding * jnp.diag(H) + problem.ridge().ravel()[entries]
+        H = jnp.where(used & used[:, None], H + jnp.diag(damping.astype(H.dtype)), 0)
+        return state.replace(memory=Model(entries, count, H, jnp.int32(0)), passes=state.passes + 1)
+
+    def step(self, problem: Problem, state: State) -> State:
+        penalty, (entries, count, H, slow_steps) = problem.theta_penalty, state.memory
+
+        def inside(full: Theta) -> Float[Array, " s"]:
+            return jnp.where(jnp.arange(len(entries)) < count, full.ravel()[entries], 0)
+
+        def slopes(point: State) -> Float[Array, " s"]:
+            return inside(penalty.smooth_gradient(point.theta, point.gradient))
+
+        w, l1 = inside(state.theta), inside(problem.lasso())
+        step = descend(H, slopes(state), w, Penalty(l1=l1), count, REDUCTION, MOST_ROUNDS)
+        direction = jnp.zeros_like(state.theta.ravel()).at[entries].add(step)
+        moved = backtrack(problem, state, direction.reshape(problem.shape))
+
+        before, after = (penalty.steepest(p.theta, p.gradient) ** 2 for p in (state, moved))
+        slow_steps += inside(after).sum() > 0.1 * inside(before).sum()
+        # Rebuilding can wait while the weights inside are further from their places.
+        outgrown = after.sum() > 2 * inside(after).sum()
+        H = _bfgs_update(H, inside(moved.theta) - w, slopes(moved) - slopes(state))
+        stale = outgrown | (slow_steps >= (1 if state.theta.size <= SMALL else 3)) | (count == 0)
+        return moved.replace(memory=Model(entries, count, H, slow_steps), stale=stale)
+
+    def _working_set(self, problem: Problem, state: State) -> tuple[Int[Array, " s"], Array]:
+        theta, size = state.theta, len(state.memory.entries)
+        places = jnp.arange(size, dtype=jnp.int32)
+        if theta.size <= min(SMALL, size):
+            return jnp.minimum(places, theta.size - 1), jnp.int32(theta.size)
+        pull = jnp.abs(state.gradient) - NEARLY * problem.lasso()
+        held = (theta != 0) | (problem.lasso() == 0)
+        newcomers = jnp.minimum(
+            jnp.sum(~held & (pull > 0)), jnp.maximum(held.sum(), LEAST_NEWCOMERS)
+        )
+        count = jnp.minimum(held.sum() + newcomers, min(size, theta.size)).astype(jnp.int32)
+        urgency = jnp.abs(problem.theta_penalty.steepest(theta, state.gradient))
+        score = jnp.where(held.sum() < CROWDED * size, jnp.where(held, jnp.inf, pull), urgency)
+        best = jax.lax.top_k(score.ravel().astype(jnp.float32), min(size, theta.size))[1]
+        best = jnp.pad(best, (0, size - len(best)))
+        return jnp.sort(jnp.where(places < count, best, theta.size - 1)), count
+
+
+def _model_dtype(problem: Problem) -> jnp.dtype:
+    """A large model need only be roughly right: the gradient decides where the steps end."""
+    return problem.dtype if math.prod(problem.shape) <= SMALL else jnp.dtype(jnp.float32)
+
+
+def _bfgs_update(
+    H: Float[Array, "s s"], s: Float[Array, " s"], y: Float[Array, " s"]
+) -> Float[Array, "s s"]:
+    """The nearest matrix to H that takes s to y, unless s and y are too unlike H to trust."""
+    length = jnp.abs(s).max()
+    s, y = (s / length).astype(H.dtype), (y / length).astype(H.dtype)
+    Hs = jnp.matmul(H, s, precision="highest")
+    modelled, seen = jnp.sum(s * Hs), jnp.sum(s * y)
+    trusted = (seen > 0.05 * modelled) & (seen < 20 * modelled)
+    up, down = (jnp.where(trusted, v / jnp.sqrt(c), 0) for v, c in ((y, seen), (Hs, modelled)))
+    return H + up * up[:, None] - down * down[:, None]

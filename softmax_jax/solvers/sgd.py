@@ -1,0 +1,153 @@
+"""Minibatch training for a fixed number of epochs, with any optax optimizer."""
+
+import math
+from collections.abc import Callable
+from typing import Any, get_args
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from softmax_jax.core.losses import Scalar
+from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.pytree import static
+from softmax_jax.errors import InputError, one_of
+from softmax_jax.solvers.base import Solver, State
+from softmax_jax.solvers.batches import Sampling, epoch_batches
+
+# A name; a function of the learning rate, such as optax.adamw; or a finished optax optimizer.
+Optimizer = str | Callable[..., optax.GradientTransformation] | optax.GradientTransformation
+# A name, or a factor for the learning rate from the step number and the number of steps.
+Schedule = str | Callable[[Array, Array], ArrayLike]
+
+OPTIMIZERS: dict[str, Callable[[Any, Any], optax.GradientTransformation]] = {
+    "sgd": lambda lr, momentum: optax.sgd(lr),
+    "momentum": lambda lr, momentum: optax.sgd(lr, momentum),
+    "nesterov": lambda lr, momentum: optax.sgd(lr, momentum, nesterov=True),
+    "adam": lambda lr, momentum: optax.adam(lr, b1=momentum, b2=ADAM_DECAY, eps=ADAM_EPSILON),
+    "adagrad": lambda lr, momentum: optax.adagrad(lr, eps=ADAGRAD_EPSILON),
+}
+ADAM_DECAY, ADAM_EPSILON, ADAGRAD_EPSILON = 0.999, 1e-8, 1e-7
+
+SCHEDULES: dict[str, Callable[[Array, Array], ArrayLike]] = {
+    "constant": lambda step, steps: 1.0,
+    "linear": lambda step, steps: 1 - step / steps,
+    "cosine": lambda step, steps: (1 + jnp.cos(jnp.pi * step / steps)) / 2,
+    "exponential": lambda step, steps: 0.01 ** (step / steps),
+    "inverse-sqrt": lambda step, steps: (1 + step) ** -0.5,
+}
+
+
+class SGD(Solver):
+    """A step is one epoch. It ends as `finished`, with no claim to be at the optimum.
+
+    Attributes:
+        lr: The learning rate. A finished optax optimizer brings its own.
+        batch_size: Rows per update; None, or more than there are, for all of them.
+        epochs: Passes over the data.
+        optimizer: One of `OPTIMIZERS`, a function from a learning rate to an optax optimizer, or
+            an optax optimizer.
+        momentum: The decay of the velocity, which for Adam is β₁.
+        schedule: One of `SCHEDULES`, or a function like them.
+        sampling: "shuffle" anew each epoch, file "order", or draws with "replacement".
+        seed: Decides the batches, and nothing else: weights start at zero.
+    """
+
+    lr: Float[ArrayLike, ""] = 0.1
+    batch_size: int | None = static(default=100)
+    epochs: int = static(default=10)
+    optimizer: Optimizer = static(default="sgd")
+    momentum: Float[ArrayLike, ""] = 0.9
+    schedule: Schedule = static(default="constant")
+    sampling: Sampling = static(default="shuffle")
+    seed: Int[ArrayLike, ""] = 0
+
+    name = "sgd"
+
+    def check(self, problem: Problem) -> None:
+        one_of("sampling", self.sampling, get_args(Sampling))
+        if isinstance(self.schedule, str):
+            one_of("schedule", self.schedule, SCHEDULES)
+        if isinstance(self.optimizer, str):
+            one_of("optimizer", self.optimizer, OPTIMIZERS)
+        elif problem.penalty.l1 is not None:
+            raise InputError(
+                "An L1 step must know the optimizer's step length, so it needs one of "
+                f"{', '.join(OPTIMIZERS)}."
+            )
+        elif not callable(self.optimizer) and self.schedule != "constant":
+            raise InputError(
+                "A finished optax optimizer has its own learning rate, which a schedule cannot "
+                "reach. Pass the function that makes it, such as optax.adamw."
+            )
+
+    def init(self, problem: Problem, theta: Theta) -> State:
+        return State.at(theta, self._optimizer(problem).init(problem.split(theta)))
+
+    def step(self, problem: Problem, state: State) -> State:
+        optimizer, penalty = self._optimizer(problem), problem.penalty
+        size, shares = self._size(problem), problem.shares()
+
+        def update(carry: Any, batch: tuple[Int[Array, " b"], Bool[Array, " b"]]) -> Any:
+            params, memory, count = carry
+            rows, real = batch
+
+            def value_and_slope(params: Any) -> tuple[Scalar, Any]:
+                W, b = params
+                if size == problem.rows and self.sampling != "replacement":
+                    loss, gradient = problem.loss_and_gradient(problem.join(W, b))
+                    dW, db = problem.split(gradient)
+                else:
+                    share = real * shares[rows] * (problem.rows / real.sum(dtype=shares.dtype))
+                    loss, (dW, db) = problem.block_terms(problem.take(rows, share), W, b)
+                slope = penalty.smooth_gradient(W, dW), None if b is None else db
+                return loss + penalty.smooth_value(W), slope
+
+            value, slope = value_and_slope(params)
+            extra = {"value": value, "grad": slope, "value_fn": lambda p: value_and_slope(p)[0]}
+            change, memory = optimizer.update(slope, memory, params, **extra)
+            W, b = jax.tree.map(lambda p, c: p + c.astype(p.dtype), params, change)
+            if penalty.l1 is not None:
+                W = penalty.prox(W, self._step_length(problem, memory, count))
+            return ((W, b), memory, count + 1), None
+
+        batches = epoch_batches(problem.rows, size, self.sampling, self.seed, state.iteration)
+        start = (problem.split(state.theta), state.memory, state.iteration * len(batches[0]))
+        (params, memory, _), _ = jax.lax.scan(update, start, batches)
+        return state.replace(theta=problem.join(*params), memory=memory, passes=state.passes + 1)
+
+    def _size(self, problem: Problem) -> int:
+        return min(self.batch_size or problem.rows, problem.rows)
+
+    def _rate(self, problem: Problem, count: Int[Array, ""]) -> Scalar:
+        schedule = SCHEDULES[self.schedule] if isinstance(self.schedule, str) else self.schedule
+        steps = self.epochs * math.ceil(problem.rows / self._size(problem))
+        factor = schedule(jnp.asarray(count, problem.dtype), jnp.asarray(steps, problem.dtype))
+        return jnp.asarray(self.lr * factor, problem.dtype)
+
+    def _optimizer(self, problem: Problem) -> optax.GradientTransformationExtraArgs:
+        lr: Any = jnp.asarray(self.lr, problem.dtype)
+        if self.schedule != "constant":
+            lr = jax.tree_util.Partial(self._rate, problem)
+        if isinstance(self.optimizer, str):
+            made = OPTIMIZERS[self.optimizer](lr, jnp.asarray(self.momentum, problem.dtype))
+        else:
+            made = self.optimizer(lr) if callable(self.optimizer) else self.optimizer
+        return optax.with_extra_args_support(made)
+
+    def _step_length(self, problem: Problem, memory: Any, count: Int[Array, ""]) -> Array:
+        """How far a steady gradient of 1 moves each weight in a step.
+
+        The L1 step must be as long, or training would settle at the optimum of another penalty.
+        """
+        lr = self._rate(problem, count)
+        match self.optimizer:
+            case "momentum" | "nesterov":
+                return lr / (1 - jnp.asarray(self.momentum, lr.dtype))
+            case "adam":
+                squares = memory[0].nu[0] / (1 - ADAM_DECAY ** (count + 1).astype(lr.dtype))
+                return lr / (jnp.sqrt(squares) + ADAM_EPSILON)
+            case "adagrad":
+                return lr / jnp.sqrt(memory[0].sum_of_squares[0] + ADAGRAD_EPSILON)
+        return lr

@@ -1,0 +1,111 @@
+"""`solve`: a whole fit as one JAX function, for use inside `jit` and `vmap`."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from softmax_jax.core.certificate import certifiable
+from softmax_jax.core.losses import SQUARED, Scalar
+from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.pytree import Pytree, static
+from softmax_jax.solvers import loop
+from softmax_jax.solvers.auto import choose
+from softmax_jax.solvers.base import Solver
+from softmax_jax.solvers.sgd import SGD
+
+HISTORY_STEPS = 10_000
+
+
+class Solution(Pytree):
+    """What `solve` found.
+
+    Attributes:
+        weights: W, so that the outputs are XW + intercept.
+        intercept: Zeros for a problem without one.
+        objective: F at the answer.
+        gap: A bound on F − F* if `certified`, else an estimate. NaN for SGD.
+        status: A `Status` as a number.
+        iterations: Steps taken.
+        history: Passes and objective after each step, then NaN. Past 10,000 steps it wraps
+            around. SGD leaves the objective infinite, because an epoch does not measure it.
+        certified: Whether `gap` is a duality gap.
+    """
+
+    weights: Float[Array, "n k"]
+    intercept: Float[Array, " k"]
+    objective: Scalar
+    gap: Scalar
+    status: Int[Array, ""]
+    iterations: Int[Array, ""]
+    history: Float[Array, "steps 2"]
+    certified: bool = static()
+
+
+@jax.jit(static_argnames="max_iterations")
+def solve(
+    problem: Problem,
+    solver: Solver | None = None,
+    *,
+    tol: Float[ArrayLike, ""] | None = None,
+    max_iterations: int | None = None,
+    start: Solution | None = None,
+) -> Solution:
+    """Minimise a problem's objective, in the precision of its arrays.
+
+    Args:
+        problem: Its values are not checked; `fit` does that.
+        solver: By default, the one that `auto` would choose.
+        tol: The relative gap to reach: by default 1e-6, or in float32 1e-4.
+        max_iterations: By default the solver's own limit.
+        start: An earlier solution to start from, in place of zero.
+    """
+    solver = solver or choose(problem)
+    solver.check(problem)
+    fixed = isinstance(solver, SGD)
+    limit = solver.epochs if isinstance(solver, SGD) else max_iterations or solver.max_iterations
+    if tol is None:
+        tol = 1e-6 if problem.rounding < 1e-10 else 1e-4
+    centred, centre, level = _centred(problem, solver.second_order and problem.intercept)
+    theta: Theta = jnp.zeros(problem.shape, problem.dtype)
+    if start is not None:
+        b = start.intercept + jnp.matmul(centre, start.weights, precision="highest") - level
+        theta = problem.join(start.weights.T, b).astype(problem.dtype)
+    job = loop.Job(centred, solver, tol, limit)
+
+    def unless(done: Array, move: loop.Move, run: loop.Run) -> loop.Run:
+        return jax.lax.cond(done, lambda: run, lambda: move(job, run))
+
+    def one_round(carry: tuple[loop.Run, Array]) -> tuple[loop.Run, Array]:
+        run = unless(~carry[0].state.stale, loop.refresh, carry[0])
+        run, history, due = loop.advance(job, run, limit, carry[1])
+        return unless(~due, loop.review, run), history
+
+    carry = loop.start(job, theta), jnp.full((min(limit, HISTORY_STEPS), 2), jnp.nan, problem.dtype)
+    if fixed:  # Outside a loop on the status, the members of a `vmap` still share their batches.
+        run, history, _ = loop.advance(job, carry[0], limit, carry[1])
+        run = loop.review(job, run)
+    else:
+        run, history = jax.lax.while_loop(lambda c: c[0].watch.status == 0, one_round, carry)
+    W, b = problem.split(run.state.theta)
+    b = jnp.zeros(len(W), W.dtype) if b is None else b + level - jnp.sum(W * centre, axis=1)
+    watch, certified = run.watch, certifiable(problem) and not fixed
+    return Solution(
+        W.T, b, watch.objective, watch.gap, watch.status, run.state.iteration, history, certified
+    )
+
+
+def _centred(problem: Problem, wanted: bool) -> tuple[Problem, Float[Array, " n"], Array]:
+    """The problem about its mean row and, for the squared loss, its mean target; and those means."""
+    centre, level = jnp.zeros(problem.features, problem.dtype), jnp.zeros((), problem.dtype)
+    matrix = problem.matrix
+    if not wanted or matrix.shift is not None:
+        return problem, centre, level
+    # Unweighted, so that a `vmap` over weights still shares one matrix.
+    centre = problem.replace(weights=None).sum_blocks(lambda block: block.X.sum(0) / problem.rows)
+    problem = problem.replace(
+        X=matrix.replace(shift=centre / (1 if matrix.scale is None else matrix.scale))
+    )
+    if problem.loss.value is SQUARED.value:
+        level = jnp.mean(jnp.asarray(problem.y), axis=0, dtype=problem.dtype)
+        problem = problem.replace(y=problem.y - level)
+    return problem, centre, level

@@ -1,0 +1,63 @@
+"""Subgradient descent: θ ← θ − tᵢ·g, for any g in the subdifferential of F."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import ArrayLike, Float
+
+from softmax_jax.core.losses import Scalar
+from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.solvers.base import Solver, State
+from softmax_jax.solvers.gradient import smoothness
+
+
+class Walk(NamedTuple):
+    """The next iterate, and the objective of the last one."""
+
+    theta: Theta
+    objective: Scalar
+    length: Scalar
+
+
+class Subgradient(Solver):
+    """Not a descent method, so the answer is the best iterate and the history shows them all.
+
+    Attributes:
+        lr: The first step length. By default 1/L, computed from the data.
+        decay: Step i has the length lr/i^decay. With 0 the iterates never settle.
+    """
+
+    lr: Float[ArrayLike, ""] | None = None
+    decay: Float[ArrayLike, ""] = 0.5
+
+    name = "subgradient"
+    max_iterations = 10_000
+    patience = 2**31 - 1
+
+    def init(self, problem: Problem, theta: Theta) -> State:
+        one = jnp.ones((), theta.dtype)
+        return State.at(theta, Walk(theta, one, one)).replace(stale=jnp.bool_(True))
+
+    def refresh(self, problem: Problem, state: State) -> State:
+        L, passes = smoothness(problem) if self.lr is None else (1 / jnp.asarray(self.lr), 0)
+        walk = state.memory._replace(length=(1 / L).astype(problem.dtype))
+        return state.replace(memory=walk, passes=state.passes + passes)
+
+    def step(self, problem: Problem, state: State) -> State:
+        penalty, (theta, _, first) = problem.theta_penalty, state.memory
+        loss, gradient = problem.loss_and_gradient(theta)
+        objective = loss + penalty.value(theta)
+        length = first / (state.iteration + 1).astype(first.dtype) ** jnp.asarray(
+            self.decay, first.dtype
+        )
+        better = objective < state.objective
+        return state.replace(
+            theta=jnp.where(better, theta, state.theta),
+            objective=jnp.where(better, objective, state.objective),
+            gradient=jnp.where(better, gradient, state.gradient),
+            passes=state.passes + 1,
+            memory=Walk(theta - length * penalty.subgradient(theta, gradient), objective, first),
+        )
+
+    def traced(self, state: State) -> Scalar:
+        return state.memory.objective
