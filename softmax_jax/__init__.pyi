@@ -19,6 +19,7 @@ from .core.softmax import softmax as softmax
 from .core.softmax import update as update
 from .core.softmax import zero_one_error as zero_one_error
 from .data.dataset import Dataset as Dataset
+from .data.hosts import connect as connect
 from .data.sources import load as load
 from .errors import InputError as InputError
 from .estimators import LinearRegressor as LinearRegressor
@@ -42,6 +43,7 @@ from .solvers import SGD as SGD
 from .solvers import CoordinateDescent as CoordinateDescent
 from .solvers import GradientDescent as GradientDescent
 from .solvers import Newton as Newton
+from .solvers import OrthantWise as OrthantWise
 from .solvers import ProximalGradient as ProximalGradient
 from .solvers import ProximalNewton as ProximalNewton
 from .solvers import Subgradient as Subgradient

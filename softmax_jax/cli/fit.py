@@ -21,7 +21,7 @@ def _batch_size(ctx: click.Context, param: click.Parameter, text: str | None) ->
 @option(
     "--solver",
     metavar="NAME",
-    help="auto, newton, lbfgs, prox-newton, cd, fista, prox, gd, subgradient or sgd.  [default: auto]",
+    help="auto, newton, lbfgs, prox-newton, owlqn, cd, fista, prox, gd, subgradient or sgd.  [default: auto]",
 )
 @options.stopping
 @options.flag(

@@ -185,4 +185,20 @@ run = together(
     ),
     as_json,
 )
-training = together(labels, columns, model, held_out, file_format, run)
+machines = together(
+    option(
+        "--max-memory",
+        metavar="SIZE",
+        help="Such as 8GB. Data that would take over half is streamed.  [default: half of the memory]",
+    ),
+    option(
+        "--device", type=click.Choice(["cpu", "gpu"]), help="[default: all GPUs if there are any]"
+    ),
+    option(
+        "--coordinator", metavar="HOST:PORT", help="For several machines: the address of process 0."
+    ),
+    option("--processes", type=int, help="How many processes take part."),
+    option("--process-id", type=int, help="This one's number, from 0."),
+    flag("--slurm", "slurm", True, "Take those three from Slurm."),
+)
+training = together(labels, columns, model, run, held_out, file_format, machines)

@@ -7,27 +7,51 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import click
+
 import softmax_jax as sj
 from softmax_jax.cli.options import given
 from softmax_jax.errors import InputError
+from softmax_jax.text import printable
 
 CACHE_BYTES = 1 << 30
 FAILURES = ("diverged", "max_iterations", "stalled", "separable")
 
 
-def start_jax() -> None:
+def start_jax(device: str | None = None) -> None:
     """Settings that suit a process of our own, and that a library must not make."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
 
-    from softmax_jax.data.named import cache_folder
+    from softmax_jax.data.cache import cache_folder
 
+    if device == "cpu":
+        jax.config.update("jax_platforms", "cpu")
     if jax.config.jax_compilation_cache_dir is None and _private(
         folder := cache_folder() / "compiled"
     ):
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
         jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+
+
+def _join(options: dict[str, Any]) -> None:
+    """Take out the options that say where to run, and act on them."""
+    device, slurm = options.pop("device", None), options.pop("slurm", False)
+    start_jax(device)
+    cluster = {
+        key: options.pop(key)
+        for key in ("coordinator", "processes", "process_id")
+        if key in options
+    }
+    if cluster or slurm:
+        sj.connect(**cluster)
+    import jax
+
+    if device == "gpu" and jax.default_backend() != "gpu":
+        raise InputError(
+            "JAX finds no GPU here. For an NVIDIA card, install this package with its 'cuda' extra; otherwise use --device cpu."
+        )
 
 
 def _private(folder: Path) -> bool:
@@ -54,14 +78,27 @@ def users_own(name: str | None) -> Any:
 
 def train(function: str, data: str, as_json: bool, options: dict[str, Any]) -> None:
     """Run `fit`, `sweep` or `cross_validate`, show the result, and exit with its status."""
-    start_jax()
+    options = given(options)
+    _join(options)
     from softmax_jax.cli import output
+    from softmax_jax.data import hosts
     from softmax_jax.search.folder import command_line
 
-    options = given(options | {"loss": users_own(options["loss"])})
+    options["loss"] = users_own(options.get("loss"))
     if options.pop("no_shuffle", False) and options.setdefault("sampling", "order") != "order":
         raise InputError("--no-shuffle contradicts --sampling. Give one of them.")
     command_line.set(shlex.join(["softmax-jax", *sys.argv[1:]]))
-    result = getattr(sj, function)(data, progress=True, **options)
-    output.show_result(result, as_json)
+    try:
+        result = getattr(sj, function)(data, progress=True, **options)
+    except (Exception, KeyboardInterrupt) as error:
+        if isinstance(error, InputError) or not hosts.several():
+            raise
+        cause = printable(str(error)[:300]) or type(error).__name__
+        click.echo(
+            f"Error: this process stopped, perhaps because another did: {cause}\nStart all of them again to resume.",
+            err=True,
+        )
+        os._exit(1)  # A normal exit would wait for the others.
+    if hosts.is_first():
+        output.show_result(result, as_json)
     sys.exit(int(result.status in FAILURES))

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from softmax_jax.core.block import Block
 from softmax_jax.core.curvature import (
     block_hessian,
     hessian,
@@ -21,7 +22,7 @@ from softmax_jax.core.curvature import (
 )
 from softmax_jax.core.losses import Outputs, Scalar, Target
 from softmax_jax.core.penalty import Penalty, soft_threshold
-from softmax_jax.core.problem import Block, Problem, Theta
+from softmax_jax.core.problem import Problem, Theta
 
 DENSE_DECREMENT = 1024  # The most unknowns whose decrement comes from the whole Hessian.
 CG_STEPS = 100
@@ -54,7 +55,7 @@ def duality_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
         return loss.value(h, y), conjugate(u, y), u
 
     def block_part(block: Block) -> tuple[Scalar, Scalar, Theta, Float[Array, " f"]]:
-        A = _free_columns(problem, block, free)
+        A = block.columns(jnp.asarray(free))
         change = jnp.matmul(step[:, free].astype(A.dtype), A.T, precision="highest")
         values, conjugates, U = block.each(dual_point, block.outputs(W, b), change)
         size = jnp.maximum(jnp.abs(U).max(axis=0), block.share) @ jnp.abs(A)
@@ -130,18 +131,13 @@ def _only(theta: Theta, columns: np.ndarray) -> Theta:
     return jnp.where(np.isin(np.arange(theta.shape[1]), columns), theta, 0)
 
 
-def _free_columns(problem: Problem, block: Block, free: np.ndarray) -> Float[Array, "b f"]:
-    columns = block.X[:, free[free < problem.features]]
-    return problem.design(block._replace(X=columns))
-
-
 def _free_step(problem: Problem, theta: Theta, free: np.ndarray) -> Theta:
     """The Newton step of the mean loss in the unpenalised columns of θ."""
     W, b = problem.split(theta)
     loss, k = problem.loss, problem.outputs
 
     def block_part(block: Block) -> tuple[Float[Array, "k f"], Float[Array, "kf kf"]]:
-        A, H = _free_columns(problem, block, free), block.outputs(W, b)
+        A, H = block.columns(jnp.asarray(free)), block.outputs(W, b)
         g = jnp.matmul(block.each(loss.gradient, H), A, precision="highest")
         return g, block_hessian(loss, block._replace(X=A), H, jnp.arange(g.size))
 

@@ -8,14 +8,14 @@ import numpy as np
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float, Int
 
+from softmax_jax.core.block import Block
 from softmax_jax.core.losses import Loss, Scalar
-from softmax_jax.core.problem import Block, Problem, Theta
+from softmax_jax.core.matrix import Index
+from softmax_jax.core.problem import Problem, Theta
 
 # Products that sum over rows into a large square result want long blocks.
 GRAM_ROWS = 1024
 TILE = 128
-
-Index = Int[Array, ""] | int
 
 
 def gram(A: Float[Array, "s b"], B: Float[Array, "t b"]) -> Float[Array, "s t"]:
@@ -34,8 +34,12 @@ def hessian(
     W, b = problem.split(theta)
 
     def block_part(block: Block) -> Float[Array, "s s"]:
-        H, block = block.outputs(W, b), block._replace(X=problem.design(block))
-        return block_hessian(problem.loss, block, H, entries, count)
+        H, (outputs, columns) = block.outputs(W, b), jnp.divmod(entries, problem.shape[1])
+        if problem.matrix.sparse:
+            block, columns = block._replace(X=block.columns(columns)), jnp.arange(len(entries))
+        else:
+            block = block._replace(X=jnp.pad(block.X, ((0, 0), (0, 1)), constant_values=1))
+        return block_hessian(problem.loss, block, H, outputs * block.X.shape[1] + columns, count)
 
     lower = problem.sum_blocks(block_part, GRAM_ROWS if len(entries) > TILE else 0)
     # As a `where`, this takes JAX 0.10 minutes to compile at some sizes.
@@ -126,7 +130,7 @@ def hessian_diagonal(problem: Problem, theta: Theta) -> Theta:
 
     def block_part(block: Block) -> Theta:
         curvature = block.each(problem.loss.hessian_diagonal, block.outputs(W, b))
-        return problem.join(*block._replace(X=block.X**2).pull_back(curvature))
+        return problem.join(*block.pull_back(curvature, squared=True))
 
     return problem.sum_blocks(block_part)
 

@@ -3,23 +3,31 @@
 Solvers see the unknowns as one array θ with a row per output: that output's weights, then its
 intercept. In this class-major layout a `vmap` over trials or folds stacks their rows, so all of
 them share one wide matrix product.
+
+Solvers reach the data only through `sum_blocks` and `batch_terms`, so none of them knows whether
+it is dense, sparse, streamed or spread over devices.
 """
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh, PartitionSpec
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, Int, Real
 
+from softmax_jax.core.block import Block
 from softmax_jax.core.losses import SOFTMAX, Loss, Scalar
-from softmax_jax.core.matrix import Matrix, Pick
+from softmax_jax.core.matrix import Index, Matrix, Stream
 from softmax_jax.core.penalty import Penalty, Weights
 from softmax_jax.core.pytree import Pytree, static
+from softmax_jax.core.sparse import SparseValues
 
 Theta = Float[Array, "k d"]
+Intercepts = Float[Array, " k"] | None
+Terms = tuple[Scalar, tuple[Weights, Float[Array, " k"]]]
 Sum = TypeVar("Sum")
 
 # On a processor a block should stay in cache for both of its products; an accelerator needs
@@ -27,33 +35,6 @@ Sum = TypeVar("Sum")
 CPU_BLOCK_BYTES = 2_000_000
 DEVICE_BLOCK_BYTES = 256_000_000
 LEAST_BLOCK_ROWS = 256
-
-
-class Block(NamedTuple):
-    """Some rows, each with its share of the mean."""
-
-    X: Float[Array, "b n"]
-    y: Real[Array, "b ..."]
-    share: Float[Array, " b"]
-
-    def outputs(self, W: Weights, b: Float[Array, " k"] | None) -> Float[Array, "k b"]:
-        """(XW + b)ᵀ."""
-        H = jnp.einsum("kn,bn->kb", W.astype(self.X.dtype), self.X, precision="highest")
-        return H if b is None else H + b.astype(H.dtype)[:, None]
-
-    def each(self, function: Callable[..., Any], H: Float[Array, "k b"], *more: Array) -> Any:
-        """share·function(h, y, ...) for every row, along the last axis.
-
-        A row with no share gives exactly 0, even where the function overflows.
-        """
-        values = jax.vmap(function, (1, 0, *[1] * len(more)), -1)(H, self.y, *more)
-        return jax.tree.map(
-            lambda v: jnp.where(self.share == 0, 0, self.share.astype(v.dtype) * v), values
-        )
-
-    def pull_back(self, G: Float[Array, "k b"]) -> tuple[Weights, Float[Array, " k"]]:
-        """The chain rule from outputs to weights and intercepts: (XᵀG)ᵀ and the sums of G."""
-        return jnp.einsum("kb,bn->kn", G, self.X, precision="highest"), G.sum(axis=1)
 
 
 class Problem(Pytree):
@@ -68,6 +49,7 @@ class Problem(Pytree):
         weights: Sample weights. A weight of 3 equals the row three times; 0 equals no row.
         intercept: Whether the model has one.
         precision: The type of θ and of sums over rows. By default, that of the products.
+        mesh: Devices that hold equal parts of X's rows, the last part padded.
     """
 
     X: Real[ArrayLike, "m n"] | Matrix
@@ -78,6 +60,7 @@ class Problem(Pytree):
     weights: Real[ArrayLike, " m"] | None = None
     intercept: bool = static(default=True)
     precision: DTypeLike | None = static(default=None)
+    mesh: Mesh | None = static(default=None)
 
     @property
     def matrix(self) -> Matrix:
@@ -87,12 +70,12 @@ class Problem(Pytree):
     @property
     def rows(self) -> int:
         """m."""
-        return self.matrix.shape[0]
+        return len(self.y)  # type: ignore[arg-type]
 
     @property
     def features(self) -> int:
         """n."""
-        return self.matrix.shape[1]
+        return self.matrix.features
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -110,19 +93,11 @@ class Problem(Pytree):
         return float(jnp.finfo(self.matrix.product_dtype).eps)
 
     @property
-    def block_rows(self) -> int:
-        """How many rows a pass takes at a time."""
-        room = CPU_BLOCK_BYTES if jax.default_backend() == "cpu" else DEVICE_BLOCK_BYTES
-        rows = room // (sum(self.shape) * self.matrix.product_dtype.itemsize)
-        return max(LEAST_BLOCK_ROWS, rows, min(16 * self.outputs, 2048))
-
-    @property
     def theta_penalty(self) -> Penalty:
         """The penalty as it applies to θ: a strength per column, with 0 for the intercept."""
 
         def per_column(strength: ArrayLike) -> Float[Array, " d"]:
-            strengths = jnp.broadcast_to(jnp.asarray(strength, self.dtype), (self.features,))
-            return jnp.pad(strengths, (0, int(self.intercept)))
+            return jnp.pad(jnp.full(self.features, strength, self.dtype), (0, int(self.intercept)))
 
         free = self.penalty.free + (self.features,) * self.intercept
         return jax.tree.map(per_column, self.penalty).replace(free=free)
@@ -139,17 +114,17 @@ class Problem(Pytree):
         """The same problem, multiplied in another precision. θ keeps its own."""
         return self.replace(X=self.matrix.replace(dtype=jnp.dtype(dtype)), precision=self.dtype)
 
-    def split(self, theta: Theta) -> tuple[Weights, Float[Array, " k"] | None]:
+    def in_precision(self, dtype: DTypeLike) -> "Problem":
+        """The same problem, wholly in another precision."""
+        return self.with_products(dtype).replace(precision=jnp.dtype(dtype))
+
+    def split(self, theta: Theta) -> tuple[Weights, Intercepts]:
         """θ as weights and intercepts."""
         return (theta[:, :-1], theta[:, -1]) if self.intercept else (theta, None)
 
-    def join(self, W: Weights, b: Float[Array, " k"] | None) -> Theta:
+    def join(self, W: Weights, b: Intercepts) -> Theta:
         """Weights and intercepts as θ."""
         return jnp.column_stack([W, b]) if self.intercept and b is not None else W
-
-    def design(self, block: Block) -> Float[Array, "b d"]:
-        """A block's features, with the column of ones that the intercept multiplies."""
-        return jnp.pad(block.X, ((0, 0), (0, int(self.intercept))), constant_values=1)
 
     def shares(self) -> Float[Array, " m"]:
         """sᵢ / Σ sᵢ."""
@@ -158,38 +133,69 @@ class Problem(Pytree):
         weights = jnp.asarray(self.weights, self.dtype)
         return weights / weights.sum()
 
-    def take(self, rows: Int[Array, " b"], share: Float[Array, " b"]) -> Block:
-        """The given rows."""
-        return self._block(lambda array: array.at[rows].get(mode="promise_in_bounds"), share)
+    def block_rows(self, least: int = 0) -> int:
+        """How many rows a pass takes at a time."""
+        values = self.matrix.values
+        if isinstance(values, SparseValues):
+            return values.by_row.lines
+        room = CPU_BLOCK_BYTES if jax.default_backend() == "cpu" else DEVICE_BLOCK_BYTES
+        fitting = room // (sum(self.shape) * self.matrix.product_dtype.itemsize)
+        rows = max(least, LEAST_BLOCK_ROWS, fitting, min(16 * self.outputs, 2048))
+        return min(rows, values.source.chunk_rows) if isinstance(values, Stream) else rows
 
     def sum_blocks(self, function: Callable[[Block], Sum], least_rows: int = 0) -> Sum:
         """One pass over the data: the sum of `function` over blocks of rows, in θ's precision."""
-        count, shares = math.ceil(self.rows / max(self.block_rows, least_rows)), self.shares()
-        size = math.ceil(self.rows / count)
+        rows = math.ceil(self.rows / (self.mesh.size if self.mesh else 1))
+        count = math.ceil(rows / self.block_rows(least_rows))
+        size = math.ceil(rows / count)
+        padding = [(0, rows * (self.mesh.size if self.mesh else 1) - self.rows)]
+        y, shares = (
+            jnp.pad(v, padding + [(0, 0)] * (v.ndim - 1)) for v in (self._targets(), self.shares())
+        )
 
-        def widened(block: Block) -> Sum:
-            return jax.tree.map(lambda term: term.astype(self.dtype), function(block))
+        def own_rows(matrix: Matrix, first: Index) -> Sum:
+            def term(index: Index) -> Sum:
+                start = jnp.minimum(index * size, rows - size)
+                labels, share = (
+                    jax.lax.dynamic_slice_in_dim(v, first + start, size) for v in (y, shares)
+                )
+                # The last block reaches back into its neighbour, whose rows must not count twice.
+                share = jnp.where(start + jnp.arange(size) >= index * size, share, 0)
+                terms = function(Block(matrix.slice(index, start, size), labels, share))
+                return jax.tree.map(lambda term: term.astype(self.dtype), terms)
 
-        if count == 1:
-            return widened(self._block(lambda array: array, shares))
+            if count == 1:
+                return term(0)
+            term, indices = jax.jit(term), jnp.arange(count)  # Traced once, for shapes and loop.
+            zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, indices[0]))
+            return jax.lax.scan(
+                lambda total, i: (jax.tree.map(jnp.add, total, term(i)), None), zero, indices
+            )[0]
 
-        @jax.jit  # Traced once, for both the shapes and the loop.
-        def term(index: Int[Array, ""]) -> Sum:
-            start = jnp.minimum(index * size, self.rows - size)
+        return self._sum_devices(own_rows)
 
-            def pick(array: Array) -> Array:
-                return jax.lax.dynamic_slice_in_dim(array, start, size)
+    def batch_terms(
+        self,
+        rows: Int[Array, " b"],
+        share: Float[Array, " b"],
+        W: Weights,
+        b: Intercepts,
+        distinct: bool,
+    ) -> Terms:
+        """A minibatch's loss and gradient."""
+        y = self._targets(rows)
 
-            # The last block reaches back into its neighbour, whose rows must not count twice.
-            new = start + jnp.arange(size) >= index * size
-            return widened(self._block(pick, jnp.where(new, pick(shares), 0)))
+        def own_rows(matrix: Matrix, first: Index) -> Terms:
+            own = (
+                True
+                if self.mesh is None
+                else rows // math.ceil(self.rows / self.mesh.size)
+                == jax.lax.axis_index(self.mesh.axis_names)
+            )
+            X = matrix.take(jnp.where(own, rows - first, -1), distinct)
+            return self._terms(Block(X, y, share * own), W, b)
 
-        def add(total: Sum, index: Int[Array, ""]) -> tuple[Sum, None]:
-            return jax.tree.map(jnp.add, total, term(index)), None
-
-        indices = jnp.arange(count)
-        zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, indices[0]))
-        return jax.lax.scan(add, zero, indices)[0]
+        return self._sum_devices(own_rows)
 
     def mean(self, function: Callable[..., Any], theta: Theta) -> Any:
         """The weighted mean over rows of `function(h, y)`."""
@@ -206,34 +212,41 @@ class Problem(Pytree):
         return self.mean(self.loss.value, theta) + self.theta_penalty.value(theta)
 
     def objective_at_zero(self) -> Scalar:
-        """F(0), which needs no features."""
-        block, zero = (
-            self._block(lambda array: array, self.shares()),
-            jnp.zeros(self.outputs, self.dtype),
-        )
-        return block.each(lambda _, y: self.loss.value(zero, y), block.share[None]).sum()
-
-    def block_terms(
-        self, block: Block, W: Weights, b: Float[Array, " k"] | None
-    ) -> tuple[Scalar, tuple[Weights, Float[Array, " k"]]]:
-        """A block's part of the mean loss and of its gradient."""
-        H = block.outputs(W, b)
-        value = block.each(self.loss.value, H).sum(dtype=self.dtype)
-        return value, block.pull_back(block.each(self.loss.gradient, H))
+        """F(0). It uses no features, so the compiler never reads them."""
+        zero = jnp.zeros(self.outputs, self.dtype)
+        return self.mean(lambda _, y: self.loss.value(zero, y), jnp.zeros(self.shape, self.dtype))
 
     def loss_and_gradient(self, theta: Theta) -> tuple[Scalar, Theta]:
         """The mean loss and its gradient, without the penalty, in one pass."""
         W, b = self.split(theta.astype(self.matrix.product_dtype))
-        value, gradient = self.sum_blocks(lambda block: self.block_terms(block, W, b))
+        value, gradient = self.sum_blocks(lambda block: self._terms(block, W, b))
         return value, self.join(*gradient)
+
+    def _terms(self, block: Block, W: Weights, b: Intercepts) -> Terms:
+        H = block.outputs(W, b)
+        value = block.each(self.loss.value, H).sum(dtype=self.dtype)
+        return value, block.pull_back(block.each(self.loss.gradient, H))
+
+    def _sum_devices(self, own_rows: Callable[[Matrix, Index], Sum]) -> Sum:
+        """The sum over devices of a function of the rows that each holds, and the first's number."""
+        if (mesh := self.mesh) is None:
+            return own_rows(self.matrix, 0)
+
+        def on_device(values: Any) -> Sum:
+            first = jax.lax.axis_index(mesh.axis_names) * math.ceil(self.rows / mesh.size)
+            values = values.replace(first=first) if isinstance(values, Stream) else values
+            return jax.lax.psum(
+                own_rows(self.matrix.replace(values=values), first), mesh.axis_names
+            )
+
+        specs = {"in_specs": PartitionSpec(mesh.axis_names), "out_specs": PartitionSpec()}
+        return jax.shard_map(on_device, mesh=mesh, check_vma=False, **specs)(self.matrix.values)
 
     def _per_entry(self, strength: ArrayLike | None) -> Theta:
         return jnp.full(self.shape, 0 if strength is None else strength, self.dtype)
 
-    def _block(self, pick: Pick, share: Float[Array, " b"]) -> Block:
-        y = pick(jnp.asarray(self.y))
+    def _targets(self, rows: Any = slice(None)) -> Real[Array, "b ..."]:
+        y = jnp.asarray(self.y)[rows]
         if y.ndim == 1 and self.loss.target != "classes":
             y = y[:, None]
-        if jnp.issubdtype(y.dtype, jnp.floating):
-            y = y.astype(self.matrix.product_dtype)
-        return Block(self.matrix.rows(pick), y, share)
+        return y.astype(self.matrix.product_dtype) if jnp.issubdtype(y.dtype, jnp.floating) else y

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int, Shaped
 
+from softmax_jax.data import hosts
+from softmax_jax.data.streaming import ChosenRows, in_file, spilled
 from softmax_jax.errors import InputError
 
 BLOCK_CELLS = 1 << 21
@@ -26,6 +28,7 @@ class Dataset:
         test: Rows to score once, at the end.
         validation: Rows to choose settings on.
         name: Where it came from, for messages.
+        names: The names of an array's columns, if it came from a table.
         targets: The names of y's columns.
         divisor: What X is divided by: 255 for images.
         image_shape: How to lay a row out as a picture.
@@ -41,6 +44,7 @@ class Dataset:
     test: "Dataset | None" = None
     validation: "Dataset | None" = None
     name: str = "data"
+    names: tuple[str, ...] | None = None
     targets: tuple[str, ...] = ()
     divisor: float = 1
     image_shape: tuple[int, ...] | None = None
@@ -59,7 +63,13 @@ class Dataset:
         """Some of the rows, without the held-out parts."""
         columns = {name: getattr(self, name) for name in ("y", "weights", "groups")}
         picked = {name: None if v is None else v[rows] for name, v in columns.items()}
-        X = self.X.iloc[rows] if is_table(self.X) else self.X[rows]
+        X = (
+            ChosenRows(self.X, rows)
+            if in_file(self.X)
+            else self.X.iloc[rows]
+            if is_table(self.X)
+            else self.X[rows]
+        )
         return self.replace(X=X, test=None, validation=None, **picked)
 
     def joined(self, other: "Dataset") -> "Dataset":
@@ -71,6 +81,14 @@ class Dataset:
             X.attrs["kinds"] = kinds
         elif is_sparse(self.X):
             X = sys.modules["scipy.sparse"].vstack([self.X, other.X], format="csr")
+        elif isinstance(self.X, ChosenRows) and self.X.file is getattr(other.X, "file", None):
+            X = ChosenRows(self.X.file, np.concatenate([self.X.rows, other.X.rows]))
+        elif in_file(self.X):
+            X = spilled(
+                part[rows].astype(np.result_type(self.X.dtype, other.X.dtype))
+                for part in (self.X, other.X)
+                for rows in row_blocks(part)
+            )
         else:
             X = np.concatenate([self.X, other.X])
         parts, weights = (self, other), None
@@ -82,13 +100,15 @@ class Dataset:
 
     def fingerprint(self) -> str:
         """A hash of everything that a fit could depend on."""
-        digest = hashlib.sha256(repr((self.X.shape, self.targets, self.divisor)).encode())
+        digest = hashlib.sha256(
+            repr((self.X.shape, self.names, self.targets, self.divisor)).encode()
+        )
         for part in (self.X, self.y, self.weights, self.groups):
             for piece in _pieces(part):
                 digest.update(piece)
         for held_out in (self.test, self.validation):
             digest.update(b"-" if held_out is None else held_out.fingerprint().encode())
-        return digest.hexdigest()
+        return hashlib.sha256(b"".join(hosts.from_all(digest.digest()))).hexdigest()
 
 
 def is_table(X: Any) -> bool:
@@ -101,12 +121,16 @@ def is_sparse(X: Any) -> bool:
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X)
 
 
-def row_blocks(X: Any, width: int = 0) -> Iterator[slice]:
-    """Slices of rows small enough to convert, or to multiply into `width` outputs, at once."""
+def row_blocks(X: Any, width: int = 0, own: bool = False) -> Iterator[slice]:
+    """Slices of rows small enough to convert, or to multiply into `width` outputs, at once.
+
+    With `own`, only those that this process holds in a distributed run.
+    """
     rows = X.shape[0]
     cells = X.nnz // max(rows, 1) if is_sparse(X) else int(np.prod(X.shape[1:]))
     step = max(1, BLOCK_CELLS // max(1, cells + width))
-    return (slice(start, start + step) for start in range(0, rows, step))
+    span = hosts.own_rows(rows) if own else range(rows)
+    return (slice(start, min(start + step, span.stop)) for start in span[::step])
 
 
 def checked(data: Dataset) -> Dataset:
@@ -126,7 +150,7 @@ def checked(data: Dataset) -> Dataset:
     if 0 in X.shape:
         raise InputError(f"There are no {'features' if X.shape[0] else 'rows'} in {data.name}.")
     if not is_table(X):
-        _require_finite(X, data.name)
+        hosts.agreed(lambda: _require_finite(X, data.name))
     columns = {name: getattr(data, name) for name in ("y", "weights", "groups")}
     columns = {name: np.asarray(v) for name, v in columns.items() if v is not None}
     for name, column in columns.items():
@@ -145,7 +169,7 @@ def checked(data: Dataset) -> Dataset:
 
 def _numbers(values: Any, what: str) -> np.ndarray:
     try:
-        array = values if isinstance(values, np.memmap) else np.asarray(values)
+        array = values if in_file(values) else np.asarray(values)
         if array.dtype.kind == "c":
             raise ValueError("they are complex")
         if array.dtype.kind == "b":
@@ -159,7 +183,7 @@ def _numbers(values: Any, what: str) -> np.ndarray:
 def _require_finite(X: Any, name: str) -> None:
     if X.dtype.kind != "f":
         return
-    for rows in row_blocks(X):
+    for rows in row_blocks(X, own=True):
         block = X[rows]
         if np.isfinite(block.data if is_sparse(block) else block).all():
             continue
@@ -202,4 +226,6 @@ def _pieces(part: Any) -> Iterator[Any]:
         yield repr(part.tolist()).encode()
     else:
         yield part.dtype.str.encode()
-        yield from (np.ascontiguousarray(part[rows]).data for rows in row_blocks(part))
+        yield from (
+            np.ascontiguousarray(part[rows]).data for rows in row_blocks(part, own=in_file(part))
+        )

@@ -93,6 +93,11 @@ class Features:
             columns = tuple(
                 _learn_column(data, n, kinds[n], reference and n != whole) for n in kinds
             )
+        elif data.names is not None:
+            means = moments(data.X, data.weights)[0].tolist()
+            columns = tuple(
+                Column(name, "number", mean) for name, mean in zip(data.names, means, strict=True)
+            )
         features = cls(
             data.X.shape[1], columns, degree, data.divisor, data.image_shape, data.index_base
         )
@@ -154,7 +159,7 @@ class Features:
         With `keep_gaps`, missing numbers stay NaN for the caller to fill; that needs degree 1.
         """
         X = data.X
-        if self.columns is None:
+        if self.columns is None or data.names == tuple(column.name for column in self.columns):
             if X.shape[1] != self.width:
                 raise InputError(
                     f"{data.name} has {X.shape[1]:,} features, but the model takes {self.width:,}."
@@ -212,7 +217,7 @@ class Features:
             f"Degree {self.degree}",
             "Lower --degree or use fewer --features.",
         )
-        X = X.toarray() if is_sparse(X) else X
+        X = X.toarray() if is_sparse(X) else np.asarray(X)
         places = {term: place for place, term in enumerate(self._terms())}
         out = np.empty((len(X), len(places)), order="F")
         with np.errstate(over="ignore", invalid="ignore"):

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
-import pyarrow.parquet
+import pyarrow.dataset
 
 from softmax_jax.data.limits import require_memory
 from softmax_jax.data.reading import Reading
@@ -28,18 +28,20 @@ NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
 
 
 def read_grid(path: Path, reading: Reading) -> pd.DataFrame:
-    """The cells of a CSV, TSV, xlsx or Parquet file. The index holds the file's row numbers."""
-    if path.suffix.lower() in (".parquet", ".pq"):
-        return _read_parquet(path)
+    """The cells of a CSV, TSV or xlsx file. The index holds the file's row numbers."""
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         return _read_workbook(path, reading)
     return _read_text(path, reading)
 
 
-def _read_parquet(path: Path) -> pd.DataFrame:
-    metadata = pyarrow.parquet.read_metadata(path)
-    require_memory(8 * metadata.num_rows * metadata.num_columns, f"The table {path}")
-    frame = pd.read_parquet(path)
+def read_parquet(shards: pyarrow.dataset.Dataset, path: Path) -> pd.DataFrame:
+    """Parquet files as one table. The index counts its rows from 1."""
+    require_memory(
+        8 * shards.count_rows() * len(shards.schema),
+        f"The table {path}",
+        "Only shards of numbers without gaps can be streamed.",
+    )
+    frame = shards.to_table().to_pandas()
     frame = frame.reset_index(drop=not any(frame.index.names))
     return _named(frame.set_axis(frame.index + 1), list(frame.columns), path)
 

@@ -16,9 +16,14 @@ def require_at_most(count: int, limit: int, what: str, way_out: str) -> None:
         raise InputError(f"That would be {count:,} {what}; the limit is {limit:,}. {way_out}")
 
 
+def machine_memory() -> int:
+    """In bytes."""
+    return psutil.virtual_memory().total
+
+
 def require_memory(size: float, what: str, way_out: str = "") -> None:
     """Refuse something of `size` bytes that would take over half of this machine's memory."""
-    total = psutil.virtual_memory().total
+    total = machine_memory()
     if size > total / 2:
         raise InputError(
             f"{what} would take {size / 1e9:,.1f} GB, which is over half of this machine's "

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from softmax_jax.data import hosts
 from softmax_jax.data.dataset import is_sparse, row_blocks
 
 Columns = Float[np.ndarray, " n"]
@@ -25,14 +26,14 @@ def moments(X: Any, weights: Float[np.ndarray, " m"] | None) -> tuple[Columns, C
 
     def total(centre: Columns, power: int) -> tuple[Columns, Columns]:
         sums, counts = np.zeros(X.shape[1]), np.zeros(X.shape[1])
-        for rows in row_blocks(X):
+        for rows in row_blocks(X, own=True):
             kept = weights[rows] > 0
             block, share = X[rows][kept] - centre, weights[rows][kept]
             gaps = np.isnan(block)
             block[gaps] = 0
             sums += share @ block**power
             counts += share @ ~gaps if gaps.any() else share.sum()
-        return sums, counts
+        return hosts.summed(sums), hosts.summed(counts)
 
     mean = np.zeros(X.shape[1])
     for _ in range(2):  # The second round removes the rounding of the first.
@@ -49,7 +50,7 @@ def typical_values(X: Any, centred: bool) -> tuple[Columns | None, Columns]:
     """
     if is_sparse(X):
         largest = abs(X).max(axis=0).toarray().ravel().astype(np.float64)
-        return None, np.where(largest > 0, largest, 1)
+        return moments(X, None)[0] if centred else None, np.where(largest > 1e-150, largest, 1)
     sample = np.sort(np.asarray(X[:: math.ceil(len(X) / TYPICAL_ROWS)], np.float64), axis=0)
     present = np.count_nonzero(~np.isnan(sample), axis=0)
 

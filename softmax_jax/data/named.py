@@ -1,13 +1,11 @@
 """Data sets that go by a name."""
 
-import os
 from importlib import resources
-from pathlib import Path
 
 import numpy as np
-import platformdirs
 
 from softmax_jax.data import idx
+from softmax_jax.data.cache import cache_folder
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.errors import InputError
 
@@ -39,11 +37,6 @@ DOWNLOADS = {
     ),
 }
 TIMEOUT_SECONDS = 10
-
-
-def cache_folder() -> Path:
-    """Where downloads and compiled programs are kept."""
-    return Path(os.environ.get("SOFTMAX_JAX_CACHE") or platformdirs.user_cache_dir("softmax_jax"))
 
 
 def digits() -> Dataset:

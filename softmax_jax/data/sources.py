@@ -16,9 +16,11 @@ from softmax_jax.data import arrays, idx, named
 from softmax_jax.data.dataset import Dataset, checked, is_table
 from softmax_jax.data.features import Features
 from softmax_jax.data.reading import Reading
+from softmax_jax.data.streaming import ChosenRows
 from softmax_jax.errors import InputError
 
-TABLES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".parquet", ".pq")
+TABLES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm")
+PARQUET = (".parquet", ".pq")
 SVMLIGHT = (".svm", ".svmlight", ".libsvm")
 # What the libraries raise for a file that is cut short or is not what its name says.
 DAMAGE = (OSError, EOFError, ValueError, LookupError, OverflowError, MemoryError, SyntaxError)
@@ -63,6 +65,8 @@ def opened(source: str | Path) -> Iterator[None]:
 
 
 def _with_typed_columns(data: Dataset, reading: Reading, like: Features | None) -> Dataset:
+    if isinstance(data.X, ChosenRows):  # Shards have had their columns sorted out.
+        return data
     if not is_table(data.X):
         for option in (
             "target",
@@ -107,6 +111,17 @@ def _read(source: str | Path, reading: Reading, like: Features | None) -> Datase
             f"There is no file or folder {source}. Give a path, or one of digits, "
             f"{', '.join(named.DOWNLOADS)} and tfds:NAME."
         )
+    shards = [
+        file
+        for file in (sorted(path.rglob("*")) if path.is_dir() else [path])
+        if file.suffix.lower() in PARQUET and file.is_file()
+    ]
+    if shards := [
+        file for file in shards if not any(part[0] in "._" for part in file.relative_to(path).parts)
+    ]:
+        from softmax_jax.data.shards import read_shards
+
+        return read_shards(path, shards, reading, like)
     if path.is_dir():
         return idx.read_folder(path)
     suffix = Path(path.name.lower().removesuffix(".gz").removesuffix(".bz2")).suffix
@@ -123,7 +138,7 @@ def _read(source: str | Path, reading: Reading, like: Features | None) -> Datase
         from softmax_jax.data.grid import read_grid
 
         return Dataset(read_grid(path, reading), name=str(path))
-    kinds = ", ".join((".npz", ".npy", *TABLES, *SVMLIGHT))
+    kinds = ", ".join((".npz", ".npy", *TABLES, *PARQUET, *SVMLIGHT))
     raise InputError(f"The name of {path} does not say what it is. It must end in one of {kinds}.")
 
 

@@ -52,7 +52,7 @@ def interpret(
     cells = Cells(table, source, reading)
 
     def found(names: Iterable[str | None]) -> list[str]:
-        return [find_column(table, name, source) for name in _separated(names, table)]
+        return find_columns(table, names, source)
 
     split_name, _, split_value = (reading.split or "").partition("=")
     targets = found(listed(reading.target))
@@ -99,12 +99,15 @@ def _as_written(column: pd.Series) -> np.ndarray:
     return values.to_numpy(object, na_value=None)
 
 
-def _separated(names: Iterable[str | None], table: pd.DataFrame) -> list[str]:
-    """Names given as "a,b", unless that is itself the name of a column."""
-    whole = [name for name in names if name is not None]
-    return [
-        part.strip() for name in whole for part in ([name] if name in table else name.split(","))
+def find_columns(table: pd.DataFrame, names: Iterable[str | None], source: str) -> list[str]:
+    """Several columns. "a,b" is two names, unless it is itself the name of a column."""
+    parts = [
+        part.strip()
+        for name in names
+        if name
+        for part in ([name] if name in table else name.split(","))
     ]
+    return [find_column(table, name, source) for name in parts]
 
 
 def _read_features(

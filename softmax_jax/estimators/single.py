@@ -60,7 +60,7 @@ class Single(Linear):
         blank, solver = copy.copy(self), make_solver(self.solver)
         data, setup = blank._prepared(X, y, sample_weight)
         task, optimiser = task_for(weighted_rows(data), setup, 1, 1), self._optimiser()
-        fold = task.whole(framed=solver is None or solver.second_order)
+        fold = task.whole(solver)
         with optimiser.bar:
             if l1 is None and l2 is None:
                 l1 = [

@@ -46,7 +46,7 @@ def conclude(
     }
     for name, problem in problems.items():
         if f"{name}_loss" not in summary:
-            precise = problem.with_products(theta.dtype).replace(precision=None)
+            precise = problem.in_precision(theta.dtype)
             summary |= named_scores(fold, name, np.asarray(driver.scores(precise, theta[None]))[0])
     split = list(problems)[-1]
     scored = getattr(data, split, data)
@@ -55,7 +55,7 @@ def conclude(
         | {"scored_on": split, "non_zero": np.count_nonzero(model.coef)}
         | about
     )
-    shown = scored if split != "train" else _sample(data, 10 * SAMPLED_ROWS)
+    shown = scored if split != "train" else _sample(data, 2 * SAMPLED_ROWS)
     metrics = evaluate(model, shown.replace(test=None, notes=()))
     details = {
         "evaluation": metrics,

@@ -112,7 +112,7 @@ def cross_validate(
     settings = (
         setup.settings()
         | settings
-        | {"code": out and setup.loss and code_hash(Task(given, setup).placed, [])}
+        | {"code": out and setup.loss and code_hash(Task(given, setup).problem, [])}
     )
     with bar:
         return recorded("cv", given, settings, out, work)

@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from softmax_jax.core import metrics
 from softmax_jax.core.problem import Problem
+from softmax_jax.data import hosts
 from softmax_jax.solvers import loop
 from softmax_jax.solvers.loop import Job, Run
 
@@ -36,7 +37,7 @@ def progress_bar(shown: bool | None, description: str, total: float | None = Non
     return tqdm(
         desc=description,
         total=total,
-        disable=None if shown is None else not shown,
+        disable=not hosts.is_first() or (None if shown is None else not shown),
         delay=1,
         leave=False,
         mininterval=0.2 if sys.stderr.isatty() else 10,
@@ -77,6 +78,7 @@ def rounds(
 
     A round is `steps` steps, or about half a second. Where rounds end never changes a result.
     """
+    steps = steps or (4 if hosts.several() else None)  # Clocks differ, and all must launch alike.
     size, due = steps or 2, False
     while not due:
         if np.any(run.state.stale):

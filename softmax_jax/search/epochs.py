@@ -1,6 +1,7 @@
 """Training for a fixed number of epochs: a team of trials that share their minibatches."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 
 import jax
@@ -13,7 +14,7 @@ from softmax_jax.core.problem import Problem
 from softmax_jax.errors import POSITIVE, within
 from softmax_jax.search import driver
 from softmax_jax.search.folder import Checkpoints
-from softmax_jax.search.placement import team_budget
+from softmax_jax.search.placement import across_trials, team_budget, trial_devices
 from softmax_jax.search.result import Table
 from softmax_jax.search.task import Fold
 from softmax_jax.solvers import SGD, loop
@@ -39,12 +40,16 @@ def check_settings(solver: SGD) -> None:
     within("seed", solver.seed, 0, 2**31, whole=True)
 
 
-def team_size(problem: Problem, solver: SGD, trials: int) -> int:
+def team_size(fold: Fold, solver: SGD, trials: int) -> int:
     """How many trials train at once: all, or equal chunks that fit the memory budget."""
-    (k, d), rows = problem.shape, max(problem.block_rows, min(solver.batch_size or 0, problem.rows))
-    copies = 4 if solver.optimizer == "sgd" else 8
-    fitting = max(1, int(team_budget() // (k * (copies * d + 3 * rows) * problem.dtype.itemsize)))
-    return -(-trials // -(-trials // fitting))
+    problem = fold.unpenalised
+    (k, d), rows = (
+        problem.shape,
+        max(problem.block_rows(), min(solver.batch_size or 0, problem.rows)),
+    )
+    each = k * ((4 if solver.optimizer == "sgd" else 8) * d + 3 * rows) * problem.dtype.itemsize
+    fitting = max(1, int(team_budget(fold.task.setup.memory) // each))
+    return math.ceil(trials / math.ceil(trials / fitting))
 
 
 def train_team(
@@ -57,27 +62,28 @@ def train_team(
     bar: tqdm,
 ) -> Trained:
     """Train trials that differ in `lr`, `l1` and `l2`, and score them on `watched` every epoch."""
-    job, count = _team_job(fold, solver, trials), len(trials)
-    problem, watched = job.problem, jax.device_put(dict(watched))
-    saved = checkpoints.load(name)
+    saved, count = checkpoints.load(name), len(trials)
     if saved and saved[0]["finished"]:
         bar.update(count * solver.epochs)
         return Trained(**saved[1])
-    run = driver.start(job, np.zeros((count, *problem.shape), problem.dtype))
-    curves = []
-    if saved:
+    padded = [*trials, *trials[-1:] * (-count % trial_devices())]
+    job, curves = _team_job(fold, solver, padded), []
+    problem, scored = job.problem, jax.device_put(list(watched.values()))
+    run = driver.start(job, across_trials(np.zeros((len(padded), *problem.shape), problem.dtype)))
+    if saved and saved[0]["size"] == len(padded):
         run, curves = driver.unpacked(run, saved[1]), list(saved[1]["curves"])
         bar.update(count * len(curves))
     for run, _, last in driver.rounds(job, run, steps=1):  # noqa: B020
-        curves.append(np.stack([driver.scores(p, run.state.theta) for p in watched.values()], 1))
+        curves.append(np.stack([driver.scores(p, run.state.theta) for p in scored], 1)[:count])
         bar.update(count)
         if checkpoints.due and not last:
-            checkpoints.save(
-                name, {"finished": False}, driver.packed(run) | {"curves": np.stack(curves)}
-            )
+            arrays = driver.packed(run) | {"curves": np.stack(curves)}
+            checkpoints.save(name, {"finished": False, "size": len(padded)}, arrays)
 
-    thetas = np.asarray(run.state.theta)
-    train = np.asarray(driver.scores(problem.replace(penalty=Penalty()), run.state.theta), float)
+    thetas = np.asarray(run.state.theta)[:count]
+    train = np.asarray(driver.scores(problem.replace(penalty=Penalty()), run.state.theta), float)[
+        :count
+    ]
     with np.errstate(all="ignore"):
         W = thetas[..., : problem.features].astype(float)
         sizes = {"l1": np.abs(W).sum(axis=1), "l2": (W * W).sum(axis=1) / 2}
@@ -85,7 +91,7 @@ def train_team(
             np.array([t[k] for t in trials]) * (sizes[k] @ fold.task.factors) for k in sizes
         ]
         objective = train[:, 0] + sum(penalties)
-    diverged = loop.diverged(objective, np.asarray(run.watch.baseline))
+    diverged = loop.diverged(objective, np.asarray(run.watch.baseline)[:count])
     trained = Trained(thetas, np.stack(curves, 1).astype(float), train, objective, diverged)
     checkpoints.save(name, {"finished": True}, vars(trained))
     return trained
@@ -122,6 +128,10 @@ def _team_job(fold: Fold, solver: SGD, trials: Sequence[Mapping[str, float]]) ->
         "seed": np.int32(solver.seed),
     }  # type: ignore[arg-type]
     job = loop.Job(
-        problem, solver.replace(**numbers), np.float64(0), np.int32(solver.epochs), variants
+        problem,
+        solver.replace(**numbers),
+        np.float64(0),
+        np.int32(solver.epochs),
+        across_trials(variants),
     )
     return jax.device_put(job)

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from softmax_jax.core.penalty import Penalty
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.labels import as_loss
 from softmax_jax.search.conclusion import conclude, splits_of
@@ -78,7 +79,7 @@ def fit(
     bar = progress_bar(progress, "fit")
     Optimiser(tol, max_iterations, Checkpoints(), bar)  # Bad settings must not claim a folder.
     if method is not None:
-        method.check(task.whole(framed=False).problem(l1, l2))
+        method.check(task.problem.replace(penalty=Penalty(l1 or None)))
 
     def work(checkpoints: Checkpoints) -> Result:
         optimiser = Optimiser(tol, max_iterations, checkpoints, bar)
@@ -95,7 +96,7 @@ def fit(
         "seed": seed,
     }
     settings |= task.setup.settings() | {
-        "code": out and code_hash(task.placed, [method] if method else [])
+        "code": out and code_hash(task.problem, [method] if method else [])
     }
     with bar:
         return recorded("fit", task.data, settings, out, work)

@@ -4,11 +4,14 @@ import contextlib
 import contextvars
 import dataclasses
 import hashlib
+import io
 import json
 import platform
 import re
 import shutil
+import tempfile
 import time
+import zipfile
 from collections.abc import Callable, Iterator
 from importlib import metadata
 from pathlib import Path
@@ -18,6 +21,7 @@ import filelock
 import jax
 import numpy as np
 
+from softmax_jax.data import hosts
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.sources import opened
 from softmax_jax.errors import InputError
@@ -51,11 +55,11 @@ class Checkpoints:
     @property
     def due(self) -> bool:
         """Whether enough work has been done since the last one."""
-        return self.folder is not None and time.monotonic() >= self._next
+        return self.folder is not None and hosts.is_first() and time.monotonic() >= self._next
 
     def save(self, name: str, header: dict[str, Any], arrays: dict[str, Any]) -> None:
         """Replace the snapshot of this name."""
-        if self.folder is not None:
+        if self.folder is not None and hosts.is_first():
             began = time.monotonic()
             self.folder.mkdir(exist_ok=True)
             write_arrays(self.folder / f"{name}.npz", header, arrays)
@@ -97,7 +101,10 @@ def recorded(
     digest = hashlib.sha256(json.dumps(_identity(run), sort_keys=True).encode()).hexdigest()
     stem = re.sub(r"\W+", "-", Path(data.name).name.split(".")[0])[:40]
     folder = Path(str(out).replace("{id}", f"{kind}-{stem}-{digest[:8]}")).expanduser()
-    with _claimed(folder, run):
+    with contextlib.ExitStack() as stack:
+        hosts.agreed(lambda: hosts.is_first() and stack.enter_context(_claimed(folder, run)))
+        if hosts.several():
+            folder = stack.enter_context(_mirrored(folder))
         if (folder / RESULTS_FILE).exists():
             result = load_run(folder)
         else:
@@ -106,7 +113,22 @@ def recorded(
             )
             save_result(result, folder)
         shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
-        return result
+        return result if hosts.is_first() else dataclasses.replace(result, folder=None)
+
+
+@contextlib.contextmanager
+def _mirrored(folder: Path) -> Iterator[Path]:
+    """The first process's folder; for the others a passing copy, so they need share no disk with it."""
+    packed = io.BytesIO()
+    if hosts.is_first():
+        with zipfile.ZipFile(packed, "w") as archive:
+            for file in (*folder.glob("*.json"), *folder.glob("**/*.npz")):
+                archive.write(file, file.relative_to(folder))
+    received = hosts.from_all(packed.getvalue())[0]
+    with tempfile.TemporaryDirectory() as copy, zipfile.ZipFile(io.BytesIO(received)) as archive:
+        if not hosts.is_first():
+            archive.extractall(copy)
+        yield folder if hosts.is_first() else Path(copy)
 
 
 def _finished(result: Result, run: dict[str, Any], folder: Path | None) -> Result:

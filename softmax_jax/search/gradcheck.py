@@ -17,6 +17,7 @@ from softmax_jax.search.driver import in_float64
 from softmax_jax.search.result import Table
 from softmax_jax.search.setup import prepare
 from softmax_jax.search.task import Task
+from softmax_jax.solvers import GradientDescent
 
 # The largest output under each kind of weights.
 OUTPUT_SIZES = {"zero": 0.0, "random": 3.0, "extreme": 1e4}
@@ -75,7 +76,10 @@ def gradcheck(
     task = Task(*prepare(data, y, loss=as_loss(loss), **options))
     checked = task.loss if grad is None else dataclasses.replace(task.loss, grad=grad)
     random = np.random.default_rng(seed)
-    rows, fold = np.sort(random.permutation(len(task.y))[:batch_size]), task.whole(framed=False)
+    rows, fold = (
+        np.sort(random.permutation(len(task.y))[:batch_size]),
+        task.whole(GradientDescent()),
+    )
     # Every number is a float32, so that both precisions see the same problem.
     X = fold.design(rows)[:, : task.features.count].astype(np.float32)
     labels = task.y[rows].reshape(len(rows), -1) if checked.target != "classes" else task.y[rows]

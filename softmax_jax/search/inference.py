@@ -103,7 +103,7 @@ def _standard_errors(
     task, (k, d) = fold.task, theta.shape
     outputs = range(int(task.loss.shift_invariant), k)
     entries = np.array([c * d + j for c in outputs for j in kept])
-    problem = fold.unpenalised.with_products(np.float64).replace(precision=None)
+    problem = fold.unpenalised.in_precision(np.float64)
     weights = np.ones(len(task.y)) if fold.weights is None else fold.weights
     information = np.asarray(_hessian(problem, theta, entries)) * weights.sum()
     size = np.sqrt(np.diag(information))

@@ -23,7 +23,7 @@ _loss_and_gradient = jax.jit(Problem.loss_and_gradient)
 def largest_useful_l1(fold: Fold, optimiser: Optimiser) -> float:
     """λmax: the weakest L1 penalty under which every penalised weight is 0."""
     task = fold.task
-    fold = fold if fold.framed else task.whole(framed=True)
+    fold = fold if fold.framed else task.whole(None)
     if not task.factors.any():
         raise InputError("Every penalty factor is 0, so there is no penalty to vary.")
     # Any penalty above λmax leaves the unpenalised part of the model, and shares a path's program.
@@ -37,9 +37,7 @@ def largest_useful_l1(fold: Fold, optimiser: Optimiser) -> float:
     else:
         theta = exact.paths([[problem]], ProximalNewton(), "null")[0][0].theta
         optimiser.bar.update(-1)
-    gradient = _loss_and_gradient(problem.with_products(np.float64).replace(precision=None), theta)[
-        1
-    ]
+    gradient = _loss_and_gradient(problem.in_precision(np.float64), theta)[1]
     pull = (
         np.abs(np.asarray(gradient)[:, : problem.features]).max(axis=0)
         * fold.penalised_scale

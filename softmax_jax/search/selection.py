@@ -160,8 +160,7 @@ class Selection:
         return score, candidate["degree"], -candidate["l1"] - candidate["l2"]
 
     def _try_degree(self, task: Task) -> None:
-        framed = self.solver is None or self.solver.second_order
-        whole, space = task.whole(framed), self.space
+        whole, space = task.whole(self.solver), self.space
         loss, error = named_scores(whole, "validation", (0, 0))
         by_loss = space.metric == "loss" or (space.metric is None and task.labels.kind != "real")
         self.metric, self._names = loss if by_loss else error, (loss, error)
@@ -176,7 +175,7 @@ class Selection:
                 automatic_grid(whole, self.optimiser, space.penalty, ratio, space.count)
                 for ratio in ratios
             ]
-        teams = self._teams(task, framed)
+        teams = self._teams(task)
         for strengths in paths or ():
             path = len({candidate["path"] for candidate in self.ranking})
             self._try_path(teams, task.setup.degree, path, strengths)
@@ -186,10 +185,12 @@ class Selection:
                 if _ < EXTENSIONS:
                     self._try_path(teams, task.setup.degree, path, strengths)
 
-    def _teams(self, task: Task, framed: bool) -> Callable[[], Iterator[list[tuple[int, Fold]]]]:
+    def _teams(self, task: Task) -> Callable[[], Iterator[list[tuple[int, Fold]]]]:
         """The folds that can share the task's matrix: all, unless gaps are filled before it is built."""
         if task.has_gaps or not any(column.missing for column in task.features.columns or ()):
-            together = [(i, Fold(task, train, framed)) for i, (train, _) in enumerate(self.splits)]
+            together = [
+                (i, Fold(task, train, self.solver)) for i, (train, _) in enumerate(self.splits)
+            ]
             return lambda: iter([together])
 
         def apart() -> Iterator[list[tuple[int, Fold]]]:
@@ -320,7 +321,7 @@ class Selection:
         self, fold: Fold, number: int, thetas: list[np.ndarray]
     ) -> Float[np.ndarray, "points 3 2"]:
         weights = self.splits[number][1] * (1 if self.data.weights is None else self.data.weights)
-        problem = fold.unpenalised.with_products(np.float64).replace(precision=None)
+        problem = fold.unpenalised.in_precision(np.float64)
         size = min(len(thetas), max(1, 128 // problem.outputs))
         padded = np.stack(thetas + thetas[-1:] * (-len(thetas) % size)).reshape(
             -1, size, *problem.shape

@@ -1,6 +1,7 @@
 """The options that `fit`, `sweep`, `cross_validate` and `gradcheck` share, and the data they name."""
 
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -29,6 +30,7 @@ class Setup:
         class_weight: "balanced", or a weight per label. It multiplies the sample weights.
         penalty_factors: A factor on both penalties per feature, or by name for some features.
             0 leaves a feature unpenalised.
+        max_memory: Bytes, or text such as "1GB". Data that would take over half of it is streamed.
         reading: How the data was read.
     """
 
@@ -39,15 +41,34 @@ class Setup:
     degree: int = 1
     class_weight: str | Mapping[Any, float] | None = None
     penalty_factors: Sequence[float] | Mapping[str, float] | None = None
+    max_memory: float | str | None = None
     reading: Reading = dataclasses.field(default_factory=Reading)
 
     def __post_init__(self) -> None:
         one_of("gradient", self.gradient, ("closed-form", "autodiff"))
         within("degree", self.degree, 1, 1001, whole=True)
 
+    @property
+    def memory(self) -> float | None:
+        """`max_memory` in bytes."""
+        size = self.max_memory
+        if isinstance(size, str):
+            if not (
+                parts := re.fullmatch(r"(\d+\.?\d*) ?(?:([kmgt])(i?))?b?", size.strip().lower())
+            ):
+                raise InputError(f"max_memory must be a size such as 500MB or 8GB, not {size!r}.")
+            size = float(parts[1]) * (1024 if parts[3] else 1000) ** " kmgt".index(parts[2] or " ")
+        if size is not None:
+            within("max_memory, in bytes,", size, 1e5)
+        return size
+
     def settings(self) -> dict[str, Any]:
         """What run.json records. How the data was read shows in its fingerprint."""
-        return {name: value for name, value in vars(self).items() if name != "reading"}
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("reading", "max_memory")
+        }
 
 
 def prepare(

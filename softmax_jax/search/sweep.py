@@ -127,7 +127,7 @@ def sweep(
     task = Task(rows, setup, penalised=any(given) or not given)
     defaults = (0.0, 0.0) if given else task.strengths(None, None)
     grid = {"optimizer": list(optimizers), "l1": [defaults[0]], "l2": [defaults[1]]} | grid
-    fold = task.whole(framed=False)
+    fold = task.whole(common)
     for solver in solvers.values():
         solver.check(fold.problem(max(grid["l1"]), 0))
 
@@ -146,7 +146,7 @@ def sweep(
     return recorded(
         "sweep",
         rows,
-        settings | setup.settings() | {"code": out and code_hash(task.placed, kinds)},
+        settings | setup.settings() | {"code": out and code_hash(task.problem, kinds)},
         out,
         work,
     )
@@ -226,9 +226,7 @@ class _Search:
             for values in itertools.product(*(grid[key] for key in own))
         ]
         for name, batch in itertools.product(grid["optimizer"], grid["batch_size"]):
-            size = team_size(
-                self.fold.unpenalised, solvers[name, batch, grid["seed"][0]], len(trials)
-            )
+            size = team_size(self.fold, solvers[name, batch, grid["seed"][0]], len(trials))
             for first in range(0, len(trials), size):
                 yield {"optimizer": name, "batch_size": batch}, trials[first : first + size], size
 

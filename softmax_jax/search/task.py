@@ -4,14 +4,13 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
 from softmax_jax.core.losses import SQUARED, Loss
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem
-from softmax_jax.data.dataset import Dataset, is_sparse, is_table
+from softmax_jax.data.dataset import Dataset, is_sparse
 from softmax_jax.data.features import Features
 from softmax_jax.data.labels import Labels, label_key, learn_labels
 from softmax_jax.data.limits import require_at_most, require_memory
@@ -21,6 +20,7 @@ from softmax_jax.errors import InputError, one_of, within
 from softmax_jax.search.model import KEPT_READING, Model
 from softmax_jax.search.placement import placed
 from softmax_jax.search.setup import Setup
+from softmax_jax.solvers import SGD, Solver
 
 Vector = Float[np.ndarray, " n"]
 Rows = Float[np.ndarray, " m"]
@@ -64,16 +64,24 @@ class Task:
         gaps = any(c.missing for c in self.features.columns or () if c.kind != "category")
         self.has_gaps = gaps and setup.degree == 1 and not self.features.sparse
         self.X = self.features.matrix(data, self.notes, self.has_gaps)
-        self.standardize = is_table(data.X) if setup.standardize is None else setup.standardize
+        self._placed: dict[bool, Problem] = {}
+        self.standardize = (
+            self.features.columns is not None if setup.standardize is None else setup.standardize
+        )
         self.factors = _penalty_factors(setup.penalty_factors, self.features)
 
-    @functools.cached_property
-    def placed(self) -> Problem:
-        """The matrix and the labels where the solvers read them, with no scaling or penalty yet."""
-        problem = Problem(
+    @property
+    def problem(self) -> Problem:
+        """The matrix and the labels, still on the host, with no scaling, weights or penalty."""
+        return Problem(
             self.X, self.y, self.labels.outputs, self.loss, intercept=self.setup.intercept
         )
-        return placed(problem)
+
+    def placed(self, for_trials: bool) -> Problem:
+        """`problem` where the solvers read it."""
+        if for_trials not in self._placed:
+            self._placed[for_trials] = placed(self.problem, for_trials, self.setup.memory)
+        return self._placed[for_trials]
 
     @functools.cached_property
     def frame(self) -> tuple[Vector | None, Vector]:
@@ -87,9 +95,9 @@ class Task:
         centred = self.loss.value is SQUARED.value and self.setup.intercept
         return typical_values(self.y, True)[0] if centred else np.zeros(self.labels.outputs)
 
-    def whole(self, framed: bool) -> "Fold":
+    def whole(self, solver: Solver | None) -> "Fold":
         """All training rows."""
-        return Fold(self, None, framed)
+        return Fold(self, None, solver)
 
     def weights(self, counts: Rows | None) -> Rows | None:
         """sᵢ: the sample weights, times how often a fold holds each row, times the class weights."""
@@ -145,12 +153,13 @@ class Fold:
     Args:
         task: The rows to choose from.
         counts: How often the fold holds each row; None for all of them once.
-        framed: Which coordinates θ is in.
+        solver: What it is for; None for the automatic choice, which is never first-order.
     """
 
-    def __init__(self, task: Task, counts: Rows | None, framed: bool) -> None:
+    def __init__(self, task: Task, counts: Rows | None, solver: Solver | None) -> None:
+        framed, self.for_trials = solver is None or solver.second_order, isinstance(solver, SGD)
         self.task, self.framed, self.weights = task, framed, task.weights(counts)
-        features, placed = task.features, task.placed
+        features, placed = task.features, task.placed(self.for_trials)
         # What the penalty applies to is (X − shift)·penalised_scale.
         shift, self.penalised_scale = None, np.asarray(1 / features.divisor)
         mean, deviation = self.moments if task.standardize or task.has_gaps else (None, None)
@@ -202,7 +211,7 @@ class Fold:
         """Other rows in this fold's coordinates, to score a θ on."""
         task, own = self.task, self.unpenalised
         X, y = task.features.matrix(data, task.notes), self._levelled(task.labels.encode(data))
-        other = placed(Problem(X, y, own.outputs, own.loss, intercept=own.intercept))
+        other = placed(task.problem.replace(X=X, y=y), self.for_trials, task.setup.memory)
         matrix = other.matrix.replace(
             shift=self.shift, scale=own.matrix.scale, dtype=own.matrix.product_dtype
         )
@@ -248,7 +257,7 @@ class Fold:
         return Model(*self.coefficients(theta), task.features, task.labels, task.loss.name, reading)
 
     def _levelled(self, y: Any) -> Any:
-        return jax.device_put(np.asarray(y) - self.level) if self.level.any() else y
+        return np.asarray(y) - self.level if self.level.any() else y
 
 
 def _penalty_factors(given: Any, features: Features) -> Vector:

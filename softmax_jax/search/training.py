@@ -104,7 +104,7 @@ def train(
         watched: Data sets to score after each epoch of SGD.
         infer: Whether an unpenalised fit gets standard errors.
     """
-    fold = task.whole(framed=solver is None or solver.second_order)
+    fold = task.whole(solver)
     problem = fold.problem(l1, l2)
     solver = solver or choose(problem)
     if isinstance(solver, SGD):
@@ -189,11 +189,7 @@ def epoch_gap(problem: Problem, theta: np.ndarray) -> float:
     """The duality gap where SGD left off, if the problem has one."""
     if not certifiable(problem):
         return np.nan
-    return float(
-        _duality_gap(
-            problem.with_products(np.float64).replace(precision=None), theta.astype(float)
-        )[1]
-    )
+    return float(_duality_gap(problem.in_precision(np.float64), theta.astype(float))[1])
 
 
 def _summary(

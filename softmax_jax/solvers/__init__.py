@@ -6,6 +6,7 @@ from softmax_jax.solvers.coordinate import CoordinateDescent
 from softmax_jax.solvers.gradient import FISTA, GradientDescent, ProximalGradient
 from softmax_jax.solvers.lbfgs import LBFGS
 from softmax_jax.solvers.newton import Newton
+from softmax_jax.solvers.orthant import OrthantWise
 from softmax_jax.solvers.proximal_newton import ProximalNewton
 from softmax_jax.solvers.sgd import SGD
 from softmax_jax.solvers.subgradient import Subgradient
@@ -18,6 +19,7 @@ __all__ = [
     "CoordinateDescent",
     "GradientDescent",
     "Newton",
+    "OrthantWise",
     "ProximalGradient",
     "ProximalNewton",
     "Solver",

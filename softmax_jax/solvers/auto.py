@@ -9,6 +9,7 @@ from softmax_jax.solvers.coordinate import CoordinateDescent
 from softmax_jax.solvers.gradient import FISTA, GradientDescent, ProximalGradient
 from softmax_jax.solvers.lbfgs import LBFGS
 from softmax_jax.solvers.newton import Newton
+from softmax_jax.solvers.orthant import OrthantWise
 from softmax_jax.solvers.proximal_newton import ProximalNewton
 from softmax_jax.solvers.sgd import SGD
 from softmax_jax.solvers.subgradient import Subgradient
@@ -25,6 +26,7 @@ SOLVERS: dict[str, type[Solver]] = {
         Newton,
         LBFGS,
         ProximalNewton,
+        OrthantWise,
     )
 }
 
@@ -33,6 +35,11 @@ def choose(problem: Problem) -> Solver:
     """The fastest solver for a problem's loss, penalty and shape."""
     unknowns = math.prod(problem.shape)
     if problem.penalty.l1 is not None:
+        if (
+            unknowns > (4096 if problem.matrix.sparse else 50_000)
+            and problem.rows * problem.outputs > 4096
+        ):
+            return OrthantWise()  # There could be more non-zeros than a working set holds.
         tall = problem.features <= min(2048, 2 * problem.rows)
         return (
             CoordinateDescent()

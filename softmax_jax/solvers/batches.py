@@ -5,13 +5,19 @@ unbroken one, on any device and JAX version.
 """
 
 import math
-from typing import Literal
+from collections.abc import Callable
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Int, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
+
+from softmax_jax.core.matrix import Stream
+from softmax_jax.core.problem import Problem
 
 Sampling = Literal["shuffle", "order", "replacement"]
+# From a problem that holds the batch, the state, and the batch's rows and shares, the next state.
+Update = Callable[[Problem, Any, Int[Array, " b"], Float[Array, " b"]], Any]
 
 
 def epoch_batches(
@@ -26,6 +32,41 @@ def epoch_batches(
         order = _mix(_mix(order + key) ^ key) % rows
     order = jnp.pad(order.astype(jnp.int32), (0, -rows % size))
     return order.reshape(-1, size), (jnp.arange(len(order)) < rows).reshape(-1, size)
+
+
+def scan_batches(
+    problem: Problem,
+    update: Update,
+    state: Any,
+    rows: Int[Array, "steps b"],
+    shares: Float[Array, "steps b"],
+) -> Any:
+    """The state after an update per batch. Streamed rows come to the device many batches at a time."""
+
+    def scan(held: Problem, state: Any, rows: Array, shares: Array) -> Any:
+        return jax.lax.scan(
+            lambda state, batch: (update(held, state, *batch), None), state, (rows, shares)
+        )[0]
+
+    stream, (steps, size) = problem.matrix.values, rows.shape
+    if not isinstance(stream, Stream) or problem.mesh is not None:
+        return scan(problem, state, rows, shares)
+
+    def fetched(state: Any, group: tuple[Array, Array, Array]) -> tuple[Any, None]:
+        rows, shares, upcoming = group
+        values = stream.take(rows.ravel(), upcoming.ravel())
+        held = problem.replace(
+            X=problem.matrix.replace(values=values), y=jnp.asarray(problem.y)[rows.ravel()]
+        )
+        return scan(held, state, jnp.arange(rows.size).reshape(rows.shape), shares), None
+
+    each = min(steps, max(1, stream.source.chunk_rows // size))
+    whole = steps - steps % each
+    groups = [
+        part[:whole].reshape(-1, each, size) for part in (rows, shares, jnp.roll(rows, -each, 0))
+    ]
+    state = jax.lax.scan(fetched, state, tuple(groups))[0]
+    return state if whole == steps else fetched(state, (rows[whole:], shares[whole:], rows[:0]))[0]
 
 
 def _shuffle(order: UInt32[Array, " m"], key: UInt32[Array, ""]) -> UInt32[Array, " m"]:

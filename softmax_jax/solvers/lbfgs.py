@@ -1,10 +1,11 @@
 """L-BFGS, started at each step from a preconditioner instead of the identity."""
 
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import static
@@ -20,11 +21,11 @@ FIRST_INTERVAL, NOTABLE_FALL, LONG_INTERVAL = 4, 0.02, 40
 
 
 class Pairs(NamedTuple):
-    """A ring of recent steps s and changes of gradient y."""
+    """A ring of recent steps s and changes of gradient y, and notes on the last refresh."""
 
     s: Float[Array, "pairs k d"]
     y: Float[Array, "pairs k d"]
-    rho: Float[Array, " pairs"]  # 1/(s·y), or 0 for an empty place.
+    usable: Bool[Array, " pairs"]
     built_at: Int[Array, ""]
     objective_then: Float[Array, ""]
 
@@ -33,11 +34,11 @@ class LBFGS(Solver):
     """One pass per step, and few steps, because the preconditioner knows most of the Hessian.
 
     Attributes:
-        pairs: How many steps it remembers.
+        pairs: How many steps it remembers: by default 16, or 5 where they cost as much as a pass.
         preconditioner: "blocks", "shared" or "diagonal"; by default the best that fits and pays.
     """
 
-    pairs: int = static(default=16)
+    pairs: int | None = static(default=None)
     preconditioner: str | None = static(default=None)
 
     name = "lbfgs"
@@ -46,12 +47,22 @@ class LBFGS(Solver):
     float32_tol = 1e-8
     max_iterations = 5_000
 
+    def kind(self, problem: Problem) -> str:
+        """Which preconditioner to use."""
+        return self.preconditioner or preconditioner.best_kind(problem)
+
     def init(self, problem: Problem, theta: Theta) -> State:
-        ring = jnp.zeros((self.pairs, *theta.shape), problem.matrix.product_dtype)
-        inf = jnp.full((), jnp.inf, theta.dtype)
-        memory = Pairs(ring, ring, jnp.zeros(self.pairs, theta.dtype), jnp.int32(0), inf)
-        curvature = preconditioner.empty(problem, self.preconditioner)
-        state = State.at(without_shift(problem, theta), memory, curvature)
+        costly = math.prod(problem.shape) > 500_000 and (
+            problem.matrix.sparse or problem.rows < 5000
+        )
+        pairs = self.pairs or (5 if costly else 16)
+        ring, inf = (
+            jnp.zeros((pairs, *theta.shape), problem.matrix.product_dtype),
+            jnp.full((), jnp.inf, theta.dtype),
+        )
+        memory = Pairs(ring, ring, jnp.zeros(pairs, bool), jnp.int32(0), inf)
+        theta = without_shift(problem, theta) if problem.penalty.l1 is None else theta
+        state = State.at(theta, memory, preconditioner.empty(problem, self.kind(problem)))
         return state.replace(stale=jnp.bool_(True))
 
     def warm(self, problem: Problem, theta: Theta, earlier: State) -> State:
@@ -60,28 +71,24 @@ class LBFGS(Solver):
         )
 
     def refresh(self, problem: Problem, state: State) -> State:
-        age = (state.iteration - 1 - jnp.arange(self.pairs)) % self.pairs
+        usable = state.memory.usable.at[_newest_first(state)[KEPT_PAIRS:]].set(False)
         memory = state.memory._replace(
-            rho=jnp.where(age < KEPT_PAIRS, state.memory.rho, 0),
-            built_at=state.iteration,
-            objective_then=state.objective,
+            usable=usable, built_at=state.iteration, objective_then=state.objective
         )
         curvature = state.curvature.rebuilt(problem, state.theta)
         return state.replace(memory=memory, curvature=curvature, passes=state.passes + 1)
 
     def step(self, problem: Problem, state: State) -> State:
         penalty, memory = problem.theta_penalty, state.memory
-        before = penalty.smooth_gradient(state.theta, state.gradient)
-        moved = backtrack(problem, state, -self._inverse_hessian_times(problem, state, before))
+        moved = backtrack(problem, state, self.direction(problem, state))
         s = moved.theta - state.theta
-        y = penalty.smooth_gradient(moved.theta, moved.gradient) - before
-        sy, place = jnp.vdot(s, y), state.iteration % self.pairs
-        # A step that found no way down empties the ring, and the next one starts afresh.
-        rho = jnp.where(s.any(), memory.rho, 0).at[place].set(jnp.where(sy > 0, 1 / sy, 0))
+        y = penalty.smooth_gradient(s, moved.gradient - state.gradient)
+        place = state.iteration % len(memory.usable)
         memory = memory._replace(
             s=memory.s.at[place].set(s.astype(memory.s.dtype)),
             y=memory.y.at[place].set(y.astype(memory.y.dtype)),
-            rho=rho,
+            # A step that found no way down empties the ring, and the next one starts afresh.
+            usable=memory.usable.at[place].set(True) & s.any(),
             objective_then=jnp.where(state.iteration == 0, moved.objective, memory.objective_then),
         )
         steps = state.iteration - memory.built_at
@@ -89,22 +96,40 @@ class LBFGS(Solver):
         stale = (steps >= FIRST_INTERVAL + memory.built_at) & (fell | (steps >= LONG_INTERVAL))
         return moved.replace(memory=memory, stale=stale)
 
-    def _inverse_hessian_times(self, problem: Problem, state: State, q: Theta) -> Theta:
-        """The two-loop recursion of Nocedal (1980)."""
-        s, y, rho = state.memory[:3]
-        newest_first = (state.iteration - 1 - jnp.arange(self.pairs)) % self.pairs
+    def direction(self, problem: Problem, state: State) -> Theta:
+        """Where to step."""
+        slope = problem.theta_penalty.smooth_gradient(state.theta, state.gradient)
+        return -without_shift(problem, self.inverse_hessian_times(state, slope))
 
-        def backward(q: Theta, i: Array) -> tuple[Theta, Array]:
-            alpha = rho[i] * jnp.sum(s[i] * q)
-            return q - alpha * y[i], alpha
+    def inverse_hessian_times(
+        self, state: State, q: Theta, moving: Bool[Array, "k d"] | None = None
+    ) -> Theta:
+        """The two-loop recursion of Nocedal (1980), over all entries or only the `moving` ones."""
+        memory, order = state.memory, _newest_first(state)
 
-        def forward(r: Theta, pair: tuple[Array, Array]) -> tuple[Theta, None]:
-            i, alpha = pair
-            return r + (alpha - rho[i] * jnp.sum(y[i] * r)) * s[i], None
+        def pair(i: Array) -> tuple[Theta, Theta]:
+            s, y = memory.s[i], memory.y[i]
+            return (s, y) if moving is None else (s * moving, y * moving)
 
-        q, alphas = jax.lax.scan(backward, q, newest_first)
-        last = newest_first[0]
-        r, guess = jax.vmap(state.curvature.solve)(jnp.stack([q, y[last]]))
-        scale = jnp.where(rho[last] > 0, 1 / (rho[last] * jnp.sum(y[last] * guess)), 1)
-        r = without_shift(problem, scale * r)
-        return jax.lax.scan(forward, r, (newest_first, alphas), reverse=True)[0]
+        def backward(q: Theta, i: Array) -> tuple[Theta, tuple[Array, Array]]:
+            s, y = pair(i)
+            bend = jnp.sum(s * y)
+            rho = jnp.where(memory.usable[i] & (bend > jnp.finfo(bend.dtype).tiny), 1 / bend, 0)
+            alpha = rho * jnp.sum(s * q)
+            return q - alpha * y, (alpha, rho)
+
+        def forward(r: Theta, entry: tuple[Array, Array, Array]) -> tuple[Theta, None]:
+            (s, y), (alpha, rho) = pair(entry[0]), entry[1:]
+            return r + (alpha - rho * jnp.sum(y * r)) * s, None
+
+        q, (alphas, rhos) = jax.lax.scan(backward, q.astype(memory.s.dtype), order)
+        y = pair(order[0])[1]
+        r, guess = jax.vmap(state.curvature.solve)(jnp.stack([q, y])).astype(q.dtype)
+        scale = jnp.where(rhos[0] > 0, 1 / (rhos[0] * jnp.sum(y * guess)), 1)
+        r = jax.lax.scan(forward, scale * r, (order, alphas, rhos), reverse=True)[0]
+        return r.astype(state.theta.dtype)
+
+
+def _newest_first(state: State) -> Int[Array, " pairs"]:
+    pairs = len(state.memory.usable)
+    return (state.iteration - 1 - jnp.arange(pairs)) % pairs

@@ -14,8 +14,9 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
+from softmax_jax.core.block import Block
 from softmax_jax.core.curvature import Index, gram, hessian_diagonal
-from softmax_jax.core.problem import Block, Problem, Theta
+from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import Pytree
 from softmax_jax.errors import InputError
 
@@ -74,10 +75,12 @@ class Shared(Pytree):
         return self.scale * jnp.matmul(half, self.R, precision="highest")
 
 
-def empty(problem: Problem, kind: str | None) -> Diagonal | Blocks | Shared:
+def empty(problem: Problem, kind: str) -> Diagonal | Blocks | Shared:
     """A preconditioner of the right shape, still to be `rebuilt`."""
     (k, d), dtype = problem.shape, problem.matrix.product_dtype
-    match kind or _best_kind(problem):
+    if problem.matrix.sparse and kind != "diagonal":
+        raise InputError("Sparse data takes only the diagonal preconditioner.")
+    match kind:
         case "blocks":
             return Blocks(jnp.zeros((k, d, d), dtype))
         case "shared":
@@ -87,8 +90,11 @@ def empty(problem: Problem, kind: str | None) -> Diagonal | Blocks | Shared:
     raise InputError(f"There is no preconditioner {kind!r}. Choose blocks, shared or diagonal.")
 
 
-def _best_kind(problem: Problem) -> str:
+def best_kind(problem: Problem) -> str:
+    """The best that fits in memory and pays for itself."""
     k, d = problem.shape
+    if problem.matrix.sparse:
+        return "diagonal"
     if k * d * d <= 16_000_000 and problem.loss.name != "squared":
         return "blocks"
     return "shared" if d <= 4100 else "diagonal"
@@ -128,7 +134,12 @@ def _inverse_factors(
                 priority, chosen = jax.lax.optimization_barrier((priority, chosen))
                 kept = block._replace(X=block.X[chosen[:-1]])
                 weight = jnp.maximum(weight[chosen[:-1]], priority[-1])
-            return out.at[c].set(_lower_gram(problem.design(kept) * jnp.sqrt(weight)[:, None]))
+            return out.at[c].set(
+                _lower_gram(
+                    jnp.pad(kept.X, ((0, 0), (0, int(problem.intercept))), constant_values=1)
+                    * jnp.sqrt(weight)[:, None]
+                )
+            )
 
         return jax.lax.fori_loop(0, count, estimate, jnp.zeros((len(weights), d, d), dtype))
 

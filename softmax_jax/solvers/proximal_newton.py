@@ -58,7 +58,7 @@ class ProximalNewton(Solver):
     def refresh(self, problem: Problem, state: State) -> State:
         entries, count = self._working_set(problem, state)
         dtype = _model_dtype(problem)
-        rough = problem.with_products(dtype).replace(precision=dtype)
+        rough = problem.in_precision(dtype)
         H = hessian(rough, state.theta.astype(dtype), entries, count)
         used = jnp.arange(len(H)) < count
         damping = 32 * rough.rounding * jnp.diag(H) + problem.ridge().ravel()[entries]

@@ -7,14 +7,14 @@ from typing import Any, get_args
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from softmax_jax.core.losses import Scalar
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import static
 from softmax_jax.errors import InputError, one_of
 from softmax_jax.solvers.base import Solver, State
-from softmax_jax.solvers.batches import Sampling, epoch_batches
+from softmax_jax.solvers.batches import Sampling, Update, epoch_batches, scan_batches
 
 # A name; a function of the learning rate, such as optax.adamw; or a finished optax optimizer.
 Optimizer = str | Callable[..., optax.GradientTransformation] | optax.GradientTransformation
@@ -86,21 +86,37 @@ class SGD(Solver):
         return State.at(theta, self._optimizer(problem).init(problem.split(theta)))
 
     def step(self, problem: Problem, state: State) -> State:
-        optimizer, penalty = self._optimizer(problem), problem.penalty
-        size, shares = self._size(problem), problem.shares()
+        rows, real = epoch_batches(
+            problem.rows, self._size(problem), self.sampling, self.seed, state.iteration
+        )
+        shares = (
+            real
+            * problem.shares()[rows]
+            * (problem.rows / real.sum(1, problem.dtype, keepdims=True))
+        )
+        start = (problem.split(state.theta), state.memory, state.iteration * len(rows))
+        params, memory, _ = scan_batches(problem, self._update(problem), start, rows, shares)
+        return state.replace(theta=problem.join(*params), memory=memory, passes=state.passes + 1)
 
-        def update(carry: Any, batch: tuple[Int[Array, " b"], Bool[Array, " b"]]) -> Any:
+    def _update(self, problem: Problem) -> Update:
+        optimizer, penalty, distinct = (
+            self._optimizer(problem),
+            problem.penalty,
+            self.sampling != "replacement",
+        )
+
+        def update(
+            held: Problem, carry: Any, rows: Int[Array, " b"], share: Float[Array, " b"]
+        ) -> Any:
             params, memory, count = carry
-            rows, real = batch
 
             def value_and_slope(params: Any) -> tuple[Scalar, Any]:
                 W, b = params
-                if size == problem.rows and self.sampling != "replacement":
+                if len(rows) == problem.rows and distinct:
                     loss, gradient = problem.loss_and_gradient(problem.join(W, b))
                     dW, db = problem.split(gradient)
                 else:
-                    share = real * shares[rows] * (problem.rows / real.sum(dtype=shares.dtype))
-                    loss, (dW, db) = problem.block_terms(problem.take(rows, share), W, b)
+                    loss, (dW, db) = held.batch_terms(rows, share, W, b, distinct)
                 slope = penalty.smooth_gradient(W, dW), None if b is None else db
                 return loss + penalty.smooth_value(W), slope
 
@@ -110,12 +126,9 @@ class SGD(Solver):
             W, b = jax.tree.map(lambda p, c: p + c.astype(p.dtype), params, change)
             if penalty.l1 is not None:
                 W = penalty.prox(W, self._step_length(problem, memory, count))
-            return ((W, b), memory, count + 1), None
+            return (W, b), memory, count + 1
 
-        batches = epoch_batches(problem.rows, size, self.sampling, self.seed, state.iteration)
-        start = (problem.split(state.theta), state.memory, state.iteration * len(batches[0]))
-        (params, memory, _), _ = jax.lax.scan(update, start, batches)
-        return state.replace(theta=problem.join(*params), memory=memory, passes=state.passes + 1)
+        return update
 
     def _size(self, problem: Problem) -> int:
         return min(self.batch_size or problem.rows, problem.rows)

@@ -101,7 +101,9 @@ def _centred(problem: Problem, wanted: bool) -> tuple[Problem, Float[Array, " n"
     if not wanted or matrix.shift is not None:
         return problem, centre, level
     # Unweighted, so that a `vmap` over weights still shares one matrix.
-    centre = problem.replace(weights=None).sum_blocks(lambda block: block.X.sum(0) / problem.rows)
+    centre = problem.replace(weights=None).sum_blocks(
+        lambda block: block.pull_back(block.share[None].astype(block.X.dtype))[0][0]
+    )
     problem = problem.replace(
         X=matrix.replace(shift=centre / (1 if matrix.scale is None else matrix.scale))
     )

@@ -1,0 +1,162 @@
+"""Sparse features. Memory and time follow the non-zeros.
+
+Each row, and each column, is cut into runs of eight entries. A product gathers and adds within
+runs, which XLA vectorises, and then has eight times fewer terms to scatter. That is as fast as
+`jax.experimental.sparse`, and stays so under `vmap`.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int
+
+from softmax_jax.core.pytree import Pytree, static
+
+RUN = 8
+
+
+class Runs(Pytree):
+    """The rows or the columns of a matrix, here called lines. Padding has the value 0."""
+
+    values: Float[Array, "*blocks RUN runs"]
+    places: Int[Array, "*blocks RUN runs"]
+    owners: Int[Array, "*blocks runs"]
+    lines: int = static()
+
+    @classmethod
+    def of(cls, compressed: Any, runs: int) -> "Runs":
+        """From a SciPy CSR or CSC matrix, padded to some number of runs."""
+        lengths = np.diff(compressed.indptr)
+        counts = -(-lengths // RUN)
+        slots = np.repeat((np.cumsum(counts) - counts) * RUN - compressed.indptr[:-1], lengths)
+        slots += np.arange(len(slots))
+        values, places = np.zeros(runs * RUN, compressed.dtype), np.zeros(runs * RUN, np.int32)
+        values[slots], places[slots] = compressed.data, compressed.indices
+        owners = np.full(runs, len(lengths) - 1, np.int32)
+        owners[: counts.sum()] = np.repeat(np.arange(len(lengths)), counts)
+        return cls(values.reshape(-1, RUN).T, places.reshape(-1, RUN).T, owners, len(lengths))  # type: ignore[arg-type]
+
+    def times(self, A: Float[Array, "k p"], power: int = 1) -> Float[Array, "k lines"]:
+        """Each line's product with each row of A."""
+        values, table = self.values.astype(A.dtype) ** power, jax.lax.optimization_barrier(A.T)
+        terms = (
+            values[i][:, None] * table.at[self.places[i]].get(mode="promise_in_bounds")
+            for i in range(RUN)
+        )
+        return jax.ops.segment_sum(sum(terms), self.owners, self.lines, indices_are_sorted=True).T
+
+
+class SparseRows(Pytree):
+    """A block of the features (values − shift)·scale. The shift is applied to products, not to it."""
+
+    by_row: Runs
+    by_column: Runs | None
+    shift: Float[Array, " n"]
+    scale: Float[Array, " n"]
+
+    @property
+    def dtype(self) -> jnp.dtype:
+        """The precision of products."""
+        return self.scale.dtype
+
+    def times(self, W: Float[Array, "k n"]) -> Float[Array, "k b"]:
+        """WXᵀ."""
+        W = W * self.scale
+        return self.by_row.times(W) - jnp.sum(W * self.shift, axis=1, keepdims=True)
+
+    def pull_back(self, G: Float[Array, "k b"], squared: bool) -> Float[Array, "k n"]:
+        """GX, or G times the squares of X's entries."""
+        linear, total = self._stored(G, 1), G.sum(axis=1, keepdims=True)
+        if not squared:
+            return (linear - total * self.shift) * self.scale
+        return (
+            jnp.maximum(self._stored(G, 2) - self.shift * (2 * linear - total * self.shift), 0)
+            * self.scale**2
+        )
+
+    def columns(self, which: Int[Array, " s"]) -> Float[Array, "b s"]:
+        """Some columns, dense."""
+        runs, count = self.by_row, len(which)
+        slot = jnp.full(len(self.scale), count).at[which].set(jnp.arange(count))
+        dense = jnp.zeros((count + 1, runs.lines), self.dtype)
+        dense = dense.at[slot[runs.places], runs.owners].add(runs.values.astype(self.dtype))
+        return (dense[slot[which]].T - self.shift[which]) * self.scale[which]
+
+    def _stored(self, G: Float[Array, "k b"], power: int) -> Float[Array, "k n"]:
+        if self.by_column is not None:
+            return self.by_column.times(G, power)
+        runs = self.by_row
+        terms = runs.values.astype(G.dtype)[..., None] ** power * G.T[runs.owners]
+        return jnp.zeros((len(self.scale), len(G)), G.dtype).at[runs.places].add(terms).T
+
+
+class SparseValues(Pytree):
+    """A whole matrix as equal blocks of rows, of which the last reaches back into its neighbour.
+
+    Attributes:
+        by_row: The blocks' rows.
+        by_column: The blocks' columns.
+        homes: For each row its block, its first run and its number of runs.
+        most_runs: Entry i bounds the runs of any 2^i different rows.
+    """
+
+    by_row: Runs
+    by_column: Runs
+    homes: Int[Array, "3 m"]
+    most_runs: tuple[int, ...] = static()
+
+    @classmethod
+    def of(cls, csr: Any, block_rows: int) -> "SparseValues":
+        """From a SciPy CSR matrix."""
+        csr = csr.astype(np.result_type(csr.dtype, np.float32))
+        csr.sum_duplicates()
+        m = csr.shape[0]
+        count = math.ceil(m / block_rows)
+        size = math.ceil(m / count)
+        starts = np.minimum(np.arange(count) * size, m - size)
+        blocks = [csr[start : start + size] for start in starts]
+
+        def stacked(parts: list[Any]) -> Runs:
+            runs = max(1, *(int((-(-np.diff(part.indptr) // RUN)).sum()) for part in parts))
+            return jax.tree.map(
+                lambda *leaves: np.stack(leaves), *(Runs.of(part, runs) for part in parts)
+            )
+
+        counts, block = -(-np.diff(csr.indptr) // RUN), np.arange(m) // size
+        before = np.cumsum(counts) - counts
+        homes = np.stack([block, before - before[starts][block], counts]).astype(np.int32)
+        longest = np.cumsum(np.sort(counts)[::-1])
+        most = tuple(int(longest[min(2**i, m) - 1]) for i in range(m.bit_length() + 1))
+        return cls(stacked(blocks), stacked([part.tocsc() for part in blocks]), homes, most)  # type: ignore[arg-type]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Rows and features."""
+        return self.homes.shape[1], self.by_column.lines
+
+    @property
+    def dtype(self) -> DTypeLike:
+        """That of the stored values."""
+        return self.by_row.values.dtype
+
+    def block(self, index: Int[Array, ""] | int) -> tuple[Runs, Runs]:
+        """One block's rows and columns."""
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], (self.by_row, self.by_column))
+
+    def take(self, rows: Int[Array, " b"], distinct: bool) -> tuple[Runs, None]:
+        """Some rows. Unless they may repeat, only padding at their end does, and may be cut short."""
+        block, first, counts = jnp.asarray(self.homes)[:, rows]
+        room = len(rows) * self.most_runs[0]
+        room = max(1, min(room, self.most_runs[(len(rows) - 1).bit_length()]) if distinct else room)
+        ends, slots = jnp.cumsum(counts), jnp.arange(room)
+        owners = jnp.minimum(jnp.searchsorted(ends, slots, side="right"), len(rows) - 1)
+        at = block[owners], slice(None), first[owners] + slots - (ends - counts)[owners]
+        values, places = (
+            jnp.asarray(leaf).at[at].get(mode="clip").T
+            for leaf in (self.by_row.values, self.by_row.places)
+        )
+        return Runs(jnp.where(slots < ends[-1], values, 0), places, owners, len(rows)), None

@@ -1,0 +1,109 @@
+"""Several machines in one run. JAX does the talking; without `connect`, nothing here does anything."""
+
+import os
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from softmax_jax.errors import InputError, within
+
+# A process that is silent for this long is taken for dead, and the others stop.
+HEARTBEAT_SECONDS = 20
+
+
+def connect(
+    coordinator: str | None = None, processes: int | None = None, process_id: int | None = None
+) -> None:
+    """Join a distributed run. Call it in every process, before any other use of JAX.
+
+    JAX neither authenticates nor encrypts this traffic, so use a network that you trust.
+
+    Args:
+        coordinator: "HOST:PORT" of process 0, which listens on that address only. Leave out all
+            three arguments under Slurm.
+        processes: How many there are.
+        process_id: This one's number, from 0.
+    """
+    if coordinator is None and processes is None and process_id is None:
+        if "SLURM_STEP_NODELIST" not in os.environ:
+            raise InputError(
+                "This is not a Slurm job step. Start it with srun, or give --coordinator."
+            )
+        jax.distributed.initialize(
+            cluster_detection_method="slurm", heartbeat_timeout_seconds=HEARTBEAT_SECONDS
+        )
+        return
+    if (
+        coordinator is None
+        or processes is None
+        or process_id is None
+        or not coordinator.rpartition(":")[2].isdigit()
+    ):
+        raise InputError(
+            "A distributed run needs --coordinator HOST:PORT, --processes N and --process-id I."
+        )
+    within("process_id", process_id, 0, processes, whole=True)
+    jax.distributed.initialize(
+        coordinator,
+        processes,
+        process_id,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=coordinator,
+        heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
+    )
+
+
+def several() -> bool:
+    """Whether there are other processes."""
+    return jax.distributed.is_initialized() and jax.process_count() > 1
+
+
+def is_first() -> bool:
+    """Whether this is the process that writes and prints."""
+    return not several() or jax.process_index() == 0
+
+
+def own_rows(rows: int) -> range:
+    """The rows that this process's devices hold."""
+    if not several():
+        return range(rows)
+    each = -(-rows // jax.device_count())
+    places = [
+        i for i, device in enumerate(jax.devices()) if device.process_index == jax.process_index()
+    ]
+    return range(min(places[0] * each, rows), min((places[-1] + 1) * each, rows))
+
+
+def from_all(message: bytes) -> list[bytes]:
+    """Every process's message, in order."""
+    if not several():
+        return [message]
+    from jax.experimental.multihost_utils import process_allgather
+
+    sizes = process_allgather(np.uint32(len(message)))
+    padded = np.frombuffer(message.ljust(max(sizes.max(), 1)), np.uint8)
+    return [
+        row[:size].tobytes() for row, size in zip(process_allgather(padded), sizes, strict=True)
+    ]
+
+
+def summed(part: np.ndarray) -> np.ndarray:
+    """The sum of every process's array."""
+    return np.sum(
+        [np.frombuffer(m, part.dtype).reshape(part.shape) for m in from_all(part.tobytes())], axis=0
+    )
+
+
+def agreed(check: Callable[[], object]) -> None:
+    """Run a check in every process. If it refuses the input in one, it does so in all."""
+    if not several():
+        check()
+        return
+    complaint = ""
+    try:
+        check()
+    except InputError as error:
+        complaint = str(error)
+    if complaints := [message.decode() for message in from_all(complaint.encode()) if message]:
+        raise InputError(complaints[0])

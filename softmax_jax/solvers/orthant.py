@@ -1,0 +1,31 @@
+"""L-BFGS for an L1 penalty, one orthant at a time (Andrew and Gao, 2007)."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.solvers.base import State
+from softmax_jax.solvers.lbfgs import LBFGS
+
+
+class OrthantWise(LBFGS):
+    """While no weight changes its sign F is smooth, so L-BFGS applies; weights stop at zero.
+
+    It stores no Hessian, and so suits models with too many non-zeros for `ProximalNewton`.
+    """
+
+    name = "owlqn"
+    handles_l1 = True
+    float32_tol = 1e-3
+    max_iterations = 20_000
+
+    def kind(self, problem: Problem) -> str:
+        return "diagonal"
+
+    def direction(self, problem: Problem, state: State) -> Theta:
+        theta, slope = state.theta, problem.theta_penalty.steepest(state.theta, state.gradient)
+        slope = jnp.where(jnp.isfinite(state.objective), slope, 0)
+        moving: Bool[Array, "k d"] = (theta != 0) | (slope != 0)
+        step = -self.inverse_hessian_times(state, slope, moving)
+        orthant = jnp.sign(jnp.where(theta == 0, -slope, theta))
+        return jnp.where((problem.lasso() > 0) & ((theta + step) * orthant <= 0), -theta, step)

@@ -1,0 +1,99 @@
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import HealthCheck, settings
+
+# The test problems are tiny, so compiling is nearly all of their time. These settings are
+# inherited by the other workers and by every command that a test starts.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    CACHE = tempfile.TemporaryDirectory(prefix="softmax-jax-tests-")
+    os.environ["SOFTMAX_JAX_CACHE"] = CACHE.name
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.join(CACHE.name, "compiled")
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+settings.register_profile(
+    "quick",
+    max_examples=20,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if "SOFTMAX_JAX_TEST_DATA" not in os.environ:
+        pytest.skip("set SOFTMAX_JAX_TEST_DATA to the folder with mnist/ and tables/")
+    return Path(os.environ["SOFTMAX_JAX_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def reference(shared):
+    return json.loads((shared.parent / "reference.json").read_text())
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Runs a command in this process, in a fresh folder, and checks its exit status."""
+    from softmax_jax.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        result = CliRunner().invoke(main, [str(a) for a in arguments], catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return json.loads(result.stdout) if "--json" in arguments else result
+
+    return run
+
+
+@pytest.fixture
+def spawn():
+    """Starts Python in a process of its own, and ends it with the test."""
+    started = []
+
+    def start(*arguments, **environment):
+        command = [sys.executable, *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        started.append(subprocess.Popen(command, env=os.environ | environment, **pipes))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+@pytest.fixture
+def x64():
+    import jax
+
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows by one whenever JAX prepares a program."""
+    import jax
+
+    seen = []
+
+    def listen(event, duration, **details):
+        if event.endswith("jaxpr_to_mlir_module_duration"):
+            seen.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)

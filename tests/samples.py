@@ -1,0 +1,60 @@
+"""Small problems and independent answers. Most share one shape, so that programs are reused."""
+
+import time
+
+import numpy as np
+from scipy.special import logsumexp
+from sklearn.linear_model import ElasticNet, LogisticRegression
+
+ROWS, FEATURES = 60, 4
+
+
+def classes(seed=0, k=3, rows=ROWS, features=FEATURES):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(rows, features))
+    y = (X @ random.normal(size=(features, k)) * 0.7 + random.gumbel(size=(rows, k))).argmax(axis=1)
+    y[:k] = np.arange(k)
+    return X, y
+
+
+def numbers(seed=0, rows=ROWS, features=FEATURES):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(rows, features)) + random.normal(size=(rows, 1))
+    return X, X @ random.normal(size=features) + 3 + random.normal(size=rows)
+
+
+def objective(model, X, y, l1=0.0, l2=0.0, weights=None, squared=False):
+    """F in NumPy, for an estimator of ours or of scikit-learn, or for a `Model`."""
+    W = np.atleast_2d(model.coef_ if hasattr(model, "coef_") else model.coef)
+    H = X @ W.T + (model.intercept_ if hasattr(model, "coef_") else model.intercept)
+    if squared:
+        losses = (H[:, 0] - y) ** 2 / 2
+    else:
+        H = np.hstack([0 * H, H]) if len(W) == 1 else H
+        losses = logsumexp(H, axis=1) - H[np.arange(len(y)), y]
+    return np.average(losses, weights=weights) + l1 * np.abs(W).sum() + l2 / 2 * (W**2).sum()
+
+
+def peer(X, y, l1=0.0, l2=0.0, weights=None, squared=False, intercept=True):
+    """scikit-learn's model of the same objective, solved tightly."""
+    total, both = len(y) if weights is None else np.sum(weights), l1 + l2
+    if squared:
+        model = ElasticNet(both, l1_ratio=l1 / both, tol=1e-13, max_iter=100_000)
+    else:
+        solver, tol = ("saga", 1e-11) if l1 else ("newton-cholesky", 1e-13)
+        model = LogisticRegression(
+            C=1 / (both * total),
+            l1_ratio=l1 / both,
+            solver=solver,
+            tol=tol,
+            max_iter=100_000,
+            random_state=0,
+        )
+    return model.set_params(fit_intercept=intercept).fit(X, y, sample_weight=weights)
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)

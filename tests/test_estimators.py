@@ -1,0 +1,93 @@
+import os
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import estimator_checks_generator
+
+import softmax_jax as sj
+from tests.samples import classes, numbers
+
+X, Y = classes()
+# Each check brings data of its own shape, and so a compilation: all of them take half an hour.
+EVERY_CHECK = "SOFTMAX_JAX_ALL_CHECKS" in os.environ
+QUICK = (
+    "repr",
+    "cloneable",
+    "tags",
+    "params",
+    "in_init",
+    "unfitted",
+    "constructible",
+    "mixin",
+    "complex",
+    "empty",
+    "fit1d",
+    "y_none",
+    "no_nan",
+)
+ESTIMATORS = [
+    sj.SoftmaxClassifier(),
+    sj.LinearRegressor(),
+    sj.SoftmaxClassifierCV(l2=[1.0, 0.01], cv=2),
+    sj.LinearRegressorCV(l2=[1.0, 0.01], cv=2),
+]
+CHECKS = [
+    pytest.param(estimator, check, id=f"{type(estimator).__name__}-{name}")
+    for prototype in ESTIMATORS
+    for estimator, check in estimator_checks_generator(prototype)
+    if (name := getattr(check, "func", check).__name__)
+    if EVERY_CHECK or (any(word in name for word in QUICK) and "overwrite" not in name)
+]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("estimator", "check"), CHECKS)
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+def test_the_default_is_scikit_learns_c_of_one_and_frames_and_pickles_work():
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    model = pickle.loads(pickle.dumps(sj.SoftmaxClassifier(tol=1e-12).fit(frame, Y)))
+    np.testing.assert_allclose(
+        model.predict_proba(frame),
+        LogisticRegression(tol=1e-10).fit(X, Y).predict_proba(X),
+        atol=1e-6,
+    )
+    with pytest.raises(ValueError, match="feature names"):
+        model.predict(frame[list("dcba")])
+
+
+def test_a_grid_search_does_not_recompile_for_each_candidate(compilations):
+    def search(strengths):
+        pipeline = make_pipeline(StandardScaler(), sj.SoftmaxClassifier())
+        return GridSearchCV(pipeline, {"softmaxclassifier__l2": strengths}, cv=2, refit=False).fit(
+            *classes(rows=120)
+        )
+
+    search([1])
+    compilations.clear()
+    assert search([1e3, 0.01, 0.1]).best_params_["softmaxclassifier__l2"] < 1
+    assert not compilations
+
+
+def test_cross_validated_estimators_take_splitters():
+    A, y = numbers()
+    groups, strengths = np.arange(60) // 5, [1.0, 0.1, 0.01]
+    ours = sj.LinearRegressorCV(l1=strengths, cv=GroupKFold(3), tol=1e-12).fit(A, y, groups=groups)
+    from sklearn.linear_model import LassoCV
+
+    theirs = LassoCV(
+        alphas=strengths, cv=list(GroupKFold(3).split(A, y, groups)), tol=1e-12, max_iter=10**5
+    ).fit(A, y)
+    np.testing.assert_allclose(
+        ours.cv_results_["mean_score"], theirs.mse_path_.mean(axis=1), rtol=1e-7
+    )
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-7)
+    assert (ours.l1_, ours.l2_) == (theirs.alpha_, 0)
