@@ -97,7 +97,7 @@ def test_a_pass_in_ragged_blocks_is_the_pure_gradient(x64, monkeypatch):
         theta.T
     )
     X, y = np.repeat(X, counts, axis=0), np.repeat(y, counts)
-    assert value == pytest.approx(sj.loss(theta, X, y), rel=1e-13)
+    assert value == pytest.approx(float(sj.loss(theta, X, y)), rel=1e-13)
     np.testing.assert_allclose(gradient.T, sj.gradient(theta, X, y), atol=1e-14)
 
 

@@ -85,10 +85,11 @@ def test_the_one_standard_error_rule_and_the_extension_of_the_grid():
         if row["validation_loss"] <= best["validation_loss"] + best["standard_error"]
     ]
     assert result.l2 == max(close) > best["l2"]
-    # Nothing in the first grid is strong enough for labels that are noise.
-    noise = sj.cross_validate(X, np.random.default_rng(3).permutation(Y), folds=FOLDS)
-    assert len(noise.ranking) > 13
-    assert noise.l2 > 10 * X.var(axis=0).mean()
+    # The grid is scaled to the mean variance, which a useless loud column inflates.
+    loud = sj.cross_validate(X * [1, 1, 1, 1e4], Y, folds=FOLDS)
+    assert len(loud.ranking) > 13
+    assert loud.l2 < 1
+    assert not loud.on_edge
 
 
 @pytest.mark.parametrize("refit", [True, False])

@@ -114,7 +114,22 @@ def test_a_stopped_sweep_resumes_to_the_results_of_an_unbroken_one(
     stop, status, cli, spawn, tmp_path
 ):
     np.savez("data.npz", X=X, y=Y)
-    command = "sweep data.npz --lr 0.01,0.1 --batch-size 20 --optimizer adam --seeds 2 --epochs 40 --json --out".split()
+    command = [
+        "sweep",
+        "data.npz",
+        "--lr",
+        "0.01,0.1",
+        "--batch-size",
+        "20",
+        "--optimizer",
+        "adam",
+        "--seeds",
+        "2",
+        "--epochs",
+        "40",
+        "--json",
+        "--out",
+    ]
     code = "from softmax_jax.search import folder as f, driver as d; from softmax_jax.cli import main; import time\n"
     code += "f.CHECKPOINT_SECONDS = 0; s = d.scores; d.scores = lambda *a: time.sleep(0.02) or s(*a); main()"
     process = spawn("-c", code, *command, "broken")

@@ -45,6 +45,9 @@ def _join(options: dict[str, Any]) -> None:
         if key in options
     }
     if cluster or slurm:
+        # JAX's transport writes to the process's stdout, which must carry the result alone.
+        sys.stdout = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)
         sj.connect(**cluster)
     import jax
 

@@ -48,7 +48,7 @@ def duality_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
     conjugate, free = loss.conjugate, np.array(penalty.free, int)
     assert conjugate is not None
     W, b = problem.split(theta)
-    step = _free_step(problem, theta, free) if len(free) else jnp.zeros_like(theta)
+    step = _free_step(problem, theta, free) if len(free) else theta[:, :0]
 
     def dual_point(h: Outputs, y: Target, d: Outputs) -> tuple[Scalar, Scalar, Outputs]:
         u = loss.gradient(h, y) + loss.hessian_times(h, y, d)
@@ -56,7 +56,7 @@ def duality_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
 
     def block_part(block: Block) -> tuple[Scalar, Scalar, Theta, Float[Array, " f"]]:
         A = block.columns(jnp.asarray(free))
-        change = jnp.matmul(step[:, free].astype(A.dtype), A.T, precision="highest")
+        change = jnp.matmul(step.astype(A.dtype), A.T, precision="highest")
         values, conjugates, U = block.each(dual_point, block.outputs(W, b), change)
         size = jnp.maximum(jnp.abs(U).max(axis=0), block.share) @ jnp.abs(A)
         return values.sum(), conjugates.sum(), problem.join(*block.pull_back(U)), size
@@ -131,10 +131,10 @@ def _only(theta: Theta, columns: np.ndarray) -> Theta:
     return jnp.where(np.isin(np.arange(theta.shape[1]), columns), theta, 0)
 
 
-def _free_step(problem: Problem, theta: Theta, free: np.ndarray) -> Theta:
-    """The Newton step of the mean loss in the unpenalised columns of θ."""
+def _free_step(problem: Problem, theta: Theta, free: np.ndarray) -> Float[Array, "k f"]:
+    """The Newton step of the objective in the unpenalised columns of θ."""
     W, b = problem.split(theta)
-    loss, k = problem.loss, problem.outputs
+    loss = problem.loss
 
     def block_part(block: Block) -> tuple[Float[Array, "k f"], Float[Array, "kf kf"]]:
         A, H = block.columns(jnp.asarray(free)), block.outputs(W, b)
@@ -145,4 +145,4 @@ def _free_step(problem: Problem, theta: Theta, free: np.ndarray) -> Theta:
     step = solve_semidefinite(
         H, -(g + problem.theta_penalty.subgradient(theta, 0 * theta)[:, free]).ravel()
     )
-    return jnp.zeros_like(theta).at[:, free].set(step.reshape(k, -1))
+    return step.reshape(problem.outputs, -1)

@@ -174,7 +174,7 @@ def _numbers(values: Any, what: str) -> np.ndarray:
             raise ValueError("they are complex")
         if array.dtype.kind == "b":
             return array.view(np.uint8)
-        plain = array.dtype.kind in "fiu" and array.dtype.isnative and array.itemsize <= 8
+        plain = array.dtype.kind in "fiu" and array.dtype.isnative and array.dtype.itemsize <= 8
         return array if plain else array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{what} must be real numbers: {error}.") from error

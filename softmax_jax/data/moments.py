@@ -10,7 +10,7 @@ from softmax_jax.data import hosts
 from softmax_jax.data.dataset import is_sparse, row_blocks
 
 Columns = Float[np.ndarray, " n"]
-TYPICAL_ROWS = 1000
+TYPICAL_ROWS = 500
 
 
 def moments(X: Any, weights: Float[np.ndarray, " m"] | None) -> tuple[Columns, Columns]:

@@ -8,11 +8,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import check_cv
 
 from softmax_jax.estimators.base import Classifier, Linear, Regressor
+from softmax_jax.search.compilation import in_float64
 from softmax_jax.search.cross_validation import make_splits, refitted
-from softmax_jax.search.driver import in_float64
+from softmax_jax.search.path import path_solver
 from softmax_jax.search.selection import Selection, Space
 from softmax_jax.search.setup import weighted_rows
-from softmax_jax.search.training import make_solver
 from softmax_jax.solvers import Solver
 
 
@@ -46,7 +46,7 @@ class CrossValidated(Linear):
         )
         optimiser = self._optimiser()
         with optimiser.bar:
-            selection = Selection(data, setup, splits, space, make_solver(self.solver), optimiser)
+            selection = Selection(data, setup, splits, space, path_solver(self.solver), optimiser)
             self._adopt(refitted(selection, data, setup))
         for category, messages in ((UserWarning, notes), (ConvergenceWarning, selection.notes)):
             for message in messages:

@@ -5,9 +5,9 @@ from typing import Any, Self
 
 from softmax_jax.errors import InputError
 from softmax_jax.estimators.base import Classifier, Linear, Regressor
-from softmax_jax.search.driver import in_float64
+from softmax_jax.search.compilation import in_float64
 from softmax_jax.search.fit import task_for
-from softmax_jax.search.path import automatic_grid, fit_path
+from softmax_jax.search.path import automatic_grid, fit_path, path_solver
 from softmax_jax.search.setup import weighted_rows
 from softmax_jax.search.training import make_solver, train
 from softmax_jax.solvers import Solver
@@ -57,7 +57,7 @@ class Single(Linear):
         """
         if l1 is not None and l2 is not None:
             raise InputError("A path varies l1 or l2. Set the other on the estimator.")
-        blank, solver = copy.copy(self), make_solver(self.solver)
+        blank, solver = copy.copy(self), path_solver(self.solver)
         data, setup = blank._prepared(X, y, sample_weight)
         task, optimiser = task_for(weighted_rows(data), setup, 1, 1), self._optimiser()
         fold = task.whole(solver)

@@ -11,17 +11,19 @@ from softmax_jax.data import splits
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.labels import learn_labels, strata
 from softmax_jax.errors import InputError, within
-from softmax_jax.search.driver import in_float64, progress_bar
+from softmax_jax.search.compilation import in_float64
+from softmax_jax.search.driver import progress_bar
 from softmax_jax.search.fit import concluded, task_for
 from softmax_jax.search.folder import Checkpoints, recorded
 from softmax_jax.search.grids import axis, edge_notes
 from softmax_jax.search.identity import code_hash
 from softmax_jax.search.optimise import Optimiser
+from softmax_jax.search.path import path_solver
 from softmax_jax.search.result import Result
 from softmax_jax.search.selection import Selection, Space, Split
 from softmax_jax.search.setup import Setup, prepare
 from softmax_jax.search.task import Task
-from softmax_jax.search.training import Fitted, make_solver, train
+from softmax_jax.search.training import Fitted, train
 from softmax_jax.solvers import Solver
 
 Numbers = float | Sequence[float]
@@ -71,7 +73,7 @@ def cross_validate(
     within("seed", seed, 0, 2**31, whole=True)
     space, method = (
         Space(l1, l2, penalty, l1_ratio, count, degree, metric, rule),
-        make_solver(solver),
+        path_solver(solver),
     )
     given, setup = prepare(data, y, **options)
     everything, notes = given, []

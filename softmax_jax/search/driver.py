@@ -1,10 +1,9 @@
 """The solver loop's moves, compiled, and taken in rounds short enough to watch and interrupt."""
 
-import functools
 import sys
 import time
-from collections.abc import Callable, Iterator
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,22 +13,11 @@ from tqdm import tqdm
 from softmax_jax.core import metrics
 from softmax_jax.core.problem import Problem
 from softmax_jax.data import hosts
+from softmax_jax.search.compilation import compiled
 from softmax_jax.solvers import loop
 from softmax_jax.solvers.loop import Job, Run
 
 ROUND_SECONDS, ROUND_STEPS = 0.5, 1024
-P, R = ParamSpec("P"), TypeVar("R")
-
-
-def in_float64(function: Callable[P, R]) -> Callable[P, R]:
-    """Allows float64 for the length of a call, and leaves JAX's global setting alone."""
-
-    @functools.wraps(function)
-    def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
-        with jax.enable_x64(True):
-            return function(*args, **kwargs)
-
-    return wrapped
 
 
 def progress_bar(shown: bool | None, description: str, total: float | None = None) -> tqdm:
@@ -51,7 +39,7 @@ def _with_curvature(run: Run, curvature: Any) -> Run:
     return run.replace(state=run.state.replace(curvature=curvature))
 
 
-@jax.jit
+@compiled
 def _advance(job: Job, run: Run, until: Any) -> tuple[Run, jax.Array, jax.Array]:
     """Without the curvature, which steps leave as it is and which would be copied on its way out."""
     rows = jax.numpy.zeros((ROUND_STEPS, *run.watch.gap.shape, 2), run.watch.gap.dtype)
@@ -59,11 +47,11 @@ def _advance(job: Job, run: Run, until: Any) -> tuple[Run, jax.Array, jax.Array]
     return _with_curvature(run, None), rows, due
 
 
-start, refresh = jax.jit(loop.start), jax.jit(loop.refresh)
-verdict = jax.jit(lambda job, run: loop.review(job, run).watch)
+start, refresh = compiled(loop.start), compiled(loop.refresh)
+verdict = compiled(lambda job, run: loop.review(job, run).watch)
 
 
-@jax.jit
+@compiled
 def scores(
     problem: Problem, thetas: Float[jax.Array, "trials k d"]
 ) -> Float[jax.Array, "trials 2"]:
@@ -79,9 +67,9 @@ def rounds(
     A round is `steps` steps, or about half a second. Where rounds end never changes a result.
     """
     steps = steps or (4 if hosts.several() else None)  # Clocks differ, and all must launch alike.
-    size, due = steps or 2, False
+    size, due = steps or (64 if job.problem.rows * run.state.theta.size < 1e6 else 2), False
     while not due:
-        if np.any(run.state.stale):
+        if np.asarray(run.state.stale).any():
             run = jax.block_until_ready(refresh(job, run))
         began, first = time.monotonic(), int(run.state.iteration)
         moved, rows, due = _advance(job, run, np.int32(first + size))

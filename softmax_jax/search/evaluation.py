@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from softmax_jax.core.losses import LOSSES, Loss
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.search.driver import in_float64
+from softmax_jax.search.compilation import in_float64
 from softmax_jax.search.model import Model, Outputs
 from softmax_jax.search.storage import plain
 

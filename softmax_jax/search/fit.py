@@ -6,8 +6,9 @@ from typing import Any
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.labels import as_loss
+from softmax_jax.search.compilation import in_float64
 from softmax_jax.search.conclusion import conclude, splits_of
-from softmax_jax.search.driver import in_float64, progress_bar
+from softmax_jax.search.driver import progress_bar
 from softmax_jax.search.folder import Checkpoints, recorded
 from softmax_jax.search.identity import code_hash
 from softmax_jax.search.optimise import Optimiser

@@ -13,7 +13,7 @@ from softmax_jax.core.losses import Loss
 from softmax_jax.core.problem import Problem
 from softmax_jax.data.labels import as_loss
 from softmax_jax.errors import InputError, within
-from softmax_jax.search.driver import in_float64
+from softmax_jax.search.compilation import compiled, in_float64
 from softmax_jax.search.result import Table
 from softmax_jax.search.setup import prepare
 from softmax_jax.search.task import Task
@@ -110,13 +110,17 @@ Functions = tuple[Callable[..., Any], Callable[..., Any], Callable[..., Any]]
 def _per_example(loss: Loss) -> Functions:
     """Each example's loss, closed form and autodiff gradient, as functions of all outputs."""
     each = (loss.value, loss.gradient, jax.grad(loss.value))
-    return tuple(jax.jit(lambda batch, H, f=f: jax.vmap(f)(H, batch.y)) for f in each)  # type: ignore[return-value]
+    return tuple(compiled(lambda batch, H, f=f: jax.vmap(f)(H, batch.y)) for f in each)  # type: ignore[return-value]
 
 
 def _per_batch() -> Functions:
     """The same three for the mean loss, as functions of θ."""
-    closed_form = jax.jit(lambda batch, theta: batch.loss_and_gradient(theta)[1])
-    return jax.jit(Problem.objective), closed_form, jax.jit(jax.grad(Problem.objective, argnums=1))
+    closed_form = compiled(lambda batch, theta: batch.loss_and_gradient(theta)[1])
+    return (
+        compiled(Problem.objective),
+        closed_form,
+        compiled(jax.grad(Problem.objective, argnums=1)),
+    )
 
 
 def _compare(

@@ -1,19 +1,19 @@
 """For unpenalised fits: which columns repeat others, and how sure each coefficient is."""
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
 from softmax_jax.core.curvature import hessian
 from softmax_jax.core.losses import LOSSES
 from softmax_jax.data.dataset import row_blocks
+from softmax_jax.search.compilation import compiled
 from softmax_jax.search.model import Model
 from softmax_jax.search.result import Table
 from softmax_jax.search.task import Fold
 
 MOST_UNKNOWNS = 4000
 ALIAS_TOLERANCE = 1e-9  # What is left of a column, relative to its length, beside earlier ones.
-_hessian = jax.jit(hessian)
+_hessian = compiled(hessian)
 
 
 def relations(fold: Fold) -> dict[int, Float[np.ndarray, " d"]]:
@@ -60,15 +60,11 @@ def with_inference(
     Weights count as repeated rows. The statistics are left out unless θ is `optimal`.
     """
     task, found = fold.task, relations(fold)
-    names = [*task.features.names, "intercept"]
+    names, n = [*task.features.names, "intercept"], task.features.count
     for column, change in found.items():
         theta = theta + np.outer(theta[:, column], change)
-        parts = [names[i] for i in np.flatnonzero(np.abs(change) > 1e-7) if i != column]
-        what = (
-            "constant"
-            if parts in ([], ["intercept"])
-            else f"an exact combination of {', '.join(parts[:8])}"
-        )
+        parts = [names[i] for i in np.flatnonzero(np.abs(change[:n]) > 1e-7) if i != column]
+        what = f"an exact combination of {', '.join(parts[:8])}" if parts else "constant"
         notes.append(f"{names[column]!r} is {what}, so its coefficient is set to 0.")
     model = fold.model(theta)
     if not optimal or task.loss.name not in LOSSES:

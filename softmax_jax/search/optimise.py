@@ -6,7 +6,9 @@ progress and checkpoints.
 
 import dataclasses
 import math
+import time
 from collections.abc import Sequence
+from concurrent.futures import Future
 from typing import Any
 
 import jax
@@ -18,8 +20,9 @@ from softmax_jax.core.certificate import certifiable
 from softmax_jax.core.problem import Problem
 from softmax_jax.errors import POSITIVE, within
 from softmax_jax.search import driver
+from softmax_jax.search.compilation import compile_ahead, compiled
 from softmax_jax.search.folder import Checkpoints
-from softmax_jax.solvers import ProximalNewton, Solver, State
+from softmax_jax.solvers import ProximalNewton, Solver, State, loop
 from softmax_jax.solvers.loop import Job, Run, Status, Watch
 from softmax_jax.solvers.proximal_newton import CROWDED
 
@@ -142,6 +145,7 @@ class _Walk:
         self.optimiser, self.jobs, self.name, self.reviewed = optimiser, jobs, name, reviewed
         problem, solver = jobs[0].problem, jobs[0].solver
         self.done: list[Outcome] = []
+        self._compiling: Future[Any] | None = None
         self.history = [] if history is None else list(history)
         self.mode: dict[str, Any] = {
             "float32": history is None
@@ -157,7 +161,7 @@ class _Walk:
         earlier = None
         while len(self.done) < len(self.jobs):
             if run is None:
-                run = driver.start(self._job(), self._guess() if self.done else theta, earlier)
+                run = self._started(self._guess() if self.done else theta, earlier)
             earlier, run = self._converge(run), None
             watch, steps = earlier.watch, np.array(self.history)
             self.done.append(
@@ -194,8 +198,9 @@ class _Walk:
                 continue
             if not self.reviewed:
                 return run
-            bare = run.replace(state=run.state.replace(memory=None, curvature=None))
-            run = run.replace(watch=driver.verdict(self._job(float64=True), bare))
+            if self._compiling is not None:
+                self._compiling.result()
+            run = run.replace(watch=driver.verdict(self._job(float64=True), _bare(run)))
             status = np.asarray(run.watch.status)
             self.mode["reviews"] += 1
             running, diverged = (status == Status.RUNNING).any(), (status == Status.DIVERGED).any()
@@ -213,7 +218,7 @@ class _Walk:
 
     def _steps(self, run: Run) -> tuple[Run, bool]:
         """The run when a review is due, or when it has outgrown its working set."""
-        job = jax.device_put(self._job())
+        job = self._job()
         for run, rows, due in driver.rounds(job, run):  # noqa: B020
             before = self.mode["earlier_steps"]
             passes = self.history[before - 1] * [1, 0] if before else 0
@@ -227,7 +232,14 @@ class _Walk:
 
     def _restarted(self, theta: Any, **changes: Any) -> Run:
         self.mode |= changes | {"earlier_steps": len(self.history)}
-        return driver.start(self._job(), np.asarray(theta), None)
+        return self._started(np.asarray(theta), None)
+
+    def _started(self, theta: np.ndarray, earlier: Run | None) -> Run:
+        began = time.monotonic()
+        run = driver.start(self._job(), theta, earlier)
+        if self.reviewed and not self.done and time.monotonic() - began > 0.03:  # A new shape.
+            self._compiling = compile_ahead(driver.verdict, self._job(float64=True), _bare(run))
+        return run
 
     def _guess(self) -> np.ndarray:
         """The next solution, if the path goes on as it went and no weight changes its sign."""
@@ -275,6 +287,11 @@ class _Walk:
         return driver.unpacked(jax.eval_shape(driver.start, self._job(), theta), arrays)
 
 
+def _bare(run: Run) -> Run:
+    """Without the solver's own memory, whose type would tie a review to one precision."""
+    return run.replace(state=run.state.replace(memory=None, curvature=None))
+
+
 def _large(problem: Problem, multiplications: float) -> bool:
     return problem.rows * math.prod(problem.shape) >= multiplications
 
@@ -315,6 +332,6 @@ def _proved_together(jobs: list[Job], outcomes: list[Outcome]) -> list[Outcome]:
     return proved
 
 
-@jax.jit
+@compiled
 def _verdict_at(job: Job, thetas: Any) -> Watch:
-    return driver.verdict(job, driver.start(job, thetas))
+    return loop.review(job, loop.start(job, thetas)).watch

@@ -4,20 +4,20 @@ import dataclasses
 import itertools
 from collections.abc import Sequence
 
-import jax
 import numpy as np
 
 from softmax_jax.core.problem import Problem
 from softmax_jax.errors import InputError, one_of, within
+from softmax_jax.search.compilation import compiled
 from softmax_jax.search.folder import Checkpoints
 from softmax_jax.search.optimise import Optimiser, Outcome
 from softmax_jax.search.task import Fold
-from softmax_jax.search.training import Fitted, finished
+from softmax_jax.search.training import Fitted, finished, make_solver
 from softmax_jax.solvers import SGD, ProximalNewton, Solver, choose
 
 Strengths = tuple[float, float]  # l1 and l2
 PENALTIES = ("l2", "l1", "elasticnet")
-_loss_and_gradient = jax.jit(Problem.loss_and_gradient)
+_loss_and_gradient = compiled(Problem.loss_and_gradient)
 
 
 def largest_useful_l1(fold: Fold, optimiser: Optimiser) -> float:
@@ -77,6 +77,15 @@ def automatic_grid(
     ]
 
 
+def path_solver(solver: str | Solver) -> Solver | None:
+    """As `make_solver`, but only those that solve to a tolerance."""
+    if isinstance(made := make_solver(solver), SGD):
+        raise InputError(
+            "Paths and cross-validation solve to the optimum, which sgd does not. Use auto, or sweep."
+        )
+    return made
+
+
 def walk(
     folds: Sequence[Fold],
     strengths: Sequence[Strengths],
@@ -86,10 +95,6 @@ def walk(
     starts: list[np.ndarray] | None = None,
 ) -> list[tuple[Solver, list[Outcome]]]:
     """For each penalty, in the order given, the solver used and every fold's outcome."""
-    if isinstance(solver, SGD):
-        raise InputError(
-            "Paths and cross-validation solve to the optimum, which sgd does not. Use auto, or sweep."
-        )
     order = sorted(range(len(strengths)), key=lambda i: (-sum(strengths[i]), i))
     found = {}
     # A term that is absent is compiled away, so a 0 starts a stretch of its own.

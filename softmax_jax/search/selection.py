@@ -14,6 +14,7 @@ from softmax_jax.core.metrics import miss
 from softmax_jax.core.problem import Problem
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.errors import one_of
+from softmax_jax.search.compilation import compiled
 from softmax_jax.search.conclusion import deviations
 from softmax_jax.search.epochs import named_scores
 from softmax_jax.search.grids import axis
@@ -201,7 +202,7 @@ class Selection:
                         Fold(
                             Task(self.data, task.setup, imputed_from=task.weights(train)),
                             train,
-                            framed,
+                            self.solver,
                         ),
                     )
                 ]
@@ -331,7 +332,7 @@ class Selection:
         ]
 
 
-@jax.jit
+@compiled
 def _fold_scores(problem: Problem, held_out: Any, thetas: Any) -> Float[jax.Array, "points 3 2"]:
     """Loss and error on the training rows, on the held-out rows, and their mean squares there."""
     loss = problem.loss

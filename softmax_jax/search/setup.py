@@ -46,6 +46,7 @@ class Setup:
 
     def __post_init__(self) -> None:
         one_of("gradient", self.gradient, ("closed-form", "autodiff"))
+        self.memory  # noqa: B018
         within("degree", self.degree, 1, 1001, whole=True)
 
     @property

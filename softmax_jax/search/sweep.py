@@ -12,8 +12,9 @@ from tqdm import tqdm
 from softmax_jax.core.problem import Problem
 from softmax_jax.data.limits import MOST_TRIALS, require_at_most
 from softmax_jax.errors import POSITIVE, one_of, within
+from softmax_jax.search.compilation import in_float64
 from softmax_jax.search.conclusion import conclude
-from softmax_jax.search.driver import in_float64, progress_bar
+from softmax_jax.search.driver import progress_bar
 from softmax_jax.search.epochs import (
     Trained,
     check_settings,

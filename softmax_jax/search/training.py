@@ -4,7 +4,6 @@ import dataclasses
 import math
 from typing import Any
 
-import jax
 import numpy as np
 
 from softmax_jax.core.certificate import certifiable, duality_gap
@@ -12,6 +11,7 @@ from softmax_jax.core.losses import LOGISTIC, SOFTMAX
 from softmax_jax.core.problem import Problem
 from softmax_jax.errors import POSITIVE, InputError, one_of, within
 from softmax_jax.search import inference
+from softmax_jax.search.compilation import compiled
 from softmax_jax.search.epochs import check_settings, curve_rows, named_scores, train_team
 from softmax_jax.search.model import Model
 from softmax_jax.search.optimise import Optimiser, Outcome
@@ -27,7 +27,7 @@ ADVICE = {
     Status.DIVERGED: "Training diverged. Use a smaller --lr, or --solver auto.",
     Status.SEPARABLE: "The classes are separable, so the loss has no minimum and some coefficients grow without bound. Add a penalty, such as --l2 0.001.",
 }
-_duality_gap = jax.jit(duality_gap)
+_duality_gap = compiled(duality_gap)
 
 
 @dataclasses.dataclass(frozen=True)

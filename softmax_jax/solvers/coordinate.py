@@ -47,7 +47,9 @@ class CoordinateDescent(Solver):
 
     def init(self, problem: Problem, theta: Theta) -> State:
         size = padded(theta.shape[1])
-        unbuilt = _quadratic(theta[0, 0], theta, jnp.zeros((size, size), theta.dtype))
+        unbuilt = _quadratic(
+            *(jnp.zeros(shape, theta.dtype) for shape in ((), theta.shape, (size, size)))
+        )
         return State.at(theta, curvature=unbuilt).replace(stale=jnp.bool_(True))
 
     def warm(self, problem: Problem, theta: Theta, earlier: State) -> State:

@@ -31,7 +31,7 @@ def backtrack(problem: Problem, state: State, direction: Theta) -> State:
         return jnp.sum(penalty.smooth_gradient(point.theta, point.gradient) * direction + kink)
 
     slope = slope_at(state)
-    downhill = slope < 0
+    downhill = (slope < 0) & jnp.isfinite(state.objective)  # A fresh state only looks around.
     direction, slope = jnp.where(downhill, direction, 0), jnp.where(downhill, slope, 0)
 
     def attempt(carry: tuple[State, Scalar, Array]) -> tuple[State, Scalar, Array]:

@@ -24,7 +24,6 @@ class OrthantWise(LBFGS):
 
     def direction(self, problem: Problem, state: State) -> Theta:
         theta, slope = state.theta, problem.theta_penalty.steepest(state.theta, state.gradient)
-        slope = jnp.where(jnp.isfinite(state.objective), slope, 0)
         moving: Bool[Array, "k d"] = (theta != 0) | (slope != 0)
         step = -self.inverse_hessian_times(state, slope, moving)
         orthant = jnp.sign(jnp.where(theta == 0, -slope, theta))
