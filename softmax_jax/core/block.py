@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, Real
 
 from softmax_jax.core.matrix import Rows
@@ -51,6 +52,20 @@ class Block(NamedTuple):
         return jnp.einsum(
             "kb,bn->kn", G, self.X**2 if squared else self.X, precision="highest"
         ), G.sum(axis=1)
+
+    def sample(
+        self, importance: Float[Array, " b"], size: int
+    ) -> tuple[Int[Array, " size"], Float[Array, " size"]]:
+        """The rows of a dense block that matter most, and factors that keep sums over them unbiased.
+
+        This is priority sampling (Duffield, Lund and Thorup, 2007): keep the largest values of
+        importance/uniform, and raise each one's importance to the first priority left out.
+        """
+        uniform = 1 - np.random.default_rng(0).random(len(importance), np.float32)
+        best = jax.lax.top_k(importance.astype(jnp.float32) / uniform, size + 1)
+        priority, rows = jax.lax.optimization_barrier(best)  # Or XLA sorts the whole block.
+        kept = importance[rows[:-1]]
+        return rows[:-1], jnp.where(kept > 0, jnp.maximum(1, priority[-1] / kept), 0)
 
     def columns(self, which: Int[Array, " s"]) -> Float[Array, "b s"]:
         """Some columns, dense. The one past the last feature is the intercept's column of ones."""

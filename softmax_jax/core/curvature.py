@@ -24,24 +24,33 @@ def gram(A: Float[Array, "s b"], B: Float[Array, "t b"]) -> Float[Array, "s t"]:
 
 
 def hessian(
-    problem: Problem, theta: Theta, entries: Int[Array, " s"], count: Int[Array, ""] | None = None
+    problem: Problem,
+    theta: Theta,
+    entries: Int[Array, " s"],
+    count: Int[Array, ""] | None = None,
+    thinning: int = 1,
 ) -> Float[Array, "s s"]:
     """The Hessian of the mean loss in some entries of θ, numbered as in `theta.ravel()`.
 
     With `count`, only the first `count` entries are sure to be filled, so one compiled program
-    serves working sets of any size at their own cost. Sorted entries are fastest.
+    serves working sets of any size at their own cost. Sorted entries are fastest. With `thinning`
+    it is estimated from one dense row in so many, those with the most curvature first.
     """
     W, b = problem.split(theta)
 
     def block_part(block: Block) -> Float[Array, "s s"]:
         H, (outputs, columns) = block.outputs(W, b), jnp.divmod(entries, problem.shape[1])
+        if thinning > 1:
+            importance = block.each(problem.loss.hessian_diagonal, H).sum(axis=0)
+            rows, factors = block.sample(importance, len(importance) // thinning)
+            H, block = H[:, rows], Block(block.X[rows], block.y[rows], block.share[rows] * factors)
         if problem.matrix.sparse:
             block, columns = block._replace(X=block.columns(columns)), jnp.arange(len(entries))
         else:
             block = block._replace(X=jnp.pad(block.X, ((0, 0), (0, 1)), constant_values=1))
         return block_hessian(problem.loss, block, H, outputs * block.X.shape[1] + columns, count)
 
-    lower = problem.sum_blocks(block_part, GRAM_ROWS if len(entries) > TILE else 0)
+    lower = problem.sum_blocks(block_part, GRAM_ROWS * thinning if len(entries) > TILE else 0)
     # As a `where`, this takes JAX 0.10 minutes to compile at some sizes.
     return jnp.tril(lower) + jnp.tril(lower, -1).T
 

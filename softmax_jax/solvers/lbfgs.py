@@ -17,7 +17,8 @@ from softmax_jax.solvers.newton import without_shift
 KEPT_PAIRS = 3  # Older ones describe the curvature that a refresh has just replaced.
 # The preconditioner is rebuilt at doubling intervals, while the objective still moves or the
 # steps drag on.
-FIRST_INTERVAL, NOTABLE_FALL, LONG_INTERVAL = 4, 0.02, 40
+FIRST_INTERVAL, LONG_INTERVAL = 4, 40
+FIRST_FALL, NOTABLE_FALL = 0.15, 0.02  # A warm start inherits one that is nearly right.
 
 
 class Pairs(NamedTuple):
@@ -92,7 +93,10 @@ class LBFGS(Solver):
             objective_then=jnp.where(state.iteration == 0, moved.objective, memory.objective_then),
         )
         steps = state.iteration - memory.built_at
-        fell = memory.objective_then > (1 + NOTABLE_FALL) * moved.objective
+        fell = (
+            memory.objective_then
+            > (1 + jnp.where(memory.built_at, NOTABLE_FALL, FIRST_FALL)) * moved.objective
+        )
         stale = (steps >= FIRST_INTERVAL + memory.built_at) & (fell | (steps >= LONG_INTERVAL))
         return moved.replace(memory=memory, stale=stale)
 

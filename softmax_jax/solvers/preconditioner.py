@@ -41,20 +41,25 @@ class Diagonal(Pytree):
 
 
 class Blocks(Pytree):
-    """For each output, the R whose RᵀR is the inverse of its block."""
+    """For each output, the R whose RᵀR is the inverse of its block.
+
+    Rᵀ is stored too, as XLA multiplies from the left twice as fast as from the right.
+    """
 
     R: Float[Array, "k d d"]
+    RT: Float[Array, "k d d"]
 
     def rebuilt(self, problem: Problem, theta: Theta) -> "Blocks":
         """The same kind of preconditioner, at θ."""
         distinct = jnp.where(theta.any(), len(theta), 1)  # At zero all outputs are alike.
         R = _inverse_factors(problem, theta, lambda weights: weights, distinct)
-        return Blocks(jnp.where(distinct == 1, R[0], R))
+        R = R[jnp.minimum(jnp.arange(len(R)), distinct - 1)]
+        return Blocks(R, R.mT)
 
     def solve(self, g: Theta) -> Theta:
         """Roughly H⁻¹g."""
-        half = jnp.einsum("kij,kj->ki", self.R, g.astype(self.R.dtype), precision="highest")
-        return jnp.einsum("kij,ki->kj", self.R, half, precision="highest").astype(g.dtype)
+        half = jnp.einsum("kj,kji->ki", g.astype(self.R.dtype), self.RT, precision="highest")
+        return jnp.einsum("ki,kij->kj", half, self.R, precision="highest").astype(g.dtype)
 
 
 class Shared(Pytree):
@@ -82,7 +87,7 @@ def empty(problem: Problem, kind: str) -> Diagonal | Blocks | Shared:
         raise InputError("Sparse data takes only the diagonal preconditioner.")
     match kind:
         case "blocks":
-            return Blocks(jnp.zeros((k, d, d), dtype))
+            return Blocks(*[jnp.zeros((k, d, d), dtype)] * 2)
         case "shared":
             return Shared(jnp.zeros((d, d), dtype), jnp.zeros((k, d), problem.dtype))
         case "diagonal":
@@ -115,9 +120,7 @@ def _inverse_factors(
 ) -> Float[Array, "blocks d d"]:
     """R for the first `count` blocks. `pool` turns row weights per output into some per block.
 
-    Each block is estimated from the rows that matter most to it, by priority sampling (Duffield,
-    Lund and Thorup, 2007): keep the rows with the largest weight/uniform, and raise their weights
-    to the first priority left out. That is unbiased.
+    Each block is estimated from the rows that matter most to it.
     """
     (W, b), d, dtype = problem.split(theta), problem.shape[1], problem.matrix.product_dtype
 
@@ -129,11 +132,8 @@ def _inverse_factors(
         def estimate(c: Index, out: Float[Array, "blocks d d"]) -> Float[Array, "blocks d d"]:
             kept, weight = block, weights[c]
             if size < rows:
-                uniform = 1 - np.random.default_rng(0).random(rows, np.float32)
-                priority, chosen = jax.lax.top_k(weight.astype(jnp.float32) / uniform, size + 1)
-                priority, chosen = jax.lax.optimization_barrier((priority, chosen))
-                kept = block._replace(X=block.X[chosen[:-1]])
-                weight = jnp.maximum(weight[chosen[:-1]], priority[-1])
+                chosen, factors = block.sample(weight, size)
+                kept, weight = block._replace(X=block.X[chosen]), weight[chosen] * factors
             return out.at[c].set(
                 _lower_gram(
                     jnp.pad(kept.X, ((0, 0), (0, int(problem.intercept))), constant_values=1)

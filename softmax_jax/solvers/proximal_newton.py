@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
-from softmax_jax.core.curvature import hessian
+from softmax_jax.core.curvature import hessian, hessian_diagonal
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import static
@@ -19,6 +20,7 @@ REDUCTION = 0.02  # Of the model's slope, per step.
 MOST_ROUNDS = 40
 LEAST_NEWCOMERS = 64
 NEARLY = 0.9  # A zero whose gradient is this close to l1 may well move soon.
+ROWS_PER_ENTRY = 4  # Of a sample that is good enough for the model.
 CROWDED = 0.95  # Of the capacity.
 SMALL = 256  # Up to this many unknowns, the working set is all of them.
 
@@ -59,9 +61,16 @@ class ProximalNewton(Solver):
         entries, count = self._working_set(problem, state)
         dtype = _model_dtype(problem)
         rough = problem.in_precision(dtype)
-        H = hessian(rough, state.theta.astype(dtype), entries, count)
+        large = len(entries) > SMALL and not problem.matrix.sparse
+        thinning = (
+            int(np.clip(problem.rows // (ROWS_PER_ENTRY * len(entries)), 1, 16)) if large else 1
+        )
+        H = hessian(rough, state.theta.astype(dtype), entries, count, thinning)
         used = jnp.arange(len(H)) < count
         damping = 32 * rough.rounding * jnp.diag(H) + problem.ridge().ravel()[entries]
+        if thinning > 1:  # A sample can miss the few rows in which a column is not zero.
+            whole = hessian_diagonal(rough, state.theta.astype(dtype)).ravel()[entries]
+            damping += jnp.maximum(0.8 * whole - jnp.diag(H), 0)
         H = jnp.where(used & used[:, None], H + jnp.diag(damping.astype(H.dtype)), 0)
         return state.replace(memory=Model(entries, count, H, jnp.int32(0)), passes=state.passes + 1)
 
@@ -116,7 +125,7 @@ def _bfgs_update(
     """The nearest matrix to H that takes s to y, unless s and y are too unlike H to trust."""
     length = jnp.abs(s).max()
     s, y = (s / length).astype(H.dtype), (y / length).astype(H.dtype)
-    Hs = jnp.matmul(H, s, precision="highest")
+    Hs = jnp.matmul(s, H, precision="highest")
     modelled, seen = jnp.sum(s * Hs), jnp.sum(s * y)
     trusted = (seen > 0.05 * modelled) & (seen < 20 * modelled)
     up, down = (jnp.where(trusted, v / jnp.sqrt(c), 0) for v, c in ((y, seen), (Hs, modelled)))

@@ -1,5 +1,7 @@
 """Coordinate descent on  g·d + ½dᵀ(H + l2·I)d + l1·‖w + d‖₁,  for the solvers cd and prox-newton."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
@@ -8,10 +10,11 @@ from softmax_jax.core.losses import Scalar
 from softmax_jax.core.penalty import Penalty
 
 Vector = Float[Array, " s"]
+Point = Float[Array, "2 s"]  # A step d, and the change of slope (H + l2·I)d that it makes.
 
 # Coordinates are updated one by one inside a tile, and the rest hear of it in one product.
 TILE = 32
-SWEEPS_PER_ROUND = 5
+CG_STEPS = 6
 
 
 def padded(size: int) -> int:
@@ -32,8 +35,9 @@ def descend(
 
     Coordinate j moves to its exact minimum, soft(z − slope/Hⱼⱼ, l1/Hⱼⱼ) with z = w + d, so columns
     need no particular norm. The sweeps run in the precision of H, which may be lower than that of
-    g: they see only slopes that vanish at the optimum, so rounding vanishes with them. After each
-    round, Anderson extrapolation of its sweeps is kept if it lowers the model.
+    g: they see only slopes that vanish at the optimum, so rounding vanishes with them. Sweeps
+    decide which weights are zero, but crawl among correlated columns; so between two of them the
+    other weights take a few conjugate-gradient steps.
     """
     side = min(len(w), TILE)
     tiles, used = len(w) // side, jnp.arange(len(w)) < count
@@ -47,7 +51,7 @@ def descend(
     above, below, to_zero = (v.astype(H.dtype) for v in (g + l1, g - l1, -w))
     tiled = jnp.stack([above, below, to_zero, inverse]).reshape(4, tiles, side).swapaxes(0, 1)
 
-    def update_tile(t: Array, point: Float[Array, "2 s"]) -> Float[Array, "2 s"]:
+    def update_tile(t: Array, point: Point) -> Point:
         (d, Hd), (above, below, to_zero, inverse) = point.reshape(2, tiles, side)[:, t], tiled[t]
         low, high, A = d - above * inverse, d - below * inverse, within[t]
 
@@ -61,44 +65,73 @@ def descend(
         d = jax.lax.dynamic_update_slice(point[0], new, (t * side,))
         return jnp.stack([d, point[1] + change + l2 * (d - point[0])])
 
-    def sweep(point: Float[Array, "2 s"], _: None) -> tuple[Array, Array]:
-        point = jax.lax.fori_loop(0, (count + side - 1) // side, update_tile, point)
-        return point, point
-
     def full_step(d: Vector) -> Vector:
         return jnp.where(d == to_zero, -w, d)  # Exact zeros, in the precision of w.
 
-    def model(point: Float[Array, "2 s"]) -> Scalar:
+    def steepest(point: Point) -> Vector:
+        return Penalty(l1=l1).steepest(w + full_step(point[0]), g + point[1])
+
+    def model(point: Point) -> Scalar:
         d = full_step(point[0])
         return jnp.sum(d * (g + point[1] / 2) + l1 * (jnp.abs(w + d) - jnp.abs(w)))
 
-    def slope(point: Float[Array, "2 s"]) -> Scalar:
-        steepest = Penalty(l1=l1).steepest(w + full_step(point[0]), g + point[1])
-        return jnp.sum(steepest**2 * inverse)
+    def times(v: Vector) -> Vector:
+        return jnp.matmul(v, H, precision="highest") + l2 * v  # JAX 0.12 is slow at H @ v.
 
-    def one_round(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        start, _, rounds = carry
-        last, points = jax.lax.scan(sweep, start, length=SWEEPS_PER_ROUND)
-        leap = _extrapolate(start, points)
-        return jnp.where(model(leap) < model(last), leap, last), last, rounds + 1
+    def along_support(point: Point) -> Point:
+        """Towards the minimum among the weights that are not zero, as far as their signs allow."""
+        z = (w + full_step(point[0])).astype(H.dtype)
+        free = inverse * ((z != 0) | (l1 == 0))
+        move = _conjugate_gradients(times, -steepest(point).astype(H.dtype), free)
+        room = jnp.where((l1 > 0) & (z * move[0] < 0), -z / move[0], jnp.inf)
+        d = jnp.where(room < 1, to_zero, point[0] + move[0])
+        clipped, short = jnp.stack([d, times(d)]), point + jnp.minimum(room.min(), 1) * move
+        return jnp.where(model(clipped) < model(short), clipped, short)
+
+    def one_round(carry: tuple[Point, Array]) -> tuple[Point, Array]:
+        point, rounds = carry
+        point = jax.lax.cond(rounds > 0, along_support, lambda point: point, point)
+        return jax.lax.fori_loop(0, (count + side - 1) // side, update_tile, point), rounds + 1
+
+    def slope(point: Point) -> Scalar:
+        return jnp.sum(steepest(point) ** 2 * inverse)
 
     origin = jnp.zeros((2, len(w)), H.dtype)
     goal = reduction**2 * slope(origin)
-    _, last, _ = jax.lax.while_loop(
-        lambda carry: (slope(carry[1]) > goal) & (carry[2] < most_rounds),
-        one_round,
-        (origin, origin, jnp.int32(0)),
+    point, _ = jax.lax.while_loop(
+        lambda c: (slope(c[0]) > goal) & (c[1] < most_rounds), one_round, (origin, jnp.int32(0))
     )
-    return full_step(last[0])
+    return full_step(point[0])
 
 
-def _extrapolate(start: Float[Array, "2 s"], points: Float[Array, "r 2 s"]) -> Float[Array, "2 s"]:
-    """The mix of the iterates whose moves cancel best."""
-    moves = jnp.diff(points[:, 0], axis=0, prepend=start[:1])
-    moves /= jnp.abs(moves).max()
-    overlap = jnp.matmul(moves, moves.T, precision="highest")
-    overlap += (
-        jnp.finfo(overlap.dtype).eps * jnp.trace(overlap) * jnp.eye(len(moves), dtype=moves.dtype)
-    )
-    mix = jnp.linalg.solve(overlap, jnp.ones(len(moves), moves.dtype))
-    return points[-1] + jnp.tensordot(mix / mix.sum(), points - points[-1], 1, precision="highest")
+def _conjugate_gradients(
+    times: Callable[[Vector], Vector], residual: Vector, inverse: Vector
+) -> Point:
+    """A few preconditioned steps towards H⁻¹·residual, over the entries with a non-zero `inverse`."""
+
+    def step(
+        _: Array, carry: tuple[Point, Vector, Vector, Scalar]
+    ) -> tuple[Point, Vector, Vector, Scalar]:
+        point, residual, direction, size_before = carry
+        size = jnp.sum(residual**2 * inverse)
+        direction = (
+            residual * inverse + jnp.where(size_before > 0, size / size_before, 0) * direction
+        )
+        image = times(direction)
+        bend = jnp.sum(direction * image)
+        # Along a direction that H does not bend, only rounding would decide the length.
+        flat = bend <= 8 * jnp.finfo(bend.dtype).eps * jnp.sum(
+            jnp.where(inverse > 0, direction**2 / inverse, 0)
+        )
+        length = jnp.where(flat, 0, size / bend)
+        return (
+            point + length * jnp.stack([direction, image]),
+            residual - length * image,
+            direction,
+            size * ~flat,
+        )
+
+    zero = jnp.zeros_like(residual)
+    return jax.lax.fori_loop(0, CG_STEPS, step, (jnp.stack([zero, zero]), residual, zero, zero[0]))[
+        0
+    ]

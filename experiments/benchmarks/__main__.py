@@ -1,0 +1,30 @@
+"""python -m experiments.benchmarks [NAME ...]"""
+
+import platform
+import sys
+from importlib.metadata import version
+
+import jax
+import psutil
+
+from experiments.benchmarks import pipeline, probe, scale, solvers, sweeps
+from experiments.benchmarks.harness import Missing
+
+ALL = {
+    b.__name__: b for module in (sweeps, solvers, pipeline, scale, probe) for b in module.BENCHMARKS
+}
+
+if unknown := set(sys.argv[1:]) - set(ALL):
+    sys.exit(f"There is no benchmark {unknown.pop()}. Choose from: {', '.join(ALL)}.")
+print(
+    f"{jax.devices()[0].device_kind}, {psutil.cpu_count()} cores; Python {platform.python_version()},",
+    f"JAX {jax.__version__}, scikit-learn {version('scikit-learn')}",
+)
+for name in sys.argv[1:] or ALL:
+    print(f"\n{name}: {ALL[name].__doc__}", flush=True)
+    try:
+        for line in ALL[name]():
+            print(f"  {line}", flush=True)
+    except Missing as reason:
+        print(f"  skipped: {reason}")
+    jax.clear_caches()

@@ -1,0 +1,125 @@
+"""The peers, each at its best."""
+
+import itertools
+import math
+import shutil
+import subprocess
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import psutil
+from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model._linear_loss import LinearModelLoss
+from threadpoolctl import threadpool_limits
+
+from experiments.benchmarks.harness import Missing, objective, timed
+
+THREADS = sorted({1, psutil.cpu_count()})
+SAME = 1e-6  # Objectives this close, relatively, are the same.
+GLMNET = """
+suppressMessages(library(glmnet))
+shape <- readBin("shape", "integer", 3)
+X <- matrix(readBin("X", "double", shape[1] * shape[2]), shape[1])
+y <- factor(readBin("y", "integer", shape[1]))
+lambda <- readBin("lambda", "double", shape[3])
+seconds <- sapply(list(as(X, "CsparseMatrix"), X), function(Z) system.time(
+  fit <<- glmnet(Z, y, family = "multinomial", standardize = FALSE, lambda = lambda))[["elapsed"]])
+writeBin(c(min(seconds), unlist(lapply(coef(fit), as.vector), use.names = FALSE)), "out")
+"""
+
+
+class Stopped(Exception):
+    pass
+
+
+def fastest_setting(X: Any, y: np.ndarray) -> tuple[str, int]:
+    """The precision and thread count at which scikit-learn's passes over this data are quickest."""
+
+    def seconds(setting: tuple[str, int]) -> float:
+        rows = X[:20_000].astype(setting[0])
+        with threadpool_limits(setting[1]), warnings.catch_warnings(action="ignore"):
+            return timed(lambda: LogisticRegression(max_iter=3).fit(rows, y[:20_000]))[0]
+
+    return min(itertools.product(("float32", "float64"), THREADS), key=seconds)
+
+
+def scikit_learn_to(
+    goal: float, X: Any, y: np.ndarray, l2: float, patience: float = math.inf
+) -> tuple[float, str]:
+    """The time that scikit-learn's best solver needs to come within `SAME` of an objective.
+
+    It is stopped at the first iterate that is good enough, which no setting of its `tol` could
+    better. A solver is given up on once it is slower than the best so far, or than `patience`.
+    """
+    dtype, threads = fastest_setting(X, y)
+    rows, evaluate = X.astype(dtype), LinearModelLoss.loss_gradient
+    best, winner = patience, "no solver had arrived"
+
+    def watched(self: LinearModelLoss, coef: np.ndarray, *args: Any, **kwargs: Any) -> Any:
+        nonlocal best, winner, began
+        value, gradient = evaluate(self, coef, *args, **kwargs)
+        now = time.perf_counter()
+        if now - began > best:
+            raise Stopped
+        if value <= goal * (1 + 1.5 * SAME):
+            if objective(*self.weight_intercept(coef), X, y, l2=l2) <= goal * (1 + SAME):
+                best, winner = now - began, solver
+                raise Stopped
+            began += time.perf_counter() - now
+        return value, gradient
+
+    for solver in ("newton-cg", "lbfgs"):
+        model = LogisticRegression(C=1 / (l2 * len(y)), solver=solver, tol=1e-12, max_iter=10**5)
+        with (
+            mock.patch.object(LinearModelLoss, "loss_gradient", watched),
+            threadpool_limits(threads),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            began = time.perf_counter()
+            try:
+                model.fit(rows, y)
+            except Stopped:
+                continue
+        # It gave up short of the goal. If none does better, its own objective is the one to match.
+        if math.isinf(best) and solver == "lbfgs":
+            best, winner = time.perf_counter() - began, "lbfgs, which stopped short"
+    return best, f"{winner}, {dtype}, {threads} threads"
+
+
+def loosest(
+    run: Callable[[float], Any],
+    good: Callable[[Any], bool],
+    tolerances: Iterable[float],
+    repeats: int = 1,
+) -> tuple[float, float]:
+    """The time at the first tolerance whose answer is good enough, and that tolerance."""
+    with warnings.catch_warnings(action="ignore"):
+        for tol in tolerances:
+            seconds, answer = timed(lambda tol=tol: run(tol))
+            if good(answer):
+                return seconds if repeats == 1 else timed(lambda tol=tol: run(tol), repeats)[0], tol
+    return math.inf, math.nan
+
+
+def glmnet_path(X: np.ndarray, y: np.ndarray, strengths: list[float]) -> tuple[float, np.ndarray]:
+    """The faster of dense and sparse input, and per strength each class's intercept and weights."""
+    if not shutil.which("Rscript"):
+        raise Missing("R with glmnet is not installed (Debian: r-cran-glmnet)")
+    with tempfile.TemporaryDirectory() as folder:
+        arrays = {
+            "shape": np.int32([*X.shape, len(strengths)]),
+            "X": np.float64(X.T),
+            "y": np.int32(y),
+            "lambda": np.float64(strengths),
+        }
+        for name, array in arrays.items():
+            array.tofile(Path(folder, name))
+        subprocess.run(["Rscript", "-e", GLMNET], cwd=folder, check=True)
+        out = np.fromfile(Path(folder, "out"))
+    return out[0], out[1:].reshape(-1, len(strengths), X.shape[1] + 1).swapaxes(0, 1)

@@ -1,0 +1,75 @@
+"""A linear probe of ImageNet's size, on a GPU."""
+
+import time
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+
+import softmax_jax as sj
+from experiments.benchmarks.harness import Missing, embeddings, timed
+from experiments.benchmarks.peers import SAME
+
+ROWS, WIDTH, CLASSES, PATIENCE = 1_280_000, 1024, 1000, 60
+
+
+class Arrived(Exception):
+    pass
+
+
+def gpu_probe() -> Iterator[str]:
+    """1.28 M × 1,024 synthetic embeddings, 1,000 classes, l2 = 0.01/m, beside PyTorch's L-BFGS"""
+    if jax.default_backend() != "gpu":
+        raise Missing("it needs a GPU")
+    X, y = embeddings(ROWS, WIDTH, CLASSES, 0.25)
+    l2 = 0.01 / ROWS
+    first, later = (timed(lambda: sj.SoftmaxClassifier(l2=l2).fit(X, y)) for _ in range(2))
+    model = later[1]
+    yield f"{model.status_} in {model.history_[-1]['passes']} passes: {later[0]:.1f} s (first call {first[0]:.1f} s), objective {model.objective_:.9f}"
+    seconds, path = timed(lambda: sj.SoftmaxClassifier().path(X, y, l2=np.geomspace(1e-5, 1e-9, 9)))
+    yield f"a path of 9 penalties from 1e-5 to 1e-9: {seconds:.0f} s, {sum(m.status_ == 'converged' for m in path)} converged"
+    for precision in ("highest", "high"):
+        theirs, reached, passes = torch_lbfgs(X, y, l2, model.objective_, precision)
+        yield f"PyTorch, {'TF32' if precision == 'high' else 'float32'}: {reached / model.objective_ - 1:.0e} above after {passes} passes and {theirs:.1f} s ({theirs / later[0]:.1f}×)"
+
+
+def torch_lbfgs(
+    X: np.ndarray, y: np.ndarray, l2: float, goal: float, precision: str
+) -> tuple[float, float, int]:
+    """Its time, objective and passes when it first comes within `SAME` of the goal, or gives up."""
+    try:
+        import torch
+    except ImportError as error:
+        raise Missing("PyTorch is not installed") from error
+    torch.set_float32_matmul_precision(precision)
+    linear = torch.nn.Linear(WIDTH, CLASSES, device="cuda")
+    for parameter in linear.parameters():
+        torch.nn.init.zeros_(parameter)
+    optimizer = torch.optim.LBFGS(
+        linear.parameters(),
+        max_iter=10**4,
+        tolerance_grad=0,
+        tolerance_change=0,
+        line_search_fn="strong_wolfe",
+    )
+    began, values = time.perf_counter(), []
+    rows, labels = torch.from_numpy(X).cuda(), torch.from_numpy(y).cuda()
+
+    def closure() -> torch.Tensor:
+        optimizer.zero_grad()
+        losses = torch.nn.functional.cross_entropy(linear(rows), labels, reduction="none")
+        value = losses.double().mean() + l2 / 2 * linear.weight.double().square().sum()
+        value.backward()
+        values.append(value.item())
+        if values[-1] <= goal * (1 + SAME) or time.perf_counter() - began > PATIENCE:
+            raise Arrived
+        return value
+
+    try:
+        optimizer.step(closure)
+    except Arrived:
+        torch.cuda.synchronize()
+    return time.perf_counter() - began, min(values), len(values)
+
+
+BENCHMARKS = (gpu_probe,)

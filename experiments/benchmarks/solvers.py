@@ -1,0 +1,174 @@
+"""Time to the optimum."""
+
+import itertools
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from sklearn import datasets
+from sklearn.linear_model import LogisticRegression, lasso_path
+from threadpoolctl import threadpool_limits
+
+import softmax_jax as sj
+from experiments.benchmarks import harness
+from experiments.benchmarks.harness import Missing, at_least, at_most, objective, timed
+from experiments.benchmarks.peers import SAME, THREADS, glmnet_path, loosest, scikit_learn_to
+
+TOLERANCES = [10.0**-power for power in range(2, 11)]
+
+
+def certified(X: Any, y: np.ndarray, l2: float, repeats: int = 3) -> tuple[float, float, float]:
+    """Our default fit: the first call's time, later calls' time, and the objective."""
+    first, model = timed(lambda: sj.SoftmaxClassifier(l2=l2).fit(X, y))
+    assert model.status_ == "converged"
+    later = timed(lambda: sj.SoftmaxClassifier(l2=l2).fit(X, y), repeats)[0]
+    return first, later, objective(model.coef_, model.intercept_, X, y, l2=l2)
+
+
+def race(
+    X: Any,
+    y: np.ndarray,
+    l2: float,
+    compiled: float,
+    first_call: float | None = None,
+    repeats: int = 3,
+) -> Iterator[str]:
+    first, later, goal = certified(X, y, l2, repeats)
+    theirs, setting = scikit_learn_to(goal, X, y, l2)
+    yield f"objective {goal:.10f}; scikit-learn: {theirs:.1f} s ({setting})"
+    yield at_least(f"compiled, {later:.2f} s", theirs / later, compiled)
+    yield (
+        at_least(f"first call, {first:.1f} s", theirs / first, first_call)
+        if first_call
+        else f"first call: {first:.1f} s"
+    )
+
+
+def mnist() -> Iterator[str]:
+    """MNIST to the optimum at l2 = 1/m"""
+    yield from race(*harness.images(harness.mnist_source()), 1 / 60_000, 10, 5)
+    with tempfile.TemporaryDirectory() as folder:
+        usage = harness.command(
+            "fit", harness.mnist_source(), "--out", f"{folder}/run", SOFTMAX_JAX_CACHE=folder
+        )
+    yield at_most(
+        f"the whole command takes {usage.seconds:.1f} s; its peak memory", usage.peak_gb, 1.2, " GB"
+    )
+
+
+def fashion_mnist() -> Iterator[str]:
+    """Fashion-MNIST to the optimum at l2 = 1/m"""
+    source = harness.FASHION_MNIST if harness.FASHION_MNIST.exists() else "fashion_mnist"
+    yield from race(*harness.images(source), 1 / 60_000, 10, 5)
+
+
+def embeddings() -> Iterator[str]:
+    """50,000 × 512 synthetic embeddings, 100 classes, l2 = 0.01/m"""
+    yield from race(*harness.embeddings(50_000, 512, 100), 0.01 / 50_000, 4, repeats=1)
+
+
+def small_tables() -> Iterator[str]:
+    """Digits and breast cancer, unscaled, at l2 = 1/m"""
+    for load in (datasets.load_digits, datasets.load_breast_cancer):
+        X, y = load(return_X_y=True)
+        first, later, goal = certified(X, y, 1 / len(y), 21)
+        times = {}
+        for solver, threads in itertools.product(
+            ("newton-cholesky", "newton-cg", "lbfgs"), THREADS
+        ):
+            with threadpool_limits(threads):
+                times[f"{solver}, {threads} threads"] = loosest(
+                    lambda tol, X=X, y=y, solver=solver: LogisticRegression(
+                        solver=solver, tol=tol, max_iter=1000
+                    ).fit(X, y),
+                    lambda model, X=X, y=y, goal=goal: (
+                        objective(model.coef_, model.intercept_, X, y, l2=1 / len(y))
+                        <= goal * (1 + SAME)
+                    ),
+                    TOLERANCES[2:7],
+                    5,
+                )[0]
+        best = min(times, key=times.__getitem__)
+        what = f"{load.__name__[5:]}: {later * 1e3:.1f} ms (first call {first:.1f} s) against {times[best] * 1e3:.1f} ms ({best})"
+        yield at_least(what, times[best] / later, 1)
+
+
+def l1_path() -> Iterator[str]:
+    """A multinomial L1 path: the first 10,000 MNIST rows, 30 values down to 0.01·λmax"""
+    X, y = (part[:10_000] for part in harness.images(harness.mnist_source()))
+
+    def ours(tol: float) -> list[sj.SoftmaxClassifier]:
+        return sj.SoftmaxClassifier(tol=tol).path(X, y, count=30, reach=0.01)
+
+    def values(path: list[sj.SoftmaxClassifier]) -> np.ndarray:
+        return np.array([objective(m.coef_, m.intercept_, X, y, m.l1) for m in path])
+
+    first, tight = timed(lambda: ours(1e-6))
+    theirs, found = glmnet_path(X, y, [model.l1 for model in tight])
+    reached = np.array(
+        [objective(c[:, 1:], c[:, 0], X, y, m.l1) for c, m in zip(found, tight, strict=True)]
+    )
+    goal = np.maximum(reached, values(tight) * (1 + SAME))
+    yield f"glmnet: {theirs:.1f} s, ending up to {np.max(reached / values(tight)) - 1:.0e} above the optimum"
+    yield f"every point certified to 1e-6: {timed(lambda: ours(1e-6))[0]:.1f} s (first call {first:.1f} s)"
+    seconds, tol = loosest(ours, lambda path: bool((values(path) <= goal).all()), TOLERANCES, 3)
+    yield at_least(
+        f"to glmnet's objectives, compiled, {seconds:.1f} s at tol {tol:g}", theirs / seconds, 2
+    )
+
+
+def lasso() -> Iterator[str]:
+    """A lasso path: 10,000 × 1,000, neighbouring columns correlated, 100 values to 0.001·λmax"""
+    try:
+        from skglm import Lasso
+    except ImportError as error:
+        raise Missing("skglm is not installed") from error
+    for correlation in (0.6, 0.95):
+        yield from _lasso_race(correlation, Lasso)
+
+
+def _lasso_race(correlation: float, skglm_lasso: Any) -> Iterator[str]:
+    random = np.random.default_rng(0)
+    X = random.normal(size=(10_000, 1000))
+    for j in range(1, 1000):
+        X[:, j] = correlation * X[:, j - 1] + np.sqrt(1 - correlation**2) * X[:, j]
+    y = X @ (random.normal(size=1000) * (random.random(1000) < 0.2))
+    y += random.normal(size=len(y)) * y.std() / 3
+    X, y = X - X.mean(axis=0), y - y.mean()  # scikit-learn's path fits no intercept.
+    columns, path = np.asfortranarray(X), sj.LinearRegressor(fit_intercept=False).path(X, y)
+    strengths = np.array([model.l1 for model in path])
+
+    def values(W: np.ndarray) -> np.ndarray:
+        return np.mean((X @ W - y[:, None]) ** 2, axis=0) / 2 + strengths * np.abs(W).sum(axis=0)
+
+    def seconds(run: Callable[[float], np.ndarray], repeats: int) -> float:
+        return loosest(run, lambda W: bool((values(W) <= goal).all()), TOLERANCES, repeats)[0]
+
+    goal = values(np.transpose([model.coef_ for model in path])) * (1 + SAME)
+    ours = seconds(
+        lambda tol: np.transpose(
+            [m.coef_ for m in sj.LinearRegressor(fit_intercept=False, tol=tol).path(X, y)]
+        ),
+        3,
+    )
+    skglm_lasso(fit_intercept=False).path(
+        columns[:99].copy("F"), y[:99], strengths[:2]
+    )  # Compiles it.
+    peers = {
+        "scikit-learn": seconds(
+            lambda tol: lasso_path(
+                columns, y, alphas=strengths, tol=tol, precompute=True, max_iter=10**5
+            )[1],
+            3,
+        ),
+        # At its default tolerance, whatever objective that gives: tighter is only slower.
+        "skglm": timed(lambda: skglm_lasso(fit_intercept=False).path(columns, y, strengths))[0],
+    }
+    theirs = ", ".join(f"{name} {value:.2f} s" for name, value in peers.items())
+    yield at_least(
+        f"correlation {correlation}: {ours:.2f} s compiled; {theirs}", min(peers.values()) / ours, 1
+    )
+
+
+BENCHMARKS = (mnist, fashion_mnist, embeddings, small_tables, l1_path, lasso)

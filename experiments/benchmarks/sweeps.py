@@ -1,0 +1,172 @@
+"""SGD on MNIST: one run, a team of 64, and the whole command."""
+
+import tempfile
+import warnings
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from sklearn.linear_model import SGDClassifier
+from threadpoolctl import threadpool_limits
+
+import softmax_jax as sj
+from experiments.benchmarks.harness import (
+    at_least,
+    at_most,
+    command,
+    images,
+    mnist_source,
+    python,
+    timed,
+)
+from experiments.benchmarks.peers import THREADS
+
+RATES, BATCH_SIZES, EPOCHS = np.geomspace(0.01, 1, 64, dtype=np.float32), (50, 100, 500), 10
+
+
+def numpy_run(
+    X: np.ndarray,
+    y: np.ndarray,
+    lr: float,
+    size: int,
+    epochs: int,
+    validation: np.ndarray | None = None,
+) -> np.ndarray:
+    W, b, random = (
+        np.zeros((784, 10), np.float32),
+        np.zeros(10, np.float32),
+        np.random.default_rng(0),
+    )
+    for _ in range(epochs):
+        for rows in random.permutation(len(X)).reshape(-1, size):
+            batch = X[rows]
+            Z = batch @ W + b
+            Z = np.exp(Z - Z.max(axis=1, keepdims=True))
+            Z /= Z.sum(axis=1, keepdims=True)
+            Z[np.arange(size), y[rows]] -= 1
+            Z *= lr / size
+            W -= batch.T @ Z
+            b -= Z.sum(axis=0)
+        if validation is not None:
+            (validation @ W + b).argmax(axis=1)
+    return W
+
+
+@jax.jit
+def naive_epoch(thetas: jax.Array, X: jax.Array, y: jax.Array, batches: jax.Array) -> jax.Array:
+    def one(theta: jax.Array, lr: jax.Array) -> jax.Array:
+        return jax.lax.scan(
+            lambda t, rows: (t - lr * jax.grad(sj.loss)(t, X[rows], y[rows]), None), theta, batches
+        )[0]
+
+    return jax.vmap(one)(thetas, RATES)
+
+
+def best_threads(work: object) -> int:
+    def seconds(threads: int) -> float:
+        with threadpool_limits(threads):
+            return timed(work)[0]
+
+    return min(THREADS, key=seconds)
+
+
+def sweep_rate() -> Iterator[str]:
+    """64 learning rates, training only, compiled, against a large float32 product"""
+    X, y = images(mnist_source())
+    side = 3000 if jax.default_backend() == "cpu" else 8192
+    A = np.random.default_rng(0).random((side, side), np.float32)
+    square, on_device = jax.jit(lambda A: sj.logits(A, A)), jnp.asarray(A)
+    square(on_device)
+    peak = 2 * side**3 / min(timed(lambda: square(on_device), 5)[0], timed(lambda: A @ A, 3)[0])
+    yield f"the faster of NumPy's and JAX's products: {peak / 1e9:,.0f} GFLOP/s"
+    problem = jax.device_put(sj.Problem(X, y, 10))
+    for size in (100, 500):
+        team = jax.jit(
+            jax.vmap(lambda p, lr, size=size: sj.solve(p, sj.SGD(lr, size, 3)).weights, (None, 0))
+        )
+        team(problem, RATES).block_until_ready()
+        rate = 4 * X.size * 10 * 64 * 3 / timed(lambda team=team: team(problem, RATES), 3)[0]
+        yield at_least(f"batch {size}, {rate / 1e9:,.0f} GFLOP/s", 100 * rate / peak, 75, "%")
+
+
+def single_run() -> Iterator[str]:
+    """One run of 10 epochs at batch 100, compiled"""
+    X, y = images(mnist_source())
+    problem = jax.device_put(sj.Problem(X, y, 10))
+    sj.solve(problem, sj.SGD()).weights.block_until_ready()
+    ours = timed(lambda: sj.solve(problem, sj.SGD()), 3)[0]
+    with threadpool_limits(best_threads(lambda: numpy_run(X, y, 0.1, 100, 2))):
+        theirs = timed(lambda: numpy_run(X, y, 0.1, 100, EPOCHS), 3)[0]
+    yield at_least(f"{ours:.2f} s against NumPy's {theirs:.2f} s", theirs / ours, 1)
+
+
+def sweep_command() -> Iterator[str]:
+    """64 learning rates × 3 batch sizes × 10 epochs: the whole command, with an empty cache"""
+    X, y = images(mnist_source())
+    X, y, validation = X[:54_000], y[:54_000], X[54_000:]
+    with tempfile.TemporaryDirectory() as folder:
+        ours = command(
+            "sweep",
+            mnist_source(),
+            "--lr",
+            "0.01:1:64",
+            "--batch-size",
+            "50,100,500",
+            "--out",
+            f"{folder}/run",
+            SOFTMAX_JAX_CACHE=folder,
+        )
+    loop = naive = 0.0
+    for (
+        size
+    ) in BATCH_SIZES:  # Every trial and epoch costs the peers the same, so they run a sample.
+        with threadpool_limits(best_threads(lambda size=size: numpy_run(X, y, 0.1, size, 2))):
+            loop += (
+                16
+                * timed(
+                    lambda size=size: [
+                        numpy_run(X, y, lr, size, EPOCHS, validation) for lr in RATES[::16]
+                    ]
+                )[0]
+            )
+        inputs = jax.device_put(
+            (
+                jnp.zeros((64, 784, 10)),
+                X,
+                y,
+                np.random.default_rng(0).permutation(54_000).reshape(-1, size),
+            )
+        )
+        naive += EPOCHS * timed(lambda inputs=inputs: naive_epoch(*inputs), 3)[0]
+    with warnings.catch_warnings(action="ignore"):
+        one = timed(
+            lambda: SGDClassifier("log_loss", max_iter=EPOCHS, tol=None, n_jobs=-1).fit(X, y)
+        )[0]
+    yield at_least(
+        f"{ours.seconds:.1f} s against a NumPy loop's {loop:.0f} s", loop / ours.seconds, 2.5
+    )
+    yield f"a naive vmap of autodiff, training only: {naive:.1f} s"
+    yield f"SGDClassifier: {one:.1f} s per trial, against {ours.seconds / 192:.2f} s"
+    yield at_most("peak memory", ours.peak_gb, 1.2, " GB")
+
+
+def digits_demo() -> Iterator[str]:
+    """softmax-jax sweep on digits, into a new folder, with its compilation cache filled"""
+    with tempfile.TemporaryDirectory() as folder:
+        first, *later = (
+            command("sweep", "--out", f"{folder}/{i}", SOFTMAX_JAX_CACHE=folder).seconds
+            for i in range(4)
+        )
+    ours, bare = (
+        np.median(later),
+        np.median([python("-c", "import jax, optax").seconds for _ in range(5)]),
+    )
+    yield at_most(
+        f"{ours:.1f} s ({first:.1f} s the first time) against {bare:.2f} s to import jax and optax",
+        ours / bare,
+        4,
+    )
+
+
+BENCHMARKS = (sweep_rate, single_run, sweep_command, digits_demo)
