@@ -1,0 +1,1 @@
+"""One short script per question. Run one with `python -m experiments.NAME [DATA]`."""

@@ -77,17 +77,24 @@ def sweep_rate() -> Iterator[str]:
     side = 3000 if jax.default_backend() == "cpu" else 8192
     A = np.random.default_rng(0).random((side, side), np.float32)
     square, on_device = jax.jit(lambda A: sj.logits(A, A)), jnp.asarray(A)
-    square(on_device)
-    peak = 2 * side**3 / min(timed(lambda: square(on_device), 5)[0], timed(lambda: A @ A, 3)[0])
-    yield f"the faster of NumPy's and JAX's products: {peak / 1e9:,.0f} GFLOP/s"
+    products = [lambda: square(on_device)] + [lambda: A @ A] * (jax.default_backend() == "cpu")
+    square(on_device).block_until_ready()
     problem = jax.device_put(sj.Problem(X, y, 10))
     for size in (100, 500):
         team = jax.jit(
-            jax.vmap(lambda p, lr, size=size: sj.solve(p, sj.SGD(lr, size, 3)).weights, (None, 0))
+            jax.vmap(lambda p, lr, size=size: sj.solve(p, sj.SGD(lr, size, 2)).weights, (None, 0))
         )
         team(problem, RATES).block_until_ready()
-        rate = 4 * X.size * 10 * 64 * 3 / timed(lambda team=team: team(problem, RATES), 3)[0]
-        yield at_least(f"batch {size}, {rate / 1e9:,.0f} GFLOP/s", 100 * rate / peak, 75, "%")
+        rates, peaks = [], []
+        for _ in range(7):  # In turns, because a shared machine's speed drifts.
+            rates.append(
+                4 * X.size * 10 * 64 * 2 / timed(lambda team=team: team(problem, RATES))[0]
+            )
+            peaks.append(2 * side**3 / min(timed(work)[0] for work in products))
+        what = (
+            f"batch {size}, {np.median(rates) / 1e9:,.0f} of {np.median(peaks) / 1e9:,.0f} GFLOP/s"
+        )
+        yield at_least(what, 100 * np.median(np.divide(rates, peaks)), 75, "%")
 
 
 def single_run() -> Iterator[str]:

@@ -192,7 +192,7 @@ def _require_finite(X: Any, name: str) -> None:
             row, column = (axis[~np.isfinite(cells.data)][0] for axis in cells.coords)
         else:
             row, column = np.argwhere(~np.isfinite(block))[0]
-        value = "NaN" if np.isnan(block[row, column]) else "an infinity"
+        value = "NaN" if np.isnan(block[row, column]) else "infinity"
         raise InputError(
             f"{name} holds {value} at X[{rows.start + row}, {column}]. Arrays must be finite: "
             "remove or fill that value, or use a table, whose gaps are imputed."

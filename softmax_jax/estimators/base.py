@@ -42,7 +42,10 @@ class Linear(BaseEstimator):
         vars(self).update({name: value for name, value in arguments.items() if name != "self"})
 
     def _prepared(self, X: Any, y: Any, sample_weight: Any) -> tuple[Dataset, Setup]:
-        X, y = validate_data(self, X, y, accept_sparse="csr", multi_output=True)
+        # `load` looks for NaN, with a message that says where it is.
+        X, y = validate_data(
+            self, X, y, accept_sparse="csr", multi_output=True, ensure_all_finite=False
+        )
         y, loss = self._targets(y)
         if np.ndim(sample_weight) == 0 and sample_weight is not None:
             sample_weight = np.full(len(y), sample_weight)

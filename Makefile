@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+OUT ?= runs/experiments
+EXPERIMENTS := $(filter-out __init__ common mnist,$(basename $(notdir $(wildcard experiments/*.py))))
+
+.PHONY: demo test test-estimators lint bench experiments requirements
+
+demo: $(VENV)/.installed
+	$(BIN)/softmax-jax sweep --seeds 3
+
+test: $(VENV)/.installed
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
+
+# All of scikit-learn's estimator checks; `test` has only those that need no fit.
+test-estimators: $(VENV)/.installed
+	SOFTMAX_JAX_ALL_CHECKS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 tests/test_estimators.py
+
+lint: $(VENV)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# make bench ONLY="mnist l1_path"
+bench: $(VENV)/.installed
+	$(BIN)/pip install -q -c requirements.txt -e ".[bench]"
+	$(BIN)/python -m experiments.benchmarks $(ONLY)
+
+experiments: $(VENV)/.installed
+	$(BIN)/python -m experiments.mnist $(if $(SOFTMAX_JAX_TEST_DATA),"$(SOFTMAX_JAX_TEST_DATA)/mnist") --out $(OUT)
+	for name in $(EXPERIMENTS); do $(BIN)/python -m experiments.$$name --out $(OUT) || exit; done
+
+requirements: $(VENV)/.installed
+	$(BIN)/pip install -q uv
+	$(BIN)/uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 \
+		--no-header --no-annotate -o requirements.txt
+
+$(VENV)/.installed: requirements.txt pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -r requirements.txt
+	$(BIN)/pip install -q --no-deps -e .
+	touch $@

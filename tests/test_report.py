@@ -1,0 +1,105 @@
+import json
+import os
+import shutil
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import softmax_jax as sj
+from tests.samples import classes
+
+HOSTILE = ["=1+1", "<img src=x onerror=alert(1)>", "$\\nonsense{$\x1b[2J"]
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    folder, (X, y) = tmp_path_factory.mktemp("runs"), classes(features=2)
+    table = pd.DataFrame(X, columns=["char_freq_$ [$", "</script><b>"])
+    y = np.array(HOSTILE)[y]
+    sj.sweep(table, y, lr=[0.01, 0.3, 1e5], batch_size=20, seeds=2, out=folder / "sweep")
+    sj.cross_validate(table, y, l2=[1, 0.1, 0.01], folds=2, out=folder / "cv")
+    return folder
+
+
+def test_each_kind_of_run_gets_its_figures(runs):
+    shared = {"decision_boundary", "confusion", "calibration", "coefficients"}
+    assert set(sj.figures(runs / "sweep")) == shared | {"heat_map", "learning_curves"}
+    assert set(sj.figures(sj.load_run(runs / "cv"))) == shared | {
+        "validation_curve",
+        "coefficient_path",
+        "convergence",
+    }
+
+
+def test_users_text_stays_text_in_figures_and_spreadsheets(runs, cli):
+    cli("report", runs / "cv")
+    parser = ElementTree.XMLParser(target=ElementTree.TreeBuilder(insert_comments=True))
+    labels = [
+        node.text.strip()
+        for node in ElementTree.parse(runs / "cv/figures/decision_boundary.svg", parser).iter(
+            ElementTree.Comment
+        )
+    ]
+    assert "char_freq_\\$ [\\$" in labels
+    assert "\n'=1+1,intercept," in (runs / "cv/coefficients.csv").read_text()
+    pd.DataFrame({"</script><b>": [0, 1, 2], "char_freq_$ [$": 0, "y": HOSTILE}).to_csv(
+        "rows.csv", index=False
+    )
+    shown = cli("evaluate", runs / "cv", "rows.csv", "--target", "y").stdout
+    assert "\\x1b[2J" in shown
+
+
+def test_a_report_never_replaces_another_file(runs, cli, tmp_path):
+    (tmp_path / "thesis.html").write_text("mine")
+    assert "not a report" in cli("report", runs / "cv", "--out", "thesis.html", status=2).stderr
+    assert (tmp_path / "thesis.html").read_text() == "mine"
+
+
+def test_the_page_works_in_a_browser(runs, tmp_path):
+    if not (shutil.which("chromium") and shutil.which("chromedriver")):
+        pytest.skip("needs chromium and chromedriver on the PATH")
+    from selenium import webdriver
+
+    page = sj.report(runs / "sweep", runs / "cv", out=tmp_path / "page.html", formats=())
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+    for flag in [*flags.split(), *["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)]:
+        options.add_argument(f"--{flag}")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
+    with webdriver.Chrome(
+        options, webdriver.ChromeService(shutil.which("chromedriver"))
+    ) as browser:
+        browser.get(page.as_uri())
+        table = browser.find_element("xpath", "//details[summary='Settings, best first']//table")
+
+        def rates():
+            return [
+                float(cell.text) for cell in table.find_elements("css selector", "td:nth-child(3)")
+            ]
+
+        for expected in ([0.01, 0.3, 1e5], [1e5, 0.3, 0.01]):
+            table.find_element("xpath", ".//button[.='lr']").click()
+            assert rates() == expected
+        cell = browser.find_elements("css selector", ".heat_map i")[-1]
+        browser.execute_script("arguments[0].scrollIntoView({block: 'center'})", cell)
+        webdriver.ActionChains(browser).move_to_element(cell).perform()
+        assert "diverged" in browser.find_element("id", "tip").text
+        assert HOSTILE[1] in browser.execute_script("return document.body.textContent")
+        assert not browser.find_elements("css selector", "b, img[src=x]")
+        assert browser.get_log("browser") == []
+        events = [
+            json.loads(entry["message"])["message"] for entry in browser.get_log("performance")
+        ]
+    requests = [
+        e["params"]
+        for e in events
+        if e["method"] == "Network.requestWillBeSent"
+        and e["params"]["documentURL"] == page.as_uri()
+    ]
+    assert [
+        r["request"]["url"] for r in requests if not r["request"]["url"].startswith("data:")
+    ] == [page.as_uri()]
