@@ -114,3 +114,12 @@ def test_folds_are_stratified_and_keep_groups_whole(labels, count, seed):
         set(y[assigned != i]) == set(y) for assigned in (fold, grouped) for i in range(count)
     )
     assert set(y[~splits.holdout(len(y), 0.4, y, None, seed)]) == set(y)
+
+
+def test_a_users_fold_that_lacks_a_class_still_converges():
+    train = np.flatnonzero(Y != 2)
+    result = sj.cross_validate(X, Y, l2=0.02, folds=[(train, train)])
+    assert result.trials[0]["status"] == "converged"
+    assert result.trials[0]["objective"] == pytest.approx(
+        objective(peer(X[train], Y[train], 0, 0.01), X[train], Y[train], 0, 0.01), rel=1e-6
+    )

@@ -169,3 +169,12 @@ def test_a_tfds_set_is_prepared_and_read_without_tensorflow(tmp_path, monkeypatc
     else:
         with pytest.raises(sj.InputError, match="'tensorflow' extra"):
             sj.load("tfds:tiny_images")
+
+
+def test_pixels_in_the_wrong_unit_are_refused(folder):
+    data = sj.load(folder)
+    images, plain = Features.learn(data), sj.load(data.X / 255)
+    with pytest.raises(sj.InputError, match="raw pixels"):
+        images.matrix(plain, [])
+    with pytest.raises(sj.InputError, match="plain numbers"):
+        Features.learn(plain).matrix(data, [])

@@ -1,6 +1,7 @@
 import csv
 import json
 import signal
+from pathlib import Path
 
 import filelock
 import numpy as np
@@ -255,3 +256,24 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
 def test_bad_options_get_a_message_and_leave_nothing(arguments, message, cli, tmp_path):
     assert message in cli(*arguments.split(), status=2).stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_bad_input_found_late_does_not_hold_the_folder(tmp_path):
+    with pytest.raises(sj.InputError, match="label 7"):
+        sj.cross_validate(X, Y, test=(X, Y + 7), out=tmp_path)
+    assert not (tmp_path / "run.json").exists()
+
+
+@pytest.mark.parametrize("version", range(1, storage.FORMAT_VERSION + 1))
+def test_runs_of_every_format_version_open_whole(version, tmp_path):
+    run = Path(__file__).parent / "formats" / str(version)
+    result, expected = sj.load_run(run), json.loads((run / "expected.json").read_text())
+    np.testing.assert_allclose(result.model.predict_proba(run / "rows.csv"), expected, rtol=1e-12)
+    assert (result.status, len(result.trials), result.model.classes) == (
+        "converged",
+        8,
+        ("no", "yes"),
+    )
+    assert (
+        "Validation loss" in sj.report(result, out=tmp_path / "page.html", formats=()).read_text()
+    )

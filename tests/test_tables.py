@@ -1,6 +1,7 @@
 import csv
 import gzip
 import io
+import re
 
 import numpy as np
 import pandas as pd
@@ -38,6 +39,7 @@ VARIANTS = {
     "day first": CLEAN.replace("2024-01-13", "13.01.2024")
     .replace("2024-02-01", "1.2.2024")
     .replace("2023-12-31", "31.12.23"),
+    "compact dates": re.sub(r"-(\d\d)-", r"\1", CLEAN),
     "month names": CLEAN.replace("2024-01-13", '"January 13, 2024"').replace(
         "2024-02-01", "1-Feb-24"
     ),
@@ -88,7 +90,11 @@ def test_other_formats_and_header_case(tmp_path):
         ),
         ("seen,outcome\n01/02/2024,a\n03/04/2024,b\n", "day or the month", {"date_order": "dmy"}),
         (CLEAN.replace("13,ill", "13,Ill"), "'Ill' and 'ill'", {"case": "merge"}),
-        (CLEAN.replace("01,well", "01,NA"), "row 3: 'NA' is a missing label", {"target": "city"}),
+        (
+            CLEAN.replace("01,well", "01,NA"),
+            "row 3: 'NA' is a missing label",
+            {"categorical": "outcome"},
+        ),
         (CLEAN + "Total,1248.75\n", "Line 6 .* has 2 cells", None),
         (CLEAN.replace("Köln,2023", '"Köln,2023'), "Line 5", None),
         (CLEAN.replace("city", "dose"), "two columns named 'dose'", None),

@@ -1,5 +1,6 @@
 """The peers, each at its best."""
 
+import contextlib
 import itertools
 import math
 import shutil
@@ -50,7 +51,7 @@ def fastest_setting(X: Any, y: np.ndarray) -> tuple[str, int]:
 
 
 def scikit_learn_to(
-    goal: float, X: Any, y: np.ndarray, l2: float, patience: float = math.inf
+    goal: float, X: Any, y: np.ndarray, l2: float, patience: float
 ) -> tuple[float, str]:
     """The time that scikit-learn's best solver needs to come within `SAME` of an objective.
 
@@ -58,37 +59,39 @@ def scikit_learn_to(
     better. A solver is given up on once it is slower than the best so far, or than `patience`.
     """
     dtype, threads = fastest_setting(X, y)
-    rows, evaluate = X.astype(dtype), LinearModelLoss.loss_gradient
-    best, winner = patience, "no solver had arrived"
+    rows, best, winner, began = X.astype(dtype), patience, "no solver had arrived", 0.0
 
-    def watched(self: LinearModelLoss, coef: np.ndarray, *args: Any, **kwargs: Any) -> Any:
-        nonlocal best, winner, began
-        value, gradient = evaluate(self, coef, *args, **kwargs)
-        now = time.perf_counter()
-        if now - began > best:
-            raise Stopped
-        if value <= goal * (1 + 1.5 * SAME):
-            if objective(*self.weight_intercept(coef), X, y, l2=l2) <= goal * (1 + SAME):
-                best, winner = now - began, solver
+    def watched(evaluate: Callable[..., Any], solver: str) -> Callable[..., Any]:
+        def call(self: LinearModelLoss, coef: np.ndarray, *args: Any, **kwargs: Any) -> Any:
+            nonlocal best, winner, began
+            answer, now = evaluate(self, coef, *args, **kwargs), time.perf_counter()
+            if now - began > best:
                 raise Stopped
-            began += time.perf_counter() - now
-        return value, gradient
+            if (answer[0] if isinstance(answer, tuple) else answer) <= goal * (1 + 3 * SAME):
+                if objective(*self.weight_intercept(coef), X, y, l2=l2) <= goal * (1 + SAME):
+                    best, winner = now - began, solver
+                    raise Stopped
+                began += time.perf_counter() - now
+            return answer
 
-    for solver in ("newton-cg", "lbfgs"):
+        return call
+
+    for solver, method in (("newton-cg", "loss"), ("lbfgs", "loss_gradient")):
         model = LogisticRegression(C=1 / (l2 * len(y)), solver=solver, tol=1e-12, max_iter=10**5)
+        spy = mock.patch.object(
+            LinearModelLoss, method, watched(getattr(LinearModelLoss, method), solver)
+        )
         with (
-            mock.patch.object(LinearModelLoss, "loss_gradient", watched),
+            spy,
             threadpool_limits(threads),
             warnings.catch_warnings(action="ignore"),
+            contextlib.suppress(Stopped),
         ):
             began = time.perf_counter()
-            try:
-                model.fit(rows, y)
-            except Stopped:
-                continue
-        # It gave up short of the goal. If none does better, its own objective is the one to match.
-        if math.isinf(best) and solver == "lbfgs":
-            best, winner = time.perf_counter() - began, "lbfgs, which stopped short"
+            model.fit(rows, y)
+            if (seconds := time.perf_counter() - began) < best:  # It can do no better than this.
+                above = objective(model.coef_, model.intercept_, X, y, l2=l2) / goal - 1
+                best, winner = seconds, f"{solver}, stopping {above:.0e} above"
     return best, f"{winner}, {dtype}, {threads} threads"
 
 

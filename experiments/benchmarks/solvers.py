@@ -35,7 +35,7 @@ def race(
     repeats: int = 3,
 ) -> Iterator[str]:
     first, later, goal = certified(X, y, l2, repeats)
-    theirs, setting = scikit_learn_to(goal, X, y, l2)
+    theirs, setting = scikit_learn_to(goal, X, y, l2, patience=6 * compiled * later)
     yield f"objective {goal:.10f}; scikit-learn: {theirs:.1f} s ({setting})"
     yield at_least(f"compiled, {later:.2f} s", theirs / later, compiled)
     yield (

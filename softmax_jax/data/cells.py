@@ -1,7 +1,6 @@
 """What the text in a column means: missing values, numbers and dates as people spell them."""
 
 import re
-from typing import NoReturn
 
 import numpy as np
 import pandas as pd
@@ -54,7 +53,7 @@ SHORT_DATE = r"(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d{2})"
 DATE = (
     rf"(?i)(?:[a-z]{{3,9}},? )?(?:\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}|\d{{1,2}}[-/.]\d{{1,2}}[-/.](?:\d{{4}}|\d{{2}})"
     rf"|\d{{1,2}}(?:st|nd|rd|th|\.)?[- /]?{MONTH},?[- /]?\d{{2,4}}|\d{{4}}[- /]{MONTH}[- /]\d{{1,2}}"
-    rf"|{MONTH}[- ](?:\d{{1,2}}(?:st|nd|rd|th)?,?[- ])?\d{{4}}|\d{{4}}-\d{{2}}){CLOCK}"
+    rf"|{MONTH}[- ](?:\d{{1,2}}(?:st|nd|rd|th)?,?[- ])?\d{{4}}|\d{{4}}-\d{{2}}|(?:19|20|21)\d{{6}}){CLOCK}"
 )
 
 
@@ -107,18 +106,18 @@ class Cells:
         since = pd.to_datetime(column, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
         return (since / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)
 
-    def refuse(self, name: str, rows: Bool[np.ndarray, " m"], problem: str) -> NoReturn:
-        """Stop at the first of some cells, and say where it is."""
+    def complaint(self, name: str, rows: Bool[np.ndarray, " m"], problem: str) -> InputError:
+        """An error that points at the first of some cells."""
         first, more = int(np.argmax(rows)), int(rows.sum()) - 1
         others = f" (and {more:,} more)" if more else ""
-        raise InputError(
+        return InputError(
             f"Column {name!r} of {self.source}, row {self.table.index[first]}: "
             f"{str(self.table[name].iloc[first])[:60]!r}{others} {problem}"
         )
 
     def _refuse_strays(self, name: str, strays: Bool[np.ndarray, " m"], kind: str) -> None:
         if strays.any():
-            self.refuse(
+            raise self.complaint(
                 name,
                 strays,
                 f"is not {kind}, though the column holds them. Mend the cell, call it missing with "
@@ -190,7 +189,7 @@ class Cells:
             return "."
         if len(marks := self._marks_in_file()) == 1:
             return next(iter(marks))
-        self.refuse(
+        raise self.complaint(
             name,
             doubtful,
             "could be thousands or a fraction. Give the decimal mark with --decimal . or --decimal ,",
@@ -224,7 +223,7 @@ class Cells:
         doubtful = text.map(
             lambda cell: bool((m := re.search(SHORT_DATE, cell)) and int(m[1]) != int(m[2]))
         )
-        self.refuse(
+        raise self.complaint(
             name,
             doubtful.to_numpy(bool),
             "could have the day or the month first. Choose with --date-order dmy or --date-order mdy.",

@@ -96,7 +96,14 @@ class Dataset:
             weights = np.concatenate(
                 [np.ones(len(p)) if p.weights is None else p.weights for p in parts]
             )
-        return self.replace(X=X, y=np.concatenate([self.y, other.y]), weights=weights, groups=None)
+        groups = (
+            None
+            if self.groups is None or other.groups is None
+            else np.concatenate([self.groups, other.groups])
+        )
+        return self.replace(
+            X=X, y=np.concatenate([self.y, other.y]), weights=weights, groups=groups
+        )
 
     def fingerprint(self) -> str:
         """A hash of everything that a fit could depend on."""

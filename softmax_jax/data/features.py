@@ -164,6 +164,7 @@ class Features:
                 raise InputError(
                     f"{data.name} has {X.shape[1]:,} features, but the model takes {self.width:,}."
                 )
+            self._require_same_unit(data)
             return self.expanded(X.to_numpy(float) if is_table(X) else X)
         if not is_table(X):
             names = ", ".join(column.name for column in self.columns[:10])
@@ -203,6 +204,20 @@ class Features:
     @property
     def _level_count(self) -> int:
         return sum(len(column.levels) for column in self._categories)
+
+    def _require_same_unit(self, data: Dataset) -> None:
+        if data.divisor not in (1, self.divisor):
+            raise InputError(
+                f"{data.name} holds images, which are divided by {data.divisor:g}, but the model was trained on plain numbers. Give it an array in the unit of its training data."
+            )
+        if (
+            data.divisor != self.divisor
+            and data.X.dtype.kind == "f"
+            and 0 < data.X[:1000].max() <= 1
+        ):
+            raise InputError(
+                f"The model divides pixels by {self.divisor:g} itself, but those of {data.name} are at most 1. Give it raw pixels."
+            )
 
     def _terms(self) -> list[tuple[int, ...]]:
         powers, base = range(1, self.degree + 1), range(self._base_count)

@@ -78,7 +78,7 @@ def _read_text(path: Path, reading: Reading) -> pd.DataFrame:
         raw = bytearray()
         while chunk := file.read(1 << 26):
             raw += chunk
-            require_memory(3 * len(raw), f"Reading {path}", "Save it as Parquet shards or .npy.")
+            require_memory(4 * len(raw), f"Reading {path}", "Save it as Parquet shards or .npy.")
     encodings = [reading.encoding] if reading.encoding else ENCODINGS
     match = charset_normalizer.from_bytes(raw, cp_isolation=encodings, threshold=1e9).best()
     if match is None or "\0" in (text := str(match).lstrip("\ufeff")):
@@ -179,8 +179,10 @@ def _find_header(rows: list[list[str]], path: Path, reading: Reading) -> tuple[i
         unnamed_first = not rows[index][0] and filled[index] == usual - 1
         remark = rows[index][0].startswith("#") and len(rows[index]) != width
         return (
-            filled[index] >= usual or unnamed_first or filled[index] > max(2, 0.7 * usual)
-        ) and not remark
+            (filled[index] >= usual or unnamed_first or filled[index] > max(2, 0.7 * usual))
+            and not remark
+            and len(rows[index]) >= max(filled) - 1
+        )
 
     top = next((i for i in range(len(rows)) if filled[i] and full(i)), filled.index(max(filled)))
     header = rows[top]

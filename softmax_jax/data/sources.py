@@ -52,13 +52,13 @@ def load(source: Any, y: Any = None, *, like: Features | None = None, **reading:
 
 
 @contextlib.contextmanager
-def opened(source: str | Path) -> Iterator[None]:
+def opened(source: str | Path, also: tuple[type[Exception], ...] = ()) -> Iterator[None]:
     """Turns a library's complaint about a file into an `InputError`."""
     try:
         yield
     except InputError:
         raise
-    except DAMAGE as error:
+    except (*DAMAGE, *also) as error:
         cause = error.strerror if isinstance(error, OSError) and error.strerror else None
         cause = cause or f"it is truncated, damaged or of another format ({str(error)[:200]})"
         raise InputError(f"Could not read {source}: {cause}.") from error
@@ -83,16 +83,24 @@ def _with_typed_columns(data: Dataset, reading: Reading, like: Features | None) 
                     f"--{option} names columns of a table, but {data.name} is not one."
                 )
         return data
-    if "kinds" in data.X.attrs or (like is not None and like.columns is None):
+    wanted = {column.name for column in (like and like.columns) or ()}
+    if list(data.X.attrs.get("kinds", ())) == list(data.X) and wanted <= set(data.X):
         return data
     from softmax_jax.data.table import interpret
 
     typed = interpret(data.X, data.name, reading, like)
+    if like is not None and like.columns is None:
+        typed = _as_array(typed)
     own = {f: getattr(data, f) for f in ("y", "weights", "groups", "test", "validation")}
     own = {field: value for field, value in own.items() if value is not None}
     if own and reading.split:
         raise InputError("With split, the labels must be a column of the table. Name it as target.")
     return typed.replace(targets=typed.targets or data.targets, **own)
+
+
+def _as_array(data: Dataset) -> Dataset:
+    """A table of numbers, for a model that knows its features by position."""
+    return data.replace(X=data.X.to_numpy(float), test=data.test and _as_array(data.test))
 
 
 def _read(source: str | Path, reading: Reading, like: Features | None) -> Dataset:

@@ -4,6 +4,7 @@ import collections
 import difflib
 import re
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -63,6 +64,10 @@ def interpret(
     if like is not None and like.columns is not None:
         kinds = {column.name: column.kind for column in like.columns}
         X = {c.name: _read_as(cells, find_column(table, c.name, source), c) for c in like.columns}
+    elif like is not None:
+        aside = {*targets, *weight, *group, *split, *found(listed(reading.keep))}
+        kinds = {name: "number" for name in table if name not in aside}
+        X = {name: cells.numbers(name, required=True) for name in kinds}
     else:
         chosen, categorical = found(listed(reading.features)), found(listed(reading.categorical))
         if leaked := set(chosen) & set(targets):
@@ -154,7 +159,11 @@ def _read_unknown(cells: Cells, name: str, categorical: bool, forced: bool) -> t
     coded = _looks_like_id(name) and name.casefold().endswith("id") and not forced
     if not (categorical or coded or isinstance(dtype, pd.CategoricalDtype) or dtype.kind == "b"):
         if dtype.kind != "M" and (numbers := cells.numbers(name)) is not None:
-            return "number", numbers
+            return (
+                ("date", cells.days(name, required=True))
+                if _are_compact_dates(numbers)
+                else ("number", numbers)
+            )
         if (days := cells.days(name)) is not None:
             return "date", days
     text = cells.text(name)
@@ -164,6 +173,22 @@ def _read_unknown(cells: Cells, name: str, categorical: bool, forced: bool) -> t
     if not forced and (wordy or distinct > max(len(present) / 2, 10)):
         return "text", None
     return "category", pd.Categorical(_one_case(cells, name, text))
+
+
+def _are_compact_dates(numbers: np.ndarray) -> bool:
+    """Whether all are like 20240113. Few other numbers of eight digits would be."""
+    present = numbers[~np.isnan(numbers)]
+    if (
+        not len(present)
+        or present.min() < 19000101
+        or present.max() > 21001231
+        or (present % 1).any()
+    ):
+        return False
+    days = np.unique(present).astype(int).astype(str)
+    return len(days) > 2 and bool(
+        pd.to_datetime(days, format="%Y%m%d", errors="coerce").notna().all()
+    )
 
 
 def _read_as(cells: Cells, name: str, column: Column) -> object:
@@ -199,6 +224,9 @@ def read_target(cells: Cells, name: str) -> np.ndarray:
     """Numbers where the column holds them, unless it spells whole ones its own way, as +1 or 007."""
     if cells.table[name].dtype == bool:
         return cells.table[name].to_numpy()
+    if name.casefold() in ",".join(listed(cells.reading.categorical)).casefold().split(","):
+        text = cells.table[name].astype(str).fillna("").str.strip()
+        return _complete(cells, name, _one_case(cells, name, text).to_numpy(object), "label")
     text = cells.text(name)
     _complete(cells, name, text.to_numpy(object), "label")
     few = text.nunique() <= 20
@@ -218,9 +246,14 @@ def read_target(cells: Cells, name: str) -> np.ndarray:
     return numbers.astype(np.int64) if exact and (numbers == np.round(numbers)).all() else numbers
 
 
-def _complete(cells: Cells, name: str, values: np.ndarray | None, what: str) -> np.ndarray | None:
+def _complete(cells: Cells, name: str, values: Any, what: str) -> np.ndarray:
     if (missing := pd.isna(values) | (values == "")).any():
-        cells.refuse(name, missing, f"is a missing {what}. Fill it in or remove the row.")
+        literal = " If that text is a real label, name the column in --categorical." * (
+            what == "label"
+        )
+        raise cells.complaint(
+            name, missing, f"is a missing {what}. Fill it in or remove the row.{literal}"
+        )
     return values
 
 

@@ -90,6 +90,10 @@ def cross_validate(
     if folds is None and given.validation is not None:
         held = np.arange(len(everything)) >= len(given)
         parts = [(1.0 * ~held, 1.0 * held)]
+    elif given.groups is not None and everything.groups is None:
+        raise InputError(
+            "The validation data has no groups, so it cannot join grouped folds. Leave out --folds or --validation."
+        )
     elif refit:
         parts = make_splits(everything, setup, 5 if folds is None else folds, seed, notes)
     else:

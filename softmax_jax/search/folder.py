@@ -158,13 +158,18 @@ def _claimed(folder: Path, run: dict[str, Any]) -> Iterator[None]:
         raise InputError(
             f"Cannot write to {folder}: {error.strerror}. Choose another --out."
         ) from error
+    fresh = not (folder / RUN_FILE).exists()
     try:
         _refuse_others_work(folder, run)
         for draft in folder.glob(f".*{UNFINISHED}"):
             draft.unlink()
-        if not (folder / RUN_FILE).exists():
+        if fresh:
             write_json(folder / RUN_FILE, run)
         yield
+    except InputError:
+        if fresh and not (folder / CHECKPOINTS).exists():  # Or the mended command would be refused.
+            (folder / RUN_FILE).unlink(missing_ok=True)
+        raise
     finally:
         lock.release()
 

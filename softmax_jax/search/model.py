@@ -103,7 +103,7 @@ class Model:
 def load_model(path: str | Path) -> Model:
     """A saved model, from its file or its run folder. Nothing in the file is ever run."""
     file = Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
-    with opened(file):
+    with opened(file, also=(TypeError, AttributeError)):
         header, arrays = read_arrays(file)
         labels = header["labels"]
         model = Model(

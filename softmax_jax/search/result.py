@@ -78,7 +78,7 @@ def load_run(folder: str | Path) -> Result:
         raise InputError(f"{folder} is not a run folder: it has no {RUN_FILE}.")
     if not (folder / RESULTS_FILE).is_file():
         raise InputError(f"The run in {folder} has not finished. Repeat its command to resume it.")
-    with opened(folder):
+    with opened(folder, also=(TypeError, AttributeError)):
         saved, run = read_json(folder / RESULTS_FILE), read_json(folder / RUN_FILE)
         model = load_model(folder) if saved["has_model"] else None
         return Result(

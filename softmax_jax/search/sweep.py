@@ -23,12 +23,13 @@ from softmax_jax.search.epochs import (
     team_size,
     train_team,
 )
+from softmax_jax.search.fit import task_for
 from softmax_jax.search.folder import Checkpoints, recorded
 from softmax_jax.search.grids import axis, edge_notes, log_range
 from softmax_jax.search.identity import code_hash, label
 from softmax_jax.search.result import Result, Table
 from softmax_jax.search.setup import held_out, prepare
-from softmax_jax.search.task import Fold, Task
+from softmax_jax.search.task import Fold
 from softmax_jax.search.training import epoch_gap
 from softmax_jax.solvers import SGD
 from softmax_jax.solvers.sgd import Optimizer, Schedule
@@ -120,12 +121,12 @@ def sweep(
         rows = held_out(
             rows,
             "validation",
-            options.get("validation_fraction", VALIDATION_FRACTION),
+            options.get("validation_fraction") or VALIDATION_FRACTION,
             setup,
             options.get("split_seed", 0),
         )
     given = [*grid.get("l1", ()), *grid.get("l2", ())]
-    task = Task(rows, setup, penalised=any(given) or not given)
+    task = task_for(rows, setup, max(given, default=None), None)
     defaults = (0.0, 0.0) if given else task.strengths(None, None)
     grid = {"optimizer": list(optimizers), "l1": [defaults[0]], "l2": [defaults[1]]} | grid
     fold = task.whole(common)

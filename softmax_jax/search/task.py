@@ -64,6 +64,10 @@ class Task:
         gaps = any(c.missing for c in self.features.columns or () if c.kind != "category")
         self.has_gaps = gaps and setup.degree == 1 and not self.features.sparse
         self.X = self.features.matrix(data, self.notes, self.has_gaps)
+        for part in (data.validation, data.test):  # Now, not after days of training.
+            if part is not None:
+                self.labels.encode(part)
+                self.features.matrix(part.take(np.arange(min(len(part), 100))), [])
         self._placed: dict[bool, Problem] = {}
         self.standardize = (
             self.features.columns is not None if setup.standardize is None else setup.standardize
