@@ -76,7 +76,8 @@ def scikit_learn_to(
 
         return call
 
-    for solver, method in (("newton-cg", "loss"), ("lbfgs", "loss_gradient")):
+    solvers = [("newton-cg", "loss"), ("lbfgs", "loss_gradient")]
+    for solver, method in solvers[:: -1 if y.max() > 50 else 1]:  # The likely winner first.
         model = LogisticRegression(C=1 / (l2 * len(y)), solver=solver, tol=1e-12, max_iter=10**5)
         spy = mock.patch.object(
             LinearModelLoss, method, watched(getattr(LinearModelLoss, method), solver)

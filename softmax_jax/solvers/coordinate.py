@@ -15,7 +15,7 @@ from softmax_jax.solvers.base import Solver, State
 from softmax_jax.solvers.quadratic import descend, padded
 
 MOST_FEATURES = 8_000
-REDUCTION = 1e-4  # Of the slope, per step: well within what float32 sweeps can deliver.
+REDUCTION = 0.02  # Of the slope, per step.
 MOST_ROUNDS = 40
 
 
