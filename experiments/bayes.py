@@ -1,4 +1,6 @@
-"""Counting and maximum likelihood both approach the Bayes error. The model with fewer numbers does so first."""
+"""Counting and maximum likelihood both approach the Bayes error. The model with fewer numbers does
+so first.
+"""
 
 import itertools
 
@@ -19,7 +21,7 @@ def run(
     random, X, y = np.random.default_rng(1), np.repeat(CELLS, 3, axis=0), np.tile(np.arange(3), 256)
     errors = {"counting": [], "maximum likelihood": []}
     for size in sizes:
-        # A sample is a count per cell and label. The slight penalty keeps small ones from separating.
+        # A sample is a count per cell and label. A slight penalty rules out separation.
         samples = random.multinomial(size, TRUTH.ravel() / 256, repeats) + 1e-9
         for name, model in zip(
             errors, (sj.CountingClassifier(), sj.SoftmaxClassifier(l2=1e-6)), strict=True

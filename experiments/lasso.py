@@ -1,4 +1,6 @@
-"""Subgradient steps must decay, and do not descend. Proximal and coordinate steps do, and make zeros."""
+"""Subgradient steps must decay, and do not descend. Proximal and coordinate steps do, and make
+zeros.
+"""
 
 import warnings
 

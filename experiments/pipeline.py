@@ -1,4 +1,6 @@
-"""Task, data, model, loss, optimise, choose, test: K-fold against a fixed split, and what refitting gains."""
+"""Task, data, model, loss, optimise, choose, test: K-fold against a fixed split, and what refitting
+gains.
+"""
 
 import numpy as np
 

@@ -1,4 +1,6 @@
-"""Polynomial features bend the boundary. Training error keeps falling with the degree; validation error turns."""
+"""Polynomial features bend the boundary. Training error keeps falling with the degree; validation
+error turns.
+"""
 
 import warnings
 

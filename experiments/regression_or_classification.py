@@ -1,4 +1,6 @@
-"""Squared loss on labels is dragged by far-away points, and logistic loss is not. Binning a number loses information."""
+"""Squared loss on labels is dragged by far-away points, and logistic loss is not. Binning a number
+loses information.
+"""
 
 import numpy as np
 

@@ -1,4 +1,6 @@
-"""w₀ moves the sigmoid and w₁ steepens it. Two-class softmax is logistic regression, and its boundary is a line."""
+"""w₀ moves the sigmoid and w₁ steepens it. Two-class softmax is logistic regression, and its
+boundary is a line.
+"""
 
 import numpy as np
 

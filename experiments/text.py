@@ -1,4 +1,6 @@
-"""Text generation is classification: predict the next character from the last few. DATA is any text file."""
+"""Text generation is classification: predict the next character from the last few. DATA is any text
+file.
+"""
 
 from pathlib import Path
 from pydoc_data.topics import topics

@@ -40,7 +40,7 @@ def _reported(run: Callable[P, Result]) -> Callable[P, Result]:
 
 
 def _spelled(value: Any) -> str:
-    """An argument as it would be typed. Data is named by its type only, and stays out of reports."""
+    """An argument as it would be typed. Data is named by its type, and stays out of reports."""
     if value is None or isinstance(value, str | Path | int | float):
         return (
             repr(str(value))

@@ -22,7 +22,7 @@ def within(
 ) -> None:
     """Refuse anything but a number from `least` up to, and not including, `below`."""
     kind = numbers.Integral if whole else numbers.Real
-    if not isinstance(value, kind) or not least <= float(value) < below:  # type: ignore[arg-type]
+    if not isinstance(value, kind) or not least <= float(value) < below:
         bounds = "above 0" if least == POSITIVE else f"at least {least:g}"
         bounds += f" and below {below:.10g}" * (below < math.inf)
         raise InputError(

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Iterable
-from typing import Any, TextIO
+from typing import IO, Any
 
 SIGNED_NUMBER = re.compile(r"[-+](\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 
@@ -20,6 +20,6 @@ def spreadsheet_cell(value: Any) -> Any:
     return value
 
 
-def write_csv(file: TextIO, rows: Iterable[Iterable[Any]]) -> None:
+def write_csv(file: IO[str], rows: Iterable[Iterable[Any]]) -> None:
     """Rows of cells as CSV that is safe to open. None is an empty cell."""
     csv.writer(file, lineterminator="\n").writerows(map(spreadsheet_cell, row) for row in rows)

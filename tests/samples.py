@@ -39,7 +39,7 @@ def peer(X, y, l1=0.0, l2=0.0, weights=None, squared=False, intercept=True):
     """scikit-learn's model of the same objective, solved tightly."""
     total, both = len(y) if weights is None else np.sum(weights), l1 + l2
     if squared:
-        model = ElasticNet(both, l1_ratio=l1 / both, tol=1e-13, max_iter=100_000)
+        model = ElasticNet(both, l1_ratio=l1 / both, tol=1e-13, max_iter=100_000, precompute=True)
     else:
         solver, tol = ("saga", 1e-11) if l1 else ("newton-cholesky", 1e-13)
         model = LogisticRegression(

@@ -85,11 +85,12 @@ def test_the_one_standard_error_rule_and_the_extension_of_the_grid():
         if row["validation_loss"] <= best["validation_loss"] + best["standard_error"]
     ]
     assert result.l2 == max(close) > best["l2"]
-    # The grid is scaled to the mean variance, which a useless loud column inflates.
     loud = sj.cross_validate(X * [1, 1, 1, 1e4], Y, folds=FOLDS)
-    assert len(loud.ranking) > 13
     assert loud.l2 < 1
-    assert not loud.on_edge
+    exact = sj.cross_validate(
+        X, X @ [1, 2, 3, 4], loss="squared", folds=FOLDS
+    )  # Weaker is always better.
+    assert (len(exact.ranking), exact.on_edge) == (13 + 3 * 4, ["l2"])
 
 
 @pytest.mark.parametrize("refit", [True, False])

@@ -312,6 +312,7 @@ def test_a_path_starts_at_lambda_max_and_compiles_once(compilations):
 
 def test_a_long_lasso_path_is_proved_in_one_product():
     A, y = numbers(rows=4000, features=300)
+    A -= 0.9 * A.mean(axis=1, keepdims=True)  # Or the peer would need minutes.
     for model in Regressor().path(A, y, count=20)[1::6]:
         assert model.status_ == "converged"
         best = objective(peer(A, y, model.l1, squared=True), A, y, model.l1, squared=True)

@@ -42,7 +42,7 @@ def test_users_text_stays_text_in_figures_and_spreadsheets(runs, cli):
             ElementTree.Comment
         )
     ]
-    assert "char_freq_\\$ [\\$" in labels
+    assert "char_freq_$ [$" in labels
     assert "\n'=1+1,intercept," in (runs / "cv/coefficients.csv").read_text()
     pd.DataFrame({"</script><b>": [0, 1, 2], "char_freq_$ [$": 0, "y": HOSTILE}).to_csv(
         "rows.csv", index=False
@@ -65,7 +65,10 @@ def test_the_page_works_in_a_browser(runs, tmp_path):
     page = sj.report(runs / "sweep", runs / "cv", out=tmp_path / "page.html", formats=())
     options = webdriver.ChromeOptions()
     options.binary_location = shutil.which("chromium")
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+    flags = (
+        "headless disable-gpu disable-quic no-first-run disable-background-networking "
+        "disable-component-update disable-sync"
+    )
     for flag in [*flags.split(), *["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)]:
         options.add_argument(f"--{flag}")
     options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")

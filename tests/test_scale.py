@@ -138,9 +138,11 @@ def test_rows_and_trials_are_spread_over_devices(npy, plain, spawn):
 import json, sys, softmax_jax as sj
 from softmax_jax.search import setup, task
 data = dict(data=sys.argv[1], labels=sys.argv[2])
-shards = task.Task(*setup.prepare(sys.argv[1], labels=sys.argv[2])).placed(False).matrix.values.addressable_shards
+placed = task.Task(*setup.prepare(sys.argv[1], labels=sys.argv[2])).placed(False)
+shards = placed.matrix.values.addressable_shards
 fits = [sj.fit(**data, max_memory=size).objective for size in (None, "150kB")]
-print(json.dumps([[len(s.data) for s in shards], fits, [t["train_loss"] for t in sj.sweep(**data, **{SWEEP}).trials]]))
+swept = [t["train_loss"] for t in sj.sweep(**data, **{SWEEP}).trials]
+print(json.dumps([[len(s.data) for s in shards], fits, swept]))
 """
     out, errors = spawn("-c", code, *npy, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu").communicate(
         timeout=200
@@ -166,9 +168,14 @@ import sys, time
 from softmax_jax.cli import main
 from softmax_jax.data.streaming import RowSource
 from softmax_jax.search import driver, folder
-folder.CHECKPOINT_SECONDS, rows, advance, pause = 0, RowSource.rows, driver._advance, float(sys.argv.pop(1))
+folder.CHECKPOINT_SECONDS = 0
+rows, advance, pause = RowSource.rows, driver._advance, float(sys.argv.pop(1))
 RowSource.rows = lambda self, *span: print("read", *span, file=sys.stderr) or rows(self, *span)
-driver._advance = lambda job, run, until: print("from", run.state.iteration, file=sys.stderr) or time.sleep(pause) or advance(job, run, until)
+def slowly(job, run, until):
+    print("from", run.state.iteration, file=sys.stderr)
+    time.sleep(pause)
+    return advance(job, run, until)
+driver._advance = slowly
 main()
 """
 

@@ -29,7 +29,10 @@ def trained(l2=None, **settings):
 
 
 def test_mnist_reproduces_the_published_rows(cli, shared, reference):
-    options = "--solver sgd --lr 0.2 --batch-size 100 --epochs 10 --l2 0 --no-intercept --no-shuffle --json"
+    options = (
+        "--solver sgd --lr 0.2 --batch-size 100 --epochs 10 --l2 0 --no-intercept --no-shuffle "
+        "--json"
+    )
     result, expected = cli("fit", shared / "mnist", *options.split()), reference["mnist_sgd"]
     rows = [[row[column] for column in expected["columns"]] for row in result["history"]]
     np.testing.assert_allclose(rows, expected["after_each_epoch"], atol=1e-4)

@@ -131,8 +131,14 @@ def test_a_stopped_sweep_resumes_to_the_results_of_an_unbroken_one(
         "--json",
         "--out",
     ]
-    code = "from softmax_jax.search import folder as f, driver as d; from softmax_jax.cli import main; import time\n"
-    code += "f.CHECKPOINT_SECONDS = 0; s = d.scores; d.scores = lambda *a: time.sleep(0.02) or s(*a); main()"
+    code = (
+        "from softmax_jax.search import folder as f, driver as d; from softmax_jax.cli import "
+        "main; import time\n"
+    )
+    code += (
+        "f.CHECKPOINT_SECONDS = 0; s = d.scores; d.scores = lambda *a: time.sleep(0.02) or "
+        "s(*a); main()"
+    )
     process = spawn("-c", code, *command, "broken")
     wait_for(lambda: len(list(tmp_path.glob("broken/checkpoints/*.npz"))) == 2)
     process.send_signal(stop)

@@ -17,7 +17,8 @@ ALL = {
 if unknown := set(sys.argv[1:]) - set(ALL):
     sys.exit(f"There is no benchmark {unknown.pop()}. Choose from: {', '.join(ALL)}.")
 print(
-    f"{jax.devices()[0].device_kind}, {psutil.cpu_count()} cores; Python {platform.python_version()},",
+    f"{jax.devices()[0].device_kind}, {psutil.cpu_count()} cores; Python "
+    f"{platform.python_version()},",
     f"JAX {jax.__version__}, scikit-learn {version('scikit-learn')}",
 )
 for name in sys.argv[1:] or ALL:

@@ -76,11 +76,17 @@ def command(*arguments: object, **environment: str) -> Usage:
 
 
 def at_least(what: str, value: float, target: float, unit: str = "×") -> str:
-    return f"{what}: {value:.3g}{unit} (target ≥ {target:g}{unit}: {'met' if value >= target else 'MISSED'})"
+    return (
+        f"{what}: {value:.3g}{unit} (target ≥ {target:g}{unit}: "
+        f"{'met' if value >= target else 'MISSED'})"
+    )
 
 
 def at_most(what: str, value: float, target: float, unit: str = "×") -> str:
-    return f"{what}: {value:.3g}{unit} (target ≤ {target:g}{unit}: {'met' if value <= target else 'MISSED'})"
+    return (
+        f"{what}: {value:.3g}{unit} (target ≤ {target:g}{unit}: "
+        f"{'met' if value <= target else 'MISSED'})"
+    )
 
 
 def mnist_source() -> str:

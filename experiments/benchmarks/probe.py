@@ -25,12 +25,22 @@ def gpu_probe() -> Iterator[str]:
     l2 = 0.01 / ROWS
     first, later = (timed(lambda: sj.SoftmaxClassifier(l2=l2).fit(X, y)) for _ in range(2))
     model = later[1]
-    yield f"{model.status_} in {model.history_[-1]['passes']} passes: {later[0]:.1f} s (first call {first[0]:.1f} s), objective {model.objective_:.9f}"
+    yield (
+        f"{model.status_} in {model.history_[-1]['passes']} passes: {later[0]:.1f} s (first call "
+        f"{first[0]:.1f} s), objective {model.objective_:.9f}"
+    )
     seconds, path = timed(lambda: sj.SoftmaxClassifier().path(X, y, l2=np.geomspace(1e-5, 1e-9, 9)))
-    yield f"a path of 9 penalties from 1e-5 to 1e-9: {seconds:.0f} s, {sum(m.status_ == 'converged' for m in path)} converged"
+    yield (
+        f"a path of 9 penalties from 1e-5 to 1e-9: {seconds:.0f} s, "
+        f"{sum(m.status_ == 'converged' for m in path)} converged"
+    )
     for precision in ("highest", "high"):
         theirs, reached, passes = torch_lbfgs(X, y, l2, model.objective_, precision)
-        yield f"PyTorch, {'TF32' if precision == 'high' else 'float32'}: {reached / model.objective_ - 1:.0e} above after {passes} passes and {theirs:.1f} s ({theirs / later[0]:.1f}×)"
+        yield (
+            f"PyTorch, {'TF32' if precision == 'high' else 'float32'}: "
+            f"{reached / model.objective_ - 1:.0e} above after {passes} passes and {theirs:.1f} s "
+            f"({theirs / later[0]:.1f}×)"
+        )
 
 
 def torch_lbfgs(

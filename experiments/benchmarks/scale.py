@@ -20,7 +20,8 @@ import sys, time, numpy as np, softmax_jax as sj
 data = sj.load(sys.argv[1] + "/X.npy", labels=sys.argv[1] + "/y.npy")
 def seconds(epochs):
     began = time.perf_counter()
-    sj.sweep(data, lr=sj.log_range(0.1, 10, 8), batch_size=500, epochs=epochs, l2=0, max_memory=sys.argv[2], validation_fraction=0.01)
+    sj.sweep(data, lr=sj.log_range(0.1, 10, 8), batch_size=500, epochs=epochs, l2=0,
+             max_memory=sys.argv[2], validation_fraction=0.01)
     return time.perf_counter() - began
 began = time.perf_counter()
 fit = sj.fit(data, l2=1e-4, max_memory=sys.argv[2])
@@ -55,7 +56,10 @@ def streaming() -> Iterator[str]:
         runtime = python("-c", "import softmax_jax as sj; sj.fit('digits')").anonymous_gb
         streamed, held = (python("-c", STREAMED, folder, budget) for budget in ("1GB", "20GB"))
     ours, plain = (list(map(float, usage.output.split()[-3:])) for usage in (streamed, held))
-    yield f"objectives {ours[0]:.10f} streamed and {plain[0]:.10f} in memory ({held.anonymous_gb:.1f} GB)"
+    yield (
+        f"objectives {ours[0]:.10f} streamed and {plain[0]:.10f} in memory "
+        f"({held.anonymous_gb:.1f} GB)"
+    )
     yield at_most(
         f"anonymous memory, of which {runtime:.2f} GB is the runtime's",
         streamed.anonymous_gb,

@@ -90,7 +90,10 @@ def small_tables() -> Iterator[str]:
                     5,
                 )[0]
         best = min(times, key=times.__getitem__)
-        what = f"{load.__name__[5:]}: {later * 1e3:.1f} ms (first call {first:.1f} s) against {times[best] * 1e3:.1f} ms ({best})"
+        what = (
+            f"{load.__name__[5:]}: {later * 1e3:.1f} ms (first call {first:.1f} s) against "
+            f"{times[best] * 1e3:.1f} ms ({best})"
+        )
         yield at_least(what, times[best] / later, 1)
 
 
@@ -110,8 +113,14 @@ def l1_path() -> Iterator[str]:
         [objective(c[:, 1:], c[:, 0], X, y, m.l1) for c, m in zip(found, tight, strict=True)]
     )
     goal = np.maximum(reached, values(tight) * (1 + SAME))
-    yield f"glmnet: {theirs:.1f} s, ending up to {np.max(reached / values(tight)) - 1:.0e} above the optimum"
-    yield f"every point certified to 1e-6: {timed(lambda: ours(1e-6))[0]:.1f} s (first call {first:.1f} s)"
+    yield (
+        f"glmnet: {theirs:.1f} s, ending up to {np.max(reached / values(tight)) - 1:.0e} above "
+        "the optimum"
+    )
+    yield (
+        f"every point certified to 1e-6: {timed(lambda: ours(1e-6))[0]:.1f} s (first call "
+        f"{first:.1f} s)"
+    )
     seconds, tol = loosest(ours, lambda path: bool((values(path) <= goal).all()), TOLERANCES, 3)
     yield at_least(
         f"to glmnet's objectives, compiled, {seconds:.1f} s at tol {tol:g}", theirs / seconds, 2

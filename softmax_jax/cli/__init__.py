@@ -35,7 +35,8 @@ class Commands(click.Group):
 )
 @click.version_option(VERSION, prog_name="softmax-jax")
 def main() -> None:
-    """Softmax regression and its relatives: whole grids in one pass, checked gradients, proven optima.
+    """Softmax regression and its relatives: whole grids in one pass, checked gradients, proven
+    optima.
 
     \b
     softmax-jax sweep                               learning rates × batch sizes on digits

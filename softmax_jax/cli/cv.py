@@ -23,7 +23,11 @@ from softmax_jax.cli.options import Values, option
     type=Values(float),
     help="For the elastic net, shares l1/(l1 + l2).  [default: 0.5]",
 )
-@option("--count", type=int, help="Penalties on the automatic grid.  [default: 13 for l2, else 20]")
+@option(
+    "--count",
+    type=int,
+    help="Penalties on the automatic grid.  [default: two per decade for l2, else 20]",
+)
 @option("--l1", type=Values(float), help="Your own strengths of the L1 penalty.")
 @option("--l2", type=Values(float), help="Your own strengths of the L2 penalty.")
 @option("--degree", type=Values(int), help="Polynomial degrees.  [default: 1]")

@@ -9,7 +9,9 @@ from softmax_jax.cli.options import option
 
 
 def _batch_size(ctx: click.Context, param: click.Parameter, text: str | None) -> int | str | None:
-    return text if text in (None, "full") else click.INT.convert(text, param, ctx)
+    return (
+        text if text in (None, "full") else click.types.convert_type(int).convert(text, param, ctx)
+    )
 
 
 @click.command("fit")
@@ -21,7 +23,10 @@ def _batch_size(ctx: click.Context, param: click.Parameter, text: str | None) ->
 @option(
     "--solver",
     metavar="NAME",
-    help="auto, newton, lbfgs, prox-newton, owlqn, cd, fista, prox, gd, subgradient or sgd.  [default: auto]",
+    help=(
+        "auto, newton, lbfgs, prox-newton, owlqn, cd, fista, prox, gd, subgradient or sgd.  "
+        "[default: auto]"
+    ),
 )
 @options.stopping
 @options.flag(

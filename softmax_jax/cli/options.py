@@ -1,4 +1,6 @@
-"""Options that several commands share. An option left out is not passed, so defaults live in the library."""
+"""Options that several commands share. An option left out is not passed, so defaults live in the
+library.
+"""
 
 import functools
 from collections.abc import Callable
@@ -127,7 +129,10 @@ held_out = together(
 loss = option(
     "--loss",
     metavar="NAME",
-    help="softmax, logistic, multilabel, squared, or FILE.py:NAME for your own.  [default: by the labels]",
+    help=(
+        "softmax, logistic, multilabel, squared, or FILE.py:NAME for your own.  [default: by the "
+        "labels]"
+    ),
 )
 model = together(
     loss,
@@ -189,7 +194,10 @@ machines = together(
     option(
         "--max-memory",
         metavar="SIZE",
-        help="Such as 8GB. Data that would take over half is streamed.  [default: half of the memory]",
+        help=(
+            "Such as 8GB. Data that would take over half is streamed.  [default: half of the "
+            "memory]"
+        ),
     ),
     option(
         "--device", type=click.Choice(["cpu", "gpu"]), help="[default: all GPUs if there are any]"

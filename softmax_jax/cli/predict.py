@@ -3,6 +3,7 @@
 import io
 import itertools
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import click
@@ -38,12 +39,12 @@ def command(model: str, data: str, as_json: bool, **reading: Any) -> None:
             {"predictions": [dict(zip(header, row, strict=True)) for row in rows], "notes": notes}
         )
     else:
-        lines = itertools.chain([header], rows)
+        lines: Iterable[list[Any]] = itertools.chain([header], rows)
         if sys.stdout.isatty():
             lines = (
                 [printable(cell) if isinstance(cell, str) else cell for cell in row]
                 for row in lines
-            )  # type: ignore[assignment]
+            )
         elif isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8")
         write_csv(sys.stdout, lines)

@@ -27,7 +27,7 @@ def start_jax(device: str | None = None) -> None:
 
     if device == "cpu":
         jax.config.update("jax_platforms", "cpu")
-    if jax.config.jax_compilation_cache_dir is None and _private(
+    if jax.config.values["jax_compilation_cache_dir"] is None and _private(
         folder := cache_folder() / "compiled"
     ):
         jax.config.update("jax_compilation_cache_dir", str(folder))
@@ -53,7 +53,8 @@ def _join(options: dict[str, Any]) -> None:
 
     if device == "gpu" and jax.default_backend() != "gpu":
         raise InputError(
-            "JAX finds no GPU here. For an NVIDIA card, install this package with its 'cuda' extra; otherwise use --device cpu."
+            "JAX finds no GPU here. For an NVIDIA card, install this package with its 'cuda' "
+            "extra; otherwise use --device cpu."
         )
 
 
@@ -98,7 +99,8 @@ def train(function: str, data: str, as_json: bool, options: dict[str, Any]) -> N
             raise
         cause = printable(str(error)[:300]) or type(error).__name__
         click.echo(
-            f"Error: this process stopped, perhaps because another did: {cause}\nStart all of them again to resume.",
+            f"Error: this process stopped, perhaps because another did: {cause}\nStart all of "
+            "them again to resume.",
             err=True,
         )
         os._exit(1)  # A normal exit would wait for the others.

@@ -20,6 +20,12 @@ class Block(NamedTuple):
     y: Real[Array, "b ..."]
     share: Float[Array, " b"]
 
+    @property
+    def dense(self) -> Float[Array, "b n"]:
+        """X, for the methods that only dense data reaches."""
+        assert not isinstance(self.X, SparseRows)
+        return self.X
+
     def outputs(self, W: Weights, b: Float[Array, " k"] | None) -> Float[Array, "k b"]:
         """(XW + b)ᵀ."""
         W = W.astype(self.X.dtype)
@@ -56,7 +62,8 @@ class Block(NamedTuple):
     def sample(
         self, importance: Float[Array, " b"], size: int
     ) -> tuple[Int[Array, " size"], Float[Array, " size"]]:
-        """The rows of a dense block that matter most, and factors that keep sums over them unbiased.
+        """The rows of a dense block that matter most, and factors that keep sums over them
+        unbiased.
 
         This is priority sampling (Duffield, Lund and Thorup, 2007): keep the largest values of
         importance/uniform, and raise each one's importance to the first priority left out.

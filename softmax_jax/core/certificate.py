@@ -79,13 +79,15 @@ def lower_bound(penalty: Penalty, loss_part: Scalar, V: Theta) -> Scalar:
     loss part then needs no new pass: ℓ* is convex and ℓ*(0) ≤ 0, so ℓ*(cu) ≤ c·ℓ*(u).
     """
     zero = jnp.zeros(V.shape[1], V.dtype)
-    l1, l2 = (zero if strength is None else strength for strength in (penalty.l1, penalty.l2))
+    l1, l2 = (
+        zero if strength is None else jnp.asarray(strength) for strength in (penalty.l1, penalty.l2)
+    )
     V = V.at[:, np.array(penalty.free, int)].set(0)
     too_large = jnp.abs(V) > l1
 
     def shrunk(where: Array) -> Scalar:
         c = jnp.where(where & too_large, l1 / jnp.abs(V), 1).min()
-        excess = jnp.where(where, 0, soft_threshold(c * V, jnp.asarray(l1)) ** 2 / (2 * l2))
+        excess = jnp.where(where, 0, soft_threshold(c * V, l1) ** 2 / (2 * l2))
         return c * loss_part - excess.sum()
 
     # With a tiny l2 beside l1, shrinking beats paying for the excess.

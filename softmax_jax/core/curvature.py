@@ -43,12 +43,17 @@ def hessian(
         if thinning > 1:
             importance = block.each(problem.loss.hessian_diagonal, H).sum(axis=0)
             rows, factors = block.sample(importance, len(importance) // thinning)
-            H, block = H[:, rows], Block(block.X[rows], block.y[rows], block.share[rows] * factors)
+            H, block = (
+                H[:, rows],
+                Block(block.dense[rows], block.y[rows], block.share[rows] * factors),
+            )
         if problem.matrix.sparse:
             block, columns = block._replace(X=block.columns(columns)), jnp.arange(len(entries))
         else:
-            block = block._replace(X=jnp.pad(block.X, ((0, 0), (0, 1)), constant_values=1))
-        return block_hessian(problem.loss, block, H, outputs * block.X.shape[1] + columns, count)
+            block = block._replace(X=jnp.pad(block.dense, ((0, 0), (0, 1)), constant_values=1))
+        return block_hessian(
+            problem.loss, block, H, outputs * block.dense.shape[1] + columns, count
+        )
 
     lower = problem.sum_blocks(block_part, GRAM_ROWS * thinning if len(entries) > TILE else 0)
     # As a `where`, this takes JAX 0.10 minutes to compile at some sizes.
@@ -67,7 +72,7 @@ def block_hessian(
     side = TILE if size > 2 * TILE else size
     padded = jnp.pad(entries, (0, -size % side), mode="edge").reshape(-1, side)
     tiles = len(padded) if count is None or side == size else (count + side - 1) // side
-    tile = _tile_function(loss, block, H, *jnp.divmod(padded, block.X.shape[1]), tiles)
+    tile = _tile_function(loss, block, H, *jnp.divmod(padded, block.dense.shape[1]), tiles)
     if side == size:
         return tile(0, 0)
     rows, columns = (jnp.asarray(index) for index in np.tril_indices(len(padded)))
@@ -89,7 +94,7 @@ def _tile_function(
     tiles: Index,
 ) -> Callable[[Index, Index], Float[Array, "side side"]]:
     """Tile (i, j) of Σ s·x_c·x_c'·∂²ℓ/∂h_o∂h_o' over a block, for entries (o, c) and (o', c')."""
-    features = jax.lax.optimization_barrier(block.X.T)  # Or each gather below strides.
+    features = jax.lax.optimization_barrier(block.dense.T)  # Or each gather below strides.
     if loss.curvature is None:
         full = block.each(jax.jacfwd(loss.gradient), H)
 

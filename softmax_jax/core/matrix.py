@@ -13,6 +13,7 @@ from softmax_jax.core.pytree import Pytree, static
 from softmax_jax.core.sparse import Runs, SparseRows, SparseValues
 
 Index = Int[Array, ""] | int
+Dense = Real[Array, "m n"] | Real[np.ndarray, "m n"]
 Rows = Float[Array, "b n"] | SparseRows
 
 
@@ -89,7 +90,7 @@ class Matrix(Pytree):
             least float32.
     """
 
-    values: Real[ArrayLike, "m n"] | SparseValues | Stream
+    values: Dense | SparseValues | Stream
     shift: Float[ArrayLike, " n"] | None = None
     scale: Float[ArrayLike, "*n"] | None = None
     fill: Float[ArrayLike, " n"] | None = None
@@ -98,7 +99,7 @@ class Matrix(Pytree):
     @property
     def features(self) -> int:
         """n."""
-        return self.values.shape[1]  # type: ignore[union-attr]
+        return self.values.shape[1]
 
     @property
     def sparse(self) -> bool:
@@ -108,7 +109,7 @@ class Matrix(Pytree):
     @property
     def product_dtype(self) -> jnp.dtype:
         """The type of the blocks."""
-        return jnp.result_type(self.dtype or jnp.result_type(self.values.dtype, jnp.float32))  # type: ignore[union-attr]
+        return jnp.result_type(self.dtype or jnp.result_type(self.values.dtype, jnp.float32))
 
     def slice(self, index: Index, start: Index, size: int) -> Rows:
         """The block `index` of a pass, which has `size` rows from `start`, ready to multiply."""

@@ -50,13 +50,13 @@ class Penalty(Pytree):
         return jnp.where(W == 0, at_zero, self.subgradient(W, loss_gradient))
 
     def prox(self, W: Weights, step: Float[ArrayLike, "..."]) -> Weights:
-        """The proximal step of the L1 term: every weight moves step·l1 towards 0 and stops there."""
+        """The proximal step of the L1 term: each weight moves step·l1 towards 0 and stops there."""
         return W if self.l1 is None else soft_threshold(W, step * _or_zero(self.l1, W))
 
 
-def soft_threshold(z: Float[Array, "*shape"], t: Float[Array, "..."]) -> Float[Array, "*shape"]:
+def soft_threshold(z: Float[Array, "*shape"], t: Float[ArrayLike, "..."]) -> Float[Array, "*shape"]:
     """sign(z)·max(|z| − t, 0)."""
-    return z - jnp.clip(z, -t, t)
+    return z - jnp.clip(z, jnp.negative(t), t)
 
 
 def _or_zero(strength: Strength | None, like: Weights) -> Float[Array, "..."]:

@@ -20,7 +20,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, Real
 
 from softmax_jax.core.block import Block
 from softmax_jax.core.losses import SOFTMAX, Loss, Scalar
-from softmax_jax.core.matrix import Index, Matrix, Stream
+from softmax_jax.core.matrix import Dense, Index, Matrix, Stream
 from softmax_jax.core.penalty import Penalty, Weights
 from softmax_jax.core.pytree import Pytree, static
 from softmax_jax.core.sparse import SparseValues
@@ -52,7 +52,7 @@ class Problem(Pytree):
         mesh: Devices that hold equal parts of X's rows, the last part padded.
     """
 
-    X: Real[ArrayLike, "m n"] | Matrix
+    X: Dense | Matrix
     y: Real[ArrayLike, "m ..."]
     outputs: int = static()
     loss: Loss = static(default=SOFTMAX)
@@ -70,7 +70,7 @@ class Problem(Pytree):
     @property
     def rows(self) -> int:
         """m."""
-        return len(self.y)  # type: ignore[arg-type]
+        return jnp.shape(self.y)[0]
 
     @property
     def features(self) -> int:
@@ -228,7 +228,7 @@ class Problem(Pytree):
         return value, block.pull_back(block.each(self.loss.gradient, H))
 
     def _sum_devices(self, own_rows: Callable[[Matrix, Index], Sum]) -> Sum:
-        """The sum over devices of a function of the rows that each holds, and the first's number."""
+        """The sum over devices of a function of the rows each holds, and the first's number."""
         if (mesh := self.mesh) is None:
             return own_rows(self.matrix, 0)
 
@@ -239,8 +239,10 @@ class Problem(Pytree):
                 own_rows(self.matrix.replace(values=values), first), mesh.axis_names
             )
 
-        specs = {"in_specs": PartitionSpec(mesh.axis_names), "out_specs": PartitionSpec()}
-        return jax.shard_map(on_device, mesh=mesh, check_vma=False, **specs)(self.matrix.values)
+        by_rows, same = PartitionSpec(mesh.axis_names), PartitionSpec()
+        return jax.shard_map(
+            on_device, mesh=mesh, in_specs=by_rows, out_specs=same, check_vma=False
+        )(self.matrix.values)
 
     def _per_entry(self, strength: ArrayLike | None) -> Theta:
         return jnp.full(self.shape, 0 if strength is None else strength, self.dtype)

@@ -20,4 +20,4 @@ class Pytree:
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
-        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+        return type(self)(**vars(self) | changes)

@@ -66,7 +66,7 @@ def update(
     lr: Real[ArrayLike, ""],
 ) -> Float[Array, "n k"]:
     """One step of gradient descent: Θ − lr·∇loss."""
-    return theta - lr * gradient(theta, X, y)
+    return jnp.asarray(theta) - lr * gradient(theta, X, y)
 
 
 def zero_one_error(h: Real[ArrayLike, "*m k"], y: Int[ArrayLike, "*m"]) -> Float[Array, ""]:

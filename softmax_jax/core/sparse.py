@@ -38,7 +38,8 @@ class Runs(Pytree):
         values[slots], places[slots] = compressed.data, compressed.indices
         owners = np.full(runs, len(lengths) - 1, np.int32)
         owners[: counts.sum()] = np.repeat(np.arange(len(lengths)), counts)
-        return cls(values.reshape(-1, RUN).T, places.reshape(-1, RUN).T, owners, len(lengths))  # type: ignore[arg-type]
+        on_host: list[Any] = [values.reshape(-1, RUN).T, places.reshape(-1, RUN).T, owners]
+        return cls(on_host[0], on_host[1], on_host[2], len(lengths))
 
     def times(self, A: Float[Array, "k p"], power: int = 1) -> Float[Array, "k lines"]:
         """Each line's product with each row of A."""
@@ -51,7 +52,7 @@ class Runs(Pytree):
 
 
 class SparseRows(Pytree):
-    """A block of the features (values − shift)·scale. The shift is applied to products, not to it."""
+    """A block of the features (values − shift)·scale. The shift is applied to products only."""
 
     by_row: Runs
     by_column: Runs | None
@@ -128,10 +129,10 @@ class SparseValues(Pytree):
 
         counts, block = -(-np.diff(csr.indptr) // RUN), np.arange(m) // size
         before = np.cumsum(counts) - counts
-        homes = np.stack([block, before - before[starts][block], counts]).astype(np.int32)
+        homes: Any = np.stack([block, before - before[starts][block], counts]).astype(np.int32)
         longest = np.cumsum(np.sort(counts)[::-1])
         most = tuple(int(longest[min(2**i, m) - 1]) for i in range(m.bit_length() + 1))
-        return cls(stacked(blocks), stacked([part.tocsc() for part in blocks]), homes, most)  # type: ignore[arg-type]
+        return cls(stacked(blocks), stacked([part.tocsc() for part in blocks]), homes, most)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -148,7 +149,7 @@ class SparseValues(Pytree):
         return jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], (self.by_row, self.by_column))
 
     def take(self, rows: Int[Array, " b"], distinct: bool) -> tuple[Runs, None]:
-        """Some rows. Unless they may repeat, only padding at their end does, and may be cut short."""
+        """Some rows. If `distinct`, only padding at their end repeats, and may be cut short."""
         block, first, counts = jnp.asarray(self.homes)[:, rows]
         room = len(rows) * self.most_runs[0]
         room = max(1, min(room, self.most_runs[(len(rows) - 1).bit_length()]) if distinct else room)

@@ -50,11 +50,14 @@ UNIT = r"[$€£¥%]|^(?:USD|EUR|GBP|CHF)\b|\b(?:USD|EUR|GBP|CHF)$"
 MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 CLOCK = r"(?:,?[ T]\d{1,2}:\d{2}.*)?"
 SHORT_DATE = r"(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d{2})"
-DATE = (
-    rf"(?i)(?:[a-z]{{3,9}},? )?(?:\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}|\d{{1,2}}[-/.]\d{{1,2}}[-/.](?:\d{{4}}|\d{{2}})"
-    rf"|\d{{1,2}}(?:st|nd|rd|th|\.)?[- /]?{MONTH},?[- /]?\d{{2,4}}|\d{{4}}[- /]{MONTH}[- /]\d{{1,2}}"
-    rf"|{MONTH}[- ](?:\d{{1,2}}(?:st|nd|rd|th)?,?[- ])?\d{{4}}|\d{{4}}-\d{{2}}|(?:19|20|21)\d{{6}}){CLOCK}"
+DATE_SPELLINGS = (
+    r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|\d{4}-\d{2}|(?:19|20|21)\d{6}",
+    SHORT_DATE,
+    rf"\d{{1,2}}(?:st|nd|rd|th|\.)?[- /]?{MONTH},?[- /]?\d{{2,4}}",
+    rf"\d{{4}}[- /]{MONTH}[- /]\d{{1,2}}",
+    rf"{MONTH}[- ](?:\d{{1,2}}(?:st|nd|rd|th)?,?[- ])?\d{{4}}",
 )
+DATE = rf"(?i)(?:[a-z]{{3,9}},? )?(?:{'|'.join(DATE_SPELLINGS)}){CLOCK}"
 
 
 class Cells:
@@ -66,7 +69,7 @@ class Cells:
         self._marks: set[str] | None = None
 
     def text(self, name: str) -> pd.Series:
-        """A column as text, with "" for missing values, and whole numbers without a decimal point."""
+        """A column as text, with "" for missing values, and whole numbers without a point."""
         column = self.table[name]
         text = column.astype(str).fillna("").str.strip()
         if column.dtype.kind == "f":
@@ -192,7 +195,8 @@ class Cells:
         raise self.complaint(
             name,
             doubtful,
-            "could be thousands or a fraction. Give the decimal mark with --decimal . or --decimal ,",
+            "could be thousands or a fraction. Give the decimal mark with --decimal . or "
+            "--decimal ,",
         )
 
     def _year_first(self, name: str, dates: pd.Series) -> pd.Series:
@@ -226,7 +230,8 @@ class Cells:
         raise self.complaint(
             name,
             doubtful.to_numpy(bool),
-            "could have the day or the month first. Choose with --date-order dmy or --date-order mdy.",
+            "could have the day or the month first. Choose with --date-order dmy or "
+            "--date-order mdy.",
         )
 
 

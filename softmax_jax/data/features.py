@@ -1,4 +1,4 @@
-"""The transform from a user's columns to a matrix: learned on training rows, saved with the model."""
+"""From a user's columns to a matrix: learned on training rows, saved with the model."""
 
 import collections
 import dataclasses
@@ -122,7 +122,9 @@ class Features:
         columns, shape = fields["columns"], fields["image_shape"]
         if columns is not None:
             columns = tuple(Column(**c | {"levels": tuple(c["levels"])}) for c in columns)
-        return cls(**fields | {"columns": columns, "image_shape": shape and tuple(shape)})
+        return dataclasses.replace(
+            cls(**fields), columns=columns, image_shape=shape and tuple(shape)
+        )
 
     @property
     def count(self) -> int:
@@ -208,7 +210,9 @@ class Features:
     def _require_same_unit(self, data: Dataset) -> None:
         if data.divisor not in (1, self.divisor):
             raise InputError(
-                f"{data.name} holds images, which are divided by {data.divisor:g}, but the model was trained on plain numbers. Give it an array in the unit of its training data."
+                f"{data.name} holds images, which are divided by {data.divisor:g}, but the "
+                "model was trained on plain numbers. Give it an array in the unit of its "
+                "training data."
             )
         if (
             data.divisor != self.divisor
@@ -216,7 +220,8 @@ class Features:
             and 0 < data.X[:1000].max() <= 1
         ):
             raise InputError(
-                f"The model divides pixels by {self.divisor:g} itself, but those of {data.name} are at most 1. Give it raw pixels."
+                f"The model divides pixels by {self.divisor:g} itself, but those of "
+                f"{data.name} are at most 1. Give it raw pixels."
             )
 
     def _terms(self) -> list[tuple[int, ...]]:
@@ -241,7 +246,8 @@ class Features:
                 out[:, place] = earlier * X[:, term[-1]]
             if not np.isfinite(np.einsum("ij,ij->", out, out)):
                 raise InputError(
-                    f"Powers up to {self.degree} of these columns overflow. Lower --degree or use smaller units."
+                    f"Powers up to {self.degree} of these columns overflow. Lower --degree or "
+                    "use smaller units."
                 )
         return out
 

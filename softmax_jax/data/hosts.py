@@ -1,4 +1,4 @@
-"""Several machines in one run. JAX does the talking; without `connect`, nothing here does anything."""
+"""Several machines in one run. JAX does the talking; without `connect`, there is only one."""
 
 import os
 from collections.abc import Callable

@@ -1,6 +1,7 @@
 """Folders of IDX files, the format of MNIST."""
 
 import gzip
+import io
 import math
 import re
 import struct
@@ -46,8 +47,8 @@ def read_array(path: Path) -> np.ndarray:
     return array.astype(dtype.newbyteorder("="), copy=False)
 
 
-def _read_exactly(file: gzip.GzipFile | object, size: int, path: Path) -> bytes:
-    content = file.read(size)  # type: ignore[attr-defined]
+def _read_exactly(file: io.BufferedIOBase, size: int, path: Path) -> bytes:
+    content = file.read(size)
     if len(content) < size:
         raise InputError(
             f"{path} is truncated: it ends {size - len(content):,} bytes early. Fetch it again."

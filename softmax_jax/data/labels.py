@@ -61,12 +61,14 @@ class Labels:
         y = _as_numbers(y, data.name, yes_no=self.kind == "multilabel")
         if self.kind == "multilabel" and not np.isin(y, (0, 1)).all():
             raise InputError(
-                f"Multi-label targets must be 0 or 1, but {data.name} has {y[~np.isin(y, (0, 1))][0]:g}. For numbers, use --loss squared."
+                f"Multi-label targets must be 0 or 1, but {data.name} has "
+                f"{y[~np.isin(y, (0, 1))][0]:g}. For numbers, use --loss squared."
             )
         if self.kind == "classes":
             if not _are_distributions(y):
                 raise InputError(
-                    f"Each row of label distributions in {data.name} must be non-negative and sum to 1."
+                    f"Each row of label distributions in {data.name} must be non-negative and "
+                    "sum to 1."
                 )
             return y / y.sum(axis=1, keepdims=True)
         return y
@@ -92,7 +94,8 @@ class Labels:
             unknown = [label for label, number in zip(distinct, numbers, strict=True) if number < 0]
             raise InputError(
                 f"{source} has the label {unknown[0]!r}, which is not among the training labels "
-                f"({', '.join(map(repr, self.classes[:10]))}{', …' * (len(self.classes) > 10)}). Mend or remove those rows."
+                f"({', '.join(map(repr, self.classes[:10]))}{', …' * (len(self.classes) > 10)}). "
+                "Mend or remove those rows."
             )
         return numbers[inverse].astype(np.int32)
 
@@ -110,7 +113,8 @@ def learn_labels(data: Dataset, loss: Any) -> tuple[Loss, Labels]:
             raise InputError(
                 "The logistic loss takes one target column. For several, use --loss multilabel."
             )
-        classes = (data.targets or tuple(range(y.shape[1]))) if asked.target == "classes" else ()
+        numbered = tuple(range(y.shape[1]))
+        classes = (data.targets or numbered) if asked.target == "classes" else ()
         return asked, Labels(asked.target, classes, names)
     if asked is not None and asked.target in ("real", "multilabel"):
         return asked, Labels(asked.target, (), data.targets or ("y",))
@@ -118,7 +122,8 @@ def learn_labels(data: Dataset, loss: Any) -> tuple[Loss, Labels]:
     asked = asked or LOSSES["logistic" if len(classes) == 2 else "softmax"]
     if asked.target == "binary" and len(classes) > 2:
         raise InputError(
-            f"The logistic loss takes two classes, but {data.name} has {len(classes):,}. Use --loss softmax."
+            f"The logistic loss takes two classes, but {data.name} has {len(classes):,}. Use "
+            "--loss softmax."
         )
     return asked, Labels(asked.target, classes, data.targets)
 
@@ -150,7 +155,8 @@ def _classes(y: np.ndarray, data: Dataset, trusted: bool) -> tuple[Any, ...]:
     fractions = [label for label in classes if isinstance(label, float) and not label.is_integer()]
     if fractions and len(classes) > 2 and not (trusted and len(classes) <= len(y) / 2):
         raise InputError(
-            f"{target} is a continuous number (such as {fractions[0]:g}), not a class. For regression, use --loss squared."
+            f"{target} is a continuous number (such as {fractions[0]:g}), not a class. For "
+            "regression, use --loss squared."
         )
     if not trusted and len(classes) > max(len(y) / 2, 10):
         raise InputError(
@@ -204,7 +210,8 @@ def _present(data: Dataset) -> np.ndarray:
     if missing.any():
         row = int(np.argmax(missing.reshape(len(y), -1).any(axis=1)))
         raise InputError(
-            f"Example {row + 1} of {data.name} has a missing label (empty, NaN or infinite). Fill it in or remove the row."
+            f"Example {row + 1} of {data.name} has a missing label (empty, NaN or infinite). "
+            "Fill it in or remove the row."
         )
     return y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
 

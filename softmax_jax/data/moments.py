@@ -14,7 +14,8 @@ TYPICAL_ROWS = 500
 
 
 def moments(X: Any, weights: Float[np.ndarray, " m"] | None) -> tuple[Columns, Columns]:
-    """The mean and the standard deviation (ddof 0) that each column has once NaN is set to its mean.
+    """The mean and the standard deviation (ddof 0) that each column has once NaN is set to its
+    mean.
 
     Rows of weight 0 are never read. A constant column gets a deviation of exactly 0.
     """

@@ -51,7 +51,8 @@ def read_shards(path: Path, files: list[Path], reading: Reading, like: Features 
     names, notes = None, tuple[str, ...]()
     if columns and (others := [name for name in chosen if name not in {*columns, *unused}]):
         notes = (
-            f"The features of {path} are its vectors, {', '.join(columns)}. {', '.join(others[:10])} are left out.",
+            f"The features of {path} are its vectors, {', '.join(columns)}. "
+            f"{', '.join(others[:10])} are left out.",
         )
     if not columns and path.is_dir():
         sample = shards.head(SAMPLE_ROWS).to_pandas(ignore_metadata=True)
@@ -117,6 +118,7 @@ def _numbers(column: pa.Array, name: str, source: str) -> np.ndarray:
     values = column.flatten().to_numpy(zero_copy_only=False)
     if (lengths != lengths[0]).any() or values.dtype.kind not in "iuf":
         raise InputError(
-            f"Column {name!r} of {source} must hold a vector of numbers of one length in every row. Leave it out with --drop."
+            f"Column {name!r} of {source} must hold a vector of numbers of one length in "
+            "every row. Leave it out with --drop."
         )
     return values.reshape(len(column), -1)

@@ -23,8 +23,19 @@ TABLES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm")
 PARQUET = (".parquet", ".pq")
 SVMLIGHT = (".svm", ".svmlight", ".libsvm")
 # What the libraries raise for a file that is cut short or is not what its name says.
-DAMAGE = (OSError, EOFError, ValueError, LookupError, OverflowError, MemoryError, SyntaxError)
-DAMAGE += (struct.error, zlib.error, zipfile.BadZipFile, csv.Error)  # type: ignore[assignment]
+DAMAGE = (
+    OSError,
+    EOFError,
+    ValueError,
+    LookupError,
+    OverflowError,
+    MemoryError,
+    SyntaxError,
+    struct.error,
+    zlib.error,
+    zipfile.BadZipFile,
+    csv.Error,
+)
 
 
 def load(source: Any, y: Any = None, *, like: Features | None = None, **reading: Any) -> Dataset:
@@ -58,7 +69,7 @@ def opened(source: str | Path, also: tuple[type[Exception], ...] = ()) -> Iterat
         yield
     except InputError:
         raise
-    except (*DAMAGE, *also) as error:
+    except DAMAGE + also as error:
         cause = error.strerror if isinstance(error, OSError) and error.strerror else None
         cause = cause or f"it is truncated, damaged or of another format ({str(error)[:200]})"
         raise InputError(f"Could not read {source}: {cause}.") from error
@@ -141,7 +152,9 @@ def _read(source: str | Path, reading: Reading, like: Features | None) -> Datase
         labels = None if reading.labels is None else _read_labels(Path(reading.labels), reading)
         return Dataset(arrays.read_npy(path), labels, name=str(path))
     if suffix in SVMLIGHT:
-        return arrays.read_svmlight(path, like and like.width, like and like.index_base)
+        return arrays.read_svmlight(
+            path, *((like.width, like.index_base) if like else (None, None))
+        )
     if suffix in TABLES:
         from softmax_jax.data.grid import read_grid
 

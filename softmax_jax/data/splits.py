@@ -35,7 +35,7 @@ def holdout(
 def folds(
     rows: int, count: int, classes: Rows | None, groups: np.ndarray | None, seed: int
 ) -> Rows:
-    """Each row's fold. A class that would fall wholly into one fold gets `ALWAYS_TRAINS` instead."""
+    """Each row's fold. A class that would fall wholly into one fold gets `ALWAYS_TRAINS`."""
     units, what = (rows, "rows") if groups is None else (len(np.unique(groups)), "groups")
     if not 2 <= count <= units:
         raise InputError(

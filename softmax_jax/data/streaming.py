@@ -18,6 +18,8 @@ class ChosenRows:
     """Some rows of a mapped file, which are read only when indexed."""
 
     ndim = 2
+    file: np.memmap
+    rows: Int[np.ndarray, " r"]
 
     def __init__(self, X: Any, rows: Int[np.ndarray, " r"]) -> None:
         self.file, self.rows = (X.file, X.rows[rows]) if isinstance(X, ChosenRows) else (X, rows)
@@ -100,7 +102,9 @@ class RowSource:
         return block
 
     def _will_need(self, start: int, size: int) -> None:
-        """Ask the system to fetch some rows into its page cache. Past the end, the next pass begins."""
+        """Ask the system to fetch some rows into its page cache. Past the end, the next pass
+        begins.
+        """
         file, rows = (
             (self.X.file, self.X.rows)
             if isinstance(self.X, ChosenRows)

@@ -36,7 +36,8 @@ def find_column(table: pd.DataFrame, name: str, source: str) -> str:
             return alike[0]
     close = difflib.get_close_matches(name, names, 3) or names[:30]
     raise InputError(
-        f"{source} has no column {name!r}. It has {', '.join(map(repr, close))}{', …' * (len(close) < len(names))}."
+        f"{source} has no column {name!r}. It has "
+        f"{', '.join(map(repr, close))}{', …' * (len(close) < len(names))}."
     )
 
 
@@ -130,7 +131,8 @@ def _read_features(
         kinds[name], X[name] = _read_unknown(cells, name, name in categorical, forced)
         if kinds[name] == "text":
             notes.append(
-                f"Column {name!r} is left out: it holds free text or IDs. Name it in --features to use it."
+                f"Column {name!r} is left out: it holds free text or IDs. Name it in "
+                "--features to use it."
             )
             del kinds[name], X[name]
     if not X:
@@ -221,7 +223,7 @@ def _one_case(cells: Cells, name: str, text: pd.Series) -> pd.Series:
 
 
 def read_target(cells: Cells, name: str) -> np.ndarray:
-    """Numbers where the column holds them, unless it spells whole ones its own way, as +1 or 007."""
+    """Numbers if the column holds them, unless it spells whole ones its own way, as +1 or 007."""
     if cells.table[name].dtype == bool:
         return cells.table[name].to_numpy()
     if name.casefold() in ",".join(listed(cells.reading.categorical)).casefold().split(","):

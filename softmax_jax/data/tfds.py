@@ -45,7 +45,11 @@ def read_tfds(name: str) -> Dataset:
     divisor = 255 if image and inputs.np_dtype == np.uint8 else 1
     is_class = isinstance(label, tfds.features.ClassLabel)
     # Sets for competitions mark their withheld labels as −1.
-    hidden = [s for s, part in splits.items() if is_class and s != "train" and (part.y < 0).all()]
+    hidden = [
+        s
+        for s, part in splits.items()
+        if is_class and s != "train" and (np.asarray(part.y) < 0).all()
+    ]
     parts = {s: part.replace(divisor=divisor) for s, part in splits.items() if s not in hidden}
     notes = tuple(f"The {s} split of tfds:{name} has no labels, so it is not used." for s in hidden)
     return parts.pop("train").replace(notes=notes, **parts)

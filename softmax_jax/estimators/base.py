@@ -39,7 +39,8 @@ class Linear(BaseEstimator):
 
     def _remember(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments untouched, as scikit-learn requires."""
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        for name in arguments.keys() - {"self"}:
+            setattr(self, name, arguments[name])
 
     def _prepared(self, X: Any, y: Any, sample_weight: Any) -> tuple[Dataset, Setup]:
         # `load` looks for NaN, with a message that says where it is.

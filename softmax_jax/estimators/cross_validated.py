@@ -34,7 +34,7 @@ class CrossValidated(Linear):
         """Cross-validate and refit. Rows of one group stay in one fold."""
         given, setup = self._prepared(X, y, sample_weight)
         given = given.replace(groups=None if groups is None else np.asarray(groups))
-        data, folds, notes = weighted_rows(given), self.cv, []  # type: ignore[var-annotated]
+        data, folds, notes = weighted_rows(given), self.cv, list[str]()
         if not isinstance(folds, int | np.integer):
             kept = np.full(len(given), True) if given.weights is None else given.weights > 0
             renumbered = np.cumsum(kept) - 1
@@ -112,7 +112,7 @@ class SoftmaxClassifierCV(Classifier, CrossValidated):
 
 
 class LinearRegressorCV(Regressor, CrossValidated):
-    """`LinearRegressor` with its penalty chosen by mean squared error, as in `SoftmaxClassifierCV`."""
+    """`LinearRegressor` with its penalty chosen by MSE, as in `SoftmaxClassifierCV`."""
 
     def __init__(
         self,

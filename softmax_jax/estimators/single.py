@@ -75,9 +75,8 @@ class Single(Linear):
             strengths = [task.strengths(*pair) for pair in pairs]
             fits = fit_path(fold, strengths, solver, optimiser)
         copies = [copy.copy(blank) for _ in fits]
-        for estimator, (estimator.l1, estimator.l2), fitted in zip(
-            copies, strengths, fits, strict=True
-        ):
+        for estimator, fitted in zip(copies, fits, strict=True):
+            estimator.l1, estimator.l2 = fitted.summary["l1"], fitted.summary["l2"]
             estimator._adopt(fitted)
         return copies
 

@@ -35,7 +35,8 @@ def convergence(result: Result) -> Chart | None:
     if "epoch" not in history[0]:
         chart, ax = Chart.blank(
             "Convergence",
-            "How far the objective is above the proven lower bound or, without a proof, above its last value.",
+            "How far the objective is above the proven lower bound or, without a proof, "
+            "above its last value.",
         )
         plot_excess(chart, ax, [result], [""])
         return chart
@@ -97,7 +98,10 @@ def confusion(result: Result) -> Chart | None:
     if result.model is None or "confusion" not in (metrics := result.details["evaluation"]):
         return None
     counts, classes = np.array(metrics["confusion"], float), result.model.classes
-    caption = f"{metrics['rows']:,} {SPLITS[result.scored_on]} rows. Darker is a larger share of the true class."
+    caption = (
+        f"{metrics['rows']:,} {SPLITS[result.scored_on]} rows. Darker is a larger share of the "
+        "true class."
+    )
     if len(classes) > MOST_CONFUSED:
         kept = np.sort(
             np.argsort(counts.diagonal() - counts.sum(axis=1), kind="stable")[:MOST_CONFUSED]
@@ -150,7 +154,8 @@ def calibration(result: Result) -> Chart | None:
     )
     chart, ax = Chart.blank(
         "Calibration",
-        f"On the diagonal, probabilities mean what they say. Larger dots hold more {SPLITS[result.scored_on]} rows.",
+        "On the diagonal, probabilities mean what they say. Larger dots hold more "
+        f"{SPLITS[result.scored_on]} rows.",
     )
     rows, predicted, observed = (
         np.array([b[key] for b in bins]) for key in ("rows", "predicted", "observed")
@@ -273,7 +278,8 @@ def decision_boundary(result: Result) -> Chart | None:
     ) % len(COLOURS)
     chart, ax = Chart.blank(
         "Decision boundary",
-        f"Each region has the colour of the class predicted there. The dots are {len(points)} training rows.",
+        f"Each region has the colour of the class predicted there. The dots are {len(points)} "
+        "training rows.",
         right=1.4,
     )
     ax.imshow(
@@ -289,10 +295,11 @@ def decision_boundary(result: Result) -> Chart | None:
     )
     dots = [
         ax.scatter(
-            *points[labels == c].T,
+            points[labels == c, 0],
+            points[labels == c, 1],
             12,
             COLOURS[c % len(COLOURS)],
-            MARKERS[c % len(MARKERS)],
+            marker=MARKERS[c % len(MARKERS)],
             linewidths=0,
         )
         for c in range(len(model.classes))

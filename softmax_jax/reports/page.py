@@ -136,7 +136,10 @@ def _section(
             )
     return {
         "name": name,
-        "title": f"{KINDS[result.run['kind']]} on {printable(os.path.basename(result.run['data']['name']))}",
+        "title": (
+            f"{KINDS[result.run['kind']]} on "
+            f"{printable(os.path.basename(result.run['data']['name']))}"
+        ),
         "answer": wording.answer(result),
         "notes": [printable(note) for note in result.notes],
         "charts": _rendered(gallery.charts(result), pictures, prefix, formats),

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import PowerNorm
 from matplotlib.patches import Rectangle
+from matplotlib.ticker import MaxNLocator
 
 from softmax_jax.reports.style import (
     COLOURS,
@@ -75,7 +76,12 @@ def heat_map(result: Result) -> Chart | None:
         percentages(bar.ax.yaxis)
     lost = np.argwhere(np.isnan(scores))
     ax.scatter(
-        lost[:, 1], lost[:, 0], min(60, 1500 / max(scores.shape)), "#444444", "x", linewidths=1
+        lost[:, 1],
+        lost[:, 0],
+        min(60, 1500 / max(scores.shape)),
+        "#444444",
+        marker="x",
+        linewidths=1,
     )
     if len(xs) <= 10 and len(ys) <= 12:
         for i, j in np.argwhere(np.isfinite(scores)):
@@ -133,7 +139,10 @@ def learning_curves(result: Result) -> Chart | None:
         np.array(list(curves[tuple(row[key] for key in SWEPT)].values()), float) for row in settings
     ]
     epochs, seeds = np.arange(1, losses[0].shape[1] + 1), len(losses[0])
-    caption = f"The best {min(NAMED_CURVES, len(settings))} settings in colour and the others in grey. The dotted line is the winner's training loss."
+    caption = (
+        f"The best {min(NAMED_CURVES, len(settings))} settings in colour and the others in grey. "
+        "The dotted line is the winner's training loss."
+    )
     chart, ax = Chart.blank(
         "Validation loss by epoch", caption + f" Bands span the {seeds} seeds." * (seeds > 1)
     )
@@ -167,7 +176,7 @@ def learning_curves(result: Result) -> Chart | None:
     ax.plot(epochs, losses[0][..., 1].mean(0), ":", color=COLOURS[0])
     low, high = ax.get_ylim()
     ax.set(xlabel="epoch", ylabel="loss", ylim=(low, high + 0.3 * (high - low)))
-    ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.legend(loc="upper right", frameon=True, edgecolor="none", framealpha=0.9)
     chart.hover(ax, points, texts)
     return chart
@@ -240,7 +249,10 @@ def coefficient_path(result: Result) -> Chart | None:
     """How the largest coefficients shrink as the penalty grows."""
     if len((path := result.details.get("path", {})).get("strengths", ())) < 2:
         return None
-    caption = "The largest coefficients, each times its feature's standard deviation and averaged over the folds. The grey line is the chosen penalty."
+    caption = (
+        "The largest coefficients, each times its feature's standard deviation and averaged over "
+        "the folds. The grey line is the chosen penalty."
+    )
     chart, ax = Chart.blank("Coefficient path", caption, right=1.9)
     strengths, effects = [sum(pair) for pair in path["strengths"]], np.array(path["effects"], float)
     place = _penalty_axis(ax, strengths)

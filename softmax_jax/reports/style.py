@@ -20,7 +20,7 @@ from softmax_jax.text import printable
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS, DASHES = "os^Dv<>P", ("-", "--", ":")
 GREY, WIDTH, DPI = "#B8BCC2", 6.4, 130
-STYLE = {
+STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 10.5,
     "axes.titlelocation": "left",
@@ -35,7 +35,7 @@ STYLE = {
 
 @dataclasses.dataclass
 class Chart:
-    """A figure, what it shows, and rectangles in figure fractions with the text that each reveals."""
+    """A figure, what it shows, and rectangles in figure fractions with their hover text."""
 
     figure: Figure
     caption: str
@@ -66,7 +66,8 @@ class Chart:
 
         Call this once the axes have their final limits.
         """
-        ax.get_xlim(), ax.get_ylim(), ax.apply_aspect()
+        ax.autoscale_view()
+        ax.apply_aspect()
         to_figure, points = (
             (ax.transData - self.figure.transFigure).transform,
             np.reshape(points, (-1, 2)).astype(float),

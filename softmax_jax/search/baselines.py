@@ -29,7 +29,9 @@ class CountingClassifier:
         places = [self._places.setdefault(row, len(self._places)) for row in _rows(X)]
         self._counts = np.zeros((len(self._places) + 1, len(self.classes_)))
         np.add.at(
-            self._counts, (places, labels.encode(data)), 1 if data.weights is None else data.weights
+            self._counts,
+            (np.array(places), labels.encode(data)),
+            1 if data.weights is None else data.weights,
         )
         self._counts[-1] = self._counts.sum(axis=0)
         return self

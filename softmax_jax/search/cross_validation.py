@@ -1,6 +1,7 @@
 """`cross_validate`: choose the penalty on folds, refit, and test once."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -65,7 +66,8 @@ def cross_validate(
             the validation data if there is any, and otherwise 5.
         refit: Whether the final model also trains on the validation data.
         seed: Decides the folds.
-        **options: Those of `prepare`: the loss, weights, groups, held-out data, how to read a table.
+        **options: Those of `prepare`: the loss, weights, groups, held-out data, how to read a
+            table.
 
     Returns:
         The refitted model, with the tables `ranking`, `trials` (a row per fold) and `history`.
@@ -76,29 +78,21 @@ def cross_validate(
         path_solver(solver),
     )
     given, setup = prepare(data, y, **options)
-    everything, notes = given, []
-    if given.validation is not None:
-        labels = learn_labels(given, setup.loss)[1]
-        checked = labels.encode(given.validation)
-        same_spelling = (
-            np.array(labels.classes, given.y.dtype)[checked] if checked.ndim == 1 else checked
-        )  # type: ignore[union-attr]
-        everything = given.joined(
-            given.validation.replace(y=same_spelling.reshape(-1, *given.y.shape[1:]))
-        )  # type: ignore[union-attr]
-        everything = everything.replace(validation=None)
+    everything, notes = _with_validation_rows(given, setup), list[str]()
     if folds is None and given.validation is not None:
         held = np.arange(len(everything)) >= len(given)
         parts = [(1.0 * ~held, 1.0 * held)]
     elif given.groups is not None and everything.groups is None:
         raise InputError(
-            "The validation data has no groups, so it cannot join grouped folds. Leave out --folds or --validation."
+            "The validation data has no groups, so it cannot join grouped folds. Leave out "
+            "--folds or --validation."
         )
     elif refit:
         parts = make_splits(everything, setup, 5 if folds is None else folds, seed, notes)
     else:
         raise InputError(
-            "--no-refit needs a fixed validation split: give --validation or --validation-fraction, and no --folds."
+            "--no-refit needs a fixed validation split: give --validation or "
+            "--validation-fraction, and no --folds."
         )
     bar = progress_bar(progress, "cv", 1)
     Optimiser(tol, max_iterations, Checkpoints(), bar)  # Bad settings must not claim a folder.
@@ -124,11 +118,24 @@ def cross_validate(
         return recorded("cv", given, settings, out, work)
 
 
+def _with_validation_rows(data: Dataset, setup: Setup) -> Dataset:
+    """The training rows, then the validation rows with their labels in the training spelling."""
+    if data.validation is None or data.y is None:
+        return data
+    labels = learn_labels(data, setup.loss)[1]
+    y = labels.encode(data.validation)
+    y = np.array(labels.classes, data.y.dtype)[y] if y.ndim == 1 else y
+    return data.joined(data.validation.replace(y=y.reshape(-1, *data.y.shape[1:]))).replace(
+        validation=None
+    )
+
+
 def make_splits(
     data: Dataset, setup: Setup, folds: int | Pairs, seed: int, notes: list[str]
 ) -> list[Split]:
     """Folds as counts over the rows."""
     if not isinstance(folds, int | np.integer):
+        counted = functools.partial(_counts, len(data))
         pairs = [[np.asarray(rows, int) for rows in pair] for pair in folds]
         if not pairs or any(
             not len(r) or r.min() < 0 or r.max() >= len(data) for pair in pairs for r in pair
@@ -136,9 +143,7 @@ def make_splits(
             raise InputError(
                 f"Each fold needs training and scored rows, numbered from 0 to {len(data) - 1:,}."
             )
-        return [
-            tuple(1.0 * np.bincount(rows, minlength=len(data)) for rows in pair) for pair in pairs
-        ]  # type: ignore[misc]
+        return [(counted(train), counted(scored)) for train, scored in pairs]
     learn_labels(data, setup.loss)  # A bad target is the better explanation.
     classes = strata(data, setup.loss)
     fold = splits.folds(len(data), int(folds), classes, data.groups, seed)
@@ -146,13 +151,19 @@ def make_splits(
         lonely = ~np.isin(classes, classes[fold != splits.ALWAYS_TRAINS])
         names = ", ".join(map(repr, list(dict.fromkeys(data.y[lonely].ravel().tolist()))[:10]))
         notes.append(
-            f"The class {names} has too few rows to be in two folds, so those rows always train and are never scored."
+            f"The class {names} has too few rows to be in two folds, so those rows always "
+            "train and are never scored."
         )
     if not len(used := np.unique(fold[fold != splits.ALWAYS_TRAINS])):
         raise InputError(
-            "No class has rows in two folds, so there is nothing to score. Use more data or finer groups."
+            "No class has rows in two folds, so there is nothing to score. Use more data or "
+            "finer groups."
         )
     return [(1.0 * (fold != i), 1.0 * (fold == i)) for i in used]
+
+
+def _counts(size: int, rows: np.ndarray) -> np.ndarray:
+    return np.bincount(rows, minlength=size).astype(float)
 
 
 def refitted(selection: Selection, data: Dataset, setup: Setup, infer: bool = False) -> Fitted:

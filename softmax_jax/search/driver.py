@@ -41,7 +41,7 @@ def _with_curvature(run: Run, curvature: Any) -> Run:
 
 @compiled
 def _advance(job: Job, run: Run, until: Any) -> tuple[Run, jax.Array, jax.Array]:
-    """Without the curvature, which steps leave as it is and which would be copied on its way out."""
+    """Without the curvature, which steps leave as it is and would be copied on its way out."""
     rows = jax.numpy.zeros((ROUND_STEPS, *run.watch.gap.shape, 2), run.watch.gap.dtype)
     run, rows, due = loop.advance(job, run, until, rows)
     return _with_curvature(run, None), rows, due
@@ -90,7 +90,7 @@ def packed(run: Run) -> dict[str, np.ndarray]:
 
 def unpacked(like: Run, arrays: dict[str, np.ndarray]) -> Run:
     """The inverse of `packed`, given any run of the same job."""
-    structure = jax.tree.structure(like)
+    structure: Any = jax.tree.structure(like)
     return jax.device_put(
         structure.unflatten([arrays[f"run{i}"] for i in range(structure.num_leaves)])
     )

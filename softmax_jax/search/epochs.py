@@ -66,7 +66,7 @@ def train_team(
     if saved and saved[0]["finished"]:
         bar.update(count * solver.epochs)
         return Trained(**saved[1])
-    padded = [*trials, *trials[-1:] * (-count % trial_devices())]
+    padded = [*trials, *[trials[-1]] * (-count % trial_devices())]
     job, curves = _team_job(fold, solver, padded), []
     problem, scored = job.problem, jax.device_put(list(watched.values()))
     run = driver.start(job, across_trials(np.zeros((len(padded), *problem.shape), problem.dtype)))
@@ -124,9 +124,9 @@ def _team_job(fold: Fold, solver: SGD, trials: Sequence[Mapping[str, float]]) ->
             variants[key] = np.outer(columns[key], unit).astype(problem.dtype)
     numbers = {
         "lr": np.float64(0),
-        "momentum": np.float64(solver.momentum),
-        "seed": np.int32(solver.seed),
-    }  # type: ignore[arg-type]
+        "momentum": np.asarray(solver.momentum, np.float64),
+        "seed": np.asarray(solver.seed, np.int32),
+    }
     job = loop.Job(
         problem,
         solver.replace(**numbers),

@@ -52,7 +52,7 @@ def evaluate(model: Model, data: Any, y: Any = None, **reading: Any) -> dict[str
 
 @functools.partial(jax.jit, static_argnums=0)
 def _losses(loss: Loss, H: Outputs, y: np.ndarray) -> jax.Array:
-    return jax.vmap(loss.value)(H, y)
+    return jax.vmap(loss.value)(jax.numpy.asarray(H), jax.numpy.asarray(y))
 
 
 def _per_row(model: Model, H: Outputs, y: np.ndarray) -> dict[str, np.ndarray]:

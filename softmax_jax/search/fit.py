@@ -88,7 +88,7 @@ def fit(
             train(task, l1, l2, method, optimiser, watched=splits_of(task.data), infer=True)
         )
 
-    settings = {
+    settings: dict[str, Any] = {
         "l1": l1,
         "l2": l2,
         "solver": method or "auto",

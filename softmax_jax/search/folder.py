@@ -118,7 +118,9 @@ def recorded(
 
 @contextlib.contextmanager
 def _mirrored(folder: Path) -> Iterator[Path]:
-    """The first process's folder; for the others a passing copy, so they need share no disk with it."""
+    """The first process's folder; for the others a passing copy, so they need share no disk with
+    it.
+    """
     packed = io.BytesIO()
     if hosts.is_first():
         with zipfile.ZipFile(packed, "w") as archive:
@@ -181,7 +183,8 @@ def _refuse_others_work(folder: Path, run: dict[str, Any]) -> None:
         # A setting that only one release knows is no difference while it is unset.
         if changed := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
             raise InputError(
-                f"{folder} holds another run, which differs in {', '.join(changed)}. Choose another --out."
+                f"{folder} holds another run, which differs in {', '.join(changed)}. Choose "
+                "another --out."
             )
     elif folder.is_dir() and any(
         p.name != LOCK_FILE and p.suffix != UNFINISHED for p in folder.iterdir()

@@ -104,13 +104,13 @@ def gradcheck(
     )
 
 
-Functions = tuple[Callable[..., Any], Callable[..., Any], Callable[..., Any]]
+Functions = tuple[Callable[..., Any], ...]
 
 
 def _per_example(loss: Loss) -> Functions:
     """Each example's loss, closed form and autodiff gradient, as functions of all outputs."""
     each = (loss.value, loss.gradient, jax.grad(loss.value))
-    return tuple(compiled(lambda batch, H, f=f: jax.vmap(f)(H, batch.y)) for f in each)  # type: ignore[return-value]
+    return tuple(compiled(lambda batch, H, f=f: jax.vmap(f)(H, batch.y)) for f in each)
 
 
 def _per_batch() -> Functions:

@@ -11,7 +11,7 @@ from softmax_jax.errors import POSITIVE, InputError, within
 
 
 def log_range(first: float, last: float, count: int) -> list[float]:
-    """`count` numbers from `first` to `last` in equal ratios, to four digits so they can be typed."""
+    """`count` numbers from `first` to `last` in equal ratios, to four digits for easy typing."""
     for end in (first, last):
         within("Each end of a log range", end, POSITIVE)
     within("The count of a log range", count, 1, MOST_TRIALS + 1, whole=True)

@@ -22,7 +22,7 @@ BUILT_IN = [*LOSSES.values(), *(loss.by_autodiff() for loss in LOSSES.values())]
 def described(value: Any) -> Any:
     """A setting as JSON: functions by name, long arrays by a hash."""
     if isinstance(value, Solver):
-        fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}  # type: ignore[arg-type]
+        fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
         return {"name": value.name, **described(fields)}
     if (
         isinstance(value, optax.GradientTransformation)
@@ -54,7 +54,9 @@ def code_hash(problem: Problem, solvers: Sequence[Solver]) -> str | None:
     """
     programs = []
     if problem.loss not in BUILT_IN:
-        programs.append(_program(_loss_program(problem), jnp.zeros(problem.outputs), problem.y[0]))  # type: ignore[index]
+        programs.append(
+            _program(_loss_program(problem), jnp.zeros(problem.outputs), np.asarray(problem.y)[0])
+        )
     small = Problem(jnp.zeros((2, 1)), jnp.zeros(2, int), 2)
     for solver in solvers:
         if isinstance(solver, SGD) and not (

@@ -25,8 +25,10 @@ def relations(fold: Fold) -> dict[int, Float[np.ndarray, " d"]]:
         np.sqrt(np.ones(len(fold.task.y)) if fold.weights is None else fold.weights),
     )
     for rows in row_blocks(np.broadcast_to(0, (len(roots), min(d, 256)))):
-        R = np.linalg.qr(np.vstack([R, roots[rows, None] * fold.design(rows)]), mode="r")
-    basis, kept, aliased = np.zeros((len(R), len(R))), [], []
+        R = np.asarray(
+            np.linalg.qr(np.vstack([R, roots[rows, None] * fold.design(rows)]), mode="r")
+        )
+    basis, kept, aliased = np.zeros((len(R), len(R))), list[int](), list[int]()
     for column in [*range(n, d), *range(n)]:
         rest, Q = R[:, column], basis[: len(kept)]
         for _ in range(2):
@@ -72,7 +74,8 @@ def with_inference(
     reference = int(task.loss.shift_invariant)
     if reference:
         notes.append(
-            f"The coefficient table compares each class with the reference class {task.labels.names[0]!r}."
+            "The coefficient table compares each class with the reference class "
+            f"{task.labels.names[0]!r}."
         )
     values = np.column_stack([model.coef, model.intercept])
     values = values[reference:] - reference * values[0]
@@ -132,7 +135,7 @@ def _standard_errors(
 
 
 def _wald(values: np.ndarray, errors: np.ndarray, freedom: float) -> dict[str, np.ndarray]:
-    """z, two-sided p and the 95% interval: by Student's t, which is the normal at infinite freedom."""
+    """z, two-sided p and the 95% interval: by Student's t, the normal at infinite freedom."""
     from scipy.special import stdtr, stdtrit
 
     with np.errstate(all="ignore"):

@@ -92,11 +92,11 @@ class Model:
 
     def save(self, path: str | Path) -> None:
         """Write the .npz file that `load_model` reads."""
-        header = {
+        header: dict[str, Any] = {
             "features": dataclasses.asdict(self.features),
             "labels": dataclasses.asdict(self.labels),
         }
-        header |= {"loss": self.loss, "reading": self.reading}  # type: ignore[dict-item]
+        header |= {"loss": self.loss, "reading": self.reading}
         write_arrays(Path(path), header, {"coef": self.coef, "intercept": self.intercept})
 
 

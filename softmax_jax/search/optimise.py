@@ -6,6 +6,7 @@ progress and checkpoints.
 
 import dataclasses
 import math
+import operator
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -158,23 +159,16 @@ class _Walk:
 
     def outcomes(self, theta: np.ndarray) -> list[Outcome]:
         run = self._restored(theta)
-        earlier = None
+        earlier, already = None, len(self.done)
         while len(self.done) < len(self.jobs):
             if run is None:
                 run = self._started(self._guess() if self.done else theta, earlier)
             earlier, run = self._converge(run), None
             watch, steps = earlier.watch, np.array(self.history)
-            self.done.append(
-                Outcome(
-                    *map(
-                        np.asarray, (earlier.state.theta, watch.status, watch.objective, watch.gap)
-                    ),
-                    steps,
-                )
-            )
+            self.done.append(_outcome(earlier.state.theta, watch, steps))
             self.history, self.mode = [], self.mode | {"reviews": 0, "earlier_steps": 0}
             self.optimiser.bar.update(watch.status.size)
-        if self.optimiser.checkpoints.due or len(self.jobs) > 1:
+        if len(self.done) > already and (self.optimiser.checkpoints.due or len(self.jobs) > 1):
             self._save(None)
         return self.done
 
@@ -188,7 +182,7 @@ class _Walk:
             problem=problem,
             solver=solver,
             limit=np.int32(max(job.limit - mode["earlier_steps"], 1)),
-        )  # type: ignore[operator]
+        )
 
     def _converge(self, run: Run) -> Run:
         while True:
@@ -287,6 +281,11 @@ class _Walk:
         return driver.unpacked(jax.eval_shape(driver.start, self._job(), theta), arrays)
 
 
+def _outcome(theta: Any, watch: Watch, history: np.ndarray) -> Outcome:
+    status, objective, gap = map(np.asarray, (watch.status, watch.objective, watch.gap))
+    return Outcome(np.asarray(theta), status, objective, gap, history)
+
+
 def _bare(run: Run) -> Run:
     """Without the solver's own memory, whose type would tie a review to one precision."""
     return run.replace(state=run.state.replace(memory=None, curvature=None))
@@ -298,7 +297,7 @@ def _large(problem: Problem, multiplications: float) -> bool:
 
 def _crowded(capacity: int, state: State) -> bool:
     roomier = capacity < min(state.theta.size, MOST_CAPACITY)
-    return roomier and np.count_nonzero(state.theta) >= CROWDED * capacity
+    return roomier and int(np.count_nonzero(state.theta)) >= CROWDED * capacity
 
 
 def _strength(problem: Problem) -> float:
@@ -307,7 +306,7 @@ def _strength(problem: Problem) -> float:
 
 def _variants(team: Sequence[Problem]) -> dict[str, np.ndarray]:
     """What some problems on one matrix differ in."""
-    own = [
+    own: list[dict[str, Any]] = [
         {"l1": p.penalty.l1, "l2": p.penalty.l2, "weights": p.weights, "fill": p.matrix.fill}
         for p in team
     ]
@@ -327,8 +326,8 @@ def _proved_together(jobs: list[Job], outcomes: list[Outcome]) -> list[Outcome]:
         )
         watch = jax.device_get(_verdict_at(job, np.stack([outcomes[i].theta for i in members])))
         for place, outcome in enumerate(outcomes[first : first + size]):
-            found = (np.asarray(part[place]) for part in (watch.status, watch.objective, watch.gap))
-            proved.append(Outcome(outcome.theta, *found, outcome.history))  # type: ignore[call-arg]
+            own = jax.tree.map(operator.itemgetter(place), watch)
+            proved.append(_outcome(outcome.theta, own, outcome.history))
     return proved
 
 

@@ -68,8 +68,15 @@ def automatic_grid(
         top = largest_useful_l1(fold, optimiser) / ratio
         reach, count = reach or (1e-3 if total > task.features.count else 1e-2), count or 20
     else:
-        top = 10 * float(np.mean((fold.moments[1] * fold.penalised_scale) ** 2))
-        reach, count = reach or 1e-6, count or 13
+        variances = (fold.moments[1] * fold.penalised_scale) ** 2
+        top, typical = (
+            10 * float(variances.mean()),
+            np.median(variances[variances > 0].tolist() or 1),
+        )
+        reach = reach or 1e-6 * min(
+            1, 100 * typical / (top or 1)
+        )  # Further, past a few loud columns.
+        count = count or min(1 + round(-2 * np.log10(reach)), 40)
     # With λmax = 0 the features explain nothing, and every penalty gives the same model.
     return [
         (ratio * s, (1 - ratio) * s)
@@ -81,7 +88,8 @@ def path_solver(solver: str | Solver) -> Solver | None:
     """As `make_solver`, but only those that solve to a tolerance."""
     if isinstance(made := make_solver(solver), SGD):
         raise InputError(
-            "Paths and cross-validation solve to the optimum, which sgd does not. Use auto, or sweep."
+            "Paths and cross-validation solve to the optimum, which sgd does not. Use auto, "
+            "or sweep."
         )
     return made
 
@@ -96,7 +104,7 @@ def walk(
 ) -> list[tuple[Solver, list[Outcome]]]:
     """For each penalty, in the order given, the solver used and every fold's outcome."""
     order = sorted(range(len(strengths)), key=lambda i: (-sum(strengths[i]), i))
-    found = {}
+    found: dict[int, tuple[Solver, list[Outcome]]] = {}
     # A term that is absent is compiled away, so a 0 starts a stretch of its own.
     stretches = itertools.groupby(order, lambda i: tuple(map(bool, strengths[i])))
     for number, (_, members) in enumerate(stretches):

@@ -70,10 +70,13 @@ def placed(problem: Problem, for_trials: bool, max_memory: float | None) -> Prob
         each = math.ceil(len(X) / parts)
         shape = each * parts, X.shape[1]
         values = jax.make_array_from_callback(
-            shape, _sharding("devices"), lambda part: source.rows(part[0].start or 0, each)
+            shape,
+            _sharding("devices"),
+            lambda part: source.rows(part[0].start or 0 if part else 0, each),
         )
     else:
-        values = jax.device_put(np.asarray(X), everywhere)
+        # A view, because JAX remembers the float32 form of an array that a user's jit has seen.
+        values = jax.device_put(np.asarray(X).view(), everywhere)
     exact = np.result_type(X.dtype, np.float32)  # Wide integers need float64.
     return problem.replace(
         X=Matrix(values, dtype=exact), y=y, mesh=_sharding().mesh if by_rows else None

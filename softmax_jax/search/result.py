@@ -58,7 +58,9 @@ class Result:
 
 def save_result(result: Result, folder: Path) -> None:
     """Write the model and the tables, and last the file that marks the run as finished."""
-    tables = {name: result.tables[name] for name in ("trials", "history") if name in result.tables}
+    tables: dict[str, Table] = {
+        name: result.tables[name] for name in ("trials", "history") if name in result.tables
+    }
     if result.model is not None:
         result.model.save(folder / MODEL_FILE)
         if result.model.coef.size <= 1_000_000:  # About what a spreadsheet opens.
@@ -66,7 +68,7 @@ def save_result(result: Result, folder: Path) -> None:
     for name, rows in tables.items():
         header = list(dict.fromkeys(key for row in rows for key in row))
         with atomic(folder / f"{name}.csv") as file:
-            write_csv(file, [header, *([row.get(key) for key in header] for row in rows)])  # type: ignore[arg-type]
+            write_csv(file, [header, *([row.get(key) for key in header] for row in rows)])
     saved = {name: getattr(result, name) for name in ("summary", "notes", "tables", "details")}
     write_json(folder / RESULTS_FILE, {"has_model": result.model is not None, **saved})
 

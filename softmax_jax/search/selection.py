@@ -1,7 +1,6 @@
 """Choosing a penalty and a degree by their scores on held-out folds."""
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -19,7 +18,7 @@ from softmax_jax.search.conclusion import deviations
 from softmax_jax.search.epochs import named_scores
 from softmax_jax.search.grids import axis
 from softmax_jax.search.model import Model
-from softmax_jax.search.optimise import Optimiser
+from softmax_jax.search.optimise import Optimiser, Outcome
 from softmax_jax.search.path import PENALTIES, Strengths, automatic_grid, walk
 from softmax_jax.search.result import Table
 from softmax_jax.search.setup import Setup
@@ -29,6 +28,9 @@ from softmax_jax.solvers.loop import Status
 
 # How often each row is in a fold's training part, and in its scored part.
 Split = tuple[Float[np.ndarray, " m"], Float[np.ndarray, " m"]]
+Team = list[tuple[int, Fold]]  # Folds that train together, with their numbers.
+AXES = ("degree", "l1", "l2")
+Point = tuple[Any, ...]  # A value on each of them.
 EXTENSIONS, EXTENSION_POINTS = 3, 4
 PLOTTED_TERMS = 10
 
@@ -108,7 +110,8 @@ class Selection:
         self.history: Table = []
         self.ranking: Table = []
         self.notes: list[str] = []
-        self._coefficients: dict[tuple[Any, ...], tuple[np.ndarray, np.ndarray]] = {}
+        self._row_errors: dict[Point, float] = {}
+        self._coefficients: dict[Point, tuple[np.ndarray, np.ndarray]] = {}
         setups = [
             dataclasses.replace(setup, degree=degree) for degree in axis("degree", space.degree)
         ]
@@ -124,7 +127,8 @@ class Selection:
         if unfinished := [t for t in self.trials if t["status"] != "converged"]:
             statuses = ", ".join(sorted({t["status"] for t in unfinished}))
             self.notes.append(
-                f"{len(unfinished)} of {len(self.trials)} fold fits did not converge ({statuses}), so their scores are approximate."
+                f"{len(unfinished)} of {len(self.trials)} fold fits did not converge "
+                f"({statuses}), so their scores are approximate."
             )
 
     def mean_model(self, candidate: dict[str, Any]) -> Model:
@@ -180,21 +184,21 @@ class Selection:
         for strengths in paths or ():
             path = len({candidate["path"] for candidate in self.ranking})
             self._try_path(teams, task.setup.degree, path, strengths)
-            for _ in range(EXTENSIONS + 1 if automatic else 0):
-                if not (strengths := self._beyond_edge(path)):
-                    break
-                if _ < EXTENSIONS:
-                    self._try_path(teams, task.setup.degree, path, strengths)
+            for _ in range(EXTENSIONS if automatic else 0):
+                if more := self._beyond_edge(path):
+                    self._try_path(teams, task.setup.degree, path, more)
 
-    def _teams(self, task: Task) -> Callable[[], Iterator[list[tuple[int, Fold]]]]:
-        """The folds that can share the task's matrix: all, unless gaps are filled before it is built."""
+    def _teams(self, task: Task) -> Callable[[], Iterator[Team]]:
+        """The folds that can share the task's matrix: all, unless gaps are filled before it is
+        built.
+        """
         if task.has_gaps or not any(column.missing for column in task.features.columns or ()):
             together = [
                 (i, Fold(task, train, self.solver)) for i, (train, _) in enumerate(self.splits)
             ]
             return lambda: iter([together])
 
-        def apart() -> Iterator[list[tuple[int, Fold]]]:
+        def apart() -> Iterator[Team]:
             for i, (train, _) in enumerate(self.splits):
                 yield [
                     (
@@ -210,7 +214,9 @@ class Selection:
         return apart
 
     def _beyond_edge(self, path: int) -> list[Strengths]:
-        """More penalties past the end of a path on which its best lies, unless scores have levelled."""
+        """More penalties past the end of a path on which its best lies, unless scores have
+        levelled.
+        """
         points = sorted(
             (c for c in self.ranking if c["path"] == path), key=lambda c: -c["l1"] - c["l2"]
         )
@@ -227,96 +233,76 @@ class Selection:
 
     def _try_path(
         self,
-        teams: Callable[[], Iterator[list[tuple[int, Fold]]]],
+        teams: Callable[[], Iterator[Team]],
         degree: int,
         path: int,
         strengths: list[Strengths],
     ) -> None:
         first, bar = len(self.trials), self.optimiser.bar
         bar.total = (bar.total or 0) + len(strengths) * len(self.splits)
-        row_errors = {}
+        # An extension starts from the end of the path that it continues.
+        earlier = [c for c in self.ranking if c["path"] == path]
+        nearest = min(
+            earlier, key=lambda c: abs(c["l1"] + c["l2"] - sum(strengths[0])), default=None
+        )
+        start = self.mean_model(nearest) if nearest else None
         for team in teams():
-            name = f"cv-{first}-{team[0][0]}"
-            nearest = min(
-                (c for c in self.ranking if c["path"] == path),
-                key=lambda c: abs(math.log((c["l1"] + c["l2"]) / max(map(sum, strengths)))),
-                default=None,
-            )
-            start = nearest and self.mean_model(nearest)
-            starts = (
-                [fold.theta(start.coef, start.intercept) for _, fold in team] if start else None
-            )
+            folds = [fold for _, fold in team]
+            starts = [fold.theta(start.coef, start.intercept) for fold in folds] if start else None
             points = walk(
-                [fold for _, fold in team], strengths, self.solver, self.optimiser, name, starts
+                folds, strengths, self.solver, self.optimiser, f"cv-{first}-{team[0][0]}", starts
             )
             for place, (number, fold) in enumerate(team):
                 outcomes = [point[1][place] for point in points]
-                for (l1, l2), outcome, found in zip(
-                    strengths,
-                    outcomes,
-                    self._scored(fold, number, [o.theta for o in outcomes]),
-                    strict=True,
-                ):
-                    trial = {
-                        "trial": len(self.trials),
-                        "degree": degree,
-                        "l1": l1,
-                        "l2": l2,
-                        "fold": number,
-                    }
-                    self.history += [
-                        trial | {"passes": int(p), "objective": f}
-                        for p, f in outcome.history.tolist()
-                    ]
-                    trial |= {
-                        "status": str(Status(int(outcome.status))),
-                        "objective": float(outcome.objective),
-                        "gap": float(outcome.gap),
-                    }
-                    self.trials.append(
-                        trial
-                        | named_scores(fold, "train", found[0])
-                        | named_scores(fold, "validation", found[1])
-                    )
-                    column = self._names.index(self.metric)
-                    row_errors[l1, l2] = math.sqrt(
-                        max(found[2, column] - found[1, column] ** 2, 0)
-                        / max(np.count_nonzero(self.splits[number][1]) - 1, 1)
-                    )
-                    sums = zip(
-                        self._coefficients.get((degree, l1, l2), (0, 0)) if number else (0, 0),
-                        fold.coefficients(outcome.theta),
-                        strict=True,
-                    )
-                    self._coefficients[degree, l1, l2] = tuple(
-                        old + new / len(self.splits) for old, new in sums
-                    )  # type: ignore[assignment]
-        by_point = sorted(self.trials[first:], key=lambda t: (-t["l1"], -t["l2"]))
-        for (l1, l2), group in itertools.groupby(by_point, lambda t: (t["l1"], t["l2"])):
-            trials = list(group)
-            scores = [trial[self.metric] for trial in trials]
-            # A single split has no spread between folds, but its rows have one.
-            error = (
-                np.std(scores, ddof=1) / math.sqrt(len(scores))
-                if len(scores) > 1
-                else row_errors[l1, l2]
-            )
-            means = {
-                key: float(np.mean([t[key] for t in trials]))
-                for key in trials[0]
-                if key.startswith(("validation_", "train_"))
-            }
-            self.ranking.append(
-                {
-                    "degree": degree,
-                    "l1": l1,
-                    "l2": l2,
-                    self.metric: 0,
-                    "standard_error": float(error),
-                    **means,
-                    "path": path,
-                }
-            )
+                scores = self._scored(fold, number, [outcome.theta for outcome in outcomes])
+                for pair, outcome, found in zip(strengths, outcomes, scores, strict=True):
+                    self._record((degree, *pair), number, fold, outcome, found)
+        for pair in strengths:
+            trials = [t for t in self.trials[first:] if (t["l1"], t["l2"]) == pair]
+            self.ranking.append(self._averaged(trials) | {"path": path})
+
+    def _record(
+        self,
+        point: Point,
+        number: int,
+        fold: Fold,
+        outcome: Outcome,
+        scores: Float[np.ndarray, "3 2"],
+    ) -> None:
+        trial: dict[str, Any] = {
+            "trial": len(self.trials),
+            **dict(zip(AXES, point, strict=True)),
+            "fold": number,
+        }
+        self.history += [
+            trial | {"passes": int(p), "objective": f} for p, f in outcome.history.tolist()
+        ]
+        trial |= {
+            "status": str(Status(int(outcome.status))),
+            "objective": float(outcome.objective),
+            "gap": float(outcome.gap),
+        }
+        self.trials.append(
+            trial
+            | named_scores(fold, "train", scores[0])
+            | named_scores(fold, "validation", scores[1])
+        )
+        _, mean, square = scores[:, self._names.index(self.metric)]
+        rows = int(np.count_nonzero(self.splits[number][1]))
+        self._row_errors[point] = math.sqrt(max(square - mean**2, 0) / max(rows - 1, 1))
+        coef, intercept = (part / len(self.splits) for part in fold.coefficients(outcome.theta))
+        before = self._coefficients[point] if number else (0, 0)
+        self._coefficients[point] = before[0] + coef, before[1] + intercept
+
+    def _averaged(self, trials: Table) -> dict[str, Any]:
+        """One candidate over its folds. A single split has no spread, but its rows have one."""
+        settings, scores = {key: trials[0][key] for key in AXES}, [t[self.metric] for t in trials]
+        error = self._row_errors[tuple(settings.values())]
+        if len(scores) > 1:
+            error = float(np.std(scores, ddof=1)) / math.sqrt(len(scores))
+        keys = [key for key in trials[0] if key.startswith(("validation_", "train_"))]
+        means = {key: float(np.mean([trial[key] for trial in trials])) for key in keys}
+        return settings | {self.metric: means[self.metric], "standard_error": error} | means
 
     def _scored(
         self, fold: Fold, number: int, thetas: list[np.ndarray]

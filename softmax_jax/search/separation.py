@@ -6,6 +6,7 @@ all rows for complete separation, of some for quasi-complete. That is a linear p
 """
 
 import time
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -108,8 +109,8 @@ def _one_column_separates(fold: Fold, columns: Bool[np.ndarray, " n"]) -> bool:
 
     def classes_with(sign: int) -> Bool[np.ndarray, "k n"]:
         blocks = ((rows, task.X[rows]) for rows in row_blocks(task.X))
-        sums = sum(by_class[:, rows] @ (X > 0 if sign > 0 else X < 0) for rows, X in blocks)
-        return (sums.toarray() if is_sparse(sums) else sums) > 0  # type: ignore[attr-defined]
+        sums: Any = sum(by_class[:, rows] @ (X > 0 if sign > 0 else X < 0) for rows, X in blocks)
+        return (sums.toarray() if is_sparse(sums) else sums) > 0
 
     above, below = classes_with(1), classes_with(-1)
     one_sign = above.any(axis=0) != below.any(axis=0)

@@ -1,4 +1,4 @@
-"""The options that `fit`, `sweep`, `cross_validate` and `gradcheck` share, and the data they name."""
+"""The options that `fit`, `sweep`, `cross_validate` and `gradcheck` share, and their data."""
 
 import dataclasses
 import re

@@ -76,6 +76,7 @@ def _of_known_version(fields: Any, path: Path) -> dict[str, Any]:
         raise InputError(f"{path} was not saved by softmax-jax.")
     if version > FORMAT_VERSION:
         raise InputError(
-            f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. Upgrade softmax-jax."
+            f"{path} has format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade softmax-jax."
         )
     return fields

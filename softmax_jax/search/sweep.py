@@ -1,4 +1,4 @@
-"""`sweep`: a grid of SGD settings, trained in as few passes over the data as their batches allow."""
+"""`sweep`: a grid of SGD settings, trained in as few passes as their batches allow."""
 
 import itertools
 import math
@@ -32,6 +32,7 @@ from softmax_jax.search.setup import held_out, prepare
 from softmax_jax.search.task import Fold
 from softmax_jax.search.training import epoch_gap
 from softmax_jax.solvers import SGD
+from softmax_jax.solvers.batches import Sampling
 from softmax_jax.solvers.sgd import Optimizer, Schedule
 
 AXES = ("optimizer", "batch_size", "lr", "l1", "l2")
@@ -55,7 +56,7 @@ def sweep(
     epochs: int = 10,
     momentum: float = 0.9,
     schedule: Schedule = "constant",
-    sampling: str = "shuffle",
+    sampling: Sampling = "shuffle",
     metric: str = "error",
     out: str | Path | None = None,
     progress: bool | None = None,
@@ -77,7 +78,8 @@ def sweep(
         momentum: As in `SGD`.
         schedule: As in `SGD`.
         sampling: As in `SGD`.
-        metric: Rank by validation "error" (for regression the MSE) or "loss". The other breaks ties.
+        metric: Rank by validation "error" (for regression the MSE) or "loss". The other breaks
+            ties.
         out: A run folder to save to, or to resume from.
         progress: Whether to show a bar on stderr. By default, on a terminal.
         **options: Those of `prepare`: the loss, weights, held-out data, how to read a table.
@@ -91,7 +93,7 @@ def sweep(
         seeds = range(seed, seed + seeds)
     if isinstance(data, str) and data.lower() == "digits" and options.get("test") is None:
         options.setdefault("test_fraction", DEMO_TEST_FRACTION)
-    grid = {
+    grid: dict[str, Any] = {
         "lr": axis("lr", lr, POSITIVE),
         "batch_size": axis("batch_size", batch_size),
         "seed": axis("seed", seeds),
@@ -106,7 +108,7 @@ def sweep(
         "trials",
         "Use a coarser grid.",
     )
-    common = SGD(epochs=epochs, momentum=momentum, schedule=schedule, sampling=sampling)  # type: ignore[arg-type]
+    common = SGD(epochs=epochs, momentum=momentum, schedule=schedule, sampling=sampling)
     solvers = {
         (name, size, number): common.replace(
             optimizer=optimizers[name], batch_size=None if size == "full" else size, seed=number
@@ -128,7 +130,9 @@ def sweep(
     given = [*grid.get("l1", ()), *grid.get("l2", ())]
     task = task_for(rows, setup, max(given, default=None), None)
     defaults = (0.0, 0.0) if given else task.strengths(None, None)
-    grid = {"optimizer": list(optimizers), "l1": [defaults[0]], "l2": [defaults[1]]} | grid
+    grid["optimizer"] = list(optimizers)
+    grid.setdefault("l1", [defaults[0]])
+    grid.setdefault("l2", [defaults[1]])
     fold = task.whole(common)
     for solver in solvers.values():
         solver.check(fold.problem(max(grid["l1"]), 0))
@@ -187,7 +191,7 @@ class _Search:
         best: tuple[dict[str, Any], dict[str, Any], np.ndarray] | None = None
         for number, (shared, chunk, size) in enumerate(self._chunks(solvers)):
             padded = chunk + chunk[-1:] * (size - len(chunk))  # So that one program serves all.
-            bar.total += (
+            bar.total = (bar.total or 0) + (
                 (size - len(chunk)) * len(self.grid["seed"]) * next(iter(solvers.values())).epochs
             )
             by_seed, thetas = [], None
@@ -265,7 +269,7 @@ class _Search:
         return setting
 
     def _rank(self, setting: dict[str, Any]) -> tuple[float, ...]:
-        """Equal counts of errors can differ in the last digits of their sums, and must still tie."""
+        """Equal counts of errors can differ in their last digits, and must still tie."""
         first, second = (
             math.inf if math.isnan(setting[key]) else setting[key] for key in self.criteria
         )

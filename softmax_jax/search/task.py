@@ -97,14 +97,15 @@ class Task:
     def level(self) -> Float[np.ndarray, " k"]:
         """What a regression target is centred by, for the solvers that allow it."""
         centred = self.loss.value is SQUARED.value and self.setup.intercept
-        return typical_values(self.y, True)[0] if centred else np.zeros(self.labels.outputs)
+        centre = typical_values(self.y, True)[0] if centred else None
+        return np.zeros(self.labels.outputs) if centre is None else centre
 
     def whole(self, solver: Solver | None) -> "Fold":
         """All training rows."""
         return Fold(self, None, solver)
 
     def weights(self, counts: Rows | None) -> Rows | None:
-        """sᵢ: the sample weights, times how often a fold holds each row, times the class weights."""
+        """sᵢ: the sample weights, times each row's count in a fold, times the class weights."""
         weights = self.data.weights
         if counts is not None:
             weights = counts if weights is None else counts * weights
@@ -171,6 +172,7 @@ class Fold:
             varying = features.numeric & (deviation > 0)
             self.penalised_scale = 1 / np.where(varying, deviation, features.divisor)
             shift = mean * features.numeric if task.setup.intercept else None
+        self.shift: Vector | None
         self.shift, self.scale = task.frame if framed else (shift, self.penalised_scale)
         self.level = task.level if framed else np.zeros(task.labels.outputs)
         unscaled = not framed and not task.standardize and features.divisor == 1
@@ -222,7 +224,7 @@ class Fold:
         return other.replace(X=matrix, weights=data.weights)
 
     def design(self, rows: Any, columns: Any = slice(None)) -> Float[np.ndarray, "r c"]:
-        """Some rows in this fold's coordinates, on the host, with the intercept's column of ones."""
+        """Some rows in this fold's coordinates, on the host, with the column of ones."""
         task, shape = self.task, self.task.factors.shape
         X = task.X[rows][:, columns]
         X = np.array(X.toarray() if is_sparse(X) else X, np.float64)
@@ -234,7 +236,8 @@ class Fold:
 
     def coefficients(self, theta: Any) -> Coefficients:
         """θ as a model's coefficients and intercepts."""
-        W, b = self.unpenalised.split(np.asarray(theta, np.float64))  # type: ignore[arg-type]
+        theta = np.asarray(theta, np.float64)
+        W, b = self.unpenalised.split(theta)
         raw = np.asarray(W) * self.scale
         if b is None:
             return raw * self.task.features.divisor, np.zeros(len(raw))
@@ -280,6 +283,7 @@ def _penalty_factors(given: Any, features: Features) -> Vector:
         factors = np.array(given, float)
     if factors.shape != (features.count,) or not (np.isfinite(factors) & (factors >= 0)).all():
         raise InputError(
-            f"Penalty factors must be {features.count:,} finite numbers of at least 0, one per feature."
+            f"Penalty factors must be {features.count:,} finite numbers of at least 0, one "
+            "per feature."
         )
     return factors

@@ -22,10 +22,19 @@ from softmax_jax.solvers import SGD, SOLVERS, Solver, choose
 from softmax_jax.solvers.loop import Status
 
 ADVICE = {
-    Status.MAX_ITERATIONS: "The solver ran out of iterations before the gap fell under tol. Raise --max-iterations, or use --solver auto.",
-    Status.STALLED: "The solver stalled before the gap fell under tol: rounding hides any further progress. Use a larger --tol or a stronger penalty.",
+    Status.MAX_ITERATIONS: (
+        "The solver ran out of iterations before the gap fell under tol. Raise --max-iterations, "
+        "or use --solver auto."
+    ),
+    Status.STALLED: (
+        "The solver stalled before the gap fell under tol: rounding hides any further progress. "
+        "Use a larger --tol or a stronger penalty."
+    ),
     Status.DIVERGED: "Training diverged. Use a smaller --lr, or --solver auto.",
-    Status.SEPARABLE: "The classes are separable, so the loss has no minimum and some coefficients grow without bound. Add a penalty, such as --l2 0.001.",
+    Status.SEPARABLE: (
+        "The classes are separable, so the loss has no minimum and some coefficients grow "
+        "without bound. Add a penalty, such as --l2 0.001."
+    ),
 }
 _duality_gap = compiled(duality_gap)
 
@@ -63,7 +72,7 @@ def make_solver(solver: str | Solver, **settings: Any) -> Solver | None:
         ):
             solver, given["batch_size"] = "sgd", "full"
         kind = SGD if solver == "auto" else SOLVERS[solver]
-        if foreign := sorted(given.keys() - {field.name for field in dataclasses.fields(kind)}):  # type: ignore[arg-type]
+        if foreign := sorted(given.keys() - {field.name for field in dataclasses.fields(kind)}):
             owner = "gd, prox or fista" if foreign[0] == "backtracking" else "sgd"
             raise InputError(
                 f"{foreign[0]} does not apply to the solver {solver}. It goes with {owner}."
@@ -128,7 +137,8 @@ def finished(
         status = Status.SEPARABLE if found else status
         if found is None:
             task.notes.append(
-                "This model is too large for the full test of separation; a penalty would rule it out."
+                "This model is too large for the full test of separation; a penalty would "
+                "rule it out."
             )
     if status in ADVICE:
         task.notes.append(ADVICE[status])
@@ -166,7 +176,7 @@ def _by_epochs(
         name: fold.scored_on(part) for name, part in watched.items()
     }
     optimiser.bar.total = solver.epochs
-    trial = {"lr": float(solver.lr), "l1": l1, "l2": l2}  # type: ignore[arg-type]
+    trial = {"lr": float(np.asarray(solver.lr)), "l1": l1, "l2": l2}
     trained = train_team(
         fold, solver, [trial], problems, optimiser.checkpoints, "fit", optimiser.bar
     )

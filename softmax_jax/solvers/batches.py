@@ -41,7 +41,7 @@ def scan_batches(
     rows: Int[Array, "steps b"],
     shares: Float[Array, "steps b"],
 ) -> Any:
-    """The state after an update per batch. Streamed rows come to the device many batches at a time."""
+    """The state after an update per batch. Streamed rows arrive many batches at a time."""
 
     def scan(held: Problem, state: Any, rows: Array, shares: Array) -> Any:
         return jax.lax.scan(
@@ -52,7 +52,7 @@ def scan_batches(
     if not isinstance(stream, Stream) or problem.mesh is not None:
         return scan(problem, state, rows, shares)
 
-    def fetched(state: Any, group: tuple[Array, Array, Array]) -> tuple[Any, None]:
+    def fetched(state: Any, group: tuple[Array, ...]) -> tuple[Any, None]:
         rows, shares, upcoming = group
         values = stream.take(rows.ravel(), upcoming.ravel())
         held = problem.replace(
@@ -87,7 +87,7 @@ def _shuffle(order: UInt32[Array, " m"], key: UInt32[Array, ""]) -> UInt32[Array
 
 
 def _mix(x: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:
-    """A bijection in which every output bit depends on every input bit (MurmurHash3's constants)."""
+    """A bijection whose output bits each depend on all input bits (MurmurHash3's constants)."""
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
         x = (x ^ (x >> shift)) * jnp.uint32(factor)
     return x ^ (x >> 16)

@@ -72,7 +72,7 @@ class CoordinateDescent(Solver):
         strengths = Penalty(pad(problem.lasso())[0], pad(problem.ridge())[0])
         slopes = penalty.smooth_gradient(state.theta, state.gradient)
         steps = jax.lax.map(
-            lambda row: descend(gram, *row, strengths, d, REDUCTION, MOST_ROUNDS),
+            lambda row: descend(gram, row[0], row[1], strengths, d, REDUCTION, MOST_ROUNDS),
             (pad(slopes), pad(state.theta)),
         )
         return self._at(problem, state, state.theta + steps[:, :d])

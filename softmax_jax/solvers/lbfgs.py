@@ -1,7 +1,7 @@
 """L-BFGS, started at each step from a preconditioner instead of the identity."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -115,7 +115,7 @@ class LBFGS(Solver):
             s, y = memory.s[i], memory.y[i]
             return (s, y) if moving is None else (s * moving, y * moving)
 
-        def backward(q: Theta, i: Array) -> tuple[Theta, tuple[Array, Array]]:
+        def backward(q: Theta, i: Array) -> tuple[Theta, Any]:
             s, y = pair(i)
             bend = jnp.sum(s * y)
             rho = jnp.where(memory.usable[i] & (bend > jnp.finfo(bend.dtype).tiny), 1 / bend, 0)
@@ -126,7 +126,8 @@ class LBFGS(Solver):
             (s, y), (alpha, rho) = pair(entry[0]), entry[1:]
             return r + (alpha - rho * jnp.sum(y * r)) * s, None
 
-        q, (alphas, rhos) = jax.lax.scan(backward, q.astype(memory.s.dtype), order)
+        q, found = jax.lax.scan(backward, q.astype(memory.s.dtype), order)
+        alphas, rhos = found
         y = pair(order[0])[1]
         r, guess = jax.vmap(state.curvature.solve)(jnp.stack([q, y])).astype(q.dtype)
         scale = jnp.where(rhos[0] > 0, 1 / (rhos[0] * jnp.sum(y * guess)), 1)

@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from softmax_jax.core.certificate import certifiable, distance, gap_hint
@@ -68,7 +69,9 @@ class Run(Pytree):
 
 
 # In a team of runs, everything has a leading axis but the step count and the curvature.
-TEAM_AXES = Run(State(0, 0, 0, 0, None, 0, None, 0), 0)  # type: ignore[arg-type]
+_OWN: Any = 0
+_SHARED: Any = None
+TEAM_AXES = Run(State(_OWN, _OWN, _OWN, _OWN, _SHARED, _OWN, _SHARED, _OWN), _OWN)
 
 
 class Job(Pytree):
@@ -84,7 +87,7 @@ class Job(Pytree):
     problem: Problem
     solver: Solver
     tol: Float[ArrayLike, ""]
-    limit: Int[ArrayLike, ""]
+    limit: Int[Array, ""] | np.int32 | int
     variants: dict[str, Any] | None = None
 
     def member(self, variant: dict[str, Any]) -> "Job":

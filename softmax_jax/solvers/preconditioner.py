@@ -126,17 +126,17 @@ def _inverse_factors(
 
     def block_part(block: Block) -> Float[Array, "blocks d d"]:
         weights = pool(block.each(problem.loss.hessian_diagonal, block.outputs(W, b)))
-        rows = len(block.X)
+        rows = len(block.y)
         size = math.ceil(rows * _sample_size(problem, len(weights)) / problem.rows)
 
         def estimate(c: Index, out: Float[Array, "blocks d d"]) -> Float[Array, "blocks d d"]:
             kept, weight = block, weights[c]
             if size < rows:
                 chosen, factors = block.sample(weight, size)
-                kept, weight = block._replace(X=block.X[chosen]), weight[chosen] * factors
+                kept, weight = block._replace(X=block.dense[chosen]), weight[chosen] * factors
             return out.at[c].set(
                 _lower_gram(
-                    jnp.pad(kept.X, ((0, 0), (0, int(problem.intercept))), constant_values=1)
+                    jnp.pad(kept.dense, ((0, 0), (0, int(problem.intercept))), constant_values=1)
                     * jnp.sqrt(weight)[:, None]
                 )
             )

@@ -26,10 +26,10 @@ SMALL = 256  # Up to this many unknowns, the working set is all of them.
 
 
 class Model(NamedTuple):
-    """The Hessian on the working set, which is the first `count` of `entries`."""
+    """The Hessian on the working set, which is the first `used` of `entries`."""
 
     entries: Int[Array, " s"]
-    count: Int[Array, ""]
+    used: Int[Array, ""]
     H: Float[Array, "s s"]
     slow_steps: Int[Array, ""]
 

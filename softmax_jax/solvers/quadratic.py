@@ -1,4 +1,4 @@
-"""Coordinate descent on  g·d + ½dᵀ(H + l2·I)d + l1·‖w + d‖₁,  for the solvers cd and prox-newton."""
+"""Coordinate descent on  g·d + ½dᵀ(H + l2·I)d + l1·‖w + d‖₁,  for cd and prox-newton."""
 
 from collections.abc import Callable
 
@@ -41,7 +41,8 @@ def descend(
     """
     side = min(len(w), TILE)
     tiles, used = len(w) // side, jnp.arange(len(w)) < count
-    l1, l2 = penalty.l1, jnp.full(len(w), 0 if penalty.l2 is None else penalty.l2, H.dtype)
+    l1 = jnp.full(len(w), 0 if penalty.l1 is None else penalty.l1, g.dtype)
+    l2 = jnp.full(len(w), 0 if penalty.l2 is None else penalty.l2, H.dtype)
     inverse = jnp.where(used & (jnp.diag(H) + l2 > 0), 1 / (jnp.diag(H) + l2), 0)
     rows = H.reshape(tiles, side, -1)
     within = jnp.triu(
@@ -107,7 +108,7 @@ def descend(
 def _conjugate_gradients(
     times: Callable[[Vector], Vector], residual: Vector, inverse: Vector
 ) -> Point:
-    """A few preconditioned steps towards H⁻¹·residual, over the entries with a non-zero `inverse`."""
+    """A few preconditioned steps towards H⁻¹·residual, where `inverse` is not zero."""
 
     def step(
         _: Array, carry: tuple[Point, Vector, Vector, Scalar]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, get_args
+from typing import Any, TypeAlias, get_args
 
 import jax
 import jax.numpy as jnp
@@ -17,10 +17,13 @@ from softmax_jax.solvers.base import Solver, State
 from softmax_jax.solvers.batches import Sampling, Update, epoch_batches, scan_batches
 
 # A name; a function of the learning rate, such as optax.adamw; or a finished optax optimizer.
-Optimizer = str | Callable[..., optax.GradientTransformation] | optax.GradientTransformation
+Optimizer: TypeAlias = (
+    str | Callable[..., optax.GradientTransformation] | optax.GradientTransformation
+)
 # A name, or a factor for the learning rate from the step number and the number of steps.
 Schedule = str | Callable[[Array, Array], ArrayLike]
 
+ADAM_DECAY, ADAM_EPSILON, ADAGRAD_EPSILON = 0.999, 1e-8, 1e-7
 OPTIMIZERS: dict[str, Callable[[Any, Any], optax.GradientTransformation]] = {
     "sgd": lambda lr, momentum: optax.sgd(lr),
     "momentum": lambda lr, momentum: optax.sgd(lr, momentum),
@@ -28,7 +31,6 @@ OPTIMIZERS: dict[str, Callable[[Any, Any], optax.GradientTransformation]] = {
     "adam": lambda lr, momentum: optax.adam(lr, b1=momentum, b2=ADAM_DECAY, eps=ADAM_EPSILON),
     "adagrad": lambda lr, momentum: optax.adagrad(lr, eps=ADAGRAD_EPSILON),
 }
-ADAM_DECAY, ADAM_EPSILON, ADAGRAD_EPSILON = 0.999, 1e-8, 1e-7
 
 SCHEDULES: dict[str, Callable[[Array, Array], ArrayLike]] = {
     "constant": lambda step, steps: 1.0,

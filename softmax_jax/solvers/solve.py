@@ -68,8 +68,8 @@ def solve(
     centred, centre, level = _centred(problem, solver.second_order and problem.intercept)
     theta: Theta = jnp.zeros(problem.shape, problem.dtype)
     if start is not None:
-        b = start.intercept + jnp.matmul(centre, start.weights, precision="highest") - level
-        theta = problem.join(start.weights.T, b).astype(problem.dtype)
+        moved = start.intercept + jnp.matmul(centre, start.weights, precision="highest") - level
+        theta = problem.join(start.weights.T, moved).astype(problem.dtype)
     job = loop.Job(centred, solver, tol, limit)
 
     def unless(done: Array, move: loop.Move, run: loop.Run) -> loop.Run:
@@ -95,7 +95,7 @@ def solve(
 
 
 def _centred(problem: Problem, wanted: bool) -> tuple[Problem, Float[Array, " n"], Array]:
-    """The problem about its mean row and, for the squared loss, its mean target; and those means."""
+    """The problem about its mean row and, for the squared loss, its mean target; and both."""
     centre, level = jnp.zeros(problem.features, problem.dtype), jnp.zeros((), problem.dtype)
     matrix = problem.matrix
     if not wanted or matrix.shift is not None:
