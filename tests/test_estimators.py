@@ -14,7 +14,7 @@ import softmax_jax as sj
 from tests.samples import classes, numbers
 
 X, Y = classes()
-# Each check brings data of its own shape, and so a compilation: all of them take half an hour.
+# Each check compiles for data of its own shape: `make test-estimators` runs them all.
 EVERY_CHECK = "SOFTMAX_JAX_ALL_CHECKS" in os.environ
 QUICK = (
     "repr",

@@ -40,6 +40,11 @@ VARIANTS = {
     .replace("2024-02-01", "1.2.2024")
     .replace("2023-12-31", "31.12.23"),
     "compact dates": re.sub(r"-(\d\d)-", r"\1", CLEAN),
+    "full width": CLEAN.replace("1250", "１２５０").replace("13,ill", "13,ｉｌｌ"),
+    "day numbers": CLEAN.replace("seen", "date")
+    .replace("2024-01-13", "45304")
+    .replace("2024-02-01", "45323")
+    .replace("2023-12-31", "45291"),
     "month names": CLEAN.replace("2024-01-13", '"January 13, 2024"').replace(
         "2024-02-01", "1-Feb-24"
     ),
@@ -68,7 +73,9 @@ def test_other_formats_and_header_case(tmp_path):
         read(tmp_path, gzip.compress(CLEAN.replace("outcome", " OUTCOME").encode()), "DATA.CSV.gz")
     )
     frame = pd.read_csv(io.StringIO(CLEAN), parse_dates=["seen"])
-    frame.to_excel(tmp_path / "data.xlsx", startrow=2, startcol=1, index=False)
+    with pd.ExcelWriter(tmp_path / "data.xlsx") as book:
+        pd.DataFrame({"About": ["A trial"]}).to_excel(book, sheet_name="Notes")
+        frame.to_excel(book, startrow=2, startcol=1, index=False)
     frame.to_parquet(tmp_path / "data.parquet")
     for source in (tmp_path / "data.xlsx", tmp_path / "data.parquet", frame):
         assert_clean(sj.load(source, target="outcome"))

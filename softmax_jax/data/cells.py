@@ -41,6 +41,9 @@ MISSING_NUMBER = (
     "#num!",
 )
 
+FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # As East Asian keyboards type.
+SERIAL_1970 = 25_569  # Spreadsheets count days from 1899-12-30.
+
 EXPONENT = r"(?:[eE][-+]?\d+)?"
 SPELLINGS = {
     ".": rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:,\d{{2,3}})*,\d{{3}})(?:\.\d*)?|\.\d+){EXPONENT}",
@@ -74,7 +77,9 @@ class Cells:
         text = column.astype(str).fillna("").str.strip()
         if column.dtype.kind == "f":
             text = text.str.replace(r"\.0$", "", regex=True)
-        text = text.str.replace("[\\s\u00a0]+", " ", regex=True).str.normalize("NFC")
+        text = text.str.replace("[\\s\u00a0]+", " ", regex=True)
+        if text.str.contains("[^ -~]").any():
+            text = text.str.normalize("NFC").str.translate(FULL_WIDTH)
         return text.mask(text.str.lower().isin(self._missing), "")
 
     def numbers(self, name: str, required: bool = False) -> Float[np.ndarray, " m"] | None:
@@ -96,6 +101,8 @@ class Cells:
     def days(self, name: str, required: bool = False) -> Float[np.ndarray, " m"] | None:
         """A column of dates as days since 1970-01-01; None if most of it is something else."""
         column = self.table[name]
+        if column.dtype.kind != "M" and required and are_serial_dates(self._plain_numbers(name)):
+            return np.asarray(self._plain_numbers(name)) - SERIAL_1970
         if column.dtype.kind != "M":
             text = self.text(name)
             text = text.mask(text.str.lower().isin(MISSING_NUMBER), "")
@@ -233,6 +240,12 @@ class Cells:
             "could have the day or the month first. Choose with --date-order dmy or "
             "--date-order mdy.",
         )
+
+
+def are_serial_dates(numbers: np.ndarray | None) -> bool:
+    """Whether all could be a spreadsheet's own numbers for dates, from 1927 to 2100."""
+    present = np.zeros(0) if numbers is None else numbers[~np.isnan(numbers)]
+    return bool(len(present) and present.min() > 10_000 and present.max() < 73_415)
 
 
 def _floats(text: pd.Series) -> Float[np.ndarray, " m"]:

@@ -18,7 +18,7 @@ import pyarrow.csv
 import pyarrow.dataset
 
 from softmax_jax.data.limits import require_memory
-from softmax_jax.data.reading import Reading
+from softmax_jax.data.reading import Reading, listed
 from softmax_jax.errors import InputError
 
 SEPARATORS = ",;\t|"
@@ -56,7 +56,16 @@ def _read_workbook(path: Path, reading: Reading) -> pd.DataFrame:
             if reading.sheet is None or str(name).casefold() == reading.sheet.casefold()
             if not (sheet := book.parse(name, header=None, dtype=object, na_filter=False)).empty
         }
-        if len(sheets) != 1:
+        wanted = {
+            name.strip().casefold() for names in listed(reading.target) for name in names.split(",")
+        }
+        with_target = {
+            name: sheet
+            for name, sheet in sheets.items()
+            if wanted
+            & {str(cell).strip().casefold() for cell in sheet.head(SAMPLE_ROWS).to_numpy().ravel()}
+        }
+        if len(sheets := with_target or sheets) != 1:
             names = ", ".join(map(str, book.sheet_names))
             raise InputError(
                 f"{path} has the sheets {names}. Choose one that has data with --sheet."

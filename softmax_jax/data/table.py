@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from softmax_jax.data.cells import Cells
+from softmax_jax.data.cells import Cells, are_serial_dates
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features import Column, Features
 from softmax_jax.data.labels import label_key
@@ -161,11 +161,11 @@ def _read_unknown(cells: Cells, name: str, categorical: bool, forced: bool) -> t
     coded = _looks_like_id(name) and name.casefold().endswith("id") and not forced
     if not (categorical or coded or isinstance(dtype, pd.CategoricalDtype) or dtype.kind == "b"):
         if dtype.kind != "M" and (numbers := cells.numbers(name)) is not None:
-            return (
-                ("date", cells.days(name, required=True))
-                if _are_compact_dates(numbers)
-                else ("number", numbers)
-            )
+            serial = re.search(r"(?i)(\b|_)date(\b|_)", name) and are_serial_dates(numbers)
+            # An amount "to date" is no date.
+            if (serial and not re.search("(?i)to.date", name)) or _are_compact_dates(numbers):
+                return "date", cells.days(name, required=True)
+            return "number", numbers
         if (days := cells.days(name)) is not None:
             return "date", days
     text = cells.text(name)
@@ -210,14 +210,17 @@ def _one_case(cells: Cells, name: str, text: pd.Series) -> pd.Series:
     """The text with spellings that differ only in case merged or kept, as the user chose."""
     counts = text.value_counts().sort_index().sort_values(ascending=False, kind="stable")
     spellings = pd.Series(counts.index, counts.index)
-    usual = spellings.groupby(spellings.str.casefold()).transform("first")
+    usual = spellings.groupby(
+        spellings.str.casefold().str.replace(r"(?<=\w)\.$", "", regex=True)
+    ).transform("first")
     if cells.reading.case == "keep" or (usual == spellings).all():
         return text
     if cells.reading.case == "merge":
         return text.map(usual)
     pairs = ", ".join(f"{b!r} and {a!r}" for a, b in usual[usual != spellings].head(5).items())
     raise InputError(
-        f"Column {name!r} of {cells.source} has values that differ only in letter case: {pairs}. "
+        f"Column {name!r} of {cells.source} has values that differ only in letter case or a "
+        f"final stop: {pairs}. "
         "Use --case merge if they mean the same, or --case keep if they do not."
     )
 

@@ -1,5 +1,6 @@
 """What all four estimators share: scikit-learn's input checks, fitted attributes and methods."""
 
+import numbers
 import warnings
 from typing import Any, Self
 
@@ -42,13 +43,21 @@ class Linear(BaseEstimator):
         for name in arguments.keys() - {"self"}:
             setattr(self, name, arguments[name])
 
-    def _prepared(self, X: Any, y: Any, sample_weight: Any) -> tuple[Dataset, Setup]:
+    def _prepared(
+        self, X: Any, y: Any, sample_weight: Any, least_rows: int = 1
+    ) -> tuple[Dataset, Setup]:
         # `load` looks for NaN, with a message that says where it is.
         X, y = validate_data(
-            self, X, y, accept_sparse="csr", multi_output=True, ensure_all_finite=False
+            self,
+            X,
+            y,
+            accept_sparse="csr",
+            multi_output=True,
+            ensure_all_finite=False,
+            ensure_min_samples=least_rows,
         )
         y, loss = self._targets(y)
-        if np.ndim(sample_weight) == 0 and sample_weight is not None:
+        if isinstance(sample_weight, numbers.Real):
             sample_weight = np.full(len(y), sample_weight)
         setup = Setup(
             loss,

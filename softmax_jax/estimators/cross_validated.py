@@ -32,7 +32,7 @@ class CrossValidated(Linear):
     @in_float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Cross-validate and refit. Rows of one group stay in one fold."""
-        given, setup = self._prepared(X, y, sample_weight)
+        given, setup = self._prepared(X, y, sample_weight, least_rows=2)
         given = given.replace(groups=None if groups is None else np.asarray(groups))
         data, folds, notes = weighted_rows(given), self.cv, list[str]()
         if not isinstance(folds, int | np.integer):

@@ -184,7 +184,7 @@ def coefficients(result: Result) -> Chart | None:
         [plain_text(name, 30) for name in names],
         np.array([row["effect"] for row in rows], float),
     )
-    towards = f" Blue raises {rows[0]['output']}." * (len(result.model.coef) == 1)
+    towards = f" Blue counts towards “{rows[0]['output']}”." * (len(result.model.coef) == 1)
     chart, ax = Chart.blank(
         "Largest coefficients",
         f"Each coefficient times its feature's standard deviation.{towards}",

@@ -74,7 +74,7 @@ def answer(result: Result) -> list[tuple[str, str, str]]:
     best = {key: value for key, value in best.items() if usual.get(key) != value}
     how = f"{summary['loss']} loss, {summary['rows']:,} rows × {summary['features']:,} features"
     how += ", standardised" * summary["standardized"]
-    points = [("Best settings" if "best" in summary else "Settings", settings_text(best), how)]
+    points = [("Chosen settings" if "best" in summary else "Settings", settings_text(best), how)]
     if "cv_score" in summary:
         key = summary["metric"]
         score = f"{shown(key, summary['cv_score'])} ± {shown(key, summary['cv_standard_error'])}"

@@ -27,7 +27,7 @@ def progress_bar(shown: bool | None, description: str, total: float | None = Non
         total=total,
         disable=not hosts.is_first() or (None if shown is None else not shown),
         delay=1,
-        leave=False,
+        leave=not sys.stderr.isatty(),
         mininterval=0.2 if sys.stderr.isatty() else 10,
         bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
         if total
