@@ -9,7 +9,7 @@ import numpy as np
 import softmax_jax as sj
 from experiments.common import Finding, main, panels, unit_rows
 
-# The learning rates are the best of a coarse sweep on digits.
+# The learning rates suit rows scaled into [−1, 1]. They are not tuned further.
 METHODS = {
     "GD, step 1/L": sj.GradientDescent(),
     "SGD": sj.SGD(0.5, 32),

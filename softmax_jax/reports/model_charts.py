@@ -244,7 +244,7 @@ def weight_pictures(result: Result) -> Chart | None:
         ax.text(
             x + width / 2,
             y,
-            plain_text(name, 72 // across),
+            plain_text(name, (72 if len(names) <= 20 else 100) // across),
             ha="center",
             va="bottom",
             size=9 if len(names) <= 20 else 6,

@@ -56,7 +56,7 @@ def heat_map(result: Result) -> Chart | None:
     chart, ax = Chart.blank(
         f"{heading(metric).replace('v', 'V', 1)} by {heading(across)} and {heading(down)}",
         caption,
-        left=0.95,
+        left=1.05,
         right=1.05,
     )
     finite = scores[np.isfinite(scores)] if np.isfinite(scores).any() else np.zeros(1)
