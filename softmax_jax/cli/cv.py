@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from softmax_jax.cli import options, session
+from softmax_jax.cli import options, runner
 from softmax_jax.cli.options import Values, option
 
 
@@ -54,4 +54,4 @@ def command(data: str, as_json: bool, **chosen: Any) -> None:
     softmax-jax cv patients.csv --target diagnosis
     softmax-jax cv sales.xlsx --target price --loss squared --penalty l1 --rule 1se
     """
-    session.train("cross_validate", data, as_json, chosen)
+    runner.train("cross_validate", data, as_json, chosen)

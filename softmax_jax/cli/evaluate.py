@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import softmax_jax as sj
-from softmax_jax.cli import options, session
+from softmax_jax.cli import options, runner
 from softmax_jax.text import printable
 
 MOST_SHOWN_CLASSES = 20
@@ -23,7 +23,7 @@ def command(model: str, data: str, as_json: bool, **reading: Any) -> None:
     MODEL is a run folder or its model.npz. The target column is by default the one that it was
     trained on. Of a source with a test part, such as mnist, that part is scored.
     """
-    session.start_jax()
+    runner.start_jax()
     from softmax_jax.cli import output
 
     trained = sj.load_model(model)

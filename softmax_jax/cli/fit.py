@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from softmax_jax.cli import options, session
+from softmax_jax.cli import options, runner
 from softmax_jax.cli.options import option
 
 
@@ -48,4 +48,4 @@ def command(data: str, as_json: bool, **chosen: Any) -> None:
     softmax-jax fit heart.csv --target chd --l2 0     with standard errors and p-values
     softmax-jax fit mnist --solver sgd --lr 0.2 --batch-size 100 --epochs 10
     """
-    session.train("fit", data, as_json, chosen)
+    runner.train("fit", data, as_json, chosen)

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import softmax_jax as sj
-from softmax_jax.cli import options, session
+from softmax_jax.cli import options, runner
 from softmax_jax.cli.options import option
 
 
@@ -30,10 +30,10 @@ def command(data: str, as_json: bool, **chosen: Any) -> None:
     softmax-jax gradcheck
     softmax-jax gradcheck --loss mine.py:hinge --grad mine.py:hinge_grad
     """
-    session.start_jax()
+    runner.start_jax()
     from softmax_jax.cli import output
 
-    own = {key: session.users_own(chosen[key]) for key in ("loss", "grad")}
+    own = {key: runner.users_own(chosen[key]) for key in ("loss", "grad")}
     if isinstance(own["grad"], str):
         raise click.BadParameter("write FILE.py:NAME.", param_hint="--grad")
     check = sj.gradcheck(data, **options.given(chosen | own))

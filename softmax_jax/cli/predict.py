@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import softmax_jax as sj
-from softmax_jax.cli import options, session
+from softmax_jax.cli import options, runner
 from softmax_jax.text import printable, write_csv
 
 
@@ -28,7 +28,7 @@ def command(model: str, data: str, as_json: bool, **reading: Any) -> None:
     \b
     softmax-jax predict runs/heart next_month.csv --keep patient_id > predictions.csv
     """
-    session.start_jax()
+    runner.start_jax()
     from softmax_jax.cli import output
     from softmax_jax.search.prediction import prediction_table
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from softmax_jax.cli import options, session
+from softmax_jax.cli import options, runner
 from softmax_jax.cli.options import Values, option
 
 
@@ -39,4 +39,4 @@ def command(data: str, as_json: bool, **chosen: Any) -> None:
     \b
     softmax-jax sweep mnist --lr 0.01:3:16 --batch-size 50,100,500 --seeds 3
     """
-    session.train("sweep", data, as_json, chosen)
+    runner.train("sweep", data, as_json, chosen)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from softmax_jax.reports import model_charts, search_charts
+from softmax_jax.reports import comparison_charts, model_charts, search_charts
 from softmax_jax.reports.style import Chart, styled
 from softmax_jax.search.result import Result, load_run
 
@@ -22,7 +22,7 @@ CHARTS = (
     model_charts.coefficients,
     model_charts.weight_pictures,
 )
-COMPARISONS = (model_charts.compared_scores, model_charts.compared_convergence)
+COMPARISONS = (comparison_charts.compared_scores, comparison_charts.compared_convergence)
 
 
 def charts(result: Result) -> dict[str, Chart]:
