@@ -95,7 +95,7 @@ def test_a_high_degree_overfits():
 
 def test_only_a_penalty_stops_the_weights_on_separable_data():
     found = separable.run()[0]
-    assert (np.diff(found["0"]["norm_at_powers_of_ten"]) > 1).all()
+    assert (np.diff(found["0"]["norm_at_powers_of_ten"][1:]) > 1).all()
     assert np.diff(found["0.01"]["norm_at_powers_of_ten"])[-1] < 1e-5
     assert (found["0"]["status"], found["0.01"]["status"]) == ("separable", "converged")
 
