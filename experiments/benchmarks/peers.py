@@ -39,15 +39,16 @@ class Stopped(Exception):
     pass
 
 
-def fastest_setting(X: Any, y: np.ndarray) -> tuple[str, int]:
+def fastest_setting(X: Any, y: np.ndarray) -> tuple[str, Any]:
     """The precision and thread count at which scikit-learn's passes over this data are quickest."""
 
-    def seconds(setting: tuple[str, int]) -> float:
+    def seconds(setting: tuple[str, Any]) -> float:
         rows = X[:20_000].astype(setting[0])
         with threadpool_limits(setting[1]), warnings.catch_warnings(action="ignore"):
-            return timed(lambda: LogisticRegression(max_iter=3).fit(rows, y[:20_000]))[0]
+            return timed(lambda: LogisticRegression(max_iter=5).fit(rows, y[:20_000]))[0]
 
-    return min(itertools.product(("float32", "float64"), THREADS), key=seconds)
+    mixed = {"blas": THREADS[-1], "openmp": 1}  # The two pools can get in each other's way.
+    return min(itertools.product(("float32", "float64"), [*THREADS, mixed]), key=seconds)
 
 
 def scikit_learn_to(
@@ -93,7 +94,7 @@ def scikit_learn_to(
             if (seconds := time.perf_counter() - began) < best:  # It can do no better than this.
                 above = objective(model.coef_, model.intercept_, X, y, l2=l2) / goal - 1
                 best, winner = seconds, f"{solver}, stopping {above:.0e} above"
-    return best, f"{winner}, {dtype}, {threads} threads"
+    return best, f"{winner}, {dtype}, threads: {threads}"
 
 
 def loosest(
