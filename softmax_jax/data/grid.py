@@ -54,7 +54,9 @@ def _read_workbook(path: Path, reading: Reading) -> pd.DataFrame:
             str(name): sheet
             for name in book.sheet_names
             if reading.sheet is None or str(name).casefold() == reading.sheet.casefold()
-            if not (sheet := pd.read_excel(book, name, header=None, dtype=object, na_filter=False)).empty
+            if not (
+                sheet := pd.read_excel(book, name, header=None, dtype=object, na_filter=False)
+            ).empty
         }
         wanted = {
             name.strip().casefold() for names in listed(reading.target) for name in names.split(",")
