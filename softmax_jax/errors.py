@@ -1,10 +1,30 @@
 """The one exception that means "your input, not our bug"."""
 
+import contextlib
+import csv
 import math
 import numbers
-from collections.abc import Iterable
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 POSITIVE = math.ulp(0)
+# What the libraries raise for a file that is cut short or is not what its name says.
+DAMAGE = (
+    OSError,
+    EOFError,
+    ValueError,
+    LookupError,
+    OverflowError,
+    MemoryError,
+    SyntaxError,
+    struct.error,
+    zlib.error,
+    zipfile.BadZipFile,
+    csv.Error,
+)
 
 
 class InputError(ValueError):
@@ -28,3 +48,16 @@ def within(
         raise InputError(
             f"{setting} must be a {'whole' if whole else 'finite'} number {bounds}, not {value!r}."
         )
+
+
+@contextlib.contextmanager
+def opened(source: str | Path, also: tuple[type[Exception], ...] = ()) -> Iterator[None]:
+    """Turns a library's complaint about a file into an `InputError`."""
+    try:
+        yield
+    except InputError:
+        raise
+    except DAMAGE + also as error:
+        cause = error.strerror if isinstance(error, OSError) and error.strerror else None
+        cause = cause or f"it is truncated, damaged or of another format ({str(error)[:200]})"
+        raise InputError(f"Could not read {source}: {cause}.") from error

@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, Real
 
+from softmax_jax.core.losses import Loss
 from softmax_jax.core.matrix import Rows
 from softmax_jax.core.penalty import Weights
+from softmax_jax.core.softmax import cross_entropy, cross_entropy_grad, is_label
 from softmax_jax.core.sparse import SparseRows
 
 
@@ -42,9 +44,23 @@ class Block(NamedTuple):
         A row with no share gives exactly 0, even where the function overflows.
         """
         values = jax.vmap(function, (1, 0, *[1] * len(more)), -1)(H, self.y, *more)
-        return jax.tree.map(
-            lambda v: jnp.where(self.share == 0, 0, self.share.astype(v.dtype) * v), values
-        )
+        return jax.tree.map(self._weighted, values)
+
+    def losses_and_slopes(
+        self, loss: Loss, H: Float[Array, "k b"]
+    ) -> tuple[Float[Array, " b"], Float[Array, "k b"]]:
+        """`each` of the loss and of its gradient.
+
+        `vmap` transposes H between the steps of a softmax, which with many classes costs half as
+        much as the products. So the closed form is spelled out here for a column per example.
+        """
+        if (loss.value, loss.grad) != (cross_entropy, cross_entropy_grad) or self.y.ndim > 1:
+            return self.each(loss.value, H), self.each(loss.gradient, H)
+        H -= jax.lax.stop_gradient(H.max(axis=0))
+        E, own = jnp.exp(H), jnp.arange(len(H), dtype=jnp.int32)[:, None] == self.y
+        total = jnp.where(is_label(self.y, len(H)), E.sum(axis=0), jnp.nan)
+        losses = jnp.log(total) - jnp.where(own, H, 0).sum(axis=0)
+        return self._weighted(losses), self._weighted(E / total - own)
 
     def pull_back(
         self, G: Float[Array, "k b"], squared: bool = False
@@ -70,7 +86,8 @@ class Block(NamedTuple):
         """
         uniform = 1 - np.random.default_rng(0).random(len(importance), np.float32)
         best = jax.lax.top_k(importance.astype(jnp.float32) / uniform, size + 1)
-        priority, rows = jax.lax.optimization_barrier(best)  # Or XLA sorts the whole block.
+        # Without barriers XLA sorts the whole block. With one around both, it aborts on a mesh.
+        priority, rows = map(jax.lax.optimization_barrier, best)
         kept = importance[rows[:-1]]
         return rows[:-1], jnp.where(kept > 0, jnp.maximum(1, priority[-1] / kept), 0)
 
@@ -80,3 +97,6 @@ class Block(NamedTuple):
             n = len(self.X.scale)
             return jnp.where(which < n, self.X.columns(jnp.minimum(which, n - 1)), 1)
         return jnp.where(which < self.X.shape[1], self.X.at[:, which].get(mode="clip"), 1)
+
+    def _weighted(self, values: Float[Array, "*each b"]) -> Float[Array, "*each b"]:
+        return jnp.where(self.share == 0, 0, self.share.astype(values.dtype) * values)

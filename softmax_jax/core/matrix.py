@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, Int, Real
 
@@ -15,6 +16,7 @@ from softmax_jax.core.sparse import Runs, SparseRows, SparseValues
 Index = Int[Array, ""] | int
 Dense = Real[Array, "m n"] | Real[np.ndarray, "m n"]
 Rows = Float[Array, "b n"] | SparseRows
+Reader = Callable[..., np.ndarray]
 
 
 class Source(Protocol):
@@ -56,24 +58,36 @@ class Stream(Pytree):
     def take(self, rows: Int[Array, " b"], upcoming: Int[Array, " u"]) -> Real[Array, "b n"]:
         """Any rows. A negative number is a row of zeros."""
         rows = jnp.where(rows < 0, -1, self._absolute(rows))
-        return self._fetch(
-            lambda *both: self.source.gather(*map(np.asarray, both)), len(rows), rows, upcoming
-        )
+        return self._fetch(self.source.gather, len(rows), rows, upcoming)
 
     def _absolute(self, rows: Any) -> Int[Array, "..."]:
         return jnp.asarray(rows if self.first is None else rows + self.first, jnp.int32)
 
-    def _fetch(self, read: Callable[..., np.ndarray], size: int, *arguments: Array) -> Array:
-        # Callbacks run on threads where float64 may be off, so eight bytes travel as twice four.
-        halves = self.dtype.itemsize == 8
-        shape, carried = (size, self.shape[1], *[2] * halves), np.uint32 if halves else self.dtype
-        block = jax.pure_callback(
-            lambda *given: read(*given).view(carried).reshape(shape),
-            jax.ShapeDtypeStruct(shape, carried),
-            *arguments,
-            vmap_method="sequential",
-        )
-        return jax.lax.bitcast_convert_type(block, self.dtype) if halves else block
+    def _fetch(self, read: Reader, size: int, *arguments: Array) -> Real[Array, "b n"]:
+        fetch = _written_in_place if jax.default_backend() == "cpu" else _sent_over
+        return fetch(read, jax.ShapeDtypeStruct((size, self.shape[1]), self.dtype), *arguments)
+
+
+def _written_in_place(read: Reader, like: Any, *arguments: Array) -> Real[Array, "b n"]:
+    """A processor shares the host's memory, so the rows can go straight into its buffer."""
+
+    def fill(_: Any, out: Any, *given: Any) -> None:
+        np.copyto(np.asarray(out), read(*map(np.asarray, given)))
+
+    return buffer_callback(fill, like, vmap_method="sequential")(*arguments)
+
+
+def _sent_over(read: Reader, like: Any, *arguments: Array) -> Real[Array, "b n"]:
+    """Callbacks run on threads where float64 may be off, so eight bytes travel as twice four."""
+    halves = like.dtype.itemsize == 8
+    carried = jax.ShapeDtypeStruct((*like.shape, 2), np.uint32) if halves else like
+    block = jax.pure_callback(
+        lambda *given: read(*map(np.asarray, given)).view(carried.dtype).reshape(carried.shape),
+        carried,
+        *arguments,
+        vmap_method="sequential",
+    )
+    return jax.lax.bitcast_convert_type(block, like.dtype) if halves else block
 
 
 class Matrix(Pytree):

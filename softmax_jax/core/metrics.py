@@ -1,8 +1,11 @@
 """Scores that can be taken during training, in one pass and for many models at once."""
 
-import jax.numpy as jnp
+import functools
 
-from softmax_jax.core.losses import Outputs, Scalar, Target, TargetKind
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from softmax_jax.core.losses import Loss, Outputs, Scalar, Target, TargetKind
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.softmax import distribution
 
@@ -19,7 +22,11 @@ def miss(kind: TargetKind, h: Outputs, y: Target) -> Scalar:
     return jnp.where(jnp.isnan(h).any(), jnp.nan, wrong)
 
 
-def scores(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
+def loss_and_miss(loss: Loss, h: Outputs, y: Target) -> Float[Array, " 2"]:
+    """Both scores of one prediction."""
+    return jnp.stack([loss.value(h, y), miss(loss.target, h, y)])
+
+
+def scores(problem: Problem, theta: Theta) -> Float[Array, " 2"]:
     """The mean loss, without the penalty, and the mean `miss`."""
-    loss = problem.loss
-    return problem.mean(lambda h, y: (loss.value(h, y), miss(loss.target, h, y)), theta)
+    return problem.mean(functools.partial(loss_and_miss, problem.loss), theta)

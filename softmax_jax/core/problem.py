@@ -223,9 +223,8 @@ class Problem(Pytree):
         return value, self.join(*gradient)
 
     def _terms(self, block: Block, W: Weights, b: Intercepts) -> Terms:
-        H = block.outputs(W, b)
-        value = block.each(self.loss.value, H).sum(dtype=self.dtype)
-        return value, block.pull_back(block.each(self.loss.gradient, H))
+        losses, slopes = block.losses_and_slopes(self.loss, block.outputs(W, b))
+        return losses.sum(dtype=self.dtype), block.pull_back(slopes)
 
     def _sum_devices(self, own_rows: Callable[[Matrix, Index], Sum]) -> Sum:
         """The sum over devices of a function of the rows each holds, and the first's number."""

@@ -7,7 +7,7 @@ comparing a closed form with `jax.grad` compares two independent derivations.
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, ArrayLike, Float, Int, Real
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real
 
 # A class number in 0…k−1, or a distribution over the k classes.
 Label = Real[ArrayLike, "*classes"]
@@ -18,11 +18,15 @@ def logits(theta: Float[ArrayLike, "n k"], X: Real[ArrayLike, "*m n"]) -> Float[
     return jnp.matmul(X, theta, precision="highest")
 
 
+def is_label(y: Real[Array, "*m"], k: int) -> Bool[Array, "*m"]:
+    """Whether y is one of 0…k−1."""
+    return (y >= 0) & (y <= jnp.int32(k - 1)) & (y == jnp.round(y))
+
+
 def one_hot(y: Real[ArrayLike, "*m"], k: int, dtype: DTypeLike = float) -> Float[Array, "*m k"]:
     """e_y. A label outside 0…k−1 gives a row of NaN, where indexing would wrap or clamp."""
     y = jnp.asarray(y)[..., None]
-    known = (y >= 0) & (y <= jnp.int32(k - 1)) & (y == jnp.round(y))
-    return jnp.where(known, y == jnp.arange(k), jnp.nan).astype(dtype)
+    return jnp.where(is_label(y, k), y == jnp.arange(k), jnp.nan).astype(dtype)
 
 
 def softmax(h: Real[ArrayLike, "*m k"]) -> Float[Array, "*m k"]:

@@ -30,8 +30,7 @@ class Runs(Pytree):
     @classmethod
     def of(cls, compressed: Any, runs: int) -> "Runs":
         """From a SciPy CSR or CSC matrix, padded to some number of runs."""
-        lengths = np.diff(compressed.indptr)
-        counts = -(-lengths // RUN)
+        lengths, counts = np.diff(compressed.indptr), _run_counts(compressed)
         slots = np.repeat((np.cumsum(counts) - counts) * RUN - compressed.indptr[:-1], lengths)
         slots += np.arange(len(slots))
         values, places = np.zeros(runs * RUN, compressed.dtype), np.zeros(runs * RUN, np.int32)
@@ -98,46 +97,51 @@ class SparseRows(Pytree):
 class SparseValues(Pytree):
     """A whole matrix as equal blocks of rows, of which the last reaches back into its neighbour.
 
+    With several parts, one per device, that holds within each. They follow one another along the
+    first axis of every array.
+
     Attributes:
         by_row: The blocks' rows.
         by_column: The blocks' columns.
-        homes: For each row its block, its first run and its number of runs.
+        homes: For each row its block within its part, its first run and its number of runs.
         most_runs: Entry i bounds the runs of any 2^i different rows.
     """
 
     by_row: Runs
     by_column: Runs
-    homes: Int[Array, "3 m"]
+    homes: Int[Array, "m 3"]
     most_runs: tuple[int, ...] = static()
 
     @classmethod
-    def of(cls, csr: Any, block_rows: int) -> "SparseValues":
+    def of(cls, csr: Any, block_rows: int, parts: int = 1) -> "SparseValues":
         """From a SciPy CSR matrix."""
         csr = csr.astype(np.result_type(csr.dtype, np.float32))
         csr.sum_duplicates()
-        m = csr.shape[0]
+        m = math.ceil(csr.shape[0] / parts)
+        csr.resize(m * parts, csr.shape[1])
         count = math.ceil(m / block_rows)
         size = math.ceil(m / count)
-        starts = np.minimum(np.arange(count) * size, m - size)
-        blocks = [csr[start : start + size] for start in starts]
+        starts = m * np.arange(parts)[:, None] + np.minimum(np.arange(count) * size, m - size)
+        blocks = [csr[start : start + size] for start in starts.flat]
 
-        def stacked(parts: list[Any]) -> Runs:
-            runs = max(1, *(int((-(-np.diff(part.indptr) // RUN)).sum()) for part in parts))
+        def stacked(blocks: list[Any]) -> Runs:
+            runs = max(1, *(int(_run_counts(block).sum()) for block in blocks))
             return jax.tree.map(
-                lambda *leaves: np.stack(leaves), *(Runs.of(part, runs) for part in parts)
+                lambda *leaves: np.stack(leaves), *(Runs.of(block, runs) for block in blocks)
             )
 
-        counts, block = -(-np.diff(csr.indptr) // RUN), np.arange(m) // size
+        counts, (part, row) = _run_counts(csr), np.divmod(np.arange(m * parts), m)
         before = np.cumsum(counts) - counts
-        homes: Any = np.stack([block, before - before[starts][block], counts]).astype(np.int32)
+        first = before - before[starts[part, row // size]]
+        homes: Any = np.column_stack([row // size, first, counts]).astype(np.int32)
         longest = np.cumsum(np.sort(counts)[::-1])
         most = tuple(int(longest[min(2**i, m) - 1]) for i in range(m.bit_length() + 1))
-        return cls(stacked(blocks), stacked([part.tocsc() for part in blocks]), homes, most)
+        return cls(stacked(blocks), stacked([block.tocsc() for block in blocks]), homes, most)
 
     @property
     def shape(self) -> tuple[int, int]:
         """Rows and features."""
-        return self.homes.shape[1], self.by_column.lines
+        return len(self.homes), self.by_column.lines
 
     @property
     def dtype(self) -> DTypeLike:
@@ -149,8 +153,11 @@ class SparseValues(Pytree):
         return jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], (self.by_row, self.by_column))
 
     def take(self, rows: Int[Array, " b"], distinct: bool) -> tuple[Runs, None]:
-        """Some rows. If `distinct`, only padding at their end repeats, and may be cut short."""
-        block, first, counts = jnp.asarray(self.homes)[:, rows]
+        """Some rows, where a negative number is an empty one.
+
+        If `distinct`, only padding at their end repeats, and may be cut short.
+        """
+        block, first, counts = jnp.where(rows < 0, 0, jnp.asarray(self.homes)[rows].T)
         room = len(rows) * self.most_runs[0]
         room = max(1, min(room, self.most_runs[(len(rows) - 1).bit_length()]) if distinct else room)
         ends, slots = jnp.cumsum(counts), jnp.arange(room)
@@ -161,3 +168,7 @@ class SparseValues(Pytree):
             for leaf in (self.by_row.values, self.by_row.places)
         )
         return Runs(jnp.where(slots < ends[-1], values, 0), places, owners, len(rows)), None
+
+
+def _run_counts(compressed: Any) -> Int[np.ndarray, " lines"]:
+    return -(-np.diff(compressed.indptr) // RUN)

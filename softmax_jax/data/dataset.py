@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import math
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -82,7 +83,7 @@ class Dataset:
         elif is_sparse(self.X):
             X = sys.modules["scipy.sparse"].vstack([self.X, other.X], format="csr")
         elif isinstance(self.X, ChosenRows) and self.X.file is getattr(other.X, "file", None):
-            X = ChosenRows(self.X.file, np.concatenate([self.X.rows, other.X.rows]))
+            X = ChosenRows(self.X.file, np.concatenate([self.X.rows, other.X.rows]), self.X.fetch)
         elif in_file(self.X):
             X = spilled(
                 part[rows].astype(np.result_type(self.X.dtype, other.X.dtype))
@@ -131,13 +132,22 @@ def is_sparse(X: Any) -> bool:
 def row_blocks(X: Any, width: int = 0, own: bool = False) -> Iterator[slice]:
     """Slices of rows small enough to convert, or to multiply into `width` outputs, at once.
 
-    With `own`, only those that this process holds in a distributed run.
+    With `own`, only those that this process holds in a distributed run: at least an empty one.
     """
     rows = X.shape[0]
     cells = X.nnz // max(rows, 1) if is_sparse(X) else int(np.prod(X.shape[1:]))
     step = max(1, BLOCK_CELLS // max(1, cells + width))
     span = hosts.own_rows(rows) if own else range(rows)
-    return (slice(start, min(start + step, span.stop)) for start in span[::step])
+    return (slice(start, min(start + step, span.stop)) for start in span[::step] or [span.stop])
+
+
+def spaced_rows(X: Any, count: int) -> Any:
+    """At most so many rows of a matrix, evenly spaced. Each process reads those that it holds."""
+    step = math.ceil(X.shape[0] / count)
+    if not in_file(X):
+        return X[::step]
+    own = hosts.own_rows(len(X))
+    return hosts.joined(np.asarray(X[own.start + -own.start % step : own.stop : step]))
 
 
 def checked(data: Dataset) -> Dataset:

@@ -1,6 +1,7 @@
 """Several machines in one run. JAX does the talking; without `connect`, there is only one."""
 
 import os
+import re
 from collections.abc import Callable
 
 import jax
@@ -10,6 +11,7 @@ from softmax_jax.errors import InputError, within
 
 # A process that is silent for this long is taken for dead, and the others stop.
 HEARTBEAT_SECONDS = 20
+SLURM_PORTS = range(61_000, 65_535)  # Above those that Linux hands out by itself.
 
 
 def connect(
@@ -26,14 +28,7 @@ def connect(
         process_id: This one's number, from 0.
     """
     if coordinator is None and processes is None and process_id is None:
-        if "SLURM_STEP_NODELIST" not in os.environ:
-            raise InputError(
-                "This is not a Slurm job step. Start it with srun, or give --coordinator."
-            )
-        jax.distributed.initialize(
-            cluster_detection_method="slurm", heartbeat_timeout_seconds=HEARTBEAT_SECONDS
-        )
-        return
+        coordinator, processes, process_id = _slurm_step()
     if (
         coordinator is None
         or processes is None
@@ -52,6 +47,20 @@ def connect(
         coordinator_bind_address=coordinator,
         heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
     )
+
+
+def _slurm_step() -> tuple[str, int, int]:
+    """The coordinator's address, the number of processes, and this one's number.
+
+    JAX's own detection would listen on every interface, and use one GPU of each host.
+    """
+    if "SLURM_STEP_NODELIST" not in os.environ:
+        raise InputError("This is not a Slurm job step. Start it with srun, or give --coordinator.")
+    # The list is compressed, as in rack[1-2]-node[07,09-12],other.
+    first = re.sub(r"\[(\d+)[^]]*]", r"\1", os.environ["SLURM_STEP_NODELIST"]).split(",")[0]
+    names = "JOB_ID", "STEP_ID", "STEP_NUM_TASKS", "PROCID"
+    job, step, processes, own = (int(os.environ[f"SLURM_{name}"]) for name in names)
+    return f"{first}:{SLURM_PORTS[(64 * job + step) % len(SLURM_PORTS)]}", processes, own
 
 
 def several() -> bool:
@@ -88,11 +97,17 @@ def from_all(message: bytes) -> list[bytes]:
     ]
 
 
+def joined(part: np.ndarray) -> np.ndarray:
+    """Every process's rows, in order."""
+    if not several():
+        return part
+    whole = bytearray().join(from_all(part.tobytes()))
+    return np.frombuffer(whole, part.dtype).reshape(-1, *part.shape[1:])
+
+
 def summed(part: np.ndarray) -> np.ndarray:
     """The sum of every process's array."""
-    return np.sum(
-        [np.frombuffer(m, part.dtype).reshape(part.shape) for m in from_all(part.tobytes())], axis=0
-    )
+    return joined(part[None]).sum(axis=0)
 
 
 def agreed(check: Callable[[], object]) -> None:

@@ -1,13 +1,18 @@
 """Sizes that get a quick refusal, before the memory is taken."""
 
+import functools
+import re
+from pathlib import Path
+
 import psutil
 
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, within
 
 MOST_CLASSES = 100_000
 MOST_LEVELS = 1_000_000  # One-hot columns, over all categories.
 MOST_TERMS = 100_000  # Of a polynomial expansion.
 MOST_TRIALS = 1_000_000
+OWN_GROUPS, CONTROL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def require_at_most(count: int, limit: int, what: str, way_out: str) -> None:
@@ -16,9 +21,28 @@ def require_at_most(count: int, limit: int, what: str, way_out: str) -> None:
         raise InputError(f"That would be {count:,} {what}; the limit is {limit:,}. {way_out}")
 
 
+def in_bytes(name: str, size: float | str) -> float:
+    """A number of bytes, or text such as 500MB or 8GiB."""
+    if isinstance(size, str):
+        if not (parts := re.fullmatch(r"(\d+\.?\d*) ?(?:([kmgt])(i?))?b?", size.strip().lower())):
+            raise InputError(f"{name} must be a size such as 500MB or 8GB, not {size!r}.")
+        size = float(parts[1]) * (1024 if parts[3] else 1000) ** " kmgt".index(parts[2] or " ")
+    within(f"{name}, in bytes,", size, 1e5)
+    return size
+
+
+@functools.cache
 def machine_memory() -> int:
-    """In bytes."""
-    return psutil.virtual_memory().total
+    """In bytes: all there is, or what a container or a Slurm job is allowed on Linux."""
+    sizes = [psutil.virtual_memory().total]
+    for line in OWN_GROUPS.read_text().splitlines() if OWN_GROUPS.exists() else ():
+        _, controller, group = line.split(":", 2)
+        name = "memory.limit_in_bytes" if controller else "memory.max"  # Versions 1 and 2.
+        own = Path(group.lstrip("/"))
+        files = (CONTROL_GROUPS / controller / folder / name for folder in (own, *own.parents))
+        limits = (file.read_text().strip() for file in files if file.exists())
+        sizes += [int(limit) for limit in limits if limit.isdigit()]
+    return min(sizes)
 
 
 def require_memory(size: float, what: str, way_out: str = "") -> None:

@@ -1,13 +1,12 @@
 """Weighted means and standard deviations of columns, in float64 whatever the data's type."""
 
-import math
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from softmax_jax.data import hosts
-from softmax_jax.data.dataset import is_sparse, row_blocks
+from softmax_jax.data.dataset import is_sparse, row_blocks, spaced_rows
 
 Columns = Float[np.ndarray, " n"]
 TYPICAL_ROWS = 500
@@ -52,7 +51,7 @@ def typical_values(X: Any, centred: bool) -> tuple[Columns | None, Columns]:
     if is_sparse(X):
         largest = abs(X).max(axis=0).toarray().ravel().astype(np.float64)
         return moments(X, None)[0] if centred else None, np.where(largest > 1e-150, largest, 1)
-    sample = np.sort(np.asarray(X[:: math.ceil(len(X) / TYPICAL_ROWS)], np.float64), axis=0)
+    sample = np.sort(np.asarray(spaced_rows(X, TYPICAL_ROWS), np.float64), axis=0)
     present = np.count_nonzero(~np.isnan(sample), axis=0)
 
     def quantile(rank: np.ndarray) -> Columns:

@@ -1,12 +1,6 @@
 """`load`: one door to every kind of source."""
 
-import contextlib
-import csv
 import dataclasses
-import struct
-import zipfile
-import zlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,25 +11,11 @@ from softmax_jax.data.dataset import Dataset, checked, is_table
 from softmax_jax.data.features import Features
 from softmax_jax.data.reading import Reading
 from softmax_jax.data.streaming import ChosenRows
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, opened
 
 TABLES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm")
 PARQUET = (".parquet", ".pq")
 SVMLIGHT = (".svm", ".svmlight", ".libsvm")
-# What the libraries raise for a file that is cut short or is not what its name says.
-DAMAGE = (
-    OSError,
-    EOFError,
-    ValueError,
-    LookupError,
-    OverflowError,
-    MemoryError,
-    SyntaxError,
-    struct.error,
-    zlib.error,
-    zipfile.BadZipFile,
-    csv.Error,
-)
 
 
 def load(source: Any, y: Any = None, *, like: Features | None = None, **reading: Any) -> Dataset:
@@ -60,19 +40,6 @@ def load(source: Any, y: Any = None, *, like: Features | None = None, **reading:
         names = y.columns if is_table(y) else [y.name] if getattr(y, "name", None) else []
         data = data.replace(y=np.asarray(y), targets=tuple(map(str, names)))
     return checked(_with_typed_columns(data, options, like))
-
-
-@contextlib.contextmanager
-def opened(source: str | Path, also: tuple[type[Exception], ...] = ()) -> Iterator[None]:
-    """Turns a library's complaint about a file into an `InputError`."""
-    try:
-        yield
-    except InputError:
-        raise
-    except DAMAGE + also as error:
-        cause = error.strerror if isinstance(error, OSError) and error.strerror else None
-        cause = cause or f"it is truncated, damaged or of another format ({str(error)[:200]})"
-        raise InputError(f"Could not read {source}: {cause}.") from error
 
 
 def _with_typed_columns(data: Dataset, reading: Reading, like: Features | None) -> Dataset:

@@ -2,9 +2,9 @@
 
 import mmap
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from jaxtyping import Int, Real
@@ -12,17 +12,23 @@ from jaxtyping import Int, Real
 from softmax_jax.data.cache import cache_folder
 
 READ_AHEAD_BYTES = 32_000_000
+Fetch = Callable[[Int[np.ndarray, " b"]], None]
 
 
 class ChosenRows:
-    """Some rows of a mapped file, which are read only when indexed."""
+    """Some rows of a mapped file, which are read only when indexed.
+
+    `fetch`, if there is one, is told of rows before they are read, and puts them in the file.
+    """
 
     ndim = 2
-    file: np.memmap
-    rows: Int[np.ndarray, " r"]
 
-    def __init__(self, X: Any, rows: Int[np.ndarray, " r"]) -> None:
-        self.file, self.rows = (X.file, X.rows[rows]) if isinstance(X, ChosenRows) else (X, rows)
+    def __init__(self, X: Any, rows: Int[np.ndarray, " r"], fetch: Fetch | None = None) -> None:
+        if isinstance(X, ChosenRows):
+            X, rows, fetch = X.file, X.rows[rows], X.fetch
+        self.file: np.memmap = X
+        self.rows: Int[np.ndarray, " r"] = rows
+        self.fetch: Fetch | None = fetch
         self.shape, self.dtype = (len(rows), X.shape[1]), X.dtype
 
     def __len__(self) -> int:
@@ -30,6 +36,8 @@ class ChosenRows:
 
     def __getitem__(self, which: Any) -> Real[np.ndarray, "b n"]:
         rows = self.rows[which]
+        if self.fetch:
+            self.fetch(rows)
         if len(rows) and (np.diff(rows) == 1).all():
             return np.asarray(self.file[rows[0] : rows[-1] + 1])
         return np.asarray(self.file[rows])
@@ -43,11 +51,17 @@ def in_file(X: Any) -> bool:
     return isinstance(X, np.memmap | ChosenRows)
 
 
+def scratch_file() -> IO[bytes]:
+    """A file that vanishes once it is closed and no longer mapped."""
+    folder = cache_folder()  # The usual temporary folder may be memory itself.
+    folder.mkdir(parents=True, exist_ok=True)
+    return tempfile.TemporaryFile(dir=folder)
+
+
 def spilled(blocks: Iterable[np.ndarray]) -> np.memmap:
     """Blocks of equal width and type, stacked in a file that vanishes with the array."""
-    folder, rows = cache_folder(), 0  # The usual temporary folder may be memory itself.
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(dir=folder) as file:
+    rows = 0
+    with scratch_file() as file:
         for block in blocks:
             file.write(np.ascontiguousarray(block).data)
             rows += len(block)

@@ -17,7 +17,6 @@ from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.labels import as_loss
 from softmax_jax.data.sources import load
 from softmax_jax.search.driver import progress_bar
-from softmax_jax.search.folder import Checkpoints
 from softmax_jax.search.optimise import Optimiser
 from softmax_jax.search.setup import Setup
 from softmax_jax.search.training import ADVICE, Fitted
@@ -73,9 +72,7 @@ class Linear(BaseEstimator):
         raise NotImplementedError
 
     def _optimiser(self) -> Optimiser:
-        return Optimiser(
-            self.tol, self.max_iter, Checkpoints(), progress_bar(None, type(self).__name__)
-        )
+        return Optimiser(self.tol, self.max_iter, progress_bar(None, type(self).__name__))
 
     def _adopt(self, fitted: Fitted) -> Self:
         self.model_, summary = fitted.model, fitted.summary

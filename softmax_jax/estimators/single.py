@@ -7,6 +7,7 @@ from softmax_jax.errors import InputError
 from softmax_jax.estimators.base import Classifier, Linear, Regressor
 from softmax_jax.search.compilation import in_float64
 from softmax_jax.search.fit import task_for
+from softmax_jax.search.fold import Fold
 from softmax_jax.search.path import automatic_grid, fit_path, path_solver
 from softmax_jax.search.setup import weighted_rows
 from softmax_jax.search.training import make_solver, train
@@ -60,7 +61,7 @@ class Single(Linear):
         blank, solver = copy.copy(self), path_solver(self.solver)
         data, setup = blank._prepared(X, y, sample_weight)
         task, optimiser = task_for(weighted_rows(data), setup, 1, 1), self._optimiser()
-        fold = task.whole(solver)
+        fold = Fold(task, solver)
         with optimiser.bar:
             if l1 is None and l2 is None:
                 l1 = [

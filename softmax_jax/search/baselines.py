@@ -5,12 +5,14 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float
 
-from softmax_jax.data.dataset import Dataset, is_sparse, is_table
+from softmax_jax.data.dataset import Dataset, is_sparse, is_table, spaced_rows
 from softmax_jax.data.labels import learn_labels
 from softmax_jax.data.sources import load
+from softmax_jax.search.placement import memory_budget
 from softmax_jax.search.task import Task
 
 MOST_DISCRETE_COLUMNS = 64
+COUNTING_BYTES = 100  # Per cell, as a Python object.
 
 
 class CountingClassifier:
@@ -64,18 +66,20 @@ def baselines(task: Task, scored: Dataset) -> dict[str, float]:
         return {"baseline_error": np.average((y != (usual > 0.5)).mean(axis=1), weights=weights)}
     missed = y != usual.argmax() if y.ndim == 1 else 1 - y[:, usual.argmax()]
     found = {"baseline_error": np.average(missed, weights=weights)}
-    if task.y.ndim == y.ndim == 1 and _discrete(data):
+    if task.y.ndim == y.ndim == 1 and _countable(task):
         guess = CountingClassifier().fit(data.X, task.y, data.weights).predict(scored.X)
         found["counting_error"] = np.average(guess != y, weights=weights)
     return found
 
 
-def _discrete(data: Dataset) -> bool:
-    """Whether rows repeat enough for counting to mean something."""
-    if is_sparse(data.X) or data.X.shape[1] > MOST_DISCRETE_COLUMNS:
+def _countable(task: Task) -> bool:
+    """Whether rows repeat enough for counting to mean something, and there is room to count."""
+    X, (rows, columns) = task.data.X, task.data.X.shape
+    fits = COUNTING_BYTES * rows * columns <= memory_budget(task.setup.max_memory)
+    if is_sparse(X) or columns > MOST_DISCRETE_COLUMNS or not fits:
         return False
-    sample = data.take(np.arange(0, len(data), 1 + len(data) // 20_000))
-    return 2 * len(set(_rows(sample.X))) <= len(sample)
+    sample = _rows(spaced_rows(X, 20_000))
+    return 2 * len(set(sample)) <= len(sample)
 
 
 def _rows(X: Any) -> list[tuple[Any, ...]]:

@@ -4,15 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from softmax_jax.data.dataset import Dataset, is_sparse
+from softmax_jax.data.dataset import Dataset, is_sparse, spaced_rows
 from softmax_jax.data.moments import moments
 from softmax_jax.search import driver
 from softmax_jax.search.baselines import baselines
 from softmax_jax.search.epochs import named_scores
 from softmax_jax.search.evaluation import evaluate
+from softmax_jax.search.fold import Fold
 from softmax_jax.search.model import Model
 from softmax_jax.search.result import Result, Table
-from softmax_jax.search.task import Fold, Task
+from softmax_jax.search.task import Task
 
 PLOTTED_ROWS, SAMPLED_ROWS = 500, 5000
 
@@ -67,8 +68,7 @@ def conclude(
 
 def deviations(task: Task) -> np.ndarray:
     """Roughly how much each of the model's features varies, to compare coefficients by."""
-    step = 1 + len(task.y) // SAMPLED_ROWS
-    return moments(task.X[::step], None)[1] / task.features.divisor
+    return moments(spaced_rows(task.X, SAMPLED_ROWS), None)[1] / task.features.divisor
 
 
 def _sample(data: Dataset, rows: int) -> Dataset:

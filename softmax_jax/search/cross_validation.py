@@ -23,7 +23,6 @@ from softmax_jax.search.path import path_solver
 from softmax_jax.search.result import Result
 from softmax_jax.search.selection import Selection, Space, Split
 from softmax_jax.search.setup import Setup, prepare
-from softmax_jax.search.task import Task
 from softmax_jax.search.training import Fitted, train
 from softmax_jax.solvers import Solver
 
@@ -94,12 +93,11 @@ def cross_validate(
             "--no-refit needs a fixed validation split: give --validation or "
             "--validation-fraction, and no --folds."
         )
-    bar = progress_bar(progress, "cv", 1)
-    Optimiser(tol, max_iterations, Checkpoints(), bar)  # Bad settings must not claim a folder.
+    optimiser = Optimiser(tol, max_iterations, progress_bar(progress, "cv", 1))
 
     def work(checkpoints: Checkpoints) -> Result:
-        optimiser = Optimiser(tol, max_iterations, checkpoints, bar)
-        selection = Selection(everything, setup, parts, space, method, optimiser)
+        saving = optimiser.saving_to(checkpoints)
+        selection = Selection(everything, setup, parts, space, method, saving)
         result = concluded(refitted(selection, everything if refit else given, setup, infer=True))
         return _with_selection(result, selection, len(parts), notes)
 
@@ -109,12 +107,8 @@ def cross_validate(
         "seed": seed,
     }
     settings |= {"solver": method or "auto", "tol": tol, "max_iterations": max_iterations}
-    settings = (
-        setup.settings()
-        | settings
-        | {"code": out and setup.loss and code_hash(Task(given, setup).problem, [])}
-    )
-    with bar:
+    settings = setup.settings() | settings | {"code": out and code_hash(given, setup, [])}
+    with optimiser.bar:
         return recorded("cv", given, settings, out, work)
 
 

@@ -56,7 +56,7 @@ def scores(
     problem: Problem, thetas: Float[jax.Array, "trials k d"]
 ) -> Float[jax.Array, "trials 2"]:
     """The loss and the error of many models, in one product."""
-    return jax.numpy.stack(jax.vmap(metrics.scores, (None, 0))(problem, thetas), axis=1)
+    return jax.vmap(metrics.scores, (None, 0))(problem, thetas)
 
 
 def rounds(

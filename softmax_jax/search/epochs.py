@@ -4,7 +4,6 @@ import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 
-import jax
 import numpy as np
 from jaxtyping import Bool, Float
 from tqdm import tqdm
@@ -13,10 +12,10 @@ from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem
 from softmax_jax.errors import POSITIVE, within
 from softmax_jax.search import driver
+from softmax_jax.search.fold import Fold
 from softmax_jax.search.folder import Checkpoints
-from softmax_jax.search.placement import across_trials, team_budget, trial_devices
+from softmax_jax.search.placement import across_trials, on_device, team_budget, trial_devices
 from softmax_jax.search.result import Table
-from softmax_jax.search.task import Fold
 from softmax_jax.solvers import SGD, loop
 
 
@@ -48,7 +47,7 @@ def team_size(fold: Fold, solver: SGD, trials: int) -> int:
         max(problem.block_rows(), min(solver.batch_size or 0, problem.rows)),
     )
     each = k * ((4 if solver.optimizer == "sgd" else 8) * d + 3 * rows) * problem.dtype.itemsize
-    fitting = max(1, int(team_budget(fold.task.setup.memory) // each))
+    fitting = max(1, int(team_budget(fold.task.setup.max_memory) // each))
     return math.ceil(trials / math.ceil(trials / fitting))
 
 
@@ -68,7 +67,7 @@ def train_team(
         return Trained(**saved[1])
     padded = [*trials, *[trials[-1]] * (-count % trial_devices())]
     job, curves = _team_job(fold, solver, padded), []
-    problem, scored = job.problem, jax.device_put(list(watched.values()))
+    problem, scored = job.problem, on_device(list(watched.values()))
     run = driver.start(job, across_trials(np.zeros((len(padded), *problem.shape), problem.dtype)))
     if saved and saved[0]["size"] == len(padded):
         run, curves = driver.unpacked(run, saved[1]), list(saved[1]["curves"])
@@ -134,4 +133,4 @@ def _team_job(fold: Fold, solver: SGD, trials: Sequence[Mapping[str, float]]) ->
         np.int32(solver.epochs),
         across_trials(variants),
     )
-    return jax.device_put(job)
+    return on_device(job)

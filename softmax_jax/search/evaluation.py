@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from softmax_jax.core.losses import LOSSES, Loss
+from softmax_jax.data import hosts
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.search.compilation import in_float64
 from softmax_jax.search.model import Model, Outputs
@@ -34,8 +35,9 @@ def evaluate(model: Model, data: Any, y: Any = None, **reading: Any) -> dict[str
     data, notes = data.test or data, list(data.notes)
     targets = model.labels.encode(data)
     weights = np.ones(len(data)) if data.weights is None else data.weights
-    blocks = [_per_row(model, H, targets[rows]) for rows, H in model.output_blocks(data, notes)]
-    each = {key: np.concatenate([block[key] for block in blocks]) for key in blocks[0]}
+    outputs = model.output_blocks(data, notes, own=True)
+    blocks = [_per_row(model, H, targets[rows]) for rows, H in outputs]
+    each = {key: hosts.joined(np.concatenate([b[key] for b in blocks])) for key in blocks[0]}
     means = {key: np.average(each[key], weights=weights) for key in MEANS if key in each}
     found: dict[str, Any] = {"data": data.name, "rows": len(data), **means}
     if model.labels.kind == "real":

@@ -77,16 +77,13 @@ def fit(
     method = make_solver(solver, backtracking=backtracking or None, lr=lr, seed=seed, **by_epochs)
     task = task_for(*prepare(data, y, **options), l1, l2)
     l1, l2 = task.strengths(l1, l2)
-    bar = progress_bar(progress, "fit")
-    Optimiser(tol, max_iterations, Checkpoints(), bar)  # Bad settings must not claim a folder.
+    optimiser = Optimiser(tol, max_iterations, progress_bar(progress, "fit"))
     if method is not None:
         method.check(task.problem.replace(penalty=Penalty(l1 or None)))
 
     def work(checkpoints: Checkpoints) -> Result:
-        optimiser = Optimiser(tol, max_iterations, checkpoints, bar)
-        return concluded(
-            train(task, l1, l2, method, optimiser, watched=splits_of(task.data), infer=True)
-        )
+        saving, watched = optimiser.saving_to(checkpoints), splits_of(task.data)
+        return concluded(train(task, l1, l2, method, saving, watched=watched, infer=True))
 
     settings: dict[str, Any] = {
         "l1": l1,
@@ -96,10 +93,8 @@ def fit(
         "max_iterations": max_iterations,
         "seed": seed,
     }
-    settings |= task.setup.settings() | {
-        "code": out and code_hash(task.problem, [method] if method else [])
-    }
-    with bar:
+    settings |= task.setup.settings() | {"code": out and code_hash(task.data, task.setup, [method])}
+    with optimiser.bar:
         return recorded("fit", task.data, settings, out, work)
 
 

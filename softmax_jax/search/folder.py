@@ -23,8 +23,7 @@ import numpy as np
 
 from softmax_jax.data import hosts
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.sources import opened
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, opened
 from softmax_jax.search.identity import described
 from softmax_jax.search.result import RESULTS_FILE, RUN_FILE, Result, load_run, save_result
 from softmax_jax.search.storage import (

@@ -14,6 +14,7 @@ from softmax_jax.core.problem import Problem
 from softmax_jax.data.labels import as_loss
 from softmax_jax.errors import InputError, within
 from softmax_jax.search.compilation import compiled, in_float64
+from softmax_jax.search.fold import Fold
 from softmax_jax.search.result import Table
 from softmax_jax.search.setup import prepare
 from softmax_jax.search.task import Task
@@ -78,7 +79,7 @@ def gradcheck(
     random = np.random.default_rng(seed)
     rows, fold = (
         np.sort(random.permutation(len(task.y))[:batch_size]),
-        task.whole(GradientDescent()),
+        Fold(task, GradientDescent()),
     )
     # Every number is a float32, so that both precisions see the same problem.
     X = fold.design(rows)[:, : task.features.count].astype(np.float32)

@@ -12,6 +12,8 @@ import optax
 
 from softmax_jax.core.losses import LOSSES
 from softmax_jax.core.problem import Problem
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.search.setup import Setup
 from softmax_jax.search.storage import plain
 from softmax_jax.solvers import SGD, Solver
 
@@ -47,16 +49,15 @@ def label(value: Any) -> str:
     return name if name.isidentifier() else "custom"
 
 
-def code_hash(problem: Problem, solvers: Sequence[Solver]) -> str | None:
+def code_hash(data: Dataset, setup: Setup, solvers: Sequence[Solver | None]) -> str | None:
     """A hash of what a user's own loss, optimizers and schedules compute; None if there are none.
 
     Names would not do: an edited function keeps its name, and every lambda has the same one.
     """
-    programs = []
-    if problem.loss not in BUILT_IN:
-        programs.append(
-            _program(_loss_program(problem), jnp.zeros(problem.outputs), np.asarray(problem.y)[0])
-        )
+    (loss, labels), programs = setup.loss_and_labels(data), []
+    if loss not in BUILT_IN:
+        example = jnp.zeros(labels.outputs), labels.encode(data)[0]
+        programs.append(_program(lambda h, y: (loss.value(h, y), loss.gradient(h, y)), *example))
     small = Problem(jnp.zeros((2, 1)), jnp.zeros(2, int), 2)
     for solver in solvers:
         if isinstance(solver, SGD) and not (
@@ -65,10 +66,6 @@ def code_hash(problem: Problem, solvers: Sequence[Solver]) -> str | None:
             state = solver.init(small, jnp.zeros(small.shape))
             programs.append(_program(type(solver).step, solver, small, state))
     return hashlib.sha256("".join(programs).encode()).hexdigest() if programs else None
-
-
-def _loss_program(problem: Problem) -> Callable[..., Any]:
-    return lambda h, y: (problem.loss.value(h, y), problem.loss.gradient(h, y))
 
 
 def _program(function: Callable[..., Any], *inputs: Any) -> str:

@@ -5,11 +5,12 @@ from jaxtyping import Float
 
 from softmax_jax.core.curvature import hessian
 from softmax_jax.core.losses import LOSSES
+from softmax_jax.data import hosts
 from softmax_jax.data.dataset import row_blocks
 from softmax_jax.search.compilation import compiled
+from softmax_jax.search.fold import Fold
 from softmax_jax.search.model import Model
 from softmax_jax.search.result import Table
-from softmax_jax.search.task import Fold
 
 MOST_UNKNOWNS = 4000
 ALIAS_TOLERANCE = 1e-9  # What is left of a column, relative to its length, beside earlier ones.
@@ -20,14 +21,11 @@ def relations(fold: Fold) -> dict[int, Float[np.ndarray, " d"]]:
     """For each column that is a combination of earlier ones, a change to a row of θ that sets
     it to −1 and leaves all outputs as they are. The intercept counts as the first column."""
     n, d = fold.unpenalised.features, fold.unpenalised.shape[1]
-    R, roots = (
-        np.zeros((0, d)),
-        np.sqrt(np.ones(len(fold.task.y)) if fold.weights is None else fold.weights),
-    )
-    for rows in row_blocks(np.broadcast_to(0, (len(roots), min(d, 256)))):
-        R = np.asarray(
-            np.linalg.qr(np.vstack([R, roots[rows, None] * fold.design(rows)]), mode="r")
-        )
+    weights = np.ones(len(fold.task.y)) if fold.weights is None else fold.weights
+    R, roots = np.zeros((0, d)), np.sqrt(weights)
+    for rows in row_blocks(np.broadcast_to(0, (len(roots), min(d, 256))), own=True):
+        R = np.asarray(np.linalg.qr(np.vstack([R, roots[rows, None] * fold.design(rows)]), "r"))
+    R = hosts.joined(R)
     basis, kept, aliased = np.zeros((len(R), len(R))), list[int](), list[int]()
     for column in [*range(n, d), *range(n)]:
         rest, Q = R[:, column], basis[: len(kept)]
@@ -126,12 +124,10 @@ def _standard_errors(
     if task.labels.kind != "real":
         return np.sqrt(variances), np.inf
     freedom = weights.sum() - len(kept)
-    squares = sum(
-        weights[rows] @ (H - task.y[rows]) ** 2 for rows, H in model.output_blocks(task.data, [])
-    )
-    return np.sqrt(
-        variances * np.asarray(squares)[:, None] / (freedom if freedom > 0 else np.nan)
-    ), freedom
+    outputs_by_block = model.output_blocks(task.data, [], own=True)
+    squares = np.sum([weights[rows] @ (H - task.y[rows]) ** 2 for rows, H in outputs_by_block], 0)
+    noise = hosts.summed(squares) / (freedom if freedom > 0 else np.nan)
+    return np.sqrt(variances * noise[:, None]), freedom
 
 
 def _wald(values: np.ndarray, errors: np.ndarray, freedom: float) -> dict[str, np.ndarray]:

@@ -15,8 +15,8 @@ from softmax_jax.core.softmax import softmax
 from softmax_jax.data.dataset import Dataset, row_blocks
 from softmax_jax.data.features import Features
 from softmax_jax.data.labels import Labels
-from softmax_jax.data.sources import load, opened
-from softmax_jax.errors import InputError
+from softmax_jax.data.sources import load
+from softmax_jax.errors import InputError, opened
 from softmax_jax.search.storage import read_arrays, write_arrays
 
 MODEL_FILE = "model.npz"
@@ -61,10 +61,12 @@ class Model:
         """Data as this model needs it: columns matched by name and read as in training."""
         return load(data, y, like=self.features, **self.reading | reading)
 
-    def output_blocks(self, data: Dataset, notes: list[str]) -> Iterator[tuple[slice, Outputs]]:
-        """The outputs for data from `read`, some rows at a time."""
+    def output_blocks(
+        self, data: Dataset, notes: list[str], own: bool = False
+    ) -> Iterator[tuple[slice, Outputs]]:
+        """The outputs for data from `read`, some rows at a time, as in `row_blocks`."""
         X, W = self.features.matrix(data, notes), self.coef.T / self.features.divisor
-        return ((rows, X[rows] @ W + self.intercept) for rows in row_blocks(X, len(self.coef)))
+        return ((rows, X[rows] @ W + self.intercept) for rows in row_blocks(X, len(self.coef), own))
 
     def outputs(self, data: Any, **reading: Any) -> Outputs:
         """The logits, or for regression the predictions as a matrix."""

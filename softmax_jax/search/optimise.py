@@ -56,18 +56,17 @@ class Optimiser:
 
     tol: float
     max_iterations: int | None
-    checkpoints: Checkpoints
     bar: tqdm
+    checkpoints: Checkpoints = dataclasses.field(default_factory=Checkpoints)
 
     def __post_init__(self) -> None:
         within("tol", self.tol, POSITIVE, 1)
-        within(
-            "max_iterations",
-            1 if self.max_iterations is None else self.max_iterations,
-            1,
-            2**31,
-            whole=True,
-        )
+        if self.max_iterations is not None:
+            within("max_iterations", self.max_iterations, 1, 2**31, whole=True)
+
+    def saving_to(self, checkpoints: Checkpoints) -> "Optimiser":
+        """The same, in a run folder."""
+        return dataclasses.replace(self, checkpoints=checkpoints)
 
     def paths(
         self,

@@ -9,9 +9,9 @@ import numpy as np
 from softmax_jax.core.problem import Problem
 from softmax_jax.errors import InputError, one_of, within
 from softmax_jax.search.compilation import compiled
+from softmax_jax.search.fold import Fold
 from softmax_jax.search.folder import Checkpoints
 from softmax_jax.search.optimise import Optimiser, Outcome
-from softmax_jax.search.task import Fold
 from softmax_jax.search.training import Fitted, finished, make_solver
 from softmax_jax.solvers import SGD, ProximalNewton, Solver, choose
 
@@ -23,7 +23,7 @@ _loss_and_gradient = compiled(Problem.loss_and_gradient)
 def largest_useful_l1(fold: Fold, optimiser: Optimiser) -> float:
     """λmax: the weakest L1 penalty under which every penalised weight is 0."""
     task = fold.task
-    fold = fold if fold.framed else task.whole(None)
+    fold = fold if fold.framed else Fold(task, None)
     if not task.factors.any():
         raise InputError("Every penalty factor is 0, so there is no penalty to vary.")
     # Any penalty above λmax leaves the unpenalised part of the model, and shares a path's program.

@@ -1,6 +1,7 @@
 """Where the data lives while it is fitted: on one device, across several, or in its file."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -24,7 +25,8 @@ SMALL_CELLS = 1 << 20  # A sparse matrix this small, or a quarter full, is faste
 def memory_budget(max_memory: float | None) -> float:
     """The bytes that a run may take on each device: as asked, or half of what it has."""
     own = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or machine_memory()
-    return min(max_memory or own / 2, own)
+    # Machines that differ must still make the same choices.
+    return float(hosts.joined(np.array([min(max_memory or own / 2, own)], float)).min())
 
 
 def team_budget(max_memory: float | None) -> float:
@@ -45,42 +47,60 @@ def across_trials(tree: Any) -> Any:
     return jax.device_put(tree, _sharding("devices") if trial_devices() > 1 else None)
 
 
+def on_device(tree: Any) -> Any:
+    """With its host arrays sent once, instead of at every call. The others stay where they are."""
+    return jax.tree.map(lambda a: a if isinstance(a, jax.Array) else jax.device_put(a), tree)
+
+
 def placed(problem: Problem, for_trials: bool, max_memory: float | None) -> Problem:
     """A problem whose X and y are on the host, made ready for the solvers.
 
     Its rows are spread over all devices, unless each device is to run trials of its own on all
-    of them. A matrix that would take over half of the budget is streamed.
+    of them.
     """
     X: Any = problem.X
-    by_rows = jax.device_count() > 1 and (hosts.several() or not for_trials)
     if is_sparse(X) and math.prod(X.shape) <= max(SMALL_CELLS, 4 * X.nnz):
         X = X.toarray()
-    everywhere = _sharding() if trial_devices() > 1 else None
-    y, budget = jax.device_put(problem.y, everywhere), memory_budget(max_memory)
+    parts = jax.device_count() if hosts.several() or not for_trials else 1
     if is_sparse(X):
-        rows = int(np.clip(SPARSE_BLOCK_CELLS // problem.outputs, 256, SPARSE_BLOCK_ROWS))
-        return problem.replace(X=Matrix(jax.device_put(SparseValues.of(X, rows), everywhere)), y=y)
-    parts = jax.device_count() if by_rows else 1
+        matrix = _sparse(X, parts, problem.outputs)
+    else:
+        matrix = _dense(X, parts, memory_budget(max_memory))
+    mesh = _sharding().mesh if parts > 1 else None
+    return problem.replace(X=matrix, y=_everywhere(problem.y), mesh=mesh)
+
+
+def _sparse(X: Any, parts: int, outputs: int) -> Matrix:
+    rows = int(np.clip(SPARSE_BLOCK_CELLS // outputs, 256, SPARSE_BLOCK_ROWS))
+    blocks = SparseValues.of(X, rows, parts)
+    if parts == 1:
+        return Matrix(_everywhere(blocks))
+    return Matrix(jax.tree.map(lambda leaf: _spread(leaf.shape, leaf.__getitem__), blocks))
+
+
+def _dense(X: Any, parts: int, budget: float) -> Matrix:
+    """A matrix that would take over half of the budget is streamed."""
+    source, each = RowSource(X, min(CHUNK_BYTES, budget / 8)), math.ceil(len(X) / parts)
     # Devices of a processor share its memory.
     copies = jax.local_device_count() if jax.default_backend() == "cpu" else 1
-    source = RowSource(X, min(CHUNK_BYTES, budget / 8))
-    if math.prod(X.shape) * X.dtype.itemsize * copies / parts > budget / 2:
-        values: Any = Stream(source)
-    elif by_rows:
-        each = math.ceil(len(X) / parts)
-        shape = each * parts, X.shape[1]
-        values = jax.make_array_from_callback(
-            shape,
-            _sharding("devices"),
-            lambda part: source.rows(part[0].start or 0 if part else 0, each),
-        )
+    values: Any
+    if copies * each * X.shape[1] * X.dtype.itemsize > budget / 2:
+        values = Stream(source)
+    elif parts > 1:
+        values = _spread((each * parts, X.shape[1]), lambda at: source.rows(at[0].start, each))
     else:
         # A view, because JAX remembers the float32 form of an array that a user's jit has seen.
-        values = jax.device_put(np.asarray(X).view(), everywhere)
-    exact = np.result_type(X.dtype, np.float32)  # Wide integers need float64.
-    return problem.replace(
-        X=Matrix(values, dtype=exact), y=y, mesh=_sharding().mesh if by_rows else None
-    )
+        values = _everywhere(np.asarray(X).view())
+    return Matrix(values, dtype=np.result_type(X.dtype, np.float32))  # Wide integers need float64.
+
+
+def _everywhere(tree: Any) -> Any:
+    return jax.device_put(tree, _sharding() if trial_devices() > 1 else None)
+
+
+def _spread(shape: tuple[int, ...], part: Callable[[Any], np.ndarray]) -> jax.Array:
+    """An array cut along its first axis. A process makes only the parts for its own devices."""
+    return jax.make_array_from_callback(shape, _sharding("devices"), part)
 
 
 def _sharding(*axes: str) -> NamedSharding:

@@ -4,8 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from softmax_jax.data.sources import opened
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, opened
 from softmax_jax.search.model import MODEL_FILE, Model, load_model
 from softmax_jax.search.storage import atomic, read_json, write_json
 from softmax_jax.text import write_csv

@@ -1,6 +1,7 @@
 """Choosing a penalty and a degree by their scores on held-out folds."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -9,20 +10,21 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from softmax_jax.core.metrics import miss
+from softmax_jax.core.metrics import loss_and_miss
 from softmax_jax.core.problem import Problem
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.errors import one_of
 from softmax_jax.search.compilation import compiled
 from softmax_jax.search.conclusion import deviations
 from softmax_jax.search.epochs import named_scores
+from softmax_jax.search.fold import Fold
 from softmax_jax.search.grids import axis
 from softmax_jax.search.model import Model
 from softmax_jax.search.optimise import Optimiser, Outcome
 from softmax_jax.search.path import PENALTIES, Strengths, automatic_grid, walk
 from softmax_jax.search.result import Table
 from softmax_jax.search.setup import Setup
-from softmax_jax.search.task import Fold, Task
+from softmax_jax.search.task import Task
 from softmax_jax.solvers import Solver
 from softmax_jax.solvers.loop import Status
 
@@ -165,7 +167,7 @@ class Selection:
         return score, candidate["degree"], -candidate["l1"] - candidate["l2"]
 
     def _try_degree(self, task: Task) -> None:
-        whole, space = task.whole(self.solver), self.space
+        whole, space = Fold(task, self.solver), self.space
         loss, error = named_scores(whole, "validation", (0, 0))
         by_loss = space.metric == "loss" or (space.metric is None and task.labels.kind != "real")
         self.metric, self._names = loss if by_loss else error, (loss, error)
@@ -194,22 +196,14 @@ class Selection:
         """
         if task.has_gaps or not any(column.missing for column in task.features.columns or ()):
             together = [
-                (i, Fold(task, train, self.solver)) for i, (train, _) in enumerate(self.splits)
+                (i, Fold(task, self.solver, train)) for i, (train, _) in enumerate(self.splits)
             ]
             return lambda: iter([together])
 
         def apart() -> Iterator[Team]:
             for i, (train, _) in enumerate(self.splits):
-                yield [
-                    (
-                        i,
-                        Fold(
-                            Task(self.data, task.setup, imputed_from=task.weights(train)),
-                            train,
-                            self.solver,
-                        ),
-                    )
-                ]
+                own = Task(self.data, task.setup, imputed_from=task.weights(train))
+                yield [(i, Fold(own, self.solver, train))]
 
         return apart
 
@@ -321,10 +315,7 @@ class Selection:
 @compiled
 def _fold_scores(problem: Problem, held_out: Any, thetas: Any) -> Float[jax.Array, "points 3 2"]:
     """Loss and error on the training rows, on the held-out rows, and their mean squares there."""
-    loss = problem.loss
-
-    def pair(h: jax.Array, y: jax.Array) -> jax.Array:
-        return jax.numpy.stack([loss.value(h, y), miss(loss.target, h, y)])
+    pair = functools.partial(loss_and_miss, problem.loss)
 
     def one(theta: jax.Array) -> jax.Array:
         held = problem.replace(weights=held_out).mean(

@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
+from softmax_jax.data import hosts
 from softmax_jax.data.dataset import is_sparse, row_blocks
+from softmax_jax.search.fold import Fold
 from softmax_jax.search.model import Model
-from softmax_jax.search.task import Fold
+from softmax_jax.search.placement import memory_budget
 
 MOST_UNKNOWNS, MOST_CELLS, MOST_SECONDS = 1500, 2e8, 60
+CELL_BYTES = 32  # The design and its singular vectors, with their workspace.
 SLACK = 1e-7  # Of a margin, on orthonormal columns with weights of at most 1.
 
 
@@ -27,12 +30,14 @@ def separable(fold: Fold, columns: Bool[np.ndarray, " n"], model: Model) -> bool
     task, rows = fold.task, np.arange(len(fold.task.y))
     rows = rows if fold.weights is None else rows[fold.weights > 0]
     width, classes = int(columns.sum()) + 1, len(task.labels.classes) or 2
-    if width * (classes - 1) > MOST_UNKNOWNS or len(rows) * (width + classes) > MOST_CELLS:
+    room = min(MOST_CELLS, memory_budget(task.setup.max_memory) / CELL_BYTES)
+    if width * (classes - 1) > MOST_UNKNOWNS or len(rows) * (width + classes) > room:
         return True if _one_column_separates(fold, columns) else None
-    A = fold.design(rows, columns)
+    blocks = list(model.output_blocks(task.data, [], own=True))
+    A = hosts.joined(np.concatenate([fold.design(own, columns) for own, _ in blocks]))[rows]
+    H = hosts.joined(np.concatenate([H for _, H in blocks]))[rows]
     U, sizes, _ = np.linalg.svd(A, full_matrices=False)
     A = U[:, sizes > 1e-11 * sizes[0]] * np.sqrt(len(A))
-    H = np.concatenate([H for _, H in model.output_blocks(task.data, [])])[rows]
     y = task.y[rows]
     if task.labels.kind == "classes":
         return _separates(A, np.eye(classes, dtype=bool)[y] if y.ndim == 1 else y > 0, H)
@@ -108,9 +113,9 @@ def _one_column_separates(fold: Fold, columns: Bool[np.ndarray, " n"]) -> bool:
     by_class = scipy.sparse.csc_array((counted, (task.y, np.arange(len(task.y)))), shape)
 
     def classes_with(sign: int) -> Bool[np.ndarray, "k n"]:
-        blocks = ((rows, task.X[rows]) for rows in row_blocks(task.X))
+        blocks = ((rows, task.X[rows]) for rows in row_blocks(task.X, own=True))
         sums: Any = sum(by_class[:, rows] @ (X > 0 if sign > 0 else X < 0) for rows, X in blocks)
-        return (sums.toarray() if is_sparse(sums) else sums) > 0
+        return hosts.summed(sums.toarray() if is_sparse(sums) else sums) > 0
 
     above, below = classes_with(1), classes_with(-1)
     one_sign = above.any(axis=0) != below.any(axis=0)

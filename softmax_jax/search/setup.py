@@ -1,15 +1,16 @@
 """The options that `fit`, `sweep`, `cross_validate` and `gradcheck` share, and their data."""
 
 import dataclasses
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
+from softmax_jax.core.losses import Loss
 from softmax_jax.data.dataset import Dataset, checked
 from softmax_jax.data.features import Features
-from softmax_jax.data.labels import strata
+from softmax_jax.data.labels import Labels, learn_labels, strata
+from softmax_jax.data.limits import in_bytes
 from softmax_jax.data.reading import Reading
 from softmax_jax.data.sources import load
 from softmax_jax.data.splits import holdout
@@ -30,7 +31,7 @@ class Setup:
         class_weight: "balanced", or a weight per label. It multiplies the sample weights.
         penalty_factors: A factor on both penalties per feature, or by name for some features.
             0 leaves a feature unpenalised.
-        max_memory: Bytes, or text such as "1GB". Data that would take over half of it is streamed.
+        max_memory: In bytes. Data that would take over half of it is streamed.
         reading: How the data was read.
     """
 
@@ -41,27 +42,17 @@ class Setup:
     degree: int = 1
     class_weight: str | Mapping[Any, float] | None = None
     penalty_factors: Sequence[float] | Mapping[str, float] | None = None
-    max_memory: float | str | None = None
+    max_memory: float | None = None
     reading: Reading = dataclasses.field(default_factory=Reading)
 
     def __post_init__(self) -> None:
         one_of("gradient", self.gradient, ("closed-form", "autodiff"))
-        self.memory  # noqa: B018
         within("degree", self.degree, 1, 1001, whole=True)
 
-    @property
-    def memory(self) -> float | None:
-        """`max_memory` in bytes."""
-        size = self.max_memory
-        if isinstance(size, str):
-            if not (
-                parts := re.fullmatch(r"(\d+\.?\d*) ?(?:([kmgt])(i?))?b?", size.strip().lower())
-            ):
-                raise InputError(f"max_memory must be a size such as 500MB or 8GB, not {size!r}.")
-            size = float(parts[1]) * (1024 if parts[3] else 1000) ** " kmgt".index(parts[2] or " ")
-        if size is not None:
-            within("max_memory, in bytes,", size, 1e5)
-        return size
+    def loss_and_labels(self, data: Dataset) -> tuple[Loss, Labels]:
+        """The loss to train with, and what its outputs mean."""
+        loss, labels = learn_labels(data, self.loss)
+        return loss.by_autodiff() if self.gradient == "autodiff" else loss, labels
 
     def settings(self) -> dict[str, Any]:
         """What run.json records. How the data was read shows in its fingerprint."""
@@ -85,6 +76,7 @@ def prepare(
     validation_labels: Any = None,
     validation_fraction: float | None = None,
     split_seed: int = 0,
+    max_memory: float | str | None = None,
     **options: Any,
 ) -> tuple[Dataset, Setup]:
     """Load the data and hold out its test and validation rows. Rows of weight 0 are dropped.
@@ -101,14 +93,16 @@ def prepare(
         validation_labels: Its labels file.
         validation_fraction: Or the part of the remaining rows to hold out for validation.
         split_seed: Decides which rows are held out. The training seed does not.
-        **options: The fields of `Setup` and of `Reading`.
+        max_memory: As in `Setup`, or text such as "1GB".
+        **options: The other fields of `Setup` and of `Reading`.
     """
     within("split_seed", split_seed, 0, 2**31, whole=True)
     known = {field.name for field in dataclasses.fields(Setup)} - {"reading"}
     reading = {name: options.pop(name) for name in list(options) if name not in known}
     if unknown := reading.keys() - {field.name for field in dataclasses.fields(Reading)}:
         raise TypeError(f"There is no option {unknown.pop()!r}.")
-    setup = Setup(**options, reading=Reading(**reading))
+    budget = None if max_memory is None else in_bytes("max_memory", max_memory)
+    setup = Setup(**options, max_memory=budget, reading=Reading(**reading))
     data = load(source, y, **reading)
     if given := {k: v for k, v in {"weights": weights, "groups": groups}.items() if v is not None}:
         data = checked(data.replace(**given))

@@ -24,12 +24,12 @@ from softmax_jax.search.epochs import (
     train_team,
 )
 from softmax_jax.search.fit import task_for
+from softmax_jax.search.fold import Fold
 from softmax_jax.search.folder import Checkpoints, recorded
 from softmax_jax.search.grids import axis, edge_notes, log_range
 from softmax_jax.search.identity import code_hash, label
 from softmax_jax.search.result import Result, Table
 from softmax_jax.search.setup import held_out, prepare
-from softmax_jax.search.task import Fold
 from softmax_jax.search.training import epoch_gap
 from softmax_jax.solvers import SGD
 from softmax_jax.solvers.batches import Sampling
@@ -133,7 +133,7 @@ def sweep(
     grid["optimizer"] = list(optimizers)
     grid.setdefault("l1", [defaults[0]])
     grid.setdefault("l2", [defaults[1]])
-    fold = task.whole(common)
+    fold = Fold(task, common)
     for solver in solvers.values():
         solver.check(fold.problem(max(grid["l1"]), 0))
 
@@ -152,7 +152,7 @@ def sweep(
     return recorded(
         "sweep",
         rows,
-        settings | setup.settings() | {"code": out and code_hash(task.problem, kinds)},
+        settings | setup.settings() | {"code": out and code_hash(rows, setup, kinds)},
         out,
         work,
     )

@@ -13,11 +13,12 @@ from softmax_jax.errors import POSITIVE, InputError, one_of, within
 from softmax_jax.search import inference
 from softmax_jax.search.compilation import compiled
 from softmax_jax.search.epochs import check_settings, curve_rows, named_scores, train_team
+from softmax_jax.search.fold import Fold
 from softmax_jax.search.model import Model
 from softmax_jax.search.optimise import Optimiser, Outcome
 from softmax_jax.search.result import Table
 from softmax_jax.search.separation import separable
-from softmax_jax.search.task import Fold, Task
+from softmax_jax.search.task import Task
 from softmax_jax.solvers import SGD, SOLVERS, Solver, choose
 from softmax_jax.solvers.loop import Status
 
@@ -113,7 +114,7 @@ def train(
         watched: Data sets to score after each epoch of SGD.
         infer: Whether an unpenalised fit gets standard errors.
     """
-    fold = task.whole(solver)
+    fold = Fold(task, solver)
     problem = fold.problem(l1, l2)
     solver = solver or choose(problem)
     if isinstance(solver, SGD):
