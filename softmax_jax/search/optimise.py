@@ -22,6 +22,7 @@ from softmax_jax.core.problem import Problem
 from softmax_jax.errors import POSITIVE, within
 from softmax_jax.search import driver
 from softmax_jax.search.compilation import compile_ahead, compiled
+from softmax_jax.search.extrapolation import next_on_path
 from softmax_jax.search.folder import Checkpoints
 from softmax_jax.solvers import ProximalNewton, Solver, State, loop
 from softmax_jax.solvers.loop import Job, Run, Status, Watch
@@ -235,15 +236,11 @@ class _Walk:
         return run
 
     def _guess(self) -> np.ndarray:
-        """The next solution, if the path goes on as it went and no weight changes its sign."""
-        last = self.done[-1].theta
-        if len(self.done) > 1:
-            a, b, c = (_strength(job.problem) for job in self.jobs[len(self.done) - 2 :][:3])
-            ahead = last + (last - self.done[-2].theta) * np.clip(
-                (c - b) / (b - a) if a != b else 0, 0, 1
-            )
-            last = np.where(ahead * last > 0, ahead, 0)
-        return np.where(self.done[-1].status[..., None, None] == Status.DIVERGED, 0, last)
+        recent = self.done[-3:]
+        jobs = self.jobs[len(self.done) - len(recent) : len(self.done) + 1]
+        guess = next_on_path([o.theta for o in recent], [job.problem.penalty for job in jobs])
+        lost = np.any([outcome.status == Status.DIVERGED for outcome in recent], axis=0)
+        return np.where(lost[..., None, None], 0, guess)
 
     def _show(self, run: Run) -> None:
         if not (bar := self.optimiser.bar).disable:
@@ -297,10 +294,6 @@ def _large(problem: Problem, multiplications: float) -> bool:
 def _crowded(capacity: int, state: State) -> bool:
     roomier = capacity < min(state.theta.size, MOST_CAPACITY)
     return roomier and int(np.count_nonzero(state.theta)) >= CROWDED * capacity
-
-
-def _strength(problem: Problem) -> float:
-    return sum(float(np.sum(strength)) for strength in jax.tree.leaves(problem.penalty))
 
 
 def _variants(team: Sequence[Problem]) -> dict[str, np.ndarray]:

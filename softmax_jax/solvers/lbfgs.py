@@ -19,6 +19,8 @@ KEPT_PAIRS = 3  # Older ones describe the curvature that a refresh has just repl
 # steps drag on.
 FIRST_INTERVAL, LONG_INTERVAL = 4, 40
 FIRST_FALL, NOTABLE_FALL = 0.15, 0.02  # A warm start inherits one that is nearly right.
+# Along a path it is rebuilt once it has served this many steps; the more it costs, the later.
+INHERITED_STEPS = {"blocks": 30, "shared": 8, "diagonal": 8}
 
 
 class Pairs(NamedTuple):
@@ -29,6 +31,7 @@ class Pairs(NamedTuple):
     usable: Bool[Array, " pairs"]
     built_at: Int[Array, ""]
     objective_then: Float[Array, ""]
+    inherited: Int[Array, ""]  # Steps that the preconditioner served under earlier penalties.
 
 
 class LBFGS(Solver):
@@ -61,20 +64,27 @@ class LBFGS(Solver):
             jnp.zeros((pairs, *theta.shape), problem.matrix.product_dtype),
             jnp.full((), jnp.inf, theta.dtype),
         )
-        memory = Pairs(ring, ring, jnp.zeros(pairs, bool), jnp.int32(0), inf)
+        memory = Pairs(ring, ring, jnp.zeros(pairs, bool), jnp.int32(0), inf, jnp.int32(0))
         theta = without_shift(problem, theta) if problem.penalty.l1 is None else theta
         state = State.at(theta, memory, preconditioner.empty(problem, self.kind(problem)))
         return state.replace(stale=jnp.bool_(True))
 
     def warm(self, problem: Problem, theta: Theta, earlier: State) -> State:
-        return self.init(problem, theta).replace(
-            curvature=earlier.curvature, stale=jnp.bool_(False)
+        state = self.init(problem, theta)
+        age = earlier.memory.inherited + earlier.iteration - earlier.memory.built_at
+        return state.replace(
+            memory=state.memory._replace(inherited=age),
+            curvature=earlier.curvature,
+            stale=age >= INHERITED_STEPS[self.kind(problem)],
         )
 
     def refresh(self, problem: Problem, state: State) -> State:
         usable = state.memory.usable.at[_newest_first(state)[KEPT_PAIRS:]].set(False)
         memory = state.memory._replace(
-            usable=usable, built_at=state.iteration, objective_then=state.objective
+            usable=usable,
+            built_at=state.iteration,
+            objective_then=state.objective,
+            inherited=jnp.int32(0),
         )
         curvature = state.curvature.rebuilt(problem, state.theta)
         return state.replace(memory=memory, curvature=curvature, passes=state.passes + 1)

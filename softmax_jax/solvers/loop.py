@@ -133,7 +133,7 @@ def start(job: Job, theta: Theta, earlier: Run | None = None) -> Run:
 
 
 def refresh(job: Job, run: Run) -> Run:
-    """Let the solver rebuild its curvature. A team shares that of its first member."""
+    """Let the solver rebuild its curvature. A team shares that of its average member."""
 
     def one(job: Job, run: Run) -> Run:
         state = job.solver.refresh(job.problem, run.state)
@@ -147,11 +147,13 @@ def refresh(job: Job, run: Run) -> Run:
 
     first = jax.tree.map(
         lambda axis, part: part if axis is None else jax.tree.map(lambda a: a[0], part),
-        (0, TEAM_AXES),
-        (job.variants, run),
+        TEAM_AXES.state,
+        run.state,
         is_leaf=lambda axis: axis is None,
     )
-    curvature = one(job.member(first[0]), first[1]).state.curvature
+    variant, theta = jax.tree.map(lambda a: a.mean(axis=0), (job.variants, run.state.theta))
+    typical = job.member(variant)
+    curvature = typical.solver.refresh(typical.problem, first.replace(theta=theta)).curvature
     run = job.each(without_curvature, run)
     return run.replace(state=run.state.replace(curvature=curvature))
 

@@ -1,12 +1,11 @@
 """Cheap stand-ins for the Hessian that ignore how the outputs interact.
 
 Output c has the block Xᵀdiag(s·∂²ℓ/∂h_c²)X + l2·I. From best to cheapest: every output's own
-block, one block shared by all outputs up to a factor, and the blocks' diagonals.
+block, one block shared by all outputs up to a factor and a centre, and the blocks' diagonals.
 """
 
 import itertools
 import math
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +20,9 @@ from softmax_jax.core.pytree import Pytree
 from softmax_jax.errors import InputError
 
 CANDIDATE_CELLS = 16_000_000  # Rows are sampled from blocks of this size.
+# At zero each class has a curvature of only 1/k, and a step that trusted it would overshoot for
+# dozens of passes. This many times a row's slope is the curvature that the step will run into.
+FIRST_CURVATURE = 2.5
 PANELS = 3
 ROWS_PER_FEATURE = 3.5
 SAMPLE_DAMPING = 0.002  # The fraction added to the diagonal of a block that saw only some rows.
@@ -51,9 +53,25 @@ class Blocks(Pytree):
 
     def rebuilt(self, problem: Problem, theta: Theta) -> "Blocks":
         """The same kind of preconditioner, at θ."""
-        distinct = jnp.where(theta.any(), len(theta), 1)  # At zero all outputs are alike.
-        R = _inverse_factors(problem, theta, lambda weights: weights, distinct)
-        R = R[jnp.minimum(jnp.arange(len(R)), distinct - 1)]
+        rough, (k, d) = problem.replace(precision=self.R.dtype), problem.shape
+        distinct = jnp.where(theta.any(), k, 1)  # At zero all outputs are alike.
+
+        def block_part(block: Block) -> Float[Array, "k d d"]:
+            weights = block.each(
+                problem.loss.hessian_diagonal, block.outputs(*problem.split(theta))
+            )
+
+            def estimate(c: Index, out: Float[Array, "k d d"]) -> Float[Array, "k d d"]:
+                sample = _weighted_sample(problem, block, weights[c], k, problem.intercept)
+                return out.at[c].set(_lower_gram(sample))
+
+            return jax.lax.fori_loop(0, distinct, estimate, jnp.zeros_like(self.R))
+
+        def factor(c: Index, out: Float[Array, "k d d"]) -> Float[Array, "k d d"]:
+            return out.at[c].set(_inverse_factor(out[c], rough.ridge()[0], _damping(problem, k)))
+
+        blocks = rough.sum_blocks(block_part, CANDIDATE_CELLS // (k + d))
+        R = jax.lax.fori_loop(0, distinct, factor, blocks)[jnp.minimum(jnp.arange(k), distinct - 1)]
         return Blocks(R, R.mT)
 
     def solve(self, g: Theta) -> Theta:
@@ -63,21 +81,61 @@ class Blocks(Pytree):
 
 
 class Shared(Pytree):
-    """One block for all outputs, between two diagonal scalings that give each its own diagonal."""
+    """Output c's block as wᶜ·(S + μᶜμᶜᵀ) + l2·I, with one spread S for all outputs.
 
-    R: Float[Array, "d d"]
-    scale: Theta
+    wᶜ is the output's total curvature, and μᶜ the mean of the rows that give it. With many classes
+    those rows huddle around the class, so μᶜ is by far the block's steepest direction.
+
+    Attributes:
+        basis: Rows in which S and the penalty are both diagonal.
+        inverse: That of wᶜ·S + l2·I in this basis.
+        centres: √wᶜ·μᶜ in this basis.
+        size: √wᶜ.
+    """
+
+    basis: Float[Array, "n n"]
+    inverse: Float[Array, "k n"]
+    centres: Float[Array, "k n"]
+    size: Float[Array, " k"]
 
     def rebuilt(self, problem: Problem, theta: Theta) -> "Shared":
         """The same kind of preconditioner, at θ."""
-        R = _inverse_factors(problem, theta, lambda weights: weights.mean(0, keepdims=True), 1)[0]
-        own = hessian_diagonal(problem, theta) + problem.ridge()
-        return Shared(R, jnp.sqrt(own.mean(axis=0) * _reciprocal(own)))
+        rough = problem.replace(precision=problem.matrix.product_dtype)
+
+        def block_part(block: Block) -> tuple[Array, Array, Array]:
+            H = block.outputs(*problem.split(theta))
+            weights = block.each(problem.loss.hessian_diagonal, H)
+            if problem.loss.target == "classes":
+                ahead = FIRST_CURVATURE * jnp.abs(block.losses_and_slopes(problem.loss, H)[1])
+                weights = jnp.where(theta.any(), weights, ahead)
+            sample = _weighted_sample(problem, block, weights.sum(axis=0), 1, ones=False)
+            return _lower_gram(sample), *block.pull_back(weights)
+
+        lower, sums, totals = rough.sum_blocks(block_part, CANDIDATE_CELLS // sum(problem.shape))
+        ridge, usual = rough.ridge()[0, : problem.features], totals.mean()
+        basis = _inverse_factor(lower / len(totals), ridge, _damping(problem, 1))
+        inverse = jnp.ones_like(sums)
+        if problem.outputs > 1 and problem.loss.name != "squared":  # Or all blocks are the same.
+            # The usual block is now I; turn the basis until the penalty's part is diagonal too.
+            part, turn = jnp.linalg.eigh(gram(basis * ridge, basis))
+            part, basis = jnp.clip(part, 0, 1), gram(turn.T, basis.T)
+            inverse = _reciprocal(totals[:, None] * _reciprocal(usual) * (1 - part) + part)
+        size = jnp.sqrt(totals)
+        return Shared(basis, inverse, gram(sums * _reciprocal(size)[:, None], basis), size)
 
     def solve(self, g: Theta) -> Theta:
         """Roughly H⁻¹g."""
-        half = gram((self.scale * g).astype(self.R.dtype), self.R)
-        return self.scale * jnp.matmul(half, self.R, precision="highest")
+        n, low = len(self.basis), g.astype(self.basis.dtype)
+        z = gram(low[:, :n], self.basis)
+        if g.shape[1] > n:  # The intercept takes up the centre: eliminate it.
+            along = low[:, n] * _reciprocal(self.size)
+        else:  # Sherman and Morrison.
+            pulled = self.inverse * self.centres
+            along = jnp.sum(pulled * z, axis=1) / (1 + jnp.sum(pulled * self.centres, axis=1))
+        z = self.inverse * (z - along[:, None] * self.centres)
+        b = (along - jnp.sum(self.centres * z, axis=1)) * _reciprocal(self.size)
+        W = jnp.matmul(z, self.basis, precision="highest")
+        return jnp.column_stack([W, b])[:, : g.shape[1]].astype(g.dtype)
 
 
 def empty(problem: Problem, kind: str) -> Diagonal | Blocks | Shared:
@@ -89,7 +147,8 @@ def empty(problem: Problem, kind: str) -> Diagonal | Blocks | Shared:
         case "blocks":
             return Blocks(*[jnp.zeros((k, d, d), dtype)] * 2)
         case "shared":
-            return Shared(jnp.zeros((d, d), dtype), jnp.zeros((k, d), problem.dtype))
+            n = problem.features
+            return Shared(*(jnp.zeros(shape, dtype) for shape in ((n, n), (k, n), (k, n), k)))
         case "diagonal":
             return Diagonal(jnp.zeros((k, d), problem.dtype))
     raise InputError(f"There is no preconditioner {kind!r}. Choose blocks, shared or diagonal.")
@@ -115,41 +174,20 @@ def _sample_size(problem: Problem, blocks: int) -> int:
     )
 
 
-def _inverse_factors(
-    problem: Problem, theta: Theta, pool: Callable[[Array], Array], count: Index
-) -> Float[Array, "blocks d d"]:
-    """R for the first `count` blocks. `pool` turns row weights per output into some per block.
+def _damping(problem: Problem, blocks: int) -> float:
+    sampled = _sample_size(problem, blocks) < problem.rows
+    return SAMPLE_DAMPING if sampled else math.sqrt(problem.rounding)
 
-    Each block is estimated from the rows that matter most to it.
-    """
-    (W, b), d, dtype = problem.split(theta), problem.shape[1], problem.matrix.product_dtype
 
-    def block_part(block: Block) -> Float[Array, "blocks d d"]:
-        weights = pool(block.each(problem.loss.hessian_diagonal, block.outputs(W, b)))
-        rows = len(block.y)
-        size = math.ceil(rows * _sample_size(problem, len(weights)) / problem.rows)
-
-        def estimate(c: Index, out: Float[Array, "blocks d d"]) -> Float[Array, "blocks d d"]:
-            kept, weight = block, weights[c]
-            if size < rows:
-                chosen, factors = block.sample(weight, size)
-                kept, weight = block._replace(X=block.dense[chosen]), weight[chosen] * factors
-            return out.at[c].set(
-                _lower_gram(
-                    jnp.pad(kept.dense, ((0, 0), (0, int(problem.intercept))), constant_values=1)
-                    * jnp.sqrt(weight)[:, None]
-                )
-            )
-
-        return jax.lax.fori_loop(0, count, estimate, jnp.zeros((len(weights), d, d), dtype))
-
-    rough = problem.replace(precision=dtype)
-    blocks = rough.sum_blocks(block_part, CANDIDATE_CELLS // sum(problem.shape))
-    sampled = _sample_size(problem, len(blocks)) < problem.rows
-    ridge, damping = rough.ridge()[0], SAMPLE_DAMPING if sampled else math.sqrt(problem.rounding)
-    return jax.lax.fori_loop(
-        0, count, lambda c, out: out.at[c].set(_inverse_factor(out[c], ridge, damping)), blocks
-    )
+def _weighted_sample(
+    problem: Problem, block: Block, weight: Float[Array, " b"], blocks: int, ones: bool
+) -> Float[Array, "s d"]:
+    """The rows that matter most, scaled so that AᵀA is about Xᵀdiag(weight)X."""
+    X, rows = block.dense, len(weight)
+    if (size := math.ceil(rows * _sample_size(problem, blocks) / problem.rows)) < rows:
+        chosen, factors = block.sample(weight, size)
+        X, weight = X[chosen], weight[chosen] * factors
+    return jnp.pad(X, ((0, 0), (0, int(ones))), constant_values=1) * jnp.sqrt(weight)[:, None]
 
 
 def _lower_gram(A: Float[Array, "b d"]) -> Float[Array, "d d"]:
