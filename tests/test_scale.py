@@ -1,21 +1,27 @@
 """Sparse, streamed, sharded and distributed runs reach what the plain run does."""
 
+import contextlib
 import json
+import os
 import re
 import socket
+import threading
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import scipy.special
 
 import softmax_jax as sj
-from softmax_jax.core.matrix import Stream
+from softmax_jax.core.matrix import Matrix, Stream
+from softmax_jax.data import hosts, limits
 from softmax_jax.data.streaming import RowSource
 from softmax_jax.search import placement
 from softmax_jax.search.setup import prepare
 from softmax_jax.search.task import Task
+from softmax_jax.solvers.preconditioner import empty
 from tests.samples import classes, objective, peer, wait_for
 
 X, Y = classes(rows=2003, features=6)
@@ -87,6 +93,43 @@ def test_a_file_over_the_budget_is_streamed_to_the_same_answers(npy, plain):
     np.testing.assert_allclose(losses(sj.sweep(npy[0], **SWEEP, **options)), plain[1], rtol=1e-10)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", "uint8"])
+def test_a_streamed_pass_sees_every_row_once(dtype, monkeypatch):
+    monkeypatch.setattr("softmax_jax.core.problem.CPU_BLOCK_BYTES", 0)  # Three blocks to a chunk.
+    stored, theta = np.abs(20 * X).astype(dtype), np.linspace(0, 0.02, 18).reshape(6, 3)
+    streamed = sj.Problem(Matrix(Stream(RowSource(stored, 40_000, 1))), Y, 3, intercept=False)
+    gradient = jax.jit(streamed.loss_and_gradient)(theta.T)[1]
+    np.testing.assert_allclose(gradient.T, sj.gradient(theta, 1.0 * stored.astype("f"), Y), 1e-4)
+
+
+def test_the_next_rows_are_read_while_these_are_used():
+    source, read = RowSource(X, 1e6, 1), []
+
+    class Watched(np.ndarray):
+        def __getitem__(self, which):
+            read.append(threading.current_thread())
+            return np.asarray(self)[which]
+
+    source.X, rows = X.view(Watched), np.arange(200).reshape(2, 100)
+    source.gather(rows[0], rows[1])
+    np.testing.assert_array_equal(source.gather(rows[1], rows[:0]), X[100:200])
+    assert [thread is threading.current_thread() for thread in read] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [("0::/job/step", "job/memory.max"), ("4:memory:/job", "memory/memory.limit_in_bytes")],
+)
+def test_a_job_s_memory_limit_counts_as_the_machine_s(line, file, tmp_path, monkeypatch):
+    (tmp_path / file).parent.mkdir()
+    (tmp_path / file).write_text("5000000\n")
+    (tmp_path / "memory.max").write_text("max\n")
+    (tmp_path / "own").write_text(line)
+    monkeypatch.setattr(limits, "OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(limits, "CONTROL_GROUPS", tmp_path)
+    assert limits.machine_memory.__wrapped__() == 5_000_000
+
+
 def test_one_read_serves_a_whole_team(npy, monkeypatch):
     monkeypatch.setattr("softmax_jax.search.epochs.team_budget", lambda _: 1e9)
     read, gather = [], RowSource.gather
@@ -96,8 +139,9 @@ def test_one_read_serves_a_whole_team(npy, monkeypatch):
         lambda self, rows, ahead: read.append(len(rows)) or gather(self, rows, ahead),
     )
     sj.sweep(npy[0], **SWEEP, labels=npy[1], max_memory="150kB")
-    assert sum(read) == 2 * 29 * 64
-    assert max(read) > 64
+    batches = [rows for rows in read if rows % 64 == 0]  # The others are passes that score.
+    assert sum(batches) == 2 * 29 * 64
+    assert max(batches) > 64
 
 
 @pytest.mark.parametrize("vectors", [True, False])
@@ -133,24 +177,42 @@ def test_nothing_of_size_rows_by_classes_is_held(x64):
     )
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+def test_the_shared_preconditioner_inverts_a_centred_block_per_class(intercept, x64):
+    theta = np.random.default_rng(0).normal(size=(3, 6 + intercept))
+    ridge, A, y = np.linspace(0.01, 0.1, 6), X[:500], Y[:500]
+    problem = sj.Problem(A, y, 3, penalty=sj.Penalty(l2=ridge), intercept=intercept)
+    built = jax.jit(lambda: empty(problem, "shared").rebuilt(problem, theta).solve(theta))()
+    A = np.pad(A, ((0, 0), (0, int(intercept))), constant_values=1)
+    p = scipy.special.softmax(A @ theta.T, axis=1)
+    weights = p * (1 - p) / 500
+    spread = np.pad(A[:, :6].T * weights.sum(axis=1) @ A[:, :6], (0, int(intercept)))
+    for w, g, found in zip(weights.T, theta, built, strict=True):
+        centre = w @ A / w.sum()
+        block = w.sum() * (spread / weights.sum() + np.outer(centre, centre))
+        block += np.diag([*ridge, 0][: len(g)])
+        np.testing.assert_allclose(found, np.linalg.solve(block, g), rtol=1e-5)
+
+
 def test_rows_and_trials_are_spread_over_devices(npy, plain, spawn):
     code = f"""
-import json, sys, softmax_jax as sj
-from softmax_jax.search import setup, task
-data = dict(data=sys.argv[1], labels=sys.argv[2])
-placed = task.Task(*setup.prepare(sys.argv[1], labels=sys.argv[2])).placed(False)
-shards = placed.matrix.values.addressable_shards
-fits = [sj.fit(**data, max_memory=size).objective for size in (None, "150kB")]
-swept = [t["train_loss"] for t in sj.sweep(**data, **{SWEEP}).trials]
+import json, sys, numpy, scipy.sparse, softmax_jax as sj
+from softmax_jax.search import placement, setup, task
+X, y = map(numpy.load, sys.argv[1:])
+shards = task.Task(*setup.prepare(X, y)).placed(False).matrix.values.addressable_shards
+fits = [sj.fit(X, y, solver="lbfgs").objective, sj.fit(X, y, max_memory="150kB").objective]
+placement.SMALL_CELLS, placement.SPARSE_BLOCK_ROWS = 0, 256
+wide = scipy.sparse.csr_array(numpy.pad(X, ((0, 0), (0, 24))))
+fits.append(sj.fit(wide, y, solver="lbfgs").objective)
+swept = [t["train_loss"] for t in sj.sweep(X, y, **{SWEEP}).trials]
 print(json.dumps([[len(s.data) for s in shards], fits, swept]))
 """
-    out, errors = spawn("-c", code, *npy, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu").communicate(
-        timeout=200
-    )
+    process = spawn("-c", code, *npy, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu")
+    out, errors = process.communicate(timeout=200)
     assert out, errors
     sizes, fits, swept = json.loads(out)
     assert sizes == [501] * 4
-    assert fits == pytest.approx([plain[0]] * 2, rel=1e-9)
+    assert fits == pytest.approx([plain[0]] * 3, rel=1e-6)
     np.testing.assert_allclose(swept, plain[1], rtol=1e-10)
 
 
@@ -160,17 +222,65 @@ def test_asking_for_a_missing_gpu(cli):
     assert "no GPU" in cli("fit", "digits", "--device", "gpu", status=2).stderr
 
 
-def test_two_processes_survive_a_kill_by_resuming(npy, plain, spawn, tmp_path):
+@pytest.mark.parametrize(
+    ("nodes", "first"),
+    [("solo", "solo"), ("a1,b[2-3]", "a1"), ("rack[1-2]-node[07,09-12],other", "rack1-node07")],
+)
+def test_slurm_s_first_host_coordinates(nodes, first, monkeypatch):
+    for name, value in slurm_step(61_007, 1, nodes).items():
+        monkeypatch.setenv(name, value)
+    assert hosts._slurm_step() == (f"{first}:61007", 2, 1)
+
+
+def slurm_step(port, process, nodes="127.0.0.1"):
+    values = {"JOB_ID": 0, "STEP_ID": hosts.SLURM_PORTS.index(port), "PROCID": process}
+    values |= {"STEP_NUM_TASKS": 2, "STEP_NODELIST": nodes}
+    return {f"SLURM_{name}": str(value) for name, value in values.items()}
+
+
+def free_port():
     if not socket.gethostbyname(socket.gethostname()).startswith("127."):
         pytest.skip("JAX would connect the processes over this machine's outside address")
+    for port in np.random.default_rng(os.getpid()).permutation(hosts.SLURM_PORTS).tolist():
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("no port is free")
+
+
+def test_two_processes_sweep_their_own_shards(plain, spawn, tmp_path):
+    table = pd.DataFrame({"embedding": list(X), "label": Y})
+    for part, rows in enumerate(np.array_split(np.arange(2003), 8)):
+        table.iloc[rows].to_parquet(tmp_path / f"part-{part}.parquet")
+    code = f"""
+import json, sys, jax, softmax_jax as sj
+sj.connect()
+try:
+    sj.fit("digits", test_fraction=0.1 + jax.process_index() / 10)
+except sj.InputError as error:
+    print(error)
+data = sj.load(sys.argv[1], target="label")
+swept = [t["train_loss"] for t in sj.sweep(data, **{SWEEP}).trials]
+print(json.dumps([swept, data.X.file.any(axis=1).tolist()]))
+"""
+    port = free_port()
+    both = [spawn("-c", code, tmp_path, JAX_PLATFORMS="cpu", **slurm_step(port, i)) for i in (0, 1)]
+    for process, others in zip(both, (slice(1260, None), slice(750)), strict=True):
+        out, errors = process.communicate(timeout=120)
+        assert process.returncode == 0, errors
+        swept, unpacked = json.loads(out.splitlines()[-1])
+        np.testing.assert_allclose(swept, plain[1], rtol=1e-10)
+        assert not any(unpacked[others])
+        assert "differ in test_fraction" in out
+
+
+def test_two_processes_survive_a_kill_by_resuming(npy, plain, spawn, tmp_path):
     code = """
 import sys, time
 from softmax_jax.cli import main
-from softmax_jax.data.streaming import RowSource
-from softmax_jax.search import driver, folder
+from softmax_jax.search import driver, folder, placement
 folder.CHECKPOINT_SECONDS = 0
-rows, advance, pause = RowSource.rows, driver._advance, float(sys.argv.pop(1))
-RowSource.rows = lambda self, *span: print("read", *span, file=sys.stderr) or rows(self, *span)
+read, advance, pause = placement.read_rows, driver._advance, float(sys.argv.pop(1))
+placement.read_rows = lambda X, r: print("read", r[0], len(r), file=sys.stderr) or read(X, r)
 def slowly(job, run, until):
     print("from", run.state.iteration, file=sys.stderr)
     time.sleep(pause)
@@ -180,30 +290,11 @@ main()
 """
 
     def both(pause):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            cluster = [
-                "--coordinator",
-                f"127.0.0.1:{free.getsockname()[1]}",
-                "--processes",
-                2,
-                "--device",
-                "cpu",
-            ]
-        command = [
-            "fit",
-            npy[0],
-            "--labels",
-            npy[1],
-            "--solver",
-            "gd",
-            "--tol",
-            1e-9,
-            "--json",
-            *cluster,
-        ]
+        command = ["fit", npy[0], "--labels", npy[1], "--solver", "gd", "--tol", 1e-9, "--json"]
+        command += ["--coordinator", f"127.0.0.1:{free_port()}", "--processes", 2]
         return [
-            spawn("-c", code, pause, *command, "--process-id", i, "--out", tmp_path / f"host{i}")
-            for i in (0, 1)
+            spawn("-c", code, pause, *command, "--device", "cpu", "--process-id", i, "--out", out)
+            for i, out in enumerate((tmp_path / "host0", tmp_path / "host1"))
         ]
 
     first, second = both(0.5)

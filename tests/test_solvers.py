@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import softmax_jax as sj
+from softmax_jax.search.extrapolation import next_on_path
 from softmax_jax.solvers.line_search import backtrack
 from tests.samples import classes, numbers, objective, peer
 
@@ -130,3 +131,13 @@ def test_a_loss_without_a_conjugate_gets_only_an_estimate():
     result = sj.fit(X, Y, loss=lambda h, y: sj.cross_entropy(h, y), l2=0.02)
     assert (result.status, result.gap_kind) == ("converged", "estimate")
     assert result.objective == pytest.approx(objective(peer(X, Y, 0, 0.02), X, Y, 0, 0.02))
+
+
+def test_an_l2_path_is_continued_as_a_parabola_and_a_lasso_path_as_a_line():
+    strengths = np.array([8.0, 4, 2, 1])
+    thetas = [np.array([[1 + t + t**2, 3 - t]]) for t in np.log(strengths)]
+    ahead = next_on_path(thetas[:3], [sj.Penalty(l2=s) for s in strengths])
+    np.testing.assert_allclose(ahead, thetas[3])
+    thetas = [np.array([[9 - s, s - 1.5]]) for s in strengths[:3]]
+    ahead = next_on_path(thetas, [sj.Penalty(l1=s) for s in strengths])
+    np.testing.assert_allclose(ahead, [[8, 0]])

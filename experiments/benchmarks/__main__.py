@@ -1,5 +1,6 @@
 """python -m experiments.benchmarks [NAME ...]"""
 
+import os
 import platform
 import sys
 from importlib.metadata import version
@@ -14,6 +15,8 @@ ALL = {
     b.__name__: b for module in (sweeps, solvers, pipeline, scale, probe) for b in module.BENCHMARKS
 }
 
+# PyTorch and the commands that are timed need room on the GPU too.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 if unknown := set(sys.argv[1:]) - set(ALL):
     sys.exit(f"There is no benchmark {unknown.pop()}. Choose from: {', '.join(ALL)}.")
 print(

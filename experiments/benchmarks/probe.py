@@ -1,5 +1,6 @@
-"""A linear probe of ImageNet's size, on a GPU."""
+"""Linear probes beside PyTorch: one of ImageNet's size for a GPU, and a small one."""
 
+import contextlib
 import time
 from collections.abc import Iterator
 
@@ -10,7 +11,7 @@ import softmax_jax as sj
 from experiments.benchmarks.harness import Missing, embeddings, timed
 from experiments.benchmarks.peers import SAME
 
-ROWS, WIDTH, CLASSES, PATIENCE = 1_280_000, 1024, 1000, 60
+PATIENCE = 120  # Seconds.
 
 
 class Arrived(Exception):
@@ -21,8 +22,16 @@ def gpu_probe() -> Iterator[str]:
     """1.28 M × 1,024 synthetic embeddings, 1,000 classes, l2 = 0.01/m, beside PyTorch's L-BFGS"""
     if jax.default_backend() != "gpu":
         raise Missing("it needs a GPU")
-    X, y = embeddings(ROWS, WIDTH, CLASSES, 0.25)
-    l2 = 0.01 / ROWS
+    yield from _race(*embeddings(1_280_000, 1024, 1000, 0.25))
+
+
+def small_probe() -> Iterator[str]:
+    """The same race at 20,000 × 256 with 250 classes, which a processor can run"""
+    yield from _race(*embeddings(20_000, 256, 250, 0.4))
+
+
+def _race(X: np.ndarray, y: np.ndarray) -> Iterator[str]:
+    l2 = 0.01 / len(y)
     first, later = (timed(lambda: sj.SoftmaxClassifier(l2=l2).fit(X, y)) for _ in range(2))
     model = later[1]
     yield (
@@ -32,9 +41,10 @@ def gpu_probe() -> Iterator[str]:
     seconds, path = timed(lambda: sj.SoftmaxClassifier().path(X, y, l2=np.geomspace(1e-5, 1e-9, 9)))
     yield (
         f"a path of 9 penalties from 1e-5 to 1e-9: {seconds:.0f} s, "
+        f"{sum(m.history_[-1]['passes'] for m in path)} passes, "
         f"{sum(m.status_ == 'converged' for m in path)} converged"
     )
-    for precision in ("highest", "high"):
+    for precision in ("highest", "high") if jax.default_backend() == "gpu" else ("highest",):
         theirs, reached, passes = torch_lbfgs(X, y, l2, model.objective_, precision)
         yield (
             f"PyTorch, {'TF32' if precision == 'high' else 'float32'}: "
@@ -51,8 +61,11 @@ def torch_lbfgs(
         import torch
     except ImportError as error:
         raise Missing("PyTorch is not installed") from error
+    device = "cuda" if jax.default_backend() == "gpu" else "cpu"
+    if device == "cuda" and not torch.cuda.is_available():
+        raise Missing("this build of PyTorch cannot use the GPU")
     torch.set_float32_matmul_precision(precision)
-    linear = torch.nn.Linear(WIDTH, CLASSES, device="cuda")
+    linear = torch.nn.Linear(X.shape[1], int(y.max()) + 1, device=device)
     for parameter in linear.parameters():
         torch.nn.init.zeros_(parameter)
     optimizer = torch.optim.LBFGS(
@@ -63,7 +76,7 @@ def torch_lbfgs(
         line_search_fn="strong_wolfe",
     )
     began, values = time.perf_counter(), []
-    rows, labels = torch.from_numpy(X).cuda(), torch.from_numpy(y).cuda()
+    rows, labels = torch.from_numpy(X).to(device), torch.from_numpy(y).to(device)
 
     def closure() -> torch.Tensor:
         optimizer.zero_grad()
@@ -75,11 +88,9 @@ def torch_lbfgs(
             raise Arrived
         return value
 
-    try:
+    with contextlib.suppress(Arrived):
         optimizer.step(closure)
-    except Arrived:
-        torch.cuda.synchronize()
     return time.perf_counter() - began, min(values), len(values)
 
 
-BENCHMARKS = (gpu_probe,)
+BENCHMARKS = (small_probe, gpu_probe)

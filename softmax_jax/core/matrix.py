@@ -1,12 +1,10 @@
 """The feature matrix: stored as compactly as it came, converted a block of rows at a time."""
 
-from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, Int, Real
 
@@ -16,7 +14,6 @@ from softmax_jax.core.sparse import Runs, SparseRows, SparseValues
 Index = Int[Array, ""] | int
 Dense = Real[Array, "m n"] | Real[np.ndarray, "m n"]
 Rows = Float[Array, "b n"] | SparseRows
-Reader = Callable[..., np.ndarray]
 
 
 class Source(Protocol):
@@ -25,9 +22,6 @@ class Source(Protocol):
     shape: tuple[int, int]
     dtype: np.dtype
     chunk_rows: int
-
-    def read(self, start: int, size: int) -> np.ndarray:
-        """Consecutive rows."""
 
     def gather(self, rows: np.ndarray, upcoming: np.ndarray) -> np.ndarray:
         """Any rows; `upcoming` will be asked for next."""
@@ -49,45 +43,21 @@ class Stream(Pytree):
         """That of the stored values."""
         return self.source.dtype
 
-    def slice(self, start: Index, size: int) -> Real[Array, "b n"]:
-        """Consecutive rows."""
-        return self._fetch(
-            lambda start: self.source.read(int(start), size), size, self._absolute(start)
-        )
-
     def take(self, rows: Int[Array, " b"], upcoming: Int[Array, " u"]) -> Real[Array, "b n"]:
-        """Any rows. A negative number is a row of zeros."""
-        rows = jnp.where(rows < 0, -1, self._absolute(rows))
-        return self._fetch(self.source.gather, len(rows), rows, upcoming)
-
-    def _absolute(self, rows: Any) -> Int[Array, "..."]:
-        return jnp.asarray(rows if self.first is None else rows + self.first, jnp.int32)
-
-    def _fetch(self, read: Reader, size: int, *arguments: Array) -> Real[Array, "b n"]:
-        fetch = _written_in_place if jax.default_backend() == "cpu" else _sent_over
-        return fetch(read, jax.ShapeDtypeStruct((size, self.shape[1]), self.dtype), *arguments)
-
-
-def _written_in_place(read: Reader, like: Any, *arguments: Array) -> Real[Array, "b n"]:
-    """A processor shares the host's memory, so the rows can go straight into its buffer."""
-
-    def fill(_: Any, out: Any, *given: Any) -> None:
-        np.copyto(np.asarray(out), read(*map(np.asarray, given)))
-
-    return buffer_callback(fill, like, vmap_method="sequential")(*arguments)
-
-
-def _sent_over(read: Reader, like: Any, *arguments: Array) -> Real[Array, "b n"]:
-    """Callbacks run on threads where float64 may be off, so eight bytes travel as twice four."""
-    halves = like.dtype.itemsize == 8
-    carried = jax.ShapeDtypeStruct((*like.shape, 2), np.uint32) if halves else like
-    block = jax.pure_callback(
-        lambda *given: read(*map(np.asarray, given)).view(carried.dtype).reshape(carried.shape),
-        carried,
-        *arguments,
-        vmap_method="sequential",
-    )
-    return jax.lax.bitcast_convert_type(block, like.dtype) if halves else block
+        """As `Source.gather`."""
+        first = 0 if self.first is None else self.first
+        numbers = (jnp.where(r < 0, -1, r + first).astype(jnp.int32) for r in (rows, upcoming))
+        # Callbacks run on threads where float64 may be off, so eight bytes travel as twice four.
+        halves = self.dtype.itemsize == 8
+        shape = len(rows), self.shape[1], *[2] * halves
+        carried = np.uint32 if halves else self.dtype
+        block = jax.pure_callback(
+            lambda *both: self.source.gather(*map(np.array, both)).view(carried).reshape(shape),
+            jax.ShapeDtypeStruct(shape, carried),
+            *numbers,
+            vmap_method="sequential",
+        )
+        return jax.lax.bitcast_convert_type(block, self.dtype) if halves else block
 
 
 class Matrix(Pytree):
@@ -129,8 +99,6 @@ class Matrix(Pytree):
         """The block `index` of a pass, which has `size` rows from `start`, ready to multiply."""
         if isinstance(self.values, SparseValues):
             return self._sparse(*self.values.block(index))
-        if isinstance(self.values, Stream):
-            return self._dense(self.values.slice(start, size))
         return self._dense(jax.lax.dynamic_slice_in_dim(jnp.asarray(self.values), start, size))
 
     def take(self, rows: Int[Array, " b"], distinct: bool) -> Rows:

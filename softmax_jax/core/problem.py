@@ -35,6 +35,8 @@ Sum = TypeVar("Sum")
 CPU_BLOCK_BYTES = 2_000_000
 DEVICE_BLOCK_BYTES = 256_000_000
 LEAST_BLOCK_ROWS = 256
+# Each fetch from a stream stalls the device, but chunks over 32 MB are slow to allocate.
+CHUNK_BLOCKS = 14
 
 
 class Problem(Pytree):
@@ -140,37 +142,41 @@ class Problem(Pytree):
             return values.by_row.lines
         room = CPU_BLOCK_BYTES if jax.default_backend() == "cpu" else DEVICE_BLOCK_BYTES
         fitting = room // (sum(self.shape) * self.matrix.product_dtype.itemsize)
-        rows = max(least, LEAST_BLOCK_ROWS, fitting, min(16 * self.outputs, 2048))
-        return min(rows, values.source.chunk_rows) if isinstance(values, Stream) else rows
+        return max(least, LEAST_BLOCK_ROWS, fitting, min(16 * self.outputs, 2048))
 
     def sum_blocks(self, function: Callable[[Block], Sum], least_rows: int = 0) -> Sum:
         """One pass over the data: the sum of `function` over blocks of rows, in θ's precision."""
-        rows = math.ceil(self.rows / (self.mesh.size if self.mesh else 1))
-        count = math.ceil(rows / self.block_rows(least_rows))
-        size = math.ceil(rows / count)
-        padding = [(0, rows * (self.mesh.size if self.mesh else 1) - self.rows)]
-        y, shares = (
-            jnp.pad(v, padding + [(0, 0)] * (v.ndim - 1)) for v in (self._targets(), self.shares())
-        )
+        devices = self.mesh.size if self.mesh else 1
+        rows = math.ceil(self.rows / devices)
 
-        def own_rows(matrix: Matrix, first: Index) -> Sum:
+        def over(matrix: Matrix, y: Array, shares: Float[Array, " r"]) -> Sum:
+            stream = matrix.values if isinstance(matrix.values, Stream) else None
+            most = self._chunk_rows(stream, least_rows) if stream else self.block_rows(least_rows)
+            count = math.ceil(len(y) / most)
+            size = math.ceil(len(y) / count)
+
+            def start_of(index: Index) -> Index:
+                return jnp.minimum(index % count * size, len(y) - size)
+
             def term(index: Index) -> Sum:
-                start = jnp.minimum(index * size, rows - size)
-                labels, share = (
-                    jax.lax.dynamic_slice_in_dim(v, first + start, size) for v in (y, shares)
-                )
+                start = start_of(index)
+                labels, share = (jax.lax.dynamic_slice_in_dim(v, start, size) for v in (y, shares))
                 # The last block reaches back into its neighbour, whose rows must not count twice.
                 share = jnp.where(start + jnp.arange(size) >= index * size, share, 0)
+                if stream:
+                    now, then = start + jnp.arange(size), start_of(index + 1) + jnp.arange(size)
+                    return over(matrix.replace(values=stream.take(now, then)), labels, share)
                 terms = function(Block(matrix.slice(index, start, size), labels, share))
                 return jax.tree.map(lambda term: term.astype(self.dtype), terms)
 
-            if count == 1:
-                return term(0)
-            term, indices = jax.jit(term), jnp.arange(count)  # Traced once, for shapes and loop.
-            zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, indices[0]))
-            return jax.lax.scan(
-                lambda total, i: (jax.tree.map(jnp.add, total, term(i)), None), zero, indices
-            )[0]
+            return _summed(term, count)
+
+        def own_rows(matrix: Matrix, first: Index) -> Sum:
+            def own(v: Array) -> Array:
+                padding = [(0, rows * devices - self.rows)] + [(0, 0)] * (v.ndim - 1)
+                return jax.lax.dynamic_slice_in_dim(jnp.pad(v, padding), first, rows)
+
+            return over(matrix, own(self._targets()), own(self.shares()))
 
         return self._sum_devices(own_rows)
 
@@ -222,6 +228,9 @@ class Problem(Pytree):
         value, gradient = self.sum_blocks(lambda block: self._terms(block, W, b))
         return value, self.join(*gradient)
 
+    def _chunk_rows(self, stream: Stream, least: int) -> int:
+        return min(stream.source.chunk_rows, max(least, CHUNK_BLOCKS * self.block_rows()))
+
     def _terms(self, block: Block, W: Weights, b: Intercepts) -> Terms:
         losses, slopes = block.losses_and_slopes(self.loss, block.outputs(W, b))
         return losses.sum(dtype=self.dtype), block.pull_back(slopes)
@@ -251,3 +260,12 @@ class Problem(Pytree):
         if y.ndim == 1 and self.loss.target != "classes":
             y = y[:, None]
         return y.astype(self.matrix.product_dtype) if jnp.issubdtype(y.dtype, jnp.floating) else y
+
+
+def _summed(term: Callable[[Index], Sum], count: int) -> Sum:
+    """term(0) + … + term(count − 1)."""
+    if count == 1:
+        return term(0)
+    term, indices = jax.jit(term), jnp.arange(count)  # Traced once, for shapes and loop.
+    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, indices[0]))
+    return jax.lax.scan(lambda s, i: (jax.tree.map(jnp.add, s, term(i)), None), zero, indices)[0]

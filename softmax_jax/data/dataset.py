@@ -166,6 +166,7 @@ def checked(data: Dataset) -> Dataset:
             X, shape = X.reshape(len(X), int(np.prod(X.shape[1:]))), X.shape[1:]
     if 0 in X.shape:
         raise InputError(f"There are no {'features' if X.shape[0] else 'rows'} in {data.name}.")
+    hosts.require_same(lambda: {"shape": X.shape, "labels": b"".join(_pieces(np.asarray(data.y)))})
     if not is_table(X):
         hosts.agreed(lambda: _require_finite(X, data.name))
     columns = {name: getattr(data, name) for name in ("y", "weights", "groups")}

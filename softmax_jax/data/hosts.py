@@ -1,8 +1,11 @@
 """Several machines in one run. JAX does the talking; without `connect`, there is only one."""
 
+import hashlib
+import json
 import os
 import re
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -108,6 +111,19 @@ def joined(part: np.ndarray) -> np.ndarray:
 def summed(part: np.ndarray) -> np.ndarray:
     """The sum of every process's array."""
     return joined(part[None]).sum(axis=0)
+
+
+def require_same(values: Callable[[], dict[str, Any]]) -> None:
+    """Refuse a run whose processes were given different things. Its result would mean nothing."""
+    if not several():
+        return
+    own = {name: hashlib.sha256(repr(v).encode()).hexdigest() for name, v in values().items()}
+    first, *others = map(json.loads, from_all(json.dumps(own).encode()))
+    if names := {n for other in others for n in first | other if first.get(n) != other.get(n)}:
+        raise InputError(
+            f"The processes differ in {', '.join(sorted(names))}. Give each the same options and "
+            "the whole data; it picks out its own rows."
+        )
 
 
 def agreed(check: Callable[[], object]) -> None:

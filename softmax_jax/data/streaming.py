@@ -2,6 +2,7 @@
 
 import mmap
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import IO, Any
@@ -11,7 +12,6 @@ from jaxtyping import Int, Real
 
 from softmax_jax.data.cache import cache_folder
 
-READ_AHEAD_BYTES = 32_000_000
 Fetch = Callable[[Int[np.ndarray, " b"]], None]
 
 
@@ -74,62 +74,33 @@ class RowSource:
 
     Args:
         X: An array, a mapped file or `ChosenRows`.
-        chunk_bytes: The most to hand over at once.
+        chunk_bytes: The most to hand over at once, were the values float64.
+        readers: How many devices take turns.
     """
 
-    def __init__(self, X: Any, chunk_bytes: float) -> None:
+    def __init__(self, X: Any, chunk_bytes: float, readers: int) -> None:
         self.X, self.shape, self.dtype = X, X.shape, X.dtype
-        self._row_bytes = X.shape[1] * X.dtype.itemsize
         self.chunk_rows = max(1, int(chunk_bytes // (X.shape[1] * 8)))
-        self._reader = ThreadPoolExecutor(1)
-        self._ahead: tuple[np.ndarray, Future[np.ndarray]] | None = None
-
-    def read(self, start: int, size: int) -> Real[np.ndarray, "b n"]:
-        """Consecutive rows."""
-        stretch = max(size, READ_AHEAD_BYTES // self._row_bytes)
-        if start % stretch < size:
-            self._reader.submit(self._will_need, start + stretch, stretch)
-        return self.rows(start, size)
-
-    def rows(self, start: int, size: int) -> Real[np.ndarray, "b n"]:
-        """Consecutive rows, and no others."""
-        block = np.ascontiguousarray(self.X[start : start + size])
-        return block if len(block) == size else np.pad(block, ((0, size - len(block)), (0, 0)))
+        self._thread = ThreadPoolExecutor(1)
+        self._ahead: deque[tuple[np.ndarray, Future[np.ndarray]]] = deque(maxlen=readers)
 
     def gather(
         self, rows: Int[np.ndarray, " b"], upcoming: Int[np.ndarray, " u"]
     ) -> Real[np.ndarray, "b n"]:
         """Any rows; `upcoming` will be asked for next."""
-        ahead, self._ahead = self._ahead, None
-        block = (
-            ahead[1].result() if ahead and np.array_equal(ahead[0], rows) else self._gathered(rows)
-        )
+        begun = [block for which, block in list(self._ahead) if np.array_equal(which, rows)]
+        block = begun[0].result() if begun else read_rows(self.X, rows)
         if len(upcoming):
-            self._ahead = upcoming.copy(), self._reader.submit(self._gathered, upcoming.copy())
+            self._ahead.append((upcoming, self._thread.submit(read_rows, self.X, upcoming)))
         return block
 
-    def _gathered(self, rows: Int[np.ndarray, " b"]) -> Real[np.ndarray, "b n"]:
-        if (real := rows >= 0).all():
-            return np.ascontiguousarray(self.X[rows])
-        block = np.zeros((len(rows), self.shape[1]), self.dtype)
-        block[real] = self.X[rows[real]]
-        return block
 
-    def _will_need(self, start: int, size: int) -> None:
-        """Ask the system to fetch some rows into its page cache. Past the end, the next pass
-        begins.
-        """
-        file, rows = (
-            (self.X.file, self.X.rows)
-            if isinstance(self.X, ChosenRows)
-            else (self.X, range(len(self.X)))
-        )
-        mapping, wanted = (
-            getattr(file, "_mmap", None),
-            rows[start if start < len(rows) else 0 :][:size],
-        )
-        if mapping is not None and hasattr(mmap, "MADV_WILLNEED") and file.flags.c_contiguous:
-            first = wanted[0] * self._row_bytes // mmap.PAGESIZE * mmap.PAGESIZE
-            mapping.madvise(
-                mmap.MADV_WILLNEED, first, max(1, (wanted[-1] + 1) * self._row_bytes - first)
-            )
+def read_rows(X: Any, rows: Int[np.ndarray, " b"]) -> Real[np.ndarray, "b n"]:
+    """Some rows, fetched from the disk by the time they are returned. Absent ones are zeros."""
+    if not (real := (rows >= 0) & (rows < len(X))).all():
+        block = np.zeros((len(rows), X.shape[1]), X.dtype)
+        block[real] = X[rows[real]]
+        return block
+    block = np.ascontiguousarray(ChosenRows(X, rows)[:])
+    block.reshape(-1)[:: mmap.PAGESIZE // block.itemsize].max()  # It may be a view of the file.
+    return block

@@ -107,7 +107,8 @@ def cross_validate(
         "seed": seed,
     }
     settings |= {"solver": method or "auto", "tol": tol, "max_iterations": max_iterations}
-    settings = setup.settings() | settings | {"code": out and code_hash(given, setup, [])}
+    code = out and code_hash(given, *setup.loss_and_labels(given), [])
+    settings = setup.settings() | settings | {"code": code}
     with optimiser.bar:
         return recorded("cv", given, settings, out, work)
 

@@ -47,6 +47,16 @@ def _advance(job: Job, run: Run, until: Any) -> tuple[Run, jax.Array, jax.Array]
     return _with_curvature(run, None), rows, due
 
 
+@compiled
+def _warm(job: Job, theta: Any, earlier: Run) -> Run:
+    return _with_curvature(loop.start(job, theta, earlier), None)
+
+
+def warm(job: Job, theta: Any, earlier: Run) -> Run:
+    """A run at θ, with the curvature of an earlier one."""
+    return _with_curvature(_warm(job, theta, earlier), earlier.state.curvature)
+
+
 start, refresh = compiled(loop.start), compiled(loop.refresh)
 verdict = compiled(lambda job, run: loop.review(job, run).watch)
 

@@ -93,7 +93,8 @@ def fit(
         "max_iterations": max_iterations,
         "seed": seed,
     }
-    settings |= task.setup.settings() | {"code": out and code_hash(task.data, task.setup, [method])}
+    code = out and code_hash(task.data, task.loss, task.labels, [method])
+    settings |= task.setup.settings() | {"code": code}
     with optimiser.bar:
         return recorded("fit", task.data, settings, out, work)
 

@@ -92,6 +92,7 @@ def recorded(
         "data": {"name": data.name, "rows": len(data)},
         "device": f"{device.device_kind} × {jax.device_count()}",
     }
+    hosts.require_same(lambda: described(settings) | {"command": kind, "--out": out is None})
     if out is None:
         return _finished(work(Checkpoints()), run, None)
     run["data"] = {"name": data.name, "rows": len(data), "fingerprint": data.fingerprint()}

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from softmax_jax.core.losses import LOSSES
+from softmax_jax.core.losses import LOSSES, Loss
 from softmax_jax.core.problem import Problem
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.search.setup import Setup
+from softmax_jax.data.labels import Labels
 from softmax_jax.search.storage import plain
 from softmax_jax.solvers import SGD, Solver
 
@@ -49,12 +49,14 @@ def label(value: Any) -> str:
     return name if name.isidentifier() else "custom"
 
 
-def code_hash(data: Dataset, setup: Setup, solvers: Sequence[Solver | None]) -> str | None:
+def code_hash(
+    data: Dataset, loss: Loss, labels: Labels, solvers: Sequence[Solver | None]
+) -> str | None:
     """A hash of what a user's own loss, optimizers and schedules compute; None if there are none.
 
     Names would not do: an edited function keeps its name, and every lambda has the same one.
     """
-    (loss, labels), programs = setup.loss_and_labels(data), []
+    programs = []
     if loss not in BUILT_IN:
         example = jnp.zeros(labels.outputs), labels.encode(data)[0]
         programs.append(_program(lambda h, y: (loss.value(h, y), loss.gradient(h, y)), *example))

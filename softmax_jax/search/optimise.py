@@ -90,10 +90,7 @@ class Optimiser:
                 self._path(path, solver, f"{name}-{i}", start)
                 for i, (path, start) in enumerate(zip(grid, starts, strict=True))
             ]
-        jobs = [
-            self._job(team[0], solver).replace(variants=_variants(team))
-            for team in zip(*grid, strict=True)
-        ]
+        jobs = [self._team_job(team, solver) for team in zip(*grid, strict=True)]
         together = _Walk(self, jobs, name, reviewed=True).outcomes(np.stack(starts))
         return [
             [
@@ -108,6 +105,9 @@ class Optimiser:
         return Job(
             problem.replace(precision=np.dtype(np.float64)), solver, np.float64(self.tol), limit
         )
+
+    def _team_job(self, team: Sequence[Problem], solver: Solver) -> Job:
+        return self._job(team[0], solver).replace(variants=_variants(team))
 
     def _path(
         self, path: Sequence[Problem], solver: Solver, name: str, start: np.ndarray
@@ -230,7 +230,8 @@ class _Walk:
 
     def _started(self, theta: np.ndarray, earlier: Run | None) -> Run:
         began = time.monotonic()
-        run = driver.start(self._job(), theta, earlier)
+        job = self._job()
+        run = driver.warm(job, theta, earlier) if earlier else driver.start(job, theta)
         if self.reviewed and not self.done and time.monotonic() - began > 0.03:  # A new shape.
             self._compiling = compile_ahead(driver.verdict, self._job(float64=True), _bare(run))
         return run

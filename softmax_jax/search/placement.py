@@ -14,7 +14,7 @@ from softmax_jax.core.sparse import SparseValues
 from softmax_jax.data import hosts
 from softmax_jax.data.dataset import is_sparse
 from softmax_jax.data.limits import machine_memory
-from softmax_jax.data.streaming import RowSource
+from softmax_jax.data.streaming import RowSource, read_rows
 
 CPU_TEAM_BYTES = 128e6  # Larger teams are no faster on a processor.
 CHUNK_BYTES = 256e6
@@ -80,14 +80,15 @@ def _sparse(X: Any, parts: int, outputs: int) -> Matrix:
 
 def _dense(X: Any, parts: int, budget: float) -> Matrix:
     """A matrix that would take over half of the budget is streamed."""
-    source, each = RowSource(X, min(CHUNK_BYTES, budget / 8)), math.ceil(len(X) / parts)
+    each, readers = math.ceil(len(X) / parts), jax.local_device_count()
     # Devices of a processor share its memory.
-    copies = jax.local_device_count() if jax.default_backend() == "cpu" else 1
+    copies = readers if jax.default_backend() == "cpu" else 1
     values: Any
     if copies * each * X.shape[1] * X.dtype.itemsize > budget / 2:
-        values = Stream(source)
+        values = Stream(RowSource(X, min(CHUNK_BYTES, budget / 8 / copies), readers))
     elif parts > 1:
-        values = _spread((each * parts, X.shape[1]), lambda at: source.rows(at[0].start, each))
+        rows = np.arange(each * parts)
+        values = _spread((len(rows), X.shape[1]), lambda at: read_rows(X, rows[at[0]]))
     else:
         # A view, because JAX remembers the float32 form of an array that a user's jit has seen.
         values = _everywhere(np.asarray(X).view())

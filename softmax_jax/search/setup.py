@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from softmax_jax.core.losses import Loss
+from softmax_jax.data import hosts
 from softmax_jax.data.dataset import Dataset, checked
 from softmax_jax.data.features import Features
 from softmax_jax.data.labels import Labels, learn_labels, strata
@@ -15,6 +16,7 @@ from softmax_jax.data.reading import Reading
 from softmax_jax.data.sources import load
 from softmax_jax.data.splits import holdout
 from softmax_jax.errors import InputError, one_of, within
+from softmax_jax.search.identity import described
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,6 +105,8 @@ def prepare(
         raise TypeError(f"There is no option {unknown.pop()!r}.")
     budget = None if max_memory is None else in_bytes("max_memory", max_memory)
     setup = Setup(**options, max_memory=budget, reading=Reading(**reading))
+    held = {"test_fraction": test_fraction, "validation_fraction": validation_fraction}
+    hosts.require_same(lambda: described(setup.settings()) | held | {"split_seed": split_seed})
     data = load(source, y, **reading)
     if given := {k: v for k, v in {"weights": weights, "groups": groups}.items() if v is not None}:
         data = checked(data.replace(**given))

@@ -33,6 +33,8 @@ def atomic(path: Path, binary: bool = False) -> Iterator[IO[Any]]:
 
 def plain(value: Any) -> Any:
     """The value in JSON's types. Numbers that are not finite become None."""
+    if type(value) is int:  # First, as a confusion matrix has up to a million of them.
+        return value
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, np.ndarray | np.generic):

@@ -149,10 +149,11 @@ def sweep(
         "metric": metric,
     }
     kinds = [common.replace(optimizer=made) for made in optimizers.values()]
+    code = out and code_hash(rows, task.loss, task.labels, kinds)
     return recorded(
         "sweep",
         rows,
-        settings | setup.settings() | {"code": out and code_hash(rows, setup, kinds)},
+        settings | setup.settings() | {"code": code},
         out,
         work,
     )

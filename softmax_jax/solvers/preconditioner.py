@@ -65,7 +65,7 @@ class Blocks(Pytree):
                 sample = _weighted_sample(problem, block, weights[c], k, problem.intercept)
                 return out.at[c].set(_lower_gram(sample))
 
-            return jax.lax.fori_loop(0, distinct, estimate, jnp.zeros_like(self.R))
+            return jax.lax.fori_loop(0, distinct, estimate, jnp.zeros((k, d, d), rough.dtype))
 
         def factor(c: Index, out: Float[Array, "k d d"]) -> Float[Array, "k d d"]:
             return out.at[c].set(_inverse_factor(out[c], rough.ridge()[0], _damping(problem, k)))

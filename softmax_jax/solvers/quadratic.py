@@ -14,7 +14,7 @@ Point = Float[Array, "2 s"]  # A step d, and the change of slope (H + l2·I)d th
 
 # Coordinates are updated one by one inside a tile, and the rest hear of it in one product.
 TILE = 32
-CG_STEPS = 6
+CG_STEPS = 18
 
 
 def padded(size: int) -> int:
