@@ -1,11 +1,13 @@
 """Sparse, streamed, sharded and distributed runs reach what the plain run does."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import re
 import socket
 import threading
+import tracemalloc
 
 import jax
 import numpy as np
@@ -175,6 +177,18 @@ def test_nothing_of_size_rows_by_classes_is_held(x64):
     assert sj.solve.lower(task).compile().memory_analysis().temp_size_in_bytes < 4 * min(
         m * k, k * n * n
     )
+
+
+def test_predicting_many_classes_holds_no_matrix_of_outputs():
+    model, rows = sj.SoftmaxClassifier().fit(X, Y).model_, np.tile(X, (10, 1))
+    labels = dataclasses.replace(model.labels, classes=tuple(range(1000)))
+    coef = np.random.default_rng(0).normal(size=(1000, 6))
+    model = dataclasses.replace(model, coef=coef, intercept=np.zeros(1000), labels=labels)
+    tracemalloc.start()
+    found, peak = model.predict(rows), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * len(rows) * 1000
+    np.testing.assert_array_equal(found[-2003:], (X @ coef.T).argmax(axis=1))
 
 
 @pytest.mark.parametrize("intercept", [True, False])

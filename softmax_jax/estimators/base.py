@@ -2,6 +2,7 @@
 
 import numbers
 import warnings
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -13,10 +14,11 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.dataset import Dataset, row_blocks
 from softmax_jax.data.labels import as_loss
 from softmax_jax.data.sources import load
 from softmax_jax.search.driver import progress_bar
+from softmax_jax.search.model import Outputs
 from softmax_jax.search.optimise import Optimiser
 from softmax_jax.search.setup import Setup
 from softmax_jax.search.training import ADVICE, Fitted
@@ -96,10 +98,12 @@ class Linear(BaseEstimator):
             )
         return self
 
-    def _outputs(self, X: Any) -> Float[np.ndarray, "m k"]:
+    def _outputs(self, X: Any, convert: Callable[[Outputs], np.ndarray] = np.asarray) -> np.ndarray:
+        """Converted a block at a time, so that predicting many classes needs little memory."""
         check_is_fitted(self)
-        X = validate_data(self, X, accept_sparse="csr", reset=False)
-        return X @ np.atleast_2d(self.coef_).T + self.intercept_
+        X, W = validate_data(self, X, accept_sparse="csr", reset=False), np.atleast_2d(self.coef_)
+        blocks = (X[rows] @ W.T + self.intercept_ for rows in row_blocks(X, len(W)))
+        return np.concatenate([convert(H) for H in blocks])
 
 
 class Classifier(ClassifierMixin, Linear):
@@ -122,8 +126,8 @@ class Classifier(ClassifierMixin, Linear):
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class, or a 0 or 1 per label."""
-        H = self._outputs(X)
-        return self.model_.labels.decode(H).astype(self._label_dtype)
+        check_is_fitted(self)
+        return self._outputs(X, self.model_.labels.decode).astype(self._label_dtype)
 
     def _has_probabilities(self) -> bool:
         return self.loss is None or getattr(as_loss(self.loss), "name", "") != "custom"

@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -70,19 +70,15 @@ class Model:
 
     def outputs(self, data: Any, **reading: Any) -> Outputs:
         """The logits, or for regression the predictions as a matrix."""
-        notes: list[str] = []
-        H = np.concatenate([H for _, H in self.output_blocks(self.read(data, **reading), notes)])
-        for note in notes:
-            warnings.warn(note, stacklevel=3)
-        return H
+        return self._by_blocks(np.asarray, data, reading)
 
     def predict(self, data: Any, **reading: Any) -> np.ndarray:
         """Predictions in the user's own labels."""
-        return self.labels.decode(self.outputs(data, **reading))
+        return self._by_blocks(self.labels.decode, data, reading)
 
     def predict_proba(self, data: Any, **reading: Any) -> Float[np.ndarray, "m c"]:
         """A probability per class or, for multi-label data, per label."""
-        return self.probabilities(self.outputs(data, **reading))
+        return self._by_blocks(self.probabilities, data, reading)
 
     def probabilities(self, H: Outputs) -> Float[np.ndarray, "m c"]:
         """The probabilities that some outputs stand for."""
@@ -100,6 +96,15 @@ class Model:
         }
         header |= {"loss": self.loss, "reading": self.reading}
         write_arrays(Path(path), header, {"coef": self.coef, "intercept": self.intercept})
+
+    def _by_blocks(
+        self, convert: Callable[[Outputs], np.ndarray], data: Any, reading: dict[str, Any]
+    ) -> np.ndarray:
+        notes: list[str] = []
+        blocks = [convert(H) for _, H in self.output_blocks(self.read(data, **reading), notes)]
+        for note in notes:
+            warnings.warn(note, stacklevel=3)
+        return np.concatenate(blocks)
 
 
 def load_model(path: str | Path) -> Model:
