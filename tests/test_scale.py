@@ -164,6 +164,30 @@ def test_parquet_shards(vectors, tmp_path, plain):
     )
 
 
+def test_shards_as_pandas_writes_them_give_the_same_matrix(tmp_path):
+    table = pd.DataFrame(X).add_prefix("x").assign(x0=np.arange(2003) % 7, label=Y)
+    table = table.sort_values("label")  # Its index is now written as a column.
+    table.loc[table.index[1000:], "x1"] = 1.0
+    table[:0].to_parquet(tmp_path / "a.parquet")
+    table[:1000].to_parquet(tmp_path / "b.parquet")
+    table[1000:].astype({"x0": float, "x1": int}).iloc[:, ::-1].to_parquet(tmp_path / "c.parquet")
+    np.testing.assert_array_equal(sj.load(tmp_path, target="label").X, table.drop(columns="label"))
+    table[:1000].drop(columns="x3").to_parquet(tmp_path / "b.parquet")
+    with pytest.raises(sj.InputError, match=r"b\.parquet lacks the column 'x3'"):
+        sj.load(tmp_path, target="label")
+    assert sj.load(tmp_path, target="label", drop="x3").X.shape == (2003, 5)
+
+
+@pytest.mark.parametrize("bad", [None, [1.0], [1.0, None]])
+def test_an_incomplete_vector_is_located(bad, tmp_path):
+    pd.DataFrame({"e": list(np.ones((5, 2), "f"))}).to_parquet(tmp_path / "a.parquet")
+    pd.DataFrame({"e": [[0.1, 2.0]] * 3 + [bad]}).to_parquet(
+        tmp_path / "b.parquet", row_group_size=2
+    )
+    with pytest.raises(sj.InputError, match=r"'e' of .*b\.parquet .* in row 4\."):
+        sj.load(tmp_path)
+
+
 def test_nothing_of_size_rows_by_classes_is_held(x64):
     m, n, k = 200_000, 256, 1000
     task = sj.Problem(
@@ -268,10 +292,12 @@ def test_two_processes_sweep_their_own_shards(plain, spawn, tmp_path):
     code = f"""
 import json, sys, jax, softmax_jax as sj
 sj.connect()
-try:
-    sj.fit("digits", test_fraction=0.1 + jax.process_index() / 10)
-except sj.InputError as error:
-    print(error)
+own = jax.process_index()
+for data, held in (("digits", 0.1 + own / 10), (([[own], [2]], [0, 1]), None)):
+    try:
+        sj.fit(data, test_fraction=held)
+    except sj.InputError as error:
+        print(error)
 data = sj.load(sys.argv[1], target="label")
 swept = [t["train_loss"] for t in sj.sweep(data, **{SWEEP}).trials]
 print(json.dumps([swept, data.X.file.any(axis=1).tolist()]))
@@ -284,7 +310,7 @@ print(json.dumps([swept, data.X.file.any(axis=1).tolist()]))
         swept, unpacked = json.loads(out.splitlines()[-1])
         np.testing.assert_allclose(swept, plain[1], rtol=1e-10)
         assert not any(unpacked[others])
-        assert "differ in test_fraction" in out
+        assert re.findall(r"differ in (\w+)", out) == ["test_fraction", "features"]
 
 
 def test_two_processes_survive_a_kill_by_resuming(npy, plain, spawn, tmp_path):

@@ -4,8 +4,9 @@ import os
 import runpy
 import shlex
 import sys
+import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
@@ -95,15 +96,24 @@ def train(function: str, data: str, as_json: bool, options: dict[str, Any]) -> N
     try:
         result = getattr(sj, function)(data, progress=True, **options)
     except (Exception, KeyboardInterrupt) as error:
-        if isinstance(error, InputError) or not hosts.several():
+        if not hosts.several():
             raise
-        cause = printable(str(error)[:300]) or type(error).__name__
-        click.echo(
-            f"Error: this process stopped, perhaps because another did: {cause}\nStart all of "
-            "them again to resume.",
-            err=True,
-        )
-        os._exit(1)  # A normal exit would wait for the others.
+        _leave(error)
     if hosts.is_first():
         output.show_result(result, as_json)
     sys.exit(int(result.status in FAILURES))
+
+
+def _leave(error: BaseException) -> NoReturn:
+    """End one process of a distributed run. A normal exit would wait for the others."""
+    if isinstance(error, InputError):
+        click.echo(f"Error: {printable(error)}", err=True)
+        time.sleep(1)  # Others with the same complaint get to say so.
+        os._exit(2)
+    cause = printable(str(error)[:300]) or type(error).__name__
+    click.echo(
+        f"Error: this process stopped, perhaps because another did: {cause}\nStart all of them "
+        "again to resume.",
+        err=True,
+    )
+    os._exit(1)

@@ -15,6 +15,7 @@ from softmax_jax.data.streaming import ChosenRows, in_file, spilled
 from softmax_jax.errors import InputError
 
 BLOCK_CELLS = 1 << 21
+COMPARED_ROWS = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -166,7 +167,7 @@ def checked(data: Dataset) -> Dataset:
             X, shape = X.reshape(len(X), int(np.prod(X.shape[1:]))), X.shape[1:]
     if 0 in X.shape:
         raise InputError(f"There are no {'features' if X.shape[0] else 'rows'} in {data.name}.")
-    hosts.require_same(lambda: {"shape": X.shape, "labels": b"".join(_pieces(np.asarray(data.y)))})
+    hosts.require_same(lambda: {"features": _sketch(X), "labels": _digest(np.asarray(data.y))})
     if not is_table(X):
         hosts.agreed(lambda: _require_finite(X, data.name))
     columns = {name: getattr(data, name) for name in ("y", "weights", "groups")}
@@ -229,6 +230,17 @@ def _weights(values: np.ndarray, name: str) -> np.ndarray:
     if not weights.any():
         raise InputError(f"All weights of {name} are zero, which leaves no rows.")
     return weights
+
+
+def _sketch(X: Any) -> tuple[Any, ...]:
+    """Enough to tell two copies apart: of a file only a few rows, and of shards none."""
+    if isinstance(X, ChosenRows):
+        return X.shape
+    return X.shape, _digest(np.asarray(X[:: 1 + len(X) // COMPARED_ROWS]) if in_file(X) else X)
+
+
+def _digest(part: Any) -> bytes:
+    return b"".join(hashlib.sha256(piece).digest() for piece in _pieces(part))
 
 
 def _pieces(part: Any) -> Iterator[Any]:

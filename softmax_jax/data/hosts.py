@@ -42,6 +42,7 @@ def connect(
             "A distributed run needs --coordinator HOST:PORT, --processes N and --process-id I."
         )
     within("process_id", process_id, 0, processes, whole=True)
+    jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
     jax.distributed.initialize(
         coordinator,
         processes,

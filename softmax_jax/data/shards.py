@@ -3,9 +3,7 @@
 import dataclasses
 import functools
 import operator
-import threading
-import weakref
-from collections.abc import Iterator
+import re
 from pathlib import Path
 
 import numpy as np
@@ -19,26 +17,26 @@ from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features import Features
 from softmax_jax.data.grid import read_parquet
 from softmax_jax.data.reading import Reading, listed
-from softmax_jax.data.streaming import ChosenRows, scratch_file
+from softmax_jax.data.streaming import ChosenRows
 from softmax_jax.data.table import find_columns, interpret
+from softmax_jax.data.unpacking import Unpacker, is_vector
 from softmax_jax.errors import InputError, opened
 
-BATCH_ROWS, SAMPLE_ROWS = 2048, 10_000
+SAMPLE_ROWS = 10_000
 ROW_NUMBER = "\0row"
 
 
 def read_shards(path: Path, files: list[Path], reading: Reading, like: Features | None) -> Dataset:
     """Numbers are unpacked once into a temporary file, where any row can be reached at any time.
 
-    The features are the columns of vectors if there are any. Data with text, dates or gaps among
-    its features is read into memory as an ordinary table.
+    The features are the columns of vectors if there are any. Without those, data with text, dates
+    or gaps among its features is read into memory as an ordinary table.
     """
-    shards = pyarrow.dataset.dataset(
-        [str(file) for file in files],
-        format="parquet",
-        partitioning="hive",
-        partition_base_dir=str(path) if path.is_dir() else None,
-    )
+    footers = {file: _footer(file) for file in files}
+    footers = {file: footer for file, footer in footers.items() if footer.num_rows} or footers
+    hosts.require_same(lambda: {"shards": [file.stat().st_size for file in footers]})
+    schemas = {file: footer.schema.to_arrow_schema() for file, footer in footers.items()}
+    shards = _as_one(path, schemas)
     empty, source = pd.DataFrame(columns=shards.schema.names), str(path)
     roles = [*listed(reading.target), *listed(reading.keep), reading.weight, reading.group]
     side = list(
@@ -49,7 +47,7 @@ def read_shards(path: Path, files: list[Path], reading: Reading, like: Features 
     chosen = find_columns(empty, listed(reading.features), source) or shards.schema.names
     unused = {*side, *find_columns(empty, listed(reading.drop), source)}
     columns = [
-        name for name in chosen if _is_vector(shards.schema.field(name).type) and name not in unused
+        name for name in chosen if is_vector(shards.schema.field(name).type) and name not in unused
     ]
     names, notes = None, tuple[str, ...]()
     if columns and (others := [name for name in chosen if name not in {*columns, *unused}]):
@@ -57,6 +55,8 @@ def read_shards(path: Path, files: list[Path], reading: Reading, like: Features 
             f"The features of {path} are its vectors, {', '.join(columns)}. "
             f"{', '.join(others[:10])} are left out.",
         )
+    wanted = [column.name for column in like.columns] if like and like.columns else chosen
+    _require_in_all([*side, *(columns or (name for name in wanted if name not in unused))], schemas)
     if not columns and path.is_dir():
         sample = shards.head(SAMPLE_ROWS).to_pandas(ignore_metadata=True)
         typed = interpret(
@@ -72,12 +72,12 @@ def read_shards(path: Path, files: list[Path], reading: Reading, like: Features 
         numeric = all(sample[name].dtype.kind in "iuf" for name in columns) and set(
             typed.X.attrs["kinds"].values()
         ) == {"number"}
-        stored = set(columns) <= set(pyarrow.parquet.read_schema(files[0]).names)
-        plain = numeric and stored and not reading.missing and not _has_gaps(files, columns)
+        stored = set(columns) <= set(next(iter(schemas.values())).names)
+        plain = numeric and stored and not reading.missing and not _has_gaps(list(footers), columns)
         columns = columns if plain else []
     if not columns or not shards.count_rows():
         return Dataset(read_parquet(shards, path), name=source)
-    numbers = _Unpacker(files, columns, source)
+    numbers = Unpacker(footers, pa.schema(map(shards.schema.field, columns)))
     table = (
         shards.to_table(side)
         .to_pandas(ignore_metadata=True)
@@ -101,65 +101,37 @@ def _has_gaps(files: list[Path], columns: list[str]) -> bool:
     return bool(hosts.summed(np.array([sum(shard.count_rows(filter=gap) for shard in own)]))[0])
 
 
-def _is_vector(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+def _footer(file: Path) -> pyarrow.parquet.FileMetaData:
+    with opened(file):
+        return pyarrow.parquet.read_metadata(file)
 
 
-class _Unpacker:
-    """Copies a row group's numbers into the mapped file `X` when one of its rows is first wanted.
+def _as_one(path: Path, schemas: dict[Path, pa.Schema]) -> pyarrow.dataset.Dataset:
+    """With every shard's columns, each in a type that holds all its values.
 
-    So each process of a distributed run unpacks only the shards that hold its rows.
+    An unnamed pandas index is left out: in data sorted by label it would give the label away.
     """
-
-    def __init__(self, files: list[Path], columns: list[str], source: str) -> None:
-        self.columns, self.source, self.groups, sizes = columns, source, [], [0]
-        for file in files:
-            stored = pyarrow.parquet.read_metadata(file)
-            for group in range(stored.num_row_groups):
-                if rows := stored.row_group(group).num_rows:
-                    self.groups.append((file, group))
-                    sizes.append(rows)
-        self.starts, self.missing = np.cumsum(sizes), np.ones(len(self.groups), bool)
-        first, self._file, self._lock = next(self._blocks(0)), scratch_file(), threading.Lock()
-        weakref.finalize(self, self._file.close)
-        self._file.truncate(self.starts[-1] * first[0].nbytes)
-        self.X = np.memmap(self._file, first.dtype, "r", shape=(self.starts[-1], first.shape[1]))
-
-    def fetch(self, rows: np.ndarray) -> None:
-        """Make sure of some rows."""
-        with self._lock, opened(self.source):
-            groups = np.searchsorted(self.starts, rows, side="right") - 1
-            for group in np.unique(groups[self.missing[groups]]):
-                self._unpack(group)
-                self.missing[group] = False
-
-    def _unpack(self, group: int) -> None:
-        self._file.seek(self.starts[group] * self.X[0].nbytes)
-        for block in self._blocks(group):
-            if block.shape[1] != self.X.shape[1] or not np.can_cast(block.dtype, self.X.dtype):
-                raise InputError(
-                    f"The features of {self.source} change their width or type in "
-                    f"{self.groups[group][0].name}."
-                )
-            self._file.write(np.ascontiguousarray(block, self.X.dtype).data)
-        self._file.flush()
-
-    def _blocks(self, group: int) -> Iterator[np.ndarray]:
-        """The columns side by side, some rows at a time."""
-        file, number = self.groups[group]
-        with pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False) as shard:
-            for batch in shard.iter_batches(BATCH_ROWS, [number], self.columns, use_threads=False):
-                yield np.column_stack([_numbers(batch[c], c, self.source) for c in self.columns])
+    shards = functools.partial(
+        pyarrow.dataset.dataset,
+        [str(file) for file in schemas],
+        format="parquet",
+        partitioning="hive",
+        partition_base_dir=str(path) if path.is_dir() else None,
+    )
+    try:
+        whole = pa.unify_schemas([shards().schema, *schemas.values()], promote_options="permissive")
+    except pa.ArrowException as error:
+        raise InputError(f"The shards of {path} disagree on a column's type: {error}.") from error
+    kept = [field for field in whole if not re.fullmatch(r"__index_level_\d+__", field.name)]
+    return shards(schema=pa.schema(kept, whole.metadata))
 
 
-def _numbers(column: pa.Array, name: str, source: str) -> np.ndarray:
-    if not _is_vector(column.type):
-        return column.to_numpy(zero_copy_only=False)
-    lengths = column.value_lengths().to_numpy(zero_copy_only=False)
-    values = column.flatten().to_numpy(zero_copy_only=False)
-    if (lengths != lengths[0]).any() or values.dtype.kind not in "iuf":
-        raise InputError(
-            f"Column {name!r} of {source} must hold a vector of numbers of one length in "
-            "every row. Leave it out with --drop."
-        )
-    return values.reshape(len(column), -1)
+def _require_in_all(names: list[str], schemas: dict[Path, pa.Schema]) -> None:
+    stored = {file: set(schema.names) for file, schema in schemas.items()}
+    needed = set(names) & set().union(*stored.values())  # The others are in the folders' names.
+    for file, own in stored.items():
+        if lacking := sorted(needed - own):
+            raise InputError(
+                f"{file} lacks the column {lacking[0]!r}, which other shards have. Write it again, "
+                "or leave the column out with --drop."
+            )
