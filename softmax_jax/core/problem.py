@@ -36,7 +36,7 @@ CPU_BLOCK_BYTES = 2_000_000
 DEVICE_BLOCK_BYTES = 256_000_000
 LEAST_BLOCK_ROWS = 256
 # Each fetch from a stream stalls the device, but chunks over 32 MB are slow to allocate.
-CHUNK_BLOCKS = 14
+FETCH_BYTES = 30_000_000
 
 
 class Problem(Pytree):
@@ -229,7 +229,8 @@ class Problem(Pytree):
         return value, self.join(*gradient)
 
     def _chunk_rows(self, stream: Stream, least: int) -> int:
-        return min(stream.source.chunk_rows, max(least, CHUNK_BLOCKS * self.block_rows()))
+        fitting = FETCH_BYTES // (self.features * stream.dtype.itemsize)
+        return min(stream.source.chunk_rows, max(fitting, self.block_rows(least)))
 
     def _terms(self, block: Block, W: Weights, b: Intercepts) -> Terms:
         losses, slopes = block.losses_and_slopes(self.loss, block.outputs(W, b))

@@ -20,7 +20,7 @@ KEPT_PAIRS = 3  # Older ones describe the curvature that a refresh has just repl
 FIRST_INTERVAL, LONG_INTERVAL = 4, 40
 FIRST_FALL, NOTABLE_FALL = 0.15, 0.02  # A warm start inherits one that is nearly right.
 # Along a path it is rebuilt once it has served this many steps; the more it costs, the later.
-INHERITED_STEPS = {"blocks": 30, "shared": 8, "diagonal": 8}
+INHERITED_STEPS = {"blocks": LONG_INTERVAL, "shared": 8, "diagonal": 8}
 
 
 class Pairs(NamedTuple):
