@@ -90,7 +90,10 @@ class Optimiser:
                 self._path(path, solver, f"{name}-{i}", start)
                 for i, (path, start) in enumerate(zip(grid, starts, strict=True))
             ]
-        jobs = [self._team_job(team, solver) for team in zip(*grid, strict=True)]
+        jobs = [
+            self._job(team[0], solver).replace(variants=_variants(team))
+            for team in zip(*grid, strict=True)
+        ]
         together = _Walk(self, jobs, name, reviewed=True).outcomes(np.stack(starts))
         return [
             [
@@ -105,9 +108,6 @@ class Optimiser:
         return Job(
             problem.replace(precision=np.dtype(np.float64)), solver, np.float64(self.tol), limit
         )
-
-    def _team_job(self, team: Sequence[Problem], solver: Solver) -> Job:
-        return self._job(team[0], solver).replace(variants=_variants(team))
 
     def _path(
         self, path: Sequence[Problem], solver: Solver, name: str, start: np.ndarray

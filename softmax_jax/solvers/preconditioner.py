@@ -54,12 +54,11 @@ class Blocks(Pytree):
     def rebuilt(self, problem: Problem, theta: Theta) -> "Blocks":
         """The same kind of preconditioner, at θ."""
         rough, (k, d) = problem.replace(precision=self.R.dtype), problem.shape
+        ridge, damping, (W, b) = rough.ridge()[0], _damping(problem, k), problem.split(theta)
         distinct = jnp.where(theta.any(), k, 1)  # At zero all outputs are alike.
 
         def block_part(block: Block) -> Float[Array, "k d d"]:
-            weights = block.each(
-                problem.loss.hessian_diagonal, block.outputs(*problem.split(theta))
-            )
+            weights = block.each(problem.loss.hessian_diagonal, block.outputs(W, b))
 
             def estimate(c: Index, out: Float[Array, "k d d"]) -> Float[Array, "k d d"]:
                 sample = _weighted_sample(problem, block, weights[c], k, problem.intercept)
@@ -68,7 +67,7 @@ class Blocks(Pytree):
             return jax.lax.fori_loop(0, distinct, estimate, jnp.zeros((k, d, d), rough.dtype))
 
         def factor(c: Index, out: Float[Array, "k d d"]) -> Float[Array, "k d d"]:
-            return out.at[c].set(_inverse_factor(out[c], rough.ridge()[0], _damping(problem, k)))
+            return out.at[c].set(_inverse_factor(out[c], ridge, damping))
 
         blocks = rough.sum_blocks(block_part, CANDIDATE_CELLS // (k + d))
         R = jax.lax.fori_loop(0, distinct, factor, blocks)[jnp.minimum(jnp.arange(k), distinct - 1)]
