@@ -92,6 +92,7 @@ as_json = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object on stdout, and nothing else."
 )
 file_format = together(
+    option("--format", metavar="NAME", help="The file's format, where its name does not say."),
     names("--missing", "Another spelling of a missing value, such as -999.", "TEXT"),
     option(
         "--decimal", type=click.Choice([".", ","]), help="The decimal mark, if 1,234 is in doubt."
@@ -106,6 +107,11 @@ labels = together(
     names("--target", "The column to predict. Several make a multi-label model.", "COL"),
     option("--labels", metavar="FILE", help="The labels of an .npy file."),
     option("--weight", metavar="COL", help="A column of sample weights."),
+    option(
+        "--gaps",
+        type=click.Choice(["mean", "flag", "drop"]),
+        help="Fill gaps with the mean, mark them as well, or drop their rows.  [default: mean]",
+    ),
     option("--split", metavar="COL=VALUE", help="Marks the test rows."),
     option("--case", type=click.Choice(["merge", "keep"]), help="For labels such as Yes and yes."),
 )

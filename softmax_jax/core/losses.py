@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jax.scipy.special import xlogy
 from jaxtyping import Array, Float, Real
 
 from softmax_jax.core.softmax import cross_entropy, cross_entropy_grad, distribution, softmax
+from softmax_jax.errors import one_of
 
 Outputs = Float[Array, " k"]
 Target = Real[Array, "..."]
@@ -125,3 +126,14 @@ SQUARED = Loss(
     name="squared",
 )
 LOSSES = {loss.name: loss for loss in (SOFTMAX, LOGISTIC, MULTILABEL, SQUARED)}
+
+
+def as_loss(loss: Any) -> Loss | None:
+    """A loss from its name, from a function `(h, y) -> scalar`, or as it is."""
+    if isinstance(loss, str):
+        one_of("loss", loss, LOSSES)
+        return LOSSES[loss]
+    if loss is None or isinstance(loss, Loss):
+        return loss
+    known = [built_in for built_in in LOSSES.values() if built_in.value is loss]
+    return known[0] if known else Loss(loss)

@@ -2,17 +2,17 @@
 
 import collections
 import dataclasses
-import itertools
 import math
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from softmax_jax.data import limits
+from softmax_jax.data import limits, polynomial
 from softmax_jax.data.dataset import Dataset, is_sparse, is_table
 from softmax_jax.data.labels import label_key
-from softmax_jax.data.moments import moments
+from softmax_jax.data.moments import moments, typical_values
+from softmax_jax.data.polynomial import Centring
 from softmax_jax.errors import InputError
 
 NO_VALUE = "(missing)"
@@ -67,6 +67,7 @@ class Features:
         divisor: The model's coefficients apply to the matrix divided by this.
         image_shape: How to lay a row out as a picture.
         index_base: The number of the first feature in an svmlight file.
+        centring: If there is one, the products are taken about the columns' centres.
     """
 
     width: int
@@ -75,6 +76,7 @@ class Features:
     divisor: float = 1
     image_shape: tuple[int, ...] | None = None
     index_base: int | None = None
+    centring: Centring | None = None
 
     @classmethod
     def learn(
@@ -122,9 +124,21 @@ class Features:
         columns, shape = fields["columns"], fields["image_shape"]
         if columns is not None:
             columns = tuple(Column(**c | {"levels": tuple(c["levels"])}) for c in columns)
+        if centring := fields.get("centring"):
+            centring = Centring(tuple(centring["centres"]), centring["through_origin"])
         return dataclasses.replace(
-            cls(**fields), columns=columns, image_shape=shape and tuple(shape)
+            cls(**fields), columns=columns, image_shape=shape and tuple(shape), centring=centring
         )
+
+    def centred(self, data: Dataset, intercept: bool) -> "Features":
+        """The same polynomials, in a basis that keeps its digits on these training rows."""
+        if self.degree == 1 or not self._base_count:
+            return self
+        numbers = dataclasses.replace(self, degree=1).matrix(data, [])
+        centres = typical_values(numbers, centred=True)[0]
+        assert centres is not None
+        centring = Centring(tuple(centres[: self._base_count].tolist()), not intercept)
+        return dataclasses.replace(self, centring=centring)
 
     @property
     def count(self) -> int:
@@ -149,7 +163,7 @@ class Features:
                 base[i] + f"^{power}" * (power > 1)
                 for i, power in collections.Counter(term).items()
             )
-            for term in self._terms()
+            for term in polynomial.terms(self._base_count, self.degree)
         ]
         return terms + [
             f"{c.name}={level or NO_VALUE}" for c in self._categories for level in c.levels
@@ -224,12 +238,8 @@ class Features:
                 f"{data.name} are at most 1. Give it raw pixels."
             )
 
-    def _terms(self) -> list[tuple[int, ...]]:
-        powers, base = range(1, self.degree + 1), range(self._base_count)
-        return [t for power in powers for t in itertools.combinations_with_replacement(base, power)]
-
     def expanded(self, X: Any) -> Any:
-        """Each product is an earlier one times a column, and carries the divisor only once."""
+        """The number columns with their products."""
         if self.degree == 1:
             return X
         limits.require_memory(
@@ -238,18 +248,7 @@ class Features:
             "Lower --degree or use fewer --features.",
         )
         X = X.toarray() if is_sparse(X) else np.asarray(X)
-        places = {term: place for place, term in enumerate(self._terms())}
-        out = np.empty((len(X), len(places)), order="F")
-        with np.errstate(over="ignore", invalid="ignore"):
-            for term, place in places.items():
-                earlier = out[:, places[term[:-1]]] / self.divisor if term[:-1] else 1.0
-                out[:, place] = earlier * X[:, term[-1]]
-            if not np.isfinite(np.einsum("ij,ij->", out, out)):
-                raise InputError(
-                    f"Powers up to {self.degree} of these columns overflow. Lower --degree or "
-                    "use smaller units."
-                )
-        return out
+        return polynomial.expanded(X, self.degree, self.divisor, self.centring)
 
     def _with_levels(
         self, numbers: Float[np.ndarray, "m t"], data: Dataset, notes: list[str]

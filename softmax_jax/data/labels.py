@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from softmax_jax.core.losses import LOSSES, Loss, TargetKind
+from softmax_jax.core.losses import LOSSES, Loss, TargetKind, as_loss
 from softmax_jax.data import limits
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.errors import InputError, one_of
+from softmax_jax.errors import InputError
 
 YES_NO = {"yes": 1, "y": 1, "true": 1, "t": 1, "no": 0, "n": 0, "false": 0, "f": 0}
 
@@ -126,17 +126,6 @@ def learn_labels(data: Dataset, loss: Any) -> tuple[Loss, Labels]:
             "--loss softmax."
         )
     return asked, Labels(asked.target, classes, data.targets)
-
-
-def as_loss(loss: Any) -> Loss | None:
-    """A loss from its name, from a function `(h, y) -> scalar`, or as it is."""
-    if isinstance(loss, str):
-        one_of("loss", loss, LOSSES)
-        return LOSSES[loss]
-    if loss is None or isinstance(loss, Loss):
-        return loss
-    known = [built_in for built_in in LOSSES.values() if built_in.value is loss]
-    return known[0] if known else Loss(loss)
 
 
 def strata(data: Dataset, loss: Any) -> np.ndarray | None:

@@ -24,6 +24,9 @@ class Reading:
         split: "COLUMN=VALUE" marks the test rows.
         keep: Columns to carry along untouched.
         labels: For an .npy file, the file with its labels.
+        format: The file's format, where its name does not say.
+        gaps: What becomes of a row with a missing value: the "mean" fills it (the default), a
+            "flag" column marks it as well, or "drop" leaves the row out.
         missing: More spellings of a missing value.
         case: Whether to "merge" or "keep" labels and categories that differ only in letter case.
         decimal: The decimal mark, where a file leaves it in doubt.
@@ -43,6 +46,8 @@ class Reading:
     split: str | None = None
     keep: Names = ()
     labels: str | Path | None = None
+    format: str | None = None
+    gaps: Literal["mean", "flag", "drop"] | None = None
     missing: Names = ()
     case: Literal["merge", "keep"] | None = None
     decimal: Literal[".", ","] | None = None

@@ -14,8 +14,8 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from softmax_jax.core.losses import as_loss
 from softmax_jax.data.dataset import Dataset, row_blocks
-from softmax_jax.data.labels import as_loss
 from softmax_jax.data.sources import load
 from softmax_jax.search.driver import progress_bar
 from softmax_jax.search.model import Outputs

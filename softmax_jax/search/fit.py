@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from softmax_jax.core.losses import as_loss
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.labels import as_loss
 from softmax_jax.search.compilation import in_float64
 from softmax_jax.search.conclusion import conclude, splits_of
 from softmax_jax.search.driver import progress_bar

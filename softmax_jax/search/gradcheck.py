@@ -9,9 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from softmax_jax.core.losses import Loss
+from softmax_jax.core.losses import Loss, as_loss
 from softmax_jax.core.problem import Problem
-from softmax_jax.data.labels import as_loss
 from softmax_jax.errors import InputError, within
 from softmax_jax.search.compilation import compiled, in_float64
 from softmax_jax.search.fold import Fold

@@ -13,7 +13,7 @@ import numpy as np
 from softmax_jax.data.arrays import read_archive
 from softmax_jax.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 UNFINISHED = ".unfinished"
 
 

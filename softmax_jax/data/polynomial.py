@@ -1,0 +1,91 @@
+"""Products of number columns, as plain powers or about the columns' centres.
+
+The plain powers of a year are so nearly collinear that float64 cannot tell them apart. Powers of
+(year − centre) span the same polynomials and keep their digits.
+"""
+
+import collections
+import dataclasses
+import itertools
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Real
+
+from softmax_jax.errors import InputError
+
+Term = tuple[int, ...]  # The columns that are multiplied, in rising order and with repeats.
+
+
+@dataclasses.dataclass(frozen=True)
+class Centring:
+    """What is subtracted from each column before it is multiplied.
+
+    Attributes:
+        centres: One per number column, in the column's own unit.
+        through_origin: Whether the first factor of each term stays as it is. Every term is then 0
+            where all columns are, as a model without an intercept requires.
+    """
+
+    centres: tuple[float, ...]
+    through_origin: bool
+
+    def of_last_factor(self, term: Term) -> float:
+        """What is subtracted from the last factor of a term."""
+        return 0.0 if self.through_origin and len(term) == 1 else self.centres[term[-1]]
+
+
+def terms(columns: int, degree: int) -> list[Term]:
+    """All products up to a degree, the lower degrees first."""
+    return [
+        term
+        for power in range(1, degree + 1)
+        for term in itertools.combinations_with_replacement(range(columns), power)
+    ]
+
+
+def expanded(
+    X: Real[np.ndarray, "m n"], degree: int, divisor: float, centring: Centring | None
+) -> Float[np.ndarray, "m t"]:
+    """A column per term. Each is an earlier one times a column, and carries the divisor once."""
+    places = {term: place for place, term in enumerate(terms(X.shape[1], degree))}
+    out = np.empty((len(X), len(places)), order="F")
+    with np.errstate(over="ignore", invalid="ignore"):
+        for term, place in places.items():
+            earlier = out[:, places[term[:-1]]] / divisor if term[:-1] else 1.0
+            centre = np.float64(centring.of_last_factor(term) if centring else 0)
+            out[:, place] = earlier * (X[:, term[-1]] - centre)
+        if not np.isfinite(np.einsum("ij,ij->", out, out)):
+            raise InputError(
+                f"Powers up to {degree} of these columns overflow. Lower --degree or use smaller "
+                "units."
+            )
+    return out
+
+
+def in_plain_powers(degree: int, divisor: float, centring: Centring, width: int) -> Any:
+    """A sparse square matrix whose row j multiplies out column j of the centred features.
+
+    It has a row and a column for each of `width` features, of which the terms come first, and a
+    last one for the constant. So it turns coefficients and intercept into those of plain powers.
+    """
+    import scipy.sparse
+
+    places = {term: place for place, term in enumerate(terms(len(centring.centres), degree))}
+    polynomials: dict[Term, dict[Term, float]] = {(): {(): 1.0}}
+    for term in places:
+        centre = centring.of_last_factor(term) / divisor
+        product: dict[Term, float] = collections.defaultdict(float)
+        for power, factor in polynomials[term[:-1]].items():
+            product[(*power, term[-1])] += factor
+            product[power] -= factor * centre
+        polynomials[term] = product
+    unchanged = [(1.0, place, place) for place in range(len(places), width)]
+    places[()] = width
+    multiplied_out = [
+        (factor, places[term], places[power])
+        for term, polynomial in polynomials.items()
+        for power, factor in polynomial.items()
+    ]
+    factors, rows, columns = zip(*multiplied_out, *unchanged, strict=True)
+    return scipy.sparse.csr_array((factors, (rows, columns)), (width + 1, width + 1))
