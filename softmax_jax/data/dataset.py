@@ -37,6 +37,7 @@ class Dataset:
         index_base: The number of the first feature in an svmlight file.
         kept: Columns carried along for the output, as they were written.
         notes: What the reader has to say about the file.
+        positions: Once rows were dropped or taken, each row's position among those first given.
     """
 
     X: Any
@@ -53,6 +54,7 @@ class Dataset:
     index_base: int | None = None
     kept: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    positions: Int[np.ndarray, " m"] | None = None
 
     def __len__(self) -> int:
         return self.X.shape[0]
@@ -72,7 +74,8 @@ class Dataset:
             if is_table(self.X)
             else self.X[rows]
         )
-        return self.replace(X=X, test=None, validation=None, **picked)
+        positions = np.arange(len(self)) if self.positions is None else self.positions
+        return self.replace(X=X, test=None, validation=None, positions=positions[rows], **picked)
 
     def joined(self, other: "Dataset") -> "Dataset":
         """These rows, then those of a data set with the same columns."""

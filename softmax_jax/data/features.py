@@ -68,6 +68,7 @@ class Features:
         image_shape: How to lay a row out as a picture.
         index_base: The number of the first feature in an svmlight file.
         centring: If there is one, the products are taken about the columns' centres.
+        format_version: By which rules new data is read: those under which the model was trained.
     """
 
     width: int
@@ -77,6 +78,7 @@ class Features:
     image_shape: tuple[int, ...] | None = None
     index_base: int | None = None
     centring: Centring | None = None
+    format_version: int = 2
 
     @classmethod
     def learn(
@@ -121,6 +123,7 @@ class Features:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Features":
         """The inverse of `dataclasses.asdict`."""
+        fields = {"format_version": 1} | fields
         columns, shape = fields["columns"], fields["image_shape"]
         if columns is not None:
             columns = tuple(Column(**c | {"levels": tuple(c["levels"])}) for c in columns)

@@ -1,5 +1,6 @@
 """`load`: one door to every kind of source."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,23 @@ from softmax_jax.data.streaming import ChosenRows
 from softmax_jax.errors import InputError
 
 
-def load(source: Any, y: Any = None, *, like: Features | None = None, **reading: Any) -> Dataset:
+def load(
+    source: Any,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    groups: Any = None,
+    like: Features | None = None,
+    **reading: Any,
+) -> Dataset:
     """Read and check a data set.
 
     Args:
         source: "digits", "mnist", "fashion_mnist", "tfds:NAME", the path of a file or of a folder
             of IDX files, an array, a sparse matrix, a DataFrame, an `(X, y)` pair or a `Dataset`.
         y: The labels, for a source that has none of its own.
+        weights: Sample weights, likewise.
+        groups: A value per row. Equal values stay on one side of every split.
         like: The features of a trained model, to read new data as its training data was read.
         **reading: The fields of `Reading`, such as `target="diagnosis"`.
     """
@@ -33,7 +44,20 @@ def load(source: Any, y: Any = None, *, like: Features | None = None, **reading:
     if y is not None:
         names = y.columns if is_table(y) else [y.name] if getattr(y, "name", None) else []
         data = data.replace(y=np.asarray(y), targets=tuple(map(str, names)))
-    return checked(_with_typed_columns(data, options, like))
+    given = {"weights": weights, "groups": groups}
+    data = data.replace(**{name: values for name, values in given.items() if values is not None})
+    return checked(_with_typed_parts(_with_typed_columns(data, options, like), options, like))
+
+
+def _with_typed_parts(data: Dataset, reading: Reading, like: Features | None) -> Dataset:
+    """Held-out tables are read with the columns and kinds of the training rows."""
+    for name in ("test", "validation"):
+        part = getattr(data, name)
+        if part is not None and is_table(part.X) and "kinds" not in part.X.attrs:
+            as_source = dataclasses.replace(reading, split=None, group=None)
+            part = _with_typed_columns(part, as_source, like or Features.learn(checked(data)))
+            data = data.replace(**{name: part})
+    return data
 
 
 def _with_typed_columns(data: Dataset, reading: Reading, like: Features | None) -> Dataset:
