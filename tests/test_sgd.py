@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import softmax_jax as sj
 from softmax_jax.solvers.batches import epoch_batches
+from softmax_jax.solvers.sgd import has_own_rate
 from tests.samples import classes, objective, peer
 
 X, Y = classes()
@@ -139,3 +140,8 @@ def test_rows_sorted_by_label_train_as_well():
         sj.fit(data.X[rows], data.y[rows], lr=0.01).train_error for rows in (order, slice(None))
     ]
     assert abs(errors[0] - errors[1]) < 0.01
+
+
+def test_finished_optimizers_have_their_own_rate():
+    assert all(map(has_own_rate, [optax.adam(0.1), optax.MultiSteps(optax.sgd(0.1), 2)]))
+    assert not any(map(has_own_rate, ["adam", optax.adam, optax.MultiSteps, None]))

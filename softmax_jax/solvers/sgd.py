@@ -41,6 +41,11 @@ SCHEDULES: dict[str, Callable[[Array, Array], ArrayLike]] = {
 }
 
 
+def has_own_rate(optimizer: object) -> bool:
+    """Whether this is a finished optimizer, which neither `lr` nor a schedule can reach."""
+    return hasattr(optimizer, "init") and hasattr(optimizer, "update") and not callable(optimizer)
+
+
 class SGD(Solver):
     """A step is one epoch. It ends as `finished`, with no claim to be at the optimum.
 
@@ -78,7 +83,7 @@ class SGD(Solver):
                 "An L1 step must know the optimizer's step length, so it needs one of "
                 f"{', '.join(OPTIMIZERS)}."
             )
-        elif not callable(self.optimizer) and self.schedule != "constant":
+        elif has_own_rate(self.optimizer) and self.schedule != "constant":
             raise InputError(
                 "A finished optax optimizer has its own learning rate, which a schedule cannot "
                 "reach. Pass the function that makes it, such as optax.adamw."
