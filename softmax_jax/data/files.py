@@ -2,10 +2,11 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from softmax_jax.data import arrays, idx, named
+from softmax_jax.data import arrays, formats, idx, named
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features import Features
 from softmax_jax.data.reading import Reading
@@ -20,6 +21,47 @@ def read_source(source: str | Path, reading: Reading, like: Features | None) -> 
     """A source as it is stored. The cells of a table are not yet interpreted."""
     with opened(source):
         return _read(source, reading, like)
+
+
+def inapplicable(source: Any, reading: Reading) -> set[str]:
+    """The names of the file options that were given and do not apply to this source."""
+    given = {name for name in formats.FILE_OPTIONS if getattr(reading, name) is not None}
+    if not given or not isinstance(source, str | Path) or _is_named_set(source):
+        return given
+    found = formats.format_of(_existing(source), reading)
+    applicable = set(formats.OPTIONS[found])
+    if found == formats.asked_format(reading):
+        applicable.add("format")
+    if found == "npy" and reading.labels is not None and not _is_npy(Path(reading.labels)):
+        applicable |= {"encoding", "header_row"}
+    return given - applicable
+
+
+def _is_named_set(source: str | Path) -> bool:
+    if not isinstance(source, str):
+        return False
+    name = _set_name(source)
+    if name in named.DOWNLOADS:
+        return not Path(source).exists()
+    return name == "digits" or name.startswith("tfds:")
+
+
+def _set_name(source: str) -> str:
+    return source.lower().replace("-", "_")
+
+
+def _is_npy(path: Path) -> bool:
+    return path.suffix.lower() == ".npy"
+
+
+def _existing(source: str | Path) -> Path:
+    path = Path(source).expanduser()
+    if not path.exists():
+        raise InputError(
+            f"There is no file or folder {source}. Give a path, or one of digits, "
+            f"{', '.join(named.DOWNLOADS)} and tfds:NAME."
+        )
+    return path
 
 
 def _read(source: str | Path, reading: Reading, like: Features | None) -> Dataset:
