@@ -95,12 +95,25 @@ def rounds(
 
 def packed(run: Run) -> dict[str, np.ndarray]:
     """A run as the arrays of a checkpoint."""
-    return {f"run{i}": np.asarray(leaf) for i, leaf in enumerate(jax.tree.leaves(run))}
+    return {f"run{i}": _storable(leaf) for i, leaf in enumerate(jax.tree.leaves(run))}
 
 
 def unpacked(like: Run, arrays: dict[str, np.ndarray]) -> Run:
     """The inverse of `packed`, given any run of the same job."""
-    structure: Any = jax.tree.structure(like)
-    return jax.device_put(
-        structure.unflatten([arrays[f"run{i}"] for i in range(structure.num_leaves)])
-    )
+    leaves, structure = jax.tree.flatten(like)
+    restored = [_in_type(arrays[f"run{i}"], leaf.dtype) for i, leaf in enumerate(leaves)]
+    return jax.device_put(jax.tree.unflatten(structure, restored))
+
+
+def _storable(leaf: jax.Array) -> np.ndarray:
+    """An .npy file knows neither random keys nor types such as bfloat16, so they go as bits."""
+    if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        return np.asarray(jax.random.key_data(leaf))
+    array = np.asarray(leaf)
+    return array if array.dtype.isbuiltin == 1 else array.view(f"u{array.itemsize}")
+
+
+def _in_type(stored: np.ndarray, dtype: Any) -> Any:
+    if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
+        return jax.random.wrap_key_data(jax.numpy.asarray(stored), dtype=dtype)
+    return stored if np.dtype(dtype).isbuiltin == 1 else stored.view(dtype)

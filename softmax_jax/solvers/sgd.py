@@ -1,10 +1,10 @@
 """Minibatch training for a fixed number of epochs, with any optax optimizer."""
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, get_args
 
-import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Float, Int
@@ -15,11 +15,17 @@ from softmax_jax.core.pytree import static
 from softmax_jax.errors import InputError, one_of
 from softmax_jax.solvers.base import Solver, State
 from softmax_jax.solvers.batches import Sampling, Update, epoch_batches, scan_batches
+from softmax_jax.solvers.optax_adapter import (
+    Adapter,
+    Params,
+    answer,
+    answers_with_its_iterate,
+    blamed_on,
+    has_own_rate,
+)
 
 # A name; a function of the learning rate, such as optax.adamw; or a finished optax optimizer.
-Optimizer: TypeAlias = (
-    str | Callable[..., optax.GradientTransformation] | optax.GradientTransformation
-)
+Optimizer: TypeAlias = str | Callable[..., Any] | optax.GradientTransformation | optax.MultiSteps
 # A name, or a factor for the learning rate from the step number and the number of steps.
 Schedule = str | Callable[[Array, Array], ArrayLike]
 
@@ -39,11 +45,10 @@ SCHEDULES: dict[str, Callable[[Array, Array], ArrayLike]] = {
     "exponential": lambda step, steps: 0.01 ** (step / steps),
     "inverse-sqrt": lambda step, steps: (1 + step) ** -0.5,
 }
-
-
-def has_own_rate(optimizer: object) -> bool:
-    """Whether this is a finished optimizer, which neither `lr` nor a schedule can reach."""
-    return hasattr(optimizer, "init") and hasattr(optimizer, "update") and not callable(optimizer)
+SCHEDULE_ADVICE = (
+    "A schedule is a function (step, steps) -> factor, written with jax.numpy. Give one of optax's "
+    "schedules to the optimizer instead, as in optax.adam(schedule)."
+)
 
 
 class SGD(Solver):
@@ -72,12 +77,18 @@ class SGD(Solver):
 
     name = "sgd"
 
+    def __post_init__(self) -> None:
+        if isinstance(made := self.optimizer, optax.MultiSteps):
+            # In the form of all other finished optimizers, which a run folder can record.
+            finished = optax.GradientTransformationExtraArgs(made.init, made.update)
+            object.__setattr__(self, "optimizer", finished)
+
     def check(self, problem: Problem) -> None:
         one_of("sampling", self.sampling, get_args(Sampling))
-        if isinstance(self.schedule, str):
-            one_of("schedule", self.schedule, SCHEDULES)
-        if isinstance(self.optimizer, str):
-            one_of("optimizer", self.optimizer, OPTIMIZERS)
+        if not callable(self.schedule):
+            _require_name("schedule", self.schedule, SCHEDULES, "a function (step, steps)")
+        if not callable(self.optimizer) and not has_own_rate(self.optimizer):
+            _require_name("optimizer", self.optimizer, OPTIMIZERS, "an optax optimizer")
         elif problem.penalty.l1 is not None:
             raise InputError(
                 "An L1 step must know the optimizer's step length, so it needs one of "
@@ -90,7 +101,9 @@ class SGD(Solver):
             )
 
     def init(self, problem: Problem, theta: Theta) -> State:
-        return State.at(theta, self._optimizer(problem).init(problem.split(theta)))
+        with self._refusing():
+            iterate, memory = self._optimizer(problem, jnp.int32(0)).init(problem.split(theta))
+        return State.at(theta, (None if answers_with_its_iterate(memory) else iterate, memory))
 
     def step(self, problem: Problem, state: State) -> State:
         rows, real = epoch_batches(
@@ -101,23 +114,23 @@ class SGD(Solver):
             * problem.shares()[rows]
             * (problem.rows / real.sum(1, problem.dtype, keepdims=True))
         )
-        start = (problem.split(state.theta), state.memory, state.iteration * len(rows))
-        params, memory, _ = scan_batches(problem, self._update(problem), start, rows, shares)
-        return state.replace(theta=problem.join(*params), memory=memory, passes=state.passes + 1)
+        kept, memory = state.memory
+        start = (kept or problem.split(state.theta), memory, state.iteration * len(rows))
+        iterate, memory, _ = scan_batches(problem, self._update(problem), start, rows, shares)
+        with self._refusing():
+            theta = problem.join(*answer(iterate, memory))
+        memory = (None if kept is None else iterate, memory)
+        return state.replace(theta=theta, memory=memory, passes=state.passes + 1)
 
     def _update(self, problem: Problem) -> Update:
-        optimizer, penalty, distinct = (
-            self._optimizer(problem),
-            problem.penalty,
-            self.sampling != "replacement",
-        )
+        penalty, distinct = problem.penalty, self.sampling != "replacement"
 
         def update(
             held: Problem, carry: Any, rows: Int[Array, " b"], share: Float[Array, " b"]
         ) -> Any:
-            params, memory, count = carry
+            iterate, memory, count = carry
 
-            def value_and_slope(params: Any) -> tuple[Scalar, Any]:
+            def value_and_slope(params: Params) -> tuple[Scalar, Params]:
                 W, b = params
                 if len(rows) == problem.rows and distinct:
                     loss, gradient = problem.loss_and_gradient(problem.join(W, b))
@@ -127,15 +140,21 @@ class SGD(Solver):
                 slope = penalty.smooth_gradient(W, dW), None if b is None else db
                 return loss + penalty.smooth_value(W), slope
 
-            value, slope = value_and_slope(params)
-            extra = {"value": value, "grad": slope, "value_fn": lambda p: value_and_slope(p)[0]}
-            change, memory = optimizer.update(slope, memory, params, **extra)
-            W, b = jax.tree.map(lambda p, c: p + c.astype(p.dtype), params, change)
+            with self._refusing():
+                optimizer = self._optimizer(problem, count)
+                iterate, memory = optimizer.update(iterate, memory, value_and_slope)
             if penalty.l1 is not None:
-                W = penalty.prox(W, self._step_length(problem, memory, count))
-            return (W, b), memory, count + 1
+                W, b = iterate
+                iterate = penalty.prox(W, self._step_length(problem, memory, count)), b
+            return iterate, memory, count + 1
 
         return update
+
+    def _refusing(self) -> contextlib.AbstractContextManager[None]:
+        """Only an optimizer of the user's can be bad input. In a named one, a failure is ours."""
+        if isinstance(self.optimizer, str):
+            return contextlib.nullcontext()
+        return blamed_on("optimizer", self.optimizer)
 
     def _size(self, problem: Problem) -> int:
         return min(self.batch_size or problem.rows, problem.rows)
@@ -143,18 +162,24 @@ class SGD(Solver):
     def _rate(self, problem: Problem, count: Int[Array, ""]) -> Scalar:
         schedule = SCHEDULES[self.schedule] if isinstance(self.schedule, str) else self.schedule
         steps = self.epochs * math.ceil(problem.rows / self._size(problem))
-        factor = schedule(jnp.asarray(count, problem.dtype), jnp.asarray(steps, problem.dtype))
-        return jnp.asarray(self.lr * factor, problem.dtype)
+        with blamed_on("schedule", schedule, SCHEDULE_ADVICE):
+            factor = schedule(jnp.asarray(count, problem.dtype), jnp.asarray(steps, problem.dtype))
+            if shape := jnp.asarray(factor).shape:
+                raise ValueError(f"it returns an array of shape {shape}")
+            return jnp.asarray(self.lr * factor, problem.dtype)
 
-    def _optimizer(self, problem: Problem) -> optax.GradientTransformationExtraArgs:
-        lr: Any = jnp.asarray(self.lr, problem.dtype)
-        if self.schedule != "constant":
-            lr = jax.tree_util.Partial(self._rate, problem)
-        if isinstance(self.optimizer, str):
-            made = OPTIMIZERS[self.optimizer](lr, jnp.asarray(self.momentum, problem.dtype))
-        else:
-            made = self.optimizer(lr) if callable(self.optimizer) else self.optimizer
-        return optax.with_extra_args_support(made)
+    def _optimizer(self, problem: Problem, count: Int[Array, ""]) -> Adapter:
+        """The optimizer for the batch of this number."""
+        if has_own_rate(self.optimizer):
+            return Adapter(self.optimizer)
+        rate = self._rate(problem, count)
+        # As a function, because some optimizers store a number once. It ignores their own count,
+        # which under MultiSteps would never reach the end of the schedule.
+        lr: Any = rate if self.schedule == "constant" else lambda _: rate
+        if callable(self.optimizer):
+            return Adapter(self.optimizer(lr))
+        momentum = jnp.asarray(self.momentum, problem.dtype)
+        return Adapter(OPTIMIZERS[str(self.optimizer)](lr, momentum))
 
     def _step_length(self, problem: Problem, memory: Any, count: Int[Array, ""]) -> Array:
         """How far a steady gradient of 1 moves each weight in a step.
@@ -171,3 +196,11 @@ class SGD(Solver):
             case "adagrad":
                 return lr / jnp.sqrt(memory[0].sum_of_squares[0] + ADAGRAD_EPSILON)
         return lr
+
+
+def _require_name(setting: str, value: Any, names: Iterable[str], alternative: str) -> None:
+    if not isinstance(value, str):
+        raise InputError(
+            f"The {setting} must be a name or {alternative}, not a {type(value).__name__}."
+        )
+    one_of(setting, value, names)
