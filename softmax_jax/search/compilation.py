@@ -1,7 +1,7 @@
-"""How the host compiles: in float64 where needed, and as early and as quickly as it can."""
+"""How the host compiles: in float64 where needed, early, quickly, and in bounded memory."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
 
@@ -12,9 +12,51 @@ R = TypeVar("R")
 
 # JAX 0.10 has two code generators for processors. The older one takes two thirds of the time.
 OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+# A program takes megabytes and up to a few hundred memory maps, of which Linux allows 65,530.
+MOST_PROGRAMS = 128
 _helper = ThreadPoolExecutor(1)
 
-compiled = functools.partial(jax.jit, compiler_options=OPTIONS)
+
+class Compiled:
+    """A function under `jax.jit`, except that the programs used least recently are let go."""
+
+    def __init__(
+        self, function: Callable[..., Any], static_argnums: int | Sequence[int] = ()
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._static = (static_argnums,) if isinstance(static_argnums, int) else (*static_argnums,)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._jitted_for(args, kwargs)(*args, **kwargs)
+
+    def lower(self, *args: Any, **kwargs: Any) -> jax.stages.Lowered:
+        """As for a function under `jax.jit`."""
+        return self._jitted_for(args, kwargs).lower(*args, **kwargs)
+
+    def _jitted_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        leaves, structure = jax.tree_util.tree_flatten((args, kwargs))
+        types = [(leaf.shape, leaf.dtype) for leaf in leaves if hasattr(leaf, "dtype")]
+        static = [args[i] for i in self._static if i < len(args)]
+        return _jitted(self._function, self._static, (structure, *types, *static))
+
+
+compiled = Compiled
+
+
+@functools.lru_cache(MOST_PROGRAMS)
+def _jitted(function: Callable[..., Any], static: tuple[int, ...], signature: Hashable) -> Any:
+    """A jitted copy of the function, to be called with inputs of this one signature.
+
+    JAX keeps a function's programs for as long as the function lives. So they go with the copy,
+    and no cache of anyone else's has to be cleared.
+    """
+
+    @functools.wraps(function)
+    def copy(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    return jax.jit(copy, static_argnums=static, compiler_options=OPTIONS)
 
 
 def in_float64(function: Callable[P, R]) -> Callable[P, R]:

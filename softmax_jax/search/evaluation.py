@@ -10,7 +10,7 @@ from jaxtyping import Float
 from softmax_jax.core.losses import LOSSES, Loss
 from softmax_jax.data import hosts
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.search.compilation import in_float64
+from softmax_jax.search.compilation import compiled, in_float64
 from softmax_jax.search.model import Model, Outputs
 from softmax_jax.search.storage import plain
 
@@ -52,7 +52,7 @@ def evaluate(model: Model, data: Any, y: Any = None, **reading: Any) -> dict[str
     return plain(found | {"notes": notes})
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(compiled, static_argnums=0)
 def _losses(loss: Loss, H: Outputs, y: np.ndarray) -> jax.Array:
     return jax.vmap(loss.value)(jax.numpy.asarray(H), jax.numpy.asarray(y))
 
