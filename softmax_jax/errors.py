@@ -1,29 +1,26 @@
 """The one exception that means "your input, not our bug"."""
 
 import contextlib
-import csv
+import json
+import lzma
 import math
 import numbers
-import struct
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 POSITIVE = math.ulp(0)
-# What the libraries raise for a file that is cut short or is not what its name says.
+# What reading and unpacking raise for a file that is cut short or is not what its name says. A
+# mistake in our own code raises none of these.
 DAMAGE = (
     OSError,
     EOFError,
-    ValueError,
-    LookupError,
-    OverflowError,
-    MemoryError,
-    SyntaxError,
-    struct.error,
     zlib.error,
+    lzma.LZMAError,
     zipfile.BadZipFile,
-    csv.Error,
+    json.JSONDecodeError,
+    UnicodeDecodeError,
 )
 
 
@@ -44,7 +41,8 @@ def within(
     kind = numbers.Integral if whole else numbers.Real
     if not isinstance(value, kind) or not least <= float(value) < below:
         bounds = "above 0" if least == POSITIVE else f"at least {least:g}"
-        bounds += f" and below {below:.10g}" * (below < math.inf)
+        if below < math.inf:
+            bounds += f" and below {below:.10g}"
         raise InputError(
             f"{setting} must be a {'whole' if whole else 'finite'} number {bounds}, not {value!r}."
         )
@@ -52,7 +50,13 @@ def within(
 
 @contextlib.contextmanager
 def opened(source: str | Path, also: tuple[type[Exception], ...] = ()) -> Iterator[None]:
-    """Turns a library's complaint about a file into an `InputError`."""
+    """Turns a library's complaint about a file into an `InputError`.
+
+    Args:
+        source: The file, for the message.
+        also: What this library raises for damage besides `DAMAGE`. With a general type such as
+            `ValueError`, put nothing but the library's call in the block.
+    """
     try:
         yield
     except InputError:

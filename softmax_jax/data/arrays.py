@@ -1,21 +1,34 @@
-"""Files of plain numbers: .npz, .npy and svmlight. None of them is ever unpickled."""
+"""NumPy's own files, .npz and .npy. Neither is ever unpickled."""
 
+import math
+import tokenize
 import zipfile
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.limits import require_memory
-from softmax_jax.errors import InputError
+from softmax_jax.data.streaming import ChosenRows, native
+from softmax_jax.errors import InputError, opened
+
+# What NumPy raises for a header that is malformed or claims more than the file holds.
+DAMAGE = (ValueError, OverflowError, SyntaxError, tokenize.TokenError)
 
 
 def read_archive(path: Path) -> dict[str, np.ndarray]:
     """All arrays of an .npz file."""
-    with zipfile.ZipFile(path) as archive:
+    with opened(path), zipfile.ZipFile(path) as archive:
         require_memory(sum(m.file_size for m in archive.infolist()), f"Unpacked, {path}")
-    with np.load(path, allow_pickle=False) as arrays:
-        return {name: np.asarray(arrays[name]) for name in arrays.files}
+        arrays = {}
+        for member in archive.infolist():
+            if member.filename.endswith(".npy"):
+                with archive.open(member) as file:
+                    _require_readable(file, member.file_size, path)
+                with archive.open(member) as file, opened(path, also=DAMAGE):
+                    arrays[member.filename[:-4]] = np.lib.format.read_array(file)
+    return arrays
 
 
 def read_npz(path: Path) -> Dataset:
@@ -37,31 +50,32 @@ def read_npz(path: Path) -> Dataset:
 
 def read_npy(path: Path) -> np.ndarray:
     """An .npy file, mapped rather than read."""
-    return np.lib.format.open_memmap(path, mode="r")
+    with opened(path), path.open("rb") as file:
+        _require_readable(file, path.stat().st_size, path)
+    with opened(path, also=DAMAGE):
+        return np.lib.format.open_memmap(path, mode="r")
 
 
-def read_svmlight(path: Path, width: int | None, index_base: int | None) -> Dataset:
-    """A sparse file. Test files take the width and first index of the training file.
+def read_features(path: Path) -> Dataset:
+    """An .npy file as X. If its numbers are not in a native type, rows are converted as read."""
+    X = read_npy(path)
+    if X.dtype.kind not in "fiu" or X.dtype == native(X.dtype) or X.ndim < 2:
+        return Dataset(X, name=str(path))
+    rows = ChosenRows(X.reshape(len(X), math.prod(X.shape[1:])), np.arange(len(X)))
+    return Dataset(rows, name=str(path), image_shape=X.shape[1:] if X.ndim > 2 else None)
 
-    Features beyond that width are left out, as a model has no weights for them.
-    """
-    import scipy.sparse
-    from sklearn.datasets import load_svmlight_file
 
-    raw, y = load_svmlight_file(str(path), zero_based=True)
-    if index_base is None:
-        index_base = 0 if (raw.indices == 0).any() else 1
-    elif index_base == 1 and (raw.indices == 0).any():
+def _require_readable(file: IO[bytes], size: int, path: Path) -> None:
+    """Refuse an array of Python objects, or one whose header claims more than there is."""
+    with opened(path, also=DAMAGE):
+        if np.lib.format.read_magic(file) == (1, 0):
+            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+        else:
+            shape, _, dtype = np.lib.format.read_array_header_2_0(file)
+    if dtype.hasobject:
         raise InputError(
-            f"{path} has a feature 0, but the training file counts its features from 1."
+            f"Could not read {path}: it holds Python objects, and loading those can run code. "
+            "Convert the array with astype(float) or astype(str), and save it again."
         )
-    width = width or max(raw.shape[1] - index_base, 1)
-    require_memory(400 * width, f"A model for the feature number {width:,} in {path}")
-    X = scipy.sparse.csr_array(
-        (raw.data, raw.indices - index_base, raw.indptr), (len(y), max(width, raw.shape[1]))
-    )
-    kept = X[:, :width]
-    notes = []
-    if unknown := X.nnz - kept.nnz:
-        notes.append(f"{path}: {unknown:,} values of features that training never saw are ignored.")
-    return Dataset(kept, y, name=str(path), index_base=index_base, notes=tuple(notes))
+    if math.prod(shape) * dtype.itemsize > size:
+        raise InputError(f"{path} is truncated: it is too short for the shape {shape} it claims.")

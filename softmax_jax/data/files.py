@@ -1,4 +1,7 @@
-"""Which reader a name or a path goes to."""
+"""Which reader a name or a path goes to.
+
+Readers are imported as they are needed, so that arrays are read without loading pandas.
+"""
 
 import dataclasses
 from pathlib import Path
@@ -10,17 +13,57 @@ from softmax_jax.data import arrays, formats, idx, named
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features import Features
 from softmax_jax.data.reading import Reading
-from softmax_jax.errors import InputError, opened
+from softmax_jax.errors import InputError
 
-TABLES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm")
-PARQUET = (".parquet", ".pq")
-SVMLIGHT = (".svm", ".svmlight", ".libsvm")
+COLUMN_OPTIONS = ("target", "features", "drop", "categorical", "weight", "group", "split", "keep")
+PURPOSES = {
+    "format": "a file whose name and contents leave its format open",
+    "labels": "an .npy file",
+    "separator": "a text table",
+    "encoding": "a text file",
+    "header_row": "a text table or a workbook",
+    "sheet": "a workbook",
+}
 
 
 def read_source(source: str | Path, reading: Reading, like: Features | None) -> Dataset:
     """A source as it is stored. The cells of a table are not yet interpreted."""
-    with opened(source):
-        return _read(source, reading, like)
+    if unused := inapplicable(source, reading):
+        option = min(unused)
+        raise InputError(
+            f"--{option.replace('_', '-')} goes with {PURPOSES[option]}, so it does not apply to "
+            f"{source}."
+        )
+    if _is_named_set(source):
+        return _read_named_set(str(source))
+    path = _existing(source)
+    match formats.format_of(path, reading):
+        case "idx":
+            return idx.read_folder(path)
+        case "npz":
+            return arrays.read_npz(path)
+        case "npy":
+            return _read_npy(path, reading)
+        case "svmlight":
+            from softmax_jax.data.svmlight import read_svmlight
+
+            return read_svmlight(path, reading, like)
+        case "parquet":
+            from softmax_jax.data.parquet import read_parquet
+
+            return read_parquet(path, reading, like)
+        case "jsonl":
+            from softmax_jax.data.json_lines import read_json_lines
+
+            return read_json_lines(path, reading, like)
+        case "xlsx":
+            from softmax_jax.data.workbook import read_workbook
+
+            return Dataset(read_workbook(path, reading, like), name=str(path))
+        case _:
+            from softmax_jax.data.delimited import read_delimited
+
+            return Dataset(read_delimited(path, reading, like), name=str(path))
 
 
 def inapplicable(source: Any, reading: Reading) -> set[str]:
@@ -46,6 +89,17 @@ def _is_named_set(source: str | Path) -> bool:
     return name == "digits" or name.startswith("tfds:")
 
 
+def _read_named_set(source: str) -> Dataset:
+    name = _set_name(source)
+    if name == "digits":
+        return named.digits()
+    if name in named.DOWNLOADS:
+        return named.download(name)
+    from softmax_jax.data.tfds import read_tfds
+
+    return read_tfds(source[len("tfds:") :])
+
+
 def _set_name(source: str) -> str:
     return source.lower().replace("-", "_")
 
@@ -64,64 +118,27 @@ def _existing(source: str | Path) -> Path:
     return path
 
 
-def _read(source: str | Path, reading: Reading, like: Features | None) -> Dataset:
-    name = source.lower().replace("-", "_") if isinstance(source, str) else ""
-    if name == "digits":
-        return named.digits()
-    if name.startswith("tfds:"):
-        from softmax_jax.data.tfds import read_tfds
-
-        return read_tfds(str(source)[5:])
-    path = Path(source).expanduser()
-    if name in named.DOWNLOADS and not path.exists():
-        return named.download(name)
-    if not path.exists():
-        raise InputError(
-            f"There is no file or folder {source}. Give a path, or one of digits, "
-            f"{', '.join(named.DOWNLOADS)} and tfds:NAME."
-        )
-    shards = [
-        file
-        for file in (sorted(path.rglob("*")) if path.is_dir() else [path])
-        if file.suffix.lower() in PARQUET and file.is_file()
-    ]
-    if shards := [
-        file for file in shards if not any(part[0] in "._" for part in file.relative_to(path).parts)
-    ]:
-        from softmax_jax.data.shards import read_shards
-
-        return read_shards(path, shards, reading, like)
-    if path.is_dir():
-        return idx.read_folder(path)
-    suffix = Path(path.name.lower().removesuffix(".gz").removesuffix(".bz2")).suffix
-    if reading.labels is not None and suffix != ".npy":
-        raise InputError(f"--labels goes with an .npy file, but {path} brings its own labels.")
-    if suffix == ".npz":
-        return arrays.read_npz(path)
-    if suffix == ".npy":
-        labels = None if reading.labels is None else _read_labels(Path(reading.labels), reading)
-        return Dataset(arrays.read_npy(path), labels, name=str(path))
-    if suffix in SVMLIGHT:
-        return arrays.read_svmlight(
-            path, *((like.width, like.index_base) if like else (None, None))
-        )
-    if suffix in TABLES:
-        from softmax_jax.data.grid import read_grid
-
-        return Dataset(read_grid(path, reading), name=str(path))
-    kinds = ", ".join((".npz", ".npy", *TABLES, *PARQUET, *SVMLIGHT))
-    raise InputError(f"The name of {path} does not say what it is. It must end in one of {kinds}.")
+def _read_npy(path: Path, reading: Reading) -> Dataset:
+    if options := [option for option in COLUMN_OPTIONS if getattr(reading, option)]:
+        raise InputError(f"--{options[0]} names columns of a table, but {path} is not one.")
+    data = arrays.read_features(path)
+    if reading.labels is None:
+        return data
+    return data.replace(y=_read_labels(Path(reading.labels).expanduser(), reading))
 
 
 def _read_labels(path: Path, reading: Reading) -> np.ndarray:
     """An .npy file, or a text file with a label per line."""
-    with opened(path):
-        if path.suffix.lower() == ".npy":
-            return np.array(arrays.read_npy(path))
-        from softmax_jax.data.cells import Cells
-        from softmax_jax.data.grid import read_grid
-        from softmax_jax.data.table import read_target
+    if _is_npy(path):
+        labels = arrays.read_npy(path)
+        return np.array(labels, labels.dtype.newbyteorder("="))
+    from softmax_jax.data.cells import Cells
+    from softmax_jax.data.delimited import read_delimited
+    from softmax_jax.data.table import read_target
 
-        lines = dataclasses.replace(reading, header_row=reading.header_row or 0, separator="\t")
-        table = read_grid(path, lines)
-        return read_target(Cells(table, str(path), reading), table.columns[0])
+    lines = dataclasses.replace(reading, header_row=reading.header_row or 0, separator="\t")
+    table = read_delimited(path, lines, None)
+    filled = [name for name in table if (table[name] != "").any()]
+    if len(filled) > 1:
+        raise InputError(f"{path} has {len(filled)} columns, but needs just one label per line.")
+    return read_target(Cells(table, str(path), reading), filled[0])

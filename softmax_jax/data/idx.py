@@ -11,7 +11,7 @@ import numpy as np
 
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.limits import require_memory
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, opened
 
 TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 SPLITS = {"train": "train", "test": "t10k|test"}
@@ -24,15 +24,16 @@ def read_folder(folder: Path) -> Dataset:
         if test is not None:
             return test
         raise InputError(
-            f"The folder {folder} has no IDX files. Expected train-images-idx3-ubyte and "
-            "train-labels-idx1-ubyte, gzipped or not, and for a test set t10k-… likewise."
+            f"The folder {folder} has no IDX files and no Parquet files. For IDX it needs "
+            "train-images-idx3-ubyte and train-labels-idx1-ubyte, gzipped or not, and for a test "
+            "set t10k-… likewise. For any other format, give the file itself."
         )
     return train.replace(test=test)
 
 
 def read_array(path: Path) -> np.ndarray:
     """One IDX file. Its name does not say whether it is gzipped: browsers unpack and keep `.gz`."""
-    with path.open("rb") as raw:
+    with opened(path), path.open("rb") as raw:
         file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
         zeros, code, rank = struct.unpack(">HBB", _read_exactly(file, 4, path))
         if zeros or code not in TYPES or not rank:

@@ -16,7 +16,7 @@ Fetch = Callable[[Int[np.ndarray, " b"]], None]
 
 
 class ChosenRows:
-    """Some rows of a mapped file, which are read only when indexed.
+    """Some rows of a mapped file, which are read only when indexed, in a type that JAX takes.
 
     `fetch`, if there is one, is told of rows before they are read, and puts them in the file.
     """
@@ -29,7 +29,7 @@ class ChosenRows:
         self.file: np.memmap = X
         self.rows: Int[np.ndarray, " r"] = rows
         self.fetch: Fetch | None = fetch
-        self.shape, self.dtype = (len(rows), X.shape[1]), X.dtype
+        self.shape, self.dtype = (len(rows), X.shape[1]), native(X.dtype)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -39,11 +39,18 @@ class ChosenRows:
         if self.fetch:
             self.fetch(rows)
         if len(rows) and (np.diff(rows) == 1).all():
-            return np.asarray(self.file[rows[0] : rows[-1] + 1])
-        return np.asarray(self.file[rows])
+            return np.asarray(self.file[rows[0] : rows[-1] + 1], self.dtype)
+        return np.asarray(self.file[rows], self.dtype)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Real[np.ndarray, "r n"]:
         return np.asarray(self[:], dtype)
+
+
+def native(dtype: np.dtype) -> np.dtype:
+    """The type in this machine's byte order, and no wider than float64."""
+    if dtype.kind == "f" and dtype.itemsize > 8:
+        return np.dtype(np.float64)
+    return dtype.newbyteorder("=")
 
 
 def in_file(X: Any) -> bool:
@@ -79,7 +86,7 @@ class RowSource:
     """
 
     def __init__(self, X: Any, chunk_bytes: float, readers: int) -> None:
-        self.X, self.shape, self.dtype = X, X.shape, X.dtype
+        self.X, self.shape, self.dtype = X, X.shape, native(X.dtype)
         self.chunk_rows = max(1, int(chunk_bytes // (X.shape[1] * 8)))
         self._thread = ThreadPoolExecutor(1)
         self._ahead: deque[tuple[np.ndarray, Future[np.ndarray]]] = deque(maxlen=readers)
@@ -98,7 +105,7 @@ class RowSource:
 def read_rows(X: Any, rows: Int[np.ndarray, " b"]) -> Real[np.ndarray, "b n"]:
     """Some rows, fetched from the disk by the time they are returned. Absent ones are zeros."""
     if not (real := (rows >= 0) & (rows < len(X))).all():
-        block = np.zeros((len(rows), X.shape[1]), X.dtype)
+        block = np.zeros((len(rows), X.shape[1]), native(X.dtype))
         block[real] = X[rows[real]]
         return block
     block = np.ascontiguousarray(ChosenRows(X, rows)[:])

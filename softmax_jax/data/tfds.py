@@ -1,6 +1,11 @@
 """Supervised sets from tensorflow-datasets."""
 
+import contextlib
+import importlib.util
+import itertools
 import os
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,30 +21,26 @@ def read_tfds(name: str) -> Dataset:
     import tensorflow_datasets as tfds
 
     tfds.core.utils.gcs_utils._is_gcs_disabled = True
-    try:
-        builder = tfds.builder(name, try_gcs=False, file_format="array_record")
+    with _explained(name):
+        builder = tfds.builder(name, try_gcs=False)
         keys = builder.info.supervised_keys
-        if not keys or not all(isinstance(key, str) for key in keys[:2]):
-            raise InputError(
-                f"tfds:{name} does not name one input and one label, so it cannot be fitted."
-            )
-        inputs, label = (builder.info.features[key] for key in keys[:2])
-        _require_fixed_numbers(inputs, name)
-        if not builder.is_prepared():
-            config = tfds.download.DownloadConfig(try_download_gcs=False)
+    if not keys or not all(isinstance(key, str) for key in keys[:2]):
+        raise InputError(
+            f"tfds:{name} does not name one input and one label, so it cannot be fitted."
+        )
+    inputs, label = (builder.info.features[key] for key in keys[:2])
+    _require_fixed_numbers(inputs, name)
+    if not builder.is_prepared():
+        # Either is written without TensorFlow, but array_record is installed on Linux only.
+        file_format = "array_record" if importlib.util.find_spec("array_record") else "parquet"
+        config = tfds.download.DownloadConfig(try_download_gcs=False)
+        with _explained(name):
+            builder = tfds.builder(name, try_gcs=False, file_format=file_format)
             builder.download_and_prepare(download_config=config)
-        names = [split for split in ("train", "test", "validation") if split in builder.info.splits]
-        if "train" not in names:
-            raise InputError(
-                f"tfds:{name} has no train split, only {', '.join(builder.info.splits)}."
-            )
-        splits = {
-            s: _read_split(builder.as_data_source(split=s), keys, f"tfds:{name}") for s in names
-        }
-    except InputError:
-        raise
-    except Exception as error:  # Each set's own code can raise anything.
-        raise InputError(_explain(name, error)) from error
+    names = [split for split in ("train", "test", "validation") if split in builder.info.splits]
+    if "train" not in names:
+        raise InputError(f"tfds:{name} has no train split, only {', '.join(builder.info.splits)}.")
+    splits = {split: _read_split(builder, split, name) for split in names}
 
     image = isinstance(inputs, tfds.features.Image)
     divisor = 255 if image and inputs.np_dtype == np.uint8 else 1
@@ -71,14 +72,54 @@ def _flat(value: Any) -> np.ndarray:
     return np.asarray(value)
 
 
-def _read_split(source: Any, keys: tuple[str, str], name: str) -> Dataset:
-    first = np.atleast_1d(_flat(source[0][keys[0]]))
-    require_memory(len(source) * first.nbytes, name)
-    X, y = np.empty((len(source), *first.shape), first.dtype), []
-    for row, example in enumerate(source):
-        X[row] = _flat(example[keys[0]])
-        y.append(example[keys[1]])
-    return Dataset(X, np.asarray(y), name=name)
+def _read_split(builder: Any, split: str, name: str) -> Dataset:
+    input_key, label_key = builder.info.supervised_keys[:2]
+    count, examples = builder.info.splits[split].num_examples, _examples(builder, split, name)
+    X, y = np.empty((0, 0)), []
+    for row, example in enumerate(itertools.islice(examples, count)):
+        values = np.atleast_1d(_flat(example[input_key]))
+        if row == 0:
+            require_memory(count * values.nbytes, f"tfds:{name}")
+            X = np.empty((count, *values.shape), values.dtype)
+        X[row] = values
+        y.append(example[label_key])
+    if len(y) < count:
+        raise InputError(
+            f"The {split} split of tfds:{name} is truncated: it has {len(y):,} of its {count:,} "
+            f"examples. Delete {builder.data_dir} to prepare it again."
+        )
+    return Dataset(X, np.asarray(y), name=f"tfds:{name}")
+
+
+def _examples(builder: Any, split: str, name: str) -> Iterator[dict[str, Any]]:
+    """In whichever format the set was prepared. Older sets name none, and are TFRecord."""
+    info = builder.info
+    with _explained(name):
+        if info.file_format is not None and info.file_format.value != "tfrecord":
+            yield from builder.as_data_source(split=split)
+            return
+        for path in info.splits[split].filepaths:
+            yield from map(info.features.deserialize_example_np, _records(Path(path)))
+
+
+def _records(path: Path) -> Iterator[bytes]:
+    """The records of a TFRecord file. Each is a length, a checksum, the bytes and a checksum."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        while start := file.read(12):
+            length = int.from_bytes(start[:8], "little")
+            if len(start) < 12 or file.tell() + length + 4 > size:
+                raise EOFError(f"{path} is truncated. Delete its folder to prepare the set again.")
+            yield file.read(length)
+            file.seek(4, os.SEEK_CUR)
+
+
+@contextlib.contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Each set's own code can raise anything.
+        raise InputError(_explain(name, error)) from error
 
 
 def _explain(name: str, error: BaseException) -> str:
