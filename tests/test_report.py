@@ -1,13 +1,17 @@
 import json
 import os
 import shutil
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
+import matplotlib as mpl
 import numpy as np
 import pandas as pd
 import pytest
 
 import softmax_jax as sj
+from softmax_jax.reports.style import Chart, styled
 from tests.samples import classes
 
 HOSTILE = ["=1+1", "<img src=x onerror=alert(1)>", "$\\nonsense{$\x1b[2J"]
@@ -55,6 +59,33 @@ def test_a_report_never_replaces_another_file(runs, cli, tmp_path):
     (tmp_path / "thesis.html").write_text("mine")
     assert "not a report" in cli("report", runs / "cv", "--out", "thesis.html", status=2).stderr
     assert (tmp_path / "thesis.html").read_text() == "mine"
+
+
+def test_threads_that_draw_leave_the_user_s_settings_alone():
+    def draw(_):
+        with styled():
+            chart, ax = Chart.blank("漢", "")
+        return ax.xaxis.label.get_fontsize(), ax.get_facecolor(), chart.render("png")
+
+    with mpl.rc_context({"font.size": 20, "axes.facecolor": "red"}), warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        before = mpl.rcParams.copy(), list(warnings.filters)
+        with ThreadPoolExecutor(4) as pool:
+            drawn = set(pool.map(draw, range(8)))
+        assert [found[:2] for found in drawn] == [(9, (1, 1, 1, 1))]
+        assert dict(dict.items(mpl.rcParams)) == dict(dict.items(before[0]))
+        assert (type(mpl.rcParams), warnings.filters) == (mpl.RcParams, before[1])
+
+
+def test_another_thread_keeps_its_own_style_while_a_report_is_drawn():
+    def plot():
+        mpl.rcParams["lines.linewidth"] = 7
+        return mpl.figure.Figure().text(0, 0, "").get_fontsize()
+
+    with mpl.rc_context({"font.size": 20}), ThreadPoolExecutor(1) as pool:
+        with styled():
+            assert pool.submit(plot).result() == 20
+        assert mpl.rcParams["lines.linewidth"] == 7
 
 
 def test_the_page_works_in_a_browser(runs, tmp_path):

@@ -1,8 +1,11 @@
 """What all charts share: size, colours, safe text, and the spots that show a value on hover."""
 
 import contextlib
+import contextvars
 import dataclasses
 import io
+import re
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -31,6 +34,13 @@ STYLE: dict[Any, Any] = {
     "legend.fontsize": 8,
     "svg.hashsalt": "softmax_jax",
 }
+_SETTINGS = {
+    key: mpl.rcParamsDefault[key]
+    for key in mpl.rcParamsDefault
+    if not key.startswith(("backend", "interactive"))
+} | dict(mpl.RcParams(STYLE))
+_in_our_style = contextvars.ContextVar("in_our_style", default=False)
+_drawing = threading.RLock()  # Matplotlib is not safe for threads, so they take turns.
 
 
 @dataclasses.dataclass
@@ -101,20 +111,43 @@ class Chart:
 
 @contextlib.contextmanager
 def styled() -> Iterator[None]:
-    """Matplotlib's defaults and ours, whatever the user's own settings are."""
-    with mpl.rc_context(), warnings.catch_warnings():
-        mpl.rcParams.update(
-            {
-                k: v
-                for k, v in mpl.rcParamsDefault.items()
-                if not k.startswith(("backend", "interactive"))
-            }
-            | STYLE
-        )
-        warnings.filterwarnings(
-            "ignore", "Glyph .* missing from"
-        )  # Such text still shows on hover.
+    """Matplotlib's defaults and ours, whatever the user's own settings are; in this thread only.
+
+    Matplotlib has one set of settings for the whole process. `rc_context` would restyle other
+    threads' plots, and undo their changes. So no value is set: this thread's reads are diverted.
+    """
+    with _drawing, _without_glyph_warnings():
+        usual = type(mpl.rcParams)
+        mpl.rcParams.__class__ = _DivertedSettings
+        token = _in_our_style.set(True)
+        try:
+            yield
+        finally:
+            _in_our_style.reset(token)
+            mpl.rcParams.__class__ = usual
+
+
+class _DivertedSettings(mpl.RcParams):
+    def __getitem__(self, key: Any) -> Any:
+        if _in_our_style.get() and key in _SETTINGS:
+            return _SETTINGS[key]
+        return super().__getitem__(key)
+
+
+@contextlib.contextmanager
+def _without_glyph_warnings() -> Iterator[None]:
+    """Text that the font lacks still shows on hover.
+
+    `catch_warnings` would undo the filters that other threads set meanwhile.
+    """
+    ours: Any = ("ignore", re.compile("Glyph .* missing from"), UserWarning, None, 0)
+    filters: Any = warnings.filters
+    filters.insert(0, ours)
+    try:
         yield
+    finally:
+        with contextlib.suppress(ValueError):  # Another thread may have reset them.
+            filters.remove(ours)
 
 
 def plain_text(value: object, most: int = 24) -> str:
