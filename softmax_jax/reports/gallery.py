@@ -41,3 +41,11 @@ def figures(run: Result | str | Path) -> dict[str, Figure]:
     """The Matplotlib figures of a result or a run folder, by name, for a notebook or a paper."""
     result = run if isinstance(run, Result) else load_run(run)
     return {name: chart.figure for name, chart in charts(result).items()}
+
+
+def discard_damaged_page(folder: Path) -> None:
+    """Make way for a run's report. Only a whole page, which may be someone else's, is kept."""
+    if (page := folder / "report.html").is_file():
+        content = page.read_bytes().strip()
+        if not (content.startswith(b"<") and content.endswith(b"</html>")):
+            page.unlink(missing_ok=True)

@@ -3,40 +3,36 @@
 import contextlib
 import contextvars
 import dataclasses
-import hashlib
 import io
 import json
 import platform
-import re
 import shutil
 import tempfile
 import time
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import filelock
 import jax
 import numpy as np
 
 from softmax_jax.data import hosts
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.errors import InputError, opened
+from softmax_jax.search.claim import CHECKPOINTS, claimed, folder_for, without_rows
 from softmax_jax.search.identity import described
-from softmax_jax.search.result import RESULTS_FILE, RUN_FILE, Result, load_run, save_result
+from softmax_jax.search.release import other_release_note, release_of, this_release
+from softmax_jax.search.result import RUN_FILE, Result, load_run, restored_run, save_result
 from softmax_jax.search.storage import (
-    UNFINISHED,
     plain,
     read_arrays,
     read_json,
+    unless_damaged,
     write_arrays,
-    write_json,
 )
-from softmax_jax.version import VERSION
 
-LOCK_FILE, CHECKPOINTS = ".lock", "checkpoints"
 # Checkpoints are at least this far apart, and take at most a twentieth of the time.
 CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 1.0, 0.05
 
@@ -61,16 +57,28 @@ class Checkpoints:
         if self.folder is not None and hosts.is_first():
             began = time.monotonic()
             self.folder.mkdir(exist_ok=True)
-            write_arrays(self.folder / f"{name}.npz", header, arrays)
+            checksum = {"checksum": _checksum(header, arrays)}
+            write_arrays(self.folder / f"{name}.npz", header | checksum, arrays)
             now = time.monotonic()
             self._next = now + max(CHECKPOINT_SECONDS, (now - began) / CHECKPOINT_SHARE)
 
     def load(self, name: str) -> tuple[dict[str, Any], dict[str, np.ndarray]] | None:
-        """The snapshot of this name, if there is one."""
-        if self.folder is None or not (path := self.folder / f"{name}.npz").exists():
+        """The snapshot of this name, if there is a whole one. Otherwise its work is done again."""
+        saved = self.folder and unless_damaged(read_arrays, self.folder / f"{name}.npz")
+        if not saved:
             return None
-        with opened(path):
-            return read_arrays(path)
+        header, arrays = saved
+        return saved if header.pop("checksum", None) == _checksum(header, arrays) else None
+
+
+def _checksum(header: dict[str, Any], arrays: dict[str, Any]) -> int:
+    """The archive's own checksums would miss an array that is absent or cut short."""
+    checksum = zlib.crc32(json.dumps(plain(header)).encode())
+    for name in sorted(arrays):
+        array = np.asarray(arrays[name])
+        checksum = zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), checksum)
+        checksum = zlib.crc32(array.ravel().data, checksum)
+    return checksum
 
 
 def recorded(
@@ -82,38 +90,46 @@ def recorded(
 ) -> Result:
     """Do the work, or what is left of it, and save its result in the folder `out`.
 
-    "{id}" in `out` stands for a name made from the command, the data and the settings.
+    "{id}" in `out` stands for a name made from the command, the data, the settings and the
+    release.
     """
     device = jax.devices()[0]
-    run = {
+    run: dict[str, Any] = {
         "kind": kind,
         "command": command_line.get(),
-        "settings": described(settings),
+        "settings": without_rows(described(settings)),
         "data": {"name": data.name, "rows": len(data)},
         "device": f"{device.device_kind} × {jax.device_count()}",
     }
-    hosts.require_same(lambda: described(settings) | {"command": kind, "--out": out is None})
+    hosts.require_same(
+        lambda: run["settings"] | {"command": kind, "--out": out is None, "release": this_release()}
+    )
     if out is None:
         return _finished(work(Checkpoints()), run, None)
     run["data"] = {"name": data.name, "rows": len(data), "fingerprint": data.fingerprint()}
     versions = {name: metadata.version(name) for name in ("jax", "jaxlib", "optax", "numpy")}
-    run["versions"] = {"softmax_jax": VERSION, "python": platform.python_version(), **versions}
-    digest = hashlib.sha256(json.dumps(_identity(run), sort_keys=True).encode()).hexdigest()
-    stem = re.sub(r"\W+", "-", Path(data.name).name.split(".")[0])[:40]
-    folder = Path(str(out).replace("{id}", f"{kind}-{stem}-{digest[:8]}")).expanduser()
+    version, run["source"] = this_release()
+    run["versions"] = {"softmax_jax": version, "python": platform.python_version(), **versions}
+    folder = folder_for(out, run)
     with contextlib.ExitStack() as stack:
-        hosts.agreed(lambda: hosts.is_first() and stack.enter_context(_claimed(folder, run)))
+        hosts.agreed(lambda: hosts.is_first() and stack.enter_context(claimed(folder, run)))
         if hosts.several():
             folder = stack.enter_context(_mirrored(folder))
-        if (folder / RESULTS_FILE).exists():
-            result = load_run(folder)
-        else:
-            result = _finished(
-                work(Checkpoints(folder / CHECKPOINTS)), read_json(folder / RUN_FILE), folder
-            )
-            save_result(result, folder)
-        shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
+        result = _completed(folder, work)
         return result if hosts.is_first() else dataclasses.replace(result, folder=None)
+
+
+def _completed(folder: Path, work: Callable[[Checkpoints], Result]) -> Result:
+    """The result in a claimed folder, computed now if it is not all there."""
+    run = read_json(folder / RUN_FILE)
+    if release_of(run) != this_release():
+        theirs = load_run(folder)
+        return dataclasses.replace(theirs, notes=[*theirs.notes, other_release_note(run)])
+    if (result := restored_run(folder)) is None:
+        result = _finished(work(Checkpoints(folder / CHECKPOINTS)), run, folder)
+        save_result(result, folder)
+    shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
+    return result
 
 
 @contextlib.contextmanager
@@ -139,54 +155,3 @@ def _finished(result: Result, run: dict[str, Any], folder: Path | None) -> Resul
     return dataclasses.replace(
         result, run=run, folder=folder, notes=list(dict.fromkeys(result.notes)), **fields
     )
-
-
-def _identity(run: dict[str, Any]) -> dict[str, Any]:
-    return {"command": run["kind"], "data": run["data"]["fingerprint"], **run["settings"]}
-
-
-@contextlib.contextmanager
-def _claimed(folder: Path, run: dict[str, Any]) -> Iterator[None]:
-    _refuse_others_work(folder, run)  # Before the lock file lands among a stranger's files.
-    lock = filelock.FileLock(folder / LOCK_FILE, blocking=False)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout as error:
-        raise InputError(
-            f"Another process is working in {folder}. Wait for it, or choose another --out."
-        ) from error
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {folder}: {error.strerror}. Choose another --out."
-        ) from error
-    fresh = not (folder / RUN_FILE).exists()
-    try:
-        _refuse_others_work(folder, run)
-        for draft in folder.glob(f".*{UNFINISHED}"):
-            draft.unlink()
-        if fresh:
-            write_json(folder / RUN_FILE, run)
-        yield
-    except InputError:
-        if fresh and not (folder / CHECKPOINTS).exists():  # Or the mended command would be refused.
-            (folder / RUN_FILE).unlink(missing_ok=True)
-        raise
-    finally:
-        lock.release()
-
-
-def _refuse_others_work(folder: Path, run: dict[str, Any]) -> None:
-    if (folder / RUN_FILE).exists():
-        with opened(folder / RUN_FILE):
-            theirs, ours = _identity(read_json(folder / RUN_FILE)), _identity(run)
-        # A setting that only one release knows is no difference while it is unset.
-        if changed := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
-            raise InputError(
-                f"{folder} holds another run, which differs in {', '.join(changed)}. Choose "
-                "another --out."
-            )
-    elif folder.is_dir() and any(
-        p.name != LOCK_FILE and p.suffix != UNFINISHED for p in folder.iterdir()
-    ):
-        raise InputError(f"{folder} is not empty and is not a run folder. Choose another --out.")

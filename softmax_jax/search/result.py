@@ -1,15 +1,18 @@
 """What `fit`, `sweep` and `cross_validate` return, and what a finished run folder holds."""
 
 import dataclasses
+import hashlib
+import json
 from pathlib import Path
 from typing import Any
 
 from softmax_jax.errors import InputError, opened
 from softmax_jax.search.model import MODEL_FILE, Model, load_model
-from softmax_jax.search.storage import atomic, read_json, write_json
+from softmax_jax.search.storage import atomic, read_arrays, read_json, unless_damaged, write_json
 from softmax_jax.text import write_csv
 
 RUN_FILE, RESULTS_FILE = "run.json", "results.json"
+MOST_SAVED_COEFFICIENTS = 1_000_000  # About what a spreadsheet opens.
 Table = list[dict[str, Any]]
 
 
@@ -56,20 +59,40 @@ class Result:
 
 
 def save_result(result: Result, folder: Path) -> None:
-    """Write the model and the tables, and last the file that marks the run as finished."""
-    tables: dict[str, Table] = {
-        name: result.tables[name] for name in ("trials", "history") if name in result.tables
-    }
-    if result.model is not None:
+    """Write the model and the tables, and last the file that marks the run as finished.
+
+    That file holds checksums of the others and of itself, and a copy of run.json.
+    """
+    written = _save_tables(result, folder)
+    if result.model is None:
+        (folder / MODEL_FILE).unlink(missing_ok=True)  # Another release may have left one.
+    else:
         result.model.save(folder / MODEL_FILE)
-        if result.model.coef.size <= 1_000_000:  # About what a spreadsheet opens.
-            tables["coefficients"] = result.coefficients()
-    for name, rows in tables.items():
-        header = list(dict.fromkeys(key for row in rows for key in row))
-        with atomic(folder / f"{name}.csv") as file:
-            write_csv(file, [header, *([row.get(key) for key in header] for row in rows)])
+        written.append(MODEL_FILE)
     saved = {name: getattr(result, name) for name in ("summary", "notes", "tables", "details")}
-    write_json(folder / RESULTS_FILE, {"has_model": result.model is not None, **saved})
+    saved |= {"has_model": result.model is not None, "run": result.run}
+    saved["files"] = {name: _file_checksum(folder / name) for name in written}
+    write_json(folder / RESULTS_FILE, saved | {"checksum": _checksum(saved)})
+
+
+def verified_results(folder: Path) -> dict[str, Any] | None:
+    """The contents of results.json, if they are as this format's `save_result` wrote them."""
+    saved = unless_damaged(read_json, folder / RESULTS_FILE)
+    return saved if saved and saved.pop("checksum", None) == _checksum(saved) else None
+
+
+def restored_run(folder: Path) -> Result | None:
+    """A finished run, with its CSV files restored. None if it must be computed (again)."""
+    saved = verified_results(folder)
+    files = saved["files"] if saved else {}
+    damaged = [name for name in files if _file_checksum(folder / name) != files[name]]
+    if saved is None or MODEL_FILE in damaged:
+        unless_damaged(read_arrays, folder / MODEL_FILE)  # Refuses a model of a newer format.
+        return None
+    result = _result_from(saved, folder)
+    if damaged:
+        _save_tables(result, folder)
+    return result
 
 
 def load_run(folder: str | Path) -> Result:
@@ -80,8 +103,36 @@ def load_run(folder: str | Path) -> Result:
     if not (folder / RESULTS_FILE).is_file():
         raise InputError(f"The run in {folder} has not finished. Repeat its command to resume it.")
     with opened(folder, also=(TypeError, AttributeError)):
-        saved, run = read_json(folder / RESULTS_FILE), read_json(folder / RUN_FILE)
-        model = load_model(folder) if saved["has_model"] else None
-        return Result(
-            model, saved["summary"], saved["tables"], saved["notes"], saved["details"], run, folder
-        )
+        return _result_from(read_json(folder / RESULTS_FILE), folder)
+
+
+def _result_from(saved: dict[str, Any], folder: Path) -> Result:
+    run, model = read_json(folder / RUN_FILE), load_model(folder) if saved["has_model"] else None
+    return Result(
+        model, saved["summary"], saved["tables"], saved["notes"], saved["details"], run, folder
+    )
+
+
+def _save_tables(result: Result, folder: Path) -> list[str]:
+    """Write the CSV files, and return their names."""
+    tables: dict[str, Table] = {
+        name: result.tables[name] for name in ("trials", "history") if name in result.tables
+    }
+    if result.model is not None and result.model.coef.size <= MOST_SAVED_COEFFICIENTS:
+        tables["coefficients"] = result.coefficients()
+    for name, rows in tables.items():
+        header = list(dict.fromkeys(key for row in rows for key in row))
+        with atomic(folder / f"{name}.csv") as file:
+            write_csv(file, [header, *([row.get(key) for key in header] for row in rows)])
+    return [f"{name}.csv" for name in tables]
+
+
+def _checksum(fields: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(fields).encode()).hexdigest()
+
+
+def _file_checksum(path: Path) -> str | None:
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -4,9 +4,13 @@ import contextlib
 import json
 import math
 import os
-from collections.abc import Iterator
+import threading
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
@@ -15,12 +19,29 @@ from softmax_jax.errors import InputError
 
 FORMAT_VERSION = 2
 UNFINISHED = ".unfinished"
+# What json, zipfile and NumPy raise for a file that is absent, cut short or has changed bytes.
+UNREADABLE = (
+    OSError,
+    EOFError,
+    ValueError,
+    KeyError,
+    SyntaxError,
+    RuntimeError,
+    tokenize.TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+T = TypeVar("T")
+
+
+class NewerFormatError(InputError):
+    """A file of a later release. It is not damaged, and must never be replaced."""
 
 
 @contextlib.contextmanager
 def atomic(path: Path, binary: bool = False) -> Iterator[IO[Any]]:
     """A file that takes the name `path` only once all of it is on the disk."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}{UNFINISHED}")
+    draft = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_native_id()}{UNFINISHED}")
     try:
         with draft.open("wb") if binary else draft.open("w", encoding="utf-8", newline="") as file:
             yield file
@@ -72,12 +93,22 @@ def read_arrays(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     return _of_known_version(json.loads(arrays.pop("header").tobytes()), path), arrays
 
 
+def unless_damaged(read: Callable[[Path], T], path: Path) -> T | None:
+    """What `read` makes of a file of ours; None if it is absent or damaged."""
+    try:
+        return read(path)
+    except (NewerFormatError, PermissionError):
+        raise
+    except UNREADABLE:
+        return None
+
+
 def _of_known_version(fields: Any, path: Path) -> dict[str, Any]:
     version = fields.pop("format_version", None) if isinstance(fields, dict) else None
     if not isinstance(version, int):
         raise InputError(f"{path} was not saved by softmax-jax.")
     if version > FORMAT_VERSION:
-        raise InputError(
+        raise NewerFormatError(
             f"{path} has format version {version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade softmax-jax."
         )
