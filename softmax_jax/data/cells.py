@@ -1,4 +1,4 @@
-"""What the text in a column means: missing values, numbers and dates as people spell them."""
+"""What the text in a column means: missing values, numbers, dates and durations as spelled."""
 
 import re
 
@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 from jaxtyping import Bool, Float
 
+from softmax_jax.data.in_memory import in_days
 from softmax_jax.data.reading import Reading, listed
 from softmax_jax.errors import InputError
 
@@ -61,6 +62,9 @@ DATE_SPELLINGS = (
     rf"{MONTH}[- ](?:\d{{1,2}}(?:st|nd|rd|th)?,?[- ])?\d{{4}}",
 )
 DATE = rf"(?i)(?:[a-z]{{3,9}},? )?(?:{'|'.join(DATE_SPELLINGS)}){CLOCK}"
+# As pandas and Python write durations. Those under a day can be a bare clock time.
+HOURS = r"\d+:\d\d:\d\d(?:\.\d+)?"
+DAYS = rf"-?\d+ days?(?:,? \+?{HOURS})?"
 
 
 class Cells:
@@ -68,23 +72,31 @@ class Cells:
 
     def __init__(self, table: pd.DataFrame, source: str, reading: Reading) -> None:
         self.table, self.source, self.reading = table, source, reading
-        self._missing = (*MISSING, *(word.casefold() for word in listed(reading.missing)))
+        self._called_missing = [word.strip().lower() for word in listed(reading.missing)]
         self._marks: set[str] | None = None
 
-    def text(self, name: str) -> pd.Series:
-        """A column as text, with "" for missing values, and whole numbers without a point."""
+    def text(self, name: str, literal: bool = False) -> pd.Series:
+        """A column as text, with "" for missing values, and whole numbers without a point.
+
+        If it is `literal`, words such as "NA" are missing only where the user has said so.
+        """
         column = self.table[name]
-        text = column.astype(str).fillna("").str.strip()
-        if column.dtype.kind == "f":
-            text = text.str.replace(r"\.0$", "", regex=True)
-        text = text.str.replace("[\\s\u00a0]+", " ", regex=True)
-        if text.str.contains("[^ -~]").any():
-            text = text.str.normalize("NFC").str.translate(FULL_WIDTH)
-        return text.mask(text.str.lower().isin(self._missing), "")
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            codes, distinct = column.cat.codes.to_numpy(), self.categories(name, literal)
+        else:
+            codes, spelled = pd.factorize(column.astype(str))
+            distinct = self._tidied(pd.Series(spelled), column.dtype.kind == "f", literal)
+        text = distinct.array.take(codes, allow_fill=True, fill_value="")
+        return pd.Series(text, column.index)
+
+    def categories(self, name: str, literal: bool = False) -> pd.Series:
+        """The categories that a categorical column declares, spelled as `text` spells its cells."""
+        declared = self.table[name].cat.categories
+        return self._tidied(pd.Series(declared.astype(str)), declared.dtype.kind == "f", literal)
 
     def numbers(self, name: str, required: bool = False) -> Float[np.ndarray, " m"] | None:
         """A column as numbers, with NaN where missing; None if most of it is something else."""
-        values = self._plain_numbers(name)
+        values = self.plain_numbers(name)
         if values is None:
             text = self._bare(name)
             present = (text != "").to_numpy()
@@ -98,11 +110,29 @@ class Cells:
         self._refuse_strays(name, np.isinf(values), "a finite number")
         return values
 
+    def durations(self, name: str, required: bool = False) -> Float[np.ndarray, " m"] | None:
+        """A column of durations in days; None if any of it is something else."""
+        column = self.table[name]
+        if column.dtype.kind != "m":
+            if not required and column.dtype.kind != "O":
+                return None
+            text = self.text(name)
+            text = text.mask(text.str.lower().isin(MISSING_NUMBER), "")
+            if not required and not text.str.contains(" day", regex=False).any():
+                return None
+            strays = ~text.str.fullmatch(f"{DAYS}|{HOURS}|").to_numpy()
+            if not required and strays.any():
+                return None
+            column = pd.to_timedelta(text.mask(strays, ""), errors="coerce")
+            unread = (column.isna() & (text != "")).to_numpy()
+            self._refuse_strays(name, unread, 'a duration such as "2 days 06:00:00"')
+        return in_days(column.to_numpy())
+
     def days(self, name: str, required: bool = False) -> Float[np.ndarray, " m"] | None:
         """A column of dates as days since 1970-01-01; None if most of it is something else."""
         column = self.table[name]
-        if column.dtype.kind != "M" and required and are_serial_dates(self._plain_numbers(name)):
-            return np.asarray(self._plain_numbers(name)) - SERIAL_1970
+        if column.dtype.kind != "M" and required and are_serial_dates(self.plain_numbers(name)):
+            return np.asarray(self.plain_numbers(name)) - SERIAL_1970
         if column.dtype.kind != "M":
             text = self.text(name)
             text = text.mask(text.str.lower().isin(MISSING_NUMBER), "")
@@ -125,6 +155,16 @@ class Cells:
             f"{str(self.table[name].iloc[first])[:60]!r}{others} {problem}"
         )
 
+    def _tidied(self, text: pd.Series, were_floats: bool, literal: bool) -> pd.Series:
+        text = text.astype(str).str.strip()
+        missing = ["", *self._called_missing] if literal else [*MISSING, *self._called_missing]
+        if were_floats:
+            text = text.str.replace(r"\.0$", "", regex=True)
+        text = text.str.replace("[\\s\u00a0]+", " ", regex=True)
+        if text.str.contains("[^ -~]").any():
+            text = text.str.normalize("NFC").str.translate(FULL_WIDTH)
+        return text.mask(text.str.lower().isin(missing), "")
+
     def _refuse_strays(self, name: str, strays: Bool[np.ndarray, " m"], kind: str) -> None:
         if strays.any():
             raise self.complaint(
@@ -134,10 +174,10 @@ class Cells:
                 "--missing, or name the column in --categorical or --drop.",
             )
 
-    def _plain_numbers(self, name: str) -> Float[np.ndarray, " m"] | None:
+    def plain_numbers(self, name: str) -> Float[np.ndarray, " m"] | None:
         """The quick way, for columns that are numbers already or are spelled as programs do."""
         column = self.table[name]
-        if column.dtype.kind in "iuf":
+        if column.dtype.kind in "iufb":
             values = column.to_numpy(float, na_value=np.nan)
             codes = pd.to_numeric(pd.Series(listed(self.reading.missing)), errors="coerce")
             return np.where(np.isin(values, codes), np.nan, values) if len(codes) else values

@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int, Shaped
+from jaxtyping import Bool, Int, Shaped
 
 from softmax_jax.data import hosts
+from softmax_jax.data.reading import Conventions
+from softmax_jax.data.spelling import PADDED
 from softmax_jax.data.streaming import ChosenRows, in_file, spilled
 from softmax_jax.errors import InputError
 
@@ -38,6 +40,9 @@ class Dataset:
         kept: Columns carried along for the output, as they were written.
         notes: What the reader has to say about the file.
         positions: Once rows were dropped or taken, each row's position among those first given.
+        classes: If the target was declared as categorical, its categories in their order.
+        spellings: For labels that were text and became numbers, how each number was written.
+        conventions: What its reading settles for all later data.
     """
 
     X: Any
@@ -55,9 +60,17 @@ class Dataset:
     kept: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     notes: tuple[str, ...] = ()
     positions: Int[np.ndarray, " m"] | None = None
+    classes: tuple[Any, ...] = ()
+    spellings: dict[float, str] = dataclasses.field(default_factory=dict)
+    conventions: Conventions = dataclasses.field(default_factory=Conventions)
 
     def __len__(self) -> int:
         return self.X.shape[0]
+
+    @property
+    def row_positions(self) -> Int[np.ndarray, " m"]:
+        """`positions`, also while every row is still in its place."""
+        return np.arange(len(self)) if self.positions is None else self.positions
 
     def replace(self, **changes: Any) -> "Dataset":
         """A copy with some fields changed."""
@@ -74,16 +87,19 @@ class Dataset:
             if is_table(self.X)
             else self.X[rows]
         )
-        positions = np.arange(len(self)) if self.positions is None else self.positions
-        return self.replace(X=X, test=None, validation=None, positions=positions[rows], **picked)
+        kept = {name: column[rows] for name, column in self.kept.items()}
+        positions = self.row_positions[rows]
+        return self.replace(
+            X=X, test=None, validation=None, kept=kept, positions=positions, **picked
+        )
 
     def joined(self, other: "Dataset") -> "Dataset":
-        """These rows, then those of a data set with the same columns."""
+        """These rows, then those of a data set with the same columns.
+
+        Each row keeps its position among the rows of its own source.
+        """
         if is_table(self.X):
-            kinds = self.X.attrs["kinds"]
-            X = sys.modules["pandas"].concat([self.X, other.X])
-            X = X.astype({name: "category" for name, kind in kinds.items() if kind == "category"})
-            X.attrs["kinds"] = kinds
+            X = _stacked_tables(self.X, other.X)
         elif is_sparse(self.X):
             X = sys.modules["scipy.sparse"].vstack([self.X, other.X], format="csr")
         elif isinstance(self.X, ChosenRows) and self.X.file is getattr(other.X, "file", None):
@@ -106,9 +122,11 @@ class Dataset:
             if self.groups is None or other.groups is None
             else np.concatenate([self.groups, other.groups])
         )
-        return self.replace(
-            X=X, y=np.concatenate([self.y, other.y]), weights=weights, groups=groups
-        )
+        positions = None
+        if self.positions is not None or other.positions is not None:
+            positions = np.concatenate([self.row_positions, other.row_positions])
+        y = np.concatenate([self.y, other.y])
+        return self.replace(X=X, y=y, weights=weights, groups=groups, positions=positions)
 
     def fingerprint(self) -> str:
         """A hash of everything that a fit could depend on."""
@@ -118,6 +136,17 @@ class Dataset:
         for part in (self.X, self.y, self.weights, self.groups):
             for piece in _pieces(part):
                 digest.update(piece)
+        # These are saved in the model, and decide its columns, its classes or how it reads.
+        settled = (
+            self.classes,
+            [text for text in self.spellings.values() if PADDED.fullmatch(text)],
+            self.conventions.categorical,
+            self.conventions.case,
+            self.conventions.gaps in ("flag", "drop") and self.conventions.gaps,
+            self.conventions.target_unit,
+        )
+        if any(settled):
+            digest.update(repr(settled).encode())
         for held_out in (self.test, self.validation):
             digest.update(b"-" if held_out is None else held_out.fingerprint().encode())
         return hashlib.sha256(b"".join(hosts.from_all(digest.digest()))).hexdigest()
@@ -131,6 +160,19 @@ def is_table(X: Any) -> bool:
 def is_sparse(X: Any) -> bool:
     """Whether X is a SciPy sparse matrix, asked without importing SciPy."""
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X)
+
+
+def are_missing(values: Shaped[np.ndarray, "..."]) -> Bool[np.ndarray, "..."]:
+    """Which values are NaN, NaT, None, pandas' NA or empty text."""
+    if values.dtype.kind == "O":
+        import pandas as pd
+
+        missing = pd.isna(values)
+        missing[~missing] = values[~missing] == ""
+        return missing
+    if values.dtype.kind in "UST":
+        return np.strings.str_len(values) == 0
+    return np.isnan(values) if values.dtype.kind in "fmM" else np.zeros(values.shape, bool)
 
 
 def row_blocks(X: Any, width: int = 0, own: bool = False) -> Iterator[slice]:
@@ -156,37 +198,65 @@ def spaced_rows(X: Any, count: int) -> Any:
 
 def checked(data: Dataset) -> Dataset:
     """The data set with a matrix of finite numbers (or a table) and one of everything per row."""
-    X, shape = data.X, data.image_shape
-    if is_sparse(X):
-        X = sys.modules["scipy.sparse"].csr_array(X)
-    elif not is_table(X):
-        X = _numbers(X, f"The features of {data.name}")
-        if X.ndim < 2:
-            raise InputError(
-                f"The features of {data.name} have the shape {X.shape}, but need a row per example "
-                "and a column per feature. For a single feature, use X.reshape(-1, 1)."
-            )
-        if X.ndim > 2:
-            X, shape = X.reshape(len(X), int(np.prod(X.shape[1:]))), X.shape[1:]
-    if 0 in X.shape:
-        raise InputError(f"There are no {'features' if X.shape[0] else 'rows'} in {data.name}.")
+    data = shaped(data)
+    X = data.X
     hosts.require_same(lambda: {"features": _sketch(X), "labels": _digest(np.asarray(data.y))})
     if not is_table(X):
-        hosts.agreed(lambda: _require_finite(X, data.name))
-    columns = {name: getattr(data, name) for name in ("y", "weights", "groups")}
-    columns = {name: np.asarray(v) for name, v in columns.items() if v is not None}
-    for name, column in columns.items():
-        if (count := len(np.atleast_1d(column))) != X.shape[0] or column.ndim == 0:
-            what = "labels" if name == "y" else name
-            raise InputError(f"{data.name} has {X.shape[0]:,} rows but {count:,} {what}.")
-    if "weights" in columns:
-        columns["weights"] = _weights(columns["weights"], data.name)
+        hosts.agreed(lambda: _require_finite(data))
+    if data.weights is not None:
+        data = data.replace(weights=_weights(data.weights, data))
+    if data.groups is not None:
+        data = data.replace(groups=_groups(data.groups, data))
     parts = {
         name: checked(part)
         for name in ("test", "validation")
         if (part := getattr(data, name)) is not None
     }
-    return data.replace(X=X, image_shape=shape, **columns, **parts)
+    return data.replace(**parts)
+
+
+def shaped(data: Dataset) -> Dataset:
+    """The data set with a matrix (or a table) and one of everything per row. It may have gaps."""
+    X, shape = data.X, data.image_shape
+    if is_sparse(X):
+        X = sys.modules["scipy.sparse"].csr_array(X)
+    elif not is_table(X):
+        X = _numbers(X, f"The features of {data.name}")
+    if X.ndim < 2:
+        raise InputError(
+            f"The features of {data.name} have the shape {X.shape}, but need a row per example "
+            "and a column per feature. For a single feature, use X.reshape(-1, 1)."
+        )
+    if X.ndim > 2:
+        X, shape = X.reshape(len(X), int(np.prod(X.shape[1:]))), X.shape[1:]
+    if 0 in X.shape:
+        raise InputError(f"There are no {'features' if X.shape[0] else 'rows'} in {data.name}.")
+    columns = {name: getattr(data, name) for name in ("y", "weights", "groups")}
+    columns = {name: np.asarray(v) for name, v in columns.items() if v is not None}
+    for name, column in columns.items():
+        what = "labels" if name == "y" else name
+        if name != "y" and column.ndim > 1:
+            raise InputError(
+                f"The {what} of {data.name} have the shape {column.shape}, but must be one value "
+                f"per row, of the shape ({X.shape[0]},)."
+            )
+        if (count := len(np.atleast_1d(column))) != X.shape[0] or column.ndim == 0:
+            raise InputError(f"{data.name} has {X.shape[0]:,} rows but {count:,} {what}.")
+    return data.replace(X=X, image_shape=shape, **columns)
+
+
+def _stacked_tables(first: Any, second: Any) -> Any:
+    """A declared order of categories stays, and is followed by those that only `second` has."""
+    import pandas as pd
+
+    kinds, types = first.attrs["kinds"], {}
+    for name in (name for name, kind in kinds.items() if kind == "category"):
+        own = first[name].dtype
+        levels = own.categories.union(second[name].dtype.categories, sort=False)
+        types[name] = pd.CategoricalDtype(levels, own.ordered)
+    stacked = pd.concat([first, second]).astype(dict.fromkeys(types, object)).astype(types)
+    stacked.attrs["kinds"] = kinds
+    return stacked
 
 
 def _numbers(values: Any, what: str) -> np.ndarray:
@@ -196,13 +266,16 @@ def _numbers(values: Any, what: str) -> np.ndarray:
             raise ValueError("they are complex")
         if array.dtype.kind == "b":
             return array.view(np.uint8)
+        if array.dtype.type.__module__ == "ml_dtypes":  # bfloat16 and the smaller types.
+            return array.astype(np.float32)
         plain = array.dtype.kind in "fiu" and array.dtype.isnative and array.dtype.itemsize <= 8
         return array if plain else array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{what} must be real numbers: {error}.") from error
 
 
-def _require_finite(X: Any, name: str) -> None:
+def _require_finite(data: Dataset) -> None:
+    X = data.X
     if X.dtype.kind != "f":
         return
     for rows in row_blocks(X, own=True):
@@ -216,23 +289,33 @@ def _require_finite(X: Any, name: str) -> None:
             row, column = np.argwhere(~np.isfinite(block))[0]
         value = "NaN" if np.isnan(block[row, column]) else "infinity"
         raise InputError(
-            f"{name} holds {value} at X[{rows.start + row}, {column}]. Arrays must be finite: "
-            "remove or fill that value, or use a table, whose gaps are imputed."
+            f"{data.name} holds {value} at X[{data.row_positions[rows.start + row]}, {column}]. "
+            "Arrays must be finite: remove or fill that value, or use a table, whose gaps are "
+            "imputed. In training and evaluation, --gaps drop leaves out the rows with NaN."
         )
 
 
-def _weights(values: np.ndarray, name: str) -> np.ndarray:
-    weights = _numbers(values, f"The weights of {name}").astype(np.float64)
-    if weights.ndim != 1:
-        raise InputError(f"The weights of {name} must be one number per row.")
+def _weights(values: np.ndarray, data: Dataset) -> np.ndarray:
+    weights = _numbers(values, f"The weights of {data.name}").astype(np.float64)
     if len(bad := np.flatnonzero(~np.isfinite(weights) | (weights < 0))):
         raise InputError(
-            f"The weight of example {bad[0] + 1} in {name} is {weights[bad[0]]}. Weights must be "
-            "finite and not negative."
+            f"The weight of example {data.row_positions[bad[0]] + 1} in {data.name} is "
+            f"{weights[bad[0]]}. Weights must be finite and not negative."
         )
     if not weights.any():
-        raise InputError(f"All weights of {name} are zero, which leaves no rows.")
+        raise InputError(f"All weights of {data.name} are zero, which leaves no rows.")
     return weights
+
+
+def _groups(values: np.ndarray, data: Dataset) -> np.ndarray:
+    if len(bad := np.flatnonzero(are_missing(values))):
+        raise InputError(
+            f"Example {data.row_positions[bad[0]] + 1} of {data.name} has a missing group. "
+            "Fill it in or remove the row."
+        )
+    if values.dtype.kind == "O" and len({isinstance(v, str) for v in values}) > 1:
+        return values.astype(str)  # Numbers and text cannot be sorted together.
+    return values
 
 
 def _sketch(X: Any) -> tuple[Any, ...]:
@@ -251,6 +334,8 @@ def _pieces(part: Any) -> Iterator[Any]:
         yield b"-"
     elif is_table(part):
         yield repr(list(part.columns)).encode()
+        declared = [dtype for dtype in part.dtypes if getattr(dtype, "ordered", False)]
+        yield from (repr(list(dtype.categories)).encode() for dtype in declared)
         yield sys.modules["pandas"].util.hash_pandas_object(part, index=False).to_numpy().data
     elif is_sparse(part):
         for array in (part.data, part.indices, part.indptr):

@@ -9,56 +9,21 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from softmax_jax.data import limits, polynomial
+from softmax_jax.data.column import NO_VALUE, Column, learn_column
 from softmax_jax.data.dataset import Dataset, is_sparse, is_table
-from softmax_jax.data.labels import label_key
 from softmax_jax.data.moments import moments, typical_values
 from softmax_jax.data.polynomial import Centring
+from softmax_jax.data.reading import Conventions
 from softmax_jax.errors import InputError
 
-NO_VALUE = "(missing)"
 DENSE_LEVELS = 256  # With more one-hot columns than this, the matrix is sparse.
-
-
-@dataclasses.dataclass(frozen=True)
-class Column:
-    """A column of a table.
-
-    Attributes:
-        name: Its header.
-        kind: "number", "date" (days since 1970-01-01) or "category".
-        fill: What a missing number or date becomes: the training mean.
-        missing: How many training rows had no value.
-        levels: The categories that get a one-hot column. "" is a missing value.
-        reference: The category that gets none, in an unpenalised model.
-    """
-
-    name: str
-    kind: str
-    fill: float = 0.0
-    missing: int = 0
-    levels: tuple[str, ...] = ()
-    reference: str | None = None
-
-    @property
-    def known(self) -> tuple[str, ...]:
-        """All categories that training saw."""
-        return self.levels if self.reference is None else (self.reference, *self.levels)
-
-    def __str__(self) -> str:
-        if self.kind == "category":
-            known = self.known
-            shown = ", ".join(level or NO_VALUE for level in known[:5]) + ", …" * (len(known) > 5)
-            against = "" if self.reference is None else f"; reference {self.reference or NO_VALUE}"
-            return f"{len(known):,} categories ({shown}){against}"
-        kind = "date, as days since 1970-01-01" if self.kind == "date" else "number"
-        return kind + f"; {self.missing:,} missing, set to the mean {self.fill:.6g}" * bool(
-            self.missing
-        )
+# Such a model saved only its spellings of a missing value, and reads all new data with them.
+FORMAT_1 = Conventions(options=("missing",), by_value=True)
 
 
 @dataclasses.dataclass(frozen=True)
 class Features:
-    """The matrix holds the numbers, then their products up to `degree`, then the one-hot columns.
+    """The matrix holds numbers, their products up to `degree`, flags of gaps, and one-hot levels.
 
     Attributes:
         width: How many input columns there are.
@@ -69,6 +34,7 @@ class Features:
         index_base: The number of the first feature in an svmlight file.
         centring: If there is one, the products are taken about the columns' centres.
         format_version: By which rules new data is read: those under which the model was trained.
+        conventions: What else the reading of the training data settles for new data.
     """
 
     width: int
@@ -79,6 +45,7 @@ class Features:
     index_base: int | None = None
     centring: Centring | None = None
     format_version: int = 2
+    conventions: Conventions = dataclasses.field(default_factory=Conventions)
 
     @classmethod
     def learn(
@@ -87,23 +54,26 @@ class Features:
         """From training rows. With `reference`, each category's first level gets no column.
 
         Without an intercept the first category keeps all its levels, to stand in for one.
+        A category of two levels is one number, as if it were spelled 0 and 1.
         """
         if degree < 1:
             raise InputError(f"The degree must be at least 1, not {degree}.")
         columns = None
         if is_table(data.X):
-            kinds = data.X.attrs["kinds"]
-            whole = None if intercept else next((n for n in kinds if kinds[n] == "category"), None)
-            columns = tuple(
-                _learn_column(data, n, kinds[n], reference and n != whole) for n in kinds
-            )
+            columns = _learn_columns(data, reference, intercept)
         elif data.names is not None:
             means = moments(data.X, data.weights)[0].tolist()
             columns = tuple(
                 Column(name, "number", mean) for name, mean in zip(data.names, means, strict=True)
             )
         features = cls(
-            data.X.shape[1], columns, degree, data.divisor, data.image_shape, data.index_base
+            data.X.shape[1],
+            columns,
+            degree,
+            data.divisor,
+            data.image_shape,
+            data.index_base,
+            conventions=data.conventions,
         )
         limits.require_at_most(
             features._level_count,
@@ -129,8 +99,16 @@ class Features:
             columns = tuple(Column(**c | {"levels": tuple(c["levels"])}) for c in columns)
         if centring := fields.get("centring"):
             centring = Centring(tuple(centring["centres"]), centring["through_origin"])
+        conventions = FORMAT_1
+        if saved := fields.get("conventions"):
+            names = {key: tuple(saved[key]) for key in ("options", "categorical")}
+            conventions = Conventions(**saved | names)
         return dataclasses.replace(
-            cls(**fields), columns=columns, image_shape=shape and tuple(shape), centring=centring
+            cls(**fields),
+            columns=columns,
+            image_shape=shape and tuple(shape),
+            centring=centring,
+            conventions=conventions,
         )
 
     def centred(self, data: Dataset, intercept: bool) -> "Features":
@@ -146,18 +124,18 @@ class Features:
     @property
     def count(self) -> int:
         """The number of columns of the matrix."""
-        return self._term_count + self._level_count
+        return self._term_count + len(self._flagged) + self._level_count
 
     @property
     def numeric(self) -> Bool[np.ndarray, " n"]:
         """Which columns of the matrix hold numbers rather than one-hot levels."""
-        return np.arange(self.count) < self._term_count
+        return np.arange(self.count) < self._term_count + len(self._flagged)
 
     @property
     def names(self) -> list[str]:
         """A name for each column of the matrix: `age`, `age^2`, `age*bmi`, `sex=female`."""
         base = (
-            [c.name for c in self._numbers]
+            [c.term for c in self._numbers]
             if self.columns
             else [f"x{i + (self.index_base or 0)}" for i in range(self.width)]
         )
@@ -168,9 +146,9 @@ class Features:
             )
             for term in polynomial.terms(self._base_count, self.degree)
         ]
-        return terms + [
-            f"{c.name}={level or NO_VALUE}" for c in self._categories for level in c.levels
-        ]
+        flags = [f"{c.name}={NO_VALUE}" for c in self._flagged]
+        levels = [f"{c.name}={level or NO_VALUE}" for c in self._categories for level in c.levels]
+        return terms + flags + levels
 
     def matrix(self, data: Dataset, notes: list[str], keep_gaps: bool = False) -> Any:
         """The data's matrix, not yet divided. Unseen categories are counted in `notes`.
@@ -190,13 +168,16 @@ class Features:
             raise InputError(
                 f"The model takes a table with named columns ({names}), but {data.name} is not one."
             )
-        numbers = np.empty((len(X), len(self._numbers)))
+        numbers, gaps = np.empty((len(X), len(self._numbers))), []
         for place, column in enumerate(self._numbers):
-            values = X[column.name].to_numpy()
-            numbers[:, place] = (
-                values if keep_gaps else np.where(np.isnan(values), column.fill, values)
-            )
+            values = column.numbers(X[column.name], data.name, notes)
+            missing = np.isnan(values)
+            numbers[:, place] = values if keep_gaps else np.where(missing, column.fill, values)
+            if column.flagged:
+                gaps.append(missing)
         numbers = self.expanded(numbers)
+        if gaps:
+            numbers[:, self._term_count :] = np.transpose(gaps)
         return self._with_levels(numbers, data, notes) if self._level_count else numbers
 
     @property
@@ -207,6 +188,10 @@ class Features:
     @property
     def _numbers(self) -> list[Column]:
         return [column for column in self.columns or () if column.kind != "category"]
+
+    @property
+    def _flagged(self) -> list[Column]:
+        return [column for column in self._numbers if column.flagged]
 
     @property
     def _categories(self) -> list[Column]:
@@ -242,16 +227,16 @@ class Features:
             )
 
     def expanded(self, X: Any) -> Any:
-        """The number columns with their products."""
-        if self.degree == 1:
-            return X
-        limits.require_memory(
-            8 * X.shape[0] * self._term_count,
-            f"Degree {self.degree}",
-            "Lower --degree or use fewer --features.",
-        )
-        X = X.toarray() if is_sparse(X) else np.asarray(X)
-        return polynomial.expanded(X, self.degree, self.divisor, self.centring)
+        """Number columns that have no gaps, with their products and their flags of 0."""
+        if self.degree > 1:
+            limits.require_memory(
+                8 * X.shape[0] * self._term_count,
+                f"Degree {self.degree}",
+                "Lower --degree or use fewer --features.",
+            )
+            X = X.toarray() if is_sparse(X) else np.asarray(X)
+            X = polynomial.expanded(X, self.degree, self.divisor, self.centring)
+        return np.pad(X, ((0, 0), (0, len(self._flagged)))) if self._flagged else X
 
     def _with_levels(
         self, numbers: Float[np.ndarray, "m t"], data: Dataset, notes: list[str]
@@ -260,7 +245,7 @@ class Features:
 
         parts = []
         for column in self._categories:
-            places = _level_places(column, data, notes)
+            places = column.places(data.X[column.name], data.name, notes)
             rows = np.flatnonzero(places >= 0)
             shape = len(places), len(column.levels)
             parts.append(scipy.sparse.coo_array((np.ones(len(rows)), (rows, places[rows])), shape))
@@ -273,34 +258,16 @@ class Features:
         return np.hstack([numbers, levels.toarray()])
 
 
-def _learn_column(data: Dataset, name: str, kind: str, reference: bool) -> Column:
-    values = data.X[name]
-    if kind != "category":
-        mean, _ = moments(values.to_numpy()[:, None], data.weights)
-        return Column(name, kind, float(mean[0]), int(values.isna().sum()))
-    levels = sorted(
-        map(str, values.unique()),
-        key=lambda level: (not level, isinstance(label_key(level), str), label_key(level)),
-    )
-    return Column(
-        name, kind, levels=tuple(levels[reference:]), reference=levels[0] if reference else None
-    )
-
-
-def _level_places(column: Column, data: Dataset, notes: list[str]) -> np.ndarray:
-    """Each row's one-hot column, or a negative number for the reference and for unseen levels."""
-    known = {column.reference: -1} | {level: place for place, level in enumerate(column.levels)}
-    values = data.X[column.name].cat
-    places = np.array([known.get(level, -2) for level in values.categories])[values.codes]
-    if (unseen := places == -2).any():
-        examples = ", ".join(repr(v or NO_VALUE) for v in data.X[column.name][unseen].unique()[:3])
-        effect = (
-            "add nothing to the outputs"
-            if column.reference is None
-            else f"count as {column.reference!r}"
-        )
-        notes.append(
-            f"Column {column.name!r} of {data.name} has {unseen.sum():,} rows with a category that "
-            f"training never saw ({examples}). They {effect}."
-        )
-    return places
+def _learn_columns(data: Dataset, reference: bool, intercept: bool) -> tuple[Column, ...]:
+    columns, has_constant = [], intercept
+    for name, kind in data.X.attrs["kinds"].items():
+        column = learn_column(data.X[name], kind, data.weights, intercept)
+        if column.kind == "category":
+            if reference and has_constant:
+                first, *others = column.levels
+                column = dataclasses.replace(column, levels=tuple(others), reference=first)
+            has_constant = True
+        elif column.missing and data.conventions.gaps == "flag":
+            column = dataclasses.replace(column, flagged=True)
+        columns.append(column)
+    return tuple(columns)

@@ -1,27 +1,21 @@
 """From a user's labels to what a loss takes, and back."""
 
 import dataclasses
-import math
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 
 from softmax_jax.core.losses import LOSSES, Loss, TargetKind, as_loss
 from softmax_jax.data import limits
-from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.dataset import Dataset, are_missing, is_table
+from softmax_jax.data.reading import Conventions
+from softmax_jax.data.spelling import PADDED, YES_NO, garbled, label_key, places_among
 from softmax_jax.errors import InputError
 
-YES_NO = {"yes": 1, "y": 1, "true": 1, "t": 1, "no": 0, "n": 0, "false": 0, "f": 0}
-
-
-def label_key(label: Any) -> Any:
-    """What makes two labels the same: 1, 1.0 and "+1" are one number."""
-    try:
-        number = float(label)
-    except (TypeError, ValueError):
-        return str(label)
-    return number if math.isfinite(number) and abs(number) < 2**53 else str(label)
+FEW_CLASSES = 15  # A table's target with more different numbers than this may be a measurement.
+SPELLED_OUT_GAPS = ("nan", "<NA>", "NaT")  # What `astype(str)` makes of missing values.
+BOTH_WAYS_OUT = "Use --loss squared for regression, or --loss softmax if these really are classes."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +46,7 @@ class Labels:
         """A data set's labels as the loss takes them."""
         y = _present(data)
         if y.ndim == 1 and self.classes:
-            return self._class_numbers(y, data.name)
+            return self._class_numbers(y, data)
         y = y.reshape(len(y), -1)
         if y.shape[1] != self.outputs:
             raise InputError(
@@ -83,17 +77,18 @@ class Labels:
             return (H > 0).astype(int)
         return H[:, 0] if self.outputs == 1 else H
 
-    def _class_numbers(self, y: np.ndarray, source: str) -> np.ndarray:
+    def _class_numbers(self, y: np.ndarray, data: Dataset) -> Int[np.ndarray, " m"]:
         distinct, inverse = _unique(y)
-        numbers = np.full(len(distinct), -1, np.int32)
-        for key in (lambda label: label, label_key, lambda label: str(label).casefold()):
-            places = {key(label): place for place, label in enumerate(self.classes)}
-            if len(places) == len(self.classes):
-                numbers = np.where(numbers < 0, [places.get(key(v), -1) for v in distinct], numbers)
+        labels = [data.spellings.get(label, label) for label in distinct]
+        written = isinstance(labels[0], str)
+        numbers = np.array(places_among(self.classes, labels, data.conventions, written))
+        if data.conventions.by_value and written:
+            misread = places_among(self.classes, map(garbled, labels), data.conventions)
+            numbers = np.where(numbers < 0, misread, numbers)
         if (numbers < 0).any():
-            unknown = [label for label, number in zip(distinct, numbers, strict=True) if number < 0]
             raise InputError(
-                f"{source} has the label {unknown[0]!r}, which is not among the training labels "
+                f"{data.name} has the label {labels[np.argmin(numbers)]!r}, which is not among the "
+                "training labels "
                 f"({', '.join(map(repr, self.classes[:10]))}{', …' * (len(self.classes) > 10)}). "
                 "Mend or remove those rows."
             )
@@ -118,7 +113,7 @@ def learn_labels(data: Dataset, loss: Any) -> tuple[Loss, Labels]:
         return asked, Labels(asked.target, classes, names)
     if asked is not None and asked.target in ("real", "multilabel"):
         return asked, Labels(asked.target, (), data.targets or ("y",))
-    classes = _classes(y, data, trusted=asked is not None)
+    classes = _classes(y, data, trusted=asked is not None or bool(data.classes))
     asked = asked or LOSSES["logistic" if len(classes) == 2 else "softmax"]
     if asked.target == "binary" and len(classes) > 2:
         raise InputError(
@@ -134,7 +129,17 @@ def strata(data: Dataset, loss: Any) -> np.ndarray | None:
     return None if y.ndim > 1 or (asked and asked.target == "real") else _unique(y)[1]
 
 
+def missing_labels(data: Dataset) -> Bool[np.ndarray, " m"]:
+    """Which rows lack a target, or one of several."""
+    y = np.asarray(data.y)
+    missing = are_missing(y)
+    if y.dtype.kind == "O" and not data.classes:
+        missing[~missing] = np.isin(y[~missing], np.array(SPELLED_OUT_GAPS, object))
+    return np.asarray(missing.reshape(len(y), -1).any(axis=1))
+
+
 def _classes(y: np.ndarray, data: Dataset, trusted: bool) -> tuple[Any, ...]:
+    """The classes in order. They are `trusted` if the user has said that they are classes."""
     classes, _ = _unique(y)
     target = f"The target {data.targets[0]!r}" if data.targets else f"The target of {data.name}"
     if len(classes) < 2:
@@ -145,18 +150,56 @@ def _classes(y: np.ndarray, data: Dataset, trusted: bool) -> tuple[Any, ...]:
     if fractions and len(classes) > 2 and not (trusted and len(classes) <= len(y) / 2):
         raise InputError(
             f"{target} is a continuous number (such as {fractions[0]:g}), not a class. For "
-            "regression, use --loss squared."
+            "regression, use --loss squared. If these are the names of classes, name the column "
+            "in --categorical."
         )
-    if not trusted and len(classes) > max(len(y) / 2, 10):
-        raise InputError(
-            f"{target} has {len(classes):,} different values in {len(y):,} rows, like an ID or a "
-            "measurement. Choose another target, --loss squared for regression, or --loss softmax "
-            "if these really are classes."
-        )
+    if not trusted:
+        _refuse_measurements(classes, data, target)
     limits.require_at_most(len(classes), limits.MOST_CLASSES, "classes", "Merge the rare ones.")
-    return tuple(
-        int(c) if isinstance(c, float) and not fractions and abs(c) < 2**53 else c for c in classes
+    if any(PADDED.fullmatch(data.spellings.get(label, "")) for label in classes):
+        classes = [data.spellings[label] for label in classes]
+    elif not fractions:
+        classes = [int(c) if isinstance(c, float) and abs(c) < 2**53 else c for c in classes]
+    if data.classes:
+        places = places_among(data.classes, classes, Conventions(), written=False)
+        classes = [classes[i] for i in np.argsort(places, kind="stable")]
+    return tuple(classes)
+
+
+def _refuse_measurements(classes: list[Any], data: Dataset, target: str) -> None:
+    """Refuse a target that is more likely a quantity or an ID than a class."""
+    if data.conventions.target_unit:
+        raise InputError(f"{target} is a duration. {BOTH_WAYS_OUT}")
+    in_table = is_table(data.X) or data.names is not None
+    numbered = _are_class_numbers(classes)
+    # Arrays can hold one example of each class. In a table, such a column numbers the rows.
+    if len(classes) > max(len(data) / 2, 10) and (in_table or not numbered):
+        raise InputError(
+            f"{target} has {len(classes):,} different values in {len(data):,} rows, like an ID or "
+            "a measurement. Choose another target, --loss squared for regression, or "
+            "--loss softmax if these really are classes."
+        )
+    from_column = "target" in data.conventions.options
+    if len(classes) <= FEW_CLASSES or numbered or not (in_table or from_column):
+        return
+    values = [label_key(label) for label in classes]
+    if any(isinstance(value, str) for value in values):
+        return
+    # Text stays text only if it spells numbers its own way: 007 is a code, 3.10 may be a price.
+    if isinstance(classes[0], str) and (not from_column or all(v.is_integer() for v in values)):
+        return
+    raise InputError(
+        f"{target} has {len(classes):,} different numbers from {min(values):.10g} to "
+        f"{max(values):.10g}, like a measurement. {BOTH_WAYS_OUT}"
     )
+
+
+def _are_class_numbers(classes: list[Any]) -> bool:
+    """Whether they count from 0 or 1, with at most a few absent. -1 often stands for "other"."""
+    if isinstance(classes[0], str) or not -1 <= classes[0] <= 3:
+        return False
+    absent = classes[-1] - sum(label >= 1 for label in classes)
+    return absent <= max(3, 0.15 * classes[-1])
 
 
 def _unique(y: np.ndarray) -> tuple[list[Any], np.ndarray]:
@@ -184,23 +227,14 @@ def _present(data: Dataset) -> np.ndarray:
         raise InputError(
             f"The labels of {data.name} must be a vector or a matrix of real numbers or text."
         )
-    if y.dtype.kind == "O":
-        missing = np.array(
-            [v is None or str(v) in ("", "nan", "<NA>", "NaT") for v in y.ravel().tolist()]
-        )
-    else:
-        missing = (
-            ~np.isfinite(y)
-            if y.dtype.kind == "f"
-            else y == ""
-            if y.dtype.kind == "U"
-            else np.zeros(y.shape, bool)
-        )
+    missing = missing_labels(data)
+    if y.dtype.kind == "f":
+        missing |= np.isinf(y).reshape(len(y), -1).any(axis=1)
     if missing.any():
-        row = int(np.argmax(missing.reshape(len(y), -1).any(axis=1)))
         raise InputError(
-            f"Example {row + 1} of {data.name} has a missing label (empty, NaN or infinite). "
-            "Fill it in or remove the row."
+            f"Example {data.row_positions[np.argmax(missing)] + 1} of {data.name} has a missing "
+            "label (empty, NaN or infinite). Fill it in, or leave out the rows with an empty or "
+            "NaN one with --gaps drop."
         )
     return y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
 

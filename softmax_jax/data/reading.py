@@ -1,24 +1,40 @@
 """How to read a source: the options of `load`."""
 
 import dataclasses
-from collections.abc import Sequence
+import numbers
+import os
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from softmax_jax.errors import InputError, one_of
 
 Names = str | Sequence[str]
 
+SEVERAL_COLUMNS = ("target", "features", "drop", "categorical", "keep")
+COLUMN_OPTIONS = (*SEVERAL_COLUMNS, "weight", "group", "split")
+CELL_OPTIONS = ("missing", "case", "decimal", "date_order")
+CHOICES = {
+    "gaps": ("mean", "flag", "drop"),
+    "case": ("merge", "keep"),
+    "decimal": (".", ","),
+    "date_order": ("dmy", "mdy"),
+}
+SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
+# The argument of `load` that takes the values themselves, for each option that names their column.
+ARGUMENT_FOR = {"target": "y", "weight": "weights", "group": "groups"}
+
 
 @dataclasses.dataclass(frozen=True)
 class Reading:
-    """Column names match in any letter case. All but `labels` concern tables only.
+    """Column names match in any letter case. An option that does not apply is refused.
 
     Attributes:
         target: The column to predict; several for multi-label data.
         features: The only columns to use, even if they look like IDs or free text.
         drop: Columns to leave out.
-        categorical: Columns to read as categories, whatever they hold.
+        categorical: Columns to read as categories, whatever they hold: even "NA" is one.
         weight: The column of sample weights.
         group: A column whose equal values must stay on one side of every split.
         split: "COLUMN=VALUE" marks the test rows.
@@ -58,15 +74,157 @@ class Reading:
     sheet: str | None = None
 
     def __post_init__(self) -> None:
-        if self.separator in ("\\t", "tab"):
-            object.__setattr__(self, "separator", "\t")
-        if self.separator is not None and len(self.separator) != 1:
-            raise InputError(f"The separator must be one character, not {self.separator!r}.")
-        choices = {"case": ("merge", "keep"), "decimal": ".,", "date_order": ("dmy", "mdy")}
-        for option, allowed in choices.items():
-            one_of(option, getattr(self, option) or allowed[0], allowed)
+        for option in (*SEVERAL_COLUMNS, "missing"):
+            object.__setattr__(self, option, _several(option, getattr(self, option)))
+        for option in ("weight", "group", "split", "format", "separator", "encoding", "sheet"):
+            if (value := getattr(self, option)) is not None:
+                object.__setattr__(self, option, _text(option, value))
+        for option, allowed in CHOICES.items():
+            if (value := getattr(self, option)) is not None:
+                one_of(option, _text(option, value), allowed)
+        if self.separator is not None:
+            object.__setattr__(self, "separator", _separator(self.separator))
+        if self.split is not None and not all(part.strip() for part in self.split.partition("=")):
+            raise InputError(
+                f"--split takes COLUMN=VALUE, where VALUE marks the test rows, not {self.split!r}."
+            )
+        if self.labels is not None and not isinstance(self.labels, os.PathLike):
+            _text("labels", self.labels)
+        if self.header_row is not None and not (
+            _is_whole(self.header_row) and self.header_row >= 0
+        ):
+            raise InputError(
+                f"--header-row takes a row's number, or 0 for no header, not {self.header_row!r}."
+            )
+
+    def given(self) -> list[str]:
+        """The names of the options that are set."""
+        return [name for name, value in vars(self).items() if value not in (None, ())]
+
+    def without(self, options: Iterable[str]) -> "Reading":
+        """A copy in which some options are not set."""
+        unset = set(options)
+        return Reading(**{name: value for name, value in vars(self).items() if name not in unset})
+
+    def require_consistent(self) -> None:
+        """Refuse options that contradict each other."""
+        dropped = folded_names(self.drop)
+        for option in ("features", "categorical"):
+            if both := sorted(dropped & folded_names(getattr(self, option))):
+                raise InputError(
+                    f"The column {both[0]!r} is in both --drop and --{option}. Take it out of one."
+                )
+        used = folded_names([*listed(self.features), *listed(self.target), self.group or ""])
+        if self.features and (unused := sorted(folded_names(self.categorical) - used)):
+            raise InputError(
+                f"The column {unused[0]!r} is in --categorical, but --features leaves it out. "
+                "Name it in both or in neither."
+            )
+
+
+@dataclasses.dataclass(frozen=True)
+class Conventions:
+    """What the reading of the training data settles for all later data. A model saves it.
+
+    Attributes:
+        options: The names of the options that were set. They are passed on to held-out data, so
+            they are not refused there if they do not apply.
+        categorical: The columns that were named as categories, in which "NA" is a real value.
+        case: As in `Reading`.
+        gaps: As in `Reading`.
+        target_unit: The unit of a target that was a duration.
+        by_value: Whether labels and levels match by value alone, so that 3.10 is 3.1. They do in
+            models of format 1.
+    """
+
+    options: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    case: Literal["merge", "keep"] | None = None
+    gaps: Literal["mean", "flag", "drop"] | None = None
+    target_unit: str | None = None
+    by_value: bool = False
+
+    def updated(self, reading: Reading) -> "Conventions":
+        """These conventions, with what some options add or change."""
+        return dataclasses.replace(
+            self,
+            options=tuple(dict.fromkeys([*self.options, *reading.given()])),
+            categorical=tuple(dict.fromkeys([*self.categorical, *listed(reading.categorical)])),
+            case=reading.case or self.case,
+            gaps=reading.gaps or self.gaps,
+        )
 
 
 def listed(names: Names) -> list[str]:
     """One name or several, as a list."""
     return [names] if isinstance(names, str) else list(names)
+
+
+def flag(option: str) -> str:
+    """An option as the command line spells it."""
+    return "--" + option.replace("_", "-")
+
+
+def folded_names(names: Names) -> set[str]:
+    """Column names in lower case, with "a,b" as two names and one kind of space between words."""
+    parts = (part for name in listed(names) for part in name.split(","))
+    return {re.sub(r"[\s_-]+", "_", part.strip().casefold()) for part in parts}
+
+
+def _several(option: str, value: Any) -> tuple[str, ...]:
+    if value is None:
+        return ()
+    if isinstance(value, str | bytes) or not isinstance(value, Iterable) or _is_scalar(value):
+        value = [value]
+    elif option == "features" and not isinstance(value, tuple) and not (value := list(value)):
+        raise InputError("--features is empty. Name some columns, or leave it out to use all.")
+    elif option == "target" and hasattr(value, "iloc"):
+        raise _wrong_type(option, value)
+    if option == "missing":
+        return tuple(_spelling_of_missing(item) for item in value)
+    names = tuple(_text(option, item) for item in value)
+    if not all(name.replace(",", "").strip() for name in names):
+        raise InputError(f"{flag(option)} is empty. Name a column, or leave the option out.")
+    return names
+
+
+def _spelling_of_missing(value: Any) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
+        raise _wrong_type("missing", value)
+    return str(value)
+
+
+def _text(option: str, value: Any) -> str:
+    """A DataFrame's columns can be named by whole numbers, so those count as their text."""
+    if _is_whole(value) and option in COLUMN_OPTIONS:
+        return str(value)
+    if not isinstance(value, str):
+        raise _wrong_type(option, value)
+    if not value.strip() and option != "separator":
+        raise InputError(f"{flag(option)} is empty. Give it a value, or leave the option out.")
+    return value
+
+
+def _separator(text: str) -> str:
+    separator = SEPARATOR_NAMES.get(text, text)
+    if len(separator) != 1 or separator in '"\r\n\0':
+        raise InputError(
+            "The separator must be one character, and not a quotation mark or a line break, but "
+            f"is {text!r}."
+        )
+    return separator
+
+
+def _wrong_type(option: str, value: Any) -> InputError:
+    message = f"{flag(option)} takes text, not a value of the type {type(value).__name__}."
+    if option in ARGUMENT_FOR:
+        message += f" It names a column; give the values themselves as {ARGUMENT_FOR[option]}."
+    return InputError(message)
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def _is_scalar(value: Any) -> bool:
+    return getattr(value, "ndim", None) == 0

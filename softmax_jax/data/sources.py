@@ -1,17 +1,30 @@
 """`load`: one door to every kind of source."""
 
 import dataclasses
+from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from softmax_jax.data.dataset import Dataset, checked, is_table
+from softmax_jax.data.dataset import Dataset, checked, is_table, shaped
 from softmax_jax.data.features import Features
-from softmax_jax.data.files import read_source
-from softmax_jax.data.reading import Reading
+from softmax_jax.data.files import inapplicable, read_source
+from softmax_jax.data.gaps import complete_rows
+from softmax_jax.data.in_memory import WHAT, with_plain_arrays
+from softmax_jax.data.reading import (
+    ARGUMENT_FOR,
+    CELL_OPTIONS,
+    COLUMN_OPTIONS,
+    Reading,
+    flag,
+    folded_names,
+)
 from softmax_jax.data.streaming import ChosenRows
 from softmax_jax.errors import InputError
+
+PARTS = ("test", "validation")
+TABLE_OPTIONS = (*COLUMN_OPTIONS, *CELL_OPTIONS)
 
 
 def load(
@@ -34,66 +47,183 @@ def load(
         like: The features of a trained model, to read new data as its training data was read.
         **reading: The fields of `Reading`, such as `target="diagnosis"`.
     """
-    if isinstance(source, tuple) and len(source) == 2 and y is None and np.ndim(source[0]) != 1:
-        source, y = source
     options = Reading(**reading)
+    options.require_consistent()
+    given = {"y": y, "weights": weights, "groups": groups}
+    given = {field: values for field, values in given.items() if values is not None}
+    _refuse_both(options, given)
+    if y is not None and options.labels is not None:
+        raise InputError("Give labels or y, not both.")
+    if isinstance(source, tuple) and len(source) == 2 and y is None and _is_matrix(source[0]):
+        source, given["y"] = source
+    if like is not None and options.gaps == "flag" and like.conventions.gaps != "flag":
+        raise InputError("--gaps flag goes with training, and this model was trained without it.")
     if isinstance(source, str | Path):
-        data = read_source(source, options, like)
+        data = read_source(source, _as_in_training(options, like), like)
     else:
         data = source if isinstance(source, Dataset) else Dataset(source)
-    if y is not None:
-        names = y.columns if is_table(y) else [y.name] if getattr(y, "name", None) else []
-        data = data.replace(y=np.asarray(y), targets=tuple(map(str, names)))
-    given = {"weights": weights, "groups": groups}
-    data = data.replace(**{name: values for name, values in given.items() if values is not None})
-    return checked(_with_typed_parts(_with_typed_columns(data, options, like), options, like))
+        options = _for_data_in_memory(source, data, options, like)
+    if not is_table(data.X):
+        _refuse_table_options(data, options, like)
+    from_file = isinstance(source, str | Path)
+    if from_file and is_table(data.X):
+        data.X.attrs["from_file"] = True
+    data = _read(_with_values(data, given), _as_in_training(options, like), like, from_file)
+    return checked(data)
 
 
-def _with_typed_parts(data: Dataset, reading: Reading, like: Features | None) -> Dataset:
-    """Held-out tables are read with the columns and kinds of the training rows."""
-    for name in ("test", "validation"):
-        part = getattr(data, name)
-        if part is not None and is_table(part.X) and "kinds" not in part.X.attrs:
-            as_source = dataclasses.replace(reading, split=None, group=None)
-            part = _with_typed_columns(part, as_source, like or Features.learn(checked(data)))
-            data = data.replace(**{name: part})
+def _is_matrix(X: Any) -> bool:
+    """Whether the first item of a pair is a matrix, and not the first of two rows."""
+    if isinstance(X, list | tuple):
+        return bool(X) and np.ndim(X[0]) > 0
+    return np.ndim(X) != 1
+
+
+def _as_in_training(reading: Reading, like: Features | None) -> Reading:
+    if like is None:
+        return reading
+    return dataclasses.replace(reading, case=reading.case or like.conventions.case)
+
+
+def _refuse_both(reading: Reading, fields: Container[str]) -> None:
+    for option, field in ARGUMENT_FOR.items():
+        if field in fields and getattr(reading, option):
+            raise InputError(
+                f"The {WHAT[field]} are given twice: as {field}, and as the column that {option} "
+                "names. Give one of the two."
+            )
+
+
+def _asked_for(options: Iterable[str], reading: Reading, like: Features | None) -> list[str]:
+    """Those of some options that are set, and not merely passed on from the training data."""
+    passed_on = like.conventions.options if like else ()
+    return [name for name in reading.given() if name in options and name not in passed_on]
+
+
+def _for_data_in_memory(
+    source: Any, data: Dataset, reading: Reading, like: Features | None
+) -> Reading:
+    """The options that apply. Any other is refused, unless it was passed on from training."""
+    for_files = inapplicable(source, reading)
+    if refused := _asked_for(for_files, reading, like):
+        raise InputError(f"{flag(refused[0])} says how to read a file, but the data is in memory.")
+    if not isinstance(source, Dataset) or not _is_interpreted(data.X):
+        return reading.without(for_files)
+    if folded_names(reading.target) == folded_names(data.targets):
+        reading = reading.without(["target"])
+    if refused := _asked_for(TABLE_OPTIONS, reading, like):
+        raise InputError(
+            f"{data.name} has been read already, so {flag(refused[0])} comes too late. Give it "
+            "to the call of load that read the data."
+        )
+    return reading.without([*for_files, *TABLE_OPTIONS])
+
+
+def _refuse_table_options(data: Dataset, reading: Reading, like: Features | None) -> None:
+    if reading.gaps == "flag" and data.names is None and like is None:
+        raise InputError(f"--gaps flag marks the gaps of a table, but {data.name} is not one.")
+    if isinstance(data.X, ChosenRows):  # Shards have had their columns sorted out.
+        return
+    refused = _asked_for(TABLE_OPTIONS, reading, like)
+    if reading.labels is not None and Path(reading.labels).suffix.lower() != ".npy":
+        refused = [name for name in refused if name not in ("missing", "case", "decimal")]
+    if refused and refused[0] in COLUMN_OPTIONS:
+        raise InputError(
+            f"{flag(refused[0])} names columns of a table, but {data.name} is not one."
+        )
+    if refused:
+        raise InputError(
+            f"{flag(refused[0])} says how to read the cells of a table, but {data.name} is not one."
+        )
+
+
+def _with_values(data: Dataset, given: dict[str, Any]) -> Dataset:
+    """The data set with the labels, weights and groups that were given beside it."""
+    if (y := given.get("y")) is None:
+        return data.replace(**given)
+    if isinstance(y, str):
+        raise InputError(f"y takes the labels themselves. To name their column, use target={y!r}.")
+    names = y.columns if is_table(y) else [y.name] if getattr(y, "name", None) else []
+    conventions = dataclasses.replace(data.conventions, target_unit=None)
+    about_y = {"classes": (), "spellings": {}, "conventions": conventions}
+    return data.replace(**given, **about_y, targets=tuple(map(str, names)))
+
+
+def _read(data: Dataset, reading: Reading, like: Features | None, from_file: bool) -> Dataset:
+    """The data and its held-out parts, with plain arrays and typed columns."""
+    parts = {name: part for name in PARTS if (part := getattr(data, name)) is not None}
+    if parts and reading.split and is_table(data.X):
+        raise InputError(f"{data.name} has held-out rows already, so --split does not apply.")
+    data = _one_part(data.replace(test=None, validation=None), reading, like, from_file)
+    if data.test is not None:
+        data = _with_part(data, "test", _finished(data.test, reading, like))
+    data = _finished(data, reading, like)
+    if like is None and any(is_table(part.X) for part in parts.values()):
+        like = Features.learn(checked(data))
+    for name, part in parts.items():
+        part = _one_part(part, reading.without(["split", "group"]), like, from_file)
+        data = _with_part(data, name, _finished(part, reading, like))
     return data
 
 
-def _with_typed_columns(data: Dataset, reading: Reading, like: Features | None) -> Dataset:
-    if isinstance(data.X, ChosenRows):  # Shards have had their columns sorted out.
-        return data
+def _with_part(data: Dataset, name: str, part: Dataset) -> Dataset:
+    notes = tuple(dict.fromkeys([*data.notes, *part.notes]))
+    return data.replace(**{name: part}, notes=notes)
+
+
+def _one_part(data: Dataset, reading: Reading, like: Features | None, from_file: bool) -> Dataset:
+    first_format = like is not None and like.format_version == 1
+    data = with_plain_arrays(data, gaps_allowed=reading.gaps == "drop", in_ticks=first_format)
     if not is_table(data.X):
-        for option in (
-            "target",
-            "features",
-            "drop",
-            "categorical",
-            "weight",
-            "group",
-            "split",
-            "keep",
-        ):
-            if getattr(reading, option):
-                raise InputError(
-                    f"--{option} names columns of a table, but {data.name} is not one."
-                )
         return data
-    wanted = {column.name for column in (like and like.columns) or ()}
-    if list(data.X.attrs.get("kinds", ())) == list(data.X) and wanted <= set(data.X):
+    to_apply = set(reading.given()) & set(TABLE_OPTIONS)
+    if _is_interpreted(data.X) and (from_file or (like is None and not to_apply)):
         return data
-    from softmax_jax.data.table import interpret
+    return _with_typed_columns(data, reading, like, from_file or "from_file" in data.X.attrs)
 
+
+def _finished(data: Dataset, reading: Reading, like: Features | None) -> Dataset:
+    """With its conventions, and without the rows that `gaps` drops."""
+    conventions = data.conventions
+    if like is not None:
+        conventions = dataclasses.replace(like.conventions, target_unit=conventions.target_unit)
+    data = shaped(data).replace(conventions=conventions.updated(reading))
+    only_to_predict = like is not None and data.y is None
+    return complete_rows(data) if reading.gaps == "drop" and not only_to_predict else data
+
+
+def _is_interpreted(X: Any) -> bool:
+    return is_table(X) and list(X.attrs.get("kinds", [None])) == list(X)
+
+
+def _with_typed_columns(
+    data: Dataset, reading: Reading, like: Features | None, from_file: bool
+) -> Dataset:
+    from softmax_jax.data.table import in_one_case, interpret
+
+    own = {f: value for f in ARGUMENT_FOR.values() if (value := getattr(data, f)) is not None}
+    passed_on = like.conventions.options if like else ()
+    reading = reading.without(o for o in passed_on if ARGUMENT_FOR.get(o) in own)
+    _refuse_both(reading, own)
+    if "y" in own and reading.case == "merge":
+        own["y"] = in_one_case(own["y"], data.name, reading)
     typed = interpret(data.X, data.name, reading, like)
-    if like is not None and like.columns is None:
-        typed = _as_array(typed)
-    own = {f: getattr(data, f) for f in ("y", "weights", "groups", "test", "validation")}
-    own = {field: value for field, value in own.items() if value is not None}
-    if own and reading.split:
-        raise InputError("With split, the labels must be a column of the table. Name it as target.")
-    return typed.replace(targets=typed.targets or data.targets, **own)
+    data = shaped(data.replace(**own))
 
+    def completed(part: Dataset) -> Dataset:
+        """With what the data had beside its table, for the part's own rows."""
+        rows = slice(None) if part.positions is None else part.positions
+        part = part.replace(**{field: values[rows] for field, values in own.items()})
+        if "y" in own:
+            about_y = ("targets", "classes", "spellings", "conventions")
+            part = part.replace(**{field: getattr(data, field) for field in about_y})
+        if data.positions is not None:
+            part = part.replace(positions=data.positions[rows])
+        if from_file:  # Its index holds the file's line numbers, which pair with nothing.
+            part.X.attrs["from_file"] = True
+        if like is not None and like.columns is None:  # It knows its features by position.
+            part = part.replace(X=part.X.to_numpy(float))
+        return part.replace(kept=part.kept or {k: v[rows] for k, v in data.kept.items()})
 
-def _as_array(data: Dataset) -> Dataset:
-    """A table of numbers, for a model that knows its features by position."""
-    return data.replace(X=data.X.to_numpy(float), test=data.test and _as_array(data.test))
+    test = None if typed.test is None else completed(typed.test)
+    return completed(typed).replace(test=test, notes=data.notes + typed.notes)

@@ -1,0 +1,126 @@
+"""What training learns about one column of a table."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from softmax_jax.data.in_memory import DURATION_UNIT
+from softmax_jax.data.moments import moments
+from softmax_jax.data.spelling import label_key, truth_value
+
+NO_VALUE = "(missing)"
+REFERENCE, UNSEEN = -1, -2
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """A column of a table.
+
+    Attributes:
+        name: Its header.
+        kind: "number", "date" (days since 1970-01-01), "duration", "category", or "binary" for a
+            category of two levels that is one number: 0 for its reference and 1 for the other.
+        fill: What a gap becomes, unless it is a category's: the training mean.
+        missing: How many training rows had no value.
+        levels: The categories that get a column. "" is a missing value.
+        reference: The category that gets none.
+        unit: Of a duration.
+        flagged: Whether another column marks its gaps.
+    """
+
+    name: str
+    kind: str
+    fill: float = 0.0
+    missing: int = 0
+    levels: tuple[str, ...] = ()
+    reference: str | None = None
+    unit: str | None = None
+    flagged: bool = False
+
+    @property
+    def known(self) -> tuple[str, ...]:
+        """All categories that training saw."""
+        return self.levels if self.reference is None else (self.reference, *self.levels)
+
+    @property
+    def term(self) -> str:
+        """The name of the one number that it becomes, unless it is a category."""
+        return f"{self.name}={self.levels[0]}" if self.kind == "binary" else self.name
+
+    def __str__(self) -> str:
+        if self.kind == "category":
+            shown = [level or NO_VALUE for level in self.known[:5]]
+            if len(self.known) > 5:
+                shown.append("…")
+            against = "" if self.reference is None else f"; reference {self.reference or NO_VALUE}"
+            return f"{len(self.known):,} categories ({', '.join(shown)}){against}"
+        if self.kind == "binary":
+            text = f"2 categories ({', '.join(self.known)}), as 0 and 1"
+        elif self.kind == "duration":
+            text = f"duration, in {self.unit}"
+        else:
+            text = "date, as days since 1970-01-01" if self.kind == "date" else "number"
+        if self.missing:
+            text += f"; {self.missing:,} missing, set to the mean {self.fill:.6g}"
+        return text + " and flagged" if self.flagged else text
+
+    def numbers(self, values: Any, source: str, notes: list[str]) -> Float[np.ndarray, " m"]:
+        """An interpreted column, other than a category, as numbers with NaN in its gaps."""
+        if self.kind != "binary":
+            return values.to_numpy()
+        is_level = self.places(values, source, notes) == 0
+        return np.where((values == "").to_numpy(), np.nan, is_level)
+
+    def places(self, values: Any, source: str, notes: list[str]) -> Int[np.ndarray, " m"]:
+        """Each row's place among `levels`, or `REFERENCE` or `UNSEEN`. `notes` counts the last."""
+        known = {self.reference: REFERENCE} | {level: i for i, level in enumerate(self.levels)}
+        if self.kind == "binary":
+            known[""] = REFERENCE
+        by_code = np.array([known.get(level, UNSEEN) for level in values.cat.categories])
+        places = by_code[values.cat.codes]
+        if (unseen := places == UNSEEN).any():
+            examples = ", ".join(repr(v or NO_VALUE) for v in values[unseen].unique()[:3])
+            effect = "add nothing to the outputs"
+            if self.reference is not None:
+                effect = f"count as {self.reference!r}"
+            notes.append(
+                f"Column {self.name!r} of {source} has {unseen.sum():,} rows with a category that "
+                f"training never saw ({examples}). They {effect}."
+            )
+        return places
+
+
+def learn_column(
+    values: Any, kind: str, weights: Float[np.ndarray, " m"] | None, intercept: bool
+) -> Column:
+    """From an interpreted column's training rows. A category still has all its levels."""
+    if kind != "category":
+        column = Column(values.name, kind, unit=DURATION_UNIT if kind == "duration" else None)
+    else:
+        levels = _levels_in_order(values)
+        pair = _as_zero_and_one([level for level in levels if level], values.cat.ordered, intercept)
+        if pair is None:
+            return Column(values.name, kind, missing=int((values == "").sum()), levels=levels)
+        column = Column(values.name, "binary", levels=pair[1:], reference=pair[0])
+    numbers = column.numbers(values, "", [])
+    mean, _ = moments(numbers[:, None], weights)
+    return dataclasses.replace(column, fill=float(mean[0]), missing=int(np.isnan(numbers).sum()))
+
+
+def _levels_in_order(values: Any) -> tuple[str, ...]:
+    """As declared, or else numbers and then words. The missing value is last."""
+    levels = [str(level) for level in values.cat.remove_unused_categories().cat.categories]
+    if not values.cat.ordered:
+        levels.sort(key=lambda level: (isinstance(label_key(level), str), label_key(level), level))
+    return tuple(sorted(levels, key=lambda level: not level))
+
+
+def _as_zero_and_one(levels: list[str], declared: bool, intercept: bool) -> tuple[str, ...] | None:
+    """Two levels in the order 0, 1. Without an intercept it matters which is 0, so "no" must be."""
+    if len(levels) != 2:
+        return None
+    if {truth_value(level) for level in levels} == {0, 1} and not (declared and intercept):
+        return tuple(sorted(levels, key=lambda level: truth_value(level) == 1))
+    return tuple(levels) if intercept else None

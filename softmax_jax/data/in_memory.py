@@ -1,0 +1,185 @@
+"""Arrays and pandas objects as plain arrays, without losing what their types and indexes say."""
+
+import dataclasses
+import itertools
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Shaped
+
+from softmax_jax.data.dataset import Dataset, is_sparse, is_table
+from softmax_jax.errors import InputError
+
+DURATION_UNIT = "days"
+WHAT = {"X": "features", "y": "labels", "weights": "weights", "groups": "groups"}
+
+
+def with_plain_arrays(data: Dataset, gaps_allowed: bool, in_ticks: bool) -> Dataset:
+    """The data set with NumPy arrays as labels, weights and groups, and with no masks.
+
+    Args:
+        data: As the user gave it.
+        gaps_allowed: Whether masked features and labels become gaps. Otherwise they are refused.
+        in_ticks: Whether arrays of times keep their own unit, as in models of format 1.
+    """
+    given = {field: value for field in WHAT if (value := getattr(data, field)) is not None}
+    require_same_index(given)
+    plain = {}
+    for field, values in given.items():
+        what = f"The {WHAT[field]} of {data.name}"
+        values = unmasked(values, what, gaps_allowed and field in ("X", "y"))
+        plain[field] = values if field == "X" else _as_array(values, what, in_ticks)
+    data = data.replace(**plain, classes=_declared_classes(data.y) or data.classes)
+    if in_ticks:
+        return data
+    if isinstance(data.X, np.ndarray) and data.X.dtype.kind in "mM":
+        data = data.replace(X=in_days(data.X))
+    if data.weights is not None and data.weights.dtype.kind == "m":
+        data = data.replace(weights=in_days(data.weights))
+    if data.y is not None and data.y.dtype.kind == "m":
+        data = with_duration_target(data.replace(y=in_days(data.y)))
+    return data
+
+
+def with_duration_target(data: Dataset) -> Dataset:
+    """The data set, with a record that its targets were durations."""
+    conventions = dataclasses.replace(data.conventions, target_unit=DURATION_UNIT)
+    note = f"The target of {data.name} is a duration. It is counted in {DURATION_UNIT}."
+    return data.replace(conventions=conventions, notes=(*data.notes, note))
+
+
+def in_days(times: Shaped[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:
+    """Durations in days, or dates in days since 1970-01-01. NaT becomes NaN."""
+    if times.dtype.kind == "M":
+        times = times - np.datetime64("1970-01-01")
+    if np.datetime_data(times.dtype)[0] in ("Y", "M"):
+        raise InputError("Durations in months or years have no fixed length. Give them in days.")
+    return times / np.timedelta64(1, "D")
+
+
+def unmasked(values: Any, what: str, gaps_allowed: bool = False) -> Any:
+    """Values without a mask. Masked cells become gaps if those are allowed, or are refused."""
+    if isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values)):
+        values = np.ma.stack([np.ma.asarray(row) for row in values])
+    if not np.ma.isMaskedArray(values):
+        return values
+    if not np.ma.is_masked(values):
+        return values.data
+    if not gaps_allowed:
+        raise InputError(
+            f"{what} have {np.ma.count_masked(values):,} masked cells. Fill them or remove their "
+            "rows. In training and evaluation, --gaps drop leaves out the rows whose features or "
+            "labels are masked."
+        )
+    if values.dtype.kind in "mM":
+        return values.filled(values.dtype.type("NaT"))
+    if values.dtype.kind in "iuf":
+        return np.ma.filled(values.astype(np.result_type(values.dtype, np.float32)), np.nan)
+    return np.where(values.mask, np.array(None), values.data.astype(object))
+
+
+def require_same_index(given: Mapping[str, Any]) -> None:
+    """Refuse pandas objects whose indexes pair their rows otherwise than their order does.
+
+    Neither pairing is safe to assume: a Series that was made from an array in a shuffled frame's
+    order holds the frame's labels in another order, just as a sorted column of that frame does.
+    """
+    if "pandas" not in sys.modules:
+        return
+    import pandas as pd
+
+    indexes = {
+        name: values.index
+        for name, values in given.items()
+        if isinstance(values, pd.Series | pd.DataFrame) and not values.attrs.get("from_file")
+    }
+    for (first, one), (second, other) in itertools.combinations(indexes.items(), 2):
+        if one.equals(other) or one.tolist() == other.tolist():
+            continue
+        # Rows that were merely counted, beside labels of another kind, can go only by order.
+        counted = any(index.equals(pd.RangeIndex(len(index))) for index in (one, other))
+        if counted and set(one).isdisjoint(other):
+            continue
+        raise InputError(
+            f"The pandas indexes of {first} and {second} differ, so it is unclear which rows "
+            f"belong together. To pair them by index, give {second}.loc[{first}.index]; to pair "
+            f"them by position, give {second}.to_numpy()."
+        )
+
+
+def plain_column(column: Any) -> Any:
+    """A Series in the usual pandas type for its kind of values, whatever stored them."""
+    import pandas as pd
+
+    if isinstance(column.dtype, pd.ArrowDtype) and column.dtype.kind not in "iuf":
+        import pyarrow as pa
+
+        column = pa.array(column).to_pandas().set_axis(column.index)
+    if isinstance(column.dtype, pd.SparseDtype):
+        column = column.sparse.to_dense()
+    if isinstance(column.dtype, pd.StringDtype):
+        return column.astype(str)
+    if column.dtype.type.__module__ == "ml_dtypes":
+        return column.astype(np.float32)
+    if column.dtype != object:
+        return column
+    held = pd.api.types.infer_dtype(column.dropna())
+    if held == "boolean":
+        return column.astype("boolean")
+    if held in ("decimal", "floating", "mixed-integer-float"):
+        return column.where(column.notna(), np.nan).astype(float)
+    if held in ("timedelta", "timedelta64"):
+        return pd.to_timedelta(column)
+    return column
+
+
+def _declared_classes(y: Any) -> tuple[Any, ...]:
+    if not _is_pandas(y) or (y.ndim == 2 and y.shape[1] != 1):
+        return ()
+    column = _columns(y)[0]
+    return tuple(column.cat.categories.tolist()) if column.dtype == "category" else ()
+
+
+def _is_pandas(values: Any) -> bool:
+    if "pandas" not in sys.modules:
+        return False
+    import pandas as pd
+
+    return isinstance(
+        values, pd.Series | pd.DataFrame | pd.Index | pd.api.extensions.ExtensionArray
+    )
+
+
+def _columns(values: Any) -> list[Any]:
+    import pandas as pd
+
+    if is_table(values):
+        return [plain_column(column) for _, column in values.items()]
+    if isinstance(values, pd.MultiIndex):
+        values = values.to_flat_index()
+    return [plain_column(pd.Series(values))]
+
+
+def _as_array(values: Any, what: str, in_ticks: bool) -> np.ndarray:
+    if is_sparse(values):
+        return values.toarray()
+    if _is_pandas(values) and not in_ticks:
+        columns = [np.asarray(column) for column in _columns(values)]
+        if not is_table(values):
+            return columns[0]
+        if len({column.dtype.kind == "m" for column in columns}) > 1:
+            raise InputError(f"{what} mix durations with other values. Convert them to numbers.")
+        return np.column_stack(columns) if columns else np.asarray(values)
+    try:
+        array = np.asarray(values)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} must have the same shape in every row: {error}") from error
+    if array.dtype.type.__module__ == "ml_dtypes":
+        return array.astype(np.float32)
+    if array.dtype.kind == "U" and isinstance(values, list | tuple) and (array == "nan").any():
+        return np.array(values, object)  # Among text, NumPy has spelled NaN out.
+    if array.dtype.kind == "O" and array.ndim == 1 and not in_ticks:
+        return np.asarray(_columns(array)[0])
+    return array

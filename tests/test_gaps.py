@@ -1,0 +1,141 @@
+"""Two-valued columns, and what becomes of missing values."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+
+import softmax_jax as sj
+from softmax_jax.data.features import Features
+from softmax_jax.data.labels import learn_labels
+
+RANDOM = np.random.default_rng(0)
+A, FLAG = RANDOM.normal(size=60), RANDOM.random(60) < 0.3
+Y = (A + FLAG + RANDOM.normal(size=60) > 0.5).astype(int)
+ROWS = np.arange(60)
+NATURAL = [(False, True), ("no", "yes"), ("no", "Yes"), ("FALSE", "TRUE"), ("N", "Y")]
+
+
+def spelled(pair, gaps=False):
+    column = pd.Series(np.array(pair)[FLAG.astype(int)])
+    return pd.DataFrame({"b": column.mask(ROWS % 7 == 0) if gaps else column, "a": A, "y": Y})
+
+
+def matrix(table, **options):
+    data = sj.load(table, target="y")
+    features = Features.learn(data, **options).centred(data, options.get("intercept", True))
+    return features.matrix(data, []), features.numeric
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+@pytest.mark.parametrize("options", [{}, {"degree": 3, "reference": True}, {"intercept": False}])
+def test_a_two_valued_column_is_one_number_however_it_is_spelled(gaps, options):
+    expected, _ = matrix(spelled((0, 1), gaps), **options)
+    words = [("control", "treated")] if options.get("intercept", True) else []
+    for pair in NATURAL + words:
+        found, numeric = matrix(spelled(pair, gaps), **options)
+        np.testing.assert_array_equal(found, expected)
+        assert numeric.all()
+
+
+def test_without_an_intercept_two_words_keep_a_column_each():
+    table = spelled(("no", "yes")).assign(sex=np.where(ROWS % 2, "f", "m"))
+    features = Features.learn(sj.load(table, target="y"), reference=True, intercept=False)
+    assert features.names == ["b=yes", "a", "sex=f", "sex=m"]
+
+
+def test_the_lasso_and_its_saved_model_do_not_see_the_spelling(tmp_path):
+    numbers = sj.fit(spelled((0, 1), gaps=True), target="y", l1=0.02).model
+    sj.fit(spelled(("no", "yes"), gaps=True), target="y", l1=0.02).model.save(tmp_path / "m.npz")
+    words = sj.load_model(tmp_path / "m.npz")
+    assert words.features.names == ["b=yes", "a"]
+    assert numbers.coef.all()
+    expected = numbers.outputs(pd.DataFrame({"b": [1, 0, np.nan, 0], "a": 1}))
+    with pytest.warns(UserWarning, match="'maybe'.* count as 'no'"):
+        found = words.outputs(pd.DataFrame({"b": ["yes", "No", "NA", "maybe"], "a": 1}))
+    np.testing.assert_allclose(found, expected, rtol=1e-10)
+    for model in (numbers, words):
+        found = model.outputs(pd.DataFrame({"b": [True, False], "a": 1}))
+        np.testing.assert_allclose(found, expected[:2], rtol=1e-10)
+
+
+ROLES = {"target": "y", "weight": "w", "group": "g"}
+SMALL = pd.DataFrame(
+    {
+        "age": [20, None, 40, 60, 30, 50],
+        "site": ["north", "annex", "south", "?", "east", "north"],
+        "smoker": ["yes", "no", "no", "no", None, "yes"],
+        "height": [1, 2, 3, 4, 5, 6],
+        "unused": [None, 1, 1, 1, 1, 1],
+        "y": ["ill", "odd", "well", "ill", "well", None],
+    }
+)
+
+
+def test_flags_mark_the_training_gaps_and_stay_out_of_products():
+    data = sj.load(SMALL, drop="unused,y", gaps="flag")
+    features = Features.learn(data, degree=2)
+    assert features.names[9:12] == ["age=(missing)", "smoker=(missing)", "site=annex"]
+    assert features.numeric.sum() == 11
+    assert [column.missing for column in features.columns] == [1, 1, 1, 0]
+    found = features.matrix(data, [])
+    assert found[:, 0].tolist() == [20, 40, 40, 60, 30, 50]
+    assert found[:, 9:11].T.tolist() == [[0, 1, 0, 0, 0, 0], [0, 0, 0, 0, 1, 0]]
+    assert data.fingerprint() != sj.load(SMALL, drop="unused,y").fingerprint()
+
+
+def test_a_flag_gives_the_model_of_a_column_made_by_hand(tmp_path):
+    table = pd.DataFrame({"a": np.where(FLAG, np.nan, A), "y": Y})
+    by_hand = table.assign(gap=FLAG.astype(int))
+    sj.fit(table, target="y", gaps="flag", l1=0.02).model.save(tmp_path / "m.npz")
+    np.testing.assert_allclose(
+        sj.load_model(tmp_path / "m.npz").outputs(table),
+        sj.fit(by_hand, target="y", l1=0.02).model.outputs(by_hand),
+        rtol=1e-10,
+    )
+
+
+def test_dropped_rows_are_counted_and_leave_no_trace():
+    weights, groups = [1, np.nan, 3, 4, 5, 6], ["p", None, "q", "r", "s", "t"]
+    table = SMALL.drop(columns="unused")
+    for data in (
+        sj.load(SMALL.assign(w=weights, g=groups), **ROLES, drop="unused", gaps="drop"),
+        sj.load(table.drop(columns="y"), SMALL["y"], weights=weights, groups=groups, gaps="drop"),
+    ):
+        assert data.positions.tolist() == [0, 2]
+        assert (data.weights.tolist(), data.groups.tolist()) == ([1, 3], ["p", "q"])
+        assert Features.learn(data).columns[1].known == ("north", "south")
+        assert learn_labels(data, None)[1].classes == ("ill", "well")
+        assert data.notes[-1].startswith("4 of the 6 rows")
+        assert data.take(np.array([1])).joined(data).positions.tolist() == [2, 0, 2]
+
+
+def test_held_out_rows_are_dropped_too_but_rows_to_predict_never():
+    data = sj.load(SMALL, target="y", features="age", split="site=north", gaps="drop")
+    assert (data.positions.tolist(), data.test.positions.tolist()) == ([2, 3, 4], [0])
+    assert len(data.notes) == 2
+    like = Features.learn(data)
+    assert len(sj.load(SMALL, like=like, target="y", gaps="drop")) == 4
+    assert len(sj.load(SMALL, like=like)) == len(sj.load(SMALL, like=like, gaps="drop")) == 6
+
+
+def test_arrays_lose_their_rows_with_nan(tmp_path):
+    X, y = np.array([[1, 0], [0, np.nan], [0, 0], [np.nan, 3], [4, 5]]), [0, 1, 1, 0, np.nan]
+    np.save(tmp_path / "X.npy", X)
+    for source in (X, scipy.sparse.csr_array(X), tmp_path / "X.npy"):
+        data = sj.load(source, y, gaps="drop")
+        assert (data.positions.tolist(), data.y.tolist()) == ([0, 2], [0, 1])
+    assert sj.load(X[[0, 2]], y[:2], gaps="drop").positions is None
+    with pytest.raises(sj.InputError, match=r"infinity at X\[4, 1\]"):
+        sj.load(np.where(X == 5, np.inf, X), [0, 1, 1, 0, 1], gaps="drop")
+
+
+def test_refusals_name_the_way_out():
+    with pytest.raises(sj.InputError, match="--gaps drop"):
+        sj.load(SMALL, target="y")
+    with pytest.raises(sj.InputError, match="--gaps drop"):
+        learn_labels(sj.load(np.eye(3), ["a", "b", np.nan]), None)
+    with pytest.raises(sj.InputError, match=r"Every row .*1 in 'age'"):
+        sj.load(SMALL[:2], target="y", gaps="drop")
+    with pytest.raises(sj.InputError, match="missing group"):
+        sj.load(SMALL, target="y", features="height", group="smoker", gaps="drop")
