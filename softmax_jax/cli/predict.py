@@ -46,6 +46,6 @@ def command(model: str, data: str, as_json: bool, **reading: Any) -> None:
                 for row in lines
             )
         elif isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8")
+            sys.stdout.reconfigure(encoding="utf-8", newline="")
         write_csv(sys.stdout, lines)
     output.show_notes(notes)

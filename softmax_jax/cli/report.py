@@ -1,5 +1,7 @@
 """softmax-jax report"""
 
+from pathlib import Path
+
 import click
 
 import softmax_jax as sj
@@ -23,8 +25,14 @@ from softmax_jax.text import printable
 def command(runs: tuple[str, ...], out: str | None, figures: list[str], as_json: bool) -> None:
     """Rebuild a run's report and figures, or compare several runs."""
     from softmax_jax.cli import output
+    from softmax_jax.reports.gallery import discard_damaged_page
 
-    page = sj.report(*runs, out=out, formats=figures)
+    if out is not None and not out.strip():
+        raise click.BadParameter("name a file.", param_hint="--out")
+    results = [sj.load_run(run) for run in runs]
+    if out is None and len(runs) == 1:
+        discard_damaged_page(Path(runs[0]))
+    page = sj.report(*results, out=out, formats=figures)
     if as_json:
         output.show_json({"report": page})
     else:

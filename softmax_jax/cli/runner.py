@@ -1,10 +1,13 @@
 """What a command does around the library: set up JAX, find a user's code, run, and show."""
 
+import contextlib
 import os
 import runpy
 import shlex
 import sys
 import time
+import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,8 +18,8 @@ from softmax_jax.cli.options import given
 from softmax_jax.errors import InputError
 from softmax_jax.text import printable
 
-CACHE_BYTES = 1 << 30
 FAILURES = ("diverged", "max_iterations", "stalled", "separable")
+_users_files: set[str] = set()
 
 
 def start_jax(device: str | None = None) -> None:
@@ -24,16 +27,11 @@ def start_jax(device: str | None = None) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
 
-    from softmax_jax.data.cache import cache_folder
+    from softmax_jax.cli.program_cache import use_program_cache
 
     if device == "cpu":
         jax.config.update("jax_platforms", "cpu")
-    if jax.config.values["jax_compilation_cache_dir"] is None and _private(
-        folder := cache_folder() / "compiled"
-    ):
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-        jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+    use_program_cache()
 
 
 def _join(options: dict[str, Any]) -> None:
@@ -45,6 +43,8 @@ def _join(options: dict[str, Any]) -> None:
         for key in ("coordinator", "processes", "process_id")
         if key in options
     }
+    if cluster and slurm:
+        raise InputError("--slurm takes the place of --coordinator, --processes and --process-id.")
     if cluster or slurm:
         # JAX's transport writes to the process's stdout, which must carry the result alone.
         sys.stdout = os.fdopen(os.dup(1), "w")
@@ -55,18 +55,8 @@ def _join(options: dict[str, Any]) -> None:
     if device == "gpu" and jax.default_backend() != "gpu":
         raise InputError(
             "JAX finds no GPU here. For an NVIDIA card, install this package with its 'cuda' "
-            "extra; otherwise use --device cpu."
+            "or 'cuda12' extra; otherwise use --device cpu."
         )
-
-
-def _private(folder: Path) -> bool:
-    """Whoever can write to the cache can run code in this process, so it must be ours alone."""
-    try:
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-    except OSError:
-        return False
-    status = folder.stat()
-    return os.name != "posix" or (status.st_uid == os.getuid() and not status.st_mode & 0o022)
 
 
 def users_own(name: str | None) -> Any:
@@ -76,9 +66,36 @@ def users_own(name: str | None) -> Any:
     file, _, attribute = name.rpartition(":")
     if not Path(file).is_file():
         raise InputError(f"There is no file {file}.")
-    if attribute not in (defined := runpy.run_path(file)):
+    _users_files.add(file)
+    try:
+        defined = runpy.run_path(file)
+    except (Exception, SystemExit) as error:  # Whatever it is, the user's own code raised it.
+        raise InputError(_failure_in(file, error)) from error
+    if attribute not in defined:
         raise InputError(f"{file} does not define {attribute}.")
     return defined[attribute]
+
+
+@contextlib.contextmanager
+def blaming_users_files() -> Iterator[None]:
+    """An exception from within a function of a user's file is bad input."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        for frame in reversed(traceback.extract_tb(error.__traceback__)):
+            if frame.filename in _users_files:
+                raise InputError(_failure_in(frame.filename, error)) from error
+        raise
+
+
+def _failure_in(file: str, error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == file]
+    place = f" in line {lines[-1]}" if lines else ""
+    cause = str(error).strip().partition("\n")[0]
+    return f"{file} raised {type(error).__name__}{place}: {cause}".removesuffix(": ")
 
 
 def train(function: str, data: str, as_json: bool, options: dict[str, Any]) -> None:
@@ -89,11 +106,11 @@ def train(function: str, data: str, as_json: bool, options: dict[str, Any]) -> N
     from softmax_jax.data import hosts
     from softmax_jax.search.folder import command_line
 
-    options["loss"] = users_own(options.get("loss"))
-    if options.pop("no_shuffle", False) and options.setdefault("sampling", "order") != "order":
-        raise InputError("--no-shuffle contradicts --sampling. Give one of them.")
-    command_line.set(shlex.join(["softmax-jax", *sys.argv[1:]]))
+    command_line.set(printable(shlex.join(["softmax-jax", *sys.argv[1:]])))
     try:
+        options["loss"] = users_own(options.get("loss"))
+        if options.pop("no_shuffle", False) and options.setdefault("sampling", "order") != "order":
+            raise InputError("--no-shuffle contradicts --sampling. Give one of them.")
         result = getattr(sj, function)(data, progress=True, **options)
     except (Exception, KeyboardInterrupt) as error:
         if not hosts.several():

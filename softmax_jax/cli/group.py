@@ -1,0 +1,54 @@
+"""The group of commands, and how each of them ends."""
+
+import sys
+from typing import Any
+
+import click
+
+from softmax_jax.cli import cv, evaluate, fit, gradcheck, interrupts, predict, report, runner, sweep
+from softmax_jax.errors import InputError
+from softmax_jax.text import printable
+from softmax_jax.version import VERSION
+
+
+class Commands(click.Group):
+    """Gives bad input a short message and the exit status 2, and Ctrl-C the status 130."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Run as the process's own program."""
+        interrupts.exit_at_once_from_now_on()
+        return super().__call__(*args, **kwargs)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with runner.blaming_users_files():
+                return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (InputError, OSError) as error:
+            click.echo(f"Error: {printable(error)}", err=True)
+            sys.exit(2)
+        except KeyboardInterrupt:  # In a program that runs the command and keeps Ctrl-C to itself.
+            click.echo(interrupts.MESSAGE, nl=False, err=True)
+            sys.exit(interrupts.STATUS)
+
+
+@click.group(
+    cls=Commands,
+    commands=[module.command for module in (fit, sweep, cv, predict, evaluate, gradcheck, report)],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Exit status: 0 done, 1 the fit or the check failed, 2 bad input.",
+)
+@click.version_option(VERSION, prog_name="softmax-jax")
+def main() -> None:
+    """Softmax regression and its relatives: whole grids in one pass, checked gradients, proven
+    optima.
+
+    \b
+    softmax-jax sweep                               learning rates × batch sizes on digits
+    softmax-jax fit mnist                           the optimum, with a proof
+    softmax-jax cv patients.csv --target diagnosis  choose the penalty and save the model
+
+    DATA is digits, mnist, fashion_mnist, tfds:NAME, a folder of IDX files or Parquet shards, or a
+    file: .csv, .tsv, .xlsx, .parquet, .svm, .npz or .npy.
+    """

@@ -1,0 +1,71 @@
+"""JAX's cache of compiled programs on disk: private, bounded, and mended when an entry breaks.
+
+JAX writes an entry as two files, NAME-KEY-cache and NAME-KEY-atime, and neither atomically. So a
+kill or a full disk can break one, and JAX never replaces it.
+"""
+
+import contextlib
+import os
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from softmax_jax.data.cache import cache_folder
+
+CACHE_BYTES = 1 << 30
+UNREADABLE_ENTRY = "Error reading persistent compilation cache entry for '(.+?)'"
+
+
+def use_program_cache() -> None:
+    """Cache in our own folder, unless the user has given JAX another."""
+    own = cache_folder() / "compiled"
+    if jax.config.values["jax_compilation_cache_dir"] is None and _private(own):
+        jax.config.update("jax_compilation_cache_dir", str(own))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+    if folder := jax.config.values["jax_compilation_cache_dir"]:
+        _replace_unreadable_entries(Path(folder))
+        if jax.config.values["jax_compilation_cache_max_size"] != -1:
+            _add_missing_times(Path(folder))
+
+
+def _private(folder: Path) -> bool:
+    """Whoever can write to the cache can run code in this process, so it must be ours alone."""
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+    except OSError:
+        return False
+    status = folder.stat()
+    return os.name != "posix" or (status.st_uid == os.getuid() and not status.st_mode & 0o022)
+
+
+def _add_missing_times(folder: Path) -> None:
+    """One entry without its time of last use stops all writing. An empty one reads as long ago."""
+    with contextlib.suppress(OSError):
+        names = set(os.listdir(folder))
+        wanted = {name[: -len("cache")] + "atime" for name in names if name.endswith("-cache")}
+        for name in wanted - names:
+            (folder / name).touch()
+
+
+def _replace_unreadable_entries(folder: Path) -> None:
+    """JAX warns of such an entry and then compiles. Once it is gone, JAX saves a new one.
+
+    The warning names only the function, so that function's other entries go too.
+    """
+    show = warnings.showwarning
+
+    def remove_or_show(message: Warning | str, *details: Any, **more: Any) -> None:
+        if (found := re.match(UNREADABLE_ENTRY, str(message))) is None:
+            show(message, *details, **more)
+            return
+        with contextlib.suppress(OSError):
+            for entry in list(folder.iterdir()):
+                if entry.name.startswith(f"{found[1]}-"):
+                    entry.unlink(missing_ok=True)
+
+    warnings.filterwarnings("always", UNREADABLE_ENTRY)
+    warnings.showwarning = remove_or_show
