@@ -42,6 +42,10 @@ def test_each_static_value_counts_as_a_program(few_programs):
     assert compilation._jitted.cache_info().misses == 6
 
 
+def test_a_compiled_function_can_be_traced():
+    assert jax.eval_shape(compiled(lambda x: x[1:]), np.ones(3)).shape == (2,)
+
+
 def test_compiling_ahead_serves_the_call(compilations):
     double = compiled(lambda x: 2 * x)
     compile_ahead(double, np.ones(3)).result()

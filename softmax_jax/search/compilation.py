@@ -36,6 +36,8 @@ class Compiled:
 
     def _jitted_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         leaves, structure = jax.tree_util.tree_flatten((args, kwargs))
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+            return self._function  # Part of a larger program, which alone may have options.
         types = [(leaf.shape, leaf.dtype) for leaf in leaves if hasattr(leaf, "dtype")]
         static = [args[i] for i in self._static if i < len(args)]
         return _jitted(self._function, self._static, (structure, *types, *static))
