@@ -202,3 +202,7 @@ def test_the_reference_tables_read_as_the_csv_module_reads_them(shared):
 
 def test_a_remark_above_data_without_a_header(tmp_path):
     assert len(cells(tmp_path, "|1x3 Cross validator\n25, a\n38, b\n", header_row=0)) == 3
+
+
+def test_decimal_commas_without_a_header(tmp_path):
+    assert cells(tmp_path, "1,5;2,5;a\n3,5;4,5;b\n", header_row=0)[1] == ["1,5", "2,5", "a"]

@@ -4,6 +4,8 @@ import bz2
 import gzip
 import io
 import lzma
+import os
+import threading
 import tracemalloc
 import zipfile
 from pathlib import Path
@@ -128,6 +130,13 @@ def test_format_names_what_the_name_does_not(sources):
     assert sj.load("arrays", format="npz").y.tolist() == [0, 1]
     with pytest.raises(sj.InputError, match="--format"):
         sj.load(Path("t.csv").rename("export.log"))
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_loses_nothing(tmp_path):
+    os.mkfifo(pipe := tmp_path / "piped.txt")
+    threading.Thread(target=pipe.write_text, args=[TEXTS["t.csv"]], daemon=True).start()
+    assert_is_the_table(sj.load(pipe, target="y"))
 
 
 def test_a_zip_with_several_data_files_names_them(tmp_path):

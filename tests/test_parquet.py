@@ -232,3 +232,18 @@ def test_json_lines_with_absent_keys_nested_objects_and_mixed_types(tmp_path):
     (tmp_path / "t.jsonl").write_text('{"x": 1}\n\n{"x": \n')
     with pytest.raises(sj.InputError, match=r"Line 3 .* not valid JSON"):
         sj.load(tmp_path / "t.jsonl")
+
+
+def test_untidy_json_matters_only_in_columns_that_are_used(tmp_path):
+    columns = {"x": [1, 2.5], "note": ["cut \ud83d", "ok"], "extra": [[1, "a"], 2], "y": [0, 1]}
+    path = saved(tmp_path, "t.jsonl", **columns)
+    with pytest.raises(sj.InputError, match=r"'extra' .* mixes lists"):
+        sj.load(path, target="y")
+    assert sj.load(path, target="y", drop="extra").X["note"].tolist() == ["cut ?", "ok"]
+
+
+def test_a_named_index_and_names_with_dots_are_columns(tmp_path):
+    table = pd.DataFrame({"a.b": [1.0, 2.0], ".c": [3.0, 4.0], "y": [0, 1], "age": [31, 32]})
+    table.set_index("age").to_parquet(tmp_path / "t.parquet")
+    data = sj.load(tmp_path / "t.parquet", target="y")
+    assert data.X.to_dict("list") == {"age": [31, 32], "a.b": [1, 2], ".c": [3, 4]}

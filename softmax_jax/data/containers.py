@@ -39,7 +39,7 @@ def first_bytes(path: Path) -> bytes:
 
 def unpacked_name(path: Path) -> str:
     """The name that a file has once it is unpacked."""
-    if first_bytes(path).startswith(ZIP_SIGNATURE):
+    if path.is_file() and first_bytes(path).startswith(ZIP_SIGNATURE):
         with opened(path), zipfile.ZipFile(path) as archive:
             return PurePosixPath(_data_member(archive, path).filename).name
     return path.stem if path.suffix.lower() in PACKED_SUFFIXES else path.name
@@ -55,11 +55,17 @@ def read_text(path: Path, encoding: str | None, copies: int) -> str:
                 copies * raw.tell(), f"Reading {path}", "Save it as Parquet shards or .npy."
             )
     text = _decoded(raw.getvalue(), encoding)
-    if text is None or "\0" in text:
+    if text is None:
         tried = encoding or "UTF-8, UTF-16 with a byte-order mark, or Windows-1252"
         raise InputError(
             f"{path} is not text in {tried}. Name its encoding with --encoding, or its format "
             "with --format."
+        )
+    if (nul := text.find("\0")) >= 0:
+        line = text.count("\n", 0, nul) + 1
+        raise InputError(
+            f"Line {line} of {path} has a NUL character, which text does not. Remove it, or name "
+            "the file's --encoding (such as utf-16-le) or its --format."
         )
     if not text or text.isspace():
         raise InputError(f"{path} is empty.")
@@ -68,6 +74,8 @@ def read_text(path: Path, encoding: str | None, copies: int) -> str:
 
 def first_lines(path: Path) -> list[str]:
     """The lines in a file's first 64 kB, to tell its format by. The last may be cut short."""
+    if not path.is_file():  # What is read of a pipe is gone.
+        return []
     with _unpacked(path) as file:
         raw = file.read(1 << 16)
     return (_decoded(raw, None) or "").splitlines()
@@ -98,20 +106,20 @@ def _decoded(raw: bytes, encoding: str | None) -> str | None:
 
 @contextlib.contextmanager
 def _unpacked(path: Path) -> Iterator[IO[bytes]]:
-    start = first_bytes(path)
-    if start.startswith(ZIP_SIGNATURE):
-        with opened(path), zipfile.ZipFile(path) as archive:
+    with opened(path), contextlib.ExitStack() as stack:
+        raw = stack.enter_context(path.open("rb"))
+        start = raw.peek()  # A pipe can be opened only once.
+        if start.startswith(ZIP_SIGNATURE):
+            archive = stack.enter_context(zipfile.ZipFile(raw))
             member = _data_member(archive, path)
             try:
                 file = archive.open(member.filename)
             except RuntimeError as error:  # It needs a password, or a method that Python lacks.
                 raise InputError(f"Unpack {path} first: {error}.") from error
-            with file:
-                yield file
-        return
-    open_file = next((f for mark, f in COMPRESSIONS.items() if re.match(mark, start)), open)
-    with opened(path), open_file(path, "rb") as file:
-        yield file
+        else:
+            unpack = next((f for mark, f in COMPRESSIONS.items() if re.match(mark, start)), None)
+            file = unpack(raw) if unpack else raw
+        yield stack.enter_context(file)
 
 
 def _data_member(archive: zipfile.ZipFile, path: Path) -> zipfile.ZipInfo:

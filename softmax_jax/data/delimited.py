@@ -26,6 +26,7 @@ from softmax_jax.data.records import (
 from softmax_jax.errors import InputError
 
 SEPARATORS = ",;\t|"
+SAMPLE_CHARACTERS = 1 << 16
 
 
 def read_delimited(path: Path, reading: Reading, like: Features | None) -> pd.DataFrame:
@@ -123,7 +124,14 @@ def _separator(text: str, reading: Reading, like: Features | None) -> str:
         separator: [record.cells for record in _sample(text, Dialect(separator))]
         for separator in SEPARATORS + SPACES
     }
-    best = max(SEPARATORS, key=lambda separator: _agreement(samples[separator]))
+    # Commas that only ever stand between digits may be decimal marks, so they lose a tie.
+    decimal = not re.search(r"\D,|,\D", text[:SAMPLE_CHARACTERS])
+
+    def merit(separator: str) -> tuple[int, bool, int]:
+        count, width = _agreement(samples[separator])
+        return count, not (separator == "," and decimal), width
+
+    best = max(SEPARATORS, key=merit)
     names = [*listed(reading.target), *(c.name for c in (like and like.columns) or ())]
     cells = {cell.strip().casefold() for row in samples[best] for cell in row}
     if any(" " in name and name.casefold() in cells for name in names):

@@ -13,7 +13,7 @@ from softmax_jax.data import arrays, formats, idx, named
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features import Features
 from softmax_jax.data.reading import Reading
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, opened
 
 COLUMN_OPTIONS = ("target", "features", "drop", "categorical", "weight", "group", "split", "keep")
 PURPOSES = {
@@ -110,7 +110,9 @@ def _is_npy(path: Path) -> bool:
 
 def _existing(source: str | Path) -> Path:
     path = Path(source).expanduser()
-    if not path.exists():
+    with opened(source):
+        exists = path.exists()
+    if not exists:
         raise InputError(
             f"There is no file or folder {source}. Give a path, or one of digits, "
             f"{', '.join(named.DOWNLOADS)} and tfds:NAME."

@@ -12,7 +12,7 @@ from softmax_jax.data.cells import DATE, MISSING
 from softmax_jax.data.features import Features
 from softmax_jax.errors import InputError, within
 
-SAMPLE_ROWS = 200
+SAMPLE_ROWS, SAMPLE_COLUMNS = 200, 100
 NUMBER = re.compile(r"[-+−(]?[$€£¥]? ?[-+]?[\d.,]*\d\.?([eE][-+]?\d+)? ?[%€)]?")
 REMARK_MARKS = ("#", "%", "|", "@", "//")
 # Roughly how often a real column name is of each kind. A "level" also occurs in its own column.
@@ -114,8 +114,8 @@ def _is_data(row: list[str], body: list[list[str]]) -> bool:
     if len(numbers) == sum(map(bool, row)) and not (series and len(numbers) > 2):
         return True
     evidence = 0.0
-    for place, cell in enumerate(row):
-        if not cell:
+    for place in np.unique(np.linspace(0, len(row) - 1, SAMPLE_COLUMNS).round().astype(int)):
+        if not (cell := row[place]):
             continue
         column = [other[place] for other in body if place < len(other) and other[place]]
         odds = _log_odds(cell, column)

@@ -73,7 +73,8 @@ def _read_split(folder: Path, split: str) -> Dataset | None:
 
 def _find(folder: Path, split: str, kind: str) -> Path | None:
     pattern = re.compile(rf"(?!\.)(.*[-_.])?({SPLITS[split]})[-_.]{kind}[-_.]idx\d.*?(\.gz)?", re.I)
-    found = sorted(p for p in folder.iterdir() if p.is_file() and pattern.fullmatch(p.name))
+    with opened(folder):
+        found = sorted(p for p in folder.iterdir() if p.is_file() and pattern.fullmatch(p.name))
     if len({p.name.lower().removesuffix(".gz").replace(".", "-") for p in found}) > 1:
         names = ", ".join(p.name for p in found)
         raise InputError(

@@ -21,7 +21,7 @@ from softmax_jax.errors import InputError
 
 def read_json_lines(path: Path, reading: Reading, like: Features | None) -> Dataset:
     """As Parquet is read: columns of vectors, if there are any, are the features."""
-    table, lines = _read_table(path, reading.encoding)
+    table, lines = _read_table(path, reading, like)
     source = str(path)
     roles = columnar.roles_of(table.schema, reading, source)
     columns, notes = columnar.vector_features(table, roles, like, source)
@@ -38,11 +38,11 @@ def read_json_lines(path: Path, reading: Reading, like: Features | None) -> Data
     return data.replace(notes=notes + data.notes)
 
 
-def _read_table(path: Path, encoding: str | None) -> tuple[pa.Table, pd.Index]:
+def _read_table(path: Path, reading: Reading, like: Features | None) -> tuple[pa.Table, pd.Index]:
     """A column for each key that occurs, and each row's line number."""
     columns: dict[str, list[Any]] = {}
     lines: list[int] = []
-    for line, row in _objects(read_text(path, encoding, copies=6), path):
+    for line, row in _objects(read_text(path, reading.encoding, copies=6), path):
         if not isinstance(row, dict):
             raise InputError(f'Line {line} of {path} is not an object such as {{"age": 31}}.')
         for name, value in _cells(row):
@@ -55,11 +55,32 @@ def _read_table(path: Path, encoding: str | None) -> tuple[pa.Table, pd.Index]:
         lines.append(line)
     if not columns:
         raise InputError(f"{path} is empty.")
-    arrays = {
-        name: _array(values + [None] * (len(lines) - len(values)), f"Column {name!r} of {path}")
-        for name, values in columns.items()
-    }
-    return pa.table(arrays), pd.Index(lines)
+    arrays, mixed = {}, []
+    for name, values in columns.items():
+        values += [None] * (len(lines) - len(values))
+        if (array := _typed(values)) is None:
+            array = _as_text(values)
+            if any(isinstance(value, list) for value in values):
+                mixed.append(name)
+        arrays[name] = array
+    table = pa.table(arrays)
+    if mixed:
+        _refuse_used(mixed, table.schema, path, reading, like)
+    return table, pd.Index(lines)
+
+
+def _refuse_used(
+    mixed: list[str], schema: pa.Schema, path: Path, reading: Reading, like: Features | None
+) -> None:
+    roles = columnar.roles_of(schema, reading, str(path))
+    features = (
+        [column.name for column in like.columns] if like and like.columns else roles.candidates
+    )
+    if used := [name for name in mixed if name in (*roles.targets, *features)]:
+        raise InputError(
+            f"Column {used[0]!r} of {path} mixes lists with other values, or numbers with text in "
+            "its lists. Mend it, or leave it out with --drop."
+        )
 
 
 def _objects(text: str, path: Path) -> Iterator[tuple[int, Any]]:
@@ -92,15 +113,18 @@ def _cells(row: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield prefix + key, value
 
 
-def _array(values: list[Any], what: str) -> pa.Array:
-    """In one type if the values share one, and otherwise as text, like the cells of a CSV."""
+def _typed(values: list[Any]) -> pa.Array | None:
+    """The values in the one type that holds them all exactly, if there is one."""
     kinds = set(map(type, values)) - {type(None)}
-    if list in kinds:
-        try:
-            return pa.array(values)
-        except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError) as error:
-            raise InputError(f"{what} must hold lists of one kind of value: {error}.") from error
-    exact = all(abs(value) < 2**53 for value in values if type(value) is int)
-    if exact and (len(kinds) == 1 or kinds == {int, float}):
+    if len(kinds) > 1 and kinds != {int, float}:
+        return None
+    try:
         return pa.array(values)
-    return pa.array([None if value is None else str(value) for value in values], pa.large_string())
+    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError, UnicodeEncodeError):
+        return None
+
+
+def _as_text(values: list[Any]) -> pa.Array:
+    """Like the cells of a CSV. JSON can spell half a character, which becomes a question mark."""
+    cells = [None if value is None else str(value).encode(errors="replace") for value in values]
+    return pa.array(cells, pa.large_string())

@@ -40,7 +40,7 @@ class Shards:
             pyarrow.dataset.dataset,
             [str(file) for file in self.footers],
             format="parquet",
-            partitioning="hive" if path.is_dir() else None,
+            partitioning="hive",
             partition_base_dir=str(path) if path.is_dir() else None,
         )
         try:
