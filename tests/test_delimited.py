@@ -113,7 +113,7 @@ def test_other_encodings(tmp_path):
     assert cells(tmp_path, joined(west, ",").encode("cp1252")) == west
     assert cells(tmp_path, joined(east, ",").encode("cp1250"), encoding="cp1250") == east
     assert cells(tmp_path, joined(east, ",").encode("utf-16-le"), encoding="UTF-16LE") == east
-    for encoding in ("klingon", "base64", ""):
+    for encoding in ("klingon", "base64"):
         with pytest.raises(sj.InputError, match=f"no text encoding '{encoding}'"):
             cells(tmp_path, joined(west, ","), encoding=encoding)
     with pytest.raises(sj.InputError, match="not text in utf-8"):

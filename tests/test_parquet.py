@@ -247,3 +247,15 @@ def test_a_named_index_and_names_with_dots_are_columns(tmp_path):
     table.set_index("age").to_parquet(tmp_path / "t.parquet")
     data = sj.load(tmp_path / "t.parquet", target="y")
     assert data.X.to_dict("list") == {"age": [31, 32], "a.b": [1, 2], ".c": [3, 4]}
+
+
+@pytest.mark.slow
+def test_a_model_is_trained_scored_and_used_on_the_right_splits(tmp_path):
+    # The test rows contradict the training rows, which any leak would show.
+    train = pd.DataFrame({"x": ROW - 14.5, "y": (ROW > 14) * 1})
+    test = train[::3].assign(y=1 - train["y"])
+    write(tmp_path, {"train.parquet": train, "test.parquet": test})
+    result = sj.fit(tmp_path, target="y")
+    assert (result.train_error, result.test_error) == (0, 1)
+    assert result.model.predict(tmp_path).tolist() == train["y"][::3].tolist()
+    assert sj.evaluate(result.model, tmp_path)["error"] == 1

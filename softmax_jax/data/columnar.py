@@ -14,7 +14,7 @@ from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features import Features
 from softmax_jax.data.grid import column_names, named_cells
 from softmax_jax.data.label_lists import is_target_of, list_target, with_label_set
-from softmax_jax.data.reading import Reading, listed
+from softmax_jax.data.reading import Reading, folded_names, listed
 from softmax_jax.data.streaming import ChosenRows
 from softmax_jax.data.table import find_columns, interpret
 from softmax_jax.errors import InputError
@@ -49,14 +49,13 @@ def roles_of(schema: pa.Schema, reading: Reading, source: str) -> Roles:
     split = (reading.split or "").partition("=")[0]
     others = [*listed(reading.keep), reading.weight, reading.group, split]
     side = list(dict.fromkeys([*targets, *find_columns(table, others, source)]))
-    find_columns(table, listed(reading.categorical), source)  # A misspelled name is refused.
     unused = {*side, *find_columns(table, listed(reading.drop), source)}
     chosen = find_columns(table, listed(reading.features), source) or schema.names
     return Roles(targets, side, [name for name in chosen if name not in unused])
 
 
 def vector_features(
-    sample: pa.Table, roles: Roles, like: Features | None, source: str
+    sample: pa.Table, roles: Roles, reading: Reading, like: Features | None, source: str
 ) -> tuple[list[str], tuple[str, ...]]:
     """The columns of vectors that are the features, if there are any, and a note on the rest."""
     if like is not None and like.columns is not None:
@@ -65,6 +64,12 @@ def vector_features(
     columns = [name for name in roles.candidates if name in lists]
     if like is not None and 1 < len(columns) <= MOST_VECTORS_TO_CHOOSE_FROM and len(sample):
         columns = _of_total_width(sample, columns, like.width) or columns
+    categories = sorted(folded_names(reading.categorical) - folded_names(roles.side))
+    if columns and categories and like is None:
+        raise InputError(
+            f"The features of {source} are its vectors, so --categorical {categories[0]} does not "
+            "apply. To use single columns in their place, name them in --features."
+        )
     if not columns or not (others := [name for name in roles.candidates if name not in columns]):
         return columns, ()
     return columns, (
@@ -110,7 +115,7 @@ def with_matrix(
     frame = side.to_pandas(ignore_metadata=True)
     frame = frame.assign(**{ROW_NUMBER: np.arange(len(X), dtype=float)}).set_axis(rows)
     categorical = categorical_among(side.column_names, reading)
-    reading = dataclasses.replace(reading, features=(), drop=(), categorical=categorical)
+    reading = dataclasses.replace(reading.without(["features", "drop"]), categorical=categorical)
     column = _list_target(side.schema, reading, source)
     reading = dataclasses.replace(reading, features=[ROW_NUMBER])
     if column is None:
@@ -131,8 +136,8 @@ def with_matrix(
 
 def categorical_among(names: list[str], reading: Reading) -> list[str]:
     """Those of some columns that the user calls categorical."""
-    named = ",".join(listed(reading.categorical)).casefold().split(",")
-    return [name for name in names if name.casefold() in named]
+    named = folded_names(reading.categorical)
+    return [name for name in names if folded_names(name) <= named]
 
 
 def _list_target(schema: pa.Schema, reading: Reading, source: str) -> str | None:
@@ -150,22 +155,23 @@ def _list_target(schema: pa.Schema, reading: Reading, source: str) -> str | None
 def _with_label_lists(
     frame: pd.DataFrame, lists: pd.Series, source: str, reading: Reading, like: Features | None
 ) -> Dataset:
-    lists, notes = lists.loc[frame.index], tuple[str, ...]()
-    if (missing := lists.isna()).any():
-        if reading.gaps != "drop":
-            raise InputError(
-                f"Column {lists.name!r} of {source}, row {missing.idxmax()}: the list of labels is "
-                "missing. Write an empty list for no labels, or use --gaps drop."
-            )
-        notes = (f"{missing.sum():,} rows of {source} have no {lists.name!r} and are left out.",)
-        frame = frame[~missing]
-    data = interpret(frame, source, dataclasses.replace(reading, target=()), like)
+    if (missing := lists.loc[frame.index].isna()).any() and reading.gaps != "drop":
+        raise InputError(
+            f"Column {lists.name!r} of {source}, row {missing.idxmax()}: the list of labels is "
+            "missing. Write an empty list for no labels, or use --gaps drop."
+        )
+    data = interpret(frame, source, reading.without(["target"]), like)
 
     def labelled(part: Dataset) -> Dataset:
+        gaps = missing.loc[part.X.index].to_numpy()
+        part = part.take(np.flatnonzero(~gaps)) if gaps.any() else part.replace(test=None)
         y, targets = list_target(lists.loc[part.X.index].tolist(), str(lists.name), part.name)
         return part.replace(y=y, targets=targets)
 
-    train = labelled(data).replace(test=None, notes=data.notes + notes)
+    train = labelled(data)
+    if missing.any():
+        note = f"{missing.sum():,} rows of {source} are left out: they have no {lists.name!r}."
+        train = train.replace(notes=(*train.notes, note))
     return train if data.test is None else with_parts(train, {"test": labelled(data.test)})
 
 

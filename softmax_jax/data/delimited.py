@@ -114,8 +114,6 @@ def _parse_carefully(
 
 def _separator(text: str, reading: Reading, like: Features | None) -> str:
     """As asked, or the one that splits the most lines into equally many cells."""
-    if reading.separator in ('"', "\r", "\n"):
-        raise InputError(f"The separator cannot be {reading.separator!r}.")
     if reading.separator is not None:
         return reading.separator
     if asked_format(reading) == "tsv":
@@ -132,11 +130,12 @@ def _separator(text: str, reading: Reading, like: Features | None) -> str:
         return count, not (separator == "," and decimal), width
 
     best = max(SEPARATORS, key=merit)
+    if not _spaces_separate(samples[SPACES], samples[best], best):
+        return best
+    # A column that is asked for by a name with a space in it shows that spaces do not separate.
     names = [*listed(reading.target), *(c.name for c in (like and like.columns) or ())]
     cells = {cell.strip().casefold() for row in samples[best] for cell in row}
-    if any(" " in name and name.casefold() in cells for name in names):
-        return best
-    return SPACES if _spaces_separate(samples[SPACES], samples[best], best) else best
+    return best if any(" " in name and name.casefold() in cells for name in names) else SPACES
 
 
 def _agreement(rows: list[list[str]]) -> tuple[int, int]:

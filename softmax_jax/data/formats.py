@@ -47,7 +47,7 @@ def asked_format(reading: Reading) -> str | None:
     """The format that the user named, under its usual name."""
     if reading.format is None:
         return None
-    name = str(reading.format).lower().removeprefix(".")
+    name = reading.format.lower().removeprefix(".")
     name = ALIASES.get(name, name)
     one_of("format", name, OPTIONS)
     return name

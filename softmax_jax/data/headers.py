@@ -10,7 +10,7 @@ import numpy as np
 
 from softmax_jax.data.cells import DATE, MISSING
 from softmax_jax.data.features import Features
-from softmax_jax.errors import InputError, within
+from softmax_jax.errors import InputError
 
 SAMPLE_ROWS, SAMPLE_COLUMNS = 200, 100
 NUMBER = re.compile(r"[-+−(]?[$€£¥]? ?[-+]?[\d.,]*\d\.?([eE][-+]?\d+)? ?[%€)]?")
@@ -39,7 +39,8 @@ def find_header(
     widths = collections.Counter(len(row) for row in rows if any(row))
     width = max(widths, key=lambda w: (widths[w], w))
     if header_row is not None:
-        within("--header-row", header_row, 0, len(rows) + 1, whole=True)
+        if header_row > len(rows):
+            raise InputError(f"--header-row must be from 0 to {len(rows)} for {path}.")
         if header_row:
             return header_row, rows[header_row - 1]
         first = next(i for i, row in enumerate(rows) if any(row) and not _is_remark(row, width))

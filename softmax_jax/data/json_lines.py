@@ -24,7 +24,7 @@ def read_json_lines(path: Path, reading: Reading, like: Features | None) -> Data
     table, lines = _read_table(path, reading, like)
     source = str(path)
     roles = columnar.roles_of(table.schema, reading, source)
-    columns, notes = columnar.vector_features(table, roles, like, source)
+    columns, notes = columnar.vector_features(table, roles, reading, like, source)
     if not columns:
         return columnar.as_table(table, lines, source, reading, like)
     dtype = vectors.number_type([table.schema.field(name) for name in columns])

@@ -14,7 +14,7 @@ from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features import Features
 from softmax_jax.data.formats import parquet_files
 from softmax_jax.data.parquet_folders import find_splits, refuse_table_formats
-from softmax_jax.data.reading import Reading, listed
+from softmax_jax.data.reading import COLUMN_OPTIONS, Reading, folded_names, listed
 from softmax_jax.data.shards import Shards
 from softmax_jax.data.streaming import ChosenRows
 from softmax_jax.data.table import find_columns, interpret
@@ -41,7 +41,7 @@ def read_parquet(path: Path, reading: Reading, like: Features | None) -> Dataset
     roles = columnar.roles_of(own.schema, reading, own.name)
     lists = [name for name in roles.candidates if vectors.is_vector(own.schema.field(name).type)]
     sample = own.sample(lists, VECTOR_SAMPLE_ROWS) if lists else pa.table({})
-    columns, on_columns = columnar.vector_features(sample, roles, like, str(path))
+    columns, on_columns = columnar.vector_features(sample, roles, reading, like, str(path))
     wanted = [column.name for column in like.columns] if like and like.columns else roles.candidates
     for part in parts.values():
         part.require_in_all([*roles.side, *(columns or wanted)])
@@ -70,7 +70,7 @@ def _open_folder(path: Path, reading: Reading, like: Features | None) -> Parts:
         raise InputError(f"{path} has splits of its own, so --split does not apply.")
     asked = [*listed(reading.features), *listed(reading.drop), *listed(reading.keep)]
     asked += [column.name for column in (like and like.columns) or ()]
-    is_asked = (splits.column or "").casefold() in ",".join(asked).casefold().split(",")
+    is_asked = folded_names(splits.column or ()) <= folded_names(asked)
     return {
         split: Shards(
             path,
@@ -130,23 +130,15 @@ def _number_columns(
 ) -> tuple[tuple[str, ...] | None, tuple[str, ...]]:
     """The features' names if all are numbers that can be streamed, and notes on their choice."""
     own = next(iter(parts.values()))
-    if reading.missing or not roles.candidates:
+    categories = folded_names(reading.categorical) - folded_names(roles.side)
+    if reading.missing or categories or not roles.candidates:
         return None, ()
     by_name = like is not None and like.columns is not None
     sample = own.sample(own.schema.names if by_name else roles.candidates)
     frame = sample.to_pandas(ignore_metadata=True)
-    only_features = dataclasses.replace(
-        reading,
-        target=(),
-        drop=(),
-        keep=(),
-        weight=None,
-        group=None,
-        split=None,
-        gaps=None,
-        features=roles.candidates if reading.features else (),
-        categorical=columnar.categorical_among(sample.column_names, reading),
-    )
+    only_features = reading.without(COLUMN_OPTIONS)
+    if reading.features:
+        only_features = dataclasses.replace(only_features, features=roles.candidates)
     typed = interpret(frame, own.name, only_features, like)
     if set(typed.X.attrs["kinds"].values()) != {"number"}:
         return None, ()
@@ -166,16 +158,13 @@ def _as_matrices(
     results, start = [], 0
     for part in parts.values():
         X = ChosenRows(numbers.X, start + np.arange(len(part.rows)), numbers.fetch)
-        side = part.read(columnar.roles_of(part.schema, _only_side(reading), part.name).side)
+        roles = columnar.roles_of(part.schema, reading.without(["features", "drop"]), part.name)
+        side = part.read(roles.side)
         data = columnar.with_matrix(side, part.rows, X, part.name, reading)
         results.append(data.replace(names=names, test=data.test and data.test.replace(names=names)))
         start += len(X)
-        reading = dataclasses.replace(reading, group=None)  # Groups only decide splits.
+        reading = reading.without(["group"])  # Groups only decide splits.
     return results
-
-
-def _only_side(reading: Reading) -> Reading:
-    return dataclasses.replace(reading, features=(), drop=(), categorical=())
 
 
 def _as_tables(parts: Parts, reading: Reading, like: Features | None) -> list[Dataset]:
@@ -184,6 +173,6 @@ def _as_tables(parts: Parts, reading: Reading, like: Features | None) -> list[Da
         data = columnar.as_table(part.read(part.schema.names), part.rows, part.name, reading, like)
         results.append(data)
         if like is None and len(parts) > 1 and "kinds" in data.X.attrs:
-            like = Features.learn(data)
-        reading = dataclasses.replace(reading, features=(), drop=(), group=None)
+            like = Features.learn(data.replace(conventions=data.conventions.updated(reading)))
+        reading = reading.without(["features", "drop", "group"])
     return results

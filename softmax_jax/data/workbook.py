@@ -92,7 +92,7 @@ def _choose_sheet(book: Any, path: Path, reading: Reading, like: Features | None
     """The one that was named, or the only one with data, or with the columns that are wanted."""
     heads = {}
     for worksheet in book.worksheets:
-        if reading.sheet is None or worksheet.title.casefold() == str(reading.sheet).casefold():
+        if reading.sheet is None or worksheet.title.casefold() == reading.sheet.casefold():
             rows = itertools.islice(_rows(worksheet, path), SAMPLE_ROWS)
             values = [cell.value for row in rows for cell in row if cell.value is not None]
             if values:
