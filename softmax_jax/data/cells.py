@@ -94,6 +94,14 @@ class Cells:
         declared = self.table[name].cat.categories
         return self._tidied(pd.Series(declared.astype(str)), declared.dtype.kind == "f", literal)
 
+    def is_empty(self, name: str) -> bool:
+        """Whether every cell of a column is missing. Most columns show at once that they are not."""
+        head = Cells(self.table[name].head(20).to_frame(), self.source, self.reading)
+        numbers = head.plain_numbers(name) if head.table[name].dtype.kind in "iuf" else None
+        if numbers is not None and not np.isnan(numbers).all():
+            return False
+        return not head.text(name).any() and not self.text(name).any()
+
     def numbers(self, name: str, required: bool = False) -> Float[np.ndarray, " m"] | None:
         """A column as numbers, with NaN where missing; None if most of it is something else."""
         values = self.plain_numbers(name)
@@ -179,8 +187,10 @@ class Cells:
         column = self.table[name]
         if column.dtype.kind in "iufb":
             values = column.to_numpy(float, na_value=np.nan)
-            codes = pd.to_numeric(pd.Series(listed(self.reading.missing)), errors="coerce")
-            return np.where(np.isin(values, codes), np.nan, values) if len(codes) else values
+            if not self._called_missing:
+                return values
+            codes = pd.to_numeric(pd.Series(self._called_missing), errors="coerce")
+            return np.where(np.isin(values, codes), np.nan, values)
         if not isinstance(column.dtype, pd.StringDtype) or self.reading.missing:
             return None
         if self.reading.decimal == "," or (

@@ -115,8 +115,7 @@ def _why_not_a_feature(cells: Cells, name: str) -> str | None:
         fractional = text.str.fullmatch(r"[-+]?\d*[.,]\d*[1-9]\d*").mean() > 0.5
         if not fractional and text.nunique() > min(len(text) / 2, 50):
             return "holds row numbers or IDs"
-    head = Cells(cells.table[[name]].head(20), cells.source, cells.reading)
-    return "is empty" if not head.text(name).any() and not cells.text(name).any() else None
+    return "is empty" if cells.is_empty(name) else None
 
 
 def _is_free_text(text: pd.Series) -> bool:

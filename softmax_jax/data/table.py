@@ -117,8 +117,9 @@ def _prepared(
         absent = wanted - set(table)
         table = table.rename(columns={new: old for new, old in misread.items() if old in absent})
     else:
-        columns = {name: plain_column(column) for name, column in table.items()}
-        table = pd.DataFrame(columns, table.index, copy=False)
+        for name, dtype in table.dtypes.items():
+            if dtype.kind not in "iufb" and (plain := plain_column(table[name])).dtype != dtype:
+                table[name] = plain.array
     table.attrs = attrs
     return table
 
