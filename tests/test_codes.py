@@ -217,3 +217,14 @@ def test_options_for_data_that_was_read_already_come_too_late():
 def test_columns_and_missing_values_can_be_named_by_numbers():
     data = sj.load(pd.DataFrame([[1, 0], [-999, 1]]), target=1, missing=-999)
     assert (data.X["0"].isna().tolist(), data.y.tolist()) == ([False, True], [0, 1])
+
+
+@pytest.mark.parametrize("labels", [["30 days", "60 days"], [str(2**60), str(2**60 + 1)]])
+def test_labels_that_only_resemble_quantities_keep_their_text(labels):
+    data = sj.load(table(y=labels), target="y")
+    assert learn_labels(data, None)[1].classes == tuple(labels)
+
+
+def test_a_name_with_a_comma_conflicts_with_no_other():
+    rows = table(**{"cost, net": [1, 2], "pay, net": [3, 4]})
+    assert list(sj.load(rows, features="cost, net", drop="pay, net").X) == ["cost, net"]

@@ -122,9 +122,10 @@ def test_held_out_rows_are_dropped_too_but_rows_to_predict_never():
 def test_arrays_lose_their_rows_with_nan(tmp_path):
     X, y = np.array([[1, 0], [0, np.nan], [0, 0], [np.nan, 3], [4, 5]]), [0, 1, 1, 0, np.nan]
     np.save(tmp_path / "X.npy", X)
-    for source in (X, scipy.sparse.csr_array(X), tmp_path / "X.npy"):
+    nullable = pd.DataFrame(X).astype("Int64").to_numpy()
+    for source in (X, nullable, scipy.sparse.csr_array(X), tmp_path / "X.npy"):
         data = sj.load(source, y, gaps="drop")
-        assert (data.positions.tolist(), data.y.tolist()) == ([0, 2], [0, 1])
+        assert (data.positions.tolist(), data.given_rows, data.y.tolist()) == ([0, 2], 5, [0, 1])
     assert sj.load(X[[0, 2]], y[:2], gaps="drop").positions is None
     with pytest.raises(sj.InputError, match=r"infinity at X\[4, 1\]"):
         sj.load(np.where(X == 5, np.inf, X), [0, 1, 1, 0, 1], gaps="drop")

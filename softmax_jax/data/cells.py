@@ -95,12 +95,13 @@ class Cells:
         return self._tidied(pd.Series(declared.astype(str)), declared.dtype.kind == "f", literal)
 
     def is_empty(self, name: str) -> bool:
-        """Whether every cell of a column is missing. Most columns show at once that they are not."""
-        head = Cells(self.table[name].head(20).to_frame(), self.source, self.reading)
-        numbers = head.plain_numbers(name) if head.table[name].dtype.kind in "iuf" else None
-        if numbers is not None and not np.isnan(numbers).all():
+        """Whether every cell of a column is missing. Most show at once that they are not."""
+        head = self.table[name].head(20)
+        if not self._called_missing and re.search(r"\d", str(head.tolist())):
             return False
-        return not head.text(name).any() and not self.text(name).any()
+        if Cells(head.to_frame(), self.source, self.reading).text(name).any():
+            return False
+        return not self.text(name).any()
 
     def numbers(self, name: str, required: bool = False) -> Float[np.ndarray, " m"] | None:
         """A column as numbers, with NaN where missing; None if most of it is something else."""

@@ -40,6 +40,7 @@ class Dataset:
         kept: Columns carried along for the output, as they were written.
         notes: What the reader has to say about the file.
         positions: Once rows were dropped or taken, each row's position among those first given.
+        given_rows: Then also how many rows were first given.
         classes: If the target was declared as categorical, its categories in their order.
         spellings: For labels that were text and became numbers, how each number was written.
         conventions: What its reading settles for all later data.
@@ -60,6 +61,7 @@ class Dataset:
     kept: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     notes: tuple[str, ...] = ()
     positions: Int[np.ndarray, " m"] | None = None
+    given_rows: int | None = None
     classes: tuple[Any, ...] = ()
     spellings: dict[float, str] = dataclasses.field(default_factory=dict)
     conventions: Conventions = dataclasses.field(default_factory=Conventions)
@@ -88,10 +90,8 @@ class Dataset:
             else self.X[rows]
         )
         kept = {name: column[rows] for name, column in self.kept.items()}
-        positions = self.row_positions[rows]
-        return self.replace(
-            X=X, test=None, validation=None, kept=kept, positions=positions, **picked
-        )
+        origin = {"positions": self.row_positions[rows], "given_rows": self.given_rows or len(self)}
+        return self.replace(X=X, test=None, validation=None, kept=kept, **origin, **picked)
 
     def joined(self, other: "Dataset") -> "Dataset":
         """These rows, then those of a data set with the same columns.

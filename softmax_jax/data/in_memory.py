@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Shaped
 
-from softmax_jax.data.dataset import Dataset, is_sparse, is_table
+from softmax_jax.data.dataset import Dataset, are_missing, is_sparse, is_table
 from softmax_jax.errors import InputError
 
 DURATION_UNIT = "days"
@@ -36,6 +36,8 @@ def with_plain_arrays(data: Dataset, gaps_allowed: bool, in_ticks: bool) -> Data
         return data
     if isinstance(data.X, np.ndarray) and data.X.dtype.kind in "mM":
         data = data.replace(X=in_days(data.X))
+    if isinstance(data.X, np.ndarray) and data.X.dtype.kind == "O":
+        data = data.replace(X=np.where(are_missing(data.X), np.nan, data.X))
     if data.weights is not None and data.weights.dtype.kind == "m":
         data = data.replace(weights=in_days(data.weights))
     if data.y is not None and data.y.dtype.kind == "m":
@@ -129,7 +131,8 @@ def plain_column(column: Any) -> Any:
     if held == "boolean":
         return column.astype("boolean")
     if held in ("decimal", "floating", "mixed-integer-float"):
-        return column.where(column.notna(), np.nan).astype(float)
+        numbers = column.where(column.notna(), np.nan).astype(float)
+        return column if (numbers.abs() >= 2**53).any() else numbers  # Long IDs keep their digits.
     if held in ("timedelta", "timedelta64"):
         return pd.to_timedelta(column)
     return column

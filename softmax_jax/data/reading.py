@@ -106,21 +106,6 @@ class Reading:
         unset = set(options)
         return Reading(**{name: value for name, value in vars(self).items() if name not in unset})
 
-    def require_consistent(self) -> None:
-        """Refuse options that contradict each other."""
-        dropped = folded_names(self.drop)
-        for option in ("features", "categorical"):
-            if both := sorted(dropped & folded_names(getattr(self, option))):
-                raise InputError(
-                    f"The column {both[0]!r} is in both --drop and --{option}. Take it out of one."
-                )
-        used = folded_names([*listed(self.features), *listed(self.target), self.group or ""])
-        if self.features and (unused := sorted(folded_names(self.categorical) - used)):
-            raise InputError(
-                f"The column {unused[0]!r} is in --categorical, but --features leaves it out. "
-                "Name it in both or in neither."
-            )
-
 
 @dataclasses.dataclass(frozen=True)
 class Conventions:

@@ -19,6 +19,7 @@ from softmax_jax.data.reading import (
     Reading,
     flag,
     folded_names,
+    listed,
 )
 from softmax_jax.data.streaming import ChosenRows
 from softmax_jax.errors import InputError
@@ -48,7 +49,6 @@ def load(
         **reading: The fields of `Reading`, such as `target="diagnosis"`.
     """
     options = Reading(**reading)
-    options.require_consistent()
     given = {"y": y, "weights": weights, "groups": groups}
     given = {field: values for field, values in given.items() if values is not None}
     _refuse_both(options, given)
@@ -58,14 +58,13 @@ def load(
         source, given["y"] = source
     if like is not None and options.gaps == "flag" and like.conventions.gaps != "flag":
         raise InputError("--gaps flag goes with training, and this model was trained without it.")
-    if isinstance(source, str | Path):
+    if from_file := isinstance(source, str | Path):
         data = read_source(source, _as_in_training(options, like), like)
     else:
         data = source if isinstance(source, Dataset) else Dataset(source)
         options = _for_data_in_memory(source, data, options, like)
     if not is_table(data.X):
         _refuse_table_options(data, options, like)
-    from_file = isinstance(source, str | Path)
     if from_file and is_table(data.X):
         data.X.attrs["from_file"] = True
     data = _read(_with_values(data, given), _as_in_training(options, like), like, from_file)
@@ -80,9 +79,16 @@ def _is_matrix(X: Any) -> bool:
 
 
 def _as_in_training(reading: Reading, like: Features | None) -> Reading:
+    """The options, with those added by which the training data's labels were read."""
     if like is None:
         return reading
-    return dataclasses.replace(reading, case=reading.case or like.conventions.case)
+    named = folded_names(like.conventions.categorical)
+    literal_targets = [name for name in listed(reading.target) if folded_names(name) <= named]
+    return dataclasses.replace(
+        reading,
+        case=reading.case or like.conventions.case,
+        categorical=[*listed(reading.categorical), *literal_targets],
+    )
 
 
 def _refuse_both(reading: Reading, fields: Container[str]) -> None:
@@ -218,7 +224,7 @@ def _with_typed_columns(
             about_y = ("targets", "classes", "spellings", "conventions")
             part = part.replace(**{field: getattr(data, field) for field in about_y})
         if data.positions is not None:
-            part = part.replace(positions=data.positions[rows])
+            part = part.replace(positions=data.positions[rows], given_rows=data.given_rows)
         if from_file:  # Its index holds the file's line numbers, which pair with nothing.
             part.X.attrs["from_file"] = True
         if like is not None and like.columns is None:  # It knows its features by position.

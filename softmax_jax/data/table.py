@@ -55,7 +55,6 @@ def interpret(
 
     With `like`, the columns and their kinds are those of a trained model.
     """
-    first_format = like is not None and like.format_version == 1
     cells = Cells(_prepared(table, source, reading, like), source, reading)
     table = cells.table
     split_name, _, split_value = (reading.split or "").partition("=")
@@ -80,7 +79,7 @@ def interpret(
     as_written = {name: _as_written(table[name]) for name in kept}
     data = Dataset(frame, name=source, targets=tuple(targets), kept=as_written, notes=tuple(notes))
     if targets:
-        data = _with_targets(data, cells, literal, durations=not first_format)
+        data = _with_targets(data, cells, literal, like)
     if weight:
         data = data.replace(weights=_weights(cells, weight))
     if group:
@@ -150,6 +149,15 @@ def _learned_columns(
     )
     if leaked := set(chosen) & targets:
         raise InputError(f"{leaked.pop()!r} is the target, so it cannot be a feature too.")
+    for option, named in (("features", chosen), ("categorical", categorical)):
+        if both := [name for name in named if name in dropped]:
+            raise InputError(f"{both[0]!r} is in both --drop and --{option}. Take it out of one.")
+    kept = find_columns(cells.table, listed(cells.reading.keep), cells.source)
+    if chosen and (idle := set(categorical) - {*chosen, *targets, *roles, *kept}):
+        raise InputError(
+            f"{min(idle)!r} is in --categorical, but --features leaves it out. Name it in both or "
+            "in neither."
+        )
     unused = {*targets, *dropped} if chosen else {*targets, *dropped, *roles}
     names = [name for name in chosen or cells.table.columns if name not in unused]
     return read_features(cells, names, set(categorical), set(chosen), notes)
@@ -167,7 +175,8 @@ def _columns_like(
     return X, kinds
 
 
-def _with_targets(data: Dataset, cells: Cells, literal: set[str], durations: bool) -> Dataset:
+def _with_targets(data: Dataset, cells: Cells, literal: set[str], like: Features | None) -> Dataset:
+    durations = None if like is None else like.conventions.target_unit is not None
     columns = [target_column(cells, name, name in literal, durations) for name in data.targets]
     if len(columns) == 1:
         (only,) = columns

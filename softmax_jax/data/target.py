@@ -24,14 +24,16 @@ class Target:
     is_duration: bool = False
 
 
-def target_column(cells: Cells, name: str, literal: bool = False, durations: bool = True) -> Target:
+def target_column(
+    cells: Cells, name: str, literal: bool = False, durations: bool | None = None
+) -> Target:
     """A column as a target. It has gaps only if their rows are to be dropped.
 
     Args:
         cells: The table.
         name: The column.
         literal: Whether its text is taken as the names of classes, whatever it says.
-        durations: Whether durations are numbers. In models of format 1 they are text.
+        durations: Whether durations are numbers, if training has settled that.
     """
     column = cells.table[name]
     declared = tuple(cells.categories(name, literal)) if column.dtype == "category" else ()
@@ -42,7 +44,7 @@ def target_column(cells: Cells, name: str, literal: bool = False, durations: boo
     elif literal:
         text = one_case(cells, name, cells.text(name, literal=True))
         target = Target(text.to_numpy(object), declared or tuple(sorted(text.unique())))
-    elif durations and (days := cells.durations(name)) is not None:
+    elif (days := _days_or_none(cells, name, durations)) is not None:
         target = Target(days, is_duration=True)
     elif column.dtype.kind in "iuf":
         target = Target(_whole_if_possible(np.asarray(cells.numbers(name))))
@@ -64,6 +66,14 @@ def require_complete(cells: Cells, name: str, values: Shaped[np.ndarray, " m"], 
     raise cells.complaint(name, missing, f"is a missing {what}. {advice}")
 
 
+def _days_or_none(cells: Cells, name: str, settled: bool | None) -> Float[np.ndarray, " m"] | None:
+    days = None if settled is False else cells.durations(name)
+    if days is None or settled or cells.table[name].dtype.kind == "m":
+        return days
+    # A few texts such as "30 days" and "60 days" are the names of classes.
+    return days if len(np.unique(days)) > FEW_VALUES or (days % 1 > 0).any() else None
+
+
 def _from_text(cells: Cells, name: str) -> Target:
     """Numbers if the column holds them, unless that would lose how it tells labels apart."""
     text = cells.text(name)
@@ -75,6 +85,7 @@ def _from_text(cells: Cells, name: str) -> Target:
         return Target(one_case(cells, name, text).to_numpy(object))
     whole = written.str.fullmatch(r"[-+]?\d+").all()
     own_way = whole and written.str.fullmatch(r"\+\d+|0\d+" if few else r"0\d+").any()
+    own_way = own_way or (whole and (np.abs(numbers) >= 2**53).any())  # Too long for a float.
     if not own_way and len(written) > max(len(text) / 2, FEW_VALUES):
         return Target(_whole_if_possible(numbers))
     values = numbers[np.unique(codes, return_index=True)[1]].tolist()
