@@ -102,6 +102,7 @@ print(sum(hits))
     [
         ("def f(h, y:\n", "mine.py raised SyntaxError"),
         ("\nimport absent_module", "mine.py raised ModuleNotFoundError in line 2"),
+        ("f = 3", "must be a function"),
         ("raise SystemExit(0)", "mine.py raised SystemExit"),
         ("def f(h, y):\n    return hh", "'hh' is not defined"),
     ],

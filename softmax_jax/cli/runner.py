@@ -73,7 +73,9 @@ def users_own(name: str | None) -> Any:
         raise InputError(_failure_in(file, error)) from error
     if attribute not in defined:
         raise InputError(f"{file} does not define {attribute}.")
-    return defined[attribute]
+    if not callable(found := defined[attribute]) and not isinstance(found, sj.Loss | str):
+        raise InputError(f"{name} must be a function or a Loss, not a {type(found).__name__}.")
+    return found
 
 
 @contextlib.contextmanager
@@ -106,7 +108,7 @@ def train(function: str, data: str, as_json: bool, options: dict[str, Any]) -> N
     from softmax_jax.data import hosts
     from softmax_jax.search.folder import command_line
 
-    command_line.set(printable(shlex.join(["softmax-jax", *sys.argv[1:]])))
+    token = command_line.set(printable(shlex.join(["softmax-jax", *sys.argv[1:]])))
     try:
         options["loss"] = users_own(options.get("loss"))
         if options.pop("no_shuffle", False) and options.setdefault("sampling", "order") != "order":
@@ -116,6 +118,8 @@ def train(function: str, data: str, as_json: bool, options: dict[str, Any]) -> N
         if not hosts.several():
             raise
         _leave(error)
+    finally:
+        command_line.reset(token)
     if hosts.is_first():
         output.show_result(result, as_json)
     sys.exit(int(result.status in FAILURES))
