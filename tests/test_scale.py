@@ -20,7 +20,8 @@ import softmax_jax as sj
 from softmax_jax.core.matrix import Matrix, Stream
 from softmax_jax.data import hosts, limits
 from softmax_jax.data.streaming import RowSource
-from softmax_jax.search import placement
+from softmax_jax.search import epochs, placement
+from softmax_jax.search.fold import Fold
 from softmax_jax.search.setup import prepare
 from softmax_jax.search.task import Task
 from softmax_jax.solvers.preconditioner import empty
@@ -252,6 +253,14 @@ print(json.dumps([[len(s.data) for s in shards], fits, swept]))
     assert sizes == [501] * 4
     assert fits == pytest.approx([plain[0]] * 3, rel=1e-6)
     np.testing.assert_allclose(swept, plain[1], rtol=1e-10)
+
+
+def test_an_accelerator_trains_a_small_sweep_as_one_team(monkeypatch, x64):
+    fold = Fold(Task(*prepare(X, Y)), sj.SGD())
+    assert fold.unpenalised.rows == 2003  # Placed before the pretence begins.
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(placement, "memory_budget", lambda _: 6e9)
+    assert epochs.team_size(fold, sj.SGD(), 1000) == 1000
 
 
 def test_asking_for_a_missing_gpu(cli):
