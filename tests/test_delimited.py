@@ -206,3 +206,23 @@ def test_a_remark_above_data_without_a_header(tmp_path):
 
 def test_decimal_commas_without_a_header(tmp_path):
     assert cells(tmp_path, "1,5;2,5;a\n3,5;4,5;b\n", header_row=0)[1] == ["1,5", "2,5", "a"]
+
+
+def test_commas_within_quoted_cells_between_spaces(tmp_path):
+    text = '"name" "x"\n"Lee, Ann" 1\n"Ek, Bo" 2\n'
+    assert cells(tmp_path, text) == [["name", "x"], ["Lee, Ann", "1"], ["Ek, Bo", "2"]]
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_stray_quotes_anywhere_never_lose_a_row(separator, tmp_path):
+    random = np.random.default_rng(0)
+    for _ in range(60):
+        rows = [[str(i), f"note {i} here", "ab"[i % 2]] for i in range(random.choice([6, 30]))]
+        for row in random.choice(len(rows), 3):
+            place = random.integers(3)
+            rows[row][place] = random.choice(['"{}', '{}"']).format(rows[row][place])
+        try:
+            outcome = len(cells(tmp_path, joined([["x", "note", "y"], *rows], separator))) - 1
+        except sj.InputError as error:
+            outcome = "quotation" in str(error) and separator != "\t" and len(rows)
+        assert outcome == len(rows)

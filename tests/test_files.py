@@ -18,7 +18,7 @@ from sklearn.datasets import dump_svmlight_file
 import softmax_jax as sj
 from softmax_jax.data import delimited, limits, workbook
 from softmax_jax.data.features import Features
-from softmax_jax.data.files import inapplicable
+from softmax_jax.data.files import has_columns, inapplicable
 from softmax_jax.data.label_lists import with_label_set
 from softmax_jax.data.reading import Reading
 
@@ -59,6 +59,11 @@ def test_each_source_knows_the_options_that_do_not_apply(sources):
     assert inapplicable("t.npy", Reading(labels="y.txt", header_row=1)) == set()
     assert inapplicable("t.parquet", Reading(format="csv")) == {"format"}
     assert inapplicable("a9a", Reading(format="libsvm")) == set()
+
+
+def test_which_sources_can_have_columns_beside_vectors(sources):
+    found = [source for source in APPLICABLE if has_columns(source, Reading())]
+    assert found == ["t.jsonl", "t.parquet"]
 
 
 def test_an_option_that_does_not_apply_is_refused(sources):

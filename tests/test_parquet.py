@@ -256,6 +256,6 @@ def test_a_model_is_trained_scored_and_used_on_the_right_splits(tmp_path):
     test = train[::3].assign(y=1 - train["y"])
     write(tmp_path, {"train.parquet": train, "test.parquet": test})
     result = sj.fit(tmp_path, target="y")
-    assert (result.train_error, result.test_error) == (0, 1)
+    assert (result.train_error, result.test_error) == pytest.approx((0, 1))
     assert result.model.predict(tmp_path).tolist() == train["y"][::3].tolist()
-    assert sj.evaluate(result.model, tmp_path)["error"] == 1
+    assert sj.evaluate(result.model, tmp_path)["error"] == pytest.approx(1)

@@ -26,7 +26,6 @@ from softmax_jax.data.records import (
 from softmax_jax.errors import InputError
 
 SEPARATORS = ",;\t|"
-SAMPLE_CHARACTERS = 1 << 16
 
 
 def read_delimited(path: Path, reading: Reading, like: Features | None) -> pd.DataFrame:
@@ -120,22 +119,28 @@ def _separator(text: str, reading: Reading, like: Features | None) -> str:
         return "\t"
     samples = {
         separator: [record.cells for record in _sample(text, Dialect(separator))]
-        for separator in SEPARATORS + SPACES
+        for separator in SEPARATORS
     }
+    first_lines = itertools.islice(re.finditer(r"[^\r\n]+", text), SAMPLE_ROWS)
+    lines = [line for match in first_lines if not (line := match.group()).isspace()]
     # Commas that only ever stand between digits may be decimal marks, so they lose a tie.
-    decimal = not re.search(r"\D,|,\D", text[:SAMPLE_CHARACTERS])
+    decimal = _only_decimal_commas(lines)
 
     def merit(separator: str) -> tuple[int, bool, int]:
         count, width = _agreement(samples[separator])
         return count, not (separator == "," and decimal), width
 
     best = max(SEPARATORS, key=merit)
-    if not _spaces_separate(samples[SPACES], samples[best], best):
+    if not _spaces_separate(lines, best):
         return best
     # A column that is asked for by a name with a space in it shows that spaces do not separate.
     names = [*listed(reading.target), *(c.name for c in (like and like.columns) or ())]
     cells = {cell.strip().casefold() for row in samples[best] for cell in row}
     return best if any(" " in name and name.casefold() in cells for name in names) else SPACES
+
+
+def _only_decimal_commas(lines: list[str]) -> bool:
+    return not any(re.search(r"\D,|,\D", line) for line in lines)
 
 
 def _agreement(rows: list[list[str]]) -> tuple[int, int]:
@@ -145,19 +150,24 @@ def _agreement(rows: list[list[str]]) -> tuple[int, int]:
     return count, width
 
 
-def _spaces_separate(spaced: list[list[str]], rows: list[list[str]], separator: str) -> bool:
+def _spaces_separate(lines: list[str], separator: str) -> bool:
     """Whether runs of spaces make a better table than the best other separator does.
 
-    Spaces are common inside cells, so a few more lines in agreement prove nothing.
+    Spaces are common inside cells, so a few more lines in agreement prove nothing. Each line is
+    taken alone, so that a stray quotation mark cannot sway the count.
     """
+    spaced, rows = (
+        [record.cells for line in lines for record in Dialect(mark).records(line)]
+        for mark in (SPACES, separator)
+    )
     (spaced_count, spaced_width), (count, width) = _agreement(spaced), _agreement(rows)
-    lines = [separator.join(row) for row in rows if any(map(str.strip, row))]
     if spaced_count < count or 2 * spaced_count <= sum(line[0] != "#" for line in lines):
         return False
-    if 2 * count <= spaced_count:
+    unquoted = [re.sub(r'(?<!\S)"[^"]*"(?!\S)', '""', line) for line in lines]
+    if 2 * sum(separator in line for line in unquoted) <= spaced_count:
         return True
     if separator == ",":  # They may all be decimal commas, in which case the header has none.
-        return spaced_count > count and not any(re.search(r"\D,|,\D", line) for line in lines)
+        return spaced_count > count and _only_decimal_commas(lines)
     if separator != "\t":
         return False
     tabbed = [row for row in rows if len(row) > 1 and any(row)]

@@ -78,6 +78,13 @@ def inapplicable(source: Any, reading: Reading) -> set[str]:
     return given - applicable
 
 
+def has_columns(source: Any, reading: Reading) -> bool:
+    """Whether a source is in a format that can have named columns beside vectors."""
+    if not isinstance(source, str | Path) or _is_named_set(source):
+        return False
+    return formats.format_of(_existing(source), reading) in ("parquet", "jsonl")
+
+
 def _is_named_set(source: str | Path) -> bool:
     if not isinstance(source, str):
         return False
