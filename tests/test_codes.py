@@ -228,3 +228,11 @@ def test_labels_that_only_resemble_quantities_keep_their_text(labels):
 def test_a_name_with_a_comma_conflicts_with_no_other():
     rows = table(**{"cost, net": [1, 2], "pay, net": [3, 4]})
     assert list(sj.load(rows, features="cost, net", drop="pay, net").X) == ["cost, net"]
+
+
+def test_among_numbered_classes_a_word_is_a_class_and_a_dash_is_a_gap():
+    data = sj.load(table(y=[1, 2, "none"]), target="y")
+    assert learn_labels(data, None)[1].classes == ("1", "2", "none")
+    with pytest.raises(sj.InputError, match=r"row 2: '-' .* missing label"):
+        sj.load(table(y=[0, 1, "-"]), target="y")
+    assert len(sj.load(table(y=[0, 1, "-"]), target="y", gaps="drop")) == 80

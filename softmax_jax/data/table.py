@@ -176,8 +176,8 @@ def _columns_like(
 
 
 def _with_targets(data: Dataset, cells: Cells, literal: set[str], like: Features | None) -> Dataset:
-    durations = None if like is None else like.conventions.target_unit is not None
-    columns = [target_column(cells, name, name in literal, durations) for name in data.targets]
+    trained = like.conventions if like else None
+    columns = [target_column(cells, name, name in literal, trained) for name in data.targets]
     if len(columns) == 1:
         (only,) = columns
         data = data.replace(y=only.values, classes=only.classes, spellings=only.spellings)

@@ -10,6 +10,7 @@ from jaxtyping import Float, Shaped
 from softmax_jax.data.cells import Cells
 from softmax_jax.data.dataset import are_missing
 from softmax_jax.data.kinds import FEW_VALUES, one_case
+from softmax_jax.data.reading import Conventions
 from softmax_jax.data.spelling import code_key, label_key
 from softmax_jax.errors import InputError
 
@@ -25,7 +26,7 @@ class Target:
 
 
 def target_column(
-    cells: Cells, name: str, literal: bool = False, durations: bool | None = None
+    cells: Cells, name: str, literal: bool = False, trained: Conventions | None = None
 ) -> Target:
     """A column as a target. It has gaps only if their rows are to be dropped.
 
@@ -33,7 +34,7 @@ def target_column(
         cells: The table.
         name: The column.
         literal: Whether its text is taken as the names of classes, whatever it says.
-        durations: Whether durations are numbers, if training has settled that.
+        trained: The conventions of the training data, if this is other data.
     """
     column = cells.table[name]
     declared = tuple(cells.categories(name, literal)) if column.dtype == "category" else ()
@@ -44,12 +45,12 @@ def target_column(
     elif literal:
         text = one_case(cells, name, cells.text(name, literal=True))
         target = Target(text.to_numpy(object), declared or tuple(sorted(text.unique())))
-    elif (days := _days_or_none(cells, name, durations)) is not None:
+    elif (days := _days_or_none(cells, name, trained)) is not None:
         target = Target(days, is_duration=True)
     elif column.dtype.kind in "iuf":
         target = Target(_whole_if_possible(np.asarray(cells.numbers(name))))
     else:
-        target = dataclasses.replace(_from_text(cells, name), classes=declared)
+        target = dataclasses.replace(_from_text(cells, name, trained), classes=declared)
     require_complete(cells, name, target.values, "label")
     return target
 
@@ -66,22 +67,26 @@ def require_complete(cells: Cells, name: str, values: Shaped[np.ndarray, " m"], 
     raise cells.complaint(name, missing, f"is a missing {what}. {advice}")
 
 
-def _days_or_none(cells: Cells, name: str, settled: bool | None) -> Float[np.ndarray, " m"] | None:
-    days = None if settled is False else cells.durations(name)
-    if days is None or settled or cells.table[name].dtype.kind == "m":
+def _days_or_none(
+    cells: Cells, name: str, trained: Conventions | None
+) -> Float[np.ndarray, " m"] | None:
+    if trained is not None:
+        return cells.durations(name) if trained.target_unit else None
+    days = cells.durations(name)
+    if days is None or cells.table[name].dtype.kind == "m":
         return days
     # A few texts such as "30 days" and "60 days" are the names of classes.
     return days if len(np.unique(days)) > FEW_VALUES or (days % 1 > 0).any() else None
 
 
-def _from_text(cells: Cells, name: str) -> Target:
+def _from_text(cells: Cells, name: str, trained: Conventions | None) -> Target:
     """Numbers if the column holds them, unless that would lose how it tells labels apart."""
     text = cells.text(name)
     codes, distinct = pd.factorize(text)
     written = distinct[distinct != ""]
     few = len(written) <= FEW_VALUES
     numbers = _numbers_or_none(cells, name, few)
-    if numbers is None:
+    if numbers is None or (few and _has_other_class(cells, text[np.isnan(numbers)], trained)):
         return Target(one_case(cells, name, text).to_numpy(object))
     whole = written.str.fullmatch(r"[-+]?\d+").all()
     own_way = whole and written.str.fullmatch(r"\+\d+|0\d+" if few else r"0\d+").any()
@@ -100,15 +105,22 @@ def _from_text(cells: Cells, name: str) -> Target:
 
 def _numbers_or_none(cells: Cells, name: str, few: bool) -> Float[np.ndarray, " m"] | None:
     try:
-        numbers = cells.numbers(name)
+        return cells.numbers(name)
     except InputError:
         if not few:
             raise
         return None  # Classes such as 0, 1, 2 and 3+.
-    if numbers is None or not few or cells.reading.gaps == "drop":
-        return numbers
-    # Among a few numbers, "none" or "unknown" is one more class.
-    return None if (np.isnan(numbers) & (cells.text(name) != "").to_numpy()).any() else numbers
+
+
+def _has_other_class(cells: Cells, unread: pd.Series, trained: Conventions | None) -> bool:
+    """Among a few numbers, a word such as "none" is one more class, but "-" or "." is a gap.
+
+    In later data either is kept, for the trained classes to decide.
+    """
+    if cells.reading.gaps == "drop":
+        return False
+    written = unread[unread != ""]
+    return len(written) > 0 and (trained is not None or bool(written.str.isalpha().all()))
 
 
 def _plainly_spelled(cell: str, value: float) -> str:
