@@ -1,10 +1,12 @@
 import os
 import pickle
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LogisticRegression
+from scipy.special import log_softmax
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -91,3 +93,55 @@ def test_cross_validated_estimators_take_splitters():
     )
     np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-7)
     assert (ours.l1_, ours.l2_) == (theirs.alpha_, 0)
+
+
+def test_cv_none_means_five_stratified_folds():
+    order = np.argsort(Y)
+    default, five = (
+        sj.SoftmaxClassifierCV(l2=[0.1], cv=cv).fit(X[order], Y[order]) for cv in (None, 5)
+    )
+    assert default.cv_results_["mean_score"] == five.cv_results_["mean_score"]
+
+
+def test_a_weight_for_an_absent_class_is_taken_as_scikit_learn_takes_it():
+    weights = {0: 1, 1: 2, 2: 3, 7: 4}
+    ours = sj.SoftmaxClassifier(class_weight=weights, tol=1e-12).fit(X, Y)
+    theirs = LogisticRegression(class_weight=weights, tol=1e-10).fit(X, Y)
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-6)
+    with pytest.raises(ValueError, match="name 7"):
+        sj.SoftmaxClassifier(class_weight={0: 2, 7: 4}).fit(X, Y)
+
+
+@pytest.mark.parametrize("y", [Y, Y > 0])
+def test_log_probabilities_stay_finite_far_from_the_data(y):
+    model = sj.SoftmaxClassifier().fit(X, y)
+    H = model.decision_function(1e5 * X)
+    right = log_softmax(H if H.ndim == 2 else np.c_[0 * H, H], axis=1)
+    np.testing.assert_allclose(model.predict_log_proba(1e5 * X), right, atol=1e-12)
+
+
+def test_bfloat16_input_is_read_as_float32():
+    low = jnp.asarray(X, jnp.bfloat16)
+    wide = np.asarray(low, np.float32)
+    np.testing.assert_array_equal(
+        sj.SoftmaxClassifier().fit(low, Y).predict_proba(np.asarray(low)),
+        sj.SoftmaxClassifier().fit(wide, Y).predict_proba(wide),
+    )
+
+
+def test_an_estimator_trains_its_own_kind_of_model_whatever_the_loss():
+    A, y = numbers()
+    own = sj.LinearRegressor(loss=lambda h, y: jnp.sum((h - y) ** 2) / 2).fit(A, y.round())
+    np.testing.assert_allclose(own.coef_, LinearRegression().fit(A, y.round()).coef_)
+    with pytest.raises(ValueError, match="Use SoftmaxClassifier"):
+        sj.LinearRegressor(loss="softmax").fit(X, Y)
+    with pytest.raises(ValueError, match="Use LinearRegressor"):
+        sj.SoftmaxClassifier(loss="squared").fit(X, Y)
+
+
+def test_masks_and_indexes_are_not_read_through():
+    A, y = numbers()
+    with pytest.raises(ValueError, match="mask"):
+        sj.LinearRegressor().fit(A, np.ma.masked_greater(y, 5))
+    with pytest.raises(ValueError, match="index"):
+        sj.LinearRegressor().fit(pd.DataFrame(A), pd.Series(y).sort_values())

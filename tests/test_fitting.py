@@ -64,7 +64,7 @@ def test_tables_give_their_published_values(shared, reference):
     assert {key: vowel.summary[key] for key in expected["no_penalty"]} == pytest.approx(
         expected["no_penalty"], rel=1e-6
     )
-    assert (vowel.status, vowel.gap_kind) == ("converged", "estimate")
+    assert (vowel.status, vowel.gap_kind) == ("converged", "duality gap")
     assert fit("vowel.csv", target="y", split="is_train=0", l1=0.01).objective == pytest.approx(
         expected["l1_0.01"]["objective"], rel=1e-6
     )
@@ -227,7 +227,7 @@ def test_predictions_come_in_the_users_labels(names, tmp_path):
     [
         (np.zeros(60), "only one class"),
         (np.where(Y, Y, np.nan), "missing label"),
-        (np.arange(60), "like an ID"),
+        (1000 + np.arange(60), "like an ID"),
         (X[:, 0], "continuous"),
         (Y[1:], "60 rows but 59 labels"),
     ],

@@ -21,7 +21,7 @@ from softmax_jax.cli.options import Values, option
 @option(
     "--l1-ratio",
     type=Values(float),
-    help="For the elastic net, shares l1/(l1 + l2).  [default: 0.5]",
+    help="Shares l1/(l1 + l2), which select the elastic net.  [default: 0.5]",
 )
 @option(
     "--count",
@@ -44,6 +44,7 @@ from softmax_jax.cli.options import Values, option
 @options.flag("--no-refit", "refit", False, "Keep the validation rows out of the final model.")
 @option("--solver", metavar="NAME", help="As for fit, except sgd.  [default: auto]")
 @options.stopping
+@options.weight_kind
 @options.training
 def command(data: str, as_json: bool, **chosen: Any) -> None:
     """Choose the penalty by cross-validation, refit, and test once.

@@ -39,6 +39,7 @@ def _batch_size(ctx: click.Context, param: click.Parameter, text: str | None) ->
 )
 @options.by_epochs
 @options.degree
+@options.weight_kind
 @options.training
 def command(data: str, as_json: bool, **chosen: Any) -> None:
     """Train one model: by default the optimum, with a proof.

@@ -92,7 +92,11 @@ as_json = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object on stdout, and nothing else."
 )
 file_format = together(
-    option("--format", metavar="NAME", help="The file's format, where its name does not say."),
+    option(
+        "--format",
+        metavar="NAME",
+        help="csv, tsv, jsonl, svmlight, xlsx, parquet, npz, npy or idx, if the name does not say.",
+    ),
     names("--missing", "Another spelling of a missing value, such as -999.", "TEXT"),
     option(
         "--decimal", type=click.Choice([".", ","]), help="The decimal mark, if 1,234 is in doubt."
@@ -165,6 +169,11 @@ model = together(
         metavar="COL=F",
         help="A factor on a feature's penalty; 0 leaves it unpenalised.",
     ),
+)
+weight_kind = option(
+    "--weight-kind",
+    type=click.Choice(["counts", "sampling"]),
+    help="For standard errors: whether weights count identical rows, or are survey weights.",
 )
 degree = option("--degree", type=int, help="Add products of number columns up to this degree.")
 stopping = together(

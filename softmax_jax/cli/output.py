@@ -7,7 +7,7 @@ from typing import Any
 import click
 from tabulate import tabulate
 
-from softmax_jax.reports.wording import answer, heading, shown
+from softmax_jax.reports.wording import answer, coefficient_title, heading, shown
 from softmax_jax.search.result import Result, Table
 from softmax_jax.search.storage import plain
 from softmax_jax.text import printable
@@ -83,12 +83,10 @@ def show_result(result: Result, as_json: bool) -> None:
         )
     if coefficients:
         one_output = len({row["output"] for row in coefficients}) == 1
-        rows = [
-            {k: v for k, v in row.items() if k != "output" or not one_output}
-            for row in coefficients
-        ]
+        in_title = {"errors", "output"} if one_output else {"errors"}
+        rows = [{k: v for k, v in row.items() if k not in in_title} for row in coefficients]
         about = f" for {printable(coefficients[0]['output'])}" * one_output
-        show_table(f"Coefficients{about}, in the input's units", rows, rest=" in coefficients.csv")
+        show_table(coefficient_title(result, about), rows, rest=" in coefficients.csv")
     for label, value, remark in answer(result):
         click.echo(f"{label + ':':<18}{click.style(printable(value), bold=True)}  ({remark})")
     click.echo(f"{'Saved:':<18}{printable(result.folder)}  (open report.html there)")

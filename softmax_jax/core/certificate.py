@@ -1,4 +1,4 @@
-"""How far above the optimum is θ? A proof where one exists, and an estimate elsewhere.
+"""How far above the optimum is θ? A proof, for any convex loss whose conjugate is known.
 
 Weak duality: for any vectors uᵢ with Σ sᵢuᵢ = 0 and Σ sᵢxᵢⱼuᵢ = 0 for each unpenalised feature j,
 
@@ -7,35 +7,27 @@ Weak duality: for any vectors uᵢ with Σ sᵢuᵢ = 0 and Σ sᵢxᵢⱼuᵢ =
 where ℓ* and R* are the convex conjugates of loss and penalty. docs/mathematics.md has the rest.
 """
 
-import jax
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from softmax_jax.core.block import Block
-from softmax_jax.core.curvature import (
-    block_hessian,
-    hessian,
-    hessian_diagonal,
-    hessian_times,
-    solve_semidefinite,
-)
-from softmax_jax.core.losses import Outputs, Scalar, Target
+from softmax_jax.core.curvature import block_hessian, newton_step, solve_semidefinite
+from softmax_jax.core.losses import Loss, Outputs, Scalar, Target
 from softmax_jax.core.penalty import Penalty, soft_threshold
 from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.softmax import softmax
 
-DENSE_DECREMENT = 1024  # The most unknowns whose decrement comes from the whole Hessian.
-CG_STEPS = 100
+# A constraint holds if it is met to this many roundings of the terms that it sums.
+ROUNDINGS = 256
+MOST_CG_STEPS = 500
 
 
 def certifiable(problem: Problem) -> bool:
-    """Whether `distance` is a proof: it takes a penalty, and a loss with a known conjugate."""
-    return problem.loss.conjugate is not None and not problem.penalty.absent
-
-
-def distance(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
-    """F(θ), and the duality gap if the problem is `certifiable`, else the Newton decrement."""
-    return (duality_gap if certifiable(problem) else newton_decrement)(problem, theta)
+    """Whether `duality_gap` applies: it takes a loss with a known conjugate."""
+    return problem.loss.conjugate is not None
 
 
 def duality_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
@@ -44,39 +36,43 @@ def duality_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
     The dual point is uᵢ = ∇ℓ(hᵢ) + ∇²ℓ(hᵢ)·dᵢ, where d is the change in outputs under a Newton
     step in the unpenalised unknowns alone. That step is what makes u meet the constraints.
     """
-    loss, penalty = problem.loss, problem.theta_penalty
-    conjugate, free = loss.conjugate, np.array(penalty.free, int)
+    loss, penalty, free = problem.loss, problem.theta_penalty, _free_columns(problem)
+    conjugate = loss.conjugate
     assert conjugate is not None
     W, b = problem.split(theta)
-    step = _free_step(problem, theta, free) if len(free) else theta[:, :0]
+    step = _free_step(problem, theta)
 
-    def dual_point(h: Outputs, y: Target, d: Outputs) -> tuple[Scalar, Scalar, Outputs]:
-        u = loss.gradient(h, y) + loss.hessian_times(h, y, d)
-        return loss.value(h, y), conjugate(u, y), u
+    def terms(h: Outputs, y: Target, d: Outputs) -> tuple[Array, Outputs]:
+        u = _dual_point(loss, h, y, d)
+        return jnp.stack([loss.value(h, y), conjugate(u, y), conjugate(0 * u, y)]), u
 
-    def block_part(block: Block) -> tuple[Scalar, Scalar, Theta, Float[Array, " f"]]:
-        A = block.columns(jnp.asarray(free))
-        change = jnp.matmul(step.astype(A.dtype), A.T, precision="highest")
-        values, conjugates, U = block.each(dual_point, block.outputs(W, b), change)
-        size = jnp.maximum(jnp.abs(U).max(axis=0), block.share) @ jnp.abs(A)
-        return values.sum(), conjugates.sum(), problem.join(*block.pull_back(U)), size
+    def block_part(block: Block) -> tuple[Float[Array, " 3"], Theta, Float[Array, "1 f"]]:
+        free_part = _free_features(problem, block)
+        sums, U = block.each(terms, block.outputs(W, b), free_part.outputs(*problem.split(step)))
+        largest = jnp.abs(U).max(axis=0, keepdims=True) * problem.rows
+        squares = problem.join(*free_part.pull_back(largest**2, squared=True))
+        return sums.sum(axis=1), problem.join(*block.pull_back(U)), squares
 
-    mean_loss, mean_conjugate, V, size = problem.sum_blocks(block_part)
+    (mean_loss, mean_conjugate, conjugate_at_zero), V, squares = problem.sum_blocks(block_part)
     objective = mean_loss + penalty.value(theta)
-    feasible = jnp.all(
-        jnp.abs(penalty.subgradient(theta, V)[:, free]) <= 256 * problem.rounding * size
-    )
-    # On the free columns V = −∇R, where R* equals the L2 term.
-    smooth_part = -mean_conjugate - penalty.smooth_value(_only(theta, free))
-    bound = jnp.where(feasible, lower_bound(penalty, smooth_part, V), 0)
-    return objective, jnp.maximum(objective - bound, 0) + 4 * problem.rounding * objective
+    residual, size = penalty.subgradient(theta, V)[:, free], jnp.sqrt(squares / problem.rows)
+    feasible = jnp.all(jnp.isfinite(size) & (abs(residual) <= ROUNDINGS * problem.rounding * size))
+    # u = 0 is always feasible. It gives the mean of the lowest loss that each row could have.
+    floor = jnp.fmax(-conjugate_at_zero, -jnp.inf)
+    loss_part = jnp.sum(residual * theta[:, free]) - mean_conjugate
+    if penalty.absent:
+        bound = jnp.fmax(loss_part, floor)
+    else:  # On the free columns V = −∇R, where R* equals the L2 term.
+        bound = lower_bound(penalty, loss_part - penalty.smooth_value(_only(theta, free)), V, floor)
+    gap = jnp.maximum(objective - jnp.where(feasible, bound, floor), 0)
+    return objective, gap + 4 * problem.rounding * abs(objective)
 
 
-def lower_bound(penalty: Penalty, loss_part: Scalar, V: Theta) -> Scalar:
-    """The dual objective, from −Σ sᵢℓ*(uᵢ) and V = Σ sᵢuᵢxᵢ; never below 0, as F is not.
+def lower_bound(penalty: Penalty, loss_part: Scalar, V: Theta, floor: Scalar | float) -> Scalar:
+    """The dual objective, from −Σ sᵢℓ*(uᵢ) and V = Σ sᵢuᵢxᵢ; never below its `floor` at u = 0.
 
     Where only L1 acts, R* is finite only if |V| ≤ l1, so u shrinks by a factor c until it is. The
-    loss part then needs no new pass: ℓ* is convex and ℓ*(0) ≤ 0, so ℓ*(cu) ≤ c·ℓ*(u).
+    loss part then needs no new pass: ℓ* is convex, so ℓ*(cu) ≤ c·ℓ*(u) + (1 − c)·ℓ*(0).
     """
     zero = jnp.zeros(V.shape[1], V.dtype)
     l1, l2 = (
@@ -88,11 +84,11 @@ def lower_bound(penalty: Penalty, loss_part: Scalar, V: Theta) -> Scalar:
     def shrunk(where: Array) -> Scalar:
         c = jnp.where(where & too_large, l1 / jnp.abs(V), 1).min()
         excess = jnp.where(where, 0, soft_threshold(c * V, l1) ** 2 / (2 * l2))
-        return c * loss_part - excess.sum()
+        return c * loss_part + jnp.where(c < 1, (1 - c) * floor, 0) - excess.sum()
 
     # With a tiny l2 beside l1, shrinking beats paying for the excess.
     best = shrunk(l2 == 0) if penalty.l1 is None else jnp.fmax(shrunk(l2 == 0), shrunk(zero == 0))
-    return jnp.fmax(best, 0)
+    return jnp.fmax(best, floor)
 
 
 def gap_hint(problem: Problem, theta: Theta, objective: Scalar, gradient: Theta) -> Scalar:
@@ -100,51 +96,64 @@ def gap_hint(problem: Problem, theta: Theta, objective: Scalar, gradient: Theta)
     penalty = problem.theta_penalty
     penalised = theta - _only(theta, np.array(penalty.free, int))
     tangent = objective - penalty.value(penalised) - jnp.sum(penalised * gradient)
-    return objective - lower_bound(penalty, tangent, gradient)
+    guessed_floor = jnp.minimum(2 * objective, 0)
+    return objective - lower_bound(penalty, tangent, gradient, guessed_floor)
 
 
-def newton_decrement(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
-    """F(θ) and ½gᵀH⁻¹g, the fall that a quadratic model predicts: an estimate of F(θ) − F*."""
-    penalty = problem.theta_penalty
-    mean_loss, gradient = problem.loss_and_gradient(theta)
-    g = penalty.steepest(theta, gradient)
-    moving = (theta != 0) | (g != 0)
-    ridge = problem.ridge()
-    if theta.size <= DENSE_DECREMENT:
-        H = hessian(problem, theta, jnp.arange(theta.size)) + jnp.diag(ridge.ravel())
-        H = jnp.where(moving.ravel() & moving.reshape(-1, 1), H, 0)
-        step = solve_semidefinite(H, g.ravel()).reshape(g.shape)
-    else:
-        diagonal = hessian_diagonal(problem, theta) + ridge
-        step, _ = jax.scipy.sparse.linalg.cg(
-            lambda v: moving * (hessian_times(problem, theta, v) + (ridge + 1e-10 * diagonal) * v),
-            g,
-            tol=1e-3,
-            maxiter=CG_STEPS,
-            M=lambda v: jnp.where(diagonal > 0, v / diagonal, 0),
-        )
-    objective = mean_loss + penalty.value(theta)
-    # A slope without curvature, as on a hinge or far out on a sigmoid, says "not there yet".
-    fall = jnp.where(jnp.any((step == 0) & (g != 0)), objective, jnp.abs(jnp.sum(g * step)) / 2)
-    return objective, jnp.fmin(fall, objective) + problem.rounding * objective
+def _dual_point(loss: Loss, h: Outputs, y: Target, d: Outputs) -> Outputs:
+    """∇ℓ + ∇²ℓ·d, with the digits that a row of huge features needs."""
+    slope = loss.gradient(h, y)
+    u = slope + loss.hessian_times(h, y, d)
+    if loss.target != "real":
+        # A probability a hair below 0 would pass as rounding, yet could balance a huge feature.
+        crossed = jnp.sign(u) == -jnp.sign(slope)
+        u = jnp.where(crossed & (abs(u) <= 2 * jnp.finfo(u.dtype).eps), 0, u)
+    return _summing_to_zero(loss, h, u)
+
+
+def _summing_to_zero(loss: Loss, h: Outputs, u: Outputs) -> Outputs:
+    """In z − e_y, the entry of a near-certain class has lost its digits. The others know them."""
+    return u - softmax(h) * u.sum() if loss.shift_invariant else u
+
+
+def _free_columns(problem: Problem) -> Any:
+    """An index of the columns of θ that no penalty bounds."""
+    return slice(None) if problem.penalty.absent else np.array(problem.theta_penalty.free, int)
+
+
+def _free_features(problem: Problem, block: Block) -> Block:
+    """The block without its penalised features."""
+    if problem.penalty.absent:
+        return block
+    return block._replace(X=block.columns(jnp.array(problem.penalty.free, int)))
 
 
 def _only(theta: Theta, columns: np.ndarray) -> Theta:
     return jnp.where(np.isin(np.arange(theta.shape[1]), columns), theta, 0)
 
 
-def _free_step(problem: Problem, theta: Theta, free: np.ndarray) -> Float[Array, "k f"]:
+def _free_step(problem: Problem, theta: Theta) -> Float[Array, "k f"]:
     """The Newton step of the objective in the unpenalised columns of θ."""
-    W, b = problem.split(theta)
-    loss = problem.loss
+    loss, (W, b), free = problem.loss, problem.split(theta), _free_columns(problem)
 
-    def block_part(block: Block) -> tuple[Float[Array, "k f"], Float[Array, "kf kf"]]:
+    def slope(h: Outputs, y: Target) -> Outputs:
+        return _summing_to_zero(loss, h, loss.gradient(h, y))
+
+    def value_and_gradient(block: Block) -> tuple[Scalar, Theta]:
+        H = block.outputs(W, b)
+        return block.each(loss.value, H).sum(), problem.join(*block.pull_back(block.each(slope, H)))
+
+    def gradient_and_hessian(block: Block) -> tuple[Float[Array, "k f"], Float[Array, "kf kf"]]:
         A, H = block.columns(jnp.asarray(free)), block.outputs(W, b)
-        g = jnp.matmul(block.each(loss.gradient, H), A, precision="highest")
+        g = jnp.matmul(block.each(slope, H), A, precision="highest")
         return g, block_hessian(loss, block._replace(X=A), H, jnp.arange(g.size))
 
-    g, H = problem.sum_blocks(block_part)
-    step = solve_semidefinite(
-        H, -(g + problem.theta_penalty.subgradient(theta, 0 * theta)[:, free]).ravel()
-    )
-    return step.reshape(problem.outputs, -1)
+    if problem.penalty.absent:
+        value, g = problem.sum_blocks(value_and_gradient)
+        accuracy = ROUNDINGS / 8 * problem.rounding * jnp.sqrt(abs(value))
+        return newton_step(problem, theta, g, MOST_CG_STEPS, accuracy=accuracy)[0]
+    if not len(free):
+        return theta[:, :0]
+    g, H = problem.sum_blocks(gradient_and_hessian)
+    g += problem.theta_penalty.subgradient(theta, 0 * theta)[:, free]
+    return solve_semidefinite(H, -g.ravel()).reshape(g.shape)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import cho_solve
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from softmax_jax.core.block import Block
 from softmax_jax.core.losses import Loss, Scalar
@@ -16,6 +16,8 @@ from softmax_jax.core.problem import Problem, Theta
 # Products that sum over rows into a large square result want long blocks.
 GRAM_ROWS = 1024
 TILE = 128
+# The most unknowns whose Newton step comes from the whole Hessian, and not from products with it.
+DENSE_STEP, DENSE_STEP_OF_SPARSE_DATA = 4096, 1024
 
 
 def gram(A: Float[Array, "s b"], B: Float[Array, "t b"]) -> Float[Array, "s t"]:
@@ -119,18 +121,30 @@ def _tile_function(
             jnp.zeros((*columns.shape, len(root)), H.dtype),
         )
 
-    D, V = weighted(jnp.sqrt(d)), None if v is None else weighted(v)
+    # Subtracted row by row: after summing, a row of huge features would leave no digits.
+    D, V = weighted(jnp.sqrt(_diagonal(loss, d, v))), None if v is None else weighted(v)
 
     def structured(i: Index, j: Index) -> Float[Array, "side side"]:
         same = outputs[i][:, None] == outputs[j]
-        tile = jax.lax.cond(
-            same.any(),
-            lambda: jnp.where(same, gram(D[i], D[j]), 0),
-            lambda: jnp.zeros(same.shape, H.dtype),
-        )
-        return tile if V is None else tile - gram(V[i], V[j])
+        zero = jnp.zeros(same.shape, H.dtype)
+        within = jax.lax.cond(same.any(), lambda: gram(D[i], D[j]), lambda: zero)
+        return jnp.where(same, within, zero if V is None else -gram(V[i], V[j]))
 
     return structured
+
+
+def _diagonal(
+    loss: Loss, d: Float[Array, "k b"], v: Float[Array, "k b"] | None
+) -> Float[Array, "k b"]:
+    """The diagonal of diag(d) − vvᵀ, for each row."""
+    if v is None:
+        return d
+    if not loss.shift_invariant:
+        return jnp.maximum(d - v * v, 0)
+    # Each row of this Hessian sums to 0, which spares a near-certain class the difference z − z².
+    certain = abs(v) > 0.75 * abs(v).sum(axis=0)
+    others = jnp.where(certain, jnp.where(certain, 0, v).sum(axis=0), v.sum(axis=0) - v)
+    return jnp.maximum(v * others, 0)
 
 
 def hessian_times(problem: Problem, theta: Theta, direction: Theta) -> Theta:
@@ -147,6 +161,39 @@ def hessian_diagonal(problem: Problem, theta: Theta) -> Theta:
         return problem.join(*block.pull_back(curvature, squared=True))
 
     return problem.sum_blocks(block_part)
+
+
+def newton_step(
+    problem: Problem,
+    theta: Theta,
+    g: Theta,
+    most_passes: int,
+    tolerance: float = 0.0,
+    accuracy: Scalar | float = 0.0,
+    moving: Bool[Array, "k d"] | None = None,
+) -> tuple[Theta, Bool[Array, ""]]:
+    """−H⁻¹g for the Hessian of the loss and the L2 term, and whether it was found.
+
+    A large H is never formed. Conjugate gradients then stop at a residual of `tolerance` times g
+    or of `accuracy`, both in the units that give H a unit diagonal. With `moving`, only those
+    entries of θ take part.
+    """
+    ridge, moves = problem.ridge(), jnp.ones(theta.shape, bool) if moving is None else moving
+    if theta.size <= (DENSE_STEP_OF_SPARSE_DATA if problem.matrix.sparse else DENSE_STEP):
+        H = hessian(problem, theta, jnp.arange(theta.size)) + jnp.diag(ridge.ravel())
+        if moving is not None:
+            H = jnp.where(moves.ravel() & moves.reshape(-1, 1), H, 0)
+        return solve_semidefinite(H, -g.ravel()).reshape(g.shape), jnp.bool_(True)
+    diagonal = hessian_diagonal(problem, theta) + ridge
+    scale = jnp.where(moves & (diagonal > jnp.finfo(g.dtype).tiny), jax.lax.rsqrt(diagonal), 0)
+
+    def times(v: Theta) -> Theta:
+        image = hessian_times(problem, theta, scale * v) + ridge * scale * v
+        return scale * image + 8 * problem.rounding * v
+
+    goal = jnp.maximum(tolerance * jnp.linalg.norm(scale * g), accuracy)
+    found, _ = jax.scipy.sparse.linalg.cg(times, -scale * g, tol=0, atol=goal, maxiter=most_passes)
+    return scale * found, jnp.linalg.norm(times(found) + scale * g) <= 10 * goal
 
 
 def largest_eigenvalue(problem: Problem) -> tuple[Scalar, Int[Array, ""]]:

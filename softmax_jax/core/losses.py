@@ -2,15 +2,22 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import xlogy
 from jaxtyping import Array, Float, Real
 
-from softmax_jax.core.softmax import cross_entropy, cross_entropy_grad, distribution, softmax
-from softmax_jax.errors import one_of
+from softmax_jax.core.fingerprint import fingerprint
+from softmax_jax.core.softmax import (
+    cross_entropy,
+    cross_entropy_grad,
+    distribution,
+    require_shape,
+    softmax,
+)
+from softmax_jax.errors import InputError, one_of
 
 Outputs = Float[Array, " k"]
 Target = Real[Array, "..."]
@@ -23,7 +30,7 @@ class Loss:
     """A loss `value(h, y)` of one example's outputs h. Everything but `value` is optional.
 
     Attributes:
-        value: The loss, which must not be negative.
+        value: The loss. It may go below zero.
         grad: Its gradient in h. Autodiff stands in for a missing one.
         target: What y is. "classes": a class number, with an output per class. "binary": a
             vector holding one 0 or 1, with one output. "multilabel": a 0 or 1 per output.
@@ -34,6 +41,7 @@ class Loss:
         smoothness: A bound on that Hessian's largest eigenvalue, for the step 1/L.
         shift_invariant: Whether adding one number to all outputs leaves the loss unchanged.
         name: What output and saved runs call it.
+        fingerprint: What its functions computed when a fit began; see `as_of_now`.
     """
 
     value: Callable[[Outputs, Target], Scalar]
@@ -44,10 +52,35 @@ class Loss:
     smoothness: float | None = None
     shift_invariant: bool = False
     name: str = "custom"
+    fingerprint: str | None = dataclasses.field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        one_of("target", self.target, get_args(TargetKind))
+
+    @property
+    def built_in(self) -> bool:
+        """Whether it is one of `LOSSES`, with or without its closed-form gradient."""
+        own = LOSSES.get(self.name)
+        return own is not None and self in (own, own.by_autodiff())
+
+    def as_of_now(self, h: Outputs, y: Target) -> "Loss":
+        """The loss with a fingerprint of what it computes for an example like this one."""
+        if self.built_in:
+            return self
+
+        def everything(h: Outputs, y: Target) -> Any:
+            value = self.value(h, y)
+            require_shape("The loss of one example", value, ())
+            optional = [function(h, y) for function in (self.conjugate, self.curvature) if function]
+            return value, self.gradient(h, y), self.hessian_times(h, y, h), optional
+
+        return dataclasses.replace(self, fingerprint=fingerprint(everything, h, y))
 
     def gradient(self, h: Outputs, y: Target) -> Outputs:
         """∂ℓ/∂h: the closed form if there is one."""
-        return jnp.asarray((self.grad or jax.grad(self.value))(h, y), h.dtype)
+        slope = jnp.asarray((self.grad or jax.grad(self.value))(h, y), h.dtype)
+        require_shape("The gradient of a loss", slope, h.shape)
+        return slope
 
     def hessian_times(self, h: Outputs, y: Target, direction: Outputs) -> Outputs:
         """∂²ℓ/∂h² times a direction."""
@@ -84,10 +117,17 @@ def squared(h: Outputs, y: Target) -> Scalar:
 
 def squared_grad(h: Outputs, y: Target) -> Outputs:
     """h − y."""
-    return h - jnp.asarray(y, h.dtype)
+    return h - _one_per_output(h, y).astype(h.dtype)
+
+
+def _one_per_output(h: Outputs, y: Target) -> Target:
+    allowed = [h.shape, ()] if h.size == 1 else [h.shape]
+    require_shape("One example's target", y, *allowed)
+    return jnp.asarray(y)
 
 
 def _sign(h: Outputs, y: Target) -> Outputs:
+    y = _one_per_output(h, y)
     return jnp.where(y == 1, -1, jnp.where(y == 0, 1, jnp.nan)).astype(h.dtype)
 
 
@@ -133,7 +173,13 @@ def as_loss(loss: Any) -> Loss | None:
     if isinstance(loss, str):
         one_of("loss", loss, LOSSES)
         return LOSSES[loss]
-    if loss is None or isinstance(loss, Loss):
-        return loss
+    if isinstance(loss, Loss):
+        # Saved models and standard errors go by the name, so it must not be a borrowed one.
+        borrowed = loss.name in LOSSES and loss.value is not LOSSES[loss.name].value
+        return dataclasses.replace(loss, name="custom") if borrowed else loss
+    if loss is None:
+        return None
+    if not callable(loss):
+        raise InputError(f"A loss must be a name, a Loss or a function (h, y), not {loss!r}.")
     known = [built_in for built_in in LOSSES.values() if built_in.value is loss]
     return known[0] if known else Loss(loss)

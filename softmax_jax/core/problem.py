@@ -19,11 +19,13 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, Int, Real
 
 from softmax_jax.core.block import Block
-from softmax_jax.core.losses import SOFTMAX, Loss, Scalar
+from softmax_jax.core.losses import SOFTMAX, Loss, Outputs, Scalar, Target
 from softmax_jax.core.matrix import Dense, Index, Matrix, Stream
 from softmax_jax.core.penalty import Penalty, Weights
 from softmax_jax.core.pytree import Pytree, static
+from softmax_jax.core.softmax import require_shape
 from softmax_jax.core.sparse import SparseValues
+from softmax_jax.errors import InputError
 
 Theta = Float[Array, "k d"]
 Intercepts = Float[Array, " k"] | None
@@ -104,6 +106,28 @@ class Problem(Pytree):
         free = self.penalty.free + (self.features,) * self.intercept
         return jax.tree.map(per_column, self.penalty).replace(free=free)
 
+    def check_shapes(self) -> None:
+        """Refuse arrays that do not fit together, and would be broadcast or cut short."""
+        if isinstance(self.X, Matrix):  # Those come from data that has been checked.
+            return
+        if jnp.ndim(self.X) != 2:
+            raise InputError(f"X must have a row per example, not the shape {jnp.shape(self.X)}.")
+        (m, n), k = self.X.shape, self.outputs
+        label_per_row = self.loss.target == "classes" or k == 1
+        targets = [(m,), (m, k)] if label_per_row else [(m, k)]
+        if self.loss.target == "real" and not self.loss.built_in:  # It may have other outputs too.
+            targets = [(m, *jnp.shape(self.y)[1:])]
+        require_shape("y", self.y, *targets)
+        if self.weights is not None:
+            require_shape("The sample weights", self.weights, (m,))
+        for strength in jax.tree.leaves(self.penalty):
+            require_shape("A penalty's strength", strength, (), (n,))
+
+    def example(self) -> tuple[Outputs, Target]:
+        """Zeros with the shapes and types of one example's outputs and target."""
+        y = jax.eval_shape(self._targets)
+        return jnp.zeros(self.outputs, self.dtype), jnp.zeros(y.shape[1:], y.dtype)
+
     def lasso(self) -> Theta:
         """The L1 strength of each entry of θ."""
         return self._per_entry(self.theta_penalty.l1)
@@ -142,10 +166,12 @@ class Problem(Pytree):
             return values.by_row.lines
         room = CPU_BLOCK_BYTES if jax.default_backend() == "cpu" else DEVICE_BLOCK_BYTES
         fitting = room // (sum(self.shape) * self.matrix.product_dtype.itemsize)
-        return max(least, LEAST_BLOCK_ROWS, fitting, min(16 * self.outputs, 2048))
+        wanted = max(least, LEAST_BLOCK_ROWS, fitting, min(16 * self.outputs, 2048))
+        return min(wanted, self.rows)
 
     def sum_blocks(self, function: Callable[[Block], Sum], least_rows: int = 0) -> Sum:
         """One pass over the data: the sum of `function` over blocks of rows, in θ's precision."""
+        self.check_shapes()
         devices = self.mesh.size if self.mesh else 1
         rows = math.ceil(self.rows / devices)
 

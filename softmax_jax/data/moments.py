@@ -10,6 +10,7 @@ from softmax_jax.data.dataset import is_sparse, row_blocks, spaced_rows
 
 Columns = Float[np.ndarray, " n"]
 TYPICAL_ROWS = 500
+MOST_LOST = 1e6  # How many times a column's finest detail its mean may lie from the median.
 
 
 def moments(X: Any, weights: Float[np.ndarray, " m"] | None) -> tuple[Columns, Columns]:
@@ -46,11 +47,12 @@ def moments(X: Any, weights: Float[np.ndarray, " m"] | None) -> tuple[Columns, C
 def typical_values(X: Any, centred: bool) -> tuple[Columns | None, Columns]:
     """A rough centre (if wanted) and a positive size about it for each column, from some rows.
 
-    The extreme rows are left out, so that an outlier cannot cost the others their digits.
+    No outlier may cost the other rows their digits. So the extreme rows are left out, and where
+    many rows hold a code such as 99999999, the centre is the median and not the mean.
     """
     if is_sparse(X):
         largest = abs(X).max(axis=0).toarray().ravel().astype(np.float64)
-        return moments(X, None)[0] if centred else None, np.where(largest > 1e-150, largest, 1)
+        return _sparse_centre(X) if centred else None, np.where(largest > 1e-150, largest, 1)
     sample = np.sort(np.asarray(spaced_rows(X, TYPICAL_ROWS), np.float64), axis=0)
     present = np.count_nonzero(~np.isnan(sample), axis=0)
 
@@ -64,4 +66,12 @@ def typical_values(X: Any, centred: bool) -> tuple[Columns | None, Columns]:
     )
     size = np.abs(usual).max(axis=0)
     size = np.where(size > 0, size, np.nan_to_num(np.abs(sample - centre)).max(axis=0))
-    return centre + usual.mean(axis=0) if centred else None, np.where(size > 1e-150, size, 1)
+    finest, to_mean = np.where(usual == 0, np.inf, abs(usual)).min(axis=0), usual.mean(axis=0)
+    centre += np.where(abs(to_mean) <= MOST_LOST * finest, to_mean, 0)
+    return centre if centred else None, np.where(size > 1e-150, size, 1)
+
+
+def _sparse_centre(X: Any) -> Columns:
+    mean, finest = moments(X, None)[0], np.full(X.shape[1], np.inf)
+    np.minimum.at(finest, X.indices, np.where(X.data == 0, np.inf, abs(X.data)))
+    return np.where(abs(mean) <= MOST_LOST * finest, mean, 0)

@@ -1,10 +1,12 @@
 """What all four estimators share: scikit-learn's input checks, fitted attributes and methods."""
 
+import dataclasses
 import numbers
 import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -14,15 +16,24 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from softmax_jax.core.losses import as_loss
+from softmax_jax.core.losses import LOSSES, as_loss
 from softmax_jax.data.dataset import Dataset, row_blocks
+from softmax_jax.data.in_memory import require_same_index, unmasked
 from softmax_jax.data.sources import load
+from softmax_jax.errors import InputError
 from softmax_jax.search.driver import progress_bar
 from softmax_jax.search.model import Outputs
 from softmax_jax.search.optimise import Optimiser
 from softmax_jax.search.setup import Setup
 from softmax_jax.search.training import ADVICE, Fitted
 from softmax_jax.solvers.loop import Status
+
+
+def _plain(values: Any, what: str) -> Any:
+    """Without what scikit-learn would misread: a mask, or the type bfloat16."""
+    values = unmasked(values, f"The values of {what}")
+    is_bfloat16 = getattr(values, "dtype", None) == jnp.bfloat16
+    return np.asarray(values).astype(np.float32) if is_bfloat16 else values
 
 
 class Linear(BaseEstimator):
@@ -47,11 +58,12 @@ class Linear(BaseEstimator):
     def _prepared(
         self, X: Any, y: Any, sample_weight: Any, least_rows: int = 1
     ) -> tuple[Dataset, Setup]:
+        require_same_index({"X": X, "y": y, "sample_weight": sample_weight})
         # `load` looks for NaN, with a message that says where it is.
         X, y = validate_data(
             self,
-            X,
-            y,
+            _plain(X, "X"),
+            _plain(y, "y"),
             accept_sparse="csr",
             multi_output=True,
             ensure_all_finite=False,
@@ -101,7 +113,10 @@ class Linear(BaseEstimator):
     def _outputs(self, X: Any, convert: Callable[[Outputs], np.ndarray] = np.asarray) -> np.ndarray:
         """Converted a block at a time, so that predicting many classes needs little memory."""
         check_is_fitted(self)
-        X, W = validate_data(self, X, accept_sparse="csr", reset=False), np.atleast_2d(self.coef_)
+        X, W = (
+            validate_data(self, _plain(X, "X"), accept_sparse="csr", reset=False),
+            np.atleast_2d(self.coef_),
+        )
         blocks = (X[rows] @ W.T + self.intercept_ for rows in row_blocks(X, len(W)))
         return np.concatenate([convert(H) for H in blocks])
 
@@ -130,7 +145,7 @@ class Classifier(ClassifierMixin, Linear):
         return self._outputs(X, self.model_.labels.decode).astype(self._label_dtype)
 
     def _has_probabilities(self) -> bool:
-        return self.loss is None or getattr(as_loss(self.loss), "name", "") != "custom"
+        return self.loss is None or getattr(as_loss(self.loss), "name", "") in LOSSES
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> Float[np.ndarray, "m k"]:
@@ -141,10 +156,12 @@ class Classifier(ClassifierMixin, Linear):
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> Float[np.ndarray, "m k"]:
         """The logarithm of `predict_proba`."""
-        with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))
+        H = self._outputs(X)
+        return self.model_.log_probabilities(H)
 
     def _targets(self, y: np.ndarray) -> tuple[np.ndarray, Any]:
+        if getattr(as_loss(self.loss), "target", None) == "real":
+            raise InputError("That loss is for regression. Use LinearRegressor.")
         y = y.toarray() if hasattr(y, "toarray") else y
         y = column_or_1d(y, warn=True) if y.ndim == 2 and y.shape[1] == 1 else y
         if y.ndim == 2:
@@ -172,7 +189,11 @@ class Regressor(RegressorMixin, Linear):
 
     def _targets(self, y: np.ndarray) -> tuple[np.ndarray, Any]:
         self._flat = y.ndim == 1
-        return np.asarray(y, np.float64), getattr(self, "loss", None) or "squared"
+        loss = as_loss(getattr(self, "loss", None)) or LOSSES["squared"]
+        if loss.target != "real" and (loss.name in LOSSES or loss.target != "classes"):
+            raise InputError(f"The {loss.name} loss is for classes. Use SoftmaxClassifier.")
+        # A plain function says nothing of its targets, which here are numbers.
+        return np.asarray(y, np.float64), dataclasses.replace(loss, target="real")
 
     def _adopt(self, fitted: Fitted) -> Self:
         super()._adopt(fitted)

@@ -7,12 +7,15 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import check_cv
 
+from softmax_jax.data.in_memory import require_same_index
+from softmax_jax.data.sources import load
 from softmax_jax.estimators.base import Classifier, Linear, Regressor
 from softmax_jax.search.compilation import in_float64
 from softmax_jax.search.cross_validation import make_splits, refitted
-from softmax_jax.search.path import path_solver
-from softmax_jax.search.selection import Selection, Space
+from softmax_jax.search.methods import path_solver
+from softmax_jax.search.selection import Selection
 from softmax_jax.search.setup import weighted_rows
+from softmax_jax.search.space import Space
 from softmax_jax.solvers import Solver
 
 
@@ -22,7 +25,7 @@ class CrossValidated(Linear):
     l1: Any
     l2: Any
     cv: Any
-    penalty: str
+    penalty: str | None
     l1_ratio: Any
     metric: str | None
     rule: str
@@ -32,14 +35,13 @@ class CrossValidated(Linear):
     @in_float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Cross-validate and refit. Rows of one group stay in one fold."""
+        require_same_index({"X": X, "groups": groups})
         given, setup = self._prepared(X, y, sample_weight, least_rows=2)
-        given = given.replace(groups=None if groups is None else np.asarray(groups))
-        data, folds, notes = weighted_rows(given), self.cv, list[str]()
+        given = load(given, groups=groups)
+        data, notes = weighted_rows(given), list[str]()
+        folds: Any = 5 if self.cv is None else self.cv
         if not isinstance(folds, int | np.integer):
-            kept = np.full(len(given), True) if given.weights is None else given.weights > 0
-            renumbered = np.cumsum(kept) - 1
-            pairs = check_cv(folds).split(given.X, given.y, groups)
-            folds = [[renumbered[rows][kept[rows]] for rows in pair] for pair in pairs]
+            folds = check_cv(folds).split(given.X, given.y, groups)
         splits = make_splits(data, setup, folds, self.random_state or 0, notes)
         space = Space(
             self.l1, self.l2, self.penalty, self.l1_ratio, metric=self.metric, rule=self.rule
@@ -78,9 +80,11 @@ class SoftmaxClassifierCV(Classifier, CrossValidated):
     Args:
         l1: Strengths of the L1 penalty to try.
         l2: Strengths of the L2 penalty to try. The two lists are crossed.
-        cv: A number of shuffled, stratified folds; a scikit-learn splitter; or pairs of indices.
-        penalty: With neither list, the kind of automatic grid: "l2", "l1" or "elasticnet".
-        l1_ratio: For the elastic net, one share l1/(l1 + l2) or several.
+        cv: A number of shuffled, stratified folds (None is 5); a scikit-learn splitter; or pairs of
+            indices.
+        penalty: With neither list, the kind of automatic grid: "l2" (the default), "l1" or
+            "elasticnet".
+        l1_ratio: One share l1/(l1 + l2) or several, by default 0.5. Alone, it chooses "elasticnet".
         metric: "loss" (the default) or "error".
         rule: "best", or "1se" for the strongest penalty within a standard error of the best.
         random_state: Decides the folds when `cv` is a number.
@@ -94,8 +98,8 @@ class SoftmaxClassifierCV(Classifier, CrossValidated):
         l1: Any = None,
         l2: Any = None,
         cv: Any = 5,
-        penalty: str = "l2",
-        l1_ratio: Any = 0.5,
+        penalty: str | None = None,
+        l1_ratio: Any = None,
         metric: str | None = None,
         rule: str = "best",
         fit_intercept: bool = True,
@@ -119,8 +123,8 @@ class LinearRegressorCV(Regressor, CrossValidated):
         l1: Any = None,
         l2: Any = None,
         cv: Any = 5,
-        penalty: str = "l2",
-        l1_ratio: Any = 0.5,
+        penalty: str | None = None,
+        l1_ratio: Any = None,
         metric: str | None = None,
         rule: str = "best",
         fit_intercept: bool = True,

@@ -8,10 +8,11 @@ from softmax_jax.estimators.base import Classifier, Linear, Regressor
 from softmax_jax.search.compilation import in_float64
 from softmax_jax.search.fit import task_for
 from softmax_jax.search.fold import Fold
-from softmax_jax.search.path import automatic_grid, fit_path, path_solver
+from softmax_jax.search.methods import make_solver, path_solver
+from softmax_jax.search.path import automatic_grid, fit_path
 from softmax_jax.search.setup import weighted_rows
-from softmax_jax.search.training import make_solver, train
-from softmax_jax.solvers import Solver
+from softmax_jax.search.training import train
+from softmax_jax.solvers import SGD, Solver
 
 
 class Single(Linear):
@@ -28,16 +29,12 @@ class Single(Linear):
         data, setup = self._prepared(X, y, sample_weight)
         task, optimiser = task_for(weighted_rows(data), setup, self.l1, self.l2), self._optimiser()
         start = getattr(self, "model_", None) if self.warm_start else None
+        solver = make_solver(self.solver, tol=self.tol, max_iterations=self.max_iter)
+        if self.warm_start and isinstance(solver, SGD):
+            raise InputError("SGD always starts from zero, so warm_start does not apply.")
         with optimiser.bar:
-            return self._adopt(
-                train(
-                    task,
-                    *task.strengths(self.l1, self.l2),
-                    make_solver(self.solver),
-                    optimiser,
-                    start,
-                )
-            )
+            fitted = train(task, *task.strengths(self.l1, self.l2), solver, optimiser, start)
+        return self._adopt(fitted)
 
     @in_float64
     def path(
@@ -58,6 +55,8 @@ class Single(Linear):
         """
         if l1 is not None and l2 is not None:
             raise InputError("A path varies l1 or l2. Set the other on the estimator.")
+        if (l1 is not None or l2 is not None) and (count != 100 or reach is not None):
+            raise InputError("count and reach shape the automatic path, which l1 or l2 replaces.")
         blank, solver = copy.copy(self), path_solver(self.solver)
         data, setup = blank._prepared(X, y, sample_weight)
         task, optimiser = task_for(weighted_rows(data), setup, 1, 1), self._optimiser()

@@ -266,9 +266,10 @@ def decision_boundary(result: Result) -> Chart | None:
     margin = 0.06 * np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1)
     xs, ys = np.linspace(points.min(axis=0) - margin, points.max(axis=0) + margin, 400).T
     plane = np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)
+    exact = model.centred or model
     H = np.concatenate(
         [
-            model.features.expanded(part) @ model.coef.T / model.features.divisor + model.intercept
+            exact.features.expanded(part) @ exact.coef.T / exact.features.divisor + exact.intercept
             for part in np.split(plane, 40)
         ]
     )

@@ -120,8 +120,11 @@ def _section(
         if model.coef.size <= MOST_ROWS and not model.features.image_shape:
             tables.append(
                 _table(
-                    "Coefficients, in the input's units",
-                    result.coefficients(),
+                    wording.coefficient_title(result),
+                    [
+                        {k: v for k, v in row.items() if k != "errors"}
+                        for row in result.coefficients()
+                    ],
                     opened="inference" in result.tables,
                 )
             )

@@ -47,6 +47,7 @@ def heat_map(result: Result) -> Chart | None:
         sorted({cell[i] for cell in cells}, key=lambda v: (isinstance(v, str), v)) for i in (0, 1)
     )
     scores = np.array([[cells[x, y][metric] for x in xs] for y in ys], float)
+    scores[np.array([[cells[x, y]["status"] == "diverged" for x in xs] for y in ys])] = np.nan
     others = f" Each cell is the best over {' and '.join(map(heading, keys[2:]))}." * (
         len(keys) > 2
     )

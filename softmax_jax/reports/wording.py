@@ -59,6 +59,13 @@ def settings_text(settings: dict[str, Any]) -> str:
     return ", ".join(f"{heading(key)} {shown(key, value)}" for key, value in settings.items())
 
 
+def coefficient_title(result: Result, about: str = "") -> str:
+    """The heading of the coefficient table, which names its kind of standard error."""
+    title = f"Coefficients{about}, in the input's units"
+    kind = result.summary.get("standard_errors")
+    return f"{title}, with {kind} standard errors" if kind else title
+
+
 def error_key(result: Result) -> str:
     """What the errors of this run are called."""
     return "mse" if result.summary.get("train_mse") is not None else "error"
@@ -84,13 +91,15 @@ def answer(result: Result) -> list[tuple[str, str, str]]:
         )
     error, split = error_key(result), summary["scored_on"]
     rivals = {
-        "baseline_error": "majority class",
-        "counting_error": "counting",
-        "baseline_mse": "the mean",
+        "baseline_error": "error of the majority class",
+        "counting_error": "error of counting",
+        "baseline_mse": "MSE of the mean",
     }
     against = ", ".join(
         f"{name}: {shown(key, summary[key])}" for key, name in rivals.items() if key in summary
     )
+    if summary.get("weighted"):
+        against += "; all weighted alike"
     key = f"{split}_{error}"
     points.append((f"{split.capitalize()} {heading(error)}", shown(key, summary[key]), against))
     return [*points, ("Status", summary["status"], _proof(summary))]

@@ -24,7 +24,7 @@ class CountingClassifier:
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Count. X is an array or a DataFrame, and may hold text."""
-        data = load(Dataset(np.zeros((len(X), 1)), np.asarray(y), sample_weight))
+        data = load(Dataset(np.zeros((len(X), 1)), y, sample_weight))
         labels = learn_labels(data, "softmax")[1]
         self.classes_ = np.array(labels.classes)
         self._places: dict[tuple[Any, ...], int] = {}
@@ -53,13 +53,18 @@ class CountingClassifier:
 
 
 def baselines(task: Task, scored: Dataset) -> dict[str, float]:
-    """The scores on `scored` of ignoring the features and, if they are discrete, of counting."""
-    labels, data, weights = task.labels, task.data, scored.weights
-    y = labels.encode(scored)
+    """The errors on `scored` of ignoring the features and, if they are discrete, of counting.
+
+    They are weighted as the model's own error is: on the training rows, by class weights too.
+    """
+    labels, data, y = task.labels, task.data, task.labels.encode(scored)
+    learned_from, weights = data.weights, scored.weights
+    if scored is data:
+        learned_from = weights = task.weights(None)
     if task.y.ndim == 1:
-        usual = np.bincount(task.y, data.weights) / np.bincount(task.y, data.weights).sum()
+        usual = np.bincount(task.y, learned_from)
     else:
-        usual = np.average(task.y, 0, data.weights)
+        usual = np.average(task.y, 0, learned_from)
     if labels.kind == "real":
         return {"baseline_mse": np.average(((y - usual) ** 2).mean(axis=1), weights=weights)}
     if labels.kind == "multilabel":
@@ -67,7 +72,7 @@ def baselines(task: Task, scored: Dataset) -> dict[str, float]:
     missed = y != usual.argmax() if y.ndim == 1 else 1 - y[:, usual.argmax()]
     found = {"baseline_error": np.average(missed, weights=weights)}
     if task.y.ndim == y.ndim == 1 and _countable(task):
-        guess = CountingClassifier().fit(data.X, task.y, data.weights).predict(scored.X)
+        guess = CountingClassifier().fit(data.X, task.y, learned_from).predict(scored.X)
         found["counting_error"] = np.average(guess != y, weights=weights)
     return found
 

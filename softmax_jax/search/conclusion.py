@@ -56,6 +56,8 @@ def conclude(
         | {"scored_on": split, "non_zero": np.count_nonzero(model.coef)}
         | about
     )
+    class_weights_count = split == "train" and task.setup.class_weight is not None
+    summary["weighted"] = scored.weights is not None or class_weights_count
     shown = scored if split != "train" else _sample(data, 2 * SAMPLED_ROWS)
     metrics = evaluate(model, shown.replace(test=None, notes=()))
     details = {
@@ -81,7 +83,12 @@ def _largest_coefficients(task: Task, model: Model, count: int = 20) -> Table:
     """Ranked by how far one standard deviation of the feature moves the output."""
     if model.features.image_shape and model.features.degree == 1:
         return []
-    effects, names = model.coef * deviations(task), model.features.names
+    names = model.features.names
+    if model.centred is not None:  # Plain powers cancel, so their sizes say nothing.
+        model = model.centred
+        powers = zip(names, model.features.numeric, strict=True)
+        names = [f"{name} (centred)" if numeric else name for name, numeric in powers]
+    effects = model.coef * deviations(task)
     order = np.argsort(-np.abs(effects), axis=None, kind="stable")[:count]
     return [
         {

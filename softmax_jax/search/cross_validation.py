@@ -1,28 +1,31 @@
 """`cross_validate`: choose the penalty on folds, refit, and test once."""
 
 import dataclasses
-import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence, Sized
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from softmax_jax.core.penalty import Penalty
+from softmax_jax.core.problem import Problem
 from softmax_jax.data import splits
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.labels import learn_labels, strata
 from softmax_jax.errors import InputError, within
+from softmax_jax.search import audit
 from softmax_jax.search.compilation import in_float64
 from softmax_jax.search.driver import progress_bar
 from softmax_jax.search.fit import concluded, task_for
 from softmax_jax.search.folder import Checkpoints, recorded
 from softmax_jax.search.grids import axis, edge_notes
 from softmax_jax.search.identity import code_hash
+from softmax_jax.search.methods import path_solver
 from softmax_jax.search.optimise import Optimiser
-from softmax_jax.search.path import path_solver
 from softmax_jax.search.result import Result
-from softmax_jax.search.selection import Selection, Space, Split
+from softmax_jax.search.selection import Selection, Split
 from softmax_jax.search.setup import Setup, prepare
+from softmax_jax.search.space import Space
 from softmax_jax.search.training import Fitted, train
 from softmax_jax.solvers import Solver
 
@@ -38,8 +41,8 @@ def cross_validate(
     folds: int | Pairs | None = None,
     l1: Numbers | None = None,
     l2: Numbers | None = None,
-    penalty: str = "l2",
-    l1_ratio: Numbers = 0.5,
+    penalty: str | None = None,
+    l1_ratio: Numbers | None = None,
     count: int | None = None,
     degree: int | Sequence[int] = 1,
     metric: str | None = None,
@@ -61,8 +64,8 @@ def cross_validate(
     Args:
         data: Anything that `load` takes.
         y: The labels, if the data has none of its own.
-        folds: How many stratified folds, or pairs of training and scored row numbers. By default
-            the validation data if there is any, and otherwise 5.
+        folds: How many stratified folds, or pairs of training and scored rows, each as row
+            numbers or as a mask. By default the validation data if there is any, and otherwise 5.
         refit: Whether the final model also trains on the validation data.
         seed: Decides the folds.
         **options: Those of `prepare`: the loss, weights, groups, held-out data, how to read a
@@ -76,7 +79,17 @@ def cross_validate(
         Space(l1, l2, penalty, l1_ratio, count, degree, metric, rule),
         path_solver(solver),
     )
+    if folds is not None and options.get("validation_fraction"):
+        raise InputError("Give --folds or --validation-fraction, not both.")
     given, setup = prepare(data, y, **options)
+    if setup.weight_kind and not space.tries_no_penalty:
+        raise InputError(
+            "--weight-kind decides the standard errors, and only an unpenalised model has those. "
+            "Add 0 to --l2, or leave it out."
+        )
+    own_folds = not isinstance(folds, int | np.integer | None)
+    if seed and (own_folds or (folds is None and given.validation is not None)):
+        raise InputError("seed decides the folds, but these are fixed. Leave it out.")
     everything, notes = _with_validation_rows(given, setup), list[str]()
     if folds is None and given.validation is not None:
         held = np.arange(len(everything)) >= len(given)
@@ -101,16 +114,25 @@ def cross_validate(
         result = concluded(refitted(selection, everything if refit else given, setup, infer=True))
         return _with_selection(result, selection, len(parts), notes)
 
-    settings = vars(space) | {
-        "folds": np.array(parts) if isinstance(folds, Sequence) else len(parts),
+    settings = space.settings() | {
+        "folds": np.array(parts) if own_folds else len(parts),
         "refit": refit,
         "seed": seed,
     }
     settings |= {"solver": method or "auto", "tol": tol, "max_iterations": max_iterations}
-    code = out and code_hash(given, *setup.loss_and_labels(given), [])
+    code = out and _code_hash(given, setup, space, method)
     settings = setup.settings() | settings | {"code": code}
     with optimiser.bar:
         return recorded("cv", given, settings, out, work)
+
+
+def _code_hash(data: Dataset, setup: Setup, space: Space, solver: Solver | None) -> str | None:
+    loss, labels = setup.loss_and_labels(data)
+    y = labels.encode(data)
+    smooth = space.l1 is None and (space.l2 is not None or space.kind == "l2")
+    penalty, loss = Penalty(None if smooth else 1.0, 1.0), audit.traced(loss, labels.outputs, y)
+    problem = Problem(np.zeros((1, 1)), y[:1], labels.outputs, loss, penalty)
+    return code_hash(problem, [solver])
 
 
 def _with_validation_rows(data: Dataset, setup: Setup) -> Dataset:
@@ -120,8 +142,13 @@ def _with_validation_rows(data: Dataset, setup: Setup) -> Dataset:
     labels = learn_labels(data, setup.loss)[1]
     y = labels.encode(data.validation)
     y = np.array(labels.classes, data.y.dtype)[y] if y.ndim == 1 else y
-    return data.joined(data.validation.replace(y=y.reshape(-1, *data.y.shape[1:]))).replace(
-        validation=None
+    held = data.validation.replace(y=y.reshape(-1, *data.y.shape[1:]))
+    # A user's own folds number the validation rows after the others.
+    before = data.given_rows or len(data)
+    return data.joined(held).replace(
+        validation=None,
+        positions=np.concatenate([data.row_positions, before + held.row_positions]),
+        given_rows=before + (held.given_rows or len(held)),
     )
 
 
@@ -130,15 +157,7 @@ def make_splits(
 ) -> list[Split]:
     """Folds as counts over the rows."""
     if not isinstance(folds, int | np.integer):
-        counted = functools.partial(_counts, len(data))
-        pairs = [[np.asarray(rows, int) for rows in pair] for pair in folds]
-        if not pairs or any(
-            not len(r) or r.min() < 0 or r.max() >= len(data) for pair in pairs for r in pair
-        ):
-            raise InputError(
-                f"Each fold needs training and scored rows, numbered from 0 to {len(data) - 1:,}."
-            )
-        return [(counted(train), counted(scored)) for train, scored in pairs]
+        return _own_splits(data, folds)
     learn_labels(data, setup.loss)  # A bad target is the better explanation.
     classes = strata(data, setup.loss)
     fold = splits.folds(len(data), int(folds), classes, data.groups, seed)
@@ -157,8 +176,32 @@ def make_splits(
     return [(1.0 * (fold != i), 1.0 * (fold == i)) for i in used]
 
 
-def _counts(size: int, rows: np.ndarray) -> np.ndarray:
-    return np.bincount(rows, minlength=size).astype(float)
+def _own_splits(data: Dataset, folds: Any) -> list[Split]:
+    """A user's folds number the rows as they were given, before any were dropped or held out."""
+    positions, total = data.row_positions, data.given_rows or len(data)
+
+    def counts(part: Any) -> np.ndarray:
+        rows = np.asarray(part)
+        if rows.dtype == bool and rows.shape == (total,):
+            rows = np.flatnonzero(rows)
+        numbered = rows.ndim == 1 and rows.dtype.kind in "iuf" and not (rows % 1).any()
+        if not numbered or ((rows < 0) | (rows >= total)).any():
+            raise InputError(
+                f"The rows of a fold must be numbers from 0 to {total - 1:,}, or a mask of "
+                f"{total:,} booleans."
+            )
+        counted = np.bincount(rows.astype(int), minlength=total)[positions].astype(float)
+        if not counted.any():
+            raise InputError("Each fold needs training and scored rows that have some weight.")
+        return counted
+
+    pairs = list(folds) if isinstance(folds, Iterable) else []
+    if not pairs or any(not isinstance(pair, Sized) or len(pair) != 2 for pair in pairs):
+        raise InputError(
+            "folds must be a whole number, or pairs of training and scored rows such as "
+            "list(KFold().split(X))."
+        )
+    return [(counts(train), counts(scored)) for train, scored in pairs]
 
 
 def refitted(selection: Selection, data: Dataset, setup: Setup, infer: bool = False) -> Fitted:

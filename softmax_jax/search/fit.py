@@ -6,17 +6,20 @@ from typing import Any
 from softmax_jax.core.losses import as_loss
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.data.dataset import Dataset
+from softmax_jax.errors import InputError, within
+from softmax_jax.search import inference
 from softmax_jax.search.compilation import in_float64
 from softmax_jax.search.conclusion import conclude, splits_of
 from softmax_jax.search.driver import progress_bar
 from softmax_jax.search.folder import Checkpoints, recorded
 from softmax_jax.search.identity import code_hash
+from softmax_jax.search.methods import make_solver
 from softmax_jax.search.optimise import Optimiser
 from softmax_jax.search.result import Result
 from softmax_jax.search.setup import Setup, prepare
 from softmax_jax.search.task import Task
-from softmax_jax.search.training import Fitted, make_solver, train
-from softmax_jax.solvers import Solver
+from softmax_jax.search.training import Fitted, train
+from softmax_jax.solvers import SGD, Solver
 from softmax_jax.solvers.sgd import Optimizer, Schedule
 
 
@@ -61,7 +64,7 @@ def fit(
         momentum: As in `SGD`. Given alone, it chooses the optimizer "momentum".
         schedule: As in `SGD`.
         sampling: As in `SGD`.
-        seed: As in `SGD`.
+        seed: As in `SGD`. The other solvers draw nothing at random.
         out: A run folder to save to, or to resume from.
         progress: Whether to show a bar on stderr. By default, on a terminal.
         **options: Those of `prepare`: the loss, weights, held-out data, how to read a table.
@@ -74,12 +77,29 @@ def fit(
         "schedule": schedule,
         "sampling": sampling,
     }
-    method = make_solver(solver, backtracking=backtracking or None, lr=lr, seed=seed, **by_epochs)
+    method = make_solver(
+        solver,
+        tol=tol,
+        max_iterations=max_iterations,
+        seed=seed,
+        backtracking=backtracking or None,
+        lr=lr,
+        **by_epochs,
+    )
     task = task_for(*prepare(data, y, **options), l1, l2)
     l1, l2 = task.strengths(l1, l2)
+    penalised = bool(l1 or l2) and task.factors.any()
+    if task.setup.weight_kind and (
+        penalised or isinstance(method, SGD) or not inference.applies_to(task)
+    ):
+        raise InputError(
+            "--weight-kind decides the standard errors, and only an unpenalised fit to the optimum "
+            "of a built-in loss has those. Use --l2 0, or leave it out."
+        )
     optimiser = Optimiser(tol, max_iterations, progress_bar(progress, "fit"))
+    problem = task.problem.replace(penalty=Penalty(l1 or None, l2 or None))
     if method is not None:
-        method.check(task.problem.replace(penalty=Penalty(l1 or None)))
+        method.check(problem)
 
     def work(checkpoints: Checkpoints) -> Result:
         saving, watched = optimiser.saving_to(checkpoints), splits_of(task.data)
@@ -93,7 +113,7 @@ def fit(
         "max_iterations": max_iterations,
         "seed": seed,
     }
-    code = out and code_hash(task.data, task.loss, task.labels, [method])
+    code = out and code_hash(problem, [method])
     settings |= task.setup.settings() | {"code": code}
     with optimiser.bar:
         return recorded("fit", task.data, settings, out, work)
@@ -101,10 +121,15 @@ def fit(
 
 def task_for(data: Dataset, setup: Setup, l1: float | None, l2: float | None) -> Task:
     """The task under these penalties, where None means the default."""
+    for name, strength in (("l1", l1), ("l2", l2)):
+        within(name, 0 if strength is None else strength, 0)
     regression = getattr(as_loss(setup.loss), "target", None) == "real"
-    return Task(
-        data, setup, penalised=bool(l1 or l2) or (l1 is None and l2 is None and not regression)
-    )
+    penalised = bool(l1 or l2) or (l1 is None and l2 is None and not regression)
+    if setup.penalty_factors is not None and not penalised:
+        raise InputError(
+            "Penalty factors multiply a penalty, but there is none. Give --l1 or --l2."
+        )
+    return Task(data, setup, penalised, centred=not penalised)
 
 
 def concluded(fitted: Fitted) -> Result:

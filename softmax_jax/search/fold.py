@@ -57,9 +57,12 @@ class Fold:
             scale=None if unscaled else self.scale,
             fill=mean if task.has_gaps else None,
         )
-        self.unpenalised = placed.replace(
-            X=matrix, weights=self.weights, y=self._levelled(placed.y)
-        )
+        self.unpenalised = placed.replace(X=matrix, weights=self.weights, y=self.levelled(placed.y))
+
+    @functools.cached_property
+    def row_weights(self) -> Rows:
+        """`weights`, or ones."""
+        return np.ones(len(self.task.y)) if self.weights is None else self.weights
 
     @functools.cached_property
     def moments(self) -> tuple[Vector, Vector]:
@@ -92,7 +95,7 @@ class Fold:
     def scored_on(self, data: Dataset) -> Problem:
         """Other rows in this fold's coordinates, to score a θ on."""
         task, own = self.task, self.unpenalised
-        X, y = task.features.matrix(data, task.notes), self._levelled(task.labels.encode(data))
+        X, y = task.features.matrix(data, task.notes), self.levelled(task.labels.encode(data))
         other = placed(task.problem.replace(X=X, y=y), self.for_trials, task.setup.max_memory)
         matrix = other.matrix.replace(
             shift=self.shift, scale=own.matrix.scale, dtype=own.matrix.product_dtype
@@ -101,8 +104,11 @@ class Fold:
 
     def design(self, rows: Any, columns: Any = slice(None)) -> Float[np.ndarray, "r c"]:
         """Some rows in this fold's coordinates, on the host, with the column of ones."""
-        task, shape = self.task, self.task.factors.shape
-        X = task.X[rows][:, columns]
+        return self.in_frame(self.task.X[rows], columns)
+
+    def in_frame(self, X: Any, columns: Any = slice(None)) -> Float[np.ndarray, "r c"]:
+        """As `design`, for rows that have been read from the task's matrix."""
+        task, shape, X = self.task, self.task.factors.shape, X[:, columns]
         X = np.array(X.toarray() if is_sparse(X) else X, np.float64)
         if task.has_gaps:
             X = np.where(np.isnan(X), self.moments[0][columns], X)
@@ -123,11 +129,13 @@ class Fold:
             intercept - intercept.mean() * self.task.loss.shift_invariant,
         )
 
-    def theta(
-        self, coef: Float[np.ndarray, "k n"], intercept: Float[np.ndarray, " k"]
-    ) -> Float[np.ndarray, "k d"]:
-        """The inverse of `coefficients`."""
-        raw = coef / self.task.features.divisor
+    def theta(self, model: Model) -> Float[np.ndarray, "k d"] | None:
+        """The inverse of `model`; None for a model with other outputs or features."""
+        model, features = model.centred or model, self.task.features
+        fits = model.coef.shape == (self.task.labels.outputs, features.count)
+        if not fits or model.features.centring != features.centring:
+            return None
+        raw, intercept = model.coef / features.divisor, model.intercept
         if not self.task.setup.intercept:
             return raw / self.scale
         b = intercept - self.level + (0 if self.shift is None else raw @ self.shift)
@@ -137,7 +145,10 @@ class Fold:
         """θ as a model."""
         task = self.task
         reading = {name: listed(getattr(task.setup.reading, name)) for name in KEPT_READING}
-        return Model(*self.coefficients(theta), task.features, task.labels, task.loss.name, reading)
+        return Model(
+            *self.coefficients(theta), task.features, task.labels, task.loss.name, reading
+        ).in_plain_powers()
 
-    def _levelled(self, y: Any) -> Any:
+    def levelled(self, y: Any) -> Any:
+        """Targets in this fold's coordinates."""
         return np.asarray(y) - self.level if self.level.any() else y

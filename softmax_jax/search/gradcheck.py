@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from softmax_jax.core.losses import Loss, as_loss
 from softmax_jax.core.problem import Problem
 from softmax_jax.errors import InputError, within
+from softmax_jax.search import audit
 from softmax_jax.search.compilation import compiled, in_float64
 from softmax_jax.search.fold import Fold
 from softmax_jax.search.result import Table
@@ -25,6 +25,7 @@ OUTPUT_SIZES = {"zero": 0.0, "random": 3.0, "extreme": 1e4}
 TOLERANCES = {"float32": (1e-4, 1e-3), "float64": (1e-11, 1e-5)}
 DIRECTIONS, STEP = 8, 1e-4
 TIMED_CALLS = 5
+IDLE_OPTIONS = ("gradient", "penalty_factors", "weight_kind", "test", "validation", "groups")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,8 +74,18 @@ def gradcheck(
     """
     within("batch_size", batch_size, 1, whole=True)
     within("seed", seed, 0, whole=True)
-    task = Task(*prepare(data, y, loss=as_loss(loss), **options))
+    if idle := [name for name in IDLE_OPTIONS if options.get(name) is not None]:
+        raise InputError(f"{idle[0]} does not apply to gradcheck.")
+    if not (grad is None or callable(grad)):
+        raise InputError(f"grad must be a function (h, y), not {grad!r}.")
+    given = as_loss(loss)
+    if (
+        given is not None and not given.built_in
+    ):  # A task would refuse the very mistake to be shown.
+        grad, given = grad or given.grad, dataclasses.replace(given, grad=None, conjugate=None)
+    task = Task(*prepare(data, y, loss=given, **options))
     checked = task.loss if grad is None else dataclasses.replace(task.loss, grad=grad)
+    checked = audit.traced(checked, task.labels.outputs, task.y)
     random = np.random.default_rng(seed)
     rows, fold = (
         np.sort(random.permutation(len(task.y))[:batch_size]),
@@ -83,8 +94,10 @@ def gradcheck(
     # Every number is a float32, so that both precisions see the same problem.
     X = fold.design(rows)[:, : task.features.count].astype(np.float32)
     labels = task.y[rows].reshape(len(rows), -1) if checked.target != "classes" else task.y[rows]
-    batch = Problem(X, labels, task.labels.outputs, checked, intercept=task.setup.intercept)
-    _require_shapes(checked, batch)
+    shares = None if fold.weights is None else fold.weights[rows]
+    batch = Problem(
+        X, labels, task.labels.outputs, checked, weights=shares, intercept=task.setup.intercept
+    )
     levels, table = {"example": _per_example(checked), "batch": _per_batch()}, []
     for weights, size in OUTPUT_SIZES.items():
         theta = random.normal(size=batch.shape)
@@ -176,13 +189,3 @@ def _timed(function: Callable[..., Any], inputs: tuple[Any, ...]) -> tuple[np.nd
 
 def _error(differences: np.ndarray, reference: np.ndarray) -> float:
     return float(differences.max() / (np.abs(reference).max() or 1))
-
-
-def _require_shapes(loss: Loss, batch: Problem) -> None:
-    h, y = jnp.zeros(batch.outputs), np.asarray(batch.y)[0]
-    if (shape := jax.eval_shape(loss.value, h, y).shape) != ():
-        raise InputError(
-            f"A loss must return one number per example, not an array of shape {shape}."
-        )
-    if (shape := jax.eval_shape(loss.gradient, h, y).shape) != h.shape:
-        raise InputError(f"The gradient must have the shape of h, {h.shape}, not {shape}.")

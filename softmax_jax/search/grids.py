@@ -1,6 +1,6 @@
 """Axes of a search."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import optax
 
 from softmax_jax.data.limits import MOST_TRIALS
 from softmax_jax.errors import POSITIVE, InputError, within
+from softmax_jax.search.task import Task
 
 
 def log_range(first: float, last: float, count: int) -> list[float]:
@@ -32,13 +33,27 @@ def axis(name: str, values: Any, least: float | None = None) -> list[Any]:
         for value in values:
             within(name, value, least)
         values = map(float, values)
+    values = list(values)
+    if nested := [value for value in values if not isinstance(value, Hashable)]:
+        raise InputError(f"{name} must be one value or a list of them, not {nested[0]!r}.")
     return list(dict.fromkeys(values))
+
+
+def require_metric(metric: str | None, task: Task) -> None:
+    """Refuse a metric that these targets do not have."""
+    if metric == "mse" and task.labels.kind != "real":
+        raise InputError(
+            "The metric mse is for regression, and these targets are classes. Choose error or "
+            "loss, or use --loss squared."
+        )
 
 
 def edge_notes(best: dict[str, Any], grid: dict[str, list[Any]], rows: int = 0) -> dict[str, str]:
     """A note for each axis on which a value beyond the grid might beat the best one."""
     notes = {}
     for name, values in grid.items():
+        if len(values) == 1:
+            continue
         sizes = [rows if value == "full" else value for value in values]
         chosen = sizes[values.index(best[name])]
         counted = name in ("batch_size", "degree")
@@ -50,7 +65,7 @@ def edge_notes(best: dict[str, Any], grid: dict[str, list[Any]], rows: int = 0) 
             if chosen == max(sizes) and not at_ceiling
             else None
         )
-        if side and len(sizes) > 1:
+        if side:
             notes[name] = (
                 f"The best {name}, {chosen:g}, is on the edge of the grid: it is the {side} tried."
             )

@@ -2,29 +2,24 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 
-from softmax_jax.core.losses import LOSSES, Loss
 from softmax_jax.core.problem import Problem
-from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.labels import Labels
 from softmax_jax.search.storage import plain
-from softmax_jax.solvers import SGD, Solver
+from softmax_jax.solvers import Solver
 
 LONG_ARRAY = 1000
-BUILT_IN = [*LOSSES.values(), *(loss.by_autodiff() for loss in LOSSES.values())]
 
 
 def described(value: Any) -> Any:
     """A setting as JSON: functions by name, long arrays by a hash."""
     if isinstance(value, Solver):
-        fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
+        fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.repr}
         return {"name": value.name, **described(fields)}
     if (
         isinstance(value, optax.GradientTransformation)
@@ -49,26 +44,14 @@ def label(value: Any) -> str:
     return name if name.isidentifier() else "custom"
 
 
-def code_hash(
-    data: Dataset, loss: Loss, labels: Labels, solvers: Sequence[Solver | None]
-) -> str | None:
-    """A hash of what a user's own loss, optimizers and schedules compute; None if there are none.
+def code_hash(problem: Problem, solvers: Sequence[Solver | None]) -> str | None:
+    """A hash of what a user's own loss, solvers, optimizers and schedules compute, if any.
 
     Names would not do: an edited function keeps its name, and every lambda has the same one.
     """
-    programs = []
-    if loss not in BUILT_IN:
-        example = jnp.zeros(labels.outputs), labels.encode(data)[0]
-        programs.append(_program(lambda h, y: (loss.value(h, y), loss.gradient(h, y)), *example))
-    small = Problem(jnp.zeros((2, 1)), jnp.zeros(2, int), 2)
-    for solver in solvers:
-        if isinstance(solver, SGD) and not (
-            isinstance(solver.optimizer, str) and isinstance(solver.schedule, str)
-        ):
-            state = solver.init(small, jnp.zeros(small.shape))
-            programs.append(_program(type(solver).step, solver, small, state))
-    return hashlib.sha256("".join(programs).encode()).hexdigest() if programs else None
-
-
-def _program(function: Callable[..., Any], *inputs: Any) -> str:
-    return jax.jit(function).lower(*inputs).as_text()
+    loss, problem = problem.loss, problem.replace(precision=np.dtype(np.float64))
+    parts = [solver.as_of_now(problem).fingerprint for solver in solvers if solver is not None]
+    if not loss.built_in:
+        parts.append(repr((loss.fingerprint, loss.target, loss.smoothness, loss.shift_invariant)))
+    code = "".join(filter(None, parts))
+    return hashlib.sha256(code.encode()).hexdigest() if code else None

@@ -1,133 +1,210 @@
-"""For unpenalised fits: which columns repeat others, and how sure each coefficient is."""
+"""For unpenalised fits: how sure each coefficient is, and by which kind of standard error."""
+
+import enum
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from softmax_jax.core.curvature import hessian
 from softmax_jax.core.losses import LOSSES
-from softmax_jax.data import hosts
-from softmax_jax.data.dataset import row_blocks
+from softmax_jax.data import hosts, polynomial
+from softmax_jax.data.limits import require_memory
 from softmax_jax.search.compilation import compiled
 from softmax_jax.search.fold import Fold
 from softmax_jax.search.model import Model
 from softmax_jax.search.result import Table
+from softmax_jax.search.task import Task
+from softmax_jax.search.unpenalised import Solved
 
-MOST_UNKNOWNS = 4000
-ALIAS_TOLERANCE = 1e-9  # What is left of a column, relative to its length, beside earlier ones.
+FEW_GROUPS = 30
 _hessian = compiled(hessian)
 
 
-def relations(fold: Fold) -> dict[int, Float[np.ndarray, " d"]]:
-    """For each column that is a combination of earlier ones, a change to a row of θ that sets
-    it to −1 and leaves all outputs as they are. The intercept counts as the first column."""
-    n, d = fold.unpenalised.features, fold.unpenalised.shape[1]
-    weights = np.ones(len(fold.task.y)) if fold.weights is None else fold.weights
-    R, roots = np.zeros((0, d)), np.sqrt(weights)
-    for rows in row_blocks(np.broadcast_to(0, (len(roots), min(d, 256))), own=True):
-        R = np.asarray(np.linalg.qr(np.vstack([R, roots[rows, None] * fold.design(rows)]), "r"))
-    R = hosts.joined(R)
-    basis, kept, aliased = np.zeros((len(R), len(R))), list[int](), list[int]()
-    for column in [*range(n, d), *range(n)]:
-        rest, Q = R[:, column], basis[: len(kept)]
-        for _ in range(2):
-            rest = rest - (Q @ rest) @ Q
-        if np.linalg.norm(rest) <= ALIAS_TOLERANCE * np.linalg.norm(R[:, column]):
-            aliased.append(column)
-        else:
-            basis[len(kept)] = rest / np.linalg.norm(rest)
-            kept.append(column)
-    changes = -np.eye(d)[aliased]
-    if aliased and kept:
-        changes[:, kept] = np.linalg.lstsq(R[:, kept], R[:, aliased], rcond=None)[0].T
-    return dict(zip(aliased, changes, strict=True))
+class Errors(enum.StrEnum):
+    """The kinds of standard error."""
+
+    CLASSICAL = "classical"  # The inverse of the information. Counts stand for repeated rows.
+    SANDWICH = "sandwich"  # White's HC0.
+    CLUSTERED = "clustered"  # Liang and Zeger's, with the small-sample factor CR1.
 
 
-def shortest(fold: Fold, theta: Float[np.ndarray, "k d"]) -> Float[np.ndarray, "k d"]:
-    """Of all θ with the same outputs, the one that a vanishing L2 penalty would choose."""
-    if not (found := relations(fold)):
-        return theta
-    n, changes = fold.unpenalised.features, np.array(list(found.values()))
-    units = fold.scale / fold.penalised_scale
-    amounts = np.linalg.lstsq((changes[:, :n] * units).T, (theta[:, :n] * units).T, rcond=None)[0]
-    return theta - amounts.T @ changes
-
-
-def with_inference(
-    fold: Fold, theta: Float[np.ndarray, "k d"], optimal: bool, notes: list[str]
-) -> tuple[Model, Table]:
-    """The model with 0 for each column that repeats others, and its table of Wald statistics.
-
-    Weights count as repeated rows. The statistics are left out unless θ is `optimal`.
-    """
-    task, found = fold.task, relations(fold)
-    names, n = [*task.features.names, "intercept"], task.features.count
-    for column, change in found.items():
-        theta = theta + np.outer(theta[:, column], change)
-        parts = [names[i] for i in np.flatnonzero(np.abs(change[:n]) > 1e-7) if i != column]
+def repeated_columns(solved: Solved) -> list[str]:
+    """A note for each column that is a combination of earlier ones."""
+    names, notes = solved.basis.fold.task.features.names, []
+    for column, change in solved.basis.relations.items():
+        parts = [names[j] for j in np.flatnonzero(abs(change[: len(names)]) > 1e-7) if j != column]
         what = f"an exact combination of {', '.join(parts[:8])}" if parts else "constant"
         notes.append(f"{names[column]!r} is {what}, so its coefficient is set to 0.")
-    model = fold.model(theta)
-    if not optimal or task.loss.name not in LOSSES:
-        return model, []
-    reference = int(task.loss.shift_invariant)
-    if reference:
-        notes.append(
-            "The coefficient table compares each class with the reference class "
-            f"{task.labels.names[0]!r}."
-        )
-    values = np.column_stack([model.coef, model.intercept])
-    values = values[reference:] - reference * values[0]
-    errors, freedom = _standard_errors(
-        fold, theta, sorted(set(range(theta.shape[1])) - set(found)), model
-    )
-    order = [*range(task.features.count, theta.shape[1]), *range(task.features.count)]
-    statistics = _wald(values[:, : theta.shape[1]], errors, freedom)
-    return model, [
-        {
-            "output": output,
-            "term": names[j],
-            **{key: column[i, j] for key, column in statistics.items()},
-        }
-        for i, output in enumerate(task.labels.names[reference:])
-        for j in order
+    return notes
+
+
+def nearly_repeated_columns(solved: Solved) -> list[str]:
+    """A note for each column that keeps under half of its digits beside earlier ones."""
+    names, mixing = solved.basis.fold.task.features.names, solved.basis.mixing
+    cancellation = np.zeros(0) if mixing is None else abs(mixing).max(axis=0)
+    return [
+        f"{names[column]!r} is a combination of earlier columns but for about "
+        f"{1 / cancellation[column]:.0e} of its size. Leave it out, or add a penalty."
+        for column in np.flatnonzero(cancellation > 1e8)[:8]
     ]
 
 
-def _standard_errors(
-    fold: Fold, theta: Float[np.ndarray, "k d"], kept: list[int], model: Model
-) -> tuple[Float[np.ndarray, "c d"], float]:
-    """In the input's units, with NaN outside `kept`; and the degrees of freedom."""
-    task, (k, d) = fold.task, theta.shape
+def applies_to(task: Task) -> bool:
+    """Whether the loss is the log-likelihood of a model whose errors are known."""
+    return task.loss.name in LOSSES
+
+
+def why_no_errors(task: Task) -> str | None:
+    """What keeps this data from having honest standard errors, if anything does."""
+    if with_gaps := [column.name for column in task.features.columns or () if column.missing]:
+        return (
+            f"There are no standard errors or p-values, because {', '.join(with_gaps[:8])} had "
+            "gaps, and any stand-in for those can make a false effect look certain. Use --gaps "
+            "drop for the analysis of the complete rows."
+        )
+    weights = task.data.weights
+    whole = weights is not None and not (weights % 1).any() and (weights != 1).any()
+    if whole and task.setup.weight_kind is None:
+        return (
+            "There are no standard errors or p-values, because whole-number weights can be of two "
+            "kinds. Use --weight-kind counts if each stands for so many identical rows, or "
+            "--weight-kind sampling for survey or importance weights."
+        )
+    if task.data.groups is not None and _groups(task).max() == 0:
+        return "There are no standard errors or p-values, because all rows are in one group."
+    return None
+
+
+def kind_of_errors(task: Task) -> Errors:
+    """Classical errors hold only for independent rows that all count as they were observed."""
+    setup, weights = task.setup, task.data.weights
+    if task.data.groups is not None:
+        return Errors.CLUSTERED
+    if setup.class_weight is not None or setup.weight_kind == "sampling":
+        return Errors.SANDWICH
+    if setup.weight_kind == "counts":
+        return Errors.CLASSICAL
+    weighted = weights is not None and (weights != 1).any()
+    distributions = task.labels.kind == "classes" and task.y.ndim > 1 and (task.y % 1).any()
+    return Errors.SANDWICH if weighted or distributions else Errors.CLASSICAL
+
+
+def wald_table(solved: Solved, model: Model, notes: list[str]) -> Table:
+    """Each coefficient in the input's units, with its standard error, p-value and interval."""
+    task = solved.basis.fold.task
+    names, n = [*task.features.names, "intercept"], task.features.count
+    values = np.column_stack([model.coef, model.intercept])[:, : n + task.setup.intercept]
+    outputs = task.labels.names
+    if task.loss.shift_invariant:
+        notes.append(
+            f"The coefficient table compares each class with the reference class {outputs[0]!r}."
+        )
+        values, outputs = values[1:] - values[0], outputs[1:]
+    kind = kind_of_errors(task)
+    errors, freedom = _standard_errors(solved, kind)
+    if kind == Errors.CLUSTERED and freedom + 1 < FEW_GROUPS:
+        notes.append(f"With only {freedom + 1:g} groups, clustered errors tend to be too small.")
+    statistics = _wald(values, errors, freedom)
+    return [
+        {"output": output, "term": names[j]}
+        | {key: column[i, j] for key, column in statistics.items()}
+        | {"errors": str(kind)}
+        for i, output in enumerate(outputs)
+        for j in [*range(n, values.shape[1]), *range(n)]
+    ]
+
+
+def _standard_errors(solved: Solved, kind: Errors) -> tuple[Float[np.ndarray, "c d"], float]:
+    """In the input's units, with NaN for columns that repeat others; and the degrees of freedom."""
+    basis, theta = solved.basis, solved.outcome.theta
+    fold, task, kept, (k, d) = basis.fold, basis.fold.task, basis.kept, theta.shape
     outputs = range(int(task.loss.shift_invariant), k)
     entries = np.array([c * d + j for c in outputs for j in kept])
-    problem = fold.unpenalised.in_precision(np.float64)
-    weights = np.ones(len(task.y)) if fold.weights is None else fold.weights
-    information = np.asarray(_hessian(problem, theta, entries)) * weights.sum()
+    mean_information = _hessian(basis.problem.in_precision(np.float64), theta, entries)
+    covariance = _inverse(np.asarray(mean_information) * fold.row_weights.sum())
+    observations = _copies(task)[fold.row_weights > 0].sum()
+    spare = observations - len(kept) if observations > len(kept) else np.nan
+    freedom = spare if task.labels.kind == "real" else np.inf
+    factor: Any = 1.0
+    if kind != Errors.CLASSICAL:
+        covariance = covariance @ _score_products(solved, outputs) @ covariance
+    elif task.labels.kind == "real":
+        squares = np.zeros(k)
+        for rows, _, residuals, _ in solved.derivatives():
+            squares += fold.row_weights[rows] @ residuals**2
+        factor = hosts.summed(squares)[:, None] / spare
+    if kind == Errors.CLUSTERED:
+        groups = len(np.unique(_groups(task)[fold.row_weights > 0]))
+        unknowns = len(entries) if task.loss.shift_invariant else len(kept)
+        with np.errstate(all="ignore"):
+            factor = (
+                groups / np.float64(groups - 1) * (observations - 1) / (observations - unknowns)
+            )
+        freedom = groups - 1
+    T = basis.to_fold(np.eye(d))[kept] @ _to_input_units(fold)
+    blocks = covariance.reshape(len(outputs), len(kept), len(outputs), len(kept))
+    variances = np.array([np.sum(T * (blocks[i, :, i] @ T), axis=0) for i in range(len(outputs))])
+    variances[:, list(basis.relations)] = np.nan
+    with np.errstate(invalid="ignore"):
+        return np.sqrt(variances * factor) if freedom > 0 else np.nan * variances, freedom
+
+
+def _inverse(information: Float[np.ndarray, "s s"]) -> Float[np.ndarray, "s s"]:
     size = np.sqrt(np.diag(information))
-    covariance = (
-        np.linalg.pinv(information / size / size[:, None], 1e-15, hermitian=True)
-        / size
-        / size[:, None]
-    )
-    # Row j says how coefficient j follows from a row of θ.
-    to_input = np.diag(
-        np.append(np.broadcast_to(fold.scale * task.features.divisor, task.features.count), 1)
-    )[:d, :d]
+    sizes = np.outer(size, size)
+    return np.linalg.pinv(information / sizes, 1e-15, hermitian=True) / sizes
+
+
+def _score_products(solved: Solved, outputs: range) -> Float[np.ndarray, "s s"]:
+    """Σ ggᵀ over the independent units, where g is the gradient of a unit's weighted loss."""
+    import scipy.sparse
+
+    basis, task = solved.basis, solved.basis.fold.task
+    weights, copies, size = basis.fold.row_weights, _copies(task), len(outputs) * len(basis.kept)
+    groups = None if task.data.groups is None else _groups(task)
+    lines = size if groups is None else groups.max() + 1
+    require_memory(8 * lines * size, "Clustered errors", "Use fewer --features.")
+    total = np.zeros((lines, size))
+    for rows, design, slopes, _ in solved.derivatives():
+        columns = (design if basis.mixing is None else design @ basis.mixing)[:, basis.kept]
+        for part in np.array_split(np.arange(len(design)), len(outputs)):  # To bound the memory.
+            at = rows.start + part
+            scores = np.einsum("b,bc,bj->bcj", weights[at], slopes[part][:, outputs], columns[part])
+            scores = scores.reshape(len(part), size)
+            if groups is None:
+                total += scores.T @ (scores / copies[at, None])
+            else:
+                present, places = np.unique(groups[at], return_inverse=True)
+                members = (np.ones(len(at)), (places, np.arange(len(at))))
+                total[present] += scipy.sparse.csr_array(members, (len(present), len(at))) @ scores
+    total = hosts.summed(total)
+    return total if groups is None else total.T @ total
+
+
+def _copies(task: Task) -> Float[np.ndarray, " m"]:
+    """How many observations each row stands for."""
+    weights = task.data.weights
+    counted = task.setup.weight_kind == "counts" and weights is not None
+    return np.asarray(weights) if counted else np.ones(len(task.y))
+
+
+def _groups(task: Task) -> np.ndarray:
+    """Each row's group, numbered from 0."""
+    return np.unique(np.asarray(task.data.groups), return_inverse=True)[1]
+
+
+def _to_input_units(fold: Fold) -> Float[np.ndarray, "d d"]:
+    """The matrix that turns a row of the fold's θ into the model's coefficients and intercept."""
+    features, d = fold.task.features, fold.unpenalised.shape[1]
+    T = np.diag(np.append(np.broadcast_to(fold.scale * features.divisor, features.count), 1))
     if fold.shift is not None:
-        to_input[-1, :-1] = -fold.shift * fold.scale
-    T, own = (
-        to_input[np.ix_(kept, kept)],
-        covariance.reshape(len(outputs), len(kept), len(outputs), len(kept)),
-    )
-    variances = np.full((len(outputs), d), np.nan)
-    variances[:, kept] = [np.sum(T @ own[i, :, i] * T, axis=1) for i in range(len(outputs))]
-    if task.labels.kind != "real":
-        return np.sqrt(variances), np.inf
-    freedom = weights.sum() - len(kept)
-    outputs_by_block = model.output_blocks(task.data, [], own=True)
-    squares = np.sum([weights[rows] @ (H - task.y[rows]) ** 2 for rows, H in outputs_by_block], 0)
-    noise = hosts.summed(squares) / (freedom if freedom > 0 else np.nan)
-    return np.sqrt(variances * noise[:, None]), freedom
+        T[:-1, -1] = -fold.shift * fold.scale
+    if centring := features.centring:
+        T = T @ polynomial.in_plain_powers(
+            features.degree, features.divisor, centring, features.count
+        )
+    return T[:d, :d]
 
 
 def _wald(values: np.ndarray, errors: np.ndarray, freedom: float) -> dict[str, np.ndarray]:

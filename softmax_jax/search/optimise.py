@@ -74,7 +74,7 @@ class Optimiser:
         grid: Sequence[Sequence[Problem]],
         solver: Solver,
         name: str,
-        starts: Sequence[np.ndarray] | None = None,
+        guesses: Sequence[np.ndarray | None] | None = None,
     ) -> list[list[Outcome]]:
         """An outcome for each fold's problem under each penalty, strongest penalty first.
 
@@ -82,7 +82,11 @@ class Optimiser:
         """
         first = grid[0][0]
         solver.check(first)
-        starts = [np.zeros(path[0].shape) for path in grid] if starts is None else starts
+        solver = solver.as_of_now(first.in_precision(np.float64))
+        starts = [
+            np.zeros(path[0].shape) if guess is None else guess
+            for path, guess in zip(grid, guesses or [None] * len(grid), strict=True)
+        ]
         same_matrix = all(path[0].matrix.values is first.matrix.values for path in grid)
         wide = solver.wide and solver.second_order and 2 * first.outputs <= WIDE_OUTPUTS
         if len(grid) == 1 or not (same_matrix and wide):
@@ -102,6 +106,12 @@ class Optimiser:
             ]
             for i, path in enumerate(grid)
         ]
+
+    def carried_on(self, problem: Problem, solver: Solver, outcome: Outcome, name: str) -> Outcome:
+        """A fit continued from an outcome's θ, with the iterations that it has left."""
+        job = self._job(problem, solver.as_of_now(problem.in_precision(np.float64)))
+        walk = _Walk(self, [job], name, reviewed=True, history=outcome.history)
+        return walk.outcomes(np.nan_to_num(outcome.theta) * (outcome.status != Status.DIVERGED))[0]
 
     def _job(self, problem: Problem, solver: Solver) -> Job:
         limit = np.int32(self.max_iterations or solver.max_iterations)
@@ -128,8 +138,7 @@ class Optimiser:
             return outcome
         if len(outcome.history) >= job.limit:
             return dataclasses.replace(outcome, status=np.asarray(Status.MAX_ITERATIONS))
-        walk = _Walk(self, [job], name, reviewed=True, history=outcome.history)
-        return walk.outcomes(np.nan_to_num(outcome.theta) * (outcome.status != Status.DIVERGED))[0]
+        return self.carried_on(problem, solver, outcome, name)
 
 
 class _Walk:

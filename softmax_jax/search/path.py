@@ -6,17 +6,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from softmax_jax.core.losses import SQUARED
 from softmax_jax.core.problem import Problem
-from softmax_jax.errors import InputError, one_of, within
+from softmax_jax.errors import POSITIVE, InputError, within
 from softmax_jax.search.compilation import compiled
 from softmax_jax.search.fold import Fold
 from softmax_jax.search.folder import Checkpoints
 from softmax_jax.search.optimise import Optimiser, Outcome
-from softmax_jax.search.training import Fitted, finished, make_solver
-from softmax_jax.solvers import SGD, ProximalNewton, Solver, choose
+from softmax_jax.search.training import Fitted, fitted_from, train
+from softmax_jax.solvers import ProximalNewton, Solver, choose
 
 Strengths = tuple[float, float]  # l1 and l2
-PENALTIES = ("l2", "l1", "elasticnet")
 _loss_and_gradient = compiled(Problem.loss_and_gradient)
 
 
@@ -31,7 +31,7 @@ def largest_useful_l1(fold: Fold, optimiser: Optimiser) -> float:
     exact = dataclasses.replace(
         optimiser, tol=1e-13, max_iterations=None, checkpoints=Checkpoints()
     )
-    if task.labels.kind == "real" and not problem.penalty.free and task.loss.name == "squared":
+    if task.labels.kind == "real" and not problem.penalty.free and task.loss.value is SQUARED.value:
         theta = np.zeros(problem.shape)
         theta[:, problem.features :] = np.average(task.y - fold.level, 0, fold.weights)[:, None]
     else:
@@ -59,9 +59,9 @@ def automatic_grid(
     L1 and the elastic net start at λmax. L2 never zeroes a weight; it starts at ten times the
     features' mean variance, where the loss hardly moves them.
     """
-    one_of("penalty", penalty, PENALTIES)
-    within("l1_ratio", l1_ratio, 0, np.nextafter(1, 2))
     within("The number of penalties", 1 if count is None else count, 1, 10_000, whole=True)
+    if reach is not None:
+        within("reach", reach, POSITIVE, 1)
     ratio = {"l2": 0.0, "l1": 1.0}.get(penalty, l1_ratio)
     task, total = fold.task, len(fold.task.y) if fold.weights is None else fold.weights.sum()
     if ratio:
@@ -84,23 +84,13 @@ def automatic_grid(
     ]
 
 
-def path_solver(solver: str | Solver) -> Solver | None:
-    """As `make_solver`, but only those that solve to a tolerance."""
-    if isinstance(made := make_solver(solver), SGD):
-        raise InputError(
-            "Paths and cross-validation solve to the optimum, which sgd does not. Use auto, "
-            "or sweep."
-        )
-    return made
-
-
 def walk(
     folds: Sequence[Fold],
     strengths: Sequence[Strengths],
     solver: Solver | None,
     optimiser: Optimiser,
     name: str,
-    starts: list[np.ndarray] | None = None,
+    starts: Sequence[np.ndarray | None] | None = None,
 ) -> list[tuple[Solver, list[Outcome]]]:
     """For each penalty, in the order given, the solver used and every fold's outcome."""
     order = sorted(range(len(strengths)), key=lambda i: (-sum(strengths[i]), i))
@@ -121,8 +111,11 @@ def fit_path(
     fold: Fold, strengths: Sequence[Strengths], solver: Solver | None, optimiser: Optimiser
 ) -> list[Fitted]:
     """A model for each penalty."""
-    points = walk([fold], strengths, solver, optimiser, "path")
+    penalised = [pair for pair in strengths if any(pair)]
+    points = dict(zip(penalised, walk([fold], penalised, solver, optimiser, "path"), strict=True))
     return [
-        finished(fold, *s, method, outcomes[0])
-        for s, (method, outcomes) in zip(strengths, points, strict=True)
+        fitted_from(fold, *pair, points[pair][0], points[pair][1][0])
+        if any(pair)
+        else train(fold.task, *pair, solver, optimiser)
+        for pair in strengths
     ]

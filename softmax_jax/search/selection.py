@@ -13,17 +13,17 @@ from jaxtyping import Float
 from softmax_jax.core.metrics import loss_and_miss
 from softmax_jax.core.problem import Problem
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.errors import one_of
 from softmax_jax.search.compilation import compiled
 from softmax_jax.search.conclusion import deviations
 from softmax_jax.search.epochs import named_scores
 from softmax_jax.search.fold import Fold
-from softmax_jax.search.grids import axis
+from softmax_jax.search.grids import axis, require_metric
 from softmax_jax.search.model import Model
 from softmax_jax.search.optimise import Optimiser, Outcome
-from softmax_jax.search.path import PENALTIES, Strengths, automatic_grid, walk
+from softmax_jax.search.path import Strengths, automatic_grid, walk
 from softmax_jax.search.result import Table
 from softmax_jax.search.setup import Setup
+from softmax_jax.search.space import Space
 from softmax_jax.search.task import Task
 from softmax_jax.solvers import Solver
 from softmax_jax.solvers.loop import Status
@@ -35,50 +35,6 @@ AXES = ("degree", "l1", "l2")
 Point = tuple[Any, ...]  # A value on each of them.
 EXTENSIONS, EXTENSION_POINTS = 3, 4
 PLOTTED_TERMS = 10
-
-
-@dataclasses.dataclass(frozen=True)
-class Space:
-    """What to try. Lists of `l1` and `l2` are crossed; with neither, the grid is automatic.
-
-    Attributes:
-        l1: Strengths of the L1 penalty.
-        l2: Strengths of the L2 penalty.
-        penalty: The kind of automatic grid: "l2", "l1" or "elasticnet".
-        l1_ratio: For the elastic net, the shares l1/(l1 + l2) to try.
-        count: How many strengths the automatic grid starts with.
-        degree: Polynomial degrees.
-        metric: "loss", "error" or "mse". By default the loss, and for regression the MSE.
-        rule: "best", or "1se" for the simplest model within a standard error of the best.
-    """
-
-    l1: Any = None
-    l2: Any = None
-    penalty: str = "l2"
-    l1_ratio: Any = 0.5
-    count: int | None = None
-    degree: Any = 1
-    metric: str | None = None
-    rule: str = "best"
-
-    def __post_init__(self) -> None:
-        one_of("penalty", self.penalty, PENALTIES)
-        one_of("rule", self.rule, ("best", "1se"))
-        one_of("metric", self.metric or "loss", ("loss", "error", "mse"))
-        self.given_paths()
-
-    def given_paths(self) -> list[list[Strengths]] | None:
-        """The user's own penalties, as paths."""
-        if self.l1 is None and self.l2 is None:
-            return None
-        l1, l2 = (
-            axis(name, 0 if v is None else v, 0) for name, v in (("l1", self.l1), ("l2", self.l2))
-        )
-        return (
-            [[(a, b) for b in l2] for a in l1]
-            if len(l1) == 1
-            else [[(a, b) for a in l1] for b in l2]
-        )
 
 
 class Selection:
@@ -168,6 +124,7 @@ class Selection:
 
     def _try_degree(self, task: Task) -> None:
         whole, space = Fold(task, self.solver), self.space
+        require_metric(space.metric, task)
         loss, error = named_scores(whole, "validation", (0, 0))
         by_loss = space.metric == "loss" or (space.metric is None and task.labels.kind != "real")
         self.metric, self._names = loss if by_loss else error, (loss, error)
@@ -177,15 +134,19 @@ class Selection:
         )
         paths = space.given_paths()
         if automatic := paths is None:
-            ratios = axis("l1_ratio", space.l1_ratio, 0) if space.penalty == "elasticnet" else [0.5]
             paths = [
-                automatic_grid(whole, self.optimiser, space.penalty, ratio, space.count)
-                for ratio in ratios
+                automatic_grid(whole, self.optimiser, space.kind, ratio, space.count)
+                for ratio in space.ratios
             ]
         teams = self._teams(task)
         for strengths in paths or ():
             path = len({candidate["path"] for candidate in self.ranking})
-            self._try_path(teams, task.setup.degree, path, strengths)
+            if task.setup.degree > 1 and (0, 0) in strengths:  # Its products must be centred.
+                centred = self._teams(Task(self.data, task.setup, centred=True))
+                self._try_path(centred, task.setup.degree, path, [(0.0, 0.0)])
+                strengths = [pair for pair in strengths if any(pair)]
+            if strengths:
+                self._try_path(teams, task.setup.degree, path, strengths)
             for _ in range(EXTENSIONS if automatic else 0):
                 if more := self._beyond_edge(path):
                     self._try_path(teams, task.setup.degree, path, more)
@@ -194,7 +155,8 @@ class Selection:
         """The folds that can share the task's matrix: all, unless gaps are filled before it is
         built.
         """
-        if task.has_gaps or not any(column.missing for column in task.features.columns or ()):
+        columns = task.features.columns or ()
+        if task.has_gaps or not any(c.missing for c in columns if c.kind != "category"):
             together = [
                 (i, Fold(task, self.solver, train)) for i, (train, _) in enumerate(self.splits)
             ]
@@ -202,7 +164,8 @@ class Selection:
 
         def apart() -> Iterator[Team]:
             for i, (train, _) in enumerate(self.splits):
-                own = Task(self.data, task.setup, imputed_from=task.weights(train))
+                centred = task.features.centring is not None
+                own = Task(self.data, task.setup, imputed_from=task.weights(train), centred=centred)
                 yield [(i, Fold(own, self.solver, train))]
 
         return apart
@@ -235,14 +198,14 @@ class Selection:
         first, bar = len(self.trials), self.optimiser.bar
         bar.total = (bar.total or 0) + len(strengths) * len(self.splits)
         # An extension starts from the end of the path that it continues.
-        earlier = [c for c in self.ranking if c["path"] == path]
+        earlier = [c for c in self.ranking if c["path"] == path and (c["l1"] or c["l2"])]
         nearest = min(
             earlier, key=lambda c: abs(c["l1"] + c["l2"] - sum(strengths[0])), default=None
         )
         start = self.mean_model(nearest) if nearest else None
         for team in teams():
             folds = [fold for _, fold in team]
-            starts = [fold.theta(start.coef, start.intercept) for fold in folds] if start else None
+            starts = [fold.theta(start) for fold in folds] if start else None
             points = walk(
                 folds, strengths, self.solver, self.optimiser, f"cv-{first}-{team[0][0]}", starts
             )
@@ -284,7 +247,8 @@ class Selection:
         _, mean, square = scores[:, self._names.index(self.metric)]
         rows = int(np.count_nonzero(self.splits[number][1]))
         self._row_errors[point] = math.sqrt(max(square - mean**2, 0) / max(rows - 1, 1))
-        coef, intercept = (part / len(self.splits) for part in fold.coefficients(outcome.theta))
+        model = fold.model(outcome.theta)
+        coef, intercept = model.coef / len(self.splits), model.intercept / len(self.splits)
         before = self._coefficients[point] if number else (0, 0)
         self._coefficients[point] = before[0] + coef, before[1] + intercept
 

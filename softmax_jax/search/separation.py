@@ -5,48 +5,79 @@ all rows for complete separation, of some for quasi-complete. That is a linear p
 2007). It is solved over a few of the margins at a time, adding those that a solution violates.
 """
 
+import dataclasses
 import time
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Real
 
 from softmax_jax.data import hosts
 from softmax_jax.data.dataset import is_sparse, row_blocks
 from softmax_jax.search.fold import Fold
 from softmax_jax.search.model import Model
+from softmax_jax.search.orthogonal import Taming
 from softmax_jax.search.placement import memory_budget
 
 MOST_UNKNOWNS, MOST_CELLS, MOST_SECONDS = 1500, 2e8, 60
-CELL_BYTES = 32  # The design and its singular vectors, with their workspace.
+CELL_BYTES = 48  # The design, its tamed copy and its singular vectors, with their workspace.
 SLACK = 1e-7  # Of a margin, on orthonormal columns with weights of at most 1.
 
 
 def separable(fold: Fold, columns: Bool[np.ndarray, " n"], model: Model) -> bool | None:
-    """Whether these columns and the intercept separate the classes. None if too large to tell.
+    """Whether these columns and the intercept separate the classes. None if too large to tell."""
+    if (margins := Margins.of(fold, columns, model)) is not None:
+        return margins.separated_by(slice(None))
+    return True if absent_beside_columns(fold)[:, columns].any() else None
 
-    The fitted model only suggests which margins to try first.
+
+@dataclasses.dataclass(frozen=True)
+class Margins:
+    """What the linear program needs, for the rows that have any weight.
+
+    Attributes:
+        design: Some of a fold's columns, and the intercept's.
+        tamed: The same without huge rows or columns, for which no one slack would do.
+        outputs: Those of a fitted model. They only suggest which margins to try first.
+        y: The targets.
+        classes: How many classes share the outputs; 0 where each output stands alone.
     """
-    task, rows = fold.task, np.arange(len(fold.task.y))
-    rows = rows if fold.weights is None else rows[fold.weights > 0]
-    width, classes = int(columns.sum()) + 1, len(task.labels.classes) or 2
-    room = min(MOST_CELLS, memory_budget(task.setup.max_memory) / CELL_BYTES)
-    if width * (classes - 1) > MOST_UNKNOWNS or len(rows) * (width + classes) > room:
-        return True if _one_column_separates(fold, columns) else None
-    blocks = list(model.output_blocks(task.data, [], own=True))
-    A = hosts.joined(np.concatenate([fold.design(own, columns) for own, _ in blocks]))[rows]
-    H = hosts.joined(np.concatenate([H for _, H in blocks]))[rows]
-    U, sizes, _ = np.linalg.svd(A, full_matrices=False)
-    A = U[:, sizes > 1e-11 * sizes[0]] * np.sqrt(len(A))
-    y = task.y[rows]
-    if task.labels.kind == "classes":
-        return _separates(A, np.eye(classes, dtype=bool)[y] if y.ndim == 1 else y > 0, H)
-    pairs = zip(y.reshape(len(y), -1).T, H.T, strict=True)
-    found = [
-        _separates(A, np.column_stack([t == 0, t == 1]), np.column_stack([0 * h, h]))
-        for t, h in pairs
-    ]
-    return True if any(found) else None if None in found else False
+
+    design: Float[np.ndarray, "m d"]
+    tamed: Float[np.ndarray, "m d"]
+    outputs: Float[np.ndarray, "m k"]
+    y: Real[np.ndarray, "m ..."]
+    classes: int
+
+    @classmethod
+    def of(cls, fold: Fold, columns: Bool[np.ndarray, " n"], model: Model) -> "Margins | None":
+        """None if the program would be too large."""
+        task, rows = fold.task, np.flatnonzero(fold.row_weights)
+        width, classes = int(columns.sum()) + 1, len(task.labels.classes) or 2
+        room = min(MOST_CELLS, memory_budget(task.setup.max_memory) / CELL_BYTES)
+        if width * (classes - 1) > MOST_UNKNOWNS or len(rows) * (width + classes) > room:
+            return None
+        blocks = list(model.output_blocks(task.data, [], own=True))
+        A = hosts.joined(np.concatenate([fold.design(own, columns) for own, _ in blocks]))[rows]
+        H = hosts.joined(np.concatenate([H for _, H in blocks]))[rows]
+        shared = classes if task.labels.kind == "classes" else 0
+        return cls(A, Taming(fold, columns).tamed(A), H, task.y[rows], shared)
+
+    def separated_by(self, which: Bool[np.ndarray, " d"] | slice) -> bool | None:
+        """Whether some of the columns separate the classes. None if time ran out."""
+        A, y = self.tamed[:, which], self.y
+        lengths = np.linalg.norm(A, axis=0)
+        U, sizes, _ = np.linalg.svd(A / np.where(lengths > 0, lengths, 1), full_matrices=False)
+        A = U[:, sizes > 1e-11 * sizes.max(initial=0)] * np.sqrt(len(A))
+        if self.classes:
+            has = np.eye(self.classes, dtype=bool)[y] if y.ndim == 1 else y > 0
+            return _separates(A, has, self.outputs)
+        pairs = zip(y.reshape(len(y), -1).T, self.outputs.T, strict=True)
+        found = [
+            _separates(A, np.column_stack([t == 0, t == 1]), np.column_stack([0 * h, h]))
+            for t, h in pairs
+        ]
+        return True if any(found) else None if None in found else False
 
 
 def _separates(
@@ -101,14 +132,13 @@ def _separates(
     return None if d else False
 
 
-def _one_column_separates(fold: Fold, columns: Bool[np.ndarray, " n"]) -> bool:
-    """Whether a column of one sign is zero on all rows of some class, as a rare pixel is."""
-    task = fold.task
+def absent_beside_columns(fold: Fold) -> Bool[np.ndarray, "k n"]:
+    """Where a column of one sign is zero on all rows of a class, as a rare pixel is."""
+    task, counted = fold.task, fold.row_weights
     if task.y.ndim > 1:
-        return False
+        return np.zeros((0, task.features.count), bool)
     import scipy.sparse
 
-    counted = np.ones(len(task.y)) if fold.weights is None else fold.weights
     shape = len(task.labels.classes), len(task.y)
     by_class = scipy.sparse.csc_array((counted, (task.y, np.arange(len(task.y)))), shape)
 
@@ -119,4 +149,4 @@ def _one_column_separates(fold: Fold, columns: Bool[np.ndarray, " n"]) -> bool:
 
     above, below = classes_with(1), classes_with(-1)
     one_sign = above.any(axis=0) != below.any(axis=0)
-    return bool((columns & one_sign & ~(above | below).all(axis=0)).any())
+    return one_sign & ~(above | below)

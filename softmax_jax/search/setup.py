@@ -8,8 +8,10 @@ import numpy as np
 
 from softmax_jax.core.losses import Loss
 from softmax_jax.data import hosts
-from softmax_jax.data.dataset import Dataset, checked
+from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features import Features
+from softmax_jax.data.files import inapplicable
+from softmax_jax.data.label_lists import with_label_set
 from softmax_jax.data.labels import Labels, learn_labels, strata
 from softmax_jax.data.limits import in_bytes
 from softmax_jax.data.reading import Reading
@@ -33,6 +35,8 @@ class Setup:
         class_weight: "balanced", or a weight per label. It multiplies the sample weights.
         penalty_factors: A factor on both penalties per feature, or by name for some features.
             0 leaves a feature unpenalised.
+        weight_kind: For standard errors: whether the sample weights are "counts" of identical rows
+            or "sampling" weights. Fractional ones are taken as the latter.
         max_memory: In bytes. Data that would take over half of it is streamed.
         reading: How the data was read.
     """
@@ -44,12 +48,20 @@ class Setup:
     degree: int = 1
     class_weight: str | Mapping[Any, float] | None = None
     penalty_factors: Sequence[float] | Mapping[str, float] | None = None
+    weight_kind: Literal["counts", "sampling"] | None = None
     max_memory: float | None = None
     reading: Reading = dataclasses.field(default_factory=Reading)
 
     def __post_init__(self) -> None:
         one_of("gradient", self.gradient, ("closed-form", "autodiff"))
         within("degree", self.degree, 1, 1001, whole=True)
+        if self.weight_kind is not None:
+            one_of("weight kind", self.weight_kind, ("counts", "sampling"))
+        for name in ("intercept", "standardize"):
+            if not isinstance(value := getattr(self, name), bool | np.bool_ | None):
+                raise InputError(f"{name} must be True or False, not {value!r}.")
+        if not isinstance(self.class_weight, str | Mapping | None):
+            raise InputError('class_weight must be "balanced", or a weight for each label by name.')
 
     def loss_and_labels(self, data: Dataset) -> tuple[Loss, Labels]:
         """The loss to train with, and what its outputs mean."""
@@ -77,6 +89,7 @@ def prepare(
     validation: Any = None,
     validation_labels: Any = None,
     validation_fraction: float | None = None,
+    validation_by_default: float | None = None,
     split_seed: int = 0,
     max_memory: float | str | None = None,
     **options: Any,
@@ -94,6 +107,7 @@ def prepare(
         validation: Validation data.
         validation_labels: Its labels file.
         validation_fraction: Or the part of the remaining rows to hold out for validation.
+        validation_by_default: That part for data that would otherwise have no validation rows.
         split_seed: Decides which rows are held out. The training seed does not.
         max_memory: As in `Setup`, or text such as "1GB".
         **options: The other fields of `Setup` and of `Reading`.
@@ -107,26 +121,59 @@ def prepare(
     setup = Setup(**options, max_memory=budget, reading=Reading(**reading))
     held = {"test_fraction": test_fraction, "validation_fraction": validation_fraction}
     hosts.require_same(lambda: described(setup.settings()) | held | {"split_seed": split_seed})
-    data = load(source, y, **reading)
-    if given := {k: v for k, v in {"weights": weights, "groups": groups}.items() if v is not None}:
-        data = checked(data.replace(**given))
+    if setup.reading.keep:
+        raise InputError("keep copies columns to the output of predict. It has no use in training.")
+    if test is not None and setup.reading.split:
+        raise InputError("Give --test or --split, not both.")
+    sources = [one for one in (source, test, validation) if one is not None]
+    data = load(source, y, weights=weights, groups=groups, **_for(source, sources, reading))
+    _check_weight_kind(data, setup)
+    if validation is None and validation_fraction is None and data.validation is None:
+        validation_fraction = validation_by_default
+    if split_seed and not (test_fraction or validation_fraction):
+        raise InputError("--split-seed goes with --test-fraction or --validation-fraction.")
     parts = {
         "test": (test, test_labels, test_fraction),
         "validation": (validation, validation_labels, validation_fraction),
     }
     for name, (part, labels, fraction) in parts.items():
+        if fraction is not None:
+            within(f"{name}_fraction", fraction, 0, 1)
         if part is not None and fraction:
             raise InputError(f"Give --{name} or --{name}-fraction, not both.")
         if part is None and labels is not None:
             raise InputError(f"--{name}-labels goes with --{name}.")
         if part is not None:
-            as_source = reading | {"labels": labels, "split": None, "group": None}
-            other = load(part, like=Features.learn(data), **as_source)
-            other = other.test if name == "test" and other.test is not None else other
+            own = {"labels": labels, "split": None, "group": None}
+            other = load(part, like=Features.learn(data), **_for(part, sources, reading) | own)
+            notes, other = other.notes, getattr(other, name) or other
+            other = with_label_set(other.replace(notes=notes), data.targets)
             data = data.replace(**{name: other}, notes=data.notes + other.notes)
         elif fraction:
             data = held_out(data, name, fraction, setup, split_seed)
     return weighted_rows(data), setup
+
+
+def _for(source: Any, sources: list[Any], reading: dict[str, Any]) -> dict[str, Any]:
+    """The options for one source, without those that are meant for another, as --sheet may be."""
+    if len(sources) == 1:
+        return reading
+    options = Reading(**reading)
+    for_none = set.intersection(*(inapplicable(one, options) for one in sources))
+    for_others = inapplicable(source, options) - for_none - {"labels"}
+    return {name: value for name, value in reading.items() if name not in for_others}
+
+
+def _check_weight_kind(data: Dataset, setup: Setup) -> None:
+    if setup.weight_kind is None:
+        return
+    if data.weights is None:
+        raise InputError("--weight-kind describes sample weights, but there are none.")
+    if setup.weight_kind == "counts" and len(fractions := data.weights[data.weights % 1 != 0]):
+        raise InputError(
+            f"Counts are whole numbers, but one weight is {fractions[0]:g}. Use --weight-kind "
+            "sampling."
+        )
 
 
 def held_out(data: Dataset, name: str, fraction: float, setup: Setup, seed: int) -> Dataset:

@@ -10,8 +10,9 @@ import numpy as np
 from tqdm import tqdm
 
 from softmax_jax.core.problem import Problem
+from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.limits import MOST_TRIALS, require_at_most
-from softmax_jax.errors import POSITIVE, one_of, within
+from softmax_jax.errors import POSITIVE, InputError, one_of, within
 from softmax_jax.search.compilation import in_float64
 from softmax_jax.search.conclusion import conclude
 from softmax_jax.search.driver import progress_bar
@@ -26,14 +27,15 @@ from softmax_jax.search.epochs import (
 from softmax_jax.search.fit import task_for
 from softmax_jax.search.fold import Fold
 from softmax_jax.search.folder import Checkpoints, recorded
-from softmax_jax.search.grids import axis, edge_notes, log_range
+from softmax_jax.search.grids import axis, edge_notes, log_range, require_metric
 from softmax_jax.search.identity import code_hash, label
+from softmax_jax.search.methods import refuse_idle_settings
 from softmax_jax.search.result import Result, Table
-from softmax_jax.search.setup import held_out, prepare
+from softmax_jax.search.setup import Setup, prepare
 from softmax_jax.search.training import epoch_gap
 from softmax_jax.solvers import SGD
 from softmax_jax.solvers.batches import Sampling
-from softmax_jax.solvers.sgd import Optimizer, Schedule
+from softmax_jax.solvers.sgd import Optimizer, Schedule, has_own_rate
 
 AXES = ("optimizer", "batch_size", "lr", "l1", "l2")
 LEARNING_RATES, BATCH_SIZES = tuple(log_range(0.001, 1, 7)), (25, 100, 400)
@@ -46,15 +48,15 @@ def sweep(
     data: Any = "digits",
     y: Any = None,
     *,
-    lr: float | Sequence[float] = LEARNING_RATES,
+    lr: float | Sequence[float] | None = None,
     batch_size: int | str | Sequence[int | str] = BATCH_SIZES,
     l1: float | Sequence[float] | None = None,
     l2: float | Sequence[float] | None = None,
-    optimizer: Optimizer | Sequence[Optimizer] = "sgd",
+    optimizer: Optimizer | Sequence[Optimizer] | None = None,
     seeds: int | Sequence[int] = 1,
     seed: int = 0,
     epochs: int = 10,
-    momentum: float = 0.9,
+    momentum: float | None = None,
     schedule: Schedule = "constant",
     sampling: Sampling = "shuffle",
     metric: str = "error",
@@ -67,15 +69,15 @@ def sweep(
     Args:
         data: Anything that `load` takes. Without validation data, a stratified tenth is held out.
         y: The labels, if the data has none of its own.
-        lr: Learning rates; see `log_range`.
+        lr: Learning rates, by default seven from 0.001 to 1; see `log_range`.
         batch_size: Batch sizes, among which "full" may be.
         l1: Strengths of the L1 penalty.
         l2: Strengths of the L2 penalty. With neither, the default of `fit`.
-        optimizer: Optimizers, as in `SGD`.
+        optimizer: Optimizers, as in `SGD`. By default "sgd".
         seeds: How many seeds to average over, or which.
         seed: The first of them.
         epochs: As in `SGD`.
-        momentum: As in `SGD`.
+        momentum: As in `SGD`. Given alone, it chooses the optimizer "momentum".
         schedule: As in `SGD`.
         sampling: As in `SGD`.
         metric: Rank by validation "error" (for regression the MSE) or "loss". The other breaks
@@ -88,27 +90,23 @@ def sweep(
         The winner's first seed as the model, with the tables `ranking`, `trials` and `history`.
     """
     one_of("metric", metric, ("error", "loss", "mse"))
-    if not isinstance(seeds, Sequence | np.ndarray):
-        within("seeds", seeds, 1, MOST_TRIALS, whole=True)
-        seeds = range(seed, seed + seeds)
-    if isinstance(data, str) and data.lower() == "digits" and options.get("test") is None:
-        options.setdefault("test_fraction", DEMO_TEST_FRACTION)
+    optimizers = _labelled(optimizer, momentum)
     grid: dict[str, Any] = {
-        "lr": axis("lr", lr, POSITIVE),
+        "lr": _rates(lr, list(optimizers.values())),
         "batch_size": axis("batch_size", batch_size),
-        "seed": axis("seed", seeds),
+        "seed": _seeds(seeds, seed),
     }
     grid |= {
         key: axis(key, values, 0) for key, values in (("l1", l1), ("l2", l2)) if values is not None
     }
-    optimizers = _labelled(axis("optimizer", optimizer))
     require_at_most(
         len(optimizers) * math.prod(map(len, grid.values())),
         MOST_TRIALS,
         "trials",
         "Use a coarser grid.",
     )
-    common = SGD(epochs=epochs, momentum=momentum, schedule=schedule, sampling=sampling)
+    common = SGD(epochs=epochs, schedule=schedule, sampling=sampling)
+    common = common if momentum is None else common.replace(momentum=momentum)
     solvers = {
         (name, size, number): common.replace(
             optimizer=optimizers[name], batch_size=None if size == "full" else size, seed=number
@@ -117,16 +115,12 @@ def sweep(
     }
     for solver in solvers.values():
         check_settings(solver)
+    given_settings = {name for name, v in (("lr", lr), ("momentum", momentum)) if v is not None}
+    refuse_idle_settings(list(solvers.values()), given_settings)
+    if grid["batch_size"] == ["full"] and sampling != "replacement" and any(grid["seed"]):
+        raise InputError("Every seed trains alike on the full batch. Leave out seed and seeds.")
 
-    rows, setup = prepare(data, y, **options)
-    if rows.validation is None:
-        rows = held_out(
-            rows,
-            "validation",
-            options.get("validation_fraction") or VALIDATION_FRACTION,
-            setup,
-            options.get("split_seed", 0),
-        )
+    rows, setup = _with_validation(data, y, options)
     given = [*grid.get("l1", ()), *grid.get("l2", ())]
     task = task_for(rows, setup, max(given, default=None), None)
     defaults = (0.0, 0.0) if given else task.strengths(None, None)
@@ -134,8 +128,15 @@ def sweep(
     grid.setdefault("l1", [defaults[0]])
     grid.setdefault("l2", [defaults[1]])
     fold = Fold(task, common)
+    require_metric(metric, task)
+    problem = fold.problem(max(grid["l1"]), max(grid["l2"]))
     for solver in solvers.values():
-        solver.check(fold.problem(max(grid["l1"]), 0))
+        solver.check(problem)
+    kinds = {
+        name: solvers[name, grid["batch_size"][0], grid["seed"][0]].as_of_now(problem)
+        for name in optimizers
+    }
+    solvers = {key: s.replace(fingerprint=kinds[key[0]].fingerprint) for key, s in solvers.items()}
 
     def work(checkpoints: Checkpoints) -> Result:
         with progress_bar(progress, "sweep", math.prod(map(len, grid.values())) * epochs) as bar:
@@ -143,13 +144,12 @@ def sweep(
 
     settings = grid | {
         "epochs": epochs,
-        "momentum": momentum,
+        "momentum": common.momentum,
         "schedule": schedule,
         "sampling": sampling,
         "metric": metric,
     }
-    kinds = [common.replace(optimizer=made) for made in optimizers.values()]
-    code = out and code_hash(rows, task.loss, task.labels, kinds)
+    code = out and code_hash(problem, list(kinds.values()))
     return recorded(
         "sweep",
         rows,
@@ -159,7 +159,43 @@ def sweep(
     )
 
 
-def _labelled(optimizers: list[Optimizer]) -> dict[str, Optimizer]:
+def _with_validation(data: Any, y: Any, options: dict[str, Any]) -> tuple[Dataset, Setup]:
+    """The data with rows to choose on, and the digits with rows to test on as well."""
+    if options.get("weight_kind"):
+        raise InputError("--weight-kind decides the standard errors, but a sweep has none.")
+    if options.get("validation_fraction") == 0 and options.get("validation") is None:
+        raise InputError("A sweep chooses on validation rows, so their fraction cannot be 0.")
+    if isinstance(data, str) and data.lower() == "digits" and options.get("test") is None:
+        options = {"test_fraction": DEMO_TEST_FRACTION} | options
+    return prepare(data, y, validation_by_default=VALIDATION_FRACTION, **options)
+
+
+def _seeds(seeds: int | Sequence[int], first: int) -> list[int]:
+    within("seed", first, 0, 2**31, whole=True)
+    if not isinstance(seeds, Sequence | np.ndarray):
+        within("seeds", seeds, 1, MOST_TRIALS, whole=True)
+        return list(range(first, first + seeds))
+    if first:
+        raise InputError("seed is the first of a number of seeds. Beside a list, leave it out.")
+    return axis("seed", seeds)
+
+
+def _rates(lr: Any, optimizers: list[Optimizer]) -> Sequence[float | None]:
+    """Finished optimizers have rates of their own, which the tables leave blank."""
+    finished = [has_own_rate(optimizer) for optimizer in optimizers]
+    if lr is None and all(finished):
+        return [None]
+    if lr is None and any(finished):
+        raise InputError(
+            "A finished optax optimizer has its own learning rate, so it cannot share a grid of "
+            "lr with the others. Pass the function that makes it, such as optax.adam."
+        )
+    return axis("lr", LEARNING_RATES if lr is None else lr, POSITIVE)
+
+
+def _labelled(given: Any, momentum: float | None) -> dict[str, Optimizer]:
+    default = "sgd" if momentum is None else "momentum"
+    optimizers = axis("optimizer", default if given is None else given)
     names = [label(optimizer) for optimizer in optimizers]
     numbered = (name + f"-{i + 1}" * (names.count(name) > 1) for i, name in enumerate(names))
     return dict(zip(numbered, optimizers, strict=True))
@@ -192,6 +228,7 @@ class _Search:
         best: tuple[dict[str, Any], dict[str, Any], np.ndarray] | None = None
         for number, (shared, chunk, size) in enumerate(self._chunks(solvers)):
             padded = chunk + chunk[-1:] * (size - len(chunk))  # So that one program serves all.
+            padded = [trial | {"lr": trial["lr"] or 1.0} for trial in padded]  # None is unread.
             bar.total = (bar.total or 0) + (
                 (size - len(chunk)) * len(self.grid["seed"]) * next(iter(solvers.values())).epochs
             )
@@ -258,15 +295,10 @@ class _Search:
             "status": "diverged" if diverged else "finished"
         }
         for key in (*self.criteria, "train_loss"):
-            setting[key] = (
-                math.nan if diverged else float(np.mean([trial[key] for trial in trials]))
-            )
+            setting[key] = float(np.mean([trial[key] for trial in trials]))
         if len(trials) > 1:
-            setting["spread"] = (
-                math.nan
-                if diverged
-                else float(np.std([t[self.criteria[0]] for t in trials], ddof=1))
-            )
+            with np.errstate(all="ignore"):
+                setting["spread"] = float(np.std([t[self.criteria[0]] for t in trials], ddof=1))
         return setting
 
     def _rank(self, setting: dict[str, Any]) -> tuple[float, ...]:

@@ -15,6 +15,7 @@ from softmax_jax.data.labels import label_key
 from softmax_jax.data.limits import require_memory
 from softmax_jax.data.moments import typical_values
 from softmax_jax.errors import InputError, one_of, within
+from softmax_jax.search import audit
 from softmax_jax.search.placement import placed
 from softmax_jax.search.setup import Setup
 
@@ -30,20 +31,32 @@ class Task:
         setup: From `prepare`.
         penalised: If not, categories drop a reference level.
         imputed_from: The weight of each row in the means that fill gaps, for a single fold.
+        centred: Whether products are taken about the columns' centres, which needs no penalty.
     """
 
     def __init__(
-        self, data: Dataset, setup: Setup, penalised: bool = True, imputed_from: Rows | None = None
+        self,
+        data: Dataset,
+        setup: Setup,
+        penalised: bool = True,
+        imputed_from: Rows | None = None,
+        centred: bool = False,
     ) -> None:
         self.data, self.setup, self.notes = data, setup, list(data.notes)
         self.loss, self.labels = setup.loss_and_labels(data)
         self.y = self.labels.encode(data)
+        self.loss = audit.traced(self.loss, self.labels.outputs, self.y)
+        audit.require_consistent(self.loss, self.labels.outputs, self.y)
         weighted = data.replace(
             weights=self.weights(None) if imputed_from is None else imputed_from
         )
         self.features = Features.learn(weighted, setup.degree, not penalised, setup.intercept)
         if not self.features.count:
             raise InputError(f"No column of {data.name} varies, so there is nothing to fit.")
+        if setup.degree > 1 and not self.features.numeric.any():
+            raise InputError(f"--degree multiplies number columns, but {data.name} has none.")
+        if centred:
+            self.features = self.features.centred(data, setup.intercept)
         size = self.features.count, self.labels.outputs
         require_memory(
             100 * size[0] * size[1], "Fitting {:,} features × {:,} outputs".format(*size)
@@ -108,13 +121,19 @@ class Task:
                 * (totals.sum() / (np.count_nonzero(totals) * np.where(totals, totals, 1)))[self.y]
             )
         places, per_class = {label_key(c): i for i, c in enumerate(classes)}, np.ones(len(classes))
+        absent = []
         for label, weight in rule.items():
             within(f"The weight of class {label!r}", weight, 0)
-            if label_key(label) not in places:
-                raise InputError(
-                    f"The class weights name {label!r}, which is not among {list(classes[:10])}."
-                )
-            per_class[places[label_key(label)]] = weight
+            if label in classes or label_key(label) in places:
+                place = classes.index(label) if label in classes else places[label_key(label)]
+                per_class[place] = weight
+            else:
+                absent.append(label)
+        # As in scikit-learn: unless every class has its weight, an absent one may be a misspelling.
+        if absent and len(rule) - len(absent) < len(classes):
+            raise InputError(
+                f"The class weights name {absent[0]!r}, which is not among {list(classes[:10])}."
+            )
         if not (weights * per_class[self.y]).any():
             raise InputError("The class weights leave no row with a weight above zero.")
         return weights * per_class[self.y]
@@ -142,12 +161,14 @@ def _penalty_factors(given: Any, features: Features) -> Vector:
                 raise InputError(
                     f"A penalty factor names {name!r}, which is not among {features.names[:10]}."
                 )
+            within(f"The penalty factor of {name!r}", factor, 0)
             factors[named] = factor
     elif given is not None:
-        factors = np.array(given, float)
-    if factors.shape != (features.count,) or not (np.isfinite(factors) & (factors >= 0)).all():
+        factors = np.array(given)
+    numbers = factors.shape == (features.count,) and factors.dtype.kind in "biuf"
+    if not numbers or not (np.isfinite(factors) & (factors >= 0)).all():
         raise InputError(
             f"Penalty factors must be {features.count:,} finite numbers of at least 0, one "
             "per feature."
         )
-    return factors
+    return factors.astype(float)

@@ -9,17 +9,18 @@ import numpy as np
 from softmax_jax.core.certificate import certifiable, duality_gap
 from softmax_jax.core.losses import LOGISTIC, SOFTMAX
 from softmax_jax.core.problem import Problem
-from softmax_jax.errors import POSITIVE, InputError, one_of, within
-from softmax_jax.search import inference
+from softmax_jax.search import inference, unpenalised
+from softmax_jax.search.causes import cause_of_separation
 from softmax_jax.search.compilation import compiled
-from softmax_jax.search.epochs import check_settings, curve_rows, named_scores, train_team
+from softmax_jax.search.epochs import curve_rows, named_scores, train_team
 from softmax_jax.search.fold import Fold
 from softmax_jax.search.model import Model
 from softmax_jax.search.optimise import Optimiser, Outcome
+from softmax_jax.search.orthogonal import Basis
 from softmax_jax.search.result import Table
 from softmax_jax.search.separation import separable
 from softmax_jax.search.task import Task
-from softmax_jax.solvers import SGD, SOLVERS, Solver, choose
+from softmax_jax.solvers import SGD, Solver, choose
 from softmax_jax.solvers.loop import Status
 
 ADVICE = {
@@ -37,6 +38,10 @@ ADVICE = {
         "without bound. Add a penalty, such as --l2 0.001."
     ),
 }
+STALLED_WITHOUT_PROOF = (
+    "The solver stalled before the estimated gap fell under tol. The loss may have a kink there "
+    "or no minimum at all, or rounding hides any further progress. Use a penalty or a larger --tol."
+)
 _duality_gap = compiled(duality_gap)
 
 
@@ -49,47 +54,6 @@ class Fitted:
     model: Model
     summary: dict[str, Any]
     tables: dict[str, Table]
-
-
-def make_solver(solver: str | Solver, **settings: Any) -> Solver | None:
-    """The solver of this name with those settings that are not None. "auto" stays None.
-
-    "auto" with a setting of SGD's is SGD, and "gd" with one is SGD on the full batch.
-    """
-    given = {name: value for name, value in settings.items() if value is not None}
-    seed = given.pop("seed", 0)
-    if isinstance(solver, Solver):
-        made = solver
-        if given:
-            raise InputError(f"Give {next(iter(given))} to the solver object, not beside it.")
-    else:
-        one_of("solver", solver, ["auto", *SOLVERS])
-        if solver == "auto" and not given:
-            return None
-        if (
-            solver == "gd"
-            and given.keys() & {"epochs", "optimizer", "momentum", "schedule"}
-            and "batch_size" not in given
-        ):
-            solver, given["batch_size"] = "sgd", "full"
-        kind = SGD if solver == "auto" else SOLVERS[solver]
-        if foreign := sorted(given.keys() - {field.name for field in dataclasses.fields(kind)}):
-            owner = "gd, prox or fista" if foreign[0] == "backtracking" else "sgd"
-            raise InputError(
-                f"{foreign[0]} does not apply to the solver {solver}. It goes with {owner}."
-            )
-        if kind is SGD:
-            given = {
-                "optimizer": "momentum" if "momentum" in given else "sgd",
-                "seed": seed,
-            } | given
-            given |= {"batch_size": None} if given.get("batch_size") == "full" else {}
-        made = kind(**given)
-    if isinstance(made, SGD):
-        check_settings(made)
-    elif (lr := getattr(made, "lr", None)) is not None:
-        within("lr", lr, POSITIVE)
-    return made
 
 
 def train(
@@ -119,55 +83,90 @@ def train(
     solver = solver or choose(problem)
     if isinstance(solver, SGD):
         return _by_epochs(fold, l1, l2, solver, optimiser, watched or {})
-    usable = start is not None and start.coef.shape == (problem.outputs, problem.features)
-    starts = [fold.theta(start.coef, start.intercept)] if start is not None and usable else None
-    outcome = optimiser.paths([[problem]], solver, "fit", starts)[0][0]
-    return finished(fold, l1, l2, solver, outcome, infer)
+    theta = None if start is None else fold.theta(start)
+    if problem.penalty.absent and math.prod(problem.shape) <= unpenalised.MOST_UNKNOWNS:
+        return _without_penalty(fold, l1, l2, solver, optimiser, theta, infer)
+    if problem.penalty.absent and infer:
+        task.notes.append(
+            f"Standard errors are limited to {unpenalised.MOST_UNKNOWNS:,} coefficients."
+        )
+    outcome = optimiser.paths([[problem]], solver, "fit", [theta])[0][0]
+    return fitted_from(fold, l1, l2, solver, outcome)
 
 
-def finished(
-    fold: Fold, l1: float, l2: float, solver: Solver, outcome: Outcome, infer: bool = False
-) -> Fitted:
+def fitted_from(fold: Fold, l1: float, l2: float, solver: Solver, outcome: Outcome) -> Fitted:
     """An outcome as a model, checked for separation where no penalty rules that out."""
-    task, problem, theta = fold.task, fold.problem(l1, l2), outcome.theta
-    status, tables = Status(int(outcome.status)), {}
-    free = np.full(problem.features, True) if problem.penalty.absent else task.factors == 0
-    unbounded = free.any() and task.loss.value in (SOFTMAX.value, LOGISTIC.value)
-    if unbounded and status not in (Status.SEPARABLE, Status.DIVERGED):
-        found = separable(fold, free, fold.model(theta))
-        status = Status.SEPARABLE if found else status
-        if found is None:
-            task.notes.append(
-                "This model is too large for the full test of separation; a penalty would "
-                "rule it out."
-            )
-    if status in ADVICE:
-        task.notes.append(ADVICE[status])
-    model = fold.model(theta)
-    if problem.penalty.absent and status != Status.DIVERGED:
-        if math.prod(problem.shape) > inference.MOST_UNKNOWNS:
-            task.notes += [
-                f"Standard errors are limited to {inference.MOST_UNKNOWNS:,} coefficients."
-            ] * infer
-        elif infer:
-            model, table = inference.with_inference(
-                fold, theta, status == Status.CONVERGED, task.notes
-            )
-            theta, tables = (
-                fold.theta(model.coef, model.intercept),
-                {"inference": table} if table else {},
-            )
+    free = np.full(len(fold.task.factors), not (l1 or l2)) | (fold.task.factors == 0)
+    if _is_separable(fold, free, outcome.theta, outcome.status):
+        outcome = dataclasses.replace(outcome, status=np.asarray(Status.SEPARABLE))
+    return _described(fold, l1, l2, solver, outcome)
+
+
+def _without_penalty(
+    fold: Fold,
+    l1: float,
+    l2: float,
+    solver: Solver,
+    optimiser: Optimiser,
+    start: np.ndarray | None,
+    infer: bool,
+) -> Fitted:
+    """A fit in well-conditioned coordinates, with standard errors if asked and if honest."""
+    task, every_column = fold.task, np.ones(fold.task.features.count, bool)
+    solved = unpenalised.first_attempt(Basis.of(fold), solver, optimiser, start)
+    if _is_separable(fold, every_column, solved.theta, solved.outcome.status):
+        outcome = dataclasses.replace(solved.outcome, status=np.asarray(Status.SEPARABLE))
+    else:
+        solved = unpenalised.refined(solved, solver, optimiser)
+        outcome = unpenalised.with_rounding(solved, optimiser.tol)
+    theta = solved.theta if infer else solved.basis.shortest(solved.theta)
+    fitted = _described(fold, l1, l2, solver, dataclasses.replace(outcome, theta=theta))
+    if outcome.status == Status.STALLED:
+        task.notes += inference.nearly_repeated_columns(solved)
+    if not infer or outcome.status == Status.DIVERGED:
+        return fitted
+    task.notes += inference.repeated_columns(solved)
+    if outcome.status == Status.CONVERGED and inference.applies_to(task):
+        if reason := inference.why_no_errors(task):
+            task.notes.append(reason)
         else:
-            theta = inference.shortest(fold, theta)
-            model = fold.model(theta)
-    tables["history"] = [
+            fitted.tables["inference"] = inference.wald_table(solved, fitted.model, task.notes)
+            fitted.summary["standard_errors"] = str(inference.kind_of_errors(task))
+    return fitted
+
+
+def _is_separable(fold: Fold, free: np.ndarray, theta: np.ndarray, status: Any) -> bool:
+    """Whether the unpenalised columns separate the classes. If so, a note says how."""
+    task = fold.task
+    can_separate = free.any() and task.loss.value in (SOFTMAX.value, LOGISTIC.value)
+    if not can_separate or status == Status.DIVERGED:
+        return False
+    model = fold.model(theta)
+    found = True if status == Status.SEPARABLE else separable(fold, free, model)
+    if found is None:
+        task.notes.append(
+            "This model is too large for the full test of separation; a penalty would rule it out."
+        )
+    elif found:
+        cause = cause_of_separation(fold, free, model)
+        task.notes.append(f"{ADVICE[Status.SEPARABLE]} The cause: {cause}.")
+    return bool(found)
+
+
+def _described(fold: Fold, l1: float, l2: float, solver: Solver, outcome: Outcome) -> Fitted:
+    status, problem = Status(int(outcome.status)), fold.problem(l1, l2)
+    if status == Status.STALLED and not certifiable(problem):
+        fold.task.notes.append(STALLED_WITHOUT_PROOF)
+    elif status in ADVICE and status != Status.SEPARABLE:
+        fold.task.notes.append(ADVICE[status])
+    history = [
         {"iteration": i + 1, "passes": int(p), "objective": f}
         for i, (p, f) in enumerate(outcome.history.tolist())
     ]
     gap = np.nan if status == Status.SEPARABLE else float(outcome.gap)
     summary = _summary(status, float(outcome.objective), gap, problem, l1, l2, solver)
     summary |= {"iterations": len(outcome.history), "passes": int(outcome.history[-1, 0])}
-    return Fitted(fold, theta, model, summary, tables)
+    return Fitted(fold, outcome.theta, fold.model(outcome.theta), summary, {"history": history})
 
 
 def _by_epochs(
@@ -179,7 +178,13 @@ def _by_epochs(
     optimiser.bar.total = solver.epochs
     trial = {"lr": float(np.asarray(solver.lr)), "l1": l1, "l2": l2}
     trained = train_team(
-        fold, solver, [trial], problems, optimiser.checkpoints, "fit", optimiser.bar
+        fold,
+        solver.as_of_now(fold.unpenalised),
+        [trial],
+        problems,
+        optimiser.checkpoints,
+        "fit",
+        optimiser.bar,
     )
     theta, status = trained.thetas[0], Status.DIVERGED if trained.diverged[0] else Status.FINISHED
     if status in ADVICE:
@@ -198,7 +203,7 @@ def _by_epochs(
 
 def epoch_gap(problem: Problem, theta: np.ndarray) -> float:
     """The duality gap where SGD left off, if the problem has one."""
-    if not certifiable(problem):
+    if not certifiable(problem) or problem.penalty.absent:  # Its Newton step could outlast SGD.
         return np.nan
     return float(_duality_gap(problem.in_precision(np.float64), theta.astype(float))[1])
 
@@ -212,14 +217,14 @@ def _summary(
     l2: float,
     solver: Solver,
 ) -> dict[str, Any]:
-    kind = None if math.isnan(gap) else "duality gap" if certifiable(problem) else "estimate"
-    relative = gap / objective if objective else 0.0
+    kind = "duality gap" if certifiable(problem) else "estimate"
+    relative = gap / abs(objective) if objective else 0 * gap
     return {
         "status": str(status),
         "objective": objective,
         "gap": gap,
         "relative_gap": relative,
-        "gap_kind": kind,
+        "gap_kind": kind if math.isfinite(gap) else None,
         "solver": solver.name,
         "l1": l1,
         "l2": l2,

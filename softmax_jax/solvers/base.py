@@ -1,13 +1,14 @@
 """What a solver is: `init` and `step` over a `State`."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from softmax_jax.core.fingerprint import fingerprint
 from softmax_jax.core.losses import Scalar
 from softmax_jax.core.problem import Problem, Theta
-from softmax_jax.core.pytree import Pytree
+from softmax_jax.core.pytree import Pytree, static
 from softmax_jax.errors import InputError
 
 
@@ -45,6 +46,9 @@ class State(Pytree):
 class Solver(Pytree):
     """A method. Its tunable numbers are leaves, so a new value never recompiles."""
 
+    # What a user's own code in it computed when the fit began; see `as_of_now`.
+    fingerprint: str | None = static(default=None, kw_only=True, repr=False)
+
     name: ClassVar[str]
     handles_l1: ClassVar[bool] = True
     # Unmoved by the scale and offset of columns, so the loop may centre them.
@@ -64,6 +68,31 @@ class Solver(Pytree):
                 f"The solver {self.name} needs a smooth objective, so it cannot take an L1 "
                 "penalty. Use prox-newton, fista or auto."
             )
+
+    def as_of_now(self, problem: Problem) -> Self:
+        """The solver with a fingerprint of what it computes, if any of that is a user's code."""
+        own_class = not type(self).__module__.startswith(f"{__package__}.")
+        own_parts = any(
+            callable(setting) or hasattr(setting, "update") for setting in vars(self).values()
+        )
+        if not (own_class or own_parts):
+            return self
+        h, y = problem.example()
+        few_rows = Problem(
+            jnp.zeros((2, problem.features), h.dtype),
+            jnp.stack([y, y]),
+            problem.outputs,
+            problem.loss,
+            problem.penalty,
+            intercept=problem.intercept,
+        )
+
+        def every_move(solver: Solver, problem: Problem) -> tuple[State, State]:
+            theta = jnp.zeros(problem.shape, problem.dtype)
+            state = solver.step(problem, solver.refresh(problem, solver.init(problem, theta)))
+            return state, solver.warm(problem, theta, state)
+
+        return self.replace(fingerprint=fingerprint(every_move, self, few_rows))
 
     def init(self, problem: Problem, theta: Theta) -> State:
         """The state at a starting point, without a pass over the data."""

@@ -14,7 +14,7 @@ MOST_TRIALS = 40
 
 def objective_noise(problem: Problem, objective: Scalar) -> Scalar:
     """The change in the objective that rounding alone can explain."""
-    return 32 * problem.rounding * objective
+    return 32 * problem.rounding * abs(objective)
 
 
 def backtrack(problem: Problem, state: State, direction: Theta) -> State:

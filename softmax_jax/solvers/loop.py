@@ -14,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from softmax_jax.core.certificate import certifiable, distance, gap_hint
+from softmax_jax.core.certificate import certifiable, duality_gap, gap_hint
+from softmax_jax.core.decrement import newton_decrement
 from softmax_jax.core.losses import LOGISTIC, SOFTMAX, Scalar
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import Pytree
@@ -46,7 +47,7 @@ class Watch(Pytree):
         gap: The bound or estimate of F(θ) − F* at the last review.
         baseline: F(0).
         hint: A guess at the gap that costs no pass.
-        lowest: The lowest objective and hint so far.
+        lowest: The lowest objective and hint so far; without a penalty, objective and slope.
         idle: Passes, or steps without one, since either fell.
         patient_until: The iteration before which a small hint earns no new review.
     """
@@ -190,7 +191,12 @@ def review(job: Job, run: Run) -> Run:
 
 def diverged(objective: Any, baseline: Any) -> Any:
     """Softmax gradients are bounded, so a wild run can stay finite. It ends far above F(0)."""
-    return ~((objective <= 2 * baseline) & (objective < math.inf))
+    return ~((objective <= baseline + abs(baseline)) & (abs(objective) < math.inf))
+
+
+def largest_gap(tol: Any, objective: Any, baseline: Any) -> Any:
+    """The gap that counts as converged. The floor is for problems whose optimum is 0."""
+    return tol * abs(objective) + float(jnp.finfo(objective.dtype).eps) ** 1.25 * abs(baseline)
 
 
 def _step(job: Job, run: Run) -> tuple[Run, Float[Array, " 2"]]:
@@ -199,21 +205,18 @@ def _step(job: Job, run: Run) -> tuple[Run, Float[Array, " 2"]]:
     state = state.replace(iteration=before.iteration + 1, curvature=before.curvature)
     if not isinstance(job.solver, SGD):
         hint = jnp.abs(before.objective - state.objective)
-        if certifiable(problem):
+        if certifiable(problem) and not problem.penalty.absent:
             hint = jnp.maximum(
                 hint, gap_hint(problem, state.theta, state.objective, state.gradient)
             )
-        scores = jnp.stack([state.objective, hint])
+        # Behind a row of huge features, only the gradient shows that the steps lead anywhere.
+        slope = abs(problem.theta_penalty.steepest(state.theta, state.gradient)).max()
+        scores = jnp.stack([state.objective, slope if problem.penalty.absent else hint])
         spent = jnp.maximum(state.passes - before.passes, 1)
         idle = jnp.where(jnp.any(scores < watch.lowest), 0, watch.idle + spent)
         watch = watch.replace(hint=hint, lowest=jnp.fmin(scores, watch.lowest), idle=idle)
     row = jnp.stack([state.passes.astype(problem.dtype), job.solver.traced(state)])
     return Run(state, watch), row
-
-
-def _goal(job: Job, watch: Watch, objective: Scalar) -> Scalar:
-    """The largest gap that counts as converged. The floor is for problems whose optimum is 0."""
-    return job.tol * objective + float(jnp.finfo(objective.dtype).eps) ** 1.25 * watch.baseline
 
 
 def _separated(problem: Problem, objective: Scalar) -> Bool[Array, ""]:
@@ -230,9 +233,8 @@ def _due(job: Job, run: Run) -> Bool[Array, ""]:
     spent = state.iteration >= job.limit
     if isinstance(job.solver, SGD):
         return spent
-    near = watch.hint <= 0.7 * _goal(
-        job, watch, state.objective
-    )  # A failed review costs more than a step.
+    # A failed review costs more than a step.
+    near = watch.hint <= 0.7 * largest_gap(job.tol, state.objective, watch.baseline)
     near &= state.iteration >= jnp.maximum(watch.patient_until, 1)
     lost = (state.iteration > 0) & ~jnp.isfinite(state.objective)
     stuck = watch.idle >= job.solver.patience
@@ -246,10 +248,11 @@ def _verdict(job: Job, run: Run) -> Watch:
         objective, gap = problem.objective(state.theta), jnp.full_like(watch.gap, jnp.nan)
         endings = {Status.FINISHED: spent}
     else:
+        distance = duality_gap if certifiable(problem) else newton_decrement
         objective, gap = distance(problem, state.theta)
         endings = {
             Status.SEPARABLE: _separated(problem, objective),
-            Status.CONVERGED: gap <= _goal(job, watch, objective),
+            Status.CONVERGED: gap <= largest_gap(job.tol, objective, watch.baseline),
             Status.STALLED: watch.idle >= job.solver.patience,
             Status.MAX_ITERATIONS: spent,
         }
@@ -259,5 +262,11 @@ def _verdict(job: Job, run: Run) -> Watch:
         status=jnp.where(wild, jnp.int32(Status.DIVERGED), status),
         objective=objective,
         gap=gap,
-        patient_until=state.iteration + 1 + state.iteration // 16,
+        patient_until=state.iteration + 1 + state.iteration // (2 if _costly(problem) else 16),
     )
+
+
+def _costly(problem: Problem) -> bool:
+    """Whether a review takes a Newton step in so many unknowns that it outweighs many steps."""
+    whole_step = problem.penalty.absent or not certifiable(problem)
+    return whole_step and math.prod(problem.shape) > 1024

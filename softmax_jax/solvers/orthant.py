@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.errors import InputError
 from softmax_jax.solvers.base import State
 from softmax_jax.solvers.lbfgs import LBFGS
 
@@ -18,6 +19,10 @@ class OrthantWise(LBFGS):
     handles_l1 = True
     float32_tol = 1e-3
     max_iterations = 20_000
+
+    def check(self, problem: Problem) -> None:
+        if self.preconditioner not in (None, "diagonal"):
+            raise InputError("The solver owlqn takes only the diagonal preconditioner.")
 
     def kind(self, problem: Problem) -> str:
         return "diagonal"

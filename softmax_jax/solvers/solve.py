@@ -1,19 +1,25 @@
 """`solve`: a whole fit as one JAX function, for use inside `jit` and `vmap`."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from softmax_jax.core.block import Block
 from softmax_jax.core.certificate import certifiable
 from softmax_jax.core.losses import SQUARED, Scalar
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import Pytree, static
+from softmax_jax.core.softmax import require_shape
+from softmax_jax.errors import InputError, within
 from softmax_jax.solvers import loop
 from softmax_jax.solvers.auto import choose
 from softmax_jax.solvers.base import Solver
 from softmax_jax.solvers.sgd import SGD
 
 HISTORY_STEPS = 10_000
+TYPICAL_ROWS = 63
 
 
 class Solution(Pytree):
@@ -41,7 +47,6 @@ class Solution(Pytree):
     certified: bool = static()
 
 
-@jax.jit(static_argnames="max_iterations")
 def solve(
     problem: Problem,
     solver: Solver | None = None,
@@ -53,14 +58,34 @@ def solve(
     """Minimise a problem's objective, in the precision of its arrays.
 
     Args:
-        problem: Its values are not checked; `fit` does that.
+        problem: Its shapes are checked, but not its values; `fit` does that.
         solver: By default, the one that `auto` would choose.
         tol: The relative gap to reach: by default 1e-6, or in float32 1e-4.
         max_iterations: By default the solver's own limit.
         start: An earlier solution to start from, in place of zero.
     """
+    problem.check_shapes()
+    if not problem.loss.built_in:
+        problem = problem.replace(loss=problem.loss.as_of_now(*problem.example()))
     solver = solver or choose(problem)
     solver.check(problem)
+    if isinstance(solver, SGD) and not (tol is None and max_iterations is None):
+        raise InputError("SGD stops after its epochs, so tol and max_iterations do not apply.")
+    if max_iterations is not None:
+        within("max_iterations", max_iterations, 1, whole=True)
+    if start is not None:
+        require_shape("The weights of start", start.weights, (problem.features, problem.outputs))
+    return _solve(problem, solver.as_of_now(problem), tol, max_iterations, start)
+
+
+@jax.jit(static_argnames="max_iterations")
+def _solve(
+    problem: Problem,
+    solver: Solver,
+    tol: Float[ArrayLike, ""] | None,
+    max_iterations: int | None,
+    start: Solution | None,
+) -> Solution:
     fixed = isinstance(solver, SGD)
     limit = solver.epochs if isinstance(solver, SGD) else max_iterations or solver.max_iterations
     if tol is None:
@@ -95,19 +120,35 @@ def solve(
 
 
 def _centred(problem: Problem, wanted: bool) -> tuple[Problem, Float[Array, " n"], Array]:
-    """The problem about its mean row and, for the squared loss, its mean target; and both."""
+    """The problem about a typical row and, for the squared loss, a typical target; and both.
+
+    They are medians over some rows, so that no outlier can cost the other rows their digits.
+    """
     centre, level = jnp.zeros(problem.features, problem.dtype), jnp.zeros((), problem.dtype)
     matrix = problem.matrix
     if not wanted or matrix.shift is not None:
         return problem, centre, level
-    # Unweighted, so that a `vmap` over weights still shares one matrix.
-    centre = problem.replace(weights=None).sum_blocks(
-        lambda block: block.pull_back(block.share[None].astype(block.X.dtype))[0][0]
-    )
+    weights = jnp.ones(problem.rows) if problem.weights is None else jnp.asarray(problem.weights)
+    counted_so_far = jnp.cumsum(_in_any_member(weights > 0))
+    evenly = (jnp.arange(TYPICAL_ROWS) + 0.5) / TYPICAL_ROWS * counted_so_far[-1]
+    rows = jnp.searchsorted(counted_so_far, evenly, side="right")
+    sample = Block(matrix.take(rows, distinct=False), rows, evenly)
+    centre = jnp.median(sample.columns(jnp.arange(problem.features)), axis=0).astype(problem.dtype)
     problem = problem.replace(
         X=matrix.replace(shift=centre / (1 if matrix.scale is None else matrix.scale))
     )
     if problem.loss.value is SQUARED.value:
-        level = jnp.mean(jnp.asarray(problem.y), axis=0, dtype=problem.dtype)
+        level = jnp.median(jnp.asarray(problem.y, problem.dtype)[rows], axis=0)
         problem = problem.replace(y=problem.y - level)
     return problem, centre, level
+
+
+@jax.custom_batching.custom_vmap
+def _in_any_member(counted: Bool[Array, " m"]) -> Bool[Array, " m"]:
+    """The rows that count. A `vmap` over weights gets one answer, and so shares one matrix."""
+    return counted
+
+
+@_in_any_member.def_vmap
+def _over_members(size: int, batched: list[bool], counted: Bool[Array, "members m"]) -> Any:
+    return _in_any_member(counted.any(axis=0)), False

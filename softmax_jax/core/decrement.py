@@ -1,0 +1,51 @@
+"""How far above the optimum is θ? An estimate, for a loss that has no duality gap."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+from softmax_jax.core.block import Block
+from softmax_jax.core.curvature import newton_step
+from softmax_jax.core.losses import Scalar
+from softmax_jax.core.problem import Problem, Theta
+
+MOST_CG_STEPS, CG_TOLERANCE = 250, 1e-3
+LEAST_KEPT_CURVATURE = 0.5  # A Newton step along an exponential tail keeps 1/e.
+FAR = 0.1  # Such a step moves the row's outputs by 1.
+ROUNDINGS = 1024  # An output that moves by fewer than these stays where it is, even on a kink.
+
+
+def newton_decrement(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
+    """F(θ) and ½gᵀH⁻¹g, the fall that a quadratic model predicts: an estimate of F(θ) − F*.
+
+    It is infinite wherever that model is not to be trusted.
+    """
+    penalty = problem.theta_penalty
+    mean_loss, gradient = problem.loss_and_gradient(theta)
+    objective, g = mean_loss + penalty.value(theta), penalty.steepest(theta, gradient)
+    moving = None if penalty.l1 is None else (theta != 0) | (g != 0)
+    step, solved = newton_step(problem, theta, g, MOST_CG_STEPS, CG_TOLERANCE, moving=moving)
+    # A slope without curvature, as on a hinge or far out on a sigmoid, says "not there yet".
+    flat = jnp.any((step == 0) & (g != 0))
+    trusted = solved & ~flat & _curvature_lasts(problem, theta, step)
+    fall = jnp.where(trusted, abs(jnp.sum(g * step)) / 2, jnp.inf)
+    return objective, fall + problem.rounding * abs(objective)
+
+
+def _curvature_lasts(problem: Problem, theta: Theta, step: Theta) -> Bool[Array, ""]:
+    """Whether every weight, and every row that moves far, keeps most of its curvature over a step.
+
+    One row with a huge feature can supply nearly all the curvature in some direction, and so make
+    the predicted fall tiny. That curvature fades as the step proceeds, and the real fall follows.
+    """
+
+    def block_part(block: Block) -> tuple[Theta, Scalar]:
+        H, change = (block.outputs(*problem.split(point)) for point in (theta, step))
+        change = jnp.where(abs(change) > ROUNDINGS * problem.rounding * abs(H), change, 0)
+        before, after = (block.each(problem.loss.hessian_diagonal, at) for at in (H, H + change))
+        faded = after.sum(axis=0) < LEAST_KEPT_CURVATURE * before.sum(axis=0)
+        diagonals = block.pull_back(jnp.concatenate([before, after]), squared=True)
+        return problem.join(*diagonals), jnp.sum(faded & (abs(change).max(axis=0) > FAR))
+
+    diagonals, fading_rows = problem.sum_blocks(block_part)
+    before, after = diagonals.reshape(2, *theta.shape) + problem.ridge()
+    return jnp.all(after >= LEAST_KEPT_CURVATURE * before) & (fading_rows == 0)

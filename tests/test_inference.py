@@ -1,0 +1,113 @@
+"""Standard errors of each kind against statsmodels, and baselines on the terms of their scores."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+
+import softmax_jax as sj
+from tests.samples import classes, numbers
+
+X, Y = classes(k=2)
+A, NUMBERS = sm.add_constant(X), numbers()[1]
+FRACTIONS = np.random.default_rng(0).uniform(0.5, 3, 60)
+COUNTS, CLINICS = 1 + np.arange(60) % 4, np.arange(60) % 12
+pytestmark = pytest.mark.filterwarnings("ignore:cov_type not fully supported")
+
+
+def column(result, key="standard_error"):
+    return [row.get(key) for row in result.coefficients()]
+
+
+def logistic(**options):
+    return sj.fit(X, Y, l2=0, tol=1e-12, **options)
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1, 1e3])
+def test_fractional_weights_get_sandwich_errors_in_any_unit(unit):
+    right = sm.GLM(Y, A, sm.families.Binomial(), var_weights=FRACTIONS).fit(cov_type="HC0")
+    result = logistic(weights=unit * FRACTIONS)
+    np.testing.assert_allclose(column(result), right.bse, rtol=1e-6)
+    assert {result.standard_errors, *column(result, "errors")} == {"sandwich"}
+    least_squares = sj.fit(X, NUMBERS, loss="squared", weights=unit * FRACTIONS)
+    right = sm.WLS(NUMBERS, A, FRACTIONS).fit(cov_type="HC0", use_t=True)
+    np.testing.assert_allclose(column(least_squares, "p_value"), right.pvalues, rtol=1e-6)
+
+
+def test_class_weights_get_sandwich_errors():
+    right = sm.GLM(Y, A, sm.families.Binomial(), var_weights=1 + 4 * Y).fit(cov_type="HC0")
+    np.testing.assert_allclose(column(logistic(class_weight={1: 5})), right.bse, rtol=1e-6)
+
+
+def test_whole_weights_get_no_errors_until_their_kind_is_known():
+    unknown = logistic(weights=COUNTS)
+    assert set(column(unknown)) == {None}
+    assert "--weight-kind" in unknown.notes[0]
+    sampled = sm.GLM(Y, A, sm.families.Binomial(), var_weights=COUNTS).fit(cov_type="HC0")
+    found = logistic(weights=COUNTS, weight_kind="sampling")
+    np.testing.assert_allclose(column(found), sampled.bse, rtol=1e-6)
+    assert logistic(weights=1.0 * (COUNTS > 1)).standard_errors == "classical"
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"class_weight": "balanced"}, {"groups": CLINICS}, {"loss": "squared"}], ids=str
+)
+def test_counts_equal_repeated_rows(options):
+    rows = np.repeat(np.arange(60), COUNTS)
+    counted = logistic(weights=COUNTS, weight_kind="counts", **options)
+    options = {k: v[rows] if k == "groups" else v for k, v in options.items()}
+    repeated = sj.fit(X[rows], Y[rows], l2=0, tol=1e-12, **options)
+    np.testing.assert_allclose(column(counted, "p_value"), column(repeated, "p_value"), rtol=1e-6)
+
+
+def test_groups_get_clustered_errors():
+    clustered = {"cov_type": "cluster", "cov_kwds": {"groups": CLINICS}, "use_t": True}
+    result, right = logistic(groups=CLINICS), sm.Logit(Y, A).fit(disp=0, **clustered)
+    np.testing.assert_allclose(column(result), right.bse, rtol=1e-6)
+    assert result.standard_errors == "clustered"
+    assert "only 12 groups" in result.notes[0]
+    result = sj.fit(X, NUMBERS, loss="squared", groups=CLINICS, weights=FRACTIONS)
+    right = sm.WLS(NUMBERS, A, FRACTIONS).fit(**clustered)
+    np.testing.assert_allclose(column(result, "p_value"), right.pvalues, rtol=1e-6)
+    assert set(column(logistic(groups=np.zeros(60)))) == {None}
+
+
+def test_softmax_gets_sandwich_errors_against_its_reference_class():
+    y = classes()[1]
+    result = sj.fit(X, y, l2=0, tol=1e-12, weights=np.full(60, 0.5))
+    right = sm.MNLogit(y, A).fit(disp=0, cov_type="HC0")
+    np.testing.assert_allclose(column(result), right.bse.ravel("F"), rtol=1e-6)
+
+
+def test_the_table_names_its_kind_wherever_it_is_shown(cli, tmp_path):
+    pd.DataFrame(X, columns=list("abcd")).assign(y=Y, n=COUNTS).to_csv("t.csv", index=False)
+    options = "--target y --l2 0 --weight n --weight-kind sampling --out run"
+    assert "with sandwich standard errors" in cli("fit", "t.csv", *options.split()).stdout
+    assert "with sandwich standard errors" in (tmp_path / "run/report.html").read_text()
+    assert set(pd.read_csv("run/coefficients.csv")["errors"]) == {"sandwich"}
+
+
+@pytest.mark.parametrize("with_gaps", ["a", "site"])
+def test_no_p_value_comes_from_a_stand_in_for_a_gap(with_gaps):
+    table = pd.DataFrame({"a": X[:, 0], "site": np.array(list("pqr"))[np.arange(60) % 3], "y": Y})
+    table.loc[10:19, with_gaps] = None
+    for gaps in (None, "flag") if with_gaps == "a" else (None,):
+        result = sj.fit(table, target="y", l2=0, gaps=gaps)
+        assert set(column(result, "p_value")) == {None}
+        assert "--gaps drop" in result.notes[-1]
+    right = sm.formula.logit("y ~ a + site", table).fit(disp=0).pvalues.iloc[[0, 3, 1, 2]]
+    complete = sj.fit(table, target="y", l2=0, gaps="drop", tol=1e-12)
+    np.testing.assert_allclose(column(complete, "p_value"), right, rtol=1e-6)
+
+
+def test_a_baseline_is_weighted_as_its_score_is(cli):
+    weights = FRACTIONS * (1 + 49 * Y)
+    trained = sj.fit(X, Y, class_weight={1: 50}, weights=FRACTIONS)
+    wrong = trained.model.predict(X) != Y
+    assert trained.train_error == pytest.approx(np.average(wrong, weights=weights))
+    assert trained.baseline_error == pytest.approx(np.average(Y == 0, weights=weights))
+    tested = sj.fit(X, Y, class_weight={1: 50}, test=(X, Y))
+    assert tested.test_error == pytest.approx(np.mean(tested.model.predict(X) != Y))
+    assert tested.baseline_error == pytest.approx(min(Y.mean(), 1 - Y.mean()))
+    np.savez("data.npz", X=X, y=Y, weights=FRACTIONS)
+    assert "(error of the majority class: " in cli("fit", "data.npz").stdout
