@@ -1,12 +1,14 @@
 """Compiled programs are kept in bounded memory, and the cache on disk heals itself."""
 
 import functools
+import gc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
+from jax.extend.core import Jaxpr
 
 import softmax_jax as sj
 from softmax_jax.search import compilation
@@ -20,7 +22,8 @@ def few_programs(monkeypatch):
     monkeypatch.setattr(compilation, "_jitted", bounded)
 
 
-def test_a_hot_shape_and_the_user_s_own_programs_outlive_many_others(few_programs):
+def test_a_hot_shape_and_the_user_s_own_programs_outlive_many_others(few_programs, monkeypatch):
+    monkeypatch.setattr(compilation, "PROGRAMS_BETWEEN_PURGES", 5)
     traced = []
 
     def total(x):
@@ -34,6 +37,17 @@ def test_a_hot_shape_and_the_user_s_own_programs_outlive_many_others(few_program
     users(np.ones(100))
     ours(np.ones(2))
     assert traced == [100, *range(1, 12), 2]
+
+
+def test_traces_of_library_functions_do_not_pile_up(few_programs, monkeypatch):
+    monkeypatch.setattr(compilation, "PROGRAMS_BETWEEN_PURGES", 20)
+    program, counts = compiled(lambda x: jax.numpy.where(x > 0, x, -x).sum()), []
+    for first in (100, 140):
+        for size in range(first, first + 40):
+            program.lower(np.ones(size))
+        gc.collect()
+        counts.append(sum(type(found) is Jaxpr for found in gc.get_objects()))
+    assert 0 < counts[1] < counts[0] + 40  # Unpurged, each shape adds four.
 
 
 def test_each_static_value_counts_as_a_program(few_programs):

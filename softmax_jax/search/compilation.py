@@ -1,6 +1,8 @@
 """How the host compiles: in float64 where needed, early, quickly, and in bounded memory."""
 
 import functools
+import gc
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
@@ -14,6 +16,8 @@ R = TypeVar("R")
 OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
 # A program takes megabytes and up to a few hundred memory maps, of which Linux allows 65,530.
 MOST_PROGRAMS = 128
+PROGRAMS_BETWEEN_PURGES = 512
+_program_numbers = itertools.count(1)
 _helper = ThreadPoolExecutor(1)
 
 
@@ -51,14 +55,24 @@ def _jitted(function: Callable[..., Any], static: tuple[int, ...], signature: Ha
     """A jitted copy of the function, to be called with inputs of this one signature.
 
     JAX keeps a function's programs for as long as the function lives. So they go with the copy,
-    and no cache of anyone else's has to be cleared.
+    and the user's own functions keep theirs.
     """
+    if next(_program_numbers) % PROGRAMS_BETWEEN_PURGES == 0:
+        _purge_library_traces()
 
     @functools.wraps(function)
     def copy(*args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
 
     return jax.jit(copy, static_argnums=static, compiler_options=OPTIONS)
+
+
+def _purge_library_traces() -> None:
+    """JAX's own functions, such as `jnp.where`, keep a trace of every shape that they ever met."""
+    jitted: Any = type(jax.jit(abs))
+    for function in [found for found in gc.get_objects() if type(found) is jitted]:
+        if str(getattr(function, "__module__", "")).startswith(("jax.", "optax.")):
+            function.clear_cache()
 
 
 def in_float64(function: Callable[P, R]) -> Callable[P, R]:
