@@ -74,7 +74,7 @@ def users_own(name: str | None) -> Any:
     if attribute not in defined:
         raise InputError(f"{file} does not define {attribute}.")
     if not callable(found := defined[attribute]) and not isinstance(found, sj.Loss | str):
-        raise InputError(f"{name} must be a function or a Loss, not a {type(found).__name__}.")
+        raise InputError(f"{name} must be a function or a Loss, not {type(found).__name__}.")
     return found
 
 

@@ -201,6 +201,6 @@ class SGD(Solver):
 def _require_name(setting: str, value: Any, names: Iterable[str], alternative: str) -> None:
     if not isinstance(value, str):
         raise InputError(
-            f"The {setting} must be a name or {alternative}, not a {type(value).__name__}."
+            f"The {setting} must be a name or {alternative}, not {type(value).__name__}."
         )
     one_of(setting, value, names)
