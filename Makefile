@@ -1,20 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 OUT ?= runs/experiments
 EXPERIMENTS := $(filter-out __init__ common mnist,$(basename $(notdir $(wildcard experiments/*.py))))
 
-.PHONY: demo test test-estimators lint bench experiments requirements
+.PHONY: demo test test-slow lint bench experiments requirements
 
 demo: $(VENV)/.installed
 	$(BIN)/softmax-jax sweep --seeds 3
 
 test: $(VENV)/.installed
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
+	$(PYTEST) -m "not slow"
 
-# All of scikit-learn's estimator checks; `test` has only those that need no fit.
-test-estimators: $(VENV)/.installed
-	SOFTMAX_JAX_ALL_CHECKS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 tests/test_estimators.py
+test-slow: $(VENV)/.installed
+	$(PYTEST) -m slow
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

@@ -16,7 +16,6 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ["SOFTMAX_JAX_CACHE"] = CACHE.name
     os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.join(CACHE.name, "compiled")
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-    os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
@@ -34,7 +33,8 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session")
 def shared():
     if "SOFTMAX_JAX_TEST_DATA" not in os.environ:
-        pytest.skip("set SOFTMAX_JAX_TEST_DATA to the folder with mnist/ and tables/")
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop("set SOFTMAX_JAX_TEST_DATA to the folder with mnist/ and tables/")
     return Path(os.environ["SOFTMAX_JAX_TEST_DATA"]).resolve()
 
 

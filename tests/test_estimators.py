@@ -1,4 +1,3 @@
-import os
 import pickle
 
 import jax.numpy as jnp
@@ -16,8 +15,7 @@ import softmax_jax as sj
 from tests.samples import classes, numbers
 
 X, Y = classes()
-# Each check compiles for data of its own shape: `make test-estimators` runs them all.
-EVERY_CHECK = "SOFTMAX_JAX_ALL_CHECKS" in os.environ
+# The other checks fit, and so compile for data of their own shapes.
 QUICK = (
     "repr",
     "cloneable",
@@ -39,12 +37,18 @@ ESTIMATORS = [
     sj.SoftmaxClassifierCV(l2=[1.0, 0.01], cv=2),
     sj.LinearRegressorCV(l2=[1.0, 0.01], cv=2),
 ]
+
+
+def marks(name):
+    quick = any(word in name for word in QUICK) and "overwrite" not in name
+    return () if quick else pytest.mark.slow
+
+
 CHECKS = [
-    pytest.param(estimator, check, id=f"{type(estimator).__name__}-{name}")
+    pytest.param(estimator, check, id=f"{type(estimator).__name__}-{name}", marks=marks(name))
     for prototype in ESTIMATORS
     for estimator, check in estimator_checks_generator(prototype)
     if (name := getattr(check, "func", check).__name__)
-    if EVERY_CHECK or (any(word in name for word in QUICK) and "overwrite" not in name)
 ]
 
 

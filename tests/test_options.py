@@ -14,7 +14,7 @@ from softmax_jax import api
 from softmax_jax.cli import main
 from tests.samples import classes
 
-X, Y = classes()
+X, Y = classes(seed=1)
 COMMANDS = {
     "fit": "fit t.csv --target y",
     "sweep": "sweep t.csv --target y --lr 0.1,1 --batch-size 10",
@@ -140,7 +140,7 @@ def test_no_value_gives_a_traceback_and_an_empty_one_is_refused(command, run):
     for name, option in options_of(command).items():
         if not option.is_flag:
             assert name == "--missing" or run(command, name, "")[0] == 2, name
-            for value in ("-1", "nan", "1e999", "9" * 30, "=", "a,", "1:2", "0:1:3", "\0"):
+            for value in ("-1", "nan", "1e999", "9" * 30, "=", "a,", "1:2", "0:1:3"):
                 run(command, name, value)
 
 

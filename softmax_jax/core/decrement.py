@@ -1,7 +1,7 @@
 """How far above the optimum is θ? An estimate, for a loss that has no duality gap."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Float
 
 from softmax_jax.core.block import Block
 from softmax_jax.core.curvature import newton_step
@@ -11,6 +11,7 @@ from softmax_jax.core.problem import Problem, Theta
 MOST_CG_STEPS, CG_TOLERANCE = 250, 1e-3
 LEAST_KEPT_CURVATURE = 0.5  # A Newton step along an exponential tail keeps 1/e.
 FAR = 0.1  # Such a step moves the row's outputs by 1.
+MOST_LEFT = 0.01  # Of the gradient after the step, as a share of the terms that it sums.
 ROUNDINGS = 1024  # An output that moves by fewer than these stays where it is, even on a kink.
 
 
@@ -26,26 +27,32 @@ def newton_decrement(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
     step, solved = newton_step(problem, theta, g, MOST_CG_STEPS, CG_TOLERANCE, moving=moving)
     # A slope without curvature, as on a hinge or far out on a sigmoid, says "not there yet".
     flat = jnp.any((step == 0) & (g != 0))
-    trusted = solved & ~flat & _curvature_lasts(problem, theta, step)
+    trusted = solved & ~flat & _model_holds(problem, theta, g, step)
     fall = jnp.where(trusted, abs(jnp.sum(g * step)) / 2, jnp.inf)
     return objective, fall + problem.rounding * abs(objective)
 
 
-def _curvature_lasts(problem: Problem, theta: Theta, step: Theta) -> Bool[Array, ""]:
-    """Whether every weight, and every row that moves far, keeps most of its curvature over a step.
+def _model_holds(problem: Problem, theta: Theta, g: Theta, step: Theta) -> Bool[Array, ""]:
+    """Whether a Newton step cancels the gradient, and the curvature lasts over its length.
 
     One row with a huge feature can supply nearly all the curvature in some direction, and so make
     the predicted fall tiny. That curvature fades as the step proceeds, and the real fall follows.
     """
+    loss = problem.loss
 
-    def block_part(block: Block) -> tuple[Theta, Scalar]:
+    def block_part(block: Block) -> tuple[Float[Array, "stacked d"], Theta, Scalar]:
         H, change = (block.outputs(*problem.split(point)) for point in (theta, step))
+        bend = problem.join(*block.pull_back(block.each(loss.hessian_times, H, change)))
         change = jnp.where(abs(change) > ROUNDINGS * problem.rounding * abs(H), change, 0)
-        before, after = (block.each(problem.loss.hessian_diagonal, at) for at in (H, H + change))
-        faded = after.sum(axis=0) < LEAST_KEPT_CURVATURE * before.sum(axis=0)
-        diagonals = block.pull_back(jnp.concatenate([before, after]), squared=True)
-        return problem.join(*diagonals), jnp.sum(faded & (abs(change).max(axis=0) > FAR))
+        before, after = (block.each(loss.hessian_diagonal, at) for at in (H, H + change))
+        fading = (after < LEAST_KEPT_CURVATURE * before).any(axis=0)
+        slopes = problem.rows * block.each(loss.gradient, H) ** 2
+        by_squares = block.pull_back(jnp.concatenate([before, after, slopes]), squared=True)
+        return problem.join(*by_squares), bend, jnp.sum(fading & (abs(change).max(axis=0) > FAR))
 
-    diagonals, fading_rows = problem.sum_blocks(block_part)
-    before, after = diagonals.reshape(2, *theta.shape) + problem.ridge()
-    return jnp.all(after >= LEAST_KEPT_CURVATURE * before) & (fading_rows == 0)
+    by_squares, bend, fading_rows = problem.sum_blocks(block_part)
+    before, after, squared_slopes = by_squares.reshape(3, *theta.shape)
+    ridge = problem.ridge()
+    lasts = jnp.all(after + ridge >= LEAST_KEPT_CURVATURE * (before + ridge)) & (fading_rows == 0)
+    left = jnp.where(step == 0, 0, g + bend + ridge * step)
+    return lasts & jnp.all(abs(left) <= MOST_LEFT * (jnp.sqrt(squared_slopes) + abs(g)))
