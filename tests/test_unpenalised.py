@@ -1,7 +1,9 @@
 """Without a penalty, "converged" is still a proof."""
 
+import json
 import math
 from fractions import Fraction
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -210,3 +212,9 @@ def test_separation_names_the_level_the_column_or_the_combination():
         assert f"site={rare} never has the class 0 (in 1 row)" in note(table.assign(site=site), y)
     assert note(table, X[:, 2] > 0).endswith("the highest values of c have the class True.")
     assert note(table, X[:, 1] > X[:, 3]).endswith("a combination of b, d.")
+
+
+def test_a_saved_polynomial_of_format_2_predicts_as_it_did():
+    run = Path(__file__).parent / "formats/2"
+    expected = json.loads((run / "centred/expected.json").read_text())
+    np.testing.assert_allclose(sj.load_model(run / "centred").predict(run / "rows.csv"), expected)
