@@ -34,8 +34,10 @@ def run(
         points = []
         for steps in budgets:
             solver = METHODS[name]
-            solver = solver.replace(epochs=steps) if isinstance(solver, sj.SGD) else solver
-            model = sj.SoftmaxClassifier(l2=1e-3, solver=solver, tol=1e-12, max_iter=steps)
+            if isinstance(solver, sj.SGD):
+                model = sj.SoftmaxClassifier(l2=1e-3, solver=solver.replace(epochs=steps))
+            else:
+                model = sj.SoftmaxClassifier(l2=1e-3, solver=solver, tol=1e-12, max_iter=steps)
             with warnings.catch_warnings(action="ignore"):
                 model.fit(X, y)
                 began = time.perf_counter()

@@ -74,6 +74,7 @@ def test_threads_may_evict_each_other_s_programs(few_programs):
         assert list(pool.map(lambda size: int(total(np.ones(size))), sizes)) == sizes
 
 
+@pytest.mark.slow
 def test_memory_maps_do_not_grow_with_the_shapes_fitted(few_programs):
     if not (maps := Path("/proc/self/maps")).exists():
         pytest.skip("only Linux lists a process's memory maps")

@@ -21,6 +21,7 @@ def scores(result, key="validation_loss"):
     return {(t["l2"], t["fold"]): t[key] for t in result.trials}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("solver", "degree"), [("auto", 1), ("lbfgs", 1), ("auto", 2)])
 def test_scores_equal_those_of_a_scikit_learn_pipeline(solver, degree):
     A = X * [1, 10, 100, 1] + 5
@@ -43,6 +44,7 @@ def test_scores_equal_those_of_a_scikit_learn_pipeline(solver, degree):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["auto", "lbfgs"])
 def test_a_fold_never_sees_the_outlier_that_it_is_scored_on(solver):
     spoiled = X.copy()
@@ -57,6 +59,7 @@ def test_a_fold_never_sees_the_outlier_that_it_is_scored_on(solver):
     assert {t["status"] for t in odd.trials} == {"converged"}
 
 
+@pytest.mark.slow
 def test_weights_give_the_grid_and_scores_of_repeated_rows():
     counts = np.arange(60) % 3 + 1
     origin = np.repeat(np.arange(60), counts)
@@ -76,6 +79,7 @@ def test_a_class_with_one_row_always_trains():
     assert result.cv_score < 1
 
 
+@pytest.mark.slow
 def test_the_one_standard_error_rule_and_the_extension_of_the_grid():
     result = sj.cross_validate(X, Y, rule="1se", folds=FOLDS)
     best = result.ranking[0]
@@ -93,6 +97,7 @@ def test_the_one_standard_error_rule_and_the_extension_of_the_grid():
     assert (len(exact.ranking), exact.on_edge) == (13 + 3 * 4, ["l2"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("refit", [True, False])
 def test_a_fixed_validation_split_with_and_without_refitting(refit):
     validation = classes(1)

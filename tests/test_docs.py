@@ -14,6 +14,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
 )
@@ -24,6 +25,7 @@ def test_python_examples_hold_their_own_assertions(page, tmp_path, monkeypatch):
     exec(compile(code, str(page), "exec"), {})
 
 
+@pytest.mark.slow
 def test_the_readmes_commands_run(cli):
     commands = [line for block in blocks(PAGES[0], "console") for line in block.splitlines()]
     assert len(commands) >= 3

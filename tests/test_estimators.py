@@ -83,6 +83,7 @@ def test_a_grid_search_does_not_recompile_for_each_candidate(compilations):
     assert not compilations
 
 
+@pytest.mark.slow
 def test_cross_validated_estimators_take_splitters():
     A, y = numbers()
     groups, strengths = np.arange(60) // 5, [1.0, 0.1, 0.01]

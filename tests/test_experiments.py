@@ -27,6 +27,8 @@ from experiments import (
     text,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def test_experiments_use_public_names_only():
     source = "".join(path.read_text() for path in Path(common.__file__).parent.glob("*.py"))

@@ -35,6 +35,7 @@ def test_raw_columns_reach_the_published_optimum(name, optimum):
     assert model.objective_ - model.gap_ <= optimum + 1e-10
 
 
+@pytest.mark.slow
 def test_mnist_reaches_its_optimum_in_float32(shared, reference):
     result, expected = sj.fit(shared / "mnist"), reference["optimum_l2_1_over_m_images"]["mnist"]
     assert (result.status, result.gap_kind) == ("converged", "duality gap")
@@ -43,6 +44,7 @@ def test_mnist_reaches_its_optimum_in_float32(shared, reference):
     assert result.passes < 50
 
 
+@pytest.mark.slow
 def test_tables_give_their_published_values(shared, reference):
     def fit(name, **options):
         return sj.fit(shared / "tables" / name, standardize=False, **options)
@@ -151,6 +153,7 @@ def test_lasso_corner_cases():
     np.testing.assert_allclose(exact.coef_, [1, 2, 3, 4], rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_separation_is_detected_and_gets_no_p_values():
     quasi = np.column_stack([X[:, :3], np.arange(60) == 7])
     for A, y in (
@@ -200,6 +203,7 @@ def test_weights_equal_repeated_rows_and_class_weights_multiply_in():
     assert Classifier().fit(X, Y, np.full(60, 1 / 60)).l2_ == pytest.approx(1 / 60)
 
 
+@pytest.mark.slow
 def test_label_distributions_and_several_labels():
     soft = sj.fit(X, 0.8 * np.eye(3)[Y] + 0.2 * np.eye(3)[Y - 1], l2=0.02, tol=1e-12).model
     stacked = peer(np.vstack([X, X]), np.r_[Y, (Y - 1) % 3], 0, 0.02, np.repeat([0.8, 0.2], 60))
@@ -237,6 +241,7 @@ def test_a_bad_target_is_named_early(y, cause):
         sj.fit(X, y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("l2", [0, 0.02])
 @pytest.mark.parametrize("weights", [None, np.linspace(0.1, 3, 60)])
 def test_constant_and_repeated_columns_change_nothing(l2, weights):
@@ -310,6 +315,7 @@ def test_a_path_starts_at_lambda_max_and_compiles_once(compilations):
         )
 
 
+@pytest.mark.slow
 def test_a_long_lasso_path_is_proved_in_one_product():
     A, y = numbers(rows=4000, features=300)
     A -= 0.9 * A.mean(axis=1, keepdims=True)  # Or the peer would need minutes.

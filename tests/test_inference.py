@@ -23,6 +23,7 @@ def logistic(**options):
     return sj.fit(X, Y, l2=0, tol=1e-12, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [1e-3, 1, 1e3])
 def test_fractional_weights_get_sandwich_errors_in_any_unit(unit):
     right = sm.GLM(Y, A, sm.families.Binomial(), var_weights=FRACTIONS).fit(cov_type="HC0")
@@ -49,6 +50,7 @@ def test_whole_weights_get_no_errors_until_their_kind_is_known():
     assert logistic(weights=1.0 * (COUNTS > 1)).standard_errors == "classical"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{}, {"class_weight": "balanced"}, {"groups": CLINICS}, {"loss": "squared"}], ids=str
 )
@@ -72,6 +74,7 @@ def test_groups_get_clustered_errors():
     assert set(column(logistic(groups=np.zeros(60)))) == {None}
 
 
+@pytest.mark.slow
 def test_softmax_gets_sandwich_errors_against_its_reference_class():
     y = classes()[1]
     result = sj.fit(X, y, l2=0, tol=1e-12, weights=np.full(60, 0.5))
@@ -87,6 +90,7 @@ def test_the_table_names_its_kind_wherever_it_is_shown(cli, tmp_path):
     assert set(pd.read_csv("run/coefficients.csv")["errors"]) == {"sandwich"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_gaps", ["a", "site"])
 def test_no_p_value_comes_from_a_stand_in_for_a_gap(with_gaps):
     table = pd.DataFrame({"a": X[:, 0], "site": np.array(list("pqr"))[np.arange(60) % 3], "y": Y})
@@ -111,3 +115,12 @@ def test_a_baseline_is_weighted_as_its_score_is(cli):
     assert tested.baseline_error == pytest.approx(min(Y.mean(), 1 - Y.mean()))
     np.savez("data.npz", X=X, y=Y, weights=FRACTIONS)
     assert "(error of the majority class: " in cli("fit", "data.npz").stdout
+
+
+def test_a_model_of_complete_rows_is_scored_on_complete_rows_and_predicts_all():
+    table = pd.DataFrame(X, columns=list("abcd")).assign(y=Y)
+    model = sj.fit(table, target="y", gaps="drop").model
+    table.loc[:9, "a"] = np.nan
+    assert (sj.evaluate(model, table)["rows"], len(model.predict(table))) == (50, 60)
+    with pytest.raises(sj.InputError, match="Every row gets a prediction"):
+        model.predict(table, gaps="drop")

@@ -61,6 +61,7 @@ noisy = functools.partial(optax.noisy_sgd, key=1)
 narrow = functools.partial(optax.adam, mu_dtype=jnp.bfloat16)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "extra"),
     [
@@ -122,6 +123,7 @@ class Stop(Exception):
     pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [noisy, narrow, contrib.schedule_free_sgd, looking_ahead])
 def test_a_resumed_sweep_equals_an_unbroken_one(make, tmp_path, monkeypatch):
     monkeypatch.setattr("softmax_jax.reports.page.report", lambda *_, **__: None)

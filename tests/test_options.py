@@ -189,6 +189,7 @@ def test_a_seed_beside_a_solver_object_is_its_seed():
     assert beside.objective != sj.fit(X, Y, solver=sj.SGD(batch_size=10)).objective
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"lr": 0.1, "momentum": 0.5}, {"optimizer": optax.adam(0.1)}])
 def test_a_sweep_of_one_setting_is_that_fit(options, tmp_path):
     same = {"batch_size": 10, "validation_fraction": 0.1} | options
@@ -204,6 +205,7 @@ def test_a_finite_trial_keeps_its_scores_although_it_diverged():
     assert setting["validation_loss"] == trial["validation_loss"] > 10
 
 
+@pytest.mark.slow
 def test_own_folds_number_the_rows_as_they_were_given():
     rows, kept = np.arange(60), np.arange(60) % 10 != 9
     masks = [(rows % 2 == i, rows % 2 != i) for i in range(2)]

@@ -23,6 +23,7 @@ PROVED_POISSON = dataclasses.replace(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", [POISSON, PROVED_POISSON], ids=["estimate", "proof"])
 @pytest.mark.parametrize("l1", [0, 0.3])
 def test_a_loss_may_go_below_zero(loss, l1):
@@ -85,6 +86,7 @@ def test_a_borrowed_name_earns_no_p_values_or_probabilities():
     assert "p_value" not in result.coefficients()[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [float, np.atleast_1d, lambda v: jnp.full(500, v)], ids=range(3))
 @pytest.mark.parametrize("through", ["fit", "solve"])
 def test_a_loss_that_reads_a_changed_variable_is_compiled_again(through, form, compilations, x64):
@@ -104,6 +106,7 @@ def test_a_loss_that_reads_a_changed_variable_is_compiled_again(through, form, c
     assert not compilations
 
 
+@pytest.mark.slow
 def test_a_loss_may_read_a_traced_variable():
     def optimum(factor):
         loss = sj.Loss(lambda h, y: factor * sj.cross_entropy(h, y))
@@ -134,6 +137,7 @@ def test_schedules_and_optimizers_that_read_a_changed_variable(run):
         assert loss(0.2) == pytest.approx(halved, rel=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", [sj.fit, sj.cross_validate])
 def test_an_edited_solver_gets_neither_the_earlier_program_nor_its_folder(run, tmp_path):
     length = [0.1]

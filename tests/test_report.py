@@ -88,6 +88,7 @@ def test_another_thread_keeps_its_own_style_while_a_report_is_drawn():
         assert mpl.rcParams["lines.linewidth"] == 7
 
 
+@pytest.mark.slow
 def test_the_page_works_in_a_browser(runs, tmp_path):
     if not (shutil.which("chromium") and shutil.which("chromedriver")):
         pytest.skip("needs chromium and chromedriver on the PATH")

@@ -56,6 +56,7 @@ def thin(monkeypatch):
     return A, scipy.sparse.csr_array(A), y
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("solver", "l1"), [("lbfgs", 0), ("owlqn", 0.01), ("prox-newton", 0.01)])
 def test_sparse_fits_reach_the_dense_optimum(solver, l1, thin):
     dense, sparse, y = thin
@@ -66,6 +67,7 @@ def test_sparse_fits_reach_the_dense_optimum(solver, l1, thin):
     )
 
 
+@pytest.mark.slow
 def test_sparse_sweeps_and_folds_equal_dense_ones(thin):
     dense, sparse, y = thin
     options = SWEEP | {"standardize": True}
@@ -89,6 +91,7 @@ def test_a_wide_one_hot_table_stays_sparse():
     assert Task(*prepare(table, np.arange(9000) % 2)).placed(False).matrix.sparse
 
 
+@pytest.mark.slow
 def test_a_file_over_the_budget_is_streamed_to_the_same_answers(npy, plain):
     options = {"labels": npy[1], "max_memory": "150kB"}
     assert isinstance(Task(*prepare(npy[0], **options)).placed(False).matrix.values, Stream)
@@ -233,6 +236,7 @@ def test_the_shared_preconditioner_inverts_a_centred_block_per_class(intercept, 
         np.testing.assert_allclose(found, np.linalg.solve(block, g), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_rows_and_trials_are_spread_over_devices(npy, plain, spawn):
     code = f"""
 import json, sys, numpy, scipy.sparse, softmax_jax as sj
@@ -294,6 +298,7 @@ def free_port():
     raise OSError("no port is free")
 
 
+@pytest.mark.slow
 def test_two_processes_sweep_their_own_shards(plain, spawn, tmp_path):
     table = pd.DataFrame({"embedding": list(X), "label": Y})
     for part, rows in enumerate(np.array_split(np.arange(2003), 8)):
@@ -322,6 +327,7 @@ print(json.dumps([swept, data.X.file.any(axis=1).tolist()]))
         assert re.findall(r"differ in (\w+)", out) == ["test_fraction", "features"]
 
 
+@pytest.mark.slow
 def test_two_processes_survive_a_kill_by_resuming(npy, plain, spawn, tmp_path):
     code = """
 import sys, time

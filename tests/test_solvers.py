@@ -74,6 +74,7 @@ def test_coordinate_descent_takes_columns_of_any_norm():
     np.testing.assert_array_equal(found.coef_ == 0, best.coef_ == 0)
 
 
+@pytest.mark.slow
 def test_a_working_set_grows_to_hold_the_non_zeros():
     A, y = classes(k=2, rows=200, features=300)
     found = sj.SoftmaxClassifier(l1=0.02, solver=sj.ProximalNewton(capacity=32)).fit(A, y)
@@ -99,6 +100,7 @@ def test_the_gap_never_understates_the_distance_to_a_peers_optimum(kind, seed, s
     assert gap >= value - objective(best, A, y, *strengths, weights, squared)
 
 
+@pytest.mark.slow
 def test_solve_works_under_jit_and_vmap_in_float32():
     data = [classes(seed) for seed in range(3)]
     strengths, weights = (

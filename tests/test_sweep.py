@@ -83,6 +83,7 @@ def test_when_every_trial_diverges_there_is_no_model(cli, tmp_path):
     assert (tmp_path / "run/report.html").exists()
 
 
+@pytest.mark.slow
 def test_the_demo_writes_a_whole_run_folder(cli, tmp_path):
     result = cli("sweep", "--out", "run", "--json")
     assert result["test_error"] < 0.08
@@ -110,6 +111,7 @@ def test_the_demo_writes_a_whole_run_folder(cli, tmp_path):
     assert cli("sweep", "--out", "run", "--json") == result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
 def test_a_stopped_sweep_resumes_to_the_results_of_an_unbroken_one(
     stop, status, cli, spawn, tmp_path
@@ -155,6 +157,7 @@ class Stop(Exception):
     pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("run", "settings"),
     [

@@ -175,6 +175,7 @@ def patients(tmp_path):
     return table
 
 
+@pytest.mark.slow
 def test_from_a_file_to_predictions_and_metrics(cli, patients):
     shown = cli(
         "cv", "patients.csv", "--target", "Diagnosis", "--test-fraction", 0.25, "--out", "run"

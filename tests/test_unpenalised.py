@@ -185,6 +185,7 @@ def test_cross_validation_centres_its_unpenalised_candidates():
     assert (result.best["l2"], result.cv_score) == (0, pytest.approx(right))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1e9, -1e15])
 def test_solve_ignores_huge_rows_of_weight_zero(size):
     X, y = classes()

@@ -10,6 +10,9 @@ from jaxtyping import Float
 from softmax_jax.core.losses import LOSSES, Loss
 from softmax_jax.data import hosts
 from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.files import has_columns
+from softmax_jax.data.label_lists import with_label_set
+from softmax_jax.data.reading import Reading
 from softmax_jax.search.compilation import compiled, in_float64
 from softmax_jax.search.model import Model, Outputs
 from softmax_jax.search.storage import plain
@@ -29,10 +32,14 @@ def evaluate(model: Model, data: Any, y: Any = None, **reading: Any) -> dict[str
     gives `error` per label and `per_class`. Regression gives `mse` and `r2`. Of a source with a
     test part, that part is scored.
     """
-    if y is None and model.features.columns and not isinstance(data, Dataset | tuple):
+    named = model.features.columns or has_columns(data, Reading(**reading))
+    if y is None and named and not isinstance(data, Dataset | tuple):
         reading.setdefault("target", model.labels.targets)
+    if model.features.conventions.gaps == "drop":
+        reading.setdefault("gaps", "drop")
     data = model.read(data, y, **reading)
-    data, notes = data.test or data, list(data.notes)
+    data = with_label_set((data.test or data).replace(notes=data.notes), model.labels.targets)
+    notes = list(data.notes)
     targets = model.labels.encode(data)
     weights = np.ones(len(data)) if data.weights is None else data.weights
     outputs = model.output_blocks(data, notes, own=True)

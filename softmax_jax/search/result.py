@@ -102,7 +102,7 @@ def load_run(folder: str | Path) -> Result:
         raise InputError(f"{folder} is not a run folder: it has no {RUN_FILE}.")
     if not (folder / RESULTS_FILE).is_file():
         raise InputError(f"The run in {folder} has not finished. Repeat its command to resume it.")
-    with opened(folder, also=(TypeError, AttributeError)):
+    with opened(folder, also=(KeyError, TypeError, AttributeError)):
         return _result_from(read_json(folder / RESULTS_FILE), folder)
 
 

@@ -138,7 +138,7 @@ def prepare(
     }
     for name, (part, labels, fraction) in parts.items():
         if fraction is not None:
-            within(f"{name}_fraction", fraction, 0, 1)
+            within(f"{name}_fraction", fraction, 0)
         if part is not None and fraction:
             raise InputError(f"Give --{name} or --{name}-fraction, not both.")
         if part is None and labels is not None:

@@ -78,6 +78,10 @@ def solve(
     return _solve(problem, solver.as_of_now(problem), tol, max_iterations, start)
 
 
+# As on any jitted function, for those who compile ahead of time or inspect the program.
+vars(solve)["lower"] = jax.jit(solve, static_argnames="max_iterations").lower
+
+
 @jax.jit(static_argnames="max_iterations")
 def _solve(
     problem: Problem,
