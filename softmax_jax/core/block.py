@@ -58,11 +58,12 @@ class Block(NamedTuple):
             return self.each(loss.value, H), self.each(loss.gradient, H)
         H -= jax.lax.stop_gradient(H.max(axis=0))
         E, own = jnp.exp(H), jnp.arange(len(H), dtype=jnp.int32)[:, None] == self.y
-        right, wrong = jnp.where(own, H, 0).sum(axis=0), jnp.where(own, 0, E).sum(axis=0)
-        total = jnp.where(is_label(self.y, len(H)), wrong + jnp.exp(right), jnp.nan)
-        # z − 1 is minus the other classes' share, which keeps its digits when z is nearly 1.
-        slopes = jnp.where(own, -wrong, E) / total
-        return self._weighted(jnp.log(total) - right), self._weighted(slopes)
+        total = jnp.where(is_label(self.y, len(H)), E.sum(axis=0), jnp.nan)
+        losses, slopes = jnp.log(total) - jnp.where(own, H, 0).sum(axis=0), E / total - own
+        if H.dtype == jnp.float64:
+            # A fit that needs every digit ends here. z − 1 loses them when z is nearly 1.
+            slopes = jnp.where(own, -jnp.where(own, 0, E).sum(axis=0), E) / total
+        return self._weighted(losses), self._weighted(slopes)
 
     def pull_back(
         self, G: Float[Array, "k b"], squared: bool = False

@@ -44,7 +44,8 @@ def duality_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
 
     def terms(h: Outputs, y: Target, d: Outputs) -> tuple[Array, Outputs]:
         u = _dual_point(loss, h, y, d)
-        return jnp.stack([loss.value(h, y), conjugate(u, y), conjugate(0 * u, y)]), u
+        at_zero = 0 if loss.built_in else conjugate(jnp.zeros_like(u), y)  # Those are not negative.
+        return jnp.stack([loss.value(h, y), conjugate(u, y), at_zero]), u
 
     def block_part(block: Block) -> tuple[Float[Array, " 3"], Theta, Float[Array, "1 f"]]:
         free_part = _free_features(problem, block)

@@ -139,7 +139,7 @@ def _diagonal(
     """The diagonal of diag(d) − vvᵀ, for each row."""
     if v is None:
         return d
-    if not loss.shift_invariant:
+    if not loss.shift_invariant or v.dtype != jnp.float64:
         return jnp.maximum(d - v * v, 0)
     # Each row of this Hessian sums to 0, which spares a near-certain class the difference z − z².
     certain = abs(v) > 0.75 * abs(v).sum(axis=0)
