@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 
 import softmax_jax as sj
 from softmax_jax.core import curvature
-from softmax_jax.search import unpenalised
+from softmax_jax.search import fit as fitting
+from softmax_jax.search import folder, unpenalised
 from tests.samples import classes, numbers
 
 YEARS = np.arange(1990, 2025.0)
@@ -91,6 +92,16 @@ def test_converged_is_true_with_outliers_near_collinear_columns_and_offsets(
     if result.status == "converged" and not any("exact combination" in n for n in result.notes):
         assert result.objective - result.gap <= best * (1 + 1e-8)
         assert result.objective == pytest.approx(best, rel=1e-6)
+
+
+def test_a_fit_that_changes_its_coordinates_keeps_its_checkpoints_apart(tmp_path, monkeypatch):
+    monkeypatch.setattr(folder.Checkpoints, "due", True)
+    X, y = numbers()
+    X[:, 1] = X[:, 0] + 1e-6 * X[:, 1]
+    X[0, 2:] = 1e10
+    saved = fitting.fit(X, y, loss="squared", out=tmp_path)
+    assert saved.status == "converged"
+    np.testing.assert_array_equal(saved.model.coef, sj.fit(X, y, loss="squared").model.coef)
 
 
 def test_columns_too_close_to_tell_apart_are_named():

@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import xlogy
 from jaxtyping import Array, Float, Real
 
@@ -63,7 +64,7 @@ class Loss:
         own = LOSSES.get(self.name)
         return own is not None and self in (own, own.by_autodiff())
 
-    def as_of_now(self, h: Outputs, y: Target) -> "Loss":
+    def as_of_now(self, h: Float[np.ndarray, " k"], y: Real[np.ndarray, "..."]) -> "Loss":
         """The loss with a fingerprint of what it computes for an example like this one."""
         if self.built_in:
             return self

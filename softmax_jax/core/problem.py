@@ -14,12 +14,13 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, Int, Real
 
 from softmax_jax.core.block import Block
-from softmax_jax.core.losses import SOFTMAX, Loss, Outputs, Scalar, Target
+from softmax_jax.core.losses import SOFTMAX, Loss, Scalar
 from softmax_jax.core.matrix import Dense, Index, Matrix, Stream
 from softmax_jax.core.penalty import Penalty, Weights
 from softmax_jax.core.pytree import Pytree, static
@@ -123,10 +124,10 @@ class Problem(Pytree):
         for strength in jax.tree.leaves(self.penalty):
             require_shape("A penalty's strength", strength, (), (n,))
 
-    def example(self) -> tuple[Outputs, Target]:
+    def example(self) -> tuple[Float[np.ndarray, " k"], Real[np.ndarray, "..."]]:
         """Zeros with the shapes and types of one example's outputs and target."""
         y = jax.eval_shape(self._targets)
-        return jnp.zeros(self.outputs, self.dtype), jnp.zeros(y.shape[1:], y.dtype)
+        return np.zeros(self.outputs, self.dtype), np.zeros(y.shape[1:], y.dtype)
 
     def lasso(self) -> Theta:
         """The L1 strength of each entry of θ."""

@@ -23,7 +23,7 @@ def traced(loss: Loss, outputs: int, y: Real[np.ndarray, "m ..."]) -> Loss:
         return loss
     target = y[0] if loss.target == "classes" else np.atleast_1d(y[0])
     try:
-        return loss.as_of_now(jnp.zeros(outputs), jnp.asarray(target))
+        return loss.as_of_now(np.zeros(outputs), target)
     except InputError:
         raise
     except Exception as error:  # A user's own code can raise anything.

@@ -62,7 +62,7 @@ def first_attempt(
     if basis.mixing is None or outcome.status != Status.CONVERGED:
         return solved
     # Its proof could not see along the directions in which the columns nearly cancel.
-    return Solved(basis, optimiser.carried_on(basis.problem, solver, solved.outcome, "fit-mixed"))
+    return Solved(basis, optimiser.carried_on(basis.problem, solver, solved.outcome, "mixed"))
 
 
 def refined(solved: Solved, solver: Solver, optimiser: Optimiser) -> Solved:
@@ -85,7 +85,7 @@ def refined(solved: Solved, solver: Solver, optimiser: Optimiser) -> Solved:
         limit = optimiser.max_iterations or steps + solver.max_iterations
         moved = dataclasses.replace(before, theta=basis.from_fold(solved.theta))
         after = dataclasses.replace(optimiser, max_iterations=limit).carried_on(
-            basis.problem, solver, moved, f"fit-{number}"
+            basis.problem, solver, moved, f"refined-{number}"
         )
         if after.status == Status.DIVERGED:  # θ did not survive the change of coordinates.
             break

@@ -3,6 +3,7 @@
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from softmax_jax.core.fingerprint import fingerprint
@@ -79,8 +80,8 @@ class Solver(Pytree):
             return self
         h, y = problem.example()
         few_rows = Problem(
-            jnp.zeros((2, problem.features), h.dtype),
-            jnp.stack([y, y]),
+            np.zeros((2, problem.features), h.dtype),
+            np.stack([y, y]),
             problem.outputs,
             problem.loss,
             problem.penalty,
