@@ -236,3 +236,31 @@ def test_among_numbered_classes_a_word_is_a_class_and_a_dash_is_a_gap():
     with pytest.raises(sj.InputError, match=r"row 2: '-' .* missing label"):
         sj.load(table(y=[0, 1, "-"]), target="y")
     assert len(sj.load(table(y=[0, 1, "-"]), target="y", gaps="drop")) == 80
+
+
+def test_ages_that_count_from_zero_are_no_class_numbers():
+    random = np.random.default_rng(0)
+    even, bell = random.integers(0, 40, 600), random.binomial(60, 0.5, 600)
+
+    def classes(name, values):
+        data = sj.load(pd.DataFrame({"x": random.normal(size=600), name: values}), target=name)
+        return learn_labels(data, None)[1].classes
+
+    for name, values in (("PatientAge", even), ("y", bell - bell.min())):
+        with pytest.raises(sj.InputError, match=r"--loss squared .* --loss softmax"):
+            classes(name, values)
+    assert classes("y", even) == classes("age_group", even) == tuple(range(40))
+
+
+@pytest.mark.parametrize(
+    ("trained", "later"), [("N Y", "No Yes"), ("no yes", "N Y"), ("F T", "0 1")]
+)
+def test_answers_match_however_later_data_spells_them(trained, later):
+    features, notes = Features.learn(sj.load(table(c=trained.split()))), []
+    found = features.matrix(sj.load(table(c=later.split()), like=features), notes)
+    assert (found[:2, -1].tolist(), notes) == ([0, 1], [])
+
+
+def test_a_gap_beside_two_words_is_a_third_level():
+    features = Features.learn(sj.load(table(alley=["gravel", "paved", "NA"])))
+    assert features.names[-3:] == ["alley=gravel", "alley=paved", "alley=(missing)"]

@@ -31,7 +31,7 @@ def matrix(table, **options):
 @pytest.mark.parametrize("options", [{}, {"degree": 3, "reference": True}, {"intercept": False}])
 def test_a_two_valued_column_is_one_number_however_it_is_spelled(gaps, options):
     expected, _ = matrix(spelled((0, 1), gaps), **options)
-    words = [("control", "treated")] if options.get("intercept", True) else []
+    words = [("control", "treated")] if options.get("intercept", True) and not gaps else []
     for pair in NATURAL + words:
         found, numeric = matrix(spelled(pair, gaps), **options)
         np.testing.assert_array_equal(found, expected)

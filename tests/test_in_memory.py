@@ -162,7 +162,7 @@ def test_arrays_of_durations_are_days_whatever_their_resolution():
         ([True, False, None], ["boolean", "bool[pyarrow]", object]),
         ([3, 1, None], ["Int64", "UInt8", "int32[pyarrow]", object]),
         ([1.125, 2.5, None], ["Float64", "double[pyarrow]", object]),
-        (["u", "v", None], ["string", pd.ArrowDtype(pa.string()), object]),
+        (["no", "yes", None], ["string", pd.ArrowDtype(pa.string()), object]),
         (
             [decimal.Decimal("1.125"), decimal.Decimal("2.500"), None],
             [pd.ArrowDtype(pa.decimal128(6, 3)), object],

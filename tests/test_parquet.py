@@ -36,6 +36,8 @@ def first_column(data):
         ("data/{}-00000-of-00001-a09b74b3ef9c3b56.parquet", "valid"),
         ("default/{}/0000.parquet", "dev"),
         ("imdb-{}.parquet", "val"),
+        ("{}set.parquet", "val"),
+        ("{}Data.parquet", "Valid"),
         ("split={}/part-0.parquet", "validation"),
         ("{}.parquet/part-00000-c000.snappy.parquet", "Val"),
     ],

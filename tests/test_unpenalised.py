@@ -230,3 +230,15 @@ def test_a_saved_polynomial_of_format_2_predicts_as_it_did():
     run = Path(__file__).parent / "formats/2"
     expected = json.loads((run / "centred/expected.json").read_text())
     np.testing.assert_allclose(sj.load_model(run / "centred").predict(run / "rows.csv"), expected)
+
+
+@pytest.mark.parametrize(
+    ("solver", "own"), [("newton", False), ("lbfgs", False), ("cd", False), ("newton", True)]
+)
+def test_least_squares_with_a_column_that_only_one_row_has(solver, own):
+    loss = sj.Loss(lambda h, y: sj.SQUARED.value(h, y), target="real") if own else "squared"
+    for seed in range(8):
+        X, y = numbers(seed)
+        X[:, 3] = np.arange(60) == seed
+        result = sj.fit(X, y, loss=loss, solver=solver)
+        assert (result.status, result.objective) == ("converged", pytest.approx(optimum(X, y)))

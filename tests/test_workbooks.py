@@ -145,3 +145,26 @@ def test_formulas_as_other_programs_store_them(tmp_path):
         sj.load(zero, target="y")
     saved = rewritten(zero, b'fullCalcOnLoad="1"', b"")
     assert sj.load(saved, target="y").X["x"].iloc[3] == 0
+
+
+def test_a_second_row_of_the_header_is_not_data(tmp_path):
+    rows = [
+        ["site", "Score", None, "y"],
+        [None, 2022, 2023],
+        *([*r[:2], 7, r[2]] for r in ROWS[1:]),
+    ]
+    data = sj.load(workbook(tmp_path, rows, ["A1:A2", "B1:C1", "D1:D2"]), target="y")
+    assert list(data.X) == ["site", "Score 2022", "Score 2023"]
+    assert data.y.tolist() == [row[2] for row in ROWS[1:]]
+
+
+def test_a_fraction_among_percentages_is_refused(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["share", "y"], [0.25, 0], [0.5, 1], [0.75, 0]):
+        book.active.append(row)
+    book.active["A2"].number_format = book.active["A3"].number_format = "0%"
+    book.save(tmp_path / "t.xlsx")
+    (tmp_path / "t.csv").write_text("share,y\n25%,0\n50%,1\n0.75,0\n")
+    for name in ("t.xlsx", "t.csv"):
+        with pytest.raises(sj.InputError, match=r"row 4: '0\.75' could be a fraction"):
+            sj.load(tmp_path / name, target="y")

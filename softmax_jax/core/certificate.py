@@ -15,13 +15,14 @@ from jaxtyping import Array, Float
 
 from softmax_jax.core.block import Block
 from softmax_jax.core.curvature import block_hessian, newton_step, solve_semidefinite
-from softmax_jax.core.losses import Loss, Outputs, Scalar, Target
+from softmax_jax.core.losses import Loss, Outputs, Scalar, Target, squared
 from softmax_jax.core.penalty import Penalty, soft_threshold
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.softmax import softmax
 
 # A constraint holds if it is met to this many roundings of the terms that it sums.
 ROUNDINGS = 256
+STEP_ROUNDINGS = 100  # A step with cancelling terms is larger than the change that it makes.
 MOST_CG_STEPS = 500
 
 
@@ -49,9 +50,15 @@ def duality_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
 
     def block_part(block: Block) -> tuple[Float[Array, " 3"], Theta, Float[Array, "1 f"]]:
         free_part = _free_features(problem, block)
-        sums, U = block.each(terms, block.outputs(W, b), free_part.outputs(*problem.split(step)))
-        largest = jnp.abs(U).max(axis=0, keepdims=True) * problem.rows
-        squares = problem.join(*free_part.pull_back(largest**2, squared=True))
+        change = free_part.outputs(*problem.split(step))
+        sums, U = block.each(terms, block.outputs(W, b), change)
+        largest = jnp.abs(U).max(axis=0, keepdims=True)
+        if loss.value is squared:
+            # A row with a column to itself has u = 0, but for the rounding of the step. Another
+            # loss cannot be granted that: on its plateau, this rounding could hide the slope.
+            rounded = STEP_ROUNDINGS * abs(jnp.where(block.share > 0, change, 0)).max()
+            largest = jnp.maximum(largest, (block.share * rounded).astype(largest.dtype))
+        squares = problem.join(*free_part.pull_back((largest * problem.rows) ** 2, squared=True))
         return sums.sum(axis=1), problem.join(*block.pull_back(U)), squares
 
     (mean_loss, mean_conjugate, conjugate_at_zero), V, squares = problem.sum_blocks(block_part)

@@ -55,4 +55,6 @@ def _model_holds(problem: Problem, theta: Theta, g: Theta, step: Theta) -> Bool[
     ridge = problem.ridge()
     lasts = jnp.all(after + ridge >= LEAST_KEPT_CURVATURE * (before + ridge)) & (fading_rows == 0)
     left = jnp.where(step == 0, 0, g + bend + ridge * step)
-    return lasts & jnp.all(abs(left) <= MOST_LEFT * (jnp.sqrt(squared_slopes) + abs(g)))
+    rounding = ROUNDINGS * problem.rounding * jnp.sqrt(before * abs(jnp.sum(g * step)))
+    allowed = MOST_LEFT * (jnp.sqrt(squared_slopes) + abs(g)) + rounding
+    return lasts & jnp.all(abs(left) <= allowed)

@@ -100,7 +100,7 @@ def learn_column(
         column = Column(values.name, kind, unit=DURATION_UNIT if kind == "duration" else None)
     else:
         levels = _levels_in_order(values)
-        pair = _as_zero_and_one([level for level in levels if level], values.cat.ordered, intercept)
+        pair = _as_zero_and_one(levels, values.cat.ordered, intercept)
         if pair is None:
             return Column(values.name, kind, missing=int((values == "").sum()), levels=levels)
         column = Column(values.name, "binary", levels=pair[1:], reference=pair[0])
@@ -117,10 +117,19 @@ def _levels_in_order(values: Any) -> tuple[str, ...]:
     return tuple(sorted(levels, key=lambda level: not level))
 
 
-def _as_zero_and_one(levels: list[str], declared: bool, intercept: bool) -> tuple[str, ...] | None:
-    """Two levels in the order 0, 1. Without an intercept it matters which is 0, so "no" must be."""
-    if len(levels) != 2:
+def _as_zero_and_one(
+    levels: tuple[str, ...], declared: bool, intercept: bool
+) -> tuple[str, ...] | None:
+    """Two levels in the order 0, 1, or None for a column that needs one-hot levels.
+
+    Beside two words other than no and yes, a gap is often a third answer: "neither". And without
+    an intercept it matters which level is 0, so "no" must be.
+    """
+    pair = tuple(level for level in levels if level)
+    if len(pair) != 2:
         return None
-    if {truth_value(level) for level in levels} == {0, 1} and not (declared and intercept):
-        return tuple(sorted(levels, key=lambda level: truth_value(level) == 1))
-    return tuple(levels) if intercept else None
+    if {truth_value(level) for level in pair} != {0, 1}:
+        return pair if intercept and pair == levels else None
+    if declared and intercept:
+        return pair
+    return tuple(sorted(pair, key=lambda level: truth_value(level) == 1))

@@ -1,6 +1,7 @@
 """From a user's labels to what a loss takes, and back."""
 
 import dataclasses
+import re
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,12 @@ from softmax_jax.data.spelling import PADDED, YES_NO, garbled, label_key, places
 from softmax_jax.errors import InputError
 
 FEW_CLASSES = 15  # A table's target with more different numbers than this may be a measurement.
+CLASS_WORDS = {"class", "label", "category", "code", "id", "type", "group", "band"}
+QUANTITY_WORDS = {
+    *("age", "years", "months", "weeks", "days", "hours", "minutes", "seconds", "duration"),
+    *("price", "cost", "amount", "income", "salary", "sales", "quantity", "count", "total"),
+    *("score", "points", "percent", "length", "height", "weight", "size", "visits"),
+}
 SPELLED_OUT_GAPS = ("nan", "<NA>", "NaT")  # What `astype(str)` makes of missing values.
 BOTH_WAYS_OUT = "Use --loss squared for regression, or --loss softmax if these really are classes."
 
@@ -140,7 +147,7 @@ def missing_labels(data: Dataset) -> Bool[np.ndarray, " m"]:
 
 def _classes(y: np.ndarray, data: Dataset, trusted: bool) -> tuple[Any, ...]:
     """The classes in order. They are `trusted` if the user has said that they are classes."""
-    classes, _ = _unique(y)
+    classes, numbers = _unique(y)
     target = f"The target {data.targets[0]!r}" if data.targets else f"The target of {data.name}"
     if len(classes) < 2:
         raise InputError(
@@ -154,7 +161,7 @@ def _classes(y: np.ndarray, data: Dataset, trusted: bool) -> tuple[Any, ...]:
             "in --categorical."
         )
     if not trusted:
-        _refuse_measurements(classes, data, target)
+        _refuse_measurements(classes, np.bincount(numbers), data, target)
     limits.require_at_most(len(classes), limits.MOST_CLASSES, "classes", "Merge the rare ones.")
     if any(PADDED.fullmatch(data.spellings.get(label, "")) for label in classes):
         classes = [data.spellings[label] for label in classes]
@@ -166,7 +173,9 @@ def _classes(y: np.ndarray, data: Dataset, trusted: bool) -> tuple[Any, ...]:
     return tuple(classes)
 
 
-def _refuse_measurements(classes: list[Any], data: Dataset, target: str) -> None:
+def _refuse_measurements(
+    classes: list[Any], counts: Int[np.ndarray, " k"], data: Dataset, target: str
+) -> None:
     """Refuse a target that is more likely a quantity or an ID than a class."""
     if data.conventions.target_unit:
         raise InputError(f"{target} is a duration. {BOTH_WAYS_OUT}")
@@ -180,7 +189,9 @@ def _refuse_measurements(classes: list[Any], data: Dataset, target: str) -> None
             "--loss softmax if these really are classes."
         )
     from_column = "target" in data.conventions.options
-    if len(classes) <= FEW_CLASSES or numbered or not (in_table or from_column):
+    if len(classes) <= FEW_CLASSES or not (in_table or from_column):
+        return
+    if numbered and not _is_counted_quantity(counts, data.targets):
         return
     values = [label_key(label) for label in classes]
     if any(isinstance(value, str) for value in values):
@@ -192,6 +203,16 @@ def _refuse_measurements(classes: list[Any], data: Dataset, target: str) -> None
         f"{target} has {len(classes):,} different numbers from {min(values):.10g} to "
         f"{max(values):.10g}, like a measurement. {BOTH_WAYS_OUT}"
     )
+
+
+def _is_counted_quantity(counts: Int[np.ndarray, " k"], targets: tuple[str, ...]) -> bool:
+    """Whether numbers from 0 or 1 are ages or the like, by their header or by their bell shape."""
+    header = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", " ".join(targets))
+    words = set(re.findall(r"[a-z]+", header.lower()))
+    if words & CLASS_WORDS:
+        return False
+    lowest, *middle, highest = (part.mean() for part in np.array_split(counts, 7))
+    return bool(words & QUANTITY_WORDS) or 3 * max(lowest, highest) < max(middle)
 
 
 def _are_class_numbers(classes: list[Any]) -> bool:

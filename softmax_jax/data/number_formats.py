@@ -8,12 +8,16 @@ TOKEN = re.compile(r'\[[^\]]*\]|[_*].|"([^"]*)"|\\(.)|(.)', re.DOTALL)
 Section = tuple[tuple[str, bool], ...]  # Each piece, and whether it is a symbol rather than text.
 
 
+class Percentage(float):
+    """A number that was shown with a per cent sign."""
+
+
 def as_shown(value: float, number_format: str) -> float | str:
     """A number as its sheet's CSV gives it, but not rounded: 12 for 12%, "00501" for a code."""
     sections = _sections(number_format)
     section = sections[1] if value < 0 and len(sections) > 1 else sections[0]
     if ("%", True) in section:
-        return float(f"{value * 100:.15g}")  # Spreadsheets keep 15 digits; the rest is rounding.
+        return Percentage(f"{value * 100:.15g}")  # Spreadsheets keep 15 digits.
     if _is_code(section) and value >= 0 and value == int(value):
         return _padded(int(value), section)
     return value

@@ -17,7 +17,7 @@ SPLITS = {
     }.items()
     for word in words
 }
-SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLITS)})(?![a-z])")
+SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLITS)})(?:set|data(?:set)?)?(?![a-z])")
 # What tells the shards of one split apart: numbers, hashes and the name of a codec.
 NUMBERING = re.compile(
     r"(part|shard|chunk|batch|c)?\d*|of|(?=.*\d)[0-9a-f]{4,}|partial|snappy|gz|gzip|zstd|parquet|pq"
@@ -100,7 +100,7 @@ class _SplitName(NamedTuple):
 
 def _split_name(file: Path) -> _SplitName | None:
     """By a folder named for nothing but a split; else by the last name that has such a word."""
-    parts = [part.casefold() for part in file.parts]
+    parts = [re.sub(r"(?<=[a-z])(?=[A-Z])", "_", part).casefold() for part in file.parts]
     matches = [
         (depth, match)
         for depth, part in enumerate(parts)
@@ -109,7 +109,7 @@ def _split_name(file: Path) -> _SplitName | None:
     ]
     if not matches:
         return None
-    whole = [(depth, match) for depth, match in matches if match[1] == parts[depth]]
+    whole = [(depth, match) for depth, match in matches if match[0] == parts[depth]]
     depth, match = (whole or matches)[-1]
     rest = re.split(r"[\W_]+", f"{parts[depth][: match.start()]} {parts[depth][match.end() :]}")
     words = "-".join(word for word in rest if not NUMBERING.fullmatch(word))

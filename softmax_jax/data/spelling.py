@@ -70,7 +70,7 @@ def places_among(
     if conventions.case == "merge":
         keys.append(merged)
     if not conventions.by_value and conventions.case != "keep" and _are_no_and_yes(known):
-        keys.append(_answer)
+        keys.append(_answer if isinstance(label_key(known[0]), str) else _answer_in_full)
     labels = list(labels)
     places = [-1] * len(labels)
     for key in keys:
@@ -90,6 +90,10 @@ def _are_no_and_yes(known: Sequence[Any]) -> bool:
 
 
 def _answer(label: Any) -> Any:
-    """A single letter could stand for anything, so only words and digits are yes or no here."""
-    value = None if len(str(label)) == 1 and str(label).isalpha() else truth_value(label)
+    value = truth_value(label)
     return label if value is None else value
+
+
+def _answer_in_full(label: Any) -> Any:
+    """Beside 0 and 1, a single letter could stand for anything: F may be "female"."""
+    return label if len(str(label)) == 1 and str(label).isalpha() else _answer(label)

@@ -22,7 +22,7 @@ from softmax_jax.data.features import Features
 from softmax_jax.data.grid import column_names, named_cells
 from softmax_jax.data.headers import SAMPLE_ROWS, find_header, kind_of
 from softmax_jax.data.limits import require_memory
-from softmax_jax.data.number_formats import as_shown
+from softmax_jax.data.number_formats import Percentage, as_shown
 from softmax_jax.data.reading import Reading, listed
 from softmax_jax.data.table import find_columns
 from softmax_jax.errors import InputError, opened
@@ -58,6 +58,7 @@ def read_workbook(path: Path, reading: Reading, like: Features | None) -> pd.Dat
     for rows, columns in sheet.merged:  # Only downwards, so that a title still fills one cell.
         sheet.values[rows, columns.start] = sheet.values[rows.start, columns.start]
     top, header = _find_header(sheet, path, reading, like)
+    top, header = _with_lower_rows(sheet, top, header)
     _fill_across(sheet, top, header)
     _require_computed(sheet, top, header, path, reading, like)
     body = {place: _column(cells, as_stored) for place, cells in enumerate(sheet.values[top:].T)}
@@ -137,7 +138,7 @@ def _value(cell: Any, as_stored: bool) -> float | str:
         return str(value)
     if not as_stored:
         value = as_shown(value, cell.number_format or "General")
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    return int(value) if type(value) is float and value.is_integer() else value
 
 
 def _merges_and_formulas(worksheet: Any, path: Path) -> tuple[list[Area], list[tuple[int, int]]]:
@@ -188,13 +189,26 @@ def _find_header(
 ) -> tuple[int, list[str]]:
     """As in any table, but a row of headings merged over groups of names is a title too."""
     head = np.where(sheet.uncomputed[:SAMPLE_ROWS], "?", sheet.values[:SAMPLE_ROWS])
-    rows = [[str(cell) for cell in row] for row in head]
+    rows = [[_text(cell) for cell in row] for row in head]
     if reading.header_row is None:
         for span, columns in sheet.merged:
             one_row = span.stop == span.start + 1 and span.stop < len(rows)
             if one_row and _is_heading(rows, span.start, columns):
                 rows[span.start] = [""] * len(rows[span.start])
     return find_header(rows, path, reading.header_row, like)
+
+
+def _with_lower_rows(sheet: Sheet, top: int, header: list[str]) -> tuple[int, list[str]]:
+    """A name that is merged downwards shows that the header has more rows: "Score" over "2022"."""
+    bottom = max([top, *(rows.stop or top for rows, _ in sheet.merged if rows.start < top)])
+    if bottom == top:
+        return top, header
+    cells = sheet.values[top - 1 : bottom].copy()
+    for rows, columns in sheet.merged:
+        if top - 1 <= rows.start < bottom:
+            cells[rows.start - top + 1, columns] = sheet.values[rows.start, columns.start]
+    parts = (dict.fromkeys(_text(cell).strip() for cell in column) for column in cells.T)
+    return bottom, [" ".join(filter(None, names)) for names in parts]
 
 
 def _is_heading(rows: list[list[str]], index: int, columns: slice) -> bool:
@@ -252,10 +266,15 @@ def _used_columns(
     return find_columns(table, [*roles, *features], str(path))
 
 
+def _text(cell: float | str) -> str:
+    return f"{cell:.15g}%" if isinstance(cell, Percentage) else str(cell)
+
+
 def _column(cells: Shaped[np.ndarray, " m"], as_stored: bool) -> pd.Series:
     """As numbers if all were stored as numbers, since those have no spelling to doubt."""
-    text = pd.Series([str(cell) for cell in cells], dtype=str)
-    if any(isinstance(cell, str) and cell for cell in cells):
+    text = pd.Series([_text(cell) for cell in cells], dtype=str)
+    kinds = {type(cell) for cell in cells if cell != ""}
+    if str in kinds or (Percentage in kinds and len(kinds) > 1):
         return text
     if as_stored:  # This conversion can be a last digit off, which those models' outputs show.
         return pd.to_numeric(text.replace("", np.nan))
