@@ -39,6 +39,8 @@ def within(
 ) -> None:
     """Refuse anything but a number from `least` up to, and not including, `below`."""
     kind = numbers.Integral if whole else numbers.Real
+    if not whole and getattr(value, "shape", None) == () and hasattr(value, "item"):
+        value = value.item()  # Such as a JAX scalar.
     if not isinstance(value, kind) or not least <= float(value) < below:
         bounds = "above 0" if least == POSITIVE else f"at least {least:g}"
         if below < math.inf:

@@ -2,6 +2,7 @@
 
 import json
 
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pandas as pd
@@ -220,3 +221,21 @@ def test_own_folds_number_the_rows_as_they_were_given():
         ]
     ]
     assert scores == pytest.approx([scores[0]] * 3)
+
+
+def test_a_series_of_factors_or_a_mask_keeps_its_index():
+    table = pd.DataFrame(X, columns=list("abcd"))
+    factors = pd.Series([0, 1, 1, 1], list("dcba"))
+    by_place = sj.fit(X, Y, l2=1, penalty_factors=[1, 1, 1, 0]).model.coef
+    named = sj.fit(table, Y, l2=1, penalty_factors=factors, standardize=False)
+    estimator = sj.SoftmaxClassifier(l2=1, penalty_factors=factors).fit(table, Y)
+    np.testing.assert_allclose([named.model.coef, estimator.coef_], [by_place] * 2, atol=1e-9)
+    mask = (table["a"] > 0).sort_values()
+    with pytest.raises(sj.InputError, match="index"):
+        sj.cross_validate(table, Y, folds=[(mask, ~mask)])
+    with pytest.raises(sj.InputError, match="index"):
+        estimator.score(table, pd.Series(Y)[::-1])
+
+
+def test_a_jax_scalar_is_a_number():
+    assert sj.fit(X, Y, l2=jnp.asarray(0.5)).objective == sj.fit(X, Y, l2=0.5).objective

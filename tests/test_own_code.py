@@ -170,6 +170,36 @@ def test_an_edited_conjugate_or_curvature_gets_no_earlier_folder(tmp_path):
             sj.fit(X, Y, loss=dataclasses.replace(own, **change), out=tmp_path)
 
 
+@pytest.mark.slow
+def test_a_solver_is_fingerprinted_on_the_real_rows_and_weights():
+    size = [8]
+
+    class FirstRows(Solver):
+        name = "first"
+
+        def step(self, problem, state):
+            chosen = jnp.arange(problem.rows) < min(size[0], problem.rows)
+            few = problem.replace(weights=problem.weights * chosen)
+            theta = state.theta - 0.5 * few.loss_and_gradient(state.theta)[1]
+            return state.replace(theta=theta, objective=problem.objective(theta))
+
+    options = {"solver": FirstRows(), "max_iterations": 3, "weights": np.full(60, 0.5)}
+    few = sj.fit(X, Y, **options).objective
+    size[0] = 60
+    assert sj.fit(X, Y, **options).objective < few
+
+
+HUBER = sj.Loss(lambda h, y: optax.huber_loss(h, y).sum(), target="real")
+
+
+@pytest.mark.parametrize("options", [{}, {"solver": "lbfgs"}, {"l1": 0.05}], ids=str)
+def test_a_loss_without_curvature_at_the_start_still_gets_going(options):
+    A, y = numbers()
+    near, far = (sj.fit(A, y + offset, loss=HUBER, **options) for offset in (-3, 1000))
+    assert near.status == far.status == "converged"
+    assert far.objective == pytest.approx(near.objective, rel=1e-5)
+
+
 THETA = np.ones((4, 3))
 
 

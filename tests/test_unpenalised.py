@@ -1,5 +1,6 @@
 """Without a penalty, "converged" is still a proof."""
 
+import itertools
 import json
 import math
 from fractions import Fraction
@@ -242,3 +243,20 @@ def test_least_squares_with_a_column_that_only_one_row_has(solver, own):
         X[:, 3] = np.arange(60) == seed
         result = sj.fit(X, y, loss=loss, solver=solver)
         assert (result.status, result.objective) == ("converged", pytest.approx(optimum(X, y)))
+
+
+@pytest.mark.parametrize("solver", ["gd", "fista"])
+def test_an_offset_in_the_targets_excuses_no_poor_fit(solver):
+    X, y = numbers()
+    result = sj.fit(X, y + 1.7e9, loss="squared", solver=solver)
+    assert result.status != "converged" or result.objective <= optimum(X, y) * (1 + 2e-6)
+
+
+def test_solve_in_float32_claims_nothing_about_columns_that_it_cannot_tell_apart():
+    for seed, nearness in itertools.product(range(5), (1, 1e-2, 1e-3, 3e-4, 1e-4)):
+        X, y = numbers(seed)
+        best, X[:, 1] = optimum(X, y), X[:, 0] + nearness * X[:, 1]
+        found = sj.solve(sj.Problem(X.astype(np.float32), y.astype(np.float32), 1, sj.SQUARED))
+        converged = found.status == sj.Status.CONVERGED
+        assert converged or nearness < 1e-2
+        assert not converged or found.objective <= best * (1 + 1e-3)

@@ -23,6 +23,7 @@ from softmax_jax.core.softmax import softmax
 # A constraint holds if it is met to this many roundings of the terms that it sums.
 ROUNDINGS = 256
 STEP_ROUNDINGS = 100  # A step with cancelling terms is larger than the change that it makes.
+UNRESOLVED = 1000
 MOST_CG_STEPS = 500
 
 
@@ -69,7 +70,10 @@ def duality_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
     floor = jnp.fmax(-conjugate_at_zero, -jnp.inf)
     loss_part = jnp.sum(residual * theta[:, free]) - mean_conjugate
     if penalty.absent:
-        bound = jnp.fmax(loss_part, floor)
+        # Along columns that nearly cancel, the step stops short and leaves a residual. The fall
+        # that it would have gone on to make is many times their product.
+        seen = step - step.mean(axis=0) if loss.shift_invariant else step
+        bound = jnp.fmax(loss_part - UNRESOLVED * abs(jnp.sum(residual * seen)), floor)
     else:  # On the free columns V = −∇R, where R* equals the L2 term.
         bound = lower_bound(penalty, loss_part - penalty.smooth_value(_only(theta, free)), V, floor)
     gap = jnp.maximum(objective - jnp.where(feasible, bound, floor), 0)

@@ -77,9 +77,17 @@ class Linear(BaseEstimator):
             intercept=self.fit_intercept,
             standardize=self.standardize,
             class_weight=getattr(self, "class_weight", None),
-            penalty_factors=self.penalty_factors,
+            penalty_factors=self._factors(),
         )
         return load(Dataset(X, y, sample_weight, name="X")), setup
+
+    def _factors(self) -> Any:
+        """The penalty factors, with any names of a frame's columns turned into the model's own."""
+        factors, names = self.penalty_factors, getattr(self, "feature_names_in_", ())
+        own = {name: f"x{place}" for place, name in enumerate(names)}
+        if not hasattr(factors, "items") or not own.keys() & set(factors.keys()):
+            return factors
+        return {own.get(name, name): factor for name, factor in factors.items()}
 
     def _targets(self, y: np.ndarray) -> tuple[np.ndarray, Any]:
         """The checked targets, and the loss for them."""
@@ -144,6 +152,11 @@ class Classifier(ClassifierMixin, Linear):
         check_is_fitted(self)
         return self._outputs(X, self.model_.labels.decode).astype(self._label_dtype)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of the predictions."""
+        require_same_index({"X": X, "y": y, "sample_weight": sample_weight})
+        return super().score(X, _plain(y, "y"), sample_weight)
+
     def _has_probabilities(self) -> bool:
         return self.loss is None or getattr(as_loss(self.loss), "name", "") in LOSSES
 
@@ -186,6 +199,11 @@ class Regressor(RegressorMixin, Linear):
         """The predictions, shaped as the targets were."""
         H = self._outputs(X)
         return H[:, 0] if self.coef_.ndim == 1 else H
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the predictions."""
+        require_same_index({"X": X, "y": y, "sample_weight": sample_weight})
+        return super().score(X, _plain(y, "y"), sample_weight)
 
     def _targets(self, y: np.ndarray) -> tuple[np.ndarray, Any]:
         self._flat = y.ndim == 1

@@ -11,7 +11,7 @@ from softmax_jax.data.in_memory import require_same_index
 from softmax_jax.data.sources import load
 from softmax_jax.estimators.base import Classifier, Linear, Regressor
 from softmax_jax.search.compilation import in_float64
-from softmax_jax.search.cross_validation import make_splits, refitted
+from softmax_jax.search.cross_validation import make_splits, refitted, require_aligned_masks
 from softmax_jax.search.methods import path_solver
 from softmax_jax.search.selection import Selection
 from softmax_jax.search.setup import weighted_rows
@@ -41,7 +41,8 @@ class CrossValidated(Linear):
         data, notes = weighted_rows(given), list[str]()
         folds: Any = 5 if self.cv is None else self.cv
         if not isinstance(folds, int | np.integer):
-            folds = check_cv(folds).split(given.X, given.y, groups)
+            folds = list(check_cv(folds).split(given.X, given.y, groups))
+            require_aligned_masks(X, folds)
         splits = make_splits(data, setup, folds, self.random_state or 0, notes)
         space = Space(
             self.l1, self.l2, self.penalty, self.l1_ratio, metric=self.metric, rule=self.rule

@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from softmax_jax.core.penalty import Penalty
-from softmax_jax.core.problem import Problem
 from softmax_jax.data import splits
 from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.in_memory import require_same_index
 from softmax_jax.data.labels import learn_labels, strata
 from softmax_jax.errors import InputError, within
 from softmax_jax.search import audit
 from softmax_jax.search.compilation import in_float64
 from softmax_jax.search.driver import progress_bar
-from softmax_jax.search.fit import concluded, task_for
+from softmax_jax.search.fit import concluded, fingerprinted, task_for
 from softmax_jax.search.folder import Checkpoints, recorded
 from softmax_jax.search.grids import axis, edge_notes
 from softmax_jax.search.identity import code_hash
@@ -26,6 +25,7 @@ from softmax_jax.search.result import Result
 from softmax_jax.search.selection import Selection, Split
 from softmax_jax.search.setup import Setup, prepare
 from softmax_jax.search.space import Space
+from softmax_jax.search.task import Task
 from softmax_jax.search.training import Fitted, train
 from softmax_jax.solvers import Solver
 
@@ -81,6 +81,9 @@ def cross_validate(
     )
     if folds is not None and options.get("validation_fraction"):
         raise InputError("Give --folds or --validation-fraction, not both.")
+    if isinstance(folds, Iterable):
+        folds = list(folds)
+        require_aligned_masks(data, folds)
     given, setup = prepare(data, y, **options)
     if setup.weight_kind and not space.tries_no_penalty:
         raise InputError(
@@ -128,11 +131,11 @@ def cross_validate(
 
 def _code_hash(data: Dataset, setup: Setup, space: Space, solver: Solver | None) -> str | None:
     loss, labels = setup.loss_and_labels(data)
-    y = labels.encode(data)
-    smooth = space.l1 is None and (space.l2 is not None or space.kind == "l2")
-    penalty, loss = Penalty(None if smooth else 1.0, 1.0), audit.traced(loss, labels.outputs, y)
-    problem = Problem(np.zeros((1, 1)), y[:1], labels.outputs, loss, penalty)
-    return code_hash(problem, [solver])
+    if solver is not None and solver.has_users_code:
+        smooth = space.l1 is None and (space.l2 is not None or space.kind == "l2")
+        every_row = np.ones(len(data))
+        solver = fingerprinted(solver, Task(data, setup), 0 if smooth else 1, 1, every_row)
+    return code_hash(audit.traced(loss, labels.outputs, labels.encode(data)), [solver])
 
 
 def _with_validation_rows(data: Dataset, setup: Setup) -> Dataset:
@@ -174,6 +177,13 @@ def make_splits(
             "finer groups."
         )
     return [(1.0 * (fold != i), 1.0 * (fold == i)) for i in used]
+
+
+def require_aligned_masks(X: Any, folds: Iterable[Any]) -> None:
+    """Refuse a pandas mask whose index is not that of the data."""
+    for part in (part for pair in folds if isinstance(pair, Iterable) for part in pair):
+        if getattr(getattr(part, "dtype", None), "kind", None) == "b":
+            require_same_index({"X": X, "mask": part})
 
 
 def _own_splits(data: Dataset, folds: Any) -> list[Split]:

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from softmax_jax.core.losses import as_loss
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.data.dataset import Dataset
@@ -11,13 +13,14 @@ from softmax_jax.search import inference
 from softmax_jax.search.compilation import in_float64
 from softmax_jax.search.conclusion import conclude, splits_of
 from softmax_jax.search.driver import progress_bar
+from softmax_jax.search.fold import Fold
 from softmax_jax.search.folder import Checkpoints, recorded
 from softmax_jax.search.identity import code_hash
 from softmax_jax.search.methods import make_solver
 from softmax_jax.search.optimise import Optimiser
 from softmax_jax.search.result import Result
 from softmax_jax.search.setup import Setup, prepare
-from softmax_jax.search.task import Task
+from softmax_jax.search.task import Rows, Task
 from softmax_jax.search.training import Fitted, train
 from softmax_jax.solvers import SGD, Solver
 from softmax_jax.solvers.sgd import Optimizer, Schedule
@@ -97,9 +100,8 @@ def fit(
             "of a built-in loss has those. Use --l2 0, or leave it out."
         )
     optimiser = Optimiser(tol, max_iterations, progress_bar(progress, "fit"))
-    problem = task.problem.replace(penalty=Penalty(l1 or None, l2 or None))
     if method is not None:
-        method.check(problem)
+        method.check(task.problem.replace(penalty=Penalty(l1 or None)))
 
     def work(checkpoints: Checkpoints) -> Result:
         saving, watched = optimiser.saving_to(checkpoints), splits_of(task.data)
@@ -113,7 +115,7 @@ def fit(
         "max_iterations": max_iterations,
         "seed": seed,
     }
-    code = out and code_hash(problem, [method])
+    code = out and code_hash(task.loss, [fingerprinted(method, task, l1, l2)])
     settings |= task.setup.settings() | {"code": code}
     with optimiser.bar:
         return recorded("fit", task.data, settings, out, work)
@@ -130,6 +132,17 @@ def task_for(data: Dataset, setup: Setup, l1: float | None, l2: float | None) ->
             "Penalty factors multiply a penalty, but there is none. Give --l1 or --l2."
         )
     return Task(data, setup, penalised, centred=not penalised)
+
+
+def fingerprinted(
+    solver: Solver | None, task: Task, l1: float, l2: float, counts: Rows | None = None
+) -> Solver | None:
+    """The solver with a fingerprint of what a user's code in it computes on a task."""
+    if solver is None or not solver.has_users_code:
+        return solver
+    problem = Fold(task, solver, counts).problem(l1, l2)
+    solver.check(problem)
+    return solver.as_of_now(problem.in_precision(np.float64))
 
 
 def concluded(fitted: Fitted) -> Result:

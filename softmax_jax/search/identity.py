@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import optax
 
-from softmax_jax.core.problem import Problem
+from softmax_jax.core.losses import Loss
 from softmax_jax.search.storage import plain
 from softmax_jax.solvers import Solver
 
@@ -44,13 +44,12 @@ def label(value: Any) -> str:
     return name if name.isidentifier() else "custom"
 
 
-def code_hash(problem: Problem, solvers: Sequence[Solver | None]) -> str | None:
-    """A hash of what a user's own loss, solvers, optimizers and schedules compute, if any.
+def code_hash(loss: Loss, solvers: Sequence[Solver | None]) -> str | None:
+    """A hash of the fingerprints of a user's own loss and solvers; None if there are none.
 
     Names would not do: an edited function keeps its name, and every lambda has the same one.
     """
-    loss, problem = problem.loss, problem.replace(precision=np.dtype(np.float64))
-    parts = [solver.as_of_now(problem).fingerprint for solver in solvers if solver is not None]
+    parts = [solver.fingerprint for solver in solvers if solver is not None]
     if not loss.built_in:
         parts.append(repr((loss.fingerprint, loss.target, loss.smoothness, loss.shift_invariant)))
     code = "".join(filter(None, parts))

@@ -60,6 +60,9 @@ class Setup:
         for name in ("intercept", "standardize"):
             if not isinstance(value := getattr(self, name), bool | np.bool_ | None):
                 raise InputError(f"{name} must be True or False, not {value!r}.")
+        for name in ("class_weight", "penalty_factors"):
+            if (by_name := _by_name(getattr(self, name), name == "class_weight")) is not None:
+                object.__setattr__(self, name, by_name)
         if not isinstance(self.class_weight, str | Mapping | None):
             raise InputError('class_weight must be "balanced", or a weight for each label by name.')
 
@@ -75,6 +78,14 @@ class Setup:
             for name, value in vars(self).items()
             if name not in ("reading", "max_memory")
         }
+
+
+def _by_name(values: Any, numbers_are_names: bool) -> dict[Any, float] | None:
+    """A pandas Series as a dictionary, if its index names its values."""
+    if not (hasattr(values, "to_dict") and getattr(values, "ndim", 0) == 1):
+        return None
+    counted = values.index.tolist() == list(range(len(values)))
+    return values.to_dict() if numbers_are_names or not counted else None
 
 
 def prepare(

@@ -149,7 +149,7 @@ def sweep(
         "sampling": sampling,
         "metric": metric,
     }
-    code = out and code_hash(problem, list(kinds.values()))
+    code = out and code_hash(task.loss, list(kinds.values()))
     return recorded(
         "sweep",
         rows,

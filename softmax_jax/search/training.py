@@ -179,7 +179,7 @@ def _by_epochs(
     trial = {"lr": float(np.asarray(solver.lr)), "l1": l1, "l2": l2}
     trained = train_team(
         fold,
-        solver.as_of_now(fold.unpenalised),
+        solver.as_of_now(fold.problem(l1, l2)),
         [trial],
         problems,
         optimiser.checkpoints,

@@ -10,18 +10,17 @@ import numpy as np
 from jaxtyping import Array, Float, Real
 
 from softmax_jax.core.losses import Loss
-from softmax_jax.core.problem import Problem
 from softmax_jax.data import hosts
 from softmax_jax.search.compilation import compiled
 from softmax_jax.search.optimise import Optimiser, Outcome
 from softmax_jax.search.orthogonal import EPSILON, Basis, Design, Theta, design_blocks
 from softmax_jax.search.task import Rows
 from softmax_jax.solvers import Solver
-from softmax_jax.solvers.loop import Status, largest_gap
+from softmax_jax.solvers.loop import Status, gap_floor, largest_gap
 
 MOST_UNKNOWNS = 4000  # Beyond these there is no factorisation, and no standard error.
 FURTHER_ROUNDS = 4
-_objective_at_zero = compiled(Problem.objective_at_zero)
+_gap_floor = compiled(gap_floor)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -123,10 +122,9 @@ def with_rounding(solved: Solved, tol: float) -> Outcome:
         sums[1] += np.sum((shares[rows] * curvatures) @ errors**2) / 2
     squared_slope_terms, curvature_terms = hosts.summed(sums)
     gap = outcome.gap + np.sqrt(squared_slope_terms) + curvature_terms
-    baseline = _objective_at_zero(solved.basis.problem.in_precision(np.float64))
-    undone = outcome.status == Status.CONVERGED and gap > largest_gap(
-        tol, outcome.objective, baseline
-    )
+    floor = _gap_floor(solved.basis.problem.in_precision(np.float64))
+    proved = gap <= largest_gap(tol, outcome.objective, floor)
+    undone = outcome.status == Status.CONVERGED and not proved
     status = np.asarray(Status.STALLED) if undone else outcome.status
     return dataclasses.replace(outcome, gap=gap, status=status)
 

@@ -3,7 +3,6 @@
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from softmax_jax.core.fingerprint import fingerprint
@@ -70,30 +69,25 @@ class Solver(Pytree):
                 "penalty. Use prox-newton, fista or auto."
             )
 
-    def as_of_now(self, problem: Problem) -> Self:
-        """The solver with a fingerprint of what it computes, if any of that is a user's code."""
+    @property
+    def has_users_code(self) -> bool:
+        """Whether it is a user's subclass, or holds a user's function or optimizer."""
         own_class = not type(self).__module__.startswith(f"{__package__}.")
-        own_parts = any(
+        return own_class or any(
             callable(setting) or hasattr(setting, "update") for setting in vars(self).values()
         )
-        if not (own_class or own_parts):
+
+    def as_of_now(self, problem: Problem) -> Self:
+        """The solver with a fingerprint of what a user's code in it computes on this problem."""
+        if not self.has_users_code:
             return self
-        h, y = problem.example()
-        few_rows = Problem(
-            np.zeros((2, problem.features), h.dtype),
-            np.stack([y, y]),
-            problem.outputs,
-            problem.loss,
-            problem.penalty,
-            intercept=problem.intercept,
-        )
 
         def every_move(solver: Solver, problem: Problem) -> tuple[State, State]:
             theta = jnp.zeros(problem.shape, problem.dtype)
             state = solver.step(problem, solver.refresh(problem, solver.init(problem, theta)))
             return state, solver.warm(problem, theta, state)
 
-        return self.replace(fingerprint=fingerprint(every_move, self, few_rows))
+        return self.replace(fingerprint=fingerprint(every_move, self, problem))
 
     def init(self, problem: Problem, theta: Theta) -> State:
         """The state at a starting point, without a pass over the data."""

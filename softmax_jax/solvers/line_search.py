@@ -17,6 +17,18 @@ def objective_noise(problem: Problem, objective: Scalar) -> Scalar:
     return 32 * problem.rounding * abs(objective)
 
 
+def _down_flat_slopes(problem: Problem, state: State, direction: Theta) -> Theta:
+    """The direction, with a gradient step for the weights that have a slope but no curvature.
+
+    A loss such as Huber's is linear far from its target. The step is Polyak's: as long as would
+    bring F to 0.
+    """
+    slope = problem.theta_penalty.smooth_gradient(state.theta, state.gradient)
+    flat = (direction == 0) & (slope != 0) & (problem.lasso() == 0)
+    length = abs(state.objective) / jnp.sum(jnp.where(flat, slope, 0) ** 2)
+    return jnp.where(flat & jnp.isfinite(length), -length * slope, direction)
+
+
 def backtrack(problem: Problem, state: State, direction: Theta) -> State:
     """The first of ever shorter steps that lowers F enough, or `state` if none does.
 
@@ -24,6 +36,8 @@ def backtrack(problem: Problem, state: State, direction: Theta) -> State:
     smaller gradient. There a step is judged by the slope at its end instead.
     """
     penalty = problem.theta_penalty
+    if not problem.loss.built_in:
+        direction = _down_flat_slopes(problem, state, direction)
     l1 = 0 if penalty.l1 is None else penalty.l1
     kink = l1 * (jnp.abs(state.theta + direction) - jnp.abs(state.theta))
 

@@ -46,6 +46,7 @@ class Watch(Pytree):
         objective: F(θ) at the last review.
         gap: The bound or estimate of F(θ) − F* at the last review.
         baseline: F(0).
+        floor: The gap that is mere rounding.
         hint: A guess at the gap that costs no pass.
         lowest: The lowest objective and hint so far; without a penalty, objective and slope.
         idle: Passes, or steps without one, since either fell.
@@ -56,6 +57,7 @@ class Watch(Pytree):
     objective: Scalar
     gap: Scalar
     baseline: Scalar
+    floor: Scalar
     hint: Scalar
     lowest: Float[Array, " 2"]
     idle: Int[Array, ""]
@@ -128,7 +130,10 @@ def start(job: Job, theta: Theta, earlier: Run | None = None) -> Run:
         )
         inf, zero = jnp.full((), jnp.inf, theta.dtype), jnp.int32(0)
         baseline = problem.objective_at_zero()
-        return Run(state, Watch(zero, inf, inf, baseline, inf, jnp.stack([inf, inf]), zero, zero))
+        floor = inf if isinstance(solver, SGD) else gap_floor(problem)
+        return Run(
+            state, Watch(zero, inf, inf, baseline, floor, inf, jnp.stack([inf, inf]), zero, zero)
+        )
 
     return job.each(one, theta, earlier, axes=(0, earlier and TEAM_AXES))
 
@@ -194,9 +199,25 @@ def diverged(objective: Any, baseline: Any) -> Any:
     return ~((objective <= baseline + abs(baseline)) & (abs(objective) < math.inf))
 
 
-def largest_gap(tol: Any, objective: Any, baseline: Any) -> Any:
-    """The gap that counts as converged. The floor is for problems whose optimum is 0."""
-    return tol * abs(objective) + float(jnp.finfo(objective.dtype).eps) ** 1.25 * abs(baseline)
+def largest_gap(tol: Any, objective: Any, floor: Any) -> Any:
+    """The gap that counts as converged."""
+    return tol * abs(objective) + floor
+
+
+def gap_floor(problem: Problem) -> Scalar:
+    """A gap that is mere rounding, for problems whose optimum is 0.
+
+    It goes by the loss without features. For numbers that is the loss about their mean, as an
+    offset in the targets must not excuse a poor fit.
+    """
+    eps, at_zero = float(jnp.finfo(problem.dtype).eps), abs(problem.objective_at_zero())
+    h, y = problem.example()
+    if problem.loss.target != "real" or h.shape != y.shape:
+        return eps**1.25 * at_zero
+    zero = jnp.zeros(problem.shape, problem.dtype)
+    mean = problem.mean(lambda _, y: y.astype(problem.dtype), zero)
+    at_mean = abs(problem.mean(lambda _, y: problem.loss.value(mean, y), zero))
+    return eps**1.25 * jnp.fmin(at_mean, at_zero) + 16 * eps**2 * at_zero
 
 
 def _step(job: Job, run: Run) -> tuple[Run, Float[Array, " 2"]]:
@@ -234,7 +255,7 @@ def _due(job: Job, run: Run) -> Bool[Array, ""]:
     if isinstance(job.solver, SGD):
         return spent
     # A failed review costs more than a step.
-    near = watch.hint <= 0.7 * largest_gap(job.tol, state.objective, watch.baseline)
+    near = watch.hint <= 0.7 * largest_gap(job.tol, state.objective, watch.floor)
     near &= state.iteration >= jnp.maximum(watch.patient_until, 1)
     lost = (state.iteration > 0) & ~jnp.isfinite(state.objective)
     stuck = watch.idle >= job.solver.patience
@@ -252,7 +273,7 @@ def _verdict(job: Job, run: Run) -> Watch:
         objective, gap = distance(problem, state.theta)
         endings = {
             Status.SEPARABLE: _separated(problem, objective),
-            Status.CONVERGED: gap <= largest_gap(job.tol, objective, watch.baseline),
+            Status.CONVERGED: gap <= largest_gap(job.tol, objective, watch.floor),
             Status.STALLED: watch.idle >= job.solver.patience,
             Status.MAX_ITERATIONS: spent,
         }
