@@ -79,6 +79,17 @@ def test_a_mistake_in_a_loss_is_named(change, cause):
             run(X, Y, loss=loss)
 
 
+def test_a_written_gradient_serves_a_loss_that_autodiff_cannot_follow():
+    def looped(h, y):
+        start = (0, jnp.zeros((), h.dtype))
+        return jax.lax.while_loop(
+            lambda c: c[0] < 1, lambda c: (c[0] + 1, sj.cross_entropy(h, y)), start
+        )[1]
+
+    own = sj.fit(X, Y, loss=sj.Loss(looped, sj.cross_entropy_grad), epochs=2)
+    assert own.objective == pytest.approx(sj.fit(X, Y, epochs=2).objective)
+
+
 def test_a_borrowed_name_earns_no_p_values_or_probabilities():
     huber = sj.Loss(lambda h, y: optax.huber_loss(h, y).sum(), target="real", name="squared")
     result = sj.fit(*numbers(), loss=huber)

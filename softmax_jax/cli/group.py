@@ -50,5 +50,5 @@ def main() -> None:
     softmax-jax cv patients.csv --target diagnosis  choose the penalty and save the model
 
     DATA is digits, mnist, fashion_mnist, tfds:NAME, a folder of IDX files or Parquet shards, or a
-    file: .csv, .tsv, .xlsx, .parquet, .svm, .npz or .npy.
+    file: .csv, .tsv, .xlsx, .parquet, .jsonl, .svm, .npz or .npy. Text may be compressed.
     """

@@ -73,7 +73,7 @@ class Loss:
             value = self.value(h, y)
             require_shape("The loss of one example", value, ())
             optional = [function(h, y) for function in (self.conjugate, self.curvature) if function]
-            return value, self.gradient(h, y), self.hessian_times(h, y, h), optional
+            return value, self.gradient(h, y), optional
 
         return dataclasses.replace(self, fingerprint=fingerprint(everything, h, y))
 

@@ -65,8 +65,8 @@ def _faults(
     """For each point, whether the gradient, the conjugate and the symmetry fail. NaN never does."""
 
     def at(h: Outputs, y: Target, v: Outputs) -> Array:
-        value, given, derived = loss.value(h, y), loss.gradient(h, y), jax.grad(loss.value)(h, y)
-        size = jnp.maximum(abs(given).max(), abs(derived).max())
+        value, given, derived = loss.value(h, y), loss.gradient(h, y), _autodiff(loss, h, y)
+        size = jnp.fmax(abs(given).max(), abs(derived).max())
         allowed = TOLERANCE * size + STEP
         difference = (loss.value(h + STEP * v, y) - loss.value(h - STEP * v, y)) / (2 * STEP)
         wrong_gradient = (abs(given - derived).max() > allowed) & (
@@ -80,3 +80,11 @@ def _faults(
         return jnp.stack([wrong_gradient, wrong_conjugate, asymmetric])
 
     return jax.vmap(at)(H, y, directions)
+
+
+def _autodiff(loss: Loss, h: Outputs, y: Target) -> Outputs:
+    """NaN for a loss that JAX cannot differentiate, which is a reason to write a gradient."""
+    try:
+        return jax.grad(loss.value)(h, y)
+    except (TypeError, ValueError, NotImplementedError):
+        return jnp.full_like(h, jnp.nan)
