@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 
 import softmax_jax as sj
@@ -168,3 +169,15 @@ def test_a_fraction_among_percentages_is_refused(tmp_path):
     for name in ("t.xlsx", "t.csv"):
         with pytest.raises(sj.InputError, match=r"row 4: '0\.75' could be a fraction"):
             sj.load(tmp_path / name, target="y")
+
+
+def test_fractions_and_percentages_are_not_taken_for_each_other(tmp_path):
+    rows = [["share", "y"], *([k / 20, k % 2] for k in range(1, 20))]
+    path = workbook(tmp_path, rows, formats={"A": "0%"})
+    stored = pd.read_excel(path)
+    shown, plain = (Features.learn(sj.load(source, target="y")) for source in (path, stored))
+    with pytest.raises(sj.InputError, match="looks like a fraction"):
+        sj.load(stored, like=shown)
+    with pytest.raises(sj.InputError, match="is a percentage"):
+        sj.load(path, like=plain)
+    assert sj.load(stored * 100, like=shown).X["share"].iloc[0] == 5

@@ -74,6 +74,7 @@ class Cells:
         self.table, self.source, self.reading = table, source, reading
         self._called_missing = [word.strip().lower() for word in listed(reading.missing)]
         self._marks: set[str] | None = None
+        self.percentages: set[str] = set()  # The columns in which `numbers` has met a % sign.
 
     def text(self, name: str, literal: bool = False) -> pd.Series:
         """A column as text, with "" for missing values, and whole numbers without a point.
@@ -116,8 +117,13 @@ class Cells:
             self._refuse_strays(name, present & ~fits[mark], "a number")
             text = text.str.replace("," if mark == "." else ".", "").str.replace(",", ".")
             values = _floats(text)
-            if not required:
-                self._refuse_fractions_among_percentages(name, values)
+            marked = self.text(name).str.contains("%", regex=False).to_numpy()
+            if marked.any():
+                self.percentages.add(name)
+                doubtful = ~marked & (values != 0) & (abs(values) < 1)
+                if doubtful.any() and not required:
+                    problem = "could be a fraction or a percentage. Write the whole column one way."
+                    raise self.complaint(name, doubtful, problem)
         self._refuse_strays(name, np.isinf(values), "a finite number")
         return values
 
@@ -175,15 +181,6 @@ class Cells:
         if text.str.contains("[^ -~]").any():
             text = text.str.normalize("NFC").str.translate(FULL_WIDTH)
         return text.mask(text.str.lower().isin(missing), "")
-
-    def _refuse_fractions_among_percentages(
-        self, name: str, values: Float[np.ndarray, " m"]
-    ) -> None:
-        marked = self.text(name).str.contains("%", regex=False).to_numpy()
-        doubtful = ~marked & (values != 0) & (abs(values) < 1)
-        if marked.any() and doubtful.any():
-            problem = "could be a fraction or a percentage. Write the whole column one way."
-            raise self.complaint(name, doubtful, problem)
 
     def _refuse_strays(self, name: str, strays: Bool[np.ndarray, " m"], kind: str) -> None:
         if strays.any():

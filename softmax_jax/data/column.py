@@ -26,7 +26,7 @@ class Column:
         missing: How many training rows had no value.
         levels: The categories that get a column. "" is a missing value.
         reference: The category that gets none.
-        unit: Of a duration.
+        unit: Of a duration; or "%" for numbers that were written with that sign.
         flagged: Whether another column marks its gaps.
     """
 
@@ -60,6 +60,8 @@ class Column:
             text = f"2 categories ({', '.join(self.known)}), as 0 and 1"
         elif self.kind == "duration":
             text = f"duration, in {self.unit}"
+        elif self.unit == "%":
+            text = "percentage, with 12% as 12"
         else:
             text = "date, as days since 1970-01-01" if self.kind == "date" else "number"
         if self.missing:

@@ -255,7 +255,7 @@ def _stacked_tables(first: Any, second: Any) -> Any:
         levels = own.categories.union(second[name].dtype.categories, sort=False)
         types[name] = pd.CategoricalDtype(levels, own.ordered)
     stacked = pd.concat([first, second]).astype(dict.fromkeys(types, object)).astype(types)
-    stacked.attrs["kinds"] = kinds
+    stacked.attrs = {"kinds": kinds, "percentages": first.attrs.get("percentages", ())}
     return stacked
 
 

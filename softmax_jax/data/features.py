@@ -262,6 +262,8 @@ def _learn_columns(data: Dataset, reference: bool, intercept: bool) -> tuple[Col
     columns, has_constant = [], intercept
     for name, kind in data.X.attrs["kinds"].items():
         column = learn_column(data.X[name], kind, data.weights, intercept)
+        if name in data.X.attrs.get("percentages", ()):
+            column = dataclasses.replace(column, unit="%")
         if column.kind == "category":
             if reference and has_constant:
                 first, *others = column.levels

@@ -76,7 +76,26 @@ def read_like(
         "date": cells.days,
         "duration": cells.durations,
     }
-    return readers[column.kind](name, required=True)
+    values = readers[column.kind](name, required=True)
+    if column.kind == "number" and not read_before and not conventions.by_value:
+        _require_same_scale(cells, name, column, values)
+    return values
+
+
+def _require_same_scale(
+    cells: Cells, name: str, column: Column, values: Float[np.ndarray, " m"]
+) -> None:
+    """Refuse fractions for a model of percentages, and the reverse. They differ a hundredfold."""
+    if name in cells.percentages:
+        doubtful = abs(values) > 1
+        if column.unit != "%" and 0 < abs(column.fill) < 1 and doubtful.any():
+            problem = "is a percentage, but training had fractions. Write it as one, such as 0.12."
+            raise cells.complaint(name, doubtful, problem)
+    elif column.unit == "%" and abs(column.fill) > 1 and not (abs(values) > 1).any():
+        doubtful = abs(values) % 1 > 0
+        if doubtful.any():
+            problem = "looks like a fraction, but training had percentages. Write it with a % sign."
+            raise cells.complaint(name, doubtful, problem)
 
 
 def one_case(cells: Cells, name: str, text: pd.Series) -> pd.Series:

@@ -75,7 +75,7 @@ def interpret(
     else:
         X, kinds = _columns_like(cells, like, conventions)
     frame = pd.DataFrame(X, table.index, copy=False)
-    frame.attrs["kinds"] = kinds
+    frame.attrs = {"kinds": kinds, "percentages": cells.percentages & set(kinds)}
     as_written = {name: _as_written(table[name]) for name in kept}
     data = Dataset(frame, name=source, targets=tuple(targets), kept=as_written, notes=tuple(notes))
     if targets:

@@ -271,10 +271,9 @@ def _text(cell: float | str) -> str:
 
 
 def _column(cells: Shaped[np.ndarray, " m"], as_stored: bool) -> pd.Series:
-    """As numbers if all were stored as numbers, since those have no spelling to doubt."""
+    """As numbers if all were stored as plain numbers, since those have no spelling to doubt."""
     text = pd.Series([_text(cell) for cell in cells], dtype=str)
-    kinds = {type(cell) for cell in cells if cell != ""}
-    if str in kinds or (Percentage in kinds and len(kinds) > 1):
+    if any(isinstance(cell, str | Percentage) and cell != "" for cell in cells):
         return text
     if as_stored:  # This conversion can be a last digit off, which those models' outputs show.
         return pd.to_numeric(text.replace("", np.nan))
