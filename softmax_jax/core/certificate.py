@@ -23,7 +23,7 @@ from softmax_jax.core.softmax import softmax
 # A constraint holds if it is met to this many roundings of the terms that it sums.
 ROUNDINGS = 256
 STEP_ROUNDINGS = 100  # A step with cancelling terms is larger than the change that it makes.
-UNRESOLVED = 1000
+UNRESOLVED = 1000  # The gap includes this many times the fall that a step leaves unmade.
 MOST_CG_STEPS = 500
 
 
@@ -46,7 +46,8 @@ def duality_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
 
     def terms(h: Outputs, y: Target, d: Outputs) -> tuple[Array, Outputs]:
         u = _dual_point(loss, h, y, d)
-        at_zero = 0 if loss.built_in else conjugate(jnp.zeros_like(u), y)  # Those are not negative.
+        # The built-in losses are never negative, so 0 bounds their ℓ*(0) at no cost.
+        at_zero = 0 if loss.built_in else conjugate(jnp.zeros_like(u), y)
         return jnp.stack([loss.value(h, y), conjugate(u, y), at_zero]), u
 
     def block_part(block: Block) -> tuple[Float[Array, " 3"], Theta, Float[Array, "1 f"]]:
@@ -67,7 +68,7 @@ def duality_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
     residual, size = penalty.subgradient(theta, V)[:, free], jnp.sqrt(squares / problem.rows)
     feasible = jnp.all(jnp.isfinite(size) & (abs(residual) <= ROUNDINGS * problem.rounding * size))
     # u = 0 is always feasible. It gives the mean of the lowest loss that each row could have.
-    floor = jnp.fmax(-conjugate_at_zero, -jnp.inf)
+    floor = jnp.fmax(-conjugate_at_zero, -jnp.inf)  # NaN becomes −inf, which bounds nothing.
     loss_part = jnp.sum(residual * theta[:, free]) - mean_conjugate
     if penalty.absent:
         # Along columns that nearly cancel, the step stops short and leaves a residual. The fall
@@ -108,7 +109,7 @@ def gap_hint(problem: Problem, theta: Theta, objective: Scalar, gradient: Theta)
     penalty = problem.theta_penalty
     penalised = theta - _only(theta, np.array(penalty.free, int))
     tangent = objective - penalty.value(penalised) - jnp.sum(penalised * gradient)
-    guessed_floor = jnp.minimum(2 * objective, 0)
+    guessed_floor = jnp.minimum(2 * objective, 0)  # The true one would take a pass.
     return objective - lower_bound(penalty, tangent, gradient, guessed_floor)
 
 

@@ -10,7 +10,7 @@ from softmax_jax.core.problem import Problem, Theta
 
 MOST_CG_STEPS, CG_TOLERANCE = 250, 1e-3
 LEAST_KEPT_CURVATURE = 0.5  # A Newton step along an exponential tail keeps 1/e.
-FAR = 0.1  # Such a step moves the row's outputs by 1.
+FAR = 0.1  # A change of outputs that counts as far. A Newton step along such a tail makes 1.
 MOST_LEFT = 0.01  # Of the gradient after the step, as a share of the terms that it sums.
 ROUNDINGS = 1024  # An output that moves by fewer than these stays where it is, even on a kink.
 
