@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any, ParamSpec
 
 from softmax_jax.data.reading import Reading
+from softmax_jax.runs.folder import command_line
+from softmax_jax.runs.identity import label
+from softmax_jax.runs.release import release_of, this_release
+from softmax_jax.runs.result import Result
 from softmax_jax.search import cross_validation
 from softmax_jax.search import fit as fitting
 from softmax_jax.search import sweep as sweeping
-from softmax_jax.search.folder import command_line
-from softmax_jax.search.identity import label
-from softmax_jax.search.release import release_of, this_release
-from softmax_jax.search.result import Result
 
 P = ParamSpec("P")
 

@@ -7,9 +7,9 @@ from typing import Any
 import click
 from tabulate import tabulate
 
-from softmax_jax.reports.wording import answer, coefficient_title, heading, shown
-from softmax_jax.search.result import Result, Table
-from softmax_jax.search.storage import plain
+from softmax_jax.models.storage import plain
+from softmax_jax.runs.result import Result, Table
+from softmax_jax.runs.wording import answer, coefficient_title, heading, shown
 from softmax_jax.text import printable
 
 MOST_ROWS, RANKED_ROWS, JSON_COEFFICIENTS = 40, 10, 5000

@@ -30,7 +30,7 @@ def command(model: str, data: str, as_json: bool, **reading: Any) -> None:
     """
     runner.start_jax()
     from softmax_jax.cli import output
-    from softmax_jax.search.prediction import prediction_table
+    from softmax_jax.models.prediction import prediction_table
 
     notes: list[str] = []
     header, rows = prediction_table(sj.load_model(model), data, notes, **options.given(reading))

@@ -13,7 +13,7 @@ from typing import Any
 
 import jax
 
-from softmax_jax.data.cache import cache_folder
+from softmax_jax.runtime.cache import cache_folder
 
 CACHE_BYTES = 1 << 30
 UNREADABLE_ENTRY = "Error reading persistent compilation cache entry for '(.+?)'"

@@ -105,8 +105,8 @@ def train(function: str, data: str, as_json: bool, options: dict[str, Any]) -> N
     options = given(options)
     _join(options)
     from softmax_jax.cli import output
-    from softmax_jax.data import hosts
-    from softmax_jax.search.folder import command_line
+    from softmax_jax.runs.folder import command_line
+    from softmax_jax.runtime import hosts
 
     token = command_line.set(printable(shlex.join(["softmax-jax", *sys.argv[1:]])))
     try:

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from softmax_jax.core.block import Block
 from softmax_jax.core.curvature import block_hessian, newton_step, solve_semidefinite
 from softmax_jax.core.losses import Loss, Outputs, Scalar, Target, squared
+from softmax_jax.core.matrix.block import Block
 from softmax_jax.core.penalty import Penalty, soft_threshold
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.softmax import softmax

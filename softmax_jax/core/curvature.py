@@ -8,9 +8,9 @@ import numpy as np
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Bool, Float, Int
 
-from softmax_jax.core.block import Block
 from softmax_jax.core.losses import Loss, Scalar
-from softmax_jax.core.matrix import Index
+from softmax_jax.core.matrix.block import Block
+from softmax_jax.core.matrix.rows import Index
 from softmax_jax.core.problem import Problem, Theta
 
 # Products that sum over rows into a large square result want long blocks.

@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from softmax_jax.core.block import Block
 from softmax_jax.core.curvature import newton_step
 from softmax_jax.core.losses import Scalar
+from softmax_jax.core.matrix.block import Block
 from softmax_jax.core.problem import Problem, Theta
 
 MOST_CG_STEPS, CG_TOLERANCE = 250, 1e-3

@@ -19,13 +19,13 @@ from jax.sharding import Mesh, PartitionSpec
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, Int, Real
 
-from softmax_jax.core.block import Block
 from softmax_jax.core.losses import SOFTMAX, Loss, Scalar
-from softmax_jax.core.matrix import Dense, Index, Matrix, Stream
+from softmax_jax.core.matrix.block import Block
+from softmax_jax.core.matrix.rows import Dense, Index, Matrix, Stream
+from softmax_jax.core.matrix.sparse import SparseValues
 from softmax_jax.core.penalty import Penalty, Weights
 from softmax_jax.core.pytree import Pytree, static
 from softmax_jax.core.softmax import require_shape
-from softmax_jax.core.sparse import SparseValues
 from softmax_jax.errors import InputError
 
 Theta = Float[Array, "k d"]

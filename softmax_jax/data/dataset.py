@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
-from softmax_jax.data import hosts
 from softmax_jax.data.reading import Conventions
 from softmax_jax.data.spelling import PADDED
-from softmax_jax.data.streaming import ChosenRows, in_file, spilled
 from softmax_jax.errors import InputError
+from softmax_jax.runtime import hosts
+from softmax_jax.runtime.streaming import ChosenRows, in_file, spilled
 
 BLOCK_CELLS = 1 << 21
 COMPARED_ROWS = 64

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
-from softmax_jax.data import limits, polynomial
+from softmax_jax.data import polynomial
 from softmax_jax.data.column import NO_VALUE, Column, learn_column
 from softmax_jax.data.dataset import Dataset, is_sparse, is_table
 from softmax_jax.data.moments import moments, typical_values
 from softmax_jax.data.polynomial import Centring
 from softmax_jax.data.reading import Conventions
 from softmax_jax.errors import InputError
+from softmax_jax.runtime import limits
 
 DENSE_LEVELS = 256  # With more one-hot columns than this, the matrix is sparse.
 # Such a model saved only its spellings of a missing value, and reads all new data with them.

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool
 
-from softmax_jax.data import hosts
 from softmax_jax.data.dataset import Dataset, is_sparse, is_table, row_blocks
 from softmax_jax.data.labels import missing_labels
 from softmax_jax.errors import InputError
+from softmax_jax.runtime import hosts
 
 Rows = Bool[np.ndarray, " m"]
 SHOWN_COLUMNS = 5

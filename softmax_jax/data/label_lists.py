@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Real, UInt8
 
-from softmax_jax.data import limits
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.errors import InputError
+from softmax_jax.runtime import limits
 
 SVMLIGHT_COLUMN = "label"  # That format has no column names.
 Targets = tuple[str, ...]

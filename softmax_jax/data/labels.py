@@ -8,11 +8,11 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from softmax_jax.core.losses import LOSSES, Loss, TargetKind, as_loss
-from softmax_jax.data import limits
 from softmax_jax.data.dataset import Dataset, are_missing, is_table
 from softmax_jax.data.reading import Conventions
 from softmax_jax.data.spelling import PADDED, YES_NO, garbled, label_key, places_among
 from softmax_jax.errors import InputError
+from softmax_jax.runtime import limits
 
 FEW_CLASSES = 15  # A table's target with more different numbers than this may be a measurement.
 CLASS_WORDS = {"class", "label", "category", "code", "id", "type", "group", "band"}

@@ -9,9 +9,9 @@ import numpy as np
 
 from softmax_jax.data.dataset import Dataset, checked, is_table, shaped
 from softmax_jax.data.features import Features
-from softmax_jax.data.files import inapplicable, read_source
 from softmax_jax.data.gaps import complete_rows
 from softmax_jax.data.in_memory import WHAT, with_plain_arrays
+from softmax_jax.data.readers.files import inapplicable, read_source
 from softmax_jax.data.reading import (
     ARGUMENT_FOR,
     CELL_OPTIONS,
@@ -21,8 +21,8 @@ from softmax_jax.data.reading import (
     folded_names,
     listed,
 )
-from softmax_jax.data.streaming import ChosenRows
 from softmax_jax.errors import InputError
+from softmax_jax.runtime.streaming import ChosenRows
 
 PARTS = ("test", "validation")
 TABLE_OPTIONS = (*COLUMN_OPTIONS, *CELL_OPTIONS)
@@ -205,7 +205,7 @@ def _is_interpreted(X: Any) -> bool:
 def _with_typed_columns(
     data: Dataset, reading: Reading, like: Features | None, from_file: bool
 ) -> Dataset:
-    from softmax_jax.data.table import in_one_case, interpret
+    from softmax_jax.data.tables.table import in_one_case, interpret
 
     own = {f: value for f in ARGUMENT_FOR.values() if (value := getattr(data, f)) is not None}
     passed_on = like.conventions.options if like else ()

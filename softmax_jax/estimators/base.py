@@ -21,12 +21,12 @@ from softmax_jax.data.dataset import Dataset, row_blocks
 from softmax_jax.data.in_memory import require_same_index, unmasked
 from softmax_jax.data.sources import load
 from softmax_jax.errors import InputError
-from softmax_jax.search.driver import progress_bar
-from softmax_jax.search.model import Outputs
-from softmax_jax.search.optimise import Optimiser
-from softmax_jax.search.setup import Setup
-from softmax_jax.search.training import ADVICE, Fitted
+from softmax_jax.models.model import Outputs
 from softmax_jax.solvers.loop import Status
+from softmax_jax.training.driver import progress_bar
+from softmax_jax.training.fitting import ADVICE, Fitted
+from softmax_jax.training.optimise import Optimiser
+from softmax_jax.training.setup import Setup
 
 
 def _plain(values: Any, what: str) -> Any:

@@ -10,13 +10,13 @@ from sklearn.model_selection import check_cv
 from softmax_jax.data.in_memory import require_same_index
 from softmax_jax.data.sources import load
 from softmax_jax.estimators.base import Classifier, Linear, Regressor
-from softmax_jax.search.compilation import in_float64
+from softmax_jax.runtime.compilation import in_float64
 from softmax_jax.search.cross_validation import make_splits, refitted, require_aligned_masks
-from softmax_jax.search.methods import path_solver
 from softmax_jax.search.selection import Selection
-from softmax_jax.search.setup import weighted_rows
 from softmax_jax.search.space import Space
 from softmax_jax.solvers import Solver
+from softmax_jax.training.methods import path_solver
+from softmax_jax.training.setup import weighted_rows
 
 
 class CrossValidated(Linear):

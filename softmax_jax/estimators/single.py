@@ -5,14 +5,14 @@ from typing import Any, Self
 
 from softmax_jax.errors import InputError
 from softmax_jax.estimators.base import Classifier, Linear, Regressor
-from softmax_jax.search.compilation import in_float64
+from softmax_jax.runtime.compilation import in_float64
 from softmax_jax.search.fit import task_for
-from softmax_jax.search.fold import Fold
-from softmax_jax.search.methods import make_solver, path_solver
-from softmax_jax.search.path import automatic_grid, fit_path
-from softmax_jax.search.setup import weighted_rows
-from softmax_jax.search.training import train
 from softmax_jax.solvers import SGD, Solver
+from softmax_jax.training.fitting import train
+from softmax_jax.training.fold import Fold
+from softmax_jax.training.methods import make_solver, path_solver
+from softmax_jax.training.path import automatic_grid, fit_path
+from softmax_jax.training.setup import weighted_rows
 
 
 class Single(Linear):

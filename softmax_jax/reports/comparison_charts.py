@@ -9,8 +9,8 @@ from softmax_jax.reports.style import (
     percentages,
     plain_text,
 )
-from softmax_jax.reports.wording import error_key, heading, is_rate, shown
-from softmax_jax.search.result import Result
+from softmax_jax.runs.result import Result
+from softmax_jax.runs.wording import error_key, heading, is_rate, shown
 
 
 def compared_scores(results: Sequence[Result], names: Sequence[str]) -> Chart | None:

@@ -17,8 +17,8 @@ from softmax_jax.reports.style import (
     plain_text,
     some_ticks,
 )
-from softmax_jax.reports.wording import shown
-from softmax_jax.search.result import Result
+from softmax_jax.runs.result import Result
+from softmax_jax.runs.wording import shown
 
 MOST_PICTURES, MOST_CONFUSED, MOST_POINTS = 100, 100, 100
 SPLITS = {"train": "training", "validation": "validation", "test": "test"}

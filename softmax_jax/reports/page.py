@@ -9,10 +9,11 @@ from typing import Any
 import jinja2
 
 from softmax_jax.errors import InputError, one_of
-from softmax_jax.reports import gallery, wording
+from softmax_jax.models.storage import atomic
+from softmax_jax.reports import gallery
 from softmax_jax.reports.style import Chart
-from softmax_jax.search.result import Result, Table, load_run
-from softmax_jax.search.storage import atomic
+from softmax_jax.runs import wording
+from softmax_jax.runs.result import Result, Table, load_run
 from softmax_jax.text import printable
 
 MOST_ROWS = 5000

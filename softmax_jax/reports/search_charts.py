@@ -22,8 +22,8 @@ from softmax_jax.reports.style import (
     plain_text,
     some_ticks,
 )
-from softmax_jax.reports.wording import heading, is_rate, settings_text, shown
-from softmax_jax.search.result import Result
+from softmax_jax.runs.result import Result
+from softmax_jax.runs.wording import heading, is_rate, settings_text, shown
 
 SWEPT = ("lr", "batch_size", "l2", "l1", "optimizer")
 NAMED_CURVES, GREY_CURVES = 5, 200

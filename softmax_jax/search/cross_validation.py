@@ -12,22 +12,22 @@ from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.in_memory import require_same_index
 from softmax_jax.data.labels import learn_labels, strata
 from softmax_jax.errors import InputError, within
-from softmax_jax.search import audit
-from softmax_jax.search.compilation import in_float64
-from softmax_jax.search.driver import progress_bar
+from softmax_jax.runs.folder import Checkpoints, recorded
+from softmax_jax.runs.identity import code_hash
+from softmax_jax.runs.result import Result
+from softmax_jax.runtime.compilation import in_float64
 from softmax_jax.search.fit import concluded, fingerprinted, task_for
-from softmax_jax.search.folder import Checkpoints, recorded
 from softmax_jax.search.grids import axis, edge_notes
-from softmax_jax.search.identity import code_hash
-from softmax_jax.search.methods import path_solver
-from softmax_jax.search.optimise import Optimiser
-from softmax_jax.search.result import Result
 from softmax_jax.search.selection import Selection, Split
-from softmax_jax.search.setup import Setup, prepare
 from softmax_jax.search.space import Space
-from softmax_jax.search.task import Task
-from softmax_jax.search.training import Fitted, train
 from softmax_jax.solvers import Solver
+from softmax_jax.training import audit
+from softmax_jax.training.design import Task
+from softmax_jax.training.driver import progress_bar
+from softmax_jax.training.fitting import Fitted, train
+from softmax_jax.training.methods import path_solver
+from softmax_jax.training.optimise import Optimiser
+from softmax_jax.training.setup import Setup, prepare
 
 Numbers = float | Sequence[float]
 Pairs = Sequence[tuple[Sequence[int], Sequence[int]]]

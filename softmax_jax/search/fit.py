@@ -9,21 +9,21 @@ from softmax_jax.core.losses import as_loss
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.errors import InputError, within
-from softmax_jax.search import inference
-from softmax_jax.search.compilation import in_float64
-from softmax_jax.search.conclusion import conclude, splits_of
-from softmax_jax.search.driver import progress_bar
-from softmax_jax.search.fold import Fold
-from softmax_jax.search.folder import Checkpoints, recorded
-from softmax_jax.search.identity import code_hash
-from softmax_jax.search.methods import make_solver
-from softmax_jax.search.optimise import Optimiser
-from softmax_jax.search.result import Result
-from softmax_jax.search.setup import Setup, prepare
-from softmax_jax.search.task import Rows, Task
-from softmax_jax.search.training import Fitted, train
+from softmax_jax.runs.folder import Checkpoints, recorded
+from softmax_jax.runs.identity import code_hash
+from softmax_jax.runs.result import Result
+from softmax_jax.runtime.compilation import in_float64
 from softmax_jax.solvers import SGD, Solver
 from softmax_jax.solvers.sgd import Optimizer, Schedule
+from softmax_jax.training import inference
+from softmax_jax.training.conclusion import conclude, splits_of
+from softmax_jax.training.design import Rows, Task
+from softmax_jax.training.driver import progress_bar
+from softmax_jax.training.fitting import Fitted, train
+from softmax_jax.training.fold import Fold
+from softmax_jax.training.methods import make_solver
+from softmax_jax.training.optimise import Optimiser
+from softmax_jax.training.setup import Setup, prepare
 
 
 @in_float64

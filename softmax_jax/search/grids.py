@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import optax
 
-from softmax_jax.data.limits import MOST_TRIALS
 from softmax_jax.errors import POSITIVE, InputError, within
-from softmax_jax.search.task import Task
+from softmax_jax.runtime.limits import MOST_TRIALS
+from softmax_jax.training.design import Task
 
 
 def log_range(first: float, last: float, count: int) -> list[float]:

@@ -13,20 +13,20 @@ from jaxtyping import Float
 from softmax_jax.core.metrics import loss_and_miss
 from softmax_jax.core.problem import Problem
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.search.compilation import compiled
-from softmax_jax.search.conclusion import deviations
-from softmax_jax.search.epochs import named_scores
-from softmax_jax.search.fold import Fold
+from softmax_jax.models.model import Model
+from softmax_jax.runs.result import Table
+from softmax_jax.runtime.compilation import compiled
 from softmax_jax.search.grids import axis, require_metric
-from softmax_jax.search.model import Model
-from softmax_jax.search.optimise import Optimiser, Outcome
-from softmax_jax.search.path import Strengths, automatic_grid, walk
-from softmax_jax.search.result import Table
-from softmax_jax.search.setup import Setup
 from softmax_jax.search.space import Space
-from softmax_jax.search.task import Task
 from softmax_jax.solvers import Solver
 from softmax_jax.solvers.loop import Status
+from softmax_jax.training.conclusion import deviations
+from softmax_jax.training.design import Task
+from softmax_jax.training.epochs import named_scores
+from softmax_jax.training.fold import Fold
+from softmax_jax.training.optimise import Optimiser, Outcome
+from softmax_jax.training.path import Strengths, automatic_grid, walk
+from softmax_jax.training.setup import Setup
 
 # How often each row is in a fold's training part, and in its scored part.
 Split = tuple[Float[np.ndarray, " m"], Float[np.ndarray, " m"]]

@@ -5,7 +5,7 @@ from typing import Any
 
 from softmax_jax.errors import InputError, one_of
 from softmax_jax.search.grids import axis
-from softmax_jax.search.path import Strengths
+from softmax_jax.training.path import Strengths
 
 PENALTIES = ("l2", "l1", "elasticnet")
 DEFAULT_RATIO = 0.5

@@ -11,12 +11,20 @@ from tqdm import tqdm
 
 from softmax_jax.core.problem import Problem
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.limits import MOST_TRIALS, require_at_most
 from softmax_jax.errors import POSITIVE, InputError, one_of, within
-from softmax_jax.search.compilation import in_float64
-from softmax_jax.search.conclusion import conclude
-from softmax_jax.search.driver import progress_bar
-from softmax_jax.search.epochs import (
+from softmax_jax.runs.folder import Checkpoints, recorded
+from softmax_jax.runs.identity import code_hash, label
+from softmax_jax.runs.result import Result, Table
+from softmax_jax.runtime.compilation import in_float64
+from softmax_jax.runtime.limits import MOST_TRIALS, require_at_most
+from softmax_jax.search.fit import task_for
+from softmax_jax.search.grids import axis, edge_notes, log_range, require_metric
+from softmax_jax.solvers import SGD
+from softmax_jax.solvers.batches import Sampling
+from softmax_jax.solvers.sgd import Optimizer, Schedule, has_own_rate
+from softmax_jax.training.conclusion import conclude
+from softmax_jax.training.driver import progress_bar
+from softmax_jax.training.epochs import (
     Trained,
     check_settings,
     curve_rows,
@@ -24,18 +32,10 @@ from softmax_jax.search.epochs import (
     team_size,
     train_team,
 )
-from softmax_jax.search.fit import task_for
-from softmax_jax.search.fold import Fold
-from softmax_jax.search.folder import Checkpoints, recorded
-from softmax_jax.search.grids import axis, edge_notes, log_range, require_metric
-from softmax_jax.search.identity import code_hash, label
-from softmax_jax.search.methods import refuse_idle_settings
-from softmax_jax.search.result import Result, Table
-from softmax_jax.search.setup import Setup, prepare
-from softmax_jax.search.training import epoch_gap
-from softmax_jax.solvers import SGD
-from softmax_jax.solvers.batches import Sampling
-from softmax_jax.solvers.sgd import Optimizer, Schedule, has_own_rate
+from softmax_jax.training.fitting import epoch_gap
+from softmax_jax.training.fold import Fold
+from softmax_jax.training.methods import refuse_idle_settings
+from softmax_jax.training.setup import Setup, prepare
 
 AXES = ("optimizer", "batch_size", "lr", "l1", "l2")
 LEARNING_RATES, BATCH_SIZES = tuple(log_range(0.001, 1, 7)), (25, 100, 400)

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
-from softmax_jax.core.matrix import Stream
+from softmax_jax.core.matrix.rows import Stream
 from softmax_jax.core.problem import Problem
 
 Sampling = Literal["shuffle", "order", "replacement"]

@@ -13,8 +13,8 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
-from softmax_jax.core.block import Block
 from softmax_jax.core.curvature import Index, gram, hessian_diagonal
+from softmax_jax.core.matrix.block import Block
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import Pytree
 from softmax_jax.errors import InputError

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from softmax_jax.core.block import Block
 from softmax_jax.core.certificate import certifiable
 from softmax_jax.core.losses import SQUARED, Scalar
+from softmax_jax.core.matrix.block import Block
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import Pytree, static
 from softmax_jax.core.softmax import require_shape

@@ -1,0 +1,81 @@
+"""NumPy's own files, .npz and .npy. Neither is ever unpickled."""
+
+import math
+import tokenize
+import zipfile
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.errors import InputError, opened
+from softmax_jax.runtime.limits import require_memory
+from softmax_jax.runtime.streaming import ChosenRows, native
+
+# What NumPy raises for a header that is malformed or claims more than the file holds.
+DAMAGE = (ValueError, OverflowError, SyntaxError, tokenize.TokenError)
+
+
+def read_archive(path: Path) -> dict[str, np.ndarray]:
+    """All arrays of an .npz file."""
+    with opened(path), zipfile.ZipFile(path) as archive:
+        require_memory(sum(m.file_size for m in archive.infolist()), f"Unpacked, {path}")
+        arrays = {}
+        for member in archive.infolist():
+            if member.filename.endswith(".npy"):
+                with archive.open(member) as file:
+                    _require_readable(file, member.file_size, path)
+                with archive.open(member) as file, opened(path, also=DAMAGE):
+                    arrays[member.filename[:-4]] = np.lib.format.read_array(file)
+    return arrays
+
+
+def read_npz(path: Path) -> Dataset:
+    """`X` and `y` in any letter case, or `X_train`, `y_train`, `X_test` and `y_test`."""
+    stored = read_archive(path)
+    arrays = {name.lower(): array for name, array in stored.items()}
+    suffix = "" if "x" in arrays else "_train"
+    if f"x{suffix}" not in arrays or len(arrays) < len(stored):
+        raise InputError(
+            f"{path} holds {', '.join(stored) or 'nothing'}, but needs one X and one y. Save it "
+            "with numpy.savez(path, X=features, y=labels)."
+        )
+    test = None
+    if "x_test" in arrays:
+        test = Dataset(arrays["x_test"], arrays.get("y_test"), name=f"the test set of {path}")
+    X, y = arrays[f"x{suffix}"], arrays.get(f"y{suffix}")
+    return Dataset(X, y, arrays.get("weights"), test=test, name=str(path))
+
+
+def read_npy(path: Path) -> np.ndarray:
+    """An .npy file, mapped rather than read."""
+    with opened(path), path.open("rb") as file:
+        _require_readable(file, path.stat().st_size, path)
+    with opened(path, also=DAMAGE):
+        return np.lib.format.open_memmap(path, mode="r")
+
+
+def read_features(path: Path) -> Dataset:
+    """An .npy file as X. If its numbers are not in a native type, rows are converted as read."""
+    X = read_npy(path)
+    if X.dtype.kind not in "fiu" or X.dtype == native(X.dtype) or X.ndim < 2:
+        return Dataset(X, name=str(path))
+    rows = ChosenRows(X.reshape(len(X), math.prod(X.shape[1:])), np.arange(len(X)))
+    return Dataset(rows, name=str(path), image_shape=X.shape[1:] if X.ndim > 2 else None)
+
+
+def _require_readable(file: IO[bytes], size: int, path: Path) -> None:
+    """Refuse an array of Python objects, or one whose header claims more than there is."""
+    with opened(path, also=DAMAGE):
+        if np.lib.format.read_magic(file) == (1, 0):
+            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+        else:
+            shape, _, dtype = np.lib.format.read_array_header_2_0(file)
+    if dtype.hasobject:
+        raise InputError(
+            f"Could not read {path}: it holds Python objects, and loading those can run code. "
+            "Convert the array with astype(float) or astype(str), and save it again."
+        )
+    if math.prod(shape) * dtype.itemsize > size:
+        raise InputError(f"{path} is truncated: it is too short for the shape {shape} it claims.")

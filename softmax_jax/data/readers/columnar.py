@@ -1,0 +1,185 @@
+"""Typed columns, from Parquet or JSON Lines, as a data set. Some of them may hold lists."""
+
+import dataclasses
+import itertools
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.features import Features
+from softmax_jax.data.label_lists import is_target_of, list_target, with_label_set
+from softmax_jax.data.readers import vectors
+from softmax_jax.data.reading import Reading, folded_names, listed
+from softmax_jax.data.tables.grid import column_names, named_cells
+from softmax_jax.data.tables.table import find_columns, interpret
+from softmax_jax.errors import InputError
+from softmax_jax.runtime import hosts
+from softmax_jax.runtime.streaming import ChosenRows
+
+ROW_NUMBER = "\0row"
+MOST_VECTORS_TO_CHOOSE_FROM = 12
+
+
+class Roles(NamedTuple):
+    """What the options make of a table's columns.
+
+    Attributes:
+        targets: The columns to predict.
+        side: Those, and the columns of weights, groups, the split and what is kept.
+        candidates: The columns that may be features.
+    """
+
+    targets: list[str]
+    side: list[str]
+    candidates: list[str]
+
+
+def roles_of(schema: pa.Schema, reading: Reading, source: str) -> Roles:
+    """Each named column's role. A model's target `tags=news` stands for the column `tags`."""
+    table = pd.DataFrame(columns=schema.names)
+    lists = [field.name for field in schema if vectors.is_vector(field.type)]
+    names = [
+        next((c for c in lists if name not in table and is_target_of(c, name)), name)
+        for name in listed(reading.target)
+    ]
+    targets = list(dict.fromkeys(find_columns(table, names, source)))
+    split = (reading.split or "").partition("=")[0]
+    others = [*listed(reading.keep), reading.weight, reading.group, split]
+    side = list(dict.fromkeys([*targets, *find_columns(table, others, source)]))
+    unused = {*side, *find_columns(table, listed(reading.drop), source)}
+    chosen = find_columns(table, listed(reading.features), source) or schema.names
+    return Roles(targets, side, [name for name in chosen if name not in unused])
+
+
+def vector_features(
+    sample: pa.Table, roles: Roles, reading: Reading, like: Features | None, source: str
+) -> tuple[list[str], tuple[str, ...]]:
+    """The columns of vectors that are the features, if there are any, and a note on the rest."""
+    if like is not None and like.columns is not None:
+        return [], ()
+    lists = {field.name for field in sample.schema if vectors.is_vector(field.type)}
+    columns = [name for name in roles.candidates if name in lists]
+    if like is not None and 1 < len(columns) <= MOST_VECTORS_TO_CHOOSE_FROM and len(sample):
+        columns = _of_total_width(sample, columns, like.width) or columns
+    categories = sorted(folded_names(reading.categorical) - folded_names(roles.side))
+    if columns and categories and like is None:
+        raise InputError(
+            f"The features of {source} are its vectors, so --categorical {categories[0]} does not "
+            "apply. To use single columns in their place, name them in --features."
+        )
+    if not columns or not (others := [name for name in roles.candidates if name not in columns]):
+        return columns, ()
+    return columns, (
+        f"The features of {source} are its vectors, {', '.join(columns)}. "
+        f"{', '.join(others[:10])} are left out.",
+    )
+
+
+def _of_total_width(sample: pa.Table, columns: list[str], width: int) -> list[str] | None:
+    """The one choice of columns that fits a model. Data to predict may still list its labels."""
+    widths = {name: vectors.constant_width(sample[name].combine_chunks()) for name in columns}
+    sizes = {name: size for name, size in widths.items() if size}
+    choices = [
+        list(choice)
+        for count in range(1, len(sizes) + 1)
+        for choice in itertools.combinations(sizes, count)
+        if sum(sizes[name] for name in choice) == width
+    ]
+    return choices[0] if len(choices) == 1 else None
+
+
+def as_table(
+    table: pa.Table, rows: pd.Index, source: str, reading: Reading, like: Features | None
+) -> Dataset:
+    """An ordinary table, whose rows have these numbers in messages.
+
+    Its cells are not yet interpreted, unless its target is a column of lists.
+    """
+    frame = table.to_pandas()
+    frame = frame.reset_index(drop=not any(frame.index.names))
+    frame = named_cells(frame.set_axis(rows), list(frame.columns), Path(source))
+    if (column := _list_target(table.schema, reading, source)) is None:
+        return Dataset(frame, name=source)
+    lists = pd.Series(table[column].to_pylist(), rows, object, name=column)
+    frame = frame.drop(columns=column_names([column]))
+    return _with_label_lists(frame, lists, source, reading, like)
+
+
+def with_matrix(
+    side: pa.Table, rows: pd.Index, X: ChosenRows, source: str, reading: Reading
+) -> Dataset:
+    """The rows of X as features, with the labels, weights and so on from the columns beside it."""
+    frame = side.to_pandas(ignore_metadata=True)
+    frame = frame.assign(**{ROW_NUMBER: np.arange(len(X), dtype=float)}).set_axis(rows)
+    categorical = categorical_among(side.column_names, reading)
+    reading = dataclasses.replace(reading.without(["features", "drop"]), categorical=categorical)
+    column = _list_target(side.schema, reading, source)
+    reading = dataclasses.replace(reading, features=[ROW_NUMBER])
+    if column is None:
+        data = interpret(frame, source, reading)
+    else:
+        lists = pd.Series(side[column].to_pylist(), rows, object, name=column)
+        data = _with_label_lists(frame.drop(columns=column), lists, source, reading, None)
+
+    def with_features(part: Dataset) -> Dataset:
+        chosen = ChosenRows(X, part.X[ROW_NUMBER].to_numpy(int))
+        if (fetch := chosen.fetch) is not None:
+            own = hosts.own_rows(len(chosen))
+            hosts.agreed(lambda: fetch(chosen.rows[own.start : own.stop]))
+        return part.replace(X=chosen)
+
+    return with_features(data).replace(test=data.test and with_features(data.test))
+
+
+def categorical_among(names: list[str], reading: Reading) -> list[str]:
+    """Those of some columns that the user calls categorical."""
+    named = folded_names(reading.categorical)
+    return [name for name in names if folded_names(name) <= named]
+
+
+def _list_target(schema: pa.Schema, reading: Reading, source: str) -> str | None:
+    if not any(vectors.is_vector(field.type) for field in schema):
+        return None
+    targets = roles_of(schema, reading, source).targets
+    lists = [name for name in targets if vectors.is_vector(schema.field(name).type)]
+    if lists and len(targets) > 1:
+        raise InputError(
+            f"Column {lists[0]!r} holds lists of labels, so it must be the only target."
+        )
+    return lists[0] if lists else None
+
+
+def _with_label_lists(
+    frame: pd.DataFrame, lists: pd.Series, source: str, reading: Reading, like: Features | None
+) -> Dataset:
+    if (missing := lists.loc[frame.index].isna()).any() and reading.gaps != "drop":
+        raise InputError(
+            f"Column {lists.name!r} of {source}, row {missing.idxmax()}: the list of labels is "
+            "missing. Write an empty list for no labels, or use --gaps drop."
+        )
+    data = interpret(frame, source, reading.without(["target"]), like)
+
+    def labelled(part: Dataset) -> Dataset:
+        gaps = missing.loc[part.X.index].to_numpy()
+        part = part.take(np.flatnonzero(~gaps)) if gaps.any() else part.replace(test=None)
+        y, targets = list_target(lists.loc[part.X.index].tolist(), str(lists.name), part.name)
+        return part.replace(y=y, targets=targets)
+
+    train = labelled(data)
+    if missing.any():
+        note = f"{missing.sum():,} rows of {source} are left out: they have no {lists.name!r}."
+        train = train.replace(notes=(*train.notes, note))
+    return train if data.test is None else with_parts(train, {"test": labelled(data.test)})
+
+
+def with_parts(train: Dataset, parts: dict[str, Dataset]) -> Dataset:
+    """The training rows with their held-out parts, which take their label set."""
+    for name, part in parts.items():
+        part = with_label_set(part, train.targets)
+        notes = tuple(dict.fromkeys(train.notes + part.notes))
+        train = train.replace(notes=notes, **{name: part})
+    return train

@@ -1,0 +1,142 @@
+"""From a file to its text: unpacked if it is compressed, and decoded."""
+
+import bz2
+import contextlib
+import gzip
+import io
+import lzma
+import re
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from softmax_jax.errors import InputError, opened
+from softmax_jax.runtime.limits import require_memory
+
+# A file's first bytes say how it is packed. Its name does not: browsers unpack and keep `.gz`.
+COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+}
+ZIP_SIGNATURE = b"PK\x03\x04"
+PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zip")
+DOCUMENTATION = re.compile(
+    r"(read.?me|licen[cs]e|copying|citation)(\.\w+)?|index|.*\.(names?|info|md|pdf|html?|docx?)",
+    re.IGNORECASE,
+)
+# These are tried in order, on text that has no byte-order mark.
+USUAL_ENCODINGS = ["utf-8", "windows-1252"]
+CHUNK_BYTES = 1 << 24
+
+
+def first_bytes(path: Path) -> bytes:
+    """Enough of a file to hold its signature."""
+    with opened(path), path.open("rb") as file:
+        return file.read(16)
+
+
+def unpacked_name(path: Path) -> str:
+    """The name that a file has once it is unpacked."""
+    if path.is_file() and first_bytes(path).startswith(ZIP_SIGNATURE):
+        with opened(path), zipfile.ZipFile(path) as archive:
+            return PurePosixPath(_data_member(archive, path).filename).name
+    return path.stem if path.suffix.lower() in PACKED_SUFFIXES else path.name
+
+
+def read_text(path: Path, encoding: str | None, copies: int) -> str:
+    """All the text of a file, whose reader needs `copies` times its size in memory."""
+    raw = io.BytesIO()
+    with _unpacked(path) as file:
+        while chunk := file.read(CHUNK_BYTES):
+            raw.write(chunk)
+            require_memory(
+                copies * raw.tell(), f"Reading {path}", "Save it as Parquet shards or .npy."
+            )
+    text = _decoded(raw.getvalue(), encoding)
+    if text is None:
+        tried = encoding or "UTF-8, UTF-16 with a byte-order mark, or Windows-1252"
+        raise InputError(
+            f"{path} is not text in {tried}. Name its encoding with --encoding, or its format "
+            "with --format."
+        )
+    if (nul := text.find("\0")) >= 0:
+        line = text.count("\n", 0, nul) + 1
+        raise InputError(
+            f"Line {line} of {path} has a NUL character, which text does not. Remove it, or name "
+            "the file's --encoding (such as utf-16-le) or its --format."
+        )
+    if not text or text.isspace():
+        raise InputError(f"{path} is empty.")
+    return text
+
+
+def first_lines(path: Path) -> list[str]:
+    """The lines in a file's first 64 kB, to tell its format by. The last may be cut short."""
+    if not path.is_file():  # What is read of a pipe is gone.
+        return []
+    with _unpacked(path) as file:
+        raw = file.read(1 << 16)
+    return (_decoded(raw, None) or "").splitlines()
+
+
+def _decoded(raw: bytes, encoding: str | None) -> str | None:
+    """The text, or None if the bytes are not in the named encoding or in a usual one."""
+    if encoding is not None:
+        try:
+            return raw.decode(encoding).lstrip("\ufeff")
+        except LookupError:
+            raise InputError(
+                f"There is no text encoding {encoding!r}. Give --encoding a name such as utf-8, "
+                "cp1250, latin-1 or shift_jis."
+            ) from None
+        except UnicodeError:
+            return None
+    if not raw:
+        return ""
+    from bs4 import UnicodeDammit
+
+    decoded = UnicodeDammit(raw, user_encodings=USUAL_ENCODINGS)
+    expected = decoded.original_encoding in (decoded.detector.sniffed_encoding, *USUAL_ENCODINGS)
+    if decoded.unicode_markup is None or decoded.contains_replacement_characters or not expected:
+        return None
+    return decoded.unicode_markup.lstrip("\ufeff")
+
+
+@contextlib.contextmanager
+def _unpacked(path: Path) -> Iterator[IO[bytes]]:
+    with opened(path), contextlib.ExitStack() as stack:
+        raw = stack.enter_context(path.open("rb"))
+        start = raw.peek()  # A pipe can be opened only once.
+        if start.startswith(ZIP_SIGNATURE):
+            archive = stack.enter_context(zipfile.ZipFile(raw))
+            member = _data_member(archive, path)
+            try:
+                file = archive.open(member.filename)
+            except RuntimeError as error:  # It needs a password, or a method that Python lacks.
+                raise InputError(f"Unpack {path} first: {error}.") from error
+        else:
+            unpack = next((f for mark, f in COMPRESSIONS.items() if re.match(mark, start)), None)
+            file = unpack(raw) if unpack else raw
+        yield stack.enter_context(file)
+
+
+def _data_member(archive: zipfile.ZipFile, path: Path) -> zipfile.ZipInfo:
+    """The one file of a zip archive that is neither hidden nor documentation."""
+    members = [
+        member
+        for member in archive.infolist()
+        if not member.is_dir()
+        and not re.search(r"(^|/)(\.[^./]|__MACOSX/)", member.filename)
+        and not DOCUMENTATION.fullmatch(PurePosixPath(member.filename).name)
+    ]
+    if not members:
+        raise InputError(f"The archive {path} holds no data file.")
+    if len(members) > 1:
+        names = [member.filename for member in members]
+        shown = ", ".join(names if len(names) <= 20 else [*names[:20], "…"])
+        raise InputError(
+            f"The archive {path} holds several files: {shown}. Unpack it and give one of them."
+        )
+    return members[0]

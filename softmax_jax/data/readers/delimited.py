@@ -1,0 +1,176 @@
+"""Tables in text, with commas, semicolons, tabs, bars or runs of spaces between the cells."""
+
+import collections
+import itertools
+import re
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from softmax_jax.data.features import Features
+from softmax_jax.data.readers.containers import read_text
+from softmax_jax.data.readers.formats import asked_format
+from softmax_jax.data.readers.records import (
+    QUOTING_RULE,
+    SPACES,
+    Dialect,
+    Record,
+    is_plainly_quoted,
+    without_joined_rows,
+)
+from softmax_jax.data.reading import Reading, listed
+from softmax_jax.data.tables.grid import named_cells
+from softmax_jax.data.tables.headers import SAMPLE_ROWS, find_header
+from softmax_jax.errors import InputError
+
+SEPARATORS = ",;\t|"
+
+
+def read_delimited(path: Path, reading: Reading, like: Features | None) -> pd.DataFrame:
+    """The cells of a text table. The index holds the file's line numbers."""
+    text = read_text(path, reading.encoding, copies=4)
+    separator = _separator(text, reading, like)
+    # Models of format 1 learned their categories without such quotation marks.
+    dialect = Dialect(separator, separator == "\t" and (like is None or like.format_version > 1))
+
+    def header_of(records: list[Record]) -> tuple[int, list[str]]:
+        rows = [record.cells for record in records[:SAMPLE_ROWS]]
+        return find_header(rows, path, reading.header_row, like)
+
+    frame, sample = None, _sample(text, dialect)
+    if not any(record.is_multiline for record in sample):
+        top, header = header_of(sample)
+        frame = _parse_quickly(text, separator, top, len(header))
+    if frame is None:
+        records = without_joined_rows(list(dialect.records(text)), dialect, path)
+        top, header = header_of(records)
+        _require_closed_quotes(records[max(top - 1, 0) :], dialect, path)
+        frame = _parse_carefully(records[top:], len(header), dialect, path)
+    frame.attrs["separator"] = separator
+    return named_cells(frame, header, path)
+
+
+def _sample(text: str, dialect: Dialect) -> list[Record]:
+    return list(itertools.islice(dialect.records(text), SAMPLE_ROWS))
+
+
+def _parse_quickly(text: str, separator: str, skipped: int, width: int) -> pd.DataFrame | None:
+    """The table, if every line after the header is one whole record."""
+    if not separator.isascii() or (separator == SPACES and "\t" in text):
+        return None
+    raw = text.encode()
+    if not is_plainly_quoted(raw, separator):
+        return None
+    names = [str(i) for i in range(width)]
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(raw),
+            pyarrow.csv.ReadOptions(skip_rows=skipped, column_names=names, block_size=1 << 24),
+            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    if table.num_rows + skipped != raw.count(b"\n") + (not raw.endswith(b"\n")):
+        return None
+    frame = table.to_pandas()
+    return frame.set_axis(frame.index + skipped + 1)
+
+
+def _require_closed_quotes(records: list[Record], dialect: Dialect, path: Path) -> None:
+    stray = next((record for record in records if record.unclosed), None)
+    if stray is None or dialect.separator == "\t":
+        return
+    message = f"Line {stray.line} of {path} has a quotation mark that is never closed properly: "
+    message += f"{stray.quoted[:80]!r}. "
+    if stray is not records[-1]:
+        message += f"Line {stray.line + 1} would become part of that cell. "
+    raise InputError(message + QUOTING_RULE)
+
+
+def _parse_carefully(
+    records: list[Record], width: int, dialect: Dialect, path: Path
+) -> pd.DataFrame:
+    rows = {}
+    for record in records:
+        if record.is_blank:
+            continue
+        cells = record.cells
+        if len(cells) < width and record.quoted and dialect.separator == "\t":
+            # Two stray marks on one line have hidden the tabs between them.
+            cells = cells if record.is_multiline else dialect.split(record.quoted)
+        if len(cells) < width or any(map(str.strip, cells[width:])):
+            advice = "Look for a stray quotation mark. " if record.quoted else ""
+            raise InputError(
+                f"Line {record.line} of {path} has {len(cells)} cells, but the header has {width}: "
+                f"{' | '.join(cells)[:80]!r}. {advice}Mend or remove that line."
+            )
+        rows[record.line] = cells[:width]
+    return pd.DataFrame(list(rows.values()), list(rows), range(width), dtype=str)
+
+
+def _separator(text: str, reading: Reading, like: Features | None) -> str:
+    """As asked, or the one that splits the most lines into equally many cells."""
+    if reading.separator is not None:
+        return reading.separator
+    if asked_format(reading) == "tsv":
+        return "\t"
+    samples = {
+        separator: [record.cells for record in _sample(text, Dialect(separator))]
+        for separator in SEPARATORS
+    }
+    first_lines = itertools.islice(re.finditer(r"[^\r\n]+", text), SAMPLE_ROWS)
+    lines = [line for match in first_lines if not (line := match.group()).isspace()]
+    # Commas that only ever stand between digits may be decimal marks, so they lose a tie.
+    decimal = _only_decimal_commas(lines)
+
+    def merit(separator: str) -> tuple[int, bool, int]:
+        count, width = _agreement(samples[separator])
+        return count, not (separator == "," and decimal), width
+
+    best = max(SEPARATORS, key=merit)
+    if not _spaces_separate(lines, best):
+        return best
+    # A column that is asked for by a name with a space in it shows that spaces do not separate.
+    names = [*listed(reading.target), *(c.name for c in (like and like.columns) or ())]
+    cells = {cell.strip().casefold() for row in samples[best] for cell in row}
+    return best if any(" " in name and name.casefold() in cells for name in names) else SPACES
+
+
+def _only_decimal_commas(lines: list[str]) -> bool:
+    return not any(re.search(r"\D,|,\D", line) for line in lines)
+
+
+def _agreement(rows: list[list[str]]) -> tuple[int, int]:
+    """How many rows have the most usual number of cells, other than one, and that number."""
+    widths = collections.Counter(len(row) for row in rows if len(row) > 1)
+    width, count = widths.most_common(1)[0] if widths else (0, 0)
+    return count, width
+
+
+def _spaces_separate(lines: list[str], separator: str) -> bool:
+    """Whether runs of spaces make a better table than the best other separator does.
+
+    Spaces are common inside cells, so a few more lines in agreement prove nothing. Each line is
+    taken alone, so that a stray quotation mark cannot sway the count.
+    """
+    spaced, rows = (
+        [record.cells for line in lines for record in Dialect(mark).records(line)]
+        for mark in (SPACES, separator)
+    )
+    (spaced_count, spaced_width), (count, width) = _agreement(spaced), _agreement(rows)
+    if spaced_count < count or 2 * spaced_count <= sum(line[0] != "#" for line in lines):
+        return False
+    unquoted = [re.sub(r'(?<!\S)"[^"]*"(?!\S)', '""', line) for line in lines]
+    if 2 * sum(separator in line for line in unquoted) <= spaced_count:
+        return True
+    if separator == ",":  # They may all be decimal commas, in which case the header has none.
+        return spaced_count > count and _only_decimal_commas(lines)
+    if separator != "\t":
+        return False
+    tabbed = [row for row in rows if len(row) > 1 and any(row)]
+    padded = sum(bool(re.search(r"\d {2,}[-\d]", line)) for line in lines)
+    uneven = any(len(row) != width for row in tabbed) and spaced_count >= len(tabbed)
+    return uneven or (spaced_width > width and 2 * padded > len(lines))

@@ -1,0 +1,151 @@
+"""Which reader a name or a path goes to.
+
+Readers are imported as they are needed, so that arrays are read without loading pandas.
+"""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.features import Features
+from softmax_jax.data.readers import arrays, formats, idx, named
+from softmax_jax.data.reading import COLUMN_OPTIONS, Reading, flag
+from softmax_jax.errors import InputError, opened
+
+PURPOSES = {
+    "format": "a file whose name and contents leave its format open",
+    "labels": "an .npy file",
+    "separator": "a text table",
+    "encoding": "a text file",
+    "header_row": "a text table or a workbook",
+    "sheet": "a workbook",
+}
+
+
+def read_source(source: str | Path, reading: Reading, like: Features | None) -> Dataset:
+    """A source as it is stored. The cells of a table are not yet interpreted."""
+    if unused := inapplicable(source, reading):
+        option = min(unused)
+        raise InputError(
+            f"{flag(option)} goes with {PURPOSES[option]}, so it does not apply to {source}."
+        )
+    if _is_named_set(source):
+        return _read_named_set(str(source))
+    path = _existing(source)
+    match formats.format_of(path, reading):
+        case "idx":
+            return idx.read_folder(path)
+        case "npz":
+            return arrays.read_npz(path)
+        case "npy":
+            return _read_npy(path, reading)
+        case "svmlight":
+            from softmax_jax.data.readers.svmlight import read_svmlight
+
+            return read_svmlight(path, reading, like)
+        case "parquet":
+            from softmax_jax.data.readers.parquet import read_parquet
+
+            return read_parquet(path, reading, like)
+        case "jsonl":
+            from softmax_jax.data.readers.json_lines import read_json_lines
+
+            return read_json_lines(path, reading, like)
+        case "xlsx":
+            from softmax_jax.data.readers.workbook import read_workbook
+
+            return Dataset(read_workbook(path, reading, like), name=str(path))
+        case _:
+            from softmax_jax.data.readers.delimited import read_delimited
+
+            return Dataset(read_delimited(path, reading, like), name=str(path))
+
+
+def inapplicable(source: Any, reading: Reading) -> set[str]:
+    """The names of the file options that were given and do not apply to this source."""
+    given = {name for name in formats.FILE_OPTIONS if getattr(reading, name) is not None}
+    if not given or not isinstance(source, str | Path) or _is_named_set(source):
+        return given
+    found = formats.format_of(_existing(source), reading)
+    applicable = set(formats.OPTIONS[found])
+    if found == formats.asked_format(reading):
+        applicable.add("format")
+    if found == "npy" and reading.labels is not None and not _is_npy(Path(reading.labels)):
+        applicable |= {"encoding", "header_row"}
+    return given - applicable
+
+
+def has_columns(source: Any, reading: Reading) -> bool:
+    """Whether a source is in a format that can have named columns beside vectors."""
+    if not isinstance(source, str | Path) or _is_named_set(source):
+        return False
+    return formats.format_of(_existing(source), reading) in ("parquet", "jsonl")
+
+
+def _is_named_set(source: str | Path) -> bool:
+    if not isinstance(source, str):
+        return False
+    name = _set_name(source)
+    if name in named.DOWNLOADS:
+        return not Path(source).exists()
+    return name == "digits" or name.startswith("tfds:")
+
+
+def _read_named_set(source: str) -> Dataset:
+    name = _set_name(source)
+    if name == "digits":
+        return named.digits()
+    if name in named.DOWNLOADS:
+        return named.download(name)
+    from softmax_jax.data.readers.tfds import read_tfds
+
+    return read_tfds(source[len("tfds:") :])
+
+
+def _set_name(source: str) -> str:
+    return source.lower().replace("-", "_")
+
+
+def _is_npy(path: Path) -> bool:
+    return path.suffix.lower() == ".npy"
+
+
+def _existing(source: str | Path) -> Path:
+    path = Path(source).expanduser()
+    with opened(source):
+        exists = path.exists()
+    if not exists:
+        raise InputError(
+            f"There is no file or folder {source}. Give a path, or one of digits, "
+            f"{', '.join(named.DOWNLOADS)} and tfds:NAME."
+        )
+    return path
+
+
+def _read_npy(path: Path, reading: Reading) -> Dataset:
+    if options := [option for option in COLUMN_OPTIONS if getattr(reading, option)]:
+        raise InputError(f"{flag(options[0])} names columns of a table, but {path} is not one.")
+    data = arrays.read_features(path)
+    if reading.labels is None:
+        return data
+    return data.replace(y=_read_labels(Path(reading.labels).expanduser(), reading))
+
+
+def _read_labels(path: Path, reading: Reading) -> np.ndarray:
+    """An .npy file, or a text file with a label per line."""
+    if _is_npy(path):
+        labels = arrays.read_npy(path)
+        return np.array(labels, labels.dtype.newbyteorder("="))
+    from softmax_jax.data.readers.delimited import read_delimited
+    from softmax_jax.data.tables.cells import Cells
+    from softmax_jax.data.tables.table import read_target
+
+    lines = dataclasses.replace(reading, header_row=reading.header_row or 0, separator="\t")
+    table = read_delimited(path, lines, None)
+    filled = [name for name in table if (table[name] != "").any()]
+    if len(filled) > 1:
+        raise InputError(f"{path} has {len(filled)} columns, but needs just one label per line.")
+    return read_target(Cells(table, str(path), reading), filled[0])

@@ -1,0 +1,118 @@
+"""Which format a file is in, and which options each format takes."""
+
+import re
+from pathlib import Path
+
+from softmax_jax.data.readers import containers
+from softmax_jax.data.reading import Reading
+from softmax_jax.errors import InputError, one_of
+
+FILE_OPTIONS = ("format", "labels", "separator", "encoding", "header_row", "sheet")
+OPTIONS = {
+    "csv": {"separator", "encoding", "header_row"},
+    "tsv": {"separator", "encoding", "header_row"},
+    "jsonl": {"encoding"},
+    "svmlight": {"encoding"},
+    "xlsx": {"header_row", "sheet"},
+    "parquet": set(),
+    "npz": set(),
+    "npy": {"labels"},
+    "idx": set(),
+}
+ALIASES = {"libsvm": "svmlight", "ndjson": "jsonl"}
+SUFFIXES = {
+    "csv": (".csv", ".tsv", ".tab"),  # The separator is found in the text.
+    "jsonl": (".jsonl", ".ndjson", ".json"),
+    "svmlight": (".svm", ".svmlight", ".libsvm"),
+    "xlsx": (".xlsx", ".xlsm"),
+    "parquet": (".parquet", ".pq"),
+    "npz": (".npz",),
+    "npy": (".npy",),
+}
+# These promise text and no more. It is a table unless its lines show another format.
+TEXT_SUFFIXES = (".txt", ".data", ".dat", ".train", ".test")
+SIGNATURES = {
+    "xlsx": containers.ZIP_SIGNATURE,
+    "npz": containers.ZIP_SIGNATURE,
+    "npy": b"\x93NUMPY",
+    "parquet": b"PAR1",
+}
+NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+# A line's start is enough: labels, perhaps a query, and a first feature.
+SVMLIGHT_LABELS = rf"{NUMBER}(?:,{NUMBER})*"
+SVMLIGHT_START = re.compile(rf"(?:{SVMLIGHT_LABELS}\s+)?(?:qid:\d+\s+)?\d+:{NUMBER}(?:\s+\d+:|$)")
+
+
+def asked_format(reading: Reading) -> str | None:
+    """The format that the user named, under its usual name."""
+    if reading.format is None:
+        return None
+    name = reading.format.lower().removeprefix(".")
+    name = ALIASES.get(name, name)
+    one_of("format", name, OPTIONS)
+    return name
+
+
+def format_of(path: Path, reading: Reading) -> str:
+    """The format of a file or folder. What was asked for yields only to what is beyond doubt."""
+    asked = asked_format(reading)
+    if path.is_dir():
+        return "parquet" if parquet_files(path, reading) else "idx"
+    named = _format_of_suffix(path.suffix)
+    if named in SIGNATURES and (
+        asked is None or containers.first_bytes(path).startswith(SIGNATURES[named])
+    ):
+        return named
+    if asked == "idx":
+        raise InputError(f"IDX files are read as a folder. Give the folder that holds {path}.")
+    return asked or _text_format(path)
+
+
+def parquet_files(folder: Path, reading: Reading) -> list[Path]:
+    """The Parquet files in a folder, at any depth. With `format`, they may have any name."""
+    files = [
+        file
+        for file in sorted(folder.rglob("*"))
+        if not any(part[0] in "._" for part in file.relative_to(folder).parts) and file.is_file()
+    ]
+    if asked_format(reading) == "parquet":
+        return [
+            file
+            for file in files
+            if _format_of_suffix(file.suffix) == "parquet"
+            or containers.first_bytes(file).startswith(SIGNATURES["parquet"])
+        ]
+    return [file for file in files if _format_of_suffix(file.suffix) == "parquet"]
+
+
+def _format_of_suffix(suffix: str) -> str | None:
+    return next((name for name, known in SUFFIXES.items() if suffix.lower() in known), None)
+
+
+def _text_format(path: Path) -> str:
+    name = containers.unpacked_name(path)
+    suffix = Path(name).suffix.lower()
+    named = _format_of_suffix(suffix)
+    if named in SIGNATURES or suffix in (".tar", ".tgz"):
+        raise InputError(f"Only a single text file is read while packed. Unpack {path} first.")
+    if named:
+        return named
+    lines = [line.strip() for line in containers.first_lines(path)]
+    if _are_svmlight(lines):
+        return "svmlight"
+    if re.match(r'\{\s*"', next(filter(None, lines), "")):
+        return "jsonl"
+    if suffix in TEXT_SUFFIXES:
+        return "csv"
+    raise InputError(
+        f"The name of {path} does not say what it is. Give its --format: one of "
+        f"{', '.join(OPTIONS)}."
+    )
+
+
+def _are_svmlight(lines: list[str]) -> bool:
+    """Whether each line has numbered features, or is only the labels of a row of zeros."""
+    whole = lines[:-1] or lines
+    rows = [row for line in whole if (row := line.partition("#")[0].strip())]
+    with_features = [row for row in rows if not re.fullmatch(SVMLIGHT_LABELS, row)]
+    return bool(with_features) and all(map(SVMLIGHT_START.match, with_features))

@@ -1,0 +1,179 @@
+"""A Parquet file, or a folder of shards that may hold several splits."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute
+import pyarrow.parquet
+
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.features import Features
+from softmax_jax.data.readers import columnar, vectors
+from softmax_jax.data.readers.formats import parquet_files
+from softmax_jax.data.readers.parquet_folders import find_splits, refuse_table_formats
+from softmax_jax.data.readers.shards import Shards
+from softmax_jax.data.readers.unpacking import Unpacker
+from softmax_jax.data.reading import COLUMN_OPTIONS, Reading, folded_names, listed
+from softmax_jax.data.tables.table import find_columns, interpret
+from softmax_jax.errors import InputError
+from softmax_jax.runtime import hosts
+from softmax_jax.runtime.streaming import ChosenRows
+
+Parts = dict[str, Shards]  # The data's own rows come first, and then its held-out parts.
+VECTOR_SAMPLE_ROWS = 256
+
+
+def read_parquet(path: Path, reading: Reading, like: Features | None) -> Dataset:
+    """Numbers are unpacked once into a temporary file, where any row can be reached at any time.
+
+    The features are the columns of vectors if there are any. Without those, data with text, dates
+    or gaps among its features is read into memory as an ordinary table. For a trained model, the
+    rows of a folder with a test split are those of that split.
+    """
+    parts = _open_folder(path, reading, like) if path.is_dir() else _open_file(path)
+    hosts.require_same(lambda: {"shards": [f.stat().st_size for f in _footers(parts)]})
+    parts, notes = _usable(parts, path, reading, like)
+    own = next(iter(parts.values()))
+    if not len(own.rows):
+        raise InputError(f"{own.name} has no rows.")
+    roles = columnar.roles_of(own.schema, reading, own.name)
+    lists = [name for name in roles.candidates if vectors.is_vector(own.schema.field(name).type)]
+    sample = own.sample(lists, VECTOR_SAMPLE_ROWS) if lists else pa.table({})
+    columns, on_columns = columnar.vector_features(sample, roles, reading, like, str(path))
+    wanted = [column.name for column in like.columns] if like and like.columns else roles.candidates
+    for part in parts.values():
+        part.require_in_all([*roles.side, *(columns or wanted)])
+    names = None
+    if not columns and path.is_dir():
+        names, on_columns = _number_columns(parts, roles, reading, like)
+        columns = find_columns(pd.DataFrame(columns=own.schema.names), names or (), own.name)
+    if columns:
+        first, *held_out = _as_matrices(parts, columns, names, reading)
+    else:
+        first, *held_out = _as_tables(parts, reading, like)
+    data = columnar.with_parts(first, dict(zip(list(parts)[1:], held_out, strict=True)))
+    return data.replace(notes=notes + on_columns + data.notes)
+
+
+def _open_file(path: Path) -> Parts:
+    return {"train": Shards(path, [path], str(path))}
+
+
+def _open_folder(path: Path, reading: Reading, like: Features | None) -> Parts:
+    files = [file.relative_to(path) for file in parquet_files(path, reading)]
+    refuse_table_formats(path, files)
+    split_column = (reading.split or "").partition("=")[0]
+    splits = find_splits(path, files, [split_column, *listed(reading.target)])
+    if len(splits.files) > 1 and reading.split:
+        raise InputError(f"{path} has splits of its own, so --split does not apply.")
+    asked = [*listed(reading.features), *listed(reading.drop), *listed(reading.keep)]
+    asked += [column.name for column in (like and like.columns) or ()]
+    is_asked = folded_names(splits.column or ()) <= folded_names(asked)
+    return {
+        split: Shards(
+            path,
+            [path / file for file in own],
+            str(path) if split == "train" else f"the {split} split of {path}",
+            hidden=None if is_asked else splits.column,
+        )
+        for split, own in splits.files.items()
+    }
+
+
+def _footers(parts: Parts) -> dict[Path, pyarrow.parquet.FileMetaData]:
+    return {file: footer for part in parts.values() for file, footer in part.footers.items()}
+
+
+def _usable(
+    parts: Parts, path: Path, reading: Reading, like: Features | None
+) -> tuple[Parts, tuple[str, ...]]:
+    """The splits to read, and a note on each that is left out for want of rows or labels."""
+    if len(parts) == 1:
+        return parts, ()
+    if like is None and "train" not in parts:
+        raise InputError(f"{path} has no train split, only {' and '.join(parts)}.")
+    first = next(iter(parts.values()))
+    targets = columnar.roles_of(first.schema, reading, first.name).targets
+    usable, notes = {}, []
+    for split, part in parts.items():
+        if part is not first and not len(part.rows):
+            notes.append(f"The {split} split of {path} has no rows, so it is not used.")
+        elif part is not first and targets and all(_is_withheld(t, part, first) for t in targets):
+            notes.append(f"The {split} split of {path} has no labels, so it is not used.")
+        else:
+            usable[split] = part
+    if like is not None and "test" in parts:
+        usable = {split: usable[split] for split in ("test", "validation") if split in usable}
+        if not usable:
+            raise InputError(f"{' '.join(notes)} Give the files to score.")
+    return usable, tuple(notes)
+
+
+def _is_withheld(target: str, part: Shards, train: Shards) -> bool:
+    """Sets for competitions leave their test labels out, or mark them as −1."""
+    if target not in part.schema.names:
+        return True
+    labels = _distinct_labels(part, target)
+    return not labels or (labels == {-1} and -1 not in _distinct_labels(train, target))
+
+
+def _distinct_labels(part: Shards, target: str) -> set[object]:
+    column = part.read([target])[target].combine_chunks()
+    values = pyarrow.compute.unique(vectors.single_values(column)).to_pylist()
+    return {-1 if value == "-1" else value for value in values if pd.notna(value) and value != ""}
+
+
+def _number_columns(
+    parts: Parts, roles: columnar.Roles, reading: Reading, like: Features | None
+) -> tuple[tuple[str, ...] | None, tuple[str, ...]]:
+    """The features' names if all are numbers that can be streamed, and notes on their choice."""
+    own = next(iter(parts.values()))
+    categories = folded_names(reading.categorical) - folded_names(roles.side)
+    if reading.missing or categories or not roles.candidates:
+        return None, ()
+    by_name = like is not None and like.columns is not None
+    sample = own.sample(own.schema.names if by_name else roles.candidates)
+    frame = sample.to_pandas(ignore_metadata=True)
+    only_features = reading.without(COLUMN_OPTIONS)
+    if reading.features:
+        only_features = dataclasses.replace(only_features, features=roles.candidates)
+    typed = interpret(frame, own.name, only_features, like)
+    if set(typed.X.attrs["kinds"].values()) != {"number"}:
+        return None, ()
+    columns = find_columns(frame, typed.X.columns, own.name)
+    if not all(part.are_plain_numbers(columns) for part in parts.values()):
+        return None, ()
+    return tuple(typed.X.columns), typed.notes
+
+
+def _as_matrices(
+    parts: Parts, columns: list[str], names: tuple[str, ...] | None, reading: Reading
+) -> list[Dataset]:
+    for part in parts.values():
+        if lacking := [name for name in columns if name not in part.schema.names]:
+            raise InputError(f"{part.name} has no column {lacking[0]!r}.")
+    numbers = Unpacker(_footers(parts), columns)
+    results, start = [], 0
+    for part in parts.values():
+        X = ChosenRows(numbers.X, start + np.arange(len(part.rows)), numbers.fetch)
+        roles = columnar.roles_of(part.schema, reading.without(["features", "drop"]), part.name)
+        side = part.read(roles.side)
+        data = columnar.with_matrix(side, part.rows, X, part.name, reading)
+        results.append(data.replace(names=names, test=data.test and data.test.replace(names=names)))
+        start += len(X)
+        reading = reading.without(["group"])  # Groups only decide splits.
+    return results
+
+
+def _as_tables(parts: Parts, reading: Reading, like: Features | None) -> list[Dataset]:
+    results = []
+    for part in parts.values():
+        data = columnar.as_table(part.read(part.schema.names), part.rows, part.name, reading, like)
+        results.append(data)
+        if like is None and len(parts) > 1 and "kinds" in data.X.attrs:
+            like = Features.learn(data.replace(conventions=data.conventions.updated(reading)))
+        reading = reading.without(["features", "drop", "group"])
+    return results

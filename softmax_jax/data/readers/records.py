@@ -1,0 +1,190 @@
+"""Delimited text cut into records and cells. A stray quotation mark never joins two rows."""
+
+import collections
+import functools
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute
+
+from softmax_jax.data.tables.headers import kind_of
+from softmax_jax.errors import InputError
+
+SPACES = " "  # As a separator, it stands for any run of spaces and tabs.
+LINE = re.compile(r"[^\r\n]*")
+LINE_END = re.compile(r"\r\n|\r|\n")
+BETWEEN_QUOTES = r'"((?:[^"]++|"")*+)"'
+QUOTED_START = re.compile(rf"\s*{BETWEEN_QUOTES}(.+)")
+QUOTING_RULE = 'Remove the mark, or put the cell in quotation marks and double those in it: "5""".'
+
+
+class Record(NamedTuple):
+    """A row of the text.
+
+    Attributes:
+        line: The number of its first line.
+        cells: Without the quotation marks around them.
+        quoted: Its text as it was written, if that has a quotation mark; otherwise empty.
+        unclosed: Whether a cell starts with a quotation mark that nothing closes.
+    """
+
+    line: int
+    cells: list[str]
+    quoted: str = ""
+    unclosed: bool = False
+
+    @property
+    def is_multiline(self) -> bool:
+        """Whether a quoted cell holds a line break."""
+        return "\n" in self.quoted or "\r" in self.quoted
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether all its cells are empty."""
+        return not any(map(str.strip, self.cells))
+
+
+class Dialect(NamedTuple):
+    """How a text marks its cells.
+
+    Attributes:
+        separator: The character between cells, or `SPACES`.
+        literal_quotes: Whether quotation marks that do not enclose a whole cell are just text,
+            as they are by the specification of tab-separated values.
+    """
+
+    separator: str
+    literal_quotes: bool = False
+
+    def records(self, text: str, line: int = 1) -> Iterator[Record]:
+        """Each record. A cell counts as quoted only if its closing mark also ends it."""
+        whole_record, each_cell = _patterns(self.separator)
+        position = 0
+        while position < len(text):
+            written = _matched(LINE, text, position)
+            if '"' in written:
+                written = _matched(whole_record, text, position)
+                yield self._quoted_record(line, written, each_cell)
+                line += len(LINE_END.findall(written))
+            else:
+                yield Record(line, self.split(written))
+            position += len(written)
+            position += 2 if text.startswith("\r\n", position) else 1
+            line += 1
+
+    def split(self, line: str) -> list[str]:
+        """A line's cells, with quotation marks as ordinary characters."""
+        if self.separator == SPACES:
+            return re.findall(r"[^ \t]+", line)
+        return line.split(self.separator)
+
+    def _quoted_record(self, line: int, written: str, each_cell: re.Pattern[str]) -> Record:
+        cells, unclosed = [], False
+        for inside, cell in each_cell.findall(written + self.separator):
+            if inside:
+                cell = inside.replace('""', '"')
+            elif not self.literal_quotes and cell.lstrip().startswith('"'):
+                if parts := QUOTED_START.fullmatch(cell):
+                    cell = parts[1].replace('""', '"') + parts[2]  # As spreadsheets read "a" b.
+                else:
+                    unclosed = True
+            cells.append(cell)
+        return Record(line, cells, written, unclosed)
+
+
+def _matched(pattern: re.Pattern[str], text: str, position: int) -> str:
+    match = pattern.match(text, position)
+    assert match is not None  # These patterns match the empty text too.
+    return match.group()
+
+
+def _padding(separator: str) -> str:
+    """The characters that may stand around a cell."""
+    return " " if separator == "\t" else " \t"
+
+
+@functools.cache
+def _patterns(separator: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """For a whole record, and for each cell with the separator after it."""
+    if separator == SPACES:
+        cell = rf"(?>{BETWEEN_QUOTES}(?=[ \t\r\n]|\Z)|([^ \t\r\n]+))"
+        return re.compile(rf"[ \t]*(?:{cell}[ \t]*)*+"), re.compile(cell)
+    mark, pad = re.escape(separator), f"[{_padding(separator)}]*+"
+    cell = rf"(?>{pad}{BETWEEN_QUOTES}{pad}(?=[{mark}\r\n]|\Z)|([^{mark}\r\n]*))"
+    return re.compile(rf"{cell}(?:{mark}{cell})*+"), re.compile(cell + mark)
+
+
+def is_plainly_quoted(raw: bytes, separator: str) -> bool:
+    """Whether each quoted cell lies on one line, and has nothing else between its separators."""
+    if b'"' not in raw:
+        return True
+    mark, pad = rf"\x{ord(separator):02x}", _padding(separator)
+    cell = rf'(?:"(?:[^"\r\n]|"")*"|[{pad}]*(?:[^"{pad}{mark}\r\n][^{mark}\r\n]*)?)'
+    if separator == SPACES:
+        cell = r'(?:"(?:[^"\r\n]|"")*"|(?:[^" \r\n][^ \r\n]*)?)'
+    # Arrow's expressions run as an automaton, many times faster than Python's.
+    whole = pa.scalar(raw, pa.large_binary())
+    pattern = rf"\A(?:{cell}[{mark}\r\n])*{cell}\z"
+    return bool(pyarrow.compute.match_substring_regex(whole, pattern).as_py())
+
+
+def without_joined_rows(records: list[Record], dialect: Dialect, path: Path) -> list[Record]:
+    """The records, checked for two stray quotation marks that pass for one cell of many lines.
+
+    Such a record gives itself away, as several of its lines are whole rows of the table. In
+    tab-separated text those lines are the rows. In other text the quoting rules say otherwise,
+    so it is refused.
+    """
+    single = [r.cells for r in records if not r.is_multiline and not r.is_blank]
+    widths = collections.Counter(map(len, single or [record.cells for record in records]))
+    width = max(widths, key=lambda w: (widths[w], w))
+    is_row = _row_test([cells for cells in single if len(cells) == width])
+    checked = []
+    for record in records:
+        lines = _each_line(record, dialect) if record.is_multiline else []
+        filled = [line for line in lines if not line.is_blank]
+        whole = [line.cells for line in filled if len(line.cells) == width]
+        all_tabbed = dialect.separator == "\t" and len(whole) == len(filled)
+        if len(whole) < 2 or not (all_tabbed or sum(map(is_row, whole)) >= 2):
+            checked.append(record)
+        elif dialect.separator == "\t":
+            checked += lines
+        else:
+            raise InputError(
+                f"Line {record.line} of {path} has a quotation mark that is closed only on line "
+                f"{lines[-1].line}, which would join these rows into one. {QUOTING_RULE} If the "
+                "cell really has several lines, save the table as a workbook or as Parquet."
+            )
+    return checked
+
+
+def _each_line(record: Record, dialect: Dialect) -> list[Record]:
+    lines = enumerate(LINE_END.split(record.quoted), record.line)
+    return [alone for number, line in lines for alone in dialect.records(line, number)]
+
+
+def _row_test(rows: list[list[str]]) -> Callable[[list[str]], bool]:
+    """A test of whether some cells are like these rows, by their numbers, dates and levels."""
+
+    @functools.cache
+    def profile(place: int) -> tuple[set[str], str]:
+        column = [row[place].strip() for row in rows]
+        kinds = collections.Counter(map(kind_of, column[:: 1 + len(column) // 1000]))
+        seen = set(column)
+        for kind in ("number", "date"):
+            if kinds[kind] > (kinds.total() - kinds["missing"]) / 2:
+                return seen, kind
+        return seen, "level" if column and len(seen) <= len(column) / 2 else "text"
+
+    def is_row(cells: list[str]) -> bool:
+        alike = []
+        for place, cell in enumerate(map(str.strip, cells)):
+            seen, kind = profile(place)
+            if kind != "text" and '"' not in cell:
+                alike.append(cell in seen or kind_of(cell) in (kind, "missing"))
+        return all(alike) or sum(alike) > len(alike) / 2
+
+    return is_row

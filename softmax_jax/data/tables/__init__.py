@@ -1,0 +1,1 @@
+"""From cells and headers to typed columns."""

@@ -1,0 +1,172 @@
+"""Which row of a table holds the column names, and whether it has such a row at all."""
+
+import collections
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from softmax_jax.data.features import Features
+from softmax_jax.data.tables.cells import DATE, MISSING
+from softmax_jax.errors import InputError
+
+SAMPLE_ROWS, SAMPLE_COLUMNS = 200, 100
+NUMBER = re.compile(r"[-+−(]?[$€£¥]? ?[-+]?[\d.,]*\d\.?([eE][-+]?\d+)? ?[%€)]?")
+REMARK_MARKS = ("#", "%", "|", "@", "//")
+# Roughly how often a real column name is of each kind. A "level" also occurs in its own column.
+NAME_KINDS = {
+    "word": 0.7,
+    "code": 0.2,
+    "sentence": 0.05,
+    "level": 0.05,
+    "number": 0.03,
+    "missing": 0.02,
+    "date": 0.01,
+}
+# A first row may hold a rare level. That alone must not outweigh one level that does recur.
+RARE_LEVEL_EVIDENCE = -2.0
+
+
+def find_header(
+    rows: list[list[str]], path: Path, header_row: int | None, like: Features | None
+) -> tuple[int, list[str]]:
+    """From a table's first rows: how many come before the data, and the column names."""
+    rows = [[cell.strip() for cell in row] for row in rows]
+    if not any(map(any, rows)):
+        raise InputError(f"{path} is empty.")
+    widths = collections.Counter(len(row) for row in rows if any(row))
+    width = max(widths, key=lambda w: (widths[w], w))
+    if header_row is not None:
+        if header_row > len(rows):
+            raise InputError(f"--header-row must be from 0 to {len(rows)} for {path}.")
+        if header_row:
+            return header_row, rows[header_row - 1]
+        first = next(i for i, row in enumerate(rows) if any(row) and not _is_remark(row, width))
+        return first, [f"column{i + 1}" for i in range(width)]
+    top = _first_full_row(rows, width)
+    header, body = rows[top], [row for row in rows[top + 1 :] if any(row)]
+    if len(header) == width - 1 and all(row[-1] for row in body):
+        header = ["", *header]  # As R writes row names.
+    if _names_columns_of(like, header) or not _is_data(header, body):
+        return top + 1, header
+    if top and (commented := _commented_header(rows[top - 1], width)):
+        return top, commented
+    raise InputError(
+        f"Row {top + 1} of {path} looks like data, not like column names: "
+        f"{' | '.join(header)[:80]!r}. If the file has no header, use --header-row 0; otherwise "
+        "give the header's row with --header-row."
+    )
+
+
+def kind_of(cell: str) -> str:
+    """What a cell is by its spelling alone: one of `NAME_KINDS`."""
+    if cell.casefold() in MISSING:
+        return "missing"
+    if NUMBER.fullmatch(cell):
+        return "number"
+    if re.fullmatch(DATE, cell):
+        return "date"
+    if cell.count(" ") >= 3:
+        return "sentence"
+    return "code" if re.search(r"[\d@]", cell) else "word"
+
+
+def _is_remark(row: list[str], width: int) -> bool:
+    return row[0].startswith(REMARK_MARKS) and len(row) != width
+
+
+def _commented_header(row: list[str], width: int) -> list[str] | None:
+    """The names in a line such as `# a b y`, which is how `numpy.savetxt` writes a header."""
+    return row[1:] if len(row) == width + 1 and row[0] == "#" else None
+
+
+def _first_full_row(rows: list[list[str]], width: int) -> int:
+    """The first row that is about as full as the data. Titles fill a cell or two."""
+    filled = [sum(map(bool, row)) for row in rows]
+    usual = int(np.median([count for count in filled if count][-SAMPLE_ROWS // 2 :]))
+    shortest = min(width, max(filled)) - 1
+    for index, (row, count) in enumerate(zip(rows, filled, strict=True)):
+        if not count or len(row) < shortest or _is_remark(row, width):
+            continue
+        unnamed_first = not row[0] and count == usual - 1
+        if count >= usual or unnamed_first or count > max(2, 0.7 * usual):
+            return index
+    return filled.index(max(filled))
+
+
+def _names_columns_of(like: Features | None, header: list[str]) -> bool:
+    """Whether the row has all the column names that a trained model expects."""
+    if like is None or not like.columns:
+        return False
+    return {c.name.casefold() for c in like.columns} <= {cell.casefold() for cell in header}
+
+
+def _is_data(row: list[str], body: list[list[str]]) -> bool:
+    """Whether a row is likelier to be one more row of the body than to name its columns.
+
+    Each cell gives the log odds of its kind among its column's values against among names.
+    """
+    if len(others := [other for other in body if other != row]) > len(body) / 2:
+        body = others  # Files that were joined together repeat their header.
+    numbers = [cell for cell in row if kind_of(cell) == "number"]
+    series = _is_series(numbers)
+    if len(numbers) == sum(map(bool, row)) and not (series and len(numbers) > 2):
+        return True
+    evidence = 0.0
+    for place in np.unique(np.linspace(0, len(row) - 1, SAMPLE_COLUMNS).round().astype(int)):
+        if not (cell := row[place]):
+            continue
+        column = [other[place] for other in body if place < len(other) and other[place]]
+        odds = _log_odds(cell, column)
+        if series and kind_of(cell) == "number" and odds > 0:
+            # Years or doses as names are one coincidence, and none if the values are unlike them.
+            could_be_value = len(numbers) < 5 and _is_among(cell, column)
+            odds = odds / len(numbers) if could_be_value else 0
+        evidence += odds
+    return evidence > 0
+
+
+def _log_odds(cell: str, column: list[str]) -> float:
+    counts = collections.Counter([cell, *column])
+
+    def kind_in_column(value: str) -> str:
+        kind = kind_of(value)
+        return "level" if counts[value] > 1 and kind not in ("number", "date", "missing") else kind
+
+    kind = kind_in_column(cell)
+    kinds = collections.Counter(map(kind_in_column, column))
+    share = (kinds[kind] + 0.1) / (len(column) + 0.1 * len(NAME_KINDS))
+    odds = math.log(share / NAME_KINDS[kind])
+    if kind in ("word", "code", "sentence") and kinds["level"] > len(column) / 2:
+        odds = max(odds, RARE_LEVEL_EVIDENCE)
+    return min(odds, 0) if kind == "word" else odds
+
+
+def _values(cells: Sequence[str]) -> np.ndarray:
+    """The cells that are plain decimal numbers."""
+    return np.array([float(cell) for cell in cells if re.fullmatch(r"[-+]?\d+(\.\d*)?", cell)])
+
+
+def _is_series(numbers: list[str]) -> bool:
+    """Whether numbers run as column names do: years, or at least three that rise or fall."""
+    values = _values(numbers)
+    if not len(values) or len(values) < len(numbers):
+        return False
+    steps = np.diff(values)
+    if not ((steps > 0).all() or (steps < 0).all()):
+        return False
+    whole = all(number.isdigit() for number in numbers)
+    if whole and values.min() >= 1800 and values.max() <= 2100:
+        return True
+    return len(values) >= (3 if whole else 8)
+
+
+def _is_among(cell: str, column: list[str]) -> bool:
+    """Whether a number is of the size of a column's numbers, and like them in being whole."""
+    values, value = _values(column), float(cell)
+    if not len(values) or (cell.isdigit() and (values % 1 > 0).mean() > 0.8):
+        return False
+    reach = max(np.ptp(values), 1)
+    return bool(values.min() - reach <= value <= values.max() + reach)

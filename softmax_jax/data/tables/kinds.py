@@ -1,0 +1,270 @@
+"""Of which kind each feature column is: number, date, duration or category, or none at all."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from softmax_jax.data.column import Column
+from softmax_jax.data.reading import Conventions
+from softmax_jax.data.spelling import PADDED, garbled, merged, places_among
+from softmax_jax.data.tables.cells import Cells, are_serial_dates
+from softmax_jax.errors import InputError
+
+ID_HEADER = re.compile(
+    r"(.* )?(id|uuid|guid)|id .*|unnamed \d+|#|"
+    r"(row|record|case|obs|observation|sample|serial|patient|customer|account|order|line|s) ?"
+    r"(names?|no|nr|num|number|id|index)|row|obs|index|idx|key|no|nr"
+)
+CODE_HEADER = re.compile(r"(.* )?(ticket|code|invoice|serial|sku|zip|postcode)( no| nr| number)?")
+# Clocks and calendars pad their numbers to two digits.
+TIME_HEADER = re.compile(r"(.* )?(year|month|week|day|hour|minute|second|age)s?( .*)?")
+MEASURED = r"[-+]?\d*[.,]\d+|[-+]0\d+"  # Codes have no decimals, and no sign before their zeros.
+LETTERED = r"[A-Za-z].*\d[A-Z]?|\d{4,}[-/]?[A-Z]"
+VERSION = r"\d+(?:\.[12]?\d)?"
+FEW_VALUES = 20
+HEAD_ROWS = 200
+
+
+def read_features(
+    cells: Cells, names: list[str], categorical: set[str], chosen: set[str], notes: list[str]
+) -> tuple[dict[str, object], dict[str, str]]:
+    """The values and the kind of each column that can be a feature. `notes` names the others."""
+    X: dict[str, object] = {}
+    kinds = {}
+    for name in names:
+        forced = name in chosen or name in categorical
+        if not forced and (reason := _why_not_a_feature(cells, name)):
+            notes.append(
+                f"Column {name!r} is left out: it {reason}. Name it in --features to use it."
+            )
+            continue
+        declared = name in categorical or cells.table[name].dtype == "category"
+        coded = declared or (_looks_like_id(name) and name.casefold().endswith("id") and not forced)
+        quantity = None if coded else _read_quantity(cells, name, notes)
+        if quantity is not None:
+            kinds[name], X[name] = quantity
+            continue
+        text = cells.text(name, literal=name in categorical)
+        if forced or not _is_free_text(text):
+            kinds[name], X[name] = "category", _categories(cells, name, text, name in categorical)
+        else:
+            notes.append(
+                f"Column {name!r} is left out: it holds free text or IDs. Name it in "
+                "--features to use it."
+            )
+    if not X:
+        raise InputError(f"No column of {cells.source} is left to be a feature. {' '.join(notes)}")
+    return X, kinds
+
+
+def read_like(
+    cells: Cells, name: str, column: Column, literal: bool, conventions: Conventions
+) -> object:
+    """A column read as a trained one was, with its categories in the training spelling."""
+    stored = cells.table[name]
+    if column.kind in ("category", "binary"):
+        return _known_categories(cells, name, column, literal, conventions)
+    read_before = cells.table.attrs.get("kinds", {}).get(name) == column.kind
+    if column.kind != "number" and read_before and stored.dtype == float:
+        return stored
+    readers: dict[str, Callable[..., Any]] = {
+        "number": cells.numbers,
+        "date": cells.days,
+        "duration": cells.durations,
+    }
+    values = readers[column.kind](name, required=True)
+    if column.kind == "number" and not read_before and not conventions.by_value:
+        _require_same_scale(cells, name, column, values)
+    return values
+
+
+def _require_same_scale(
+    cells: Cells, name: str, column: Column, values: Float[np.ndarray, " m"]
+) -> None:
+    """Refuse fractions for a model of percentages, and the reverse. They differ a hundredfold."""
+    if name in cells.percentages:
+        doubtful = abs(values) > 1
+        if column.unit != "%" and 0 < abs(column.fill) < 1 and doubtful.any():
+            problem = "is a percentage, but training had fractions. Write it as one, such as 0.12."
+            raise cells.complaint(name, doubtful, problem)
+    elif column.unit == "%" and abs(column.fill) > 1 and not (abs(values) > 1).any():
+        doubtful = abs(values) % 1 > 0
+        if doubtful.any():
+            problem = "looks like a fraction, but training had percentages. Write it with a % sign."
+            raise cells.complaint(name, doubtful, problem)
+
+
+def one_case(cells: Cells, name: str, text: pd.Series) -> pd.Series:
+    """The text with spellings that differ only in case merged or kept, as the user chose."""
+    if cells.reading.case == "keep":
+        return text
+    counts = text.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    spellings = pd.Series(counts.index, counts.index)
+    usual = spellings.groupby(spellings.map(merged)).transform("first")
+    if (usual == spellings).all():
+        return text
+    if cells.reading.case == "merge":
+        return text.map(usual)
+    pairs = ", ".join(f"{b!r} and {a!r}" for a, b in usual[usual != spellings].head(5).items())
+    raise InputError(
+        f"Column {name!r} of {cells.source} has values that differ only in letter case or a "
+        f"final stop: {pairs}. "
+        "Use --case merge if they mean the same, or --case keep if they do not."
+    )
+
+
+def _words(name: str) -> str:
+    """A header as words in lower case: "PatientID" is "patient id"."""
+    parted = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return " ".join(re.findall(r"[^\W_]+|#", parted.casefold()))
+
+
+def _looks_like_id(name: str) -> bool:
+    return bool(ID_HEADER.fullmatch(_words(name)))
+
+
+def _why_not_a_feature(cells: Cells, name: str) -> str | None:
+    """IDs are judged by header and values together: a "no" of 0.31 is nitric oxide."""
+    if _looks_like_id(name):
+        text = cells.text(name)
+        fractional = text.str.fullmatch(r"[-+]?\d*[.,]\d*[1-9]\d*").mean() > 0.5
+        if not fractional and text.nunique() > min(len(text) / 2, 50):
+            return "holds row numbers or IDs"
+    return "is empty" if cells.is_empty(name) else None
+
+
+def _is_free_text(text: pd.Series) -> bool:
+    present = text[text != ""]
+    distinct = present.nunique()
+    wordy = distinct > FEW_VALUES and present.drop_duplicates().str.count(" ").mean() >= 4
+    return bool(wordy or distinct > max(len(present) / 2, 10))
+
+
+def _read_quantity(cells: Cells, name: str, notes: list[str]) -> tuple[str, object] | None:
+    """The kind and the values of a column of numbers, dates or durations; None for any other."""
+    column = cells.table[name]
+    if column.dtype.kind == "b":
+        return None
+    if column.dtype.kind in "Mm":
+        is_date = column.dtype.kind == "M"
+        return ("date", cells.days(name)) if is_date else ("duration", cells.durations(name))
+    numbers = cells.plain_numbers(name)
+    if column.dtype.kind == "O" and (reason := _why_codes(cells, name, numbers)):
+        notes.append(f"Column {name!r} holds codes, not quantities: {reason}.")
+        return None
+    if numbers is None or np.isinf(numbers).any():
+        numbers = cells.numbers(name)
+    if numbers is not None:
+        serial = re.search(r"(?i)(\b|_)date(\b|_)", name) and are_serial_dates(numbers)
+        # An amount "to date" is no date.
+        if (serial and not re.search("(?i)to.date", name)) or _are_compact_dates(numbers):
+            return "date", cells.days(name, required=True)
+        return "number", numbers
+    if (days := cells.days(name)) is not None:
+        return "date", days
+    if (durations := cells.durations(name)) is not None:
+        return "duration", durations
+    return None
+
+
+def _why_codes(cells: Cells, name: str, numbers: np.ndarray | None) -> str | None:
+    """What shows that a text column, though mostly digits, holds no quantities.
+
+    `numbers` are its values, if it is plainly spelled.
+    """
+    if numbers is not None and not _may_be_padded(cells.table[name], numbers):
+        return None
+    counts = cells.text(name).value_counts(sort=False).drop("", errors="ignore")
+    values = counts.index.str.removeprefix("'")  # Spreadsheets keep zeros behind an apostrophe.
+    counts, rows = counts.set_axis(values), counts.sum()
+    if len(values) <= min(FEW_VALUES, rows / 2) and (pair := _twins(values)):
+        return f"it has both {pair[0]} and {pair[1]}"
+    digits = values.str.fullmatch(r"\d+")
+    if 2 * counts[digits].sum() <= rows or values.str.fullmatch(MEASURED).any():
+        return None
+    if example := _padded_example(counts[digits], name):
+        return f"it has leading zeros, as in {example}"
+    lettered = values[values.str.fullmatch(LETTERED)]
+    widespread = len(values) > rows / 2 and len(lettered) >= max(5, 0.05 * len(values))
+    if widespread or (len(lettered) and CODE_HEADER.fullmatch(_words(name))):
+        return f"it has values such as {lettered[0]!r}"
+    return None
+
+
+def _may_be_padded(column: pd.Series, numbers: Float[np.ndarray, " m"]) -> bool:
+    """A quick look, which spares most columns of plain numbers any work on their text."""
+    if len(np.unique(numbers[:HEAD_ROWS])) <= FEW_VALUES:
+        return any(PADDED.fullmatch(str(cell)) for cell in column.unique().tolist())
+    whole = not (np.floor(numbers) < numbers).any()
+    return whole and column.str.startswith("0").sum() > np.count_nonzero(numbers == 0)
+
+
+def _twins(values: pd.Index) -> tuple[str, str] | None:
+    """Two codes that are one number: 1 and 01, or the versions 3.1 and 3.10."""
+    if values.str.fullmatch(r"\d+").all():
+        short = values.str.replace(r"^0+(\d)", r"\1", regex=True)
+    elif values.str.fullmatch(VERSION).all():
+        short = values.str.replace(r"(\.\d)0$", r"\1", regex=True)
+    else:
+        return None
+    twins = (short != values) & short.isin(values)
+    return (short[twins][0], values[twins][0]) if twins.any() else None
+
+
+def _padded_example(counts: pd.Series, name: str) -> str | None:
+    """A zero-padded code among some counted strings of digits, unless the padding is incidental."""
+    widths = counts.index.str.len()
+    padded = counts.index.str.startswith("0") & (widths > 1)
+    if not padded.any() or (widths[padded].max() == 2 and TIME_HEADER.fullmatch(_words(name))):
+        return None
+    to_one_width = widths.min() >= widths[padded].min()
+    common = counts[padded].sum() >= 0.1 * counts.sum()
+    return counts.index[padded][0] if to_one_width or common else None
+
+
+def _are_compact_dates(numbers: np.ndarray) -> bool:
+    """Whether all are like 20240113. Few other numbers of eight digits would be."""
+    present = numbers[~np.isnan(numbers)]
+    if (
+        not len(present)
+        or present.min() < 19000101
+        or present.max() > 21001231
+        or (present % 1).any()
+    ):
+        return False
+    days = np.unique(present).astype(int).astype(str)
+    return len(days) > 2 and bool(
+        pd.to_datetime(days, format="%Y%m%d", errors="coerce").notna().all()
+    )
+
+
+def _categories(cells: Cells, name: str, text: pd.Series, literal: bool) -> pd.Categorical:
+    """The column's levels. They are ordered if it declared them, and then in the declared order."""
+    text = one_case(cells, name, text)
+    if cells.table[name].dtype != "category":
+        return pd.Categorical(text)
+    declared = cells.categories(name, literal)
+    return pd.Categorical(text, [*declared[declared != ""].unique(), ""], ordered=True)
+
+
+def _known_categories(
+    cells: Cells, name: str, column: Column, literal: bool, conventions: Conventions
+) -> pd.Categorical:
+    stored = cells.table[name]
+    dtype = stored.cat.categories.dtype if stored.dtype == "category" else stored.dtype
+    text = cells.text(name, literal)
+    known = [level for level in column.known if level]
+    if not known:
+        return pd.Categorical(text)
+    codes, values = pd.factorize(text)
+    places = np.array(places_among(known, values, conventions, written=dtype.kind not in "iuf"))
+    if conventions.by_value and (places < 0).any():
+        firsts = stored.iloc[np.unique(codes, return_index=True)[1]].astype(str).fillna("")
+        misread = Cells(firsts.map(garbled).to_frame(name), cells.source, cells.reading).text(name)
+        places = np.where(places < 0, places_among(known, misread, conventions), places)
+    spelled = [value if i < 0 else known[i] for value, i in zip(values, places, strict=True)]
+    return pd.Categorical(spelled).take(codes)

@@ -1,0 +1,215 @@
+"""From the cells of a table to a data set: which column plays which part."""
+
+import contextlib
+import difflib
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.features import Features
+from softmax_jax.data.in_memory import plain_column, with_duration_target
+from softmax_jax.data.reading import Conventions, Reading, listed
+from softmax_jax.data.spelling import garbled, places_among
+from softmax_jax.data.tables.cells import Cells
+from softmax_jax.data.tables.kinds import one_case, read_features, read_like
+from softmax_jax.data.tables.target import require_complete, target_column
+from softmax_jax.errors import InputError
+
+
+def find_column(table: pd.DataFrame, name: str, source: str) -> str:
+    """The column of this name, or the only one that differs from it in letter case or spacing."""
+    names = list(table.columns)
+    if name in names:
+        return name
+    for fold in (
+        lambda text: " ".join(text.casefold().split()),
+        lambda text: re.sub(r"[\s_-]+", "", text.casefold()),
+    ):
+        if len(alike := [other for other in names if fold(other) == fold(name)]) == 1:
+            return alike[0]
+    close = difflib.get_close_matches(name, names, 3) or names[:30]
+    raise InputError(
+        f"{source} has no column {name!r}. It has "
+        f"{', '.join(map(repr, close))}{', …' * (len(close) < len(names))}."
+    )
+
+
+def find_columns(table: pd.DataFrame, names: Iterable[str | None], source: str) -> list[str]:
+    """Several columns. "a,b" is two names, unless it is itself the name of a column."""
+    parts = [
+        part.strip()
+        for name in names
+        if name
+        for part in ([name] if name in table else name.split(","))
+    ]
+    return [find_column(table, name, source) for name in parts]
+
+
+def interpret(
+    table: pd.DataFrame, source: str, reading: Reading, like: Features | None = None
+) -> Dataset:
+    """A data set whose X has a float column per quantity and a categorical one per category.
+
+    With `like`, the columns and their kinds are those of a trained model.
+    """
+    cells = Cells(_prepared(table, source, reading, like), source, reading)
+    table = cells.table
+    split_name, _, split_value = (reading.split or "").partition("=")
+    targets = find_columns(table, listed(reading.target), source)
+    weight = _one_column(cells, "weight", reading.weight)
+    group = _one_column(cells, "group", reading.group)
+    split = _one_column(cells, "split", split_name)
+    kept = find_columns(table, listed(reading.keep), source)
+    conventions = (like.conventions if like else Conventions()).updated(reading)
+    literal = _present_columns(table, conventions.categorical)
+    roles = {name for name in (weight, group, split) if name}
+    notes: list[str] = []
+    if like is None:
+        X, kinds = _learned_columns(cells, set(targets), roles, notes)
+    elif like.columns is None:
+        kinds = {name: "number" for name in table if name not in {*targets, *roles, *kept}}
+        X = {name: cells.numbers(name, required=True) for name in kinds}
+    else:
+        X, kinds = _columns_like(cells, like, conventions)
+    frame = pd.DataFrame(X, table.index, copy=False)
+    frame.attrs = {"kinds": kinds, "percentages": cells.percentages & set(kinds)}
+    as_written = {name: _as_written(table[name]) for name in kept}
+    data = Dataset(frame, name=source, targets=tuple(targets), kept=as_written, notes=tuple(notes))
+    if targets:
+        data = _with_targets(data, cells, literal, like)
+    if weight:
+        data = data.replace(weights=_weights(cells, weight))
+    if group:
+        groups = cells.text(group, literal=group in literal).to_numpy(object)
+        require_complete(cells, group, groups, "group")
+        data = data.replace(groups=groups)
+    return _split_off_test(data, cells, split, split_value) if split else data
+
+
+def read_target(cells: Cells, name: str) -> np.ndarray:
+    """The values of a target column."""
+    return target_column(cells, name).values
+
+
+def in_one_case(y: np.ndarray, source: str, reading: Reading) -> np.ndarray:
+    """Labels that were given beside a table, with `case` applied as to a column of it."""
+    if y.ndim != 1 or pd.api.types.infer_dtype(y) != "string":
+        return y
+    cells = Cells(pd.DataFrame({"y": y}), source, reading)
+    return one_case(cells, "y", cells.table["y"].fillna("")).to_numpy(object)
+
+
+def _prepared(
+    table: pd.DataFrame, source: str, reading: Reading, like: Features | None
+) -> pd.DataFrame:
+    """The table with text as its column names, and with its values in plain types."""
+    attrs = table.attrs
+    table = pd.DataFrame(table, copy=False).rename(columns=str)
+    if len(twice := table.columns[table.columns.duplicated()]):
+        raise InputError(f"{source} has two columns named {twice[0]!r}. Rename one.")
+    if like is not None and like.format_version == 1:
+        wanted = {*(column.name for column in like.columns or ()), *listed(reading.target)}
+        misread = {name: " ".join(garbled(name).split()) for name in table}
+        absent = wanted - set(table)
+        table = table.rename(columns={new: old for new, old in misread.items() if old in absent})
+    else:
+        for name, dtype in table.dtypes.items():
+            if dtype.kind not in "iufb" and (plain := plain_column(table[name])).dtype != dtype:
+                table[name] = plain.array
+    table.attrs = attrs
+    return table
+
+
+def _one_column(cells: Cells, option: str, name: str | None) -> str | None:
+    found = find_columns(cells.table, [name], cells.source)
+    if len(found) > 1:
+        raise InputError(f"--{option} takes one column, but {name!r} names {len(found)}.")
+    return found[0] if found else None
+
+
+def _present_columns(table: pd.DataFrame, names: Iterable[str]) -> set[str]:
+    """Those of some columns that the table has. New data may lack the target, for one."""
+    found = set()
+    for name in names:
+        for part in [name] if name in table else name.split(","):
+            with contextlib.suppress(InputError):
+                found.add(find_column(table, part.strip(), ""))
+    return found
+
+
+def _learned_columns(
+    cells: Cells, targets: set[str], roles: set[str], notes: list[str]
+) -> tuple[dict[str, object], dict[str, str]]:
+    chosen, categorical, dropped = (
+        find_columns(cells.table, listed(names), cells.source)
+        for names in (cells.reading.features, cells.reading.categorical, cells.reading.drop)
+    )
+    if leaked := set(chosen) & targets:
+        raise InputError(f"{leaked.pop()!r} is the target, so it cannot be a feature too.")
+    for option, named in (("features", chosen), ("categorical", categorical)):
+        if both := [name for name in named if name in dropped]:
+            raise InputError(f"{both[0]!r} is in both --drop and --{option}. Take it out of one.")
+    kept = find_columns(cells.table, listed(cells.reading.keep), cells.source)
+    if chosen and (idle := set(categorical) - {*chosen, *targets, *roles, *kept}):
+        raise InputError(
+            f"{min(idle)!r} is in --categorical, but --features leaves it out. Name it in both or "
+            "in neither."
+        )
+    unused = {*targets, *dropped} if chosen else {*targets, *dropped, *roles}
+    names = [name for name in chosen or cells.table.columns if name not in unused]
+    return read_features(cells, names, set(categorical), set(chosen), notes)
+
+
+def _columns_like(
+    cells: Cells, like: Features, conventions: Conventions
+) -> tuple[dict[str, object], dict[str, str]]:
+    literal = _present_columns(cells.table, like.conventions.categorical)
+    X, kinds = {}, {}
+    for column in like.columns or ():
+        name = find_column(cells.table, column.name, cells.source)
+        X[column.name] = read_like(cells, name, column, name in literal, conventions)
+        kinds[column.name] = "category" if column.kind == "binary" else column.kind
+    return X, kinds
+
+
+def _with_targets(data: Dataset, cells: Cells, literal: set[str], like: Features | None) -> Dataset:
+    trained = like.conventions if like else None
+    columns = [target_column(cells, name, name in literal, trained) for name in data.targets]
+    if len(columns) == 1:
+        (only,) = columns
+        data = data.replace(y=only.values, classes=only.classes, spellings=only.spellings)
+    else:
+        data = data.replace(y=np.column_stack([column.values.astype(object) for column in columns]))
+    return with_duration_target(data) if any(column.is_duration for column in columns) else data
+
+
+def _weights(cells: Cells, name: str) -> np.ndarray:
+    weights = cells.durations(name) if cells.table[name].dtype.kind == "m" else None
+    weights = np.asarray(cells.numbers(name, required=True) if weights is None else weights)
+    require_complete(cells, name, weights, "weight")
+    return weights
+
+
+def _as_written(column: pd.Series) -> np.ndarray:
+    values = column if column.dtype.kind in "iufb" else column.astype(str)
+    return values.to_numpy(object, na_value=None)
+
+
+def _split_off_test(data: Dataset, cells: Cells, name: str, value: str) -> Dataset:
+    text = cells.text(name)
+    values = list(text.unique())
+    by_value = Conventions(by_value=cells.table[name].dtype.kind in "iuf")
+    places = places_among([value.strip()], values, by_value)
+    marked = text.isin(
+        [v for v, place in zip(values, places, strict=True) if place == 0]
+    ).to_numpy()
+    if marked.all() or not marked.any():
+        raise InputError(
+            f"--split {name}={value} marks {'every' if marked.any() else 'no'} row as a test row. "
+            f"Write COLUMN=VALUE, with one of {', '.join(map(repr, values[:10]))}."
+        )
+    test = data.take(np.flatnonzero(marked)).replace(name=f"the test rows of {data.name}", notes=())
+    return data.take(np.flatnonzero(~marked)).replace(test=test)

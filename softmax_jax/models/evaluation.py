@@ -1,0 +1,138 @@
+"""How good a model is on labelled data."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from softmax_jax.core.losses import LOSSES, Loss
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.label_lists import with_label_set
+from softmax_jax.data.readers.files import has_columns
+from softmax_jax.data.reading import Reading
+from softmax_jax.models.model import Model, Outputs
+from softmax_jax.models.storage import plain
+from softmax_jax.runtime import hosts
+from softmax_jax.runtime.compilation import compiled, in_float64
+
+MOST_CONFUSION_CLASSES = 1000
+CALIBRATION_BINS = 10
+MEANS = ("error", "log_loss", "top5_error", "mse")
+Rows = Float[np.ndarray, " m"]
+
+
+@in_float64
+def evaluate(model: Model, data: Any, y: Any = None, **reading: Any) -> dict[str, Any]:
+    """A model's metrics on data that `load` can read. Sample weights count as repeated rows.
+
+    Classes give `error`, `log_loss`, `per_class`, `confusion` (a row per true class) and
+    `calibration`, with `top5_error` for over five classes and `roc_auc` for two. Multi-label data
+    gives `error` per label and `per_class`. Regression gives `mse` and `r2`. Of a source with a
+    test part, that part is scored.
+    """
+    named = model.features.columns or has_columns(data, Reading(**reading))
+    if y is None and named and not isinstance(data, Dataset | tuple):
+        reading.setdefault("target", model.labels.targets)
+    if model.features.conventions.gaps == "drop":
+        reading.setdefault("gaps", "drop")
+    data = model.read(data, y, **reading)
+    data = with_label_set((data.test or data).replace(notes=data.notes), model.labels.targets)
+    notes = list(data.notes)
+    targets = model.labels.encode(data)
+    weights = np.ones(len(data)) if data.weights is None else data.weights
+    outputs = model.output_blocks(data, notes, own=True)
+    blocks = [_per_row(model, H, targets[rows]) for rows, H in outputs]
+    each = {key: hosts.joined(np.concatenate([b[key] for b in blocks])) for key in blocks[0]}
+    means = {key: np.average(each[key], weights=weights) for key in MEANS if key in each}
+    found: dict[str, Any] = {"data": data.name, "rows": len(data), **means}
+    if model.labels.kind == "real":
+        spread = np.average((targets - np.average(targets, 0, weights)) ** 2, 0, weights)
+        with np.errstate(all="ignore"):
+            found["r2"] = np.mean(1 - np.average(each["squares"], 0, weights) / spread)
+    elif model.labels.kind == "multilabel":
+        counts = (weights @ part for part in (each["guess"] * targets, each["guess"], targets))
+        found["per_class"] = _per_class(model.labels.targets, *counts)
+    else:
+        found |= _class_metrics(model, each, weights)
+    return plain(found | {"notes": notes})
+
+
+@functools.partial(compiled, static_argnums=0)
+def _losses(loss: Loss, H: Outputs, y: np.ndarray) -> jax.Array:
+    return jax.vmap(loss.value)(jax.numpy.asarray(H), jax.numpy.asarray(y))
+
+
+def _per_row(model: Model, H: Outputs, y: np.ndarray) -> dict[str, np.ndarray]:
+    kind = model.labels.kind
+    if kind == "real":
+        return {"squares": (H - y) ** 2, "mse": ((H - y) ** 2).mean(axis=1)}
+    each = {}
+    if model.has_probabilities:
+        each["log_loss"] = np.asarray(
+            _losses(LOSSES[model.loss], H, y[:, None] if kind == "binary" else y)
+        )
+    if kind == "multilabel":
+        return each | {"guess": H > 0, "error": ((H > 0) != y).mean(axis=1)}
+    scores, rows = np.hstack([0 * H, H]) if kind == "binary" else H, np.arange(len(H))
+    guess, truth = scores.argmax(axis=1), y if y.ndim == 1 else y.argmax(axis=1)
+    each |= {
+        "guess": guess,
+        "truth": truth,
+        "error": guess != y if y.ndim == 1 else 1 - y[rows, guess],
+    }
+    if scores.shape[1] == 2:
+        each["score"] = scores[:, 1] - scores[:, 0]
+    if scores.shape[1] > 5:  # A tie counts against the true class.
+        each["top5_error"] = (scores >= scores[rows, truth, None]).sum(axis=1) > 5
+    if model.has_probabilities:
+        claimed = np.ones_like(guess) if scores.shape[1] == 2 else guess
+        each |= {"claim": model.probabilities(H)[rows, claimed], "came_true": truth == claimed}
+    return each
+
+
+def _class_metrics(model: Model, each: dict[str, np.ndarray], weights: Rows) -> dict[str, Any]:
+    k, guess, truth = len(model.classes), each["guess"], each["truth"]
+    counts = (
+        np.bincount(labels, w, k)
+        for labels, w in ((truth, weights * (guess == truth)), (guess, weights), (truth, weights))
+    )
+    found: dict[str, Any] = {"per_class": _per_class(model.classes, *counts)}
+    if k <= MOST_CONFUSION_CLASSES:
+        whole = (weights == np.round(weights)).all()
+        found["confusion"] = (
+            np.bincount(truth.astype(int) * k + guess, weights, k * k)
+            .reshape(k, k)
+            .astype(int if whole else float)
+        )
+    if k == 2:
+        found["roc_auc"] = _roc_auc(each["score"], truth, weights)
+    if "claim" in each:
+        bins = np.minimum(each["claim"] * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
+        sums = zip(
+            *(np.bincount(bins, weights * v) for v in (1, each["claim"], each["came_true"])),
+            strict=True,
+        )
+        found["calibration"] = [
+            {"rows": n, "predicted": p / n, "observed": o / n} for n, p, o in sums if n
+        ]
+    return found
+
+
+def _per_class(
+    names: tuple[Any, ...], hits: np.ndarray, guessed: np.ndarray, present: np.ndarray
+) -> list[dict[str, Any]]:
+    with np.errstate(invalid="ignore"):
+        columns = zip(names, hits / guessed, hits / present, present, strict=True)
+    return [
+        dict(zip(("class", "precision", "recall", "rows"), row, strict=True)) for row in columns
+    ]
+
+
+def _roc_auc(score: Rows, truth: np.ndarray, weights: Rows) -> float:
+    """The chance that a positive row outscores a negative one, with ties counting half."""
+    rank = np.unique(score, return_inverse=True)[1]
+    negative, positive = (np.bincount(rank, weights * (truth == label)) for label in (0, 1))
+    pairs = negative.sum() * positive.sum()
+    return float(positive @ (np.cumsum(negative) - negative / 2) / pairs) if pairs else np.nan

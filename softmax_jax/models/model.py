@@ -1,0 +1,168 @@
+"""A trained model: all that prediction needs, in the units of the user's own data."""
+
+import dataclasses
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from softmax_jax.core.losses import LOSSES
+from softmax_jax.data import polynomial
+from softmax_jax.data.dataset import Dataset, row_blocks
+from softmax_jax.data.features import Features
+from softmax_jax.data.labels import Labels
+from softmax_jax.data.sources import load
+from softmax_jax.errors import InputError, opened
+from softmax_jax.models.storage import read_arrays, write_arrays
+
+MODEL_FILE = "model.npz"
+KEPT_READING = ("missing",)  # The rest describes one file, not the meaning of its columns.
+Outputs = Float[np.ndarray, "m k"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    """Outputs are  (features.matrix(data) / features.divisor) @ coef.T + intercept.
+
+    Its methods take whatever `load` takes, and the same options.
+
+    Attributes:
+        coef: A row per output, a column per entry of `features.names`.
+        intercept: One per output.
+        features: How columns become the matrix.
+        labels: What the outputs mean.
+        loss: The name of the loss that it was trained with.
+        reading: Options that its table was read with, and that new tables are read with too.
+        centred: For an unpenalised polynomial, the same model about its columns' centres. That one
+            computes the outputs, because a sum of plain powers can lose all its digits.
+    """
+
+    coef: Float[np.ndarray, "k n"]
+    intercept: Float[np.ndarray, " k"]
+    features: Features
+    labels: Labels
+    loss: str
+    reading: dict[str, Any] = dataclasses.field(default_factory=dict)
+    centred: "Model | None" = None
+
+    @property
+    def classes(self) -> tuple[Any, ...]:
+        """The user's labels, in the order of `predict_proba`'s columns."""
+        return self.labels.classes
+
+    @property
+    def has_probabilities(self) -> bool:
+        """Whether the loss makes the outputs log-odds."""
+        return self.loss in LOSSES and self.labels.kind != "real"
+
+    def in_plain_powers(self) -> "Model":
+        """With the coefficients that centred products give once they are multiplied out."""
+        features = self.features
+        if features.centring is None:
+            return self
+        T = polynomial.in_plain_powers(
+            features.degree, features.divisor, features.centring, features.count
+        )
+        plain = np.column_stack([self.coef, self.intercept]) @ T
+        return dataclasses.replace(
+            self,
+            coef=plain[:, :-1],
+            intercept=plain[:, -1],
+            features=dataclasses.replace(features, centring=None),
+            centred=self,
+        )
+
+    def read(self, data: Any, y: Any = None, **reading: Any) -> Dataset:
+        """Data as this model needs it: columns matched by name and read as in training."""
+        return load(data, y, like=self.features, **self.reading | reading)
+
+    def output_blocks(
+        self, data: Dataset, notes: list[str], own: bool = False
+    ) -> Iterator[tuple[slice, Outputs]]:
+        """The outputs for data from `read`, some rows at a time, as in `row_blocks`."""
+        model = self.centred or self
+        X, W = model.features.matrix(data, notes), model.coef.T / model.features.divisor
+        return ((rows, X[rows] @ W + model.intercept) for rows in row_blocks(X, W.shape[1], own))
+
+    def outputs(self, data: Any, **reading: Any) -> Outputs:
+        """The logits, or for regression the predictions as a matrix."""
+        return self._by_blocks(np.asarray, data, reading)
+
+    def predict(self, data: Any, **reading: Any) -> np.ndarray:
+        """Predictions in the user's own labels."""
+        return self._by_blocks(self.labels.decode, data, reading)
+
+    def predict_proba(self, data: Any, **reading: Any) -> Float[np.ndarray, "m c"]:
+        """A probability per class or, for multi-label data, per label."""
+        return self._by_blocks(self.probabilities, data, reading)
+
+    def probabilities(self, H: Outputs) -> Float[np.ndarray, "m c"]:
+        """The probabilities that some outputs stand for."""
+        H = self._log_odds(H)
+        if self.labels.kind == "classes":
+            E = np.exp(H)
+            return E / E.sum(axis=1, keepdims=True)
+        with np.errstate(over="ignore"):
+            return 1 / (1 + np.exp(-H))
+
+    def log_probabilities(self, H: Outputs) -> Float[np.ndarray, "m c"]:
+        """Their logarithms, which stay finite where a probability rounds to 0."""
+        H = self._log_odds(H)
+        if self.labels.kind == "classes":
+            return H - np.log(np.exp(H).sum(axis=1, keepdims=True))
+        return -np.logaddexp(0, -H)
+
+    def save(self, path: str | Path) -> None:
+        """Write the .npz file that `load_model` reads."""
+        header: dict[str, Any] = {
+            "features": dataclasses.asdict(self.features),
+            "labels": dataclasses.asdict(self.labels),
+        }
+        header |= {"loss": self.loss, "reading": self.reading}
+        arrays = {"coef": self.coef, "intercept": self.intercept}
+        if centred := self.centred:
+            header["features"] = dataclasses.asdict(centred.features)
+            arrays |= {"centred_coef": centred.coef, "centred_intercept": centred.intercept}
+        write_arrays(Path(path), header, arrays)
+
+    def _log_odds(self, H: Outputs) -> Float[np.ndarray, "m c"]:
+        """Of each class against the likeliest one, or of each outcome against its opposite."""
+        if not self.has_probabilities:
+            raise InputError(f"A model trained with the {self.loss} loss gives no probabilities.")
+        if self.labels.kind == "classes":
+            return H - H.max(axis=1, keepdims=True)
+        return np.hstack([-H, H]) if self.labels.kind == "binary" else H
+
+    def _by_blocks(
+        self, convert: Callable[[Outputs], np.ndarray], data: Any, reading: dict[str, Any]
+    ) -> np.ndarray:
+        if reading.get("gaps") == "drop":
+            raise InputError("Every row gets a prediction, so gaps='drop' does not apply.")
+        notes: list[str] = []
+        blocks = [convert(H) for _, H in self.output_blocks(self.read(data, **reading), notes)]
+        for note in notes:
+            warnings.warn(note, stacklevel=3)
+        return np.concatenate(blocks)
+
+
+def load_model(path: str | Path) -> Model:
+    """A saved model, from its file or its run folder. Nothing in the file is ever run."""
+    file = Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
+    with opened(file, also=(KeyError, ValueError, TypeError, AttributeError)):
+        header, arrays = read_arrays(file)
+        labels, features = header["labels"], Features.from_json(header["features"])
+        prefix = "centred_" if features.centring else ""
+        model = Model(
+            arrays[f"{prefix}coef"],
+            arrays[f"{prefix}intercept"],
+            features,
+            Labels(labels["kind"], tuple(labels["classes"]), tuple(labels["targets"])),
+            header["loss"],
+            {name: header["reading"][name] for name in KEPT_READING if name in header["reading"]},
+        )
+        if model.coef.shape != (model.labels.outputs, model.features.count):
+            raise ValueError("its coefficients do not match its features")
+    return model.in_plain_powers()

@@ -1,0 +1,145 @@
+"""Whose a run folder is: one run's, and one process's at a time."""
+
+import contextlib
+import hashlib
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from softmax_jax.errors import InputError
+from softmax_jax.runs.release import release_of, this_release
+from softmax_jax.runs.result import RESULTS_FILE, RUN_FILE, verified_results
+from softmax_jax.models.storage import UNFINISHED, read_json, unless_damaged, write_json
+
+LOCK_FILE, CHECKPOINTS = ".lock", "checkpoints"
+
+
+def folder_for(out: str | Path, run: dict[str, Any]) -> Path:
+    """`out`, with "{id}" made from the command, the data, the settings and the release."""
+    if not isinstance(out, str | Path) or not str(out).strip() or "\0" in str(out):
+        raise InputError(f"--out must name a folder, and {out!r} does not.")
+    identity = json.dumps([_identity(run), release_of(run)], sort_keys=True)
+    digest = hashlib.sha256(identity.encode()).hexdigest()
+    stem = re.sub(r"\W+", "-", Path(run["data"]["name"]).name.split(".")[0])[:40]
+    try:
+        return Path(str(out).replace("{id}", f"{run['kind']}-{stem}-{digest[:8]}")).expanduser()
+    except RuntimeError as error:
+        raise InputError(f"--out {out} begins with a home folder that does not exist.") from error
+
+
+def without_rows(settings: dict[str, Any]) -> dict[str, Any]:
+    """Settings fit to be recorded: one with an entry per row, such as own folds, as a hash."""
+
+    def recordable(value: Any) -> Any:
+        if isinstance(value, list) and any(isinstance(item, list) for item in value):
+            return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+        return value
+
+    return {name: recordable(value) for name, value in settings.items()}
+
+
+@contextlib.contextmanager
+def claimed(folder: Path, run: dict[str, Any]) -> Iterator[None]:
+    """Holds the folder for this run. Within, its run.json is whole and describes the same run.
+
+    A run that another release finished is left exactly as it is. One that it left unfinished
+    starts over.
+    """
+    lock = filelock.FileLock(folder / LOCK_FILE, blocking=False)
+    try:
+        # Before the lock file lands among a stranger's files.
+        if not _finished_by_another_release(folder, _earlier_attempt(folder, run)):
+            folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+    except filelock.Timeout as error:
+        raise InputError(
+            f"Another process is working in {folder}. Wait for it, or choose another --out."
+        ) from error
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {folder}: {error.strerror}. Choose another --out."
+        ) from error
+    fresh = False
+    try:
+        earlier = _earlier_attempt(folder, run)
+        fresh = earlier is None
+        if not _finished_by_another_release(folder, earlier):
+            _prepare(folder, run, earlier)
+        yield
+    except InputError:
+        if fresh and not (folder / CHECKPOINTS).exists():  # Or the mended command would be refused.
+            (folder / RUN_FILE).unlink(missing_ok=True)
+        raise
+    finally:
+        lock.release()
+
+
+def _prepare(folder: Path, run: dict[str, Any], earlier: dict[str, Any] | None) -> None:
+    for pattern in (f".*{UNFINISHED}", f"figures/.*{UNFINISHED}"):
+        for draft in folder.glob(pattern):
+            draft.unlink(missing_ok=True)
+    if earlier is None or not ((folder / RESULTS_FILE).exists() or _resumable(earlier, run)):
+        if (folder / CHECKPOINTS).exists():
+            shutil.rmtree(folder / CHECKPOINTS)
+        write_json(folder / RUN_FILE, run)
+    elif unless_damaged(_read_run, folder / RUN_FILE) is None:
+        write_json(folder / RUN_FILE, earlier)
+
+
+def _resumable(earlier: dict[str, Any], run: dict[str, Any]) -> bool:
+    """Checkpoints hold the states of our solvers and of optax's, laid out as their code has it."""
+    same_optax = earlier["versions"].get("optax") == run["versions"]["optax"]
+    return release_of(earlier) == this_release() and same_optax
+
+
+def _finished_by_another_release(folder: Path, earlier: dict[str, Any] | None) -> bool:
+    if earlier is None or release_of(earlier) == this_release():
+        return False
+    return (folder / RESULTS_FILE).exists()
+
+
+def _earlier_attempt(folder: Path, run: dict[str, Any]) -> dict[str, Any] | None:
+    """The record of this same run, or None for an unused folder. Anything else is refused."""
+    earlier = unless_damaged(_read_run, folder / RUN_FILE)
+    if earlier is None and (results := verified_results(folder)):
+        earlier = results["run"]
+    if earlier is None and (folder / RUN_FILE).exists():
+        raise InputError(
+            f"Could not read {folder / RUN_FILE}, so there is no telling which run the folder "
+            "holds. Remove the folder, or choose another --out."
+        )
+    if earlier is None:
+        files = folder.iterdir() if folder.is_dir() else ()
+        if any(file.name != LOCK_FILE and file.suffix != UNFINISHED for file in files):
+            raise InputError(
+                f"{folder} is not empty and is not a run folder. Choose another --out."
+            )
+        return None
+    theirs, ours = _identity(earlier), _identity(run)
+    # A setting that only one release knows is no difference while it is unset.
+    if changed := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
+        raise InputError(
+            f"{folder} holds another run, which differs in {', '.join(changed)}. Choose another "
+            "--out."
+        )
+    return earlier
+
+
+def _read_run(path: Path) -> dict[str, Any]:
+    """A run.json that has all that is needed to tell which run it describes."""
+    run = read_json(path)
+    parts = [run.get(name) for name in ("settings", "data", "versions")]
+    whole = all(isinstance(part, dict) for part in parts)
+    if not whole or "kind" not in run or "fingerprint" not in run["data"]:
+        raise ValueError("it does not describe a run")
+    return run
+
+
+def _identity(run: dict[str, Any]) -> dict[str, Any]:
+    settings = without_rows(run["settings"])  # Format 1 has them in full.
+    return {"command": run["kind"], "data": run["data"]["fingerprint"], **settings}

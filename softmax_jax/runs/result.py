@@ -1,0 +1,138 @@
+"""What `fit`, `sweep` and `cross_validate` return, and what a finished run folder holds."""
+
+import dataclasses
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from softmax_jax.errors import InputError, opened
+from softmax_jax.models.model import MODEL_FILE, Model, load_model
+from softmax_jax.models.storage import atomic, read_arrays, read_json, unless_damaged, write_json
+from softmax_jax.text import write_csv
+
+RUN_FILE, RESULTS_FILE = "run.json", "results.json"
+MOST_SAVED_COEFFICIENTS = 1_000_000  # About what a spreadsheet opens.
+Table = list[dict[str, Any]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """The entries of `summary` and `tables` are attributes too: `result.status`, `result.trials`.
+
+    Attributes:
+        model: The trained model; None if training diverged.
+        summary: The numbers that `--json` prints.
+        tables: Lists of rows: `history`, and for a search `trials` and `ranking`.
+        notes: What the user should know.
+        details: What the report draws beyond the tables.
+        run: The contents of run.json: command, settings, data fingerprint, versions and device.
+        folder: Where all this is saved, if anywhere.
+    """
+
+    model: Model | None
+    summary: dict[str, Any]
+    tables: dict[str, Table] = dataclasses.field(repr=False)
+    notes: list[str]
+    details: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+    run: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+    folder: Path | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        for entries in (self.__dict__.get("summary", {}), self.__dict__.get("tables", {})):
+            if name in entries:
+                return entries[name]
+        raise AttributeError(f"This result has no {name!r}.")
+
+    def coefficients(self) -> Table:
+        """A row per output and term, in the input's units; with standard errors if unpenalised."""
+        if "inference" in self.tables or self.model is None:
+            return self.tables.get("inference", [])
+        model, terms = self.model, ["intercept", *self.model.features.names]
+        return [
+            {"output": output, "term": term, "coefficient": value}
+            for output, b, w in zip(
+                model.labels.names, model.intercept.tolist(), model.coef, strict=True
+            )
+            for term, value in zip(terms, [b, *w.tolist()], strict=True)
+        ]
+
+
+def save_result(result: Result, folder: Path) -> None:
+    """Write the model and the tables, and last the file that marks the run as finished.
+
+    That file holds checksums of the others and of itself, and a copy of run.json.
+    """
+    written = _save_tables(result, folder)
+    if result.model is None:
+        (folder / MODEL_FILE).unlink(missing_ok=True)  # Another release may have left one.
+    else:
+        result.model.save(folder / MODEL_FILE)
+        written.append(MODEL_FILE)
+    saved = {name: getattr(result, name) for name in ("summary", "notes", "tables", "details")}
+    saved |= {"has_model": result.model is not None, "run": result.run}
+    saved["files"] = {name: _file_checksum(folder / name) for name in written}
+    write_json(folder / RESULTS_FILE, saved | {"checksum": _checksum(saved)})
+
+
+def verified_results(folder: Path) -> dict[str, Any] | None:
+    """The contents of results.json, if they are as this format's `save_result` wrote them."""
+    saved = unless_damaged(read_json, folder / RESULTS_FILE)
+    return saved if saved and saved.pop("checksum", None) == _checksum(saved) else None
+
+
+def restored_run(folder: Path) -> Result | None:
+    """A finished run, with its CSV files restored. None if it must be computed (again)."""
+    saved = verified_results(folder)
+    files = saved["files"] if saved else {}
+    damaged = [name for name in files if _file_checksum(folder / name) != files[name]]
+    if saved is None or MODEL_FILE in damaged:
+        unless_damaged(read_arrays, folder / MODEL_FILE)  # Refuses a model of a newer format.
+        return None
+    result = _result_from(saved, folder)
+    if damaged:
+        _save_tables(result, folder)
+    return result
+
+
+def load_run(folder: str | Path) -> Result:
+    """The result in a finished run folder."""
+    folder = Path(folder)
+    if not (folder / RUN_FILE).is_file():
+        raise InputError(f"{folder} is not a run folder: it has no {RUN_FILE}.")
+    if not (folder / RESULTS_FILE).is_file():
+        raise InputError(f"The run in {folder} has not finished. Repeat its command to resume it.")
+    with opened(folder, also=(KeyError, TypeError, AttributeError)):
+        return _result_from(read_json(folder / RESULTS_FILE), folder)
+
+
+def _result_from(saved: dict[str, Any], folder: Path) -> Result:
+    run, model = read_json(folder / RUN_FILE), load_model(folder) if saved["has_model"] else None
+    return Result(
+        model, saved["summary"], saved["tables"], saved["notes"], saved["details"], run, folder
+    )
+
+
+def _save_tables(result: Result, folder: Path) -> list[str]:
+    """Write the CSV files, and return their names."""
+    tables: dict[str, Table] = {
+        name: result.tables[name] for name in ("trials", "history") if name in result.tables
+    }
+    if result.model is not None and result.model.coef.size <= MOST_SAVED_COEFFICIENTS:
+        tables["coefficients"] = result.coefficients()
+    for name, rows in tables.items():
+        header = list(dict.fromkeys(key for row in rows for key in row))
+        with atomic(folder / f"{name}.csv") as file:
+            write_csv(file, [header, *([row.get(key) for key in header] for row in rows)])
+    return [f"{name}.csv" for name in tables]
+
+
+def _checksum(fields: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(fields).encode()).hexdigest()
+
+
+def _file_checksum(path: Path) -> str | None:
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,115 @@
+"""A result in words and formatted numbers, for the terminal and the page alike."""
+
+from typing import Any
+
+from softmax_jax.runs.result import Result
+
+NAMES = {
+    "mse": "MSE",
+    "r2": "R²",
+    "roc_auc": "ROC AUC",
+    "top5_error": "top-5 error",
+    "p_value": "p",
+    "ci_low": "95% from",
+    "ci_high": "to",
+}
+NAMES |= {
+    "closed_form_seconds": "closed form",
+    "autodiff_seconds": "autodiff",
+    "differences_seconds": "differences",
+}
+
+
+def heading(key: str) -> str:
+    """A field's name as people read it."""
+    return NAMES.get(key) or key.replace("_mse", "_MSE").replace("_", " ")
+
+
+def is_rate(key: str) -> bool:
+    """Whether a field is a fraction of rows, to be shown as a percentage."""
+    return key in ("precision", "recall") or (key.endswith("error") and "standard" not in key)
+
+
+def shown(key: str, value: Any) -> str:
+    """A field's value, with as many digits as mean something."""
+    if value is None:
+        return "–"
+    if not isinstance(value, float):
+        return str(value)
+    if is_rate(key):
+        return f"{value:.2%}"
+    if key.endswith("seconds"):
+        return f"{value * 1e6:,.0f} µs"
+    if key.endswith("gap") or key.startswith("vs_"):
+        return f"{value:.1e}"
+    digits = {
+        "objective": 10,
+        "coefficient": 7,
+        "standard_error": 5,
+        "p_value": 3,
+        "z": 3,
+        "spread": 2,
+        "rows": 12,
+    }
+    return f"{value:.{digits.get(key, 4 if key in ('lr', 'l1', 'l2') else 5)}g}"
+
+
+def settings_text(settings: dict[str, Any]) -> str:
+    """As in "lr 0.1, batch size 100"."""
+    return ", ".join(f"{heading(key)} {shown(key, value)}" for key, value in settings.items())
+
+
+def coefficient_title(result: Result, about: str = "") -> str:
+    """The heading of the coefficient table, which names its kind of standard error."""
+    title = f"Coefficients{about}, in the input's units"
+    kind = result.summary.get("standard_errors")
+    return f"{title}, with {kind} standard errors" if kind else title
+
+
+def error_key(result: Result) -> str:
+    """What the errors of this run are called."""
+    return "mse" if result.summary.get("train_mse") is not None else "error"
+
+
+def answer(result: Result) -> list[tuple[str, str, str]]:
+    """What a reader wants first: for each point a label, a value and a remark."""
+    summary = result.summary
+    if result.model is None:
+        return [("Status", summary["status"], "no model was saved")]
+    best = summary.get("best") or {key: summary[key] for key in ("solver", "l1", "l2")}
+    usual = {"optimizer": "sgd", "degree": 1, "l1": 0}
+    best = {key: value for key, value in best.items() if usual.get(key) != value}
+    how = f"{summary['loss']} loss, {summary['rows']:,} rows × {summary['features']:,} features"
+    how += ", standardised" * summary["standardized"]
+    points = [("Chosen settings" if "best" in summary else "Settings", settings_text(best), how)]
+    if "cv_score" in summary:
+        key = summary["metric"]
+        score = f"{shown(key, summary['cv_score'])} ± {shown(key, summary['cv_standard_error'])}"
+        folds = f"{summary['folds']} folds" if summary["folds"] > 1 else "a fixed split"
+        points.append(
+            (heading(key).replace("v", "V", 1), score, f"over {folds}; rule: {summary['rule']}")
+        )
+    error, split = error_key(result), summary["scored_on"]
+    rivals = {
+        "baseline_error": "error of the majority class",
+        "counting_error": "error of counting",
+        "baseline_mse": "MSE of the mean",
+    }
+    against = ", ".join(
+        f"{name}: {shown(key, summary[key])}" for key, name in rivals.items() if key in summary
+    )
+    if summary.get("weighted"):
+        against += "; all weighted alike"
+    key = f"{split}_{error}"
+    points.append((f"{split.capitalize()} {heading(error)}", shown(key, summary[key]), against))
+    return [*points, ("Status", summary["status"], _proof(summary))]
+
+
+def _proof(summary: dict[str, Any]) -> str:
+    objective = f"objective {shown('objective', summary['objective'])}"
+    gap = shown("gap", summary["gap"])
+    if summary["gap_kind"] == "duality gap":
+        return f"{objective}, at most {gap} above the optimum (duality gap)"
+    if summary["gap_kind"] == "estimate":
+        return f"{objective}, about {gap} above the optimum (an estimate: the Newton decrement)"
+    return f"{objective}, with no claim of optimality"

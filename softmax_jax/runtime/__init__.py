@@ -1,0 +1,1 @@
+"""The machine: its devices, peers, memory and compiler."""

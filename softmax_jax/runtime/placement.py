@@ -1,0 +1,108 @@
+"""Where the data lives while it is fitted: on one device, across several, or in its file."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from softmax_jax.core.matrix.rows import Matrix, Stream
+from softmax_jax.core.matrix.sparse import SparseValues
+from softmax_jax.core.problem import Problem
+from softmax_jax.data.dataset import is_sparse
+from softmax_jax.runtime import hosts
+from softmax_jax.runtime.limits import machine_memory
+from softmax_jax.runtime.streaming import RowSource, read_rows
+
+CPU_TEAM_BYTES = 128e6  # Larger teams are no faster on a processor.
+CHUNK_BYTES = 256e6
+SPARSE_BLOCK_ROWS, SPARSE_BLOCK_CELLS = 32_768, 4_000_000
+SMALL_CELLS = 1 << 20  # A sparse matrix this small, or a quarter full, is faster dense.
+
+
+def memory_budget(max_memory: float | None) -> float:
+    """The bytes that a run may take on each device: as asked, or half of what it has."""
+    own = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or machine_memory()
+    # Machines that differ must still make the same choices.
+    return float(hosts.joined(np.array([min(max_memory or own / 2, own)], float)).min())
+
+
+def team_budget(max_memory: float | None) -> float:
+    """The bytes for the weights and optimizer states of the trials that train at once."""
+    budget = memory_budget(max_memory) / 4
+    return (
+        min(budget, CPU_TEAM_BYTES) if jax.default_backend() == "cpu" else budget * trial_devices()
+    )
+
+
+def trial_devices() -> int:
+    """Over how many devices a team's trials are spread. Several machines split the rows instead."""
+    return 1 if hosts.several() else jax.device_count()
+
+
+def across_trials(tree: Any) -> Any:
+    """Arrays with a leading axis of trials, spread along it."""
+    return jax.device_put(tree, _sharding("devices") if trial_devices() > 1 else None)
+
+
+def on_device(tree: Any) -> Any:
+    """With its host arrays sent once, instead of at every call. The others stay where they are."""
+    return jax.tree.map(lambda a: a if isinstance(a, jax.Array) else jax.device_put(a), tree)
+
+
+def placed(problem: Problem, for_trials: bool, max_memory: float | None) -> Problem:
+    """A problem whose X and y are on the host, made ready for the solvers.
+
+    Its rows are spread over all devices, unless each device is to run trials of its own on all
+    of them.
+    """
+    X: Any = problem.X
+    if is_sparse(X) and math.prod(X.shape) <= max(SMALL_CELLS, 4 * X.nnz):
+        X = X.toarray()
+    parts = jax.device_count() if hosts.several() or not for_trials else 1
+    if is_sparse(X):
+        matrix = _sparse(X, parts, problem.outputs)
+    else:
+        matrix = _dense(X, parts, memory_budget(max_memory))
+    mesh = _sharding().mesh if parts > 1 else None
+    return problem.replace(X=matrix, y=_everywhere(problem.y), mesh=mesh)
+
+
+def _sparse(X: Any, parts: int, outputs: int) -> Matrix:
+    rows = int(np.clip(SPARSE_BLOCK_CELLS // outputs, 256, SPARSE_BLOCK_ROWS))
+    blocks = SparseValues.of(X, rows, parts)
+    if parts == 1:
+        return Matrix(_everywhere(blocks))
+    return Matrix(jax.tree.map(lambda leaf: _spread(leaf.shape, leaf.__getitem__), blocks))
+
+
+def _dense(X: Any, parts: int, budget: float) -> Matrix:
+    """A matrix that would take over half of the budget is streamed."""
+    each, readers = math.ceil(len(X) / parts), jax.local_device_count()
+    # Devices of a processor share its memory.
+    copies = readers if jax.default_backend() == "cpu" else 1
+    values: Any
+    if copies * each * X.shape[1] * X.dtype.itemsize > budget / 2:
+        values = Stream(RowSource(X, min(CHUNK_BYTES, budget / 8 / copies), readers))
+    elif parts > 1:
+        rows = np.arange(each * parts)
+        values = _spread((len(rows), X.shape[1]), lambda at: read_rows(X, rows[at[0]]))
+    else:
+        # A view, because JAX remembers the float32 form of an array that a user's jit has seen.
+        values = _everywhere(np.asarray(X).view())
+    return Matrix(values, dtype=np.result_type(X.dtype, np.float32))  # Wide integers need float64.
+
+
+def _everywhere(tree: Any) -> Any:
+    return jax.device_put(tree, _sharding() if trial_devices() > 1 else None)
+
+
+def _spread(shape: tuple[int, ...], part: Callable[[Any], np.ndarray]) -> jax.Array:
+    """An array cut along its first axis. A process makes only the parts for its own devices."""
+    return jax.make_array_from_callback(shape, _sharding("devices"), part)
+
+
+def _sharding(*axes: str) -> NamedSharding:
+    return NamedSharding(Mesh(np.array(jax.devices()), ("devices",)), PartitionSpec(*axes))

@@ -1,0 +1,1 @@
+"""From a data set to one fitted model, or to a path of them."""

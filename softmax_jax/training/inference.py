@@ -1,0 +1,225 @@
+"""For unpenalised fits: how sure each coefficient is, and by which kind of standard error."""
+
+import enum
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from softmax_jax.core.curvature import hessian
+from softmax_jax.core.losses import LOSSES
+from softmax_jax.data import polynomial
+from softmax_jax.models.model import Model
+from softmax_jax.runs.result import Table
+from softmax_jax.runtime import hosts
+from softmax_jax.runtime.compilation import compiled
+from softmax_jax.runtime.limits import require_memory
+from softmax_jax.training.design import Task
+from softmax_jax.training.fold import Fold
+from softmax_jax.training.unpenalised import Solved
+
+FEW_GROUPS = 30
+_hessian = compiled(hessian)
+
+
+class Errors(enum.StrEnum):
+    """The kinds of standard error."""
+
+    CLASSICAL = "classical"  # The inverse of the information. Counts stand for repeated rows.
+    SANDWICH = "sandwich"  # White's HC0.
+    CLUSTERED = "clustered"  # Liang and Zeger's, with the small-sample factor CR1.
+
+
+def repeated_columns(solved: Solved) -> list[str]:
+    """A note for each column that is a combination of earlier ones."""
+    names, notes = solved.basis.fold.task.features.names, []
+    for column, change in solved.basis.relations.items():
+        parts = [names[j] for j in np.flatnonzero(abs(change[: len(names)]) > 1e-7) if j != column]
+        what = f"an exact combination of {', '.join(parts[:8])}" if parts else "constant"
+        notes.append(f"{names[column]!r} is {what}, so its coefficient is set to 0.")
+    return notes
+
+
+def nearly_repeated_columns(solved: Solved) -> list[str]:
+    """A note for each column that keeps under half of its digits beside earlier ones."""
+    names, mixing = solved.basis.fold.task.features.names, solved.basis.mixing
+    cancellation = np.zeros(0) if mixing is None else abs(mixing).max(axis=0)
+    return [
+        f"{names[column]!r} is a combination of earlier columns but for about "
+        f"{1 / cancellation[column]:.0e} of its size. Leave it out, or add a penalty."
+        for column in np.flatnonzero(cancellation > 1e8)[:8]
+    ]
+
+
+def applies_to(task: Task) -> bool:
+    """Whether the loss is the log-likelihood of a model whose errors are known."""
+    return task.loss.name in LOSSES
+
+
+def why_no_errors(task: Task) -> str | None:
+    """What keeps this data from having honest standard errors, if anything does."""
+    if with_gaps := [column.name for column in task.features.columns or () if column.missing]:
+        return (
+            f"There are no standard errors or p-values, because {', '.join(with_gaps[:8])} had "
+            "gaps, and any stand-in for those can make a false effect look certain. Use --gaps "
+            "drop for the analysis of the complete rows."
+        )
+    weights = task.data.weights
+    whole = weights is not None and not (weights % 1).any() and (weights != 1).any()
+    if whole and task.setup.weight_kind is None:
+        return (
+            "There are no standard errors or p-values, because whole-number weights can be of two "
+            "kinds. Use --weight-kind counts if each stands for so many identical rows, or "
+            "--weight-kind sampling for survey or importance weights."
+        )
+    if task.data.groups is not None and _groups(task).max() == 0:
+        return "There are no standard errors or p-values, because all rows are in one group."
+    return None
+
+
+def kind_of_errors(task: Task) -> Errors:
+    """Classical errors hold only for independent rows that all count as they were observed."""
+    setup, weights = task.setup, task.data.weights
+    if task.data.groups is not None:
+        return Errors.CLUSTERED
+    if setup.class_weight is not None or setup.weight_kind == "sampling":
+        return Errors.SANDWICH
+    if setup.weight_kind == "counts":
+        return Errors.CLASSICAL
+    weighted = weights is not None and (weights != 1).any()
+    distributions = task.labels.kind == "classes" and task.y.ndim > 1 and (task.y % 1).any()
+    return Errors.SANDWICH if weighted or distributions else Errors.CLASSICAL
+
+
+def wald_table(solved: Solved, model: Model, notes: list[str]) -> Table:
+    """Each coefficient in the input's units, with its standard error, p-value and interval."""
+    task = solved.basis.fold.task
+    names, n = [*task.features.names, "intercept"], task.features.count
+    values = np.column_stack([model.coef, model.intercept])[:, : n + task.setup.intercept]
+    outputs = task.labels.names
+    if task.loss.shift_invariant:
+        notes.append(
+            f"The coefficient table compares each class with the reference class {outputs[0]!r}."
+        )
+        values, outputs = values[1:] - values[0], outputs[1:]
+    kind = kind_of_errors(task)
+    errors, freedom = _standard_errors(solved, kind)
+    if kind == Errors.CLUSTERED and freedom + 1 < FEW_GROUPS:
+        notes.append(f"With only {freedom + 1:g} groups, clustered errors tend to be too small.")
+    statistics = _wald(values, errors, freedom)
+    return [
+        {"output": output, "term": names[j]}
+        | {key: column[i, j] for key, column in statistics.items()}
+        | {"errors": str(kind)}
+        for i, output in enumerate(outputs)
+        for j in [*range(n, values.shape[1]), *range(n)]
+    ]
+
+
+def _standard_errors(solved: Solved, kind: Errors) -> tuple[Float[np.ndarray, "c d"], float]:
+    """In the input's units, with NaN for columns that repeat others; and the degrees of freedom."""
+    basis, theta = solved.basis, solved.outcome.theta
+    fold, task, kept, (k, d) = basis.fold, basis.fold.task, basis.kept, theta.shape
+    outputs = range(int(task.loss.shift_invariant), k)
+    entries = np.array([c * d + j for c in outputs for j in kept])
+    mean_information = _hessian(basis.problem.in_precision(np.float64), theta, entries)
+    covariance = _inverse(np.asarray(mean_information) * fold.row_weights.sum())
+    observations = _copies(task)[fold.row_weights > 0].sum()
+    spare = observations - len(kept) if observations > len(kept) else np.nan
+    freedom = spare if task.labels.kind == "real" else np.inf
+    factor: Any = 1.0
+    if kind != Errors.CLASSICAL:
+        covariance = covariance @ _score_products(solved, outputs) @ covariance
+    elif task.labels.kind == "real":
+        squares = np.zeros(k)
+        for rows, _, residuals, _ in solved.derivatives():
+            squares += fold.row_weights[rows] @ residuals**2
+        factor = hosts.summed(squares)[:, None] / spare
+    if kind == Errors.CLUSTERED:
+        groups = len(np.unique(_groups(task)[fold.row_weights > 0]))
+        unknowns = len(entries) if task.loss.shift_invariant else len(kept)
+        with np.errstate(all="ignore"):
+            factor = (
+                groups / np.float64(groups - 1) * (observations - 1) / (observations - unknowns)
+            )
+        freedom = groups - 1
+    T = basis.to_fold(np.eye(d))[kept] @ _to_input_units(fold)
+    blocks = covariance.reshape(len(outputs), len(kept), len(outputs), len(kept))
+    variances = np.array([np.sum(T * (blocks[i, :, i] @ T), axis=0) for i in range(len(outputs))])
+    variances[:, list(basis.relations)] = np.nan
+    with np.errstate(invalid="ignore"):
+        return np.sqrt(variances * factor) if freedom > 0 else np.nan * variances, freedom
+
+
+def _inverse(information: Float[np.ndarray, "s s"]) -> Float[np.ndarray, "s s"]:
+    size = np.sqrt(np.diag(information))
+    sizes = np.outer(size, size)
+    return np.linalg.pinv(information / sizes, 1e-15, hermitian=True) / sizes
+
+
+def _score_products(solved: Solved, outputs: range) -> Float[np.ndarray, "s s"]:
+    """Σ ggᵀ over the independent units, where g is the gradient of a unit's weighted loss."""
+    import scipy.sparse
+
+    basis, task = solved.basis, solved.basis.fold.task
+    weights, copies, size = basis.fold.row_weights, _copies(task), len(outputs) * len(basis.kept)
+    groups = None if task.data.groups is None else _groups(task)
+    lines = size if groups is None else groups.max() + 1
+    require_memory(8 * lines * size, "Clustered errors", "Use fewer --features.")
+    total = np.zeros((lines, size))
+    for rows, design, slopes, _ in solved.derivatives():
+        columns = (design if basis.mixing is None else design @ basis.mixing)[:, basis.kept]
+        for part in np.array_split(np.arange(len(design)), len(outputs)):  # To bound the memory.
+            at = rows.start + part
+            scores = np.einsum("b,bc,bj->bcj", weights[at], slopes[part][:, outputs], columns[part])
+            scores = scores.reshape(len(part), size)
+            if groups is None:
+                total += scores.T @ (scores / copies[at, None])
+            else:
+                present, places = np.unique(groups[at], return_inverse=True)
+                members = (np.ones(len(at)), (places, np.arange(len(at))))
+                total[present] += scipy.sparse.csr_array(members, (len(present), len(at))) @ scores
+    total = hosts.summed(total)
+    return total if groups is None else total.T @ total
+
+
+def _copies(task: Task) -> Float[np.ndarray, " m"]:
+    """How many observations each row stands for."""
+    weights = task.data.weights
+    counted = task.setup.weight_kind == "counts" and weights is not None
+    return np.asarray(weights) if counted else np.ones(len(task.y))
+
+
+def _groups(task: Task) -> np.ndarray:
+    """Each row's group, numbered from 0."""
+    return np.unique(np.asarray(task.data.groups), return_inverse=True)[1]
+
+
+def _to_input_units(fold: Fold) -> Float[np.ndarray, "d d"]:
+    """The matrix that turns a row of the fold's θ into the model's coefficients and intercept."""
+    features, d = fold.task.features, fold.unpenalised.shape[1]
+    T = np.diag(np.append(np.broadcast_to(fold.scale * features.divisor, features.count), 1))
+    if fold.shift is not None:
+        T[:-1, -1] = -fold.shift * fold.scale
+    if centring := features.centring:
+        T = T @ polynomial.in_plain_powers(
+            features.degree, features.divisor, centring, features.count
+        )
+    return T[:d, :d]
+
+
+def _wald(values: np.ndarray, errors: np.ndarray, freedom: float) -> dict[str, np.ndarray]:
+    """z, two-sided p and the 95% interval: by Student's t, the normal at infinite freedom."""
+    from scipy.special import stdtr, stdtrit
+
+    with np.errstate(all="ignore"):
+        z, reach = values / errors, stdtrit(min(freedom, 1e15), 0.975) * errors
+    p = 2 * stdtr(min(freedom, 1e15), -np.abs(z))
+    return {
+        "coefficient": values,
+        "standard_error": errors,
+        "z": z,
+        "p_value": p,
+        "ci_low": values - reach,
+        "ci_high": values + reach,
+    }
