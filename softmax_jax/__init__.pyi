@@ -33,7 +33,7 @@ from .reports.page import report as report
 from .reports.style import COLOURS as COLOURS
 from .runs.result import Result as Result
 from .runs.result import load_run as load_run
-from .runtime.hosts import connect as connect
+from .runtime.cluster import connect as connect
 from .search.grids import log_range as log_range
 from .solvers import FISTA as FISTA
 from .solvers import LBFGS as LBFGS

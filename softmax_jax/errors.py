@@ -1,14 +1,18 @@
-"""The one exception that means "your input, not our bug"."""
+"""Refusals of bad input, in the words of the front end that the input came from."""
 
 import contextlib
+import contextvars
+import difflib
 import json
 import lzma
 import math
 import numbers
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+
+Spelling = Callable[[str, object], str]
 
 POSITIVE = math.ulp(0)
 # What reading and unpacking raise for a file that is cut short or is not what its name says. A
@@ -28,16 +32,56 @@ class InputError(ValueError):
     """Bad data or settings. The message names the cause and the way out."""
 
 
+class UnknownOptionError(InputError, TypeError):
+    """A keyword that a function does not take, which Python itself calls a `TypeError`."""
+
+
+def as_keyword(name: str, value: object = None) -> str:
+    """An option as Python spells it: `loss=`, or with a value `loss='squared'`."""
+    return f"{name}=" if value is None else f"{name}={value!r}"
+
+
+_spelling: contextvars.ContextVar[Spelling] = contextvars.ContextVar("spelling", default=as_keyword)
+
+
+def spelled(name: str, value: object = None) -> str:
+    """An option, and perhaps a value for it, as the user would type them in this front end."""
+    return _spelling.get()(name, value)
+
+
+@contextlib.contextmanager
+def spelling_options(spelling: Spelling) -> Iterator[None]:
+    """Within this block, messages spell options in another front end's way."""
+    token = _spelling.set(spelling)
+    try:
+        yield
+    finally:
+        _spelling.reset(token)
+
+
+def suggestion(word: object, known: Iterable[str]) -> str:
+    """A sentence to append to a refusal, if the word is close to a known one."""
+    close = difflib.get_close_matches(str(word).lower(), list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
 def one_of(setting: str, value: object, choices: Iterable[str]) -> None:
-    """Refuse a name that is not among the choices."""
-    if value not in (choices := list(choices)):
-        raise InputError(f"There is no {setting} {value!r}. Choose from {', '.join(choices)}.")
+    """Refuse a name that is not among the choices. `setting` is an option's name."""
+    choices = list(choices)
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(
+            f"{spelled(setting)} cannot be {value!r}.{suggestion(value, choices)} Choose from "
+            f"{', '.join(choices)}."
+        )
 
 
 def within(
     setting: str, value: object, least: float, below: float = math.inf, whole: bool = False
 ) -> None:
-    """Refuse anything but a number from `least` up to, and not including, `below`."""
+    """Refuse anything but a number from `least` up to, and not including, `below`.
+
+    `setting` is an option's name, or a phrase of several words.
+    """
     kind = numbers.Integral if whole else numbers.Real
     if not whole and getattr(value, "shape", None) == () and hasattr(value, "item"):
         value = value.item()  # Such as a JAX scalar.
@@ -45,8 +89,9 @@ def within(
         bounds = "above 0" if least == POSITIVE else f"at least {least:g}"
         if below < math.inf:
             bounds += f" and below {below:.10g}"
+        subject = spelled(setting) if setting.isidentifier() else setting
         raise InputError(
-            f"{setting} must be a {'whole' if whole else 'finite'} number {bounds}, not {value!r}."
+            f"{subject} must be a {'whole' if whole else 'finite'} number {bounds}, not {value!r}."
         )
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import jax
 import jax.numpy as jnp
@@ -18,12 +18,12 @@ from softmax_jax.core.softmax import (
     require_shape,
     softmax,
 )
+from softmax_jax.core.targets import TargetKind
 from softmax_jax.errors import InputError, one_of
 
 Outputs = Float[Array, " k"]
 Target = Real[Array, "..."]
 Scalar = Float[Array, ""]
-TargetKind = Literal["classes", "binary", "multilabel", "real"]
 
 
 @dataclasses.dataclass(frozen=True)

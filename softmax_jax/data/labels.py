@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from softmax_jax.core.losses import LOSSES, Loss, TargetKind, as_loss
+from softmax_jax.core.targets import TargetKind
 from softmax_jax.data.dataset import Dataset, are_missing, is_table
 from softmax_jax.data.reading import Conventions
 from softmax_jax.data.spelling import PADDED, YES_NO, garbled, label_key, places_among
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import limits
 
 FEW_CLASSES = 15  # A table's target with more different numbers than this may be a measurement.
@@ -102,38 +102,41 @@ class Labels:
         return numbers[inverse].astype(np.int32)
 
 
-def learn_labels(data: Dataset, loss: Any) -> tuple[Loss, Labels]:
-    """The loss that was asked for or that suits the labels, and the meaning of its outputs."""
-    y, asked = _present(data), as_loss(loss)
+def learn_labels(data: Dataset, kind: TargetKind | None) -> Labels:
+    """The meaning of the outputs, for a loss that takes this kind of target.
+
+    With None, the labels decide the kind.
+    """
+    y = _present(data)
     if y.ndim == 2:
-        names = data.targets or tuple(f"y{i}" for i in range(y.shape[1]))
-        if asked is None:
+        if kind is None:
             numbers = _as_numbers(y, data.name, yes_no=True)
             soft = not np.isin(numbers, (0, 1)).all() and _are_distributions(numbers)
-            asked = LOSSES["softmax" if soft else "multilabel"]
-        if asked.target == "binary":
+            kind = "classes" if soft else "multilabel"
+        if kind == "binary":
             raise InputError(
-                "The logistic loss takes one target column. For several, use --loss multilabel."
+                "The logistic loss takes one target column. For several, use "
+                f"{spelled('loss', 'multilabel')}."
             )
+        names = data.targets or tuple(f"y{i}" for i in range(y.shape[1]))
         numbered = tuple(range(y.shape[1]))
-        classes = (data.targets or numbered) if asked.target == "classes" else ()
-        return asked, Labels(asked.target, classes, names)
-    if asked is not None and asked.target in ("real", "multilabel"):
-        return asked, Labels(asked.target, (), data.targets or ("y",))
-    classes = _classes(y, data, trusted=asked is not None or bool(data.classes))
-    asked = asked or LOSSES["logistic" if len(classes) == 2 else "softmax"]
-    if asked.target == "binary" and len(classes) > 2:
+        return Labels(kind, (data.targets or numbered) if kind == "classes" else (), names)
+    if kind == "real" or kind == "multilabel":
+        return Labels(kind, (), data.targets or ("y",))
+    classes = _classes(y, data, trusted=kind is not None or bool(data.classes))
+    kind = kind or ("binary" if len(classes) == 2 else "classes")
+    if kind == "binary" and len(classes) > 2:
         raise InputError(
             f"The logistic loss takes two classes, but {data.name} has {len(classes):,}. Use "
-            "--loss softmax."
+            f"{spelled('loss', 'softmax')}."
         )
-    return asked, Labels(asked.target, classes, data.targets)
+    return Labels(kind, classes, data.targets)
 
 
-def strata(data: Dataset, loss: Any) -> np.ndarray | None:
+def strata(data: Dataset, kind: TargetKind | None) -> np.ndarray | None:
     """Each row's class number, if splits should be stratified."""
-    y, asked = _present(data), as_loss(loss)
-    return None if y.ndim > 1 or (asked and asked.target == "real") else _unique(y)[1]
+    y = _present(data)
+    return None if y.ndim > 1 or kind == "real" else _unique(y)[1]
 
 
 def missing_labels(data: Dataset) -> Bool[np.ndarray, " m"]:

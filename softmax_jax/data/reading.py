@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from softmax_jax.errors import InputError, one_of
+from softmax_jax.declaration import Declared, option
+from softmax_jax.errors import InputError, one_of, spelled
 
 Names = str | Sequence[str]
 
@@ -26,62 +27,70 @@ SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
 ARGUMENT_FOR = {"target": "y", "weight": "weights", "group": "groups"}
 
 
-@dataclasses.dataclass(frozen=True)
-class Reading:
-    """Column names match in any letter case. An option that does not apply is refused.
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Reading(Declared):
+    """Column names match in any letter case. An option that does not apply is refused."""
 
-    Attributes:
-        target: The column to predict; several for multi-label data.
-        features: The only columns to use, even if they look like IDs or free text.
-        drop: Columns to leave out.
-        categorical: Columns to read as categories, whatever they hold: even "NA" is one.
-        weight: The column of sample weights.
-        group: A column whose equal values must stay on one side of every split.
-        split: "COLUMN=VALUE" marks the test rows.
-        keep: Columns to carry along untouched.
-        labels: For an .npy file, the file with its labels.
-        format: The file's format, where its name does not say.
-        gaps: What becomes of a row with a missing value: the "mean" fills it (the default), a
-            "flag" column marks it as well, or "drop" leaves the row out.
-        missing: More spellings of a missing value.
-        case: Whether to "merge" or "keep" labels and categories that differ only in letter case.
-        decimal: The decimal mark, where a file leaves it in doubt.
-        date_order: Whether 01/02/2024 is "dmy" or "mdy", where a file leaves it in doubt.
-        separator: The character between cells.
-        encoding: For text that is neither Unicode nor Windows-1252.
-        header_row: The row with the column names, from 1; 0 if there is none.
-        sheet: The sheet of a workbook that has several.
-    """
-
-    target: Names = ()
-    features: Names = ()
-    drop: Names = ()
-    categorical: Names = ()
-    weight: str | None = None
-    group: str | None = None
-    split: str | None = None
-    keep: Names = ()
-    labels: str | Path | None = None
-    format: str | None = None
-    gaps: Literal["mean", "flag", "drop"] | None = None
-    missing: Names = ()
-    case: Literal["merge", "keep"] | None = None
-    decimal: Literal[".", ","] | None = None
-    date_order: Literal["dmy", "mdy"] | None = None
-    separator: str | None = None
-    encoding: str | None = None
-    header_row: int | None = None
-    sheet: str | None = None
+    target: Names = option(
+        (), "The column to predict. Several make a multi-label model.", "names", "COL"
+    )
+    features: Names = option((), "Use only these columns, even IDs and free text.", "names", "A,B")
+    drop: Names = option((), "Leave these columns out.", "names", "A,B")
+    categorical: Names = option(
+        (), "Read these columns as categories, whatever they hold.", "names", "A,B"
+    )
+    weight: str | None = option(None, "A column of sample weights.", str, "COL")
+    group: str | None = option(
+        None, "A column whose equal values stay on one side of every split.", str, "COL"
+    )
+    split: str | None = option(None, "COL=VALUE marks the test rows.", str, "COL=VALUE")
+    keep: Names = option(
+        (), "Copy these columns, such as an ID, to the output of predict.", "names", "A,B"
+    )
+    labels: str | Path | None = option(None, "The labels of an .npy file.", str, "FILE")
+    format: str | None = option(
+        None,
+        "csv, tsv, jsonl, svmlight, xlsx, parquet, npz, npy or idx, if the name does not say.",
+        str,
+        "NAME",
+    )
+    gaps: Literal["mean", "flag", "drop"] | None = option(
+        None,
+        "Fill gaps with the mean (the default), flag them as well, or drop their rows.",
+        CHOICES["gaps"],
+    )
+    missing: Names = option(
+        (), "Another spelling of a missing value, such as -999.", "names", "TEXT"
+    )
+    case: Literal["merge", "keep"] | None = option(
+        None, "Whether to merge or keep apart labels such as Yes and yes.", CHOICES["case"]
+    )
+    decimal: Literal[".", ","] | None = option(
+        None, "The decimal mark, if 1,234 is in doubt.", CHOICES["decimal"]
+    )
+    date_order: Literal["dmy", "mdy"] | None = option(
+        None, "dmy or mdy, if 01/02/2024 is in doubt.", CHOICES["date_order"]
+    )
+    separator: str | None = option(
+        None, "The character between cells. By default it is found in the file.", str, "CHAR"
+    )
+    encoding: str | None = option(
+        None, "The encoding of text that is neither Unicode nor Windows-1252.", str, "NAME"
+    )
+    header_row: int | None = option(
+        None, "The row of the column names, counted from 1; 0 if there is none.", int
+    )
+    sheet: str | None = option(None, "Which sheet of a workbook to read.", str, "NAME")
 
     def __post_init__(self) -> None:
-        for option in (*SEVERAL_COLUMNS, "missing"):
-            object.__setattr__(self, option, _several(option, getattr(self, option)))
-        for option in ("weight", "group", "split", "format", "separator", "encoding", "sheet"):
-            if (value := getattr(self, option)) is not None:
-                object.__setattr__(self, option, _text(option, value))
-        for option, allowed in CHOICES.items():
-            if (value := getattr(self, option)) is not None:
-                one_of(option, _text(option, value), allowed)
+        for name in (*SEVERAL_COLUMNS, "missing"):
+            object.__setattr__(self, name, _several(name, getattr(self, name)))
+        for name in ("weight", "group", "split", "format", "separator", "encoding", "sheet"):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, _text(name, value))
+        for name, allowed in CHOICES.items():
+            if (value := getattr(self, name)) is not None:
+                one_of(name, _text(name, value), allowed)
         if self.separator is not None:
             object.__setattr__(self, "separator", _separator(self.separator))
         if self.split is not None and not all(part.strip() for part in self.split.partition("=")):
@@ -145,11 +154,6 @@ def listed(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def flag(option: str) -> str:
-    """An option as the command line spells it."""
-    return "--" + option.replace("_", "-")
-
-
 def folded_names(names: Names) -> set[str]:
     """Column names in lower case, with "a,b" as two names and one kind of space between words."""
     parts = (part for name in listed(names) for part in name.split(","))
@@ -169,7 +173,7 @@ def _several(option: str, value: Any) -> tuple[str, ...]:
         return tuple(_spelling_of_missing(item) for item in value)
     names = tuple(_text(option, item) for item in value)
     if not all(name.replace(",", "").strip() for name in names):
-        raise InputError(f"{flag(option)} is empty. Name a column, or leave the option out.")
+        raise InputError(f"{spelled(option)} is empty. Name a column, or leave the option out.")
     return names
 
 
@@ -186,7 +190,7 @@ def _text(option: str, value: Any) -> str:
     if not isinstance(value, str):
         raise _wrong_type(option, value)
     if not value.strip() and option != "separator":
-        raise InputError(f"{flag(option)} is empty. Give it a value, or leave the option out.")
+        raise InputError(f"{spelled(option)} is empty. Give it a value, or leave the option out.")
     return value
 
 
@@ -201,7 +205,7 @@ def _separator(text: str) -> str:
 
 
 def _wrong_type(option: str, value: Any) -> InputError:
-    message = f"{flag(option)} takes text, not a value of the type {type(value).__name__}."
+    message = f"{spelled(option)} takes text, not a value of the type {type(value).__name__}."
     if option in ARGUMENT_FOR:
         message += f" It names a column; give the values themselves as {ARGUMENT_FOR[option]}."
     return InputError(message)

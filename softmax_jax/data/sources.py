@@ -17,11 +17,10 @@ from softmax_jax.data.reading import (
     CELL_OPTIONS,
     COLUMN_OPTIONS,
     Reading,
-    flag,
     folded_names,
     listed,
 )
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime.streaming import ChosenRows
 
 PARTS = ("test", "validation")
@@ -112,14 +111,16 @@ def _for_data_in_memory(
     """The options that apply. Any other is refused, unless it was passed on from training."""
     for_files = inapplicable(source, reading)
     if refused := _asked_for(for_files, reading, like):
-        raise InputError(f"{flag(refused[0])} says how to read a file, but the data is in memory.")
+        raise InputError(
+            f"{spelled(refused[0])} says how to read a file, but the data is in memory."
+        )
     if not isinstance(source, Dataset) or not _is_interpreted(data.X):
         return reading.without(for_files)
     if folded_names(reading.target) == folded_names(data.targets):
         reading = reading.without(["target"])
     if refused := _asked_for(TABLE_OPTIONS, reading, like):
         raise InputError(
-            f"{data.name} has been read already, so {flag(refused[0])} comes too late. Give it "
+            f"{data.name} has been read already, so {spelled(refused[0])} comes too late. Give it "
             "to the call of load that read the data."
         )
     return reading.without([*for_files, *TABLE_OPTIONS])
@@ -135,11 +136,12 @@ def _refuse_table_options(data: Dataset, reading: Reading, like: Features | None
         refused = [name for name in refused if name not in ("missing", "case", "decimal")]
     if refused and refused[0] in COLUMN_OPTIONS:
         raise InputError(
-            f"{flag(refused[0])} names columns of a table, but {data.name} is not one."
+            f"{spelled(refused[0])} names columns of a table, but {data.name} is not one."
         )
     if refused:
         raise InputError(
-            f"{flag(refused[0])} says how to read the cells of a table, but {data.name} is not one."
+            f"{spelled(refused[0])} says how to read the cells of a table, but {data.name} is "
+            "not one."
         )
 
 

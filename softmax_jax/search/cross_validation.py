@@ -142,7 +142,7 @@ def _with_validation_rows(data: Dataset, setup: Setup) -> Dataset:
     """The training rows, then the validation rows with their labels in the training spelling."""
     if data.validation is None or data.y is None:
         return data
-    labels = learn_labels(data, setup.loss)[1]
+    labels = learn_labels(data, setup.kind)
     y = labels.encode(data.validation)
     y = np.array(labels.classes, data.y.dtype)[y] if y.ndim == 1 else y
     held = data.validation.replace(y=y.reshape(-1, *data.y.shape[1:]))
@@ -161,8 +161,8 @@ def make_splits(
     """Folds as counts over the rows."""
     if not isinstance(folds, int | np.integer):
         return _own_splits(data, folds)
-    learn_labels(data, setup.loss)  # A bad target is the better explanation.
-    classes = strata(data, setup.loss)
+    learn_labels(data, setup.kind)  # A bad target is the better explanation.
+    classes = strata(data, setup.kind)
     fold = splits.folds(len(data), int(folds), classes, data.groups, seed)
     if classes is not None and data.y is not None and (fold == splits.ALWAYS_TRAINS).any():
         lonely = ~np.isin(classes, classes[fold != splits.ALWAYS_TRAINS])

@@ -25,7 +25,7 @@ class CountingClassifier:
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Count. X is an array or a DataFrame, and may hold text."""
         data = load(Dataset(np.zeros((len(X), 1)), y, sample_weight))
-        labels = learn_labels(data, "softmax")[1]
+        labels = learn_labels(data, "classes")
         self.classes_ = np.array(labels.classes)
         self._places: dict[tuple[Any, ...], int] = {}
         places = [self._places.setdefault(row, len(self._places)) for row in _rows(X)]

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from softmax_jax.core.losses import Loss
+from softmax_jax.core.losses import LOSSES, Loss, as_loss
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features import Features
 from softmax_jax.data.label_lists import with_label_set
@@ -66,9 +66,15 @@ class Setup:
         if not isinstance(self.class_weight, str | Mapping | None):
             raise InputError('class_weight must be "balanced", or a weight for each label by name.')
 
+    @property
+    def kind(self) -> Any:
+        """The kind of target that the loss takes, if one was given."""
+        return getattr(as_loss(self.loss), "target", None)
+
     def loss_and_labels(self, data: Dataset) -> tuple[Loss, Labels]:
         """The loss to train with, and what its outputs mean."""
-        loss, labels = learn_labels(data, self.loss)
+        labels = learn_labels(data, self.kind)
+        loss = as_loss(self.loss) or next(c for c in LOSSES.values() if c.target == labels.kind)
         return loss.by_autodiff() if self.gradient == "autodiff" else loss, labels
 
     def settings(self) -> dict[str, Any]:
@@ -194,7 +200,7 @@ def held_out(data: Dataset, name: str, fraction: float, setup: Setup, seed: int)
             f"{data.name} has {name} rows already, so --{name}-fraction does not apply."
         )
     data = weighted_rows(data)
-    held = holdout(len(data), fraction, strata(data, setup.loss), data.groups, seed)
+    held = holdout(len(data), fraction, strata(data, setup.kind), data.groups, seed)
     part = data.take(np.flatnonzero(held)).replace(name=f"the {name} rows of {data.name}")
     parts = {"test": data.test, "validation": data.validation, name: part}
     return data.take(np.flatnonzero(~held)).replace(**parts)

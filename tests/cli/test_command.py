@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import softmax_jax as sj
-from softmax_jax.runtime import addresses, hosts
+from softmax_jax.runtime import addresses, cluster
 from tests.samples import classes
 
 # Each is a place where a KeyboardInterrupt would be lost, or would have to wait.
@@ -194,7 +194,7 @@ def test_under_slurm_the_route_to_another_host_decides(nodes, used, ubuntu, join
     for name, value in step.items():
         monkeypatch.setenv(f"SLURM_{name}", str(value))
     sj.connect()
-    assert joined["coordinator_bind_address"] == f"{used}:{hosts.SLURM_PORTS[0]}"
+    assert joined["coordinator_bind_address"] == f"{used}:{cluster.SLURM_PORTS[0]}"
 
 
 def test_the_route_to_loopback_starts_there():

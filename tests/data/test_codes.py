@@ -61,13 +61,13 @@ def test_a_measurement_with_stray_cells_still_stops(strays):
 )
 def test_spellings_of_one_number_never_merge(seen, other):
     both = sj.load(table(c=[seen, other, "9"], y=[seen, other, "9"]), target="y")
-    labels, features = learn_labels(both, None)[1], saved(both)
+    labels, features = learn_labels(both, None), saved(both)
     assert set(labels.classes) == set(features.columns[1].known) == {seen, other, "9"}
     later = sj.load(table(c=[other], y=[other]), target="y", like=features)
     assert (labels.classes[labels.encode(later)[0]], later.X["c"][0]) == (other, other)
 
     one = sj.load(table(c=[seen, "9"], y=[seen, "9"]), target="y", categorical="c")
-    labels, features, notes = learn_labels(one, None)[1], saved(one), []
+    labels, features, notes = learn_labels(one, None), saved(one), []
     assert seen in [f"{c:g}" if isinstance(c, float) else str(c) for c in labels.classes]
     later = sj.load(table(c=[other], y=[other]), target="y", like=features)
     features.matrix(later, notes)
@@ -81,21 +81,21 @@ def test_stored_numbers_and_harmless_spellings_match_by_value():
     later = pd.DataFrame({"x": 0, "zip": [2139, 10027], "y": ["+1", "2.0"]})
     later = sj.load(later, target="y", like=saved(data))
     assert later.X["zip"].tolist() == ["02139", "10027"]
-    assert learn_labels(data, None)[1].encode(later).tolist() == [0, 1]
+    assert learn_labels(data, None).encode(later).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("mark", ".,")
 def test_a_regression_target_is_numbers_however_it_is_spelled(mark):
     for cells in (["3.1", "3.10", "2"], ["3.10", "3.10", "2.00"]):
         data = sj.load(table(y=[cell.replace(".", mark) for cell in cells]), target="y")
-        assert learn_labels(data, "squared")[1].encode(data)[:3, 0].tolist() == [3.1, 3.1, 2]
+        assert learn_labels(data, "real").encode(data)[:3, 0].tolist() == [3.1, 3.1, 2]
 
 
 def test_na_is_a_level_in_a_column_named_categorical():
     rows = table(region=["EU", "NA", "?", ""], y=["nan", "null"])
     assert saved(sj.load(rows, drop="y")).columns[1].known == ("EU", "")
     data = sj.load(rows, target="y", categorical="Region,y")
-    features, labels = saved(data), learn_labels(data, None)[1]
+    features, labels = saved(data), learn_labels(data, None)
     assert features.columns[1].known == ("?", "EU", "NA", "")
     later = sj.load(rows, target="y", like=features)
     assert later.X["region"][:4].tolist() == ["EU", "NA", "?", ""]
@@ -106,7 +106,7 @@ def test_na_is_a_level_in_a_column_named_categorical():
 
 def test_the_choice_of_case_reaches_later_data():
     data = sj.load(table(c=["a", "a", "A", "b"], y=["ill", "well"]), target="y", case="merge")
-    labels, rows = learn_labels(data, None)[1], table(c=["B.", "A"], y=["Ill", "ill.", "WELL"])
+    labels, rows = learn_labels(data, None), table(c=["B.", "A"], y=["Ill", "ill.", "WELL"])
     for later in (
         sj.load(rows, target="y", like=saved(data)),
         sj.load(rows, rows["y"], like=saved(data)),
@@ -116,7 +116,7 @@ def test_the_choice_of_case_reaches_later_data():
             [0, 0, 1],
         )
     beside = sj.load(rows[["x"]], rows["y"], case="merge")
-    assert len(learn_labels(beside, None)[1].classes) == 2
+    assert len(learn_labels(beside, None).classes) == 2
     kept = sj.load(table(c=["a", "b", "c"]), case="keep")
     assert sj.load(rows, like=saved(kept)).X["c"][1] == "A"
 
@@ -130,21 +130,21 @@ def test_many_whole_numbers_in_a_table_stop_and_name_both_ways_out(values):
     for data in (sj.load(rows, target="y"), sj.load(rows[["x"]], rows["y"].astype(float))):
         with pytest.raises(sj.InputError, match=r"--loss squared.*--loss softmax"):
             learn_labels(data, None)
-        assert learn_labels(data, "softmax")[1].outputs == len(values)
-    assert learn_labels(sj.load(rows, target="y", categorical="y"), None)[1].outputs == len(values)
-    assert learn_labels(sj.load(rows[["x"]].to_numpy(), data.y), None)[1].outputs == len(values)
+        assert learn_labels(data, "classes").outputs == len(values)
+    assert learn_labels(sj.load(rows, target="y", categorical="y"), None).outputs == len(values)
+    assert learn_labels(sj.load(rows[["x"]].to_numpy(), data.y), None).outputs == len(values)
 
 
 @pytest.mark.parametrize(
     "values", [[10, 50, 20], range(3, 10), range(40), range(1, 27), [*range(1, 9), *range(12, 40)]]
 )
 def test_class_numbers_and_few_values_stay_classes(values):
-    classes = learn_labels(sj.load(table(y=values), target="y"), None)[1].classes
+    classes = learn_labels(sj.load(table(y=values), target="y"), None).classes
     assert classes == tuple(sorted(values))
 
 
 def test_one_example_per_class_is_no_id():
-    assert learn_labels(sj.load(np.eye(120), ROWS[::-1]), None)[1].outputs == 120
+    assert learn_labels(sj.load(np.eye(120), ROWS[::-1]), None).outputs == 120
     for data in (sj.load(np.eye(120), 1000 + ROWS), sj.load(table(y=ROWS), target="y")):
         with pytest.raises(sj.InputError, match="like an ID"):
             learn_labels(data, None)
@@ -222,7 +222,7 @@ def test_columns_and_missing_values_can_be_named_by_numbers():
 @pytest.mark.parametrize("labels", [["30 days", "60 days"], [str(2**60), str(2**60 + 1)]])
 def test_labels_that_only_resemble_quantities_keep_their_text(labels):
     data = sj.load(table(y=labels), target="y")
-    assert learn_labels(data, None)[1].classes == tuple(labels)
+    assert learn_labels(data, None).classes == tuple(labels)
 
 
 def test_a_name_with_a_comma_conflicts_with_no_other():
@@ -232,7 +232,7 @@ def test_a_name_with_a_comma_conflicts_with_no_other():
 
 def test_among_numbered_classes_a_word_is_a_class_and_a_dash_is_a_gap():
     data = sj.load(table(y=[1, 2, "none"]), target="y")
-    assert learn_labels(data, None)[1].classes == ("1", "2", "none")
+    assert learn_labels(data, None).classes == ("1", "2", "none")
     with pytest.raises(sj.InputError, match=r"row 2: '-' .* missing label"):
         sj.load(table(y=[0, 1, "-"]), target="y")
     assert len(sj.load(table(y=[0, 1, "-"]), target="y", gaps="drop")) == 80
@@ -244,7 +244,7 @@ def test_ages_that_count_from_zero_are_no_class_numbers():
 
     def classes(name, values):
         data = sj.load(pd.DataFrame({"x": random.normal(size=600), name: values}), target=name)
-        return learn_labels(data, None)[1].classes
+        return learn_labels(data, None).classes
 
     for name, values in (("PatientAge", even), ("y", bell - bell.min())):
         with pytest.raises(sj.InputError, match=r"--loss squared .* --loss softmax"):

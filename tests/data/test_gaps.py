@@ -105,7 +105,7 @@ def test_dropped_rows_are_counted_and_leave_no_trace():
         assert data.positions.tolist() == [0, 2]
         assert (data.weights.tolist(), data.groups.tolist()) == ([1, 3], ["p", "q"])
         assert Features.learn(data).columns[1].known == ("north", "south")
-        assert learn_labels(data, None)[1].classes == ("ill", "well")
+        assert learn_labels(data, None).classes == ("ill", "well")
         assert data.notes[-1].startswith("4 of the 6 rows")
         assert data.take(np.array([1])).joined(data).positions.tolist() == [2, 0, 2]
 

@@ -21,7 +21,7 @@ ARMS = ["placebo", "low", "high"]
 
 
 def classes(data):
-    return learn_labels(data, None)[1].classes
+    return learn_labels(data, None).classes
 
 
 @pytest.mark.parametrize("field", ["source", "y", "weights", "groups"])

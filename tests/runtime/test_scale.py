@@ -18,7 +18,7 @@ import scipy.special
 
 import softmax_jax as sj
 from softmax_jax.core.matrix.rows import Matrix, Stream
-from softmax_jax.runtime import hosts, limits, placement
+from softmax_jax.runtime import cluster, limits, placement
 from softmax_jax.runtime.streaming import RowSource
 from softmax_jax.solvers.preconditioner import empty
 from softmax_jax.training import epochs
@@ -281,11 +281,11 @@ def test_asking_for_a_missing_gpu(cli):
 def test_slurm_s_first_host_coordinates(nodes, first, monkeypatch):
     for name, value in slurm_step(61_007, 1, nodes).items():
         monkeypatch.setenv(name, value)
-    assert hosts._slurm_step() == (f"{first}:61007", 2, 1)
+    assert cluster._slurm_step() == (f"{first}:61007", 2, 1)
 
 
 def slurm_step(port, process, nodes="127.0.0.1"):
-    values = {"JOB_ID": 0, "STEP_ID": hosts.SLURM_PORTS.index(port), "PROCID": process}
+    values = {"JOB_ID": 0, "STEP_ID": cluster.SLURM_PORTS.index(port), "PROCID": process}
     values |= {"STEP_NUM_TASKS": 2, "STEP_NODELIST": nodes}
     return {f"SLURM_{name}": str(value) for name, value in values.items()}
 
@@ -293,7 +293,7 @@ def slurm_step(port, process, nodes="127.0.0.1"):
 def free_port():
     if not socket.gethostbyname(socket.gethostname()).startswith("127."):
         pytest.skip("JAX would connect the processes over this machine's outside address")
-    for port in np.random.default_rng(os.getpid()).permutation(hosts.SLURM_PORTS).tolist():
+    for port in np.random.default_rng(os.getpid()).permutation(cluster.SLURM_PORTS).tolist():
         with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
             return port
     raise OSError("no port is free")

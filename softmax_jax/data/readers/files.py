@@ -12,8 +12,8 @@ import numpy as np
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features import Features
 from softmax_jax.data.readers import arrays, formats, idx, named
-from softmax_jax.data.reading import COLUMN_OPTIONS, Reading, flag
-from softmax_jax.errors import InputError, opened
+from softmax_jax.data.reading import COLUMN_OPTIONS, Reading
+from softmax_jax.errors import InputError, opened, spelled
 
 PURPOSES = {
     "format": "a file whose name and contents leave its format open",
@@ -30,7 +30,7 @@ def read_source(source: str | Path, reading: Reading, like: Features | None) -> 
     if unused := inapplicable(source, reading):
         option = min(unused)
         raise InputError(
-            f"{flag(option)} goes with {PURPOSES[option]}, so it does not apply to {source}."
+            f"{spelled(option)} goes with {PURPOSES[option]}, so it does not apply to {source}."
         )
     if _is_named_set(source):
         return _read_named_set(str(source))
@@ -127,7 +127,7 @@ def _existing(source: str | Path) -> Path:
 
 def _read_npy(path: Path, reading: Reading) -> Dataset:
     if options := [option for option in COLUMN_OPTIONS if getattr(reading, option)]:
-        raise InputError(f"{flag(options[0])} names columns of a table, but {path} is not one.")
+        raise InputError(f"{spelled(options[0])} names columns of a table, but {path} is not one.")
     data = arrays.read_features(path)
     if reading.labels is None:
         return data
