@@ -1,80 +1,92 @@
-"""`fit`, `sweep` and `cross_validate` as users get them: a saved run ends with its report."""
+"""`fit`, `sweep`, `cross_validate` and `gradcheck`. options.py declares what each of them takes."""
 
-import contextvars
-import dataclasses
-import functools
-import numbers
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any, ParamSpec
-
-from softmax_jax.data.reading import Reading
-from softmax_jax.runs.folder import command_line
-from softmax_jax.runs.identity import label
+from softmax_jax.declaration import takes
+from softmax_jax.options import CrossValidationOptions, FitOptions, GradcheckOptions, SweepOptions
+from softmax_jax.runs.folder import open_folder
 from softmax_jax.runs.release import release_of, this_release
 from softmax_jax.runs.result import Result
-from softmax_jax.search import cross_validation
-from softmax_jax.search import fit as fitting
-from softmax_jax.search import sweep as sweeping
-
-P = ParamSpec("P")
-
-# The keywords whose lists and dictionaries are settings. Those of any other may be the user's data.
-LISTED_SETTINGS = {
-    *("lr", "batch_size", "optimizer", "seeds", "l1", "l2", "l1_ratio", "degree"),
-    *("class_weight", "penalty_factors"),
-    *(field.name for field in dataclasses.fields(Reading) if field.name != "labels"),
-}
-MOST_LISTED = 100
+from softmax_jax.runtime.compilation import in_float64
+from softmax_jax.search.cross_validation import CrossValidation
+from softmax_jax.search.sweep import Sweep, load_with_validation
+from softmax_jax.training.fitting import train
+from softmax_jax.training.fold import Fold
+from softmax_jax.training.gradcheck import GradientCheck, check_gradient
+from softmax_jax.training.held_out import load_data
+from softmax_jax.training.methods import design_for_fit, fit_settings
+from softmax_jax.training.scoring import score
+from softmax_jax.training.trainer import training
 
 
-def _reported(run: Callable[P, Result]) -> Callable[P, Result]:
-    @functools.wraps(run)
-    def wrapped(*args: P.args, **kwargs: P.kwargs) -> Result:
-        context = contextvars.copy_context()
-        if command_line.get() is None:
-            shown = [*map(_spelled, args), *(_keyword(*item) for item in kwargs.items())]
-            context.run(command_line.set, f"sj.{run.__name__}({', '.join(shown)})")
-        result = context.run(run, *args, **kwargs)
-        if result.folder is not None and release_of(result.run) == this_release():
-            _write_report(result, result.folder)
-        return result
-
-    return wrapped
-
-
-def _write_report(result: Result, folder: Path) -> None:
-    """Draw the page and the figures, and so restore any that were lost or damaged."""
-    from softmax_jax.reports.gallery import discard_damaged_page
-    from softmax_jax.reports.page import report
-
-    discard_damaged_page(folder)
-    if any(folder.glob("figures/*.svg")):
-        report(result, formats=("png", "svg"))
-    else:
-        report(result)
+@takes(FitOptions)
+@in_float64
+def fit(options: FitOptions) -> Result:
+    """Train one model. With no options that is the optimum, with a duality gap to prove it."""
+    data = load_data(options)
+    design, strengths, solver = design_for_fit(data, options)
+    settings = fit_settings(design, strengths, solver, options)
+    with open_folder("fit", data, settings, options) as folder:
+        if (result := folder.finished()) is None:
+            fold = Fold(design, solver)
+            with training("fit", options, folder.checkpoints()) as trainer:
+                result = train(fold, strengths, solver, trainer, infer=True)
+            result = score(result, fold)
+            result = folder.save(result)
+    return _with_report(result)
 
 
-def _keyword(name: str, value: Any) -> str:
-    """A keyword argument as it would be typed, unless it might hold data."""
-    listed = name in LISTED_SETTINGS
-    if listed and isinstance(value, dict):
-        pairs = (f"{_spelled(key)}: {_spelled(item)}" for key, item in value.items())
-        return f"{name}={{{', '.join(pairs)}}}"
-    if listed and type(value) in (list, tuple) and len(value) <= MOST_LISTED:
-        return f"{name}=[{', '.join(map(_spelled, value))}]"
-    return f"{name}={_spelled(value)}"
+@takes(SweepOptions)
+@in_float64
+def sweep(options: SweepOptions) -> Result:
+    """Train every combination of SGD settings, choose one on validation rows, and test that one.
+
+    Without validation data, a stratified tenth of the rows is held out. The result's model is the
+    winner's first seed. `log_range` makes an axis, and `seeds` may also be a list.
+    """
+    data = load_with_validation(options)
+    search = Sweep(data, options)
+    with open_folder("sweep", data, search.settings(), options) as folder:
+        if (result := folder.finished()) is None:
+            with training("sweep", options, folder.checkpoints()) as trainer:
+                result, fold = search.run(trainer)
+            result = score(result, fold)
+            result = folder.save(result)
+    return _with_report(result)
 
 
-def _spelled(value: Any) -> str:
-    """One word, number or function as it would be typed. Anything else is named by its type."""
-    if isinstance(value, str | Path):
-        return repr(str(value))
-    if value is None or isinstance(value, numbers.Number):
-        return str(value)
-    return label(value) if callable(value) else f"<{type(value).__name__}>"
+@takes(CrossValidationOptions)
+@in_float64
+def cross_validate(options: CrossValidationOptions) -> Result:
+    """Choose the penalty and the degree on held-out rows, refit, and score the test data once.
+
+    Each fold has its own imputation and scaling. Lists of strengths are crossed, and without any
+    the grid is automatic. `folds` may also be pairs of training and scored rows, each as row
+    numbers or as a mask.
+    """
+    data = load_data(options)
+    search = CrossValidation(data, options)
+    with open_folder("cv", data, search.settings(), options) as folder:
+        if (result := folder.finished()) is None:
+            with training("cv", options, folder.checkpoints()) as trainer:
+                result, fold = search.run(trainer)
+            result = score(result, fold)
+            result = folder.save(result)
+    return _with_report(result)
 
 
-fit = _reported(fitting.fit)
-sweep = _reported(sweeping.sweep)
-cross_validate = _reported(cross_validation.cross_validate)
+@takes(GradcheckOptions)
+@in_float64
+def gradcheck(options: GradcheckOptions) -> GradientCheck:
+    """Compare a loss's gradient with autodiff and finite differences, per example and per batch.
+
+    The batch's closed form is the very function that training calls.
+    """
+    return check_gradient(options)
+
+
+def _with_report(result: Result) -> Result:
+    """Draw the page and the figures of a saved run, which also restores any that were lost."""
+    if result.folder is not None and release_of(result.run) == this_release():
+        from softmax_jax.reports.page import redraw  # Matplotlib is slow to import.
+
+        redraw(result, result.folder)
+    return result

@@ -1,9 +1,11 @@
 """How an option is declared once, for Python's signatures and for the command line alike."""
 
 import dataclasses
+import functools
 import inspect
 import textwrap
-from typing import Any, Literal, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal, ParamSpec, Self, TypeVar
 
 from softmax_jax.errors import UnknownOptionError, suggestion
 
@@ -14,6 +16,9 @@ Shell = (
     | tuple[str, ...]
     | Literal["floats", "integers", "words", "names", "weights", "params", "code", "size", "sizes"]
 )
+P = ParamSpec("P")
+Options = TypeVar("Options")
+R = TypeVar("R")
 LISTS = ("floats", "integers", "words", "names", "weights", "params", "sizes")
 
 
@@ -49,12 +54,13 @@ def option(
 class Declared:
     """The base of dataclasses whose fields are options. A misspelt keyword gets a suggestion."""
 
-    __dataclass_fields__: Any
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+    unused: ClassVar[tuple[str, ...]] = ()  # Inherited options that this class does not offer.
 
     def __new__(cls, *_: Any, **keywords: Any) -> Self:
         for name in keywords:
             if name not in cls.__dataclass_fields__:
-                hint = suggestion(name, cls.__dataclass_fields__)
+                hint = suggestion(name, cls.declarations())
                 raise UnknownOptionError(f"There is no option {name!r}.{hint}")
         return super().__new__(cls)
 
@@ -66,14 +72,39 @@ class Declared:
         return {
             name: (fields[name].default, fields[name].metadata["declaration"])
             for name in names
-            if name in fields and "declaration" in fields[name].metadata
+            if name in fields and "declaration" in fields[name].metadata and name not in cls.unused
         }
 
-    @classmethod
-    def help(cls) -> str:
-        """The options as the `Args` section of a docstring."""
-        entries = (
-            textwrap.fill(f"{name}: {declared.help}", 92, subsequent_indent="    ")
-            for name, (_, declared) in cls.declarations().items()
+    def is_set(self, name: str) -> bool:
+        """Whether an option has another value than its default."""
+        value, default = getattr(self, name), self.__dataclass_fields__[name].default
+        return type(value) is not type(default) or value != default
+
+
+def takes(kind: Callable[P, Options]) -> Callable[[Callable[[Options], R]], Callable[P, R]]:
+    """Turns a function of one `Declared` object into a function of that object's fields.
+
+    Editors and type checkers see the fields through `P`, and `help` through the signature and the
+    docstring.
+    """
+
+    def decorate(function: Callable[[Options], R]) -> Callable[P, R]:
+        def public(*args: P.args, **kwargs: P.kwargs) -> R:
+            return function(kind(*args, **kwargs))
+
+        options: Any = kind
+        fields, declarations = (
+            inspect.signature(options.__init__).parameters,
+            options.declarations(),
         )
-        return "Args:\n" + textwrap.indent("\n".join(entries), "    ")
+        parameters = sorted((fields[name] for name in declarations), key=lambda one: one.kind)
+        lines = [inspect.cleandoc(function.__doc__ or ""), "", "Args:"]
+        for name in (parameter.name for parameter in parameters):
+            entry = f"{name}: {declarations[name][1].help}"
+            lines += textwrap.wrap(entry, 96, initial_indent=" " * 4, subsequent_indent=" " * 8)
+        functools.update_wrapper(public, function)
+        public.__doc__ = "\n".join(lines)
+        vars(public)["__signature__"] = inspect.signature(function).replace(parameters=parameters)
+        return public
+
+    return decorate

@@ -7,6 +7,7 @@ import json
 import lzma
 import math
 import numbers
+import sys
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -14,7 +15,7 @@ from pathlib import Path
 
 Spelling = Callable[[str, object], str]
 
-POSITIVE = math.ulp(0)
+POSITIVE, ANY = math.ulp(0), -sys.float_info.max  # As lower bounds for `within`.
 # What reading and unpacking raise for a file that is cut short or is not what its name says. A
 # mistake in our own code raises none of these.
 DAMAGE = (
@@ -86,12 +87,14 @@ def within(
     if not whole and getattr(value, "shape", None) == () and hasattr(value, "item"):
         value = value.item()  # Such as a JAX scalar.
     if not isinstance(value, kind) or not least <= float(value) < below:
-        bounds = "above 0" if least == POSITIVE else f"at least {least:g}"
+        bounds = " above 0" if least == POSITIVE else f" at least {least:g}"
+        if least == ANY:
+            bounds = ""
         if below < math.inf:
             bounds += f" and below {below:.10g}"
         subject = spelled(setting) if setting.isidentifier() else setting
         raise InputError(
-            f"{subject} must be a {'whole' if whole else 'finite'} number {bounds}, not {value!r}."
+            f"{subject} must be a {'whole' if whole else 'finite'} number{bounds}, not {value!r}."
         )
 
 

@@ -6,6 +6,10 @@ import numpy as np
 from scipy.special import logsumexp
 from sklearn.linear_model import ElasticNet, LogisticRegression
 
+from softmax_jax.options import FitOptions
+from softmax_jax.training.design import Design
+from softmax_jax.training.held_out import load_data
+
 ROWS, FEATURES = 60, 4
 
 
@@ -58,3 +62,8 @@ def wait_for(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.02)
+
+
+def design_of(*data, **options):
+    options = FitOptions(*data, **options)
+    return Design(load_data(options), options)

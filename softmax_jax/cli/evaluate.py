@@ -5,7 +5,8 @@ from typing import Any
 import click
 
 import softmax_jax as sj
-from softmax_jax.cli import options, runner
+from softmax_jax.cli import flags
+from softmax_jax.data.reading import Reading
 from softmax_jax.text import printable
 
 MOST_SHOWN_CLASSES = 20
@@ -14,20 +15,18 @@ MOST_SHOWN_CLASSES = 20
 @click.command("evaluate")
 @click.argument("model")
 @click.argument("data")
-@options.labels
-@options.file_format
-@options.as_json
+@flags.flags_of(Reading, only=(*flags.OF_LABELS, *flags.OF_FILES))
+@flags.as_json
 def command(model: str, data: str, as_json: bool, **reading: Any) -> None:
     """Score a saved model on labelled data.
 
     MODEL is a run folder or its model.npz. The target column is by default the one that it was
     trained on. Of a source with a test part, such as mnist, that part is scored.
     """
-    runner.start_jax()
     from softmax_jax.cli import output
 
     trained = sj.load_model(model)
-    metrics = sj.evaluate(trained, data, **options.given(reading))
+    metrics = sj.evaluate(trained, data, **flags.given(reading))
     if as_json:
         output.show_json(metrics)
     else:

@@ -6,20 +6,14 @@ from typing import Any
 import click
 
 import softmax_jax as sj
-from softmax_jax.cli import options, runner
-from softmax_jax.cli.options import option
+from softmax_jax.cli import flags, runner
+from softmax_jax.options import GradcheckOptions
 
 
 @click.command("gradcheck")
 @click.argument("data", default="digits")
-@options.loss
-@option("--grad", metavar="FILE.py:NAME", help="Your own gradient of that loss.")
-@option("--batch-size", type=int, help="How many rows to check on.  [default: 100]")
-@option("--seed", type=int, help="Decides the rows and the weights.  [default: 0]")
-@options.labels
-@options.columns
-@options.file_format
-@options.as_json
+@flags.flags_of(GradcheckOptions)
+@flags.as_json
 def command(data: str, as_json: bool, **chosen: Any) -> None:
     """Check a gradient against autodiff and finite differences.
 
@@ -33,10 +27,7 @@ def command(data: str, as_json: bool, **chosen: Any) -> None:
     runner.start_jax()
     from softmax_jax.cli import output
 
-    own = {key: runner.users_own(chosen[key]) for key in ("loss", "grad")}
-    if isinstance(own["grad"], str):
-        raise click.BadParameter("write FILE.py:NAME.", param_hint="--grad")
-    check = sj.gradcheck(data, **options.given(chosen | own))
+    check = sj.gradcheck(data, **runner.with_users_code(flags.given(chosen)))
     if as_json:
         output.show_json({"passed": check.passed, **vars(check)})
     else:

@@ -5,8 +5,17 @@ from typing import Any
 
 import click
 
-from softmax_jax.cli import cv, evaluate, fit, gradcheck, interrupts, predict, report, runner, sweep
-from softmax_jax.errors import InputError
+from softmax_jax.cli import (
+    evaluate,
+    flags,
+    gradcheck,
+    interrupts,
+    predict,
+    report,
+    runner,
+    training,
+)
+from softmax_jax.errors import InputError, spelling_options
 from softmax_jax.text import printable
 from softmax_jax.version import VERSION
 
@@ -21,7 +30,7 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with runner.blaming_users_files():
+            with runner.blaming_users_files(), spelling_options(flags.as_flag):
                 return super().invoke(ctx)
         except BrokenPipeError:
             raise
@@ -35,7 +44,15 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[module.command for module in (fit, sweep, cv, predict, evaluate, gradcheck, report)],
+    commands=[
+        training.fit,
+        training.sweep,
+        training.cv,
+        predict.command,
+        evaluate.command,
+        gradcheck.command,
+        report.command,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit status: 0 done, 1 the fit or the check failed, 2 bad input.",
 )

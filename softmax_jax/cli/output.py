@@ -97,7 +97,7 @@ def _ranked(ranking: Table) -> Table:
     """Without the columns that say the same in every row."""
     dull = {
         key
-        for key in ("optimizer", "degree", "l1", "l2", "status")
+        for key in ("optimizer", "degree", "l1", "l2", "strength", "status")
         if len({row.get(key) for row in ranking}) == 1
     }
     dull = dull if len(ranking) > 1 else set()

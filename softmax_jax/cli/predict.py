@@ -9,16 +9,16 @@ from typing import Any
 import click
 
 import softmax_jax as sj
-from softmax_jax.cli import options, runner
+from softmax_jax.cli import flags
+from softmax_jax.data.reading import Reading
 from softmax_jax.text import printable, write_csv
 
 
 @click.command("predict")
 @click.argument("model")
 @click.argument("data")
-@options.names("--keep", "Copy these columns to the output, such as an ID.")
-@options.file_format
-@options.as_json
+@flags.flags_of(Reading, only=("keep", *flags.OF_FILES))
+@flags.as_json
 def command(model: str, data: str, as_json: bool, **reading: Any) -> None:
     """Write a saved model's predictions as CSV on stdout.
 
@@ -28,12 +28,11 @@ def command(model: str, data: str, as_json: bool, **reading: Any) -> None:
     \b
     softmax-jax predict runs/heart next_month.csv --keep patient_id > predictions.csv
     """
-    runner.start_jax()
     from softmax_jax.cli import output
     from softmax_jax.models.prediction import prediction_table
 
     notes: list[str] = []
-    header, rows = prediction_table(sj.load_model(model), data, notes, **options.given(reading))
+    header, rows = prediction_table(sj.load_model(model), data, notes, **flags.given(reading))
     if as_json:
         output.show_json(
             {"predictions": [dict(zip(header, row, strict=True)) for row in rows], "notes": notes}

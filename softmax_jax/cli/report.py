@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 import softmax_jax as sj
-from softmax_jax.cli import options
+from softmax_jax.cli import flags
 from softmax_jax.text import printable
 
 
@@ -16,12 +16,12 @@ from softmax_jax.text import printable
 )
 @click.option(
     "--figures",
-    type=options.Values(str),
+    type=flags.Values(str),
     default="png,svg",
     show_default=True,
     help="The formats to save each figure in.",
 )
-@options.as_json
+@flags.as_json
 def command(runs: tuple[str, ...], out: str | None, figures: list[str], as_json: bool) -> None:
     """Rebuild a run's report and figures, or compare several runs."""
     from softmax_jax.cli import output

@@ -14,8 +14,8 @@ from typing import Any, NoReturn
 import click
 
 import softmax_jax as sj
-from softmax_jax.cli.options import given
-from softmax_jax.errors import InputError
+from softmax_jax.cli.flags import DECLARED, given
+from softmax_jax.errors import InputError, as_keyword, spelling_options
 from softmax_jax.text import printable
 
 FAILURES = ("diverged", "max_iterations", "stalled", "separable")
@@ -59,22 +59,33 @@ def _join(options: dict[str, Any]) -> None:
         )
 
 
-def users_own(name: str | None) -> Any:
+def with_users_code(options: dict[str, Any]) -> dict[str, Any]:
+    """The options, with each FILE.py:NAME replaced by what it refers to."""
+    own = [name for name in options if name in DECLARED and DECLARED[name].shell == "code"]
+    return options | {name: users_own(options[name]) for name in own}
+
+
+def users_own(name: str) -> Any:
     """What FILE.py:NAME refers to. Any other text stays as it is."""
-    if name is None or ".py:" not in name:
+    if ".py:" not in name:
         return name
     file, _, attribute = name.rpartition(":")
     if not Path(file).is_file():
         raise InputError(f"There is no file {file}.")
     _users_files.add(file)
     try:
-        defined = runpy.run_path(file)
+        with spelling_options(as_keyword):  # The file is Python.
+            defined = runpy.run_path(file)
     except (Exception, SystemExit) as error:  # Whatever it is, the user's own code raised it.
         raise InputError(_failure_in(file, error)) from error
     if attribute not in defined:
         raise InputError(f"{file} does not define {attribute}.")
-    if not callable(found := defined[attribute]) and not isinstance(found, sj.Loss | str):
-        raise InputError(f"{name} must be a function or a Loss, not {type(found).__name__}.")
+    kinds = str, sj.Loss, sj.Regulariser, sj.Metric, sj.Solver
+    if not callable(found := defined[attribute]) and not isinstance(found, kinds):
+        raise InputError(
+            f"{name} must be a function, a Loss, a Regulariser, a Metric or a Solver, not "
+            f"{type(found).__name__}."
+        )
     return found
 
 
@@ -110,7 +121,7 @@ def train(function: str, data: str, as_json: bool, options: dict[str, Any]) -> N
 
     token = command_line.set(printable(shlex.join(["softmax-jax", *sys.argv[1:]])))
     try:
-        options["loss"] = users_own(options.get("loss"))
+        options = with_users_code({"out": "runs/{id}"} | options)
         if options.pop("no_shuffle", False) and options.setdefault("sampling", "order") != "order":
             raise InputError("--no-shuffle contradicts --sampling. Give one of them.")
         result = getattr(sj, function)(data, progress=True, **options)

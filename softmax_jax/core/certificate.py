@@ -9,27 +9,33 @@ where ℓ* and R* are the convex conjugates of loss and penalty. docs/mathematic
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from softmax_jax.core.curvature import block_hessian, newton_step, solve_semidefinite
-from softmax_jax.core.losses import Loss, Outputs, Scalar, Target, squared
+from softmax_jax.core.losses import Loss, Outputs, Scalar, Target
 from softmax_jax.core.matrix.block import Block
 from softmax_jax.core.penalty import Penalty, soft_threshold
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.softmax import softmax
+from softmax_jax.errors import InputError
 
 # A constraint holds if it is met to this many roundings of the terms that it sums.
 ROUNDINGS = 256
 STEP_ROUNDINGS = 100  # A step with cancelling terms is larger than the change that it makes.
 UNRESOLVED = 1000  # The gap includes this many times the fall that a step leaves unmade.
 MOST_CG_STEPS = 500
+# The factor c that shrinks u is found by bisection on log(1/c − 1). At these ends c rounds to 1
+# and to 0, and after these steps 1 − c is within 2% of the least that will do.
+LOG_ODDS_REACH, BISECTIONS = 38.0, 12
 
 
 def certifiable(problem: Problem) -> bool:
-    """Whether `duality_gap` applies: it takes a loss with a known conjugate."""
-    return problem.loss.conjugate is not None
+    """Whether `duality_gap` applies: the loss and any regulariser must have a conjugate."""
+    parts = problem.loss, problem.penalty.regulariser
+    return all(part is None or part.conjugate is not None for part in parts)
 
 
 def duality_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
@@ -39,23 +45,25 @@ def duality_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
     step in the unpenalised unknowns alone. That step is what makes u meet the constraints.
     """
     loss, penalty, free = problem.loss, problem.theta_penalty, _free_columns(problem)
-    conjugate = loss.conjugate
-    assert conjugate is not None
+    if not certifiable(problem):
+        raise InputError("A duality gap needs the conjugates of the loss and of any regulariser.")
+    elastic_net, conjugate = penalty.elastic_net, loss.conjugate_of
     W, b = problem.split(theta)
     step = _free_step(problem, theta)
 
     def terms(h: Outputs, y: Target, d: Outputs) -> tuple[Array, Outputs]:
         u = _dual_point(loss, h, y, d)
-        # The built-in losses are never negative, so 0 bounds their ℓ*(0) at no cost.
-        at_zero = 0 if loss.built_in else conjugate(jnp.zeros_like(u), y)
-        return jnp.stack([loss.value(h, y), conjugate(u, y), at_zero]), u
+        # ℓ*(0) is minus the lowest loss, so a stated lower bound spares its computation.
+        lowest = loss.lower_bound
+        at_zero = conjugate(jnp.zeros_like(u), y) if lowest is None else -lowest
+        return jnp.stack([loss.of(h, y), conjugate(u, y), at_zero]), u
 
     def block_part(block: Block) -> tuple[Float[Array, " 3"], Theta, Float[Array, "1 f"]]:
         free_part = _free_features(problem, block)
         change = free_part.outputs(*problem.split(step))
         sums, U = block.each(terms, block.outputs(W, b), change)
         largest = jnp.abs(U).max(axis=0, keepdims=True)
-        if loss.value is squared:
+        if loss.quadratic:
             # A row with a column to itself has u = 0, but for the rounding of the step. Another
             # loss cannot be granted that: on its plateau, this rounding could hide the slope.
             rounded = STEP_ROUNDINGS * abs(jnp.where(block.share > 0, change, 0)).max()
@@ -65,7 +73,7 @@ def duality_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
 
     (mean_loss, mean_conjugate, conjugate_at_zero), V, squares = problem.sum_blocks(block_part)
     objective = mean_loss + penalty.value(theta)
-    residual, size = penalty.subgradient(theta, V)[:, free], jnp.sqrt(squares / problem.rows)
+    residual, size = elastic_net.subgradient(theta, V)[:, free], jnp.sqrt(squares / problem.rows)
     feasible = jnp.all(jnp.isfinite(size) & (abs(residual) <= ROUNDINGS * problem.rounding * size))
     # u = 0 is always feasible. It gives the mean of the lowest loss that each row could have.
     floor = jnp.fmax(-conjugate_at_zero, -jnp.inf)  # NaN becomes −inf, which bounds nothing.
@@ -73,8 +81,13 @@ def duality_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
     if penalty.absent:
         # Along columns that nearly cancel, the step stops short and leaves a residual. The fall
         # that it would have gone on to make is many times their product.
-        seen = step - step.mean(axis=0) if loss.shift_invariant else step
-        bound = jnp.fmax(loss_part - UNRESOLVED * abs(jnp.sum(residual * seen)), floor)
+        unmade = abs(jnp.sum(residual * problem.without_shift(step)))
+        bound = jnp.fmax(loss_part - UNRESOLVED * unmade, floor)
+    elif penalty.regulariser is not None:
+        bound = _bound_with_regulariser(penalty, theta, loss_part, V, floor)
+        lowest_penalty = -penalty.regulariser_conjugate(jnp.zeros_like(V))  # It may be below 0.
+        floor = jnp.fmax(floor + lowest_penalty, -jnp.inf)
+        bound = jnp.fmax(bound, floor)
     else:  # On the free columns V = −∇R, where R* equals the L2 term.
         bound = lower_bound(penalty, loss_part - penalty.smooth_value(_only(theta, free)), V, floor)
     gap = jnp.maximum(objective - jnp.where(feasible, bound, floor), 0)
@@ -102,6 +115,33 @@ def lower_bound(penalty: Penalty, loss_part: Scalar, V: Theta, floor: Scalar | f
     # With a tiny l2 beside l1, shrinking beats paying for the excess.
     best = shrunk(l2 == 0) if penalty.l1 is None else jnp.fmax(shrunk(l2 == 0), shrunk(zero == 0))
     return jnp.fmax(best, floor)
+
+
+def _bound_with_regulariser(
+    penalty: Penalty, theta: Theta, loss_part: Scalar, V: Theta, floor: Scalar
+) -> Scalar:
+    """As `lower_bound`, for a penalty that is the sum of the elastic net E and a regulariser R.
+
+    (E + R)*(−V) ≤ E*(A) + R*(−V − A) for any A. With a subgradient of E at θ as A, the two sides
+    meet at the optimum. As before, u shrinks by a factor c until R* is finite.
+    """
+    ridge = Penalty(l2=penalty.l2)
+    rest = -ridge.smooth_gradient(theta, V)
+    if penalty.l1 is not None:  # E* is the same wherever the L1 term's share is within ±l1.
+        l1 = jnp.asarray(penalty.l1)
+        rest -= jnp.clip(-penalty.smooth_gradient(theta, V), -l1, l1)
+
+    def halve(_: Array, ends: tuple[Scalar, Scalar]) -> tuple[Scalar, Scalar]:
+        outside, inside = ends
+        middle = (outside + inside) / 2
+        finite = jnp.isfinite(penalty.regulariser_conjugate(jax.nn.sigmoid(-middle) * rest))
+        return jnp.where(finite, outside, middle), jnp.where(finite, middle, inside)
+
+    reach = jnp.asarray(LOG_ODDS_REACH, V.dtype)
+    c = jax.nn.sigmoid(-jax.lax.fori_loop(0, BISECTIONS, halve, (-reach, reach))[1])
+    conjugates = c * c * ridge.smooth_value(theta) + penalty.regulariser_conjugate(c * rest)
+
+    return c * loss_part + jnp.where(c < 1, (1 - c) * floor, 0) - conjugates
 
 
 def gap_hint(problem: Problem, theta: Theta, objective: Scalar, gradient: Theta) -> Scalar:
@@ -138,7 +178,8 @@ def _free_features(problem: Problem, block: Block) -> Block:
     """The block without its penalised features."""
     if problem.penalty.absent:
         return block
-    return block._replace(X=block.columns(jnp.array(problem.penalty.free, int)))
+    free = [column for column in problem.theta_penalty.free if column < problem.features]
+    return block._replace(X=block.columns(jnp.array(free, int)))
 
 
 def _only(theta: Theta, columns: np.ndarray) -> Theta:
@@ -154,7 +195,7 @@ def _free_step(problem: Problem, theta: Theta) -> Float[Array, "k f"]:
 
     def value_and_gradient(block: Block) -> tuple[Scalar, Theta]:
         H = block.outputs(W, b)
-        return block.each(loss.value, H).sum(), problem.join(*block.pull_back(block.each(slope, H)))
+        return block.each(loss.of, H).sum(), problem.join(*block.pull_back(block.each(slope, H)))
 
     def gradient_and_hessian(block: Block) -> tuple[Float[Array, "k f"], Float[Array, "kf kf"]]:
         A, H = block.columns(jnp.asarray(free)), block.outputs(W, b)
@@ -168,5 +209,5 @@ def _free_step(problem: Problem, theta: Theta) -> Float[Array, "k f"]:
     if not len(free):
         return theta[:, :0]
     g, H = problem.sum_blocks(gradient_and_hessian)
-    g += problem.theta_penalty.subgradient(theta, 0 * theta)[:, free]
+    g += problem.theta_penalty.elastic_net.subgradient(theta, 0 * theta)[:, free]
     return solve_semidefinite(H, -g.ravel()).reshape(g.shape)

@@ -109,7 +109,7 @@ def _tile_function(
 
         return general
 
-    d, v = jax.vmap(loss.curvature, (1, 0), -1)(H, block.y)
+    d, v = jax.vmap(loss.curvature_of, (1, 0), -1)(H, block.y)
     root = jnp.sqrt(block.share).astype(H.dtype)
 
     def weighted(factor: Float[Array, "k b"]) -> Float[Array, "tiles side b"]:

@@ -1,6 +1,7 @@
 """Losses of one example, and what else is known about each."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, get_args
 
@@ -8,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import xlogy
-from jaxtyping import Array, Float, Real
+from jaxtyping import Array, Float, Real, Shaped
 
-from softmax_jax.core.fingerprint import fingerprint
+from softmax_jax.core.part import Part
+from softmax_jax.core.pytree import static
 from softmax_jax.core.softmax import (
     cross_entropy,
     cross_entropy_grad,
@@ -19,15 +21,14 @@ from softmax_jax.core.softmax import (
     softmax,
 )
 from softmax_jax.core.targets import TargetKind
-from softmax_jax.errors import InputError, one_of
+from softmax_jax.errors import one_of
 
 Outputs = Float[Array, " k"]
-Target = Real[Array, "..."]
+Target = Shaped[Array, "..."]
 Scalar = Float[Array, ""]
 
 
-@dataclasses.dataclass(frozen=True)
-class Loss:
+class Loss(Part):
     """A loss `value(h, y)` of one example's outputs h. Everything but `value` is optional.
 
     Attributes:
@@ -42,46 +43,56 @@ class Loss:
         smoothness: A bound on that Hessian's largest eigenvalue, for the step 1/L.
         shift_invariant: Whether adding one number to all outputs leaves the loss unchanged.
         name: What output and saved runs call it.
-        fingerprint: What its functions computed when a fit began; see `as_of_now`.
+        predict: From h to the prediction, which has the form of y. By default that is the most
+            probable outcome, or without probabilities the largest output, the signs of h, or h.
+        probabilities: From h to a probability per output.
+        quadratic: Whether the loss is ½‖h − y‖², which some solvers exploit.
+        likelihood: Whether the loss is a negative log-likelihood. An unpenalised fit then gets
+            standard errors.
+        lower_bound: A number that the loss never goes below. It makes a duality gap cheaper.
+        boundary_loss: For a loss that only approaches 0 as margins grow, the least loss of a
+            misclassified example. Separable classes, which leave no optimum, are then detected.
+        always_curved: Whether the loss has no linear stretches, which a line search must look for.
+        params: Hyperparameters, which the functions get as keyword arguments if they name them.
     """
 
-    value: Callable[[Outputs, Target], Scalar]
-    grad: Callable[[Outputs, Target], Outputs] | None = None
-    target: TargetKind = "classes"
-    conjugate: Callable[[Outputs, Target], Scalar] | None = None
-    curvature: Callable[[Outputs, Target], tuple[Outputs, Outputs | None]] | None = None
-    smoothness: float | None = None
-    shift_invariant: bool = False
-    name: str = "custom"
-    fingerprint: str | None = dataclasses.field(default=None, repr=False)
+    grad: Callable[..., Outputs] | None = static(default=None)
+    target: TargetKind = static(default="classes")
+    conjugate: Callable[..., Scalar] | None = static(default=None)
+    curvature: Callable[..., tuple[Outputs, Outputs | None]] | None = static(default=None)
+    smoothness: float | None = static(default=None)
+    shift_invariant: bool = static(default=False)
+    _: dataclasses.KW_ONLY
+    predict: Callable[..., Array] | None = static(default=None)
+    probabilities: Callable[..., Outputs] | None = static(default=None)
+    quadratic: bool = static(default=False)
+    likelihood: bool = static(default=False)
+    lower_bound: float | None = static(default=None)
+    boundary_loss: float | None = static(default=None)
+    always_curved: bool = static(default=False)
 
     def __post_init__(self) -> None:
         one_of("target", self.target, get_args(TargetKind))
 
-    @property
-    def built_in(self) -> bool:
-        """Whether it is one of `LOSSES`, with or without its closed-form gradient."""
-        own = LOSSES.get(self.name)
-        return own is not None and self in (own, own.by_autodiff())
-
-    def as_of_now(self, h: Float[np.ndarray, " k"], y: Real[np.ndarray, "..."]) -> "Loss":
-        """The loss with a fingerprint of what it computes for an example like this one."""
-        if self.built_in:
-            return self
-
-        def everything(h: Outputs, y: Target) -> Any:
-            value = self.value(h, y)
-            require_shape("The loss of one example", value, ())
-            optional = [function(h, y) for function in (self.conjugate, self.curvature) if function]
-            return value, self.gradient(h, y), optional
-
-        return dataclasses.replace(self, fingerprint=fingerprint(everything, h, y))
+    def of(self, h: Outputs, y: Target) -> Scalar:
+        """ℓ(h, y)."""
+        return self._call(self.value, h, y)
 
     def gradient(self, h: Outputs, y: Target) -> Outputs:
         """∂ℓ/∂h: the closed form if there is one."""
-        slope = jnp.asarray((self.grad or jax.grad(self.value))(h, y), h.dtype)
-        require_shape("The gradient of a loss", slope, h.shape)
+        slope = jax.grad(self.of)(h, y) if self.grad is None else self._call(self.grad, h, y)
+        require_shape("The gradient of a loss", slope := jnp.asarray(slope, h.dtype), h.shape)
         return slope
+
+    def conjugate_of(self, u: Outputs, y: Target) -> Scalar:
+        """ℓ*(u, y), for a loss that has a conjugate."""
+        assert self.conjugate is not None
+        return self._call(self.conjugate, u, y)
+
+    def curvature_of(self, h: Outputs, y: Target) -> tuple[Outputs, Outputs | None]:
+        """The pair (d, v), for a loss that states its curvature."""
+        assert self.curvature is not None
+        return self._call(self.curvature, h, y)
 
     def hessian_times(self, h: Outputs, y: Target, direction: Outputs) -> Outputs:
         """∂²ℓ/∂h² times a direction."""
@@ -91,12 +102,59 @@ class Loss:
         """The curvature along each output, with negative values raised to 0."""
         if self.curvature is None:
             return jnp.maximum(jnp.diag(jax.jacfwd(self.gradient)(h, y)), 0)
-        d, v = self.curvature(h, y)
+        d, v = self.curvature_of(h, y)
         return d if v is None else jnp.maximum(d - v * v, 0)
 
-    def by_autodiff(self) -> "Loss":
-        """The same loss, with its closed-form gradient forgotten."""
-        return dataclasses.replace(self, grad=None)
+    def probabilities_of(self, h: Outputs) -> Outputs:
+        """A probability per output, for a loss that has them."""
+        assert self.probabilities is not None
+        found = jnp.atleast_1d(self._call(self.probabilities, h))
+        require_shape("The probabilities of one example", found, h.shape)
+        return found
+
+    def prediction_of(self, h: Outputs) -> Array:
+        """A class number, a 0 or 1 per output, or a number per output."""
+        if self.predict is not None:
+            found = jnp.asarray(self._call(self.predict, h))
+            one_number = self.target == "classes"
+            found = found if one_number else jnp.atleast_1d(found)
+            require_shape("The prediction for one example", found, () if one_number else h.shape)
+            return found
+        if self.target == "real":
+            return h
+        by_outputs = self.probabilities is None or self.probabilities in LOG_ODDS
+        scores = h if by_outputs else self.probabilities_of(h)
+        if self.target != "classes":
+            return scores > (0 if by_outputs else 0.5)
+        # This is `argmax`, in a form that XLA vectorises.
+        classes = jnp.arange(len(h), dtype=h.dtype)
+        return jnp.where(scores == scores.max(), classes, len(h) - 1).min().astype(jnp.int32)
+
+    def as_of_now(self, h: Float[np.ndarray, " k"], y: Real[np.ndarray, "..."]) -> "Loss":
+        """The loss with a fingerprint of what it computes for an example like this one."""
+        if self.registered:
+            return self
+
+        def every_function(loss: Loss, h: Outputs, y: Target) -> Any:
+            require_shape("The loss of one example", value := loss.of(h, y), ())
+            return (
+                value,
+                loss.gradient(h, y),
+                loss.prediction_of(h),
+                loss.conjugate and loss.conjugate_of(h, y),
+                loss.curvature and loss.curvature_of(h, y),
+                loss.probabilities and loss.probabilities_of(h),
+            )
+
+        return self._fingerprinted(every_function, h, y)
+
+
+# The functions that read outputs as log-odds, by the names under which a model saves them.
+LOG_ODDS: dict[Callable[..., Any], str] = {
+    softmax: "softmax",
+    jax.nn.softmax: "softmax",
+    jax.nn.sigmoid: "sigmoid",
+}
 
 
 def logistic(h: Outputs, y: Target) -> Scalar:
@@ -146,6 +204,11 @@ SOFTMAX = Loss(
     smoothness=1 / 2,
     shift_invariant=True,
     name="softmax",
+    probabilities=softmax,
+    likelihood=True,
+    lower_bound=0,
+    boundary_loss=math.log(2),
+    always_curved=True,
 )
 LOGISTIC = Loss(
     logistic,
@@ -155,8 +218,13 @@ LOGISTIC = Loss(
     curvature=lambda h, y: (jax.nn.sigmoid(h) * jax.nn.sigmoid(-h), None),
     smoothness=1 / 4,
     name="logistic",
+    probabilities=jax.nn.sigmoid,
+    likelihood=True,
+    lower_bound=0,
+    boundary_loss=math.log(2),
+    always_curved=True,
 )
-MULTILABEL = dataclasses.replace(LOGISTIC, target="multilabel", name="multilabel")
+MULTILABEL = LOGISTIC.replace(target="multilabel", name="multilabel")
 SQUARED = Loss(
     squared,
     squared_grad,
@@ -165,22 +233,21 @@ SQUARED = Loss(
     curvature=lambda h, y: (jnp.ones_like(h), None),
     smoothness=1,
     name="squared",
+    quadratic=True,
+    likelihood=True,
+    lower_bound=0,
+    always_curved=True,
 )
-LOSSES = {loss.name: loss for loss in (SOFTMAX, LOGISTIC, MULTILABEL, SQUARED)}
+
+# The first loss for each kind of target is the default for it.
+LOSSES = Loss.register(SOFTMAX, LOGISTIC, MULTILABEL, SQUARED)
 
 
-def as_loss(loss: Any) -> Loss | None:
+def default_loss(kind: TargetKind) -> Loss:
+    """The usual loss for a kind of target."""
+    return next(loss for loss in LOSSES.values() if loss.target == kind)
+
+
+def as_loss(given: Any) -> Loss | None:
     """A loss from its name, from a function `(h, y) -> scalar`, or as it is."""
-    if isinstance(loss, str):
-        one_of("loss", loss, LOSSES)
-        return LOSSES[loss]
-    if isinstance(loss, Loss):
-        # Saved models and standard errors go by the name, so it must not be a borrowed one.
-        borrowed = loss.name in LOSSES and loss.value is not LOSSES[loss.name].value
-        return dataclasses.replace(loss, name="custom") if borrowed else loss
-    if loss is None:
-        return None
-    if not callable(loss):
-        raise InputError(f"A loss must be a name, a Loss or a function (h, y), not {loss!r}.")
-    known = [built_in for built_in in LOSSES.values() if built_in.value is loss]
-    return known[0] if known else Loss(loss)
+    return None if given is None else Loss.resolved("loss", given)

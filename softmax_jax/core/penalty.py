@@ -1,63 +1,131 @@
-"""The elastic-net penalty, l1·‖W‖₁ + (l2/2)·‖W‖², of which lasso and ridge are the two ends."""
+"""The whole penalty: l1·‖W‖₁ + (l2/2)·‖W‖² + strength·R(W).
 
+Solvers know it by its value, the gradient of its smooth terms, and the proximal step of the rest.
+"""
+
+import dataclasses
+
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Real
 
+from softmax_jax.core.losses import Scalar
 from softmax_jax.core.pytree import Pytree, static
+from softmax_jax.core.regularisers import Regulariser
 
-Weights = Float[Array, "k n"]
-Strength = Real[ArrayLike, "*features"]
+Weights = Float[Array, "*k n"]
+Strength = Real[ArrayLike, "..."]
 
 
 class Penalty(Pytree):
-    """Each strength is a number, a number per feature, or None where the term is absent.
+    """The elastic net, and perhaps a regulariser. A term is None, not 0, where it is absent.
+
+    Its methods take class-major weights, with a row per output.
 
     Attributes:
-        l1: Strength of the L1 term. None, unlike 0, tells the compiler that F is smooth.
-        l2: Strength of the L2 term.
+        l1: The strength of the L1 term: a number, or a number per feature.
+        l2: The strength of the L2 term, likewise.
         free: The features whose strengths are 0, or too small to bound their weights. A duality
             gap needs to know them.
+        regulariser: R. One with a `prox` cannot be combined with the L1 term.
+        strength: The number that multiplies R.
+        unit: R applies to unit·W. It lets the solvers work on features of ordinary size.
+        features: If set, R applies to so many columns only, and leaves out the intercept's.
     """
 
     l1: Strength | None = None
     l2: Strength | None = None
     free: tuple[int, ...] = static(default=())
+    _: dataclasses.KW_ONLY
+    regulariser: Regulariser | None = None
+    strength: Real[ArrayLike, ""] | None = None
+    unit: Real[ArrayLike, ""] | None = None
+    features: int | None = static(default=None)
 
     @property
     def absent(self) -> bool:
         """Whether there is no penalty at all."""
-        return self.l1 is None and self.l2 is None
+        return self.l1 is None and self.l2 is None and self.regulariser is None
 
-    def smooth_value(self, W: Weights) -> Float[Array, ""]:
-        """The L2 term."""
-        return jnp.sum(_or_zero(self.l2, W) * W * W) / 2
+    @property
+    def has_regulariser_prox(self) -> bool:
+        """Whether R is not smooth, and enters through its proximal step."""
+        return self.regulariser is not None and self.regulariser.prox is not None
 
-    def value(self, W: Weights) -> Float[Array, ""]:
-        """Both terms."""
-        return jnp.sum(_or_zero(self.l1, W) * jnp.abs(W)) + self.smooth_value(W)
+    @property
+    def has_smooth_regulariser(self) -> bool:
+        """Whether R is smooth, and enters through its gradient."""
+        return self.regulariser is not None and self.regulariser.prox is None
+
+    @property
+    def elastic_net(self) -> "Penalty":
+        """The penalty without its regulariser."""
+        return Penalty(self.l1, self.l2, self.free)
+
+    def value(self, W: Weights) -> Scalar:
+        """All terms."""
+        lasso = jnp.sum(_or_zero(self.l1, W) * jnp.abs(W))
+        rough = lasso + self._regularised(W) if self.has_regulariser_prox else lasso
+        return rough + self.smooth_value(W)
+
+    def smooth_value(self, W: Weights) -> Scalar:
+        """The L2 term, and R if it is smooth."""
+        ridge = jnp.sum(_or_zero(self.l2, W) * W * W) / 2
+        return ridge + self._regularised(W) if self.has_smooth_regulariser else ridge
 
     def smooth_gradient(self, W: Weights, loss_gradient: Weights) -> Weights:
-        """The gradient of loss plus L2 term."""
-        return loss_gradient if self.l2 is None else loss_gradient + _or_zero(self.l2, W) * W
+        """The gradient of the loss and the smooth terms."""
+        gradient = loss_gradient if self.l2 is None else loss_gradient + _or_zero(self.l2, W) * W
+        if self.has_smooth_regulariser:
+            return gradient + jax.grad(self._regularised)(W)
+        return gradient
+
+    def prox(self, W: Weights, step: Float[ArrayLike, "..."]) -> Weights:
+        """The proximal step of the terms that are not smooth.
+
+        Under the L1 term, each weight moves step·l1 towards 0 and stops there.
+        """
+        if self.regulariser is None or self.regulariser.prox is None:
+            return W if self.l1 is None else soft_threshold(W, step * _or_zero(self.l1, W))
+        unit, strength = self._unit_and_strength(W)
+        moved = self.regulariser.prox_of(self._as_users_see_it(W), step * strength * unit**2)
+        return W.at[:, : self.features].set(moved.T / unit)
 
     def subgradient(self, W: Weights, loss_gradient: Weights) -> Weights:
-        """A subgradient of the objective, which takes the slope of |w| at 0 to be 0."""
+        """A subgradient of the objective, which takes the slope of |w| at 0 to be 0.
+
+        This and `steepest` leave out a regulariser that has a proximal step.
+        """
         return self.smooth_gradient(W, loss_gradient) + _or_zero(self.l1, W) * jnp.sign(W)
 
     def steepest(self, W: Weights, loss_gradient: Weights) -> Weights:
         """The shortest subgradient of the objective: zero exactly at the optimum."""
-        at_zero = soft_threshold(loss_gradient, _or_zero(self.l1, W))
-        return jnp.where(W == 0, at_zero, self.subgradient(W, loss_gradient))
+        slope, l1 = self.smooth_gradient(W, loss_gradient), _or_zero(self.l1, W)
+        return jnp.where(W == 0, soft_threshold(slope, l1), slope + l1 * jnp.sign(W))
 
-    def prox(self, W: Weights, step: Float[ArrayLike, "..."]) -> Weights:
-        """The proximal step of the L1 term: each weight moves step·l1 towards 0 and stops there."""
-        return W if self.l1 is None else soft_threshold(W, step * _or_zero(self.l1, W))
+    def regulariser_conjugate(self, V: Weights) -> Scalar:
+        """The convex conjugate of the term strength·R."""
+        assert self.regulariser is not None
+        unit, strength = self._unit_and_strength(V)
+        return strength * self.regulariser.conjugate_of(V[:, : self.features].T / (strength * unit))
+
+    def _regularised(self, W: Weights) -> Scalar:
+        assert self.regulariser is not None
+        strength = self._unit_and_strength(W)[1]
+        return jnp.where(strength > 0, strength * self.regulariser.of(self._as_users_see_it(W)), 0)
+
+    def _as_users_see_it(self, W: Weights) -> Float[Array, "features k"]:
+        return W[:, : self.features].T * self._unit_and_strength(W)[0]
+
+    def _unit_and_strength(self, like: Weights) -> tuple[Scalar, Scalar]:
+        unit, strength = (1 if value is None else value for value in (self.unit, self.strength))
+        return jnp.asarray(unit, like.dtype), jnp.asarray(strength, like.dtype)
 
 
-def soft_threshold(z: Float[Array, "*shape"], t: Float[ArrayLike, "..."]) -> Float[Array, "*shape"]:
+def soft_threshold(z: Float[Array, "*shape"], t: Real[ArrayLike, "..."]) -> Float[Array, "*shape"]:
     """sign(z)·max(|z| − t, 0)."""
     return z - jnp.clip(z, jnp.negative(t), t)
 
 
-def _or_zero(strength: Strength | None, like: Weights) -> Float[Array, "..."]:
+def _or_zero(strength: Strength | None, like: Float[Array, "..."]) -> Float[Array, "..."]:
     return jnp.asarray(0 if strength is None else strength, like.dtype)

@@ -30,7 +30,7 @@ from softmax_jax.errors import InputError
 
 Theta = Float[Array, "k d"]
 Intercepts = Float[Array, " k"] | None
-Terms = tuple[Scalar, tuple[Weights, Float[Array, " k"]]]
+Terms = tuple[Scalar, tuple[Weights, Intercepts]]
 Sum = TypeVar("Sum")
 
 # On a processor a block should stay in cache for both of its products; an accelerator needs
@@ -55,17 +55,20 @@ class Problem(Pytree):
         intercept: Whether the model has one.
         precision: The type of θ and of sums over rows. By default, that of the products.
         mesh: Devices that hold equal parts of X's rows, the last part padded.
+        autodiff: Whether `jax.grad` finds the gradient in the weights, through the loss and the
+            product with X alike. Otherwise the chain rule is written out.
     """
 
     X: Dense | Matrix
     y: Real[ArrayLike, "m ..."]
     outputs: int = static()
-    loss: Loss = static(default=SOFTMAX)
+    loss: Loss = SOFTMAX
     penalty: Penalty = Penalty()
     weights: Real[ArrayLike, " m"] | None = None
     intercept: bool = static(default=True)
     precision: DTypeLike | None = static(default=None)
     mesh: Mesh | None = static(default=None)
+    autodiff: bool = static(default=False)
 
     @property
     def matrix(self) -> Matrix:
@@ -104,8 +107,11 @@ class Problem(Pytree):
         def per_column(strength: ArrayLike) -> Float[Array, " d"]:
             return jnp.pad(jnp.full(self.features, strength, self.dtype), (0, int(self.intercept)))
 
-        free = self.penalty.free + (self.features,) * self.intercept
-        return jax.tree.map(per_column, self.penalty).replace(free=free)
+        penalty = self.penalty
+        l1, l2 = jax.tree.map(per_column, (penalty.l1, penalty.l2))
+        free = penalty.free if penalty.regulariser is None else ()  # R bounds every weight.
+        free += (self.features,) * self.intercept
+        return penalty.replace(l1=l1, l2=l2, free=free, features=self.features)
 
     def check_shapes(self) -> None:
         """Refuse arrays that do not fit together, and would be broadcast or cut short."""
@@ -116,13 +122,15 @@ class Problem(Pytree):
         (m, n), k = self.X.shape, self.outputs
         label_per_row = self.loss.target == "classes" or k == 1
         targets = [(m,), (m, k)] if label_per_row else [(m, k)]
-        if self.loss.target == "real" and not self.loss.built_in:  # It may have other outputs too.
+        if self.loss.target == "real" and not self.loss.quadratic:  # y need not match h.
             targets = [(m, *jnp.shape(self.y)[1:])]
         require_shape("y", self.y, *targets)
         if self.weights is not None:
             require_shape("The sample weights", self.weights, (m,))
-        for strength in jax.tree.leaves(self.penalty):
+        for strength in jax.tree.leaves(self.penalty.elastic_net):
             require_shape("A penalty's strength", strength, (), (n,))
+        if self.penalty.strength is not None:
+            require_shape("A regulariser's strength", self.penalty.strength, ())
 
     def example(self) -> tuple[Float[np.ndarray, " k"], Real[np.ndarray, "..."]]:
         """Zeros with the shapes and types of one example's outputs and target."""
@@ -152,6 +160,15 @@ class Problem(Pytree):
     def join(self, W: Weights, b: Intercepts) -> Theta:
         """Weights and intercepts as θ."""
         return jnp.column_stack([W, b]) if self.intercept and b is not None else W
+
+    def without_shift(self, theta: Theta) -> Theta:
+        """θ less the part that all classes share, if the loss cannot see that part.
+
+        An L2 penalty is smallest without it, and with no penalty it is the usual choice of
+        optimum. Other penalties may need it.
+        """
+        unneeded = self.penalty.l1 is None and self.penalty.regulariser is None
+        return theta - theta.mean(axis=0) if self.loss.shift_invariant and unneeded else theta
 
     def shares(self) -> Float[Array, " m"]:
         """sᵢ / Σ sᵢ."""
@@ -219,12 +236,10 @@ class Problem(Pytree):
         y = self._targets(rows)
 
         def own_rows(matrix: Matrix, first: Index) -> Terms:
-            own = (
-                True
-                if self.mesh is None
-                else rows // math.ceil(self.rows / self.mesh.size)
-                == jax.lax.axis_index(self.mesh.axis_names)
-            )
+            own: Any = True
+            if self.mesh is not None:
+                holder = rows // math.ceil(self.rows / self.mesh.size)
+                own = holder == jax.lax.axis_index(self.mesh.axis_names)
             X = matrix.take(jnp.where(own, rows - first, -1), distinct)
             return self._terms(Block(X, y, share * own), W, b)
 
@@ -242,12 +257,12 @@ class Problem(Pytree):
 
     def objective(self, theta: Theta) -> Scalar:
         """F(θ)."""
-        return self.mean(self.loss.value, theta) + self.theta_penalty.value(theta)
+        return self.mean(self.loss.of, theta) + self.theta_penalty.value(theta)
 
-    def objective_at_zero(self) -> Scalar:
-        """F(0). It uses no features, so the compiler never reads them."""
+    def loss_at_zero(self) -> Scalar:
+        """The mean loss at θ = 0. It uses no features, so the compiler never reads them."""
         zero = jnp.zeros(self.outputs, self.dtype)
-        return self.mean(lambda _, y: self.loss.value(zero, y), jnp.zeros(self.shape, self.dtype))
+        return self.mean(lambda _, y: self.loss.of(zero, y), jnp.zeros(self.shape, self.dtype))
 
     def loss_and_gradient(self, theta: Theta) -> tuple[Scalar, Theta]:
         """The mean loss and its gradient, without the penalty, in one pass."""
@@ -260,8 +275,19 @@ class Problem(Pytree):
         return min(stream.source.chunk_rows, max(fitting, self.block_rows(least)))
 
     def _terms(self, block: Block, W: Weights, b: Intercepts) -> Terms:
-        losses, slopes = block.losses_and_slopes(self.loss, block.outputs(W, b))
-        return losses.sum(dtype=self.dtype), block.pull_back(slopes)
+        """A block's share of the mean loss, and of its gradient in W and b."""
+        if not self.autodiff:
+            H = block.outputs(W, b)
+            losses, slopes = block.losses(self.loss, H), block.slopes(self.loss, H)
+            return losses.sum(dtype=self.dtype), block.pull_back(slopes)
+
+        def share_of_loss(W: Weights, b: Intercepts) -> Scalar:
+            # A row with no share may overflow, and autodiff would multiply that by 0.
+            H = jnp.where(block.share == 0, 0, block.outputs(W, b))
+            return block.losses(self.loss, H).sum(dtype=self.dtype)
+
+        b = jnp.zeros(len(W), W.dtype) if b is None else b
+        return jax.value_and_grad(share_of_loss, (0, 1))(W, b)
 
     def _sum_devices(self, own_rows: Callable[[Matrix, Index], Sum]) -> Sum:
         """The sum over devices of a function of the rows each holds, and the first's number."""

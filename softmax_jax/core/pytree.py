@@ -11,7 +11,7 @@ def static(**options: Any) -> Any:
     return dataclasses.field(metadata={"static": True}, **options)
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+@dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
 class Pytree:
     """Subclasses become frozen dataclasses, registered as pytrees."""
 

@@ -74,15 +74,13 @@ class Labels:
             return y / y.sum(axis=1, keepdims=True)
         return y
 
-    def decode(self, H: Float[np.ndarray, "m k"]) -> np.ndarray:
-        """The predictions that some outputs stand for."""
+    def decode(self, predictions: np.ndarray) -> np.ndarray:
+        """Class numbers, or a prediction per output, in the user's own labels."""
         if self.classes:
-            return np.array(self.classes)[
-                (H[:, 0] > 0).astype(int) if self.kind == "binary" else H.argmax(axis=1)
-            ]
+            return np.array(self.classes)[predictions.reshape(-1).astype(int)]
         if self.kind == "multilabel":
-            return (H > 0).astype(int)
-        return H[:, 0] if self.outputs == 1 else H
+            return predictions.astype(int)
+        return predictions[:, 0] if self.outputs == 1 else predictions
 
     def _class_numbers(self, y: np.ndarray, data: Dataset) -> Int[np.ndarray, " m"]:
         distinct, inverse = _unique(y)

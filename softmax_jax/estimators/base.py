@@ -1,11 +1,12 @@
 """What all four estimators share: scikit-learn's input checks, fitted attributes and methods."""
 
-import dataclasses
+import contextlib
 import numbers
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
@@ -16,17 +17,33 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from softmax_jax.core.losses import LOSSES, as_loss
+from softmax_jax.core.losses import SQUARED, as_loss
 from softmax_jax.data.dataset import Dataset, row_blocks
 from softmax_jax.data.in_memory import require_same_index, unmasked
 from softmax_jax.data.sources import load
-from softmax_jax.errors import InputError
-from softmax_jax.models.model import Outputs
-from softmax_jax.solvers.loop import Status
-from softmax_jax.training.driver import progress_bar
-from softmax_jax.training.fitting import ADVICE, Fitted
-from softmax_jax.training.optimise import Optimiser
-from softmax_jax.training.setup import Setup
+from softmax_jax.errors import InputError, as_keyword, spelling_options
+from softmax_jax.models.link import Outputs
+from softmax_jax.runs.result import Result
+from softmax_jax.solvers.stopping import Status
+from softmax_jax.training.fitting import advice
+
+# The options that scikit-learn has other names for.
+OWN_NAMES = {
+    "intercept": "fit_intercept",
+    "max_iterations": "max_iter",
+    "folds": "cv",
+    "seed": "random_state",
+}
+
+
+@contextlib.contextmanager
+def as_estimator() -> Iterator[None]:
+    """For training: float64 is allowed, and messages name options as the estimators do."""
+    with (
+        jax.enable_x64(True),
+        spelling_options(lambda name, value: as_keyword(OWN_NAMES.get(name, name), value)),
+    ):
+        yield
 
 
 def _plain(values: Any, what: str) -> Any:
@@ -39,11 +56,7 @@ def _plain(values: Any, what: str) -> Any:
 class Linear(BaseEstimator):
     """A linear model as an estimator."""
 
-    fit_intercept: bool
-    standardize: bool
     penalty_factors: Any
-    tol: float
-    max_iter: int | None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -57,7 +70,8 @@ class Linear(BaseEstimator):
 
     def _prepared(
         self, X: Any, y: Any, sample_weight: Any, least_rows: int = 1
-    ) -> tuple[Dataset, Setup]:
+    ) -> tuple[Dataset, dict[str, Any]]:
+        """The checked data, and the estimator's parameters as options of `fit` and its kin."""
         require_same_index({"X": X, "y": y, "sample_weight": sample_weight})
         # `load` looks for NaN, with a message that says where it is.
         X, y = validate_data(
@@ -72,14 +86,11 @@ class Linear(BaseEstimator):
         y, loss = self._targets(y)
         if isinstance(sample_weight, numbers.Real):
             sample_weight = np.full(len(y), sample_weight)
-        setup = Setup(
-            loss,
-            intercept=self.fit_intercept,
-            standardize=self.standardize,
-            class_weight=getattr(self, "class_weight", None),
-            penalty_factors=self._factors(),
-        )
-        return load(Dataset(X, y, sample_weight, name="X")), setup
+        data = load(Dataset(X, y, sample_weight, name="X"))
+        renamed = {own: name for name, own in OWN_NAMES.items()}
+        options = {renamed.get(name, name): vars(self)[name] for name in self._get_param_names()}
+        options.pop("warm_start", None)
+        return data, options | {"data": data, "loss": loss, "penalty_factors": self._factors()}
 
     def _factors(self) -> Any:
         """The penalty factors, with any names of a frame's columns turned into the model's own."""
@@ -93,29 +104,16 @@ class Linear(BaseEstimator):
         """The checked targets, and the loss for them."""
         raise NotImplementedError
 
-    def _optimiser(self) -> Optimiser:
-        return Optimiser(self.tol, self.max_iter, progress_bar(None, type(self).__name__))
-
-    def _adopt(self, fitted: Fitted) -> Self:
-        self.model_, summary = fitted.model, fitted.summary
-        self.coef_: Any = fitted.model.coef
-        self.intercept_: Any = fitted.model.intercept
-        self.status_, self.gap_, self.objective_ = (
-            summary["status"],
-            summary["gap"],
-            summary["objective"],
-        )
-        self.l1_, self.l2_, self.n_iter_ = summary["l1"], summary["l2"], summary["iterations"]
-        self.history_ = fitted.tables["history"]
-        if advice := ADVICE.get(Status[self.status_.upper()]):
-            in_python = advice.replace("--max-iterations", "max_iter").replace(
-                "--solver auto", "solver='auto'"
-            )
-            warnings.warn(
-                in_python.replace("--l2 ", "l2=").replace("--", ""),
-                ConvergenceWarning,
-                stacklevel=4,
-            )
+    def _adopt(self, result: Result) -> Self:
+        assert result.model is not None
+        self.model_ = result.model
+        self.coef_: Any = result.model.coef
+        self.intercept_: Any = result.model.intercept
+        self.status_, self.gap_, self.objective_ = result.status, result.gap, result.objective
+        self.l1_, self.l2_, self.strength_ = result.l1, result.l2, result.strength
+        self.n_iter_, self.history_ = result.iterations, result.refit or result.history
+        if note := advice(Status[result.status.upper()], result.gap_kind != "estimate"):
+            warnings.warn(note, ConvergenceWarning, stacklevel=4)
         return self
 
     def _outputs(self, X: Any, convert: Callable[[Outputs], np.ndarray] = np.asarray) -> np.ndarray:
@@ -150,7 +148,7 @@ class Classifier(ClassifierMixin, Linear):
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class, or a 0 or 1 per label."""
         check_is_fitted(self)
-        return self._outputs(X, self.model_.labels.decode).astype(self._label_dtype)
+        return self._outputs(X, self.model_.predictions).astype(self._label_dtype)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of the predictions."""
@@ -158,7 +156,8 @@ class Classifier(ClassifierMixin, Linear):
         return super().score(X, _plain(y, "y"), sample_weight)
 
     def _has_probabilities(self) -> bool:
-        return self.loss is None or getattr(as_loss(self.loss), "name", "") in LOSSES
+        loss = as_loss(self.loss)
+        return loss is None or loss.probabilities is not None
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> Float[np.ndarray, "m k"]:
@@ -170,7 +169,7 @@ class Classifier(ClassifierMixin, Linear):
     def predict_log_proba(self, X: Any) -> Float[np.ndarray, "m k"]:
         """The logarithm of `predict_proba`."""
         H = self._outputs(X)
-        return self.model_.log_probabilities(H)
+        return self.model_.link.log_probabilities_of(H)
 
     def _targets(self, y: np.ndarray) -> tuple[np.ndarray, Any]:
         if getattr(as_loss(self.loss), "target", None) == "real":
@@ -184,21 +183,23 @@ class Classifier(ClassifierMixin, Linear):
         self._label_dtype = y.dtype
         return y, self.loss or ("logistic" if len(np.unique(y)) == 2 else "softmax")
 
-    def _adopt(self, fitted: Fitted) -> Self:
-        classes = fitted.model.classes
-        self.classes_ = (
-            np.array(classes, self._label_dtype) if classes else np.arange(len(fitted.model.coef))
-        )
-        return super()._adopt(fitted)
+    def _adopt(self, result: Result) -> Self:
+        super()._adopt(result)
+        classes, outputs = self.model_.classes, len(self.coef_)
+        self.classes_ = np.array(classes, self._label_dtype) if classes else np.arange(outputs)
+        return self
 
 
 class Regressor(RegressorMixin, Linear):
     """One number per row, or several."""
 
+    loss: Any
+
     def predict(self, X: Any) -> Float[np.ndarray, "m *k"]:
         """The predictions, shaped as the targets were."""
-        H = self._outputs(X)
-        return H[:, 0] if self.coef_.ndim == 1 else H
+        check_is_fitted(self)
+        predictions = self._outputs(X, self.model_.link.predictions_of)
+        return predictions[:, 0] if self.coef_.ndim == 1 else predictions
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predictions."""
@@ -207,14 +208,14 @@ class Regressor(RegressorMixin, Linear):
 
     def _targets(self, y: np.ndarray) -> tuple[np.ndarray, Any]:
         self._flat = y.ndim == 1
-        loss = as_loss(getattr(self, "loss", None)) or LOSSES["squared"]
-        if loss.target != "real" and (loss.name in LOSSES or loss.target != "classes"):
+        loss = as_loss(self.loss) or SQUARED
+        if loss.target != "real" and (loss.probabilities or loss.target != "classes"):
             raise InputError(f"The {loss.name} loss is for classes. Use SoftmaxClassifier.")
         # A plain function says nothing of its targets, which here are numbers.
-        return np.asarray(y, np.float64), dataclasses.replace(loss, target="real")
+        return np.asarray(y, np.float64), loss.replace(target="real")
 
-    def _adopt(self, fitted: Fitted) -> Self:
-        super()._adopt(fitted)
+    def _adopt(self, result: Result) -> Self:
+        super()._adopt(result)
         if self._flat:
             self.coef_, self.intercept_ = self.coef_[0], float(self.intercept_[0])
         return self

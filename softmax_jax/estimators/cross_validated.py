@@ -9,69 +9,56 @@ from sklearn.model_selection import check_cv
 
 from softmax_jax.data.in_memory import require_same_index
 from softmax_jax.data.sources import load
-from softmax_jax.estimators.base import Classifier, Linear, Regressor
-from softmax_jax.runtime.compilation import in_float64
-from softmax_jax.search.cross_validation import make_splits, refitted, require_aligned_masks
-from softmax_jax.search.selection import Selection
-from softmax_jax.search.space import Space
+from softmax_jax.estimators.base import Classifier, Linear, Regressor, as_estimator
+from softmax_jax.options import CrossValidationOptions
+from softmax_jax.search.cross_validation import CrossValidation
+from softmax_jax.search.folds import are_own, require_aligned_masks
+from softmax_jax.search.ranking import Ranking
 from softmax_jax.solvers import Solver
-from softmax_jax.training.methods import path_solver
-from softmax_jax.training.setup import weighted_rows
+from softmax_jax.training.held_out import weighted_rows
+from softmax_jax.training.trainer import training
 
 
 class CrossValidated(Linear):
     """Scores a grid on folds, then fits the chosen penalty to all rows."""
 
-    l1: Any
-    l2: Any
-    cv: Any
-    penalty: str | None
-    l1_ratio: Any
-    metric: str | None
-    rule: str
-    solver: str | Solver
-    random_state: int | None
-
-    @in_float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Cross-validate and refit. Rows of one group stay in one fold."""
-        require_same_index({"X": X, "groups": groups})
-        given, setup = self._prepared(X, y, sample_weight, least_rows=2)
-        given = load(given, groups=groups)
-        data, notes = weighted_rows(given), list[str]()
-        folds: Any = 5 if self.cv is None else self.cv
-        if not isinstance(folds, int | np.integer):
-            folds = list(check_cv(folds).split(given.X, given.y, groups))
-            require_aligned_masks(X, folds)
-        splits = make_splits(data, setup, folds, self.random_state or 0, notes)
-        space = Space(
-            self.l1, self.l2, self.penalty, self.l1_ratio, metric=self.metric, rule=self.rule
-        )
-        optimiser = self._optimiser()
-        with optimiser.bar:
-            selection = Selection(data, setup, splits, space, path_solver(self.solver), optimiser)
-            self._adopt(refitted(selection, data, setup))
-        for category, messages in ((UserWarning, notes), (ConvergenceWarning, selection.notes)):
-            for message in messages:
-                warnings.warn(message, category, stacklevel=3)
-        self.cv_results_ = _columns(selection, len(splits))
+        with as_estimator():
+            require_same_index({"X": X, "groups": groups})
+            data, keywords = self._prepared(X, y, sample_weight, least_rows=2)
+            data, folds, seed = load(data, groups=groups), keywords["folds"], keywords["seed"] or 0
+            if are_own(folds):
+                folds, seed = list(check_cv(folds).split(data.X, data.y, groups)), 0
+                require_aligned_masks(X, folds)
+            keywords |= {"folds": folds, "seed": seed}
+            options = CrossValidationOptions(**keywords)
+            search = CrossValidation(weighted_rows(data), options)
+            with training(type(self).__name__, options) as trainer:
+                result, _ = search.run(trainer, infer=False)
+            self._adopt(result)
+        for note in search.notes:
+            warnings.warn(note, UserWarning, stacklevel=2)
+        for note in search.convergence_notes():
+            warnings.warn(note, ConvergenceWarning, stacklevel=2)
+        self.best_params_ = {k: v for k, v in (result.best or {}).items() if k != "degree"}
+        self.cv_results_ = _columns(search.ranking, list(self.best_params_), len(search.splits))
         return self
 
 
-def _columns(selection: Selection, folds: int) -> dict[str, np.ndarray]:
-    """An entry per candidate, in the order tried. Lower scores are better."""
-    scores = {(t["l1"], t["l2"], t["fold"]): t[selection.metric] for t in selection.trials}
-    ranked = {(c["l1"], c["l2"]): (rank + 1, c) for rank, c in enumerate(selection.ranking)}
-    points = list(dict.fromkeys(key[:2] for key in scores))
-    names = {
-        "l1": "l1",
-        "l2": "l2",
-        "mean_score": selection.metric,
-        "standard_error": "standard_error",
+def _columns(ranking: Ranking, settings: list[str], folds: int) -> dict[str, np.ndarray]:
+    """An entry per candidate, in the order tried."""
+    rows, score = ranking.rows, ranking.column
+    ranks = {id(row): rank for rank, row in enumerate(ranking.best_first(), start=1)}
+    by_fold = {(*(t[name] for name in settings), t["fold"]): t[score] for t in ranking.trials}
+    columns = {name: [row[name] for row in rows] for name in (*settings, "standard_error")}
+    columns |= {
+        "mean_score": [row[score] for row in rows],
+        "rank": [ranks[id(row)] for row in rows],
     }
-    columns = {name: [ranked[point][1][key] for point in points] for name, key in names.items()}
-    columns |= {"rank": [ranked[point][0] for point in points]}
-    columns |= {f"split{i}_score": [scores[*point, i] for point in points] for i in range(folds)}
+    for fold in range(folds):
+        points = ((*(row[name] for name in settings), fold) for row in rows)
+        columns[f"split{fold}_score"] = [by_fold[point] for point in points]
     return {name: np.array(values) for name, values in columns.items()}
 
 
@@ -86,12 +73,14 @@ class SoftmaxClassifierCV(Classifier, CrossValidated):
         penalty: With neither list, the kind of automatic grid: "l2" (the default), "l1" or
             "elasticnet".
         l1_ratio: One share l1/(l1 + l2) or several, by default 0.5. Alone, it chooses "elasticnet".
-        metric: "loss" (the default) or "error".
+        metric: "loss" (the default), "error", or a `Metric`.
         rule: "best", or "1se" for the strongest penalty within a standard error of the best.
         random_state: Decides the folds when `cv` is a number.
+        strength: Strengths of the regulariser to try. By default its grid is automatic.
+        params: Hyperparameters of your own loss or regulariser. Each may be a list.
 
-    The other parameters are those of `SoftmaxClassifier`. After `fit`, `l1_` and `l2_` hold the
-    choice, and `cv_results_` every candidate's scores, of which lower is better.
+    The other parameters are those of `SoftmaxClassifier`. After `fit`, `best_params_` holds the
+    choice, and `cv_results_` every candidate's scores. Of losses and errors, lower is better.
     """
 
     def __init__(
@@ -101,7 +90,7 @@ class SoftmaxClassifierCV(Classifier, CrossValidated):
         cv: Any = 5,
         penalty: str | None = None,
         l1_ratio: Any = None,
-        metric: str | None = None,
+        metric: Any = None,
         rule: str = "best",
         fit_intercept: bool = True,
         standardize: bool = False,
@@ -112,6 +101,9 @@ class SoftmaxClassifierCV(Classifier, CrossValidated):
         penalty_factors: Any = None,
         max_iter: int | None = None,
         random_state: int | None = 0,
+        regulariser: Any = None,
+        strength: Any = None,
+        params: dict[str, Any] | None = None,
     ) -> None:
         self._remember(locals())
 
@@ -126,7 +118,7 @@ class LinearRegressorCV(Regressor, CrossValidated):
         cv: Any = 5,
         penalty: str | None = None,
         l1_ratio: Any = None,
-        metric: str | None = None,
+        metric: Any = None,
         rule: str = "best",
         fit_intercept: bool = True,
         standardize: bool = False,
@@ -135,5 +127,9 @@ class LinearRegressorCV(Regressor, CrossValidated):
         penalty_factors: Any = None,
         max_iter: int | None = None,
         random_state: int | None = 0,
+        loss: Any = None,
+        regulariser: Any = None,
+        strength: Any = None,
+        params: dict[str, Any] | None = None,
     ) -> None:
         self._remember(locals())

@@ -4,39 +4,37 @@ import copy
 from typing import Any, Self
 
 from softmax_jax.errors import InputError
-from softmax_jax.estimators.base import Classifier, Linear, Regressor
-from softmax_jax.runtime.compilation import in_float64
-from softmax_jax.search.fit import task_for
-from softmax_jax.solvers import SGD, Solver
+from softmax_jax.estimators.base import Classifier, Linear, Regressor, as_estimator
+from softmax_jax.options import FitOptions
+from softmax_jax.solvers import Solver, StochasticSolver
+from softmax_jax.training.design import Design, Strengths
 from softmax_jax.training.fitting import train
 from softmax_jax.training.fold import Fold
-from softmax_jax.training.methods import make_solver, path_solver
-from softmax_jax.training.path import automatic_grid, fit_path
-from softmax_jax.training.setup import weighted_rows
+from softmax_jax.training.held_out import weighted_rows
+from softmax_jax.training.methods import design_for_fit, fingerprinted, path_solver
+from softmax_jax.training.path import automatic_path, fit_path
+from softmax_jax.training.trainer import training
+
+PATH_POINTS = 100
 
 
 class Single(Linear):
     """Fits once, or once per point of a path."""
 
-    l1: float | None
-    l2: float | None
-    solver: str | Solver
     warm_start: bool
 
-    @in_float64
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Minimise the objective. Warns with `ConvergenceWarning` if that falls short."""
-        data, setup = self._prepared(X, y, sample_weight)
-        task, optimiser = task_for(weighted_rows(data), setup, self.l1, self.l2), self._optimiser()
-        start = getattr(self, "model_", None) if self.warm_start else None
-        solver = make_solver(self.solver, tol=self.tol, max_iterations=self.max_iter)
-        if self.warm_start and isinstance(solver, SGD):
-            raise InputError("SGD always starts from zero, so warm_start does not apply.")
-        with optimiser.bar:
-            fitted = train(task, *task.strengths(self.l1, self.l2), solver, optimiser, start)
-        return self._adopt(fitted)
+        with as_estimator():
+            data, keywords = self._prepared(X, y, sample_weight)
+            options = FitOptions(**keywords)
+            design, strengths, solver = design_for_fit(weighted_rows(data), options)
+            if self.warm_start and isinstance(solver, StochasticSolver):
+                raise InputError("SGD always starts from zero, so warm_start does not apply.")
+            start = getattr(self, "model_", None) if self.warm_start else None
+            with training(type(self).__name__, options) as trainer:
+                return self._adopt(train(Fold(design, solver), strengths, solver, trainer, start))
 
-    @in_float64
     def path(
         self,
         X: Any,
@@ -44,41 +42,45 @@ class Single(Linear):
         *,
         l1: Any = None,
         l2: Any = None,
+        strength: Any = None,
         sample_weight: Any = None,
-        count: int = 100,
+        count: int = PATH_POINTS,
         reach: float | None = None,
     ) -> list[Self]:
-        """A fitted copy for each value of `l1` or of `l2`, each started from its neighbour.
+        """A fitted copy for each value of `l1`, `l2` or `strength`, each started from the last.
 
-        The other penalty stays at this estimator's own. With neither, `count` values of l1 run
-        from λmax, where all weights are 0, down to `reach` times that (by default a thousandth).
+        The other penalties stay at this estimator's own. With no list, `count` values of l1, or of
+        a regulariser's strength, run from λmax, where all weights are 0, down to `reach` times that
+        (by default a thousandth).
         """
-        if l1 is not None and l2 is not None:
-            raise InputError("A path varies l1 or l2. Set the other on the estimator.")
-        if (l1 is not None or l2 is not None) and (count != 100 or reach is not None):
-            raise InputError("count and reach shape the automatic path, which l1 or l2 replaces.")
-        blank, solver = copy.copy(self), path_solver(self.solver)
-        data, setup = blank._prepared(X, y, sample_weight)
-        task, optimiser = task_for(weighted_rows(data), setup, 1, 1), self._optimiser()
-        fold = Fold(task, solver)
-        with optimiser.bar:
-            if l1 is None and l2 is None:
-                l1 = [
-                    strength
-                    for strength, _ in automatic_grid(fold, optimiser, "l1", 1, count, reach)
-                ]
-            pairs = (
-                [(value, self.l2) for value in l1]
-                if l2 is None
-                else [(self.l1, value) for value in l2]
+        lists = {"l1": l1, "l2": l2, "strength": strength}
+        lists = {name: list(values) for name, values in lists.items() if values is not None}
+        if len(lists) > 1:
+            raise InputError("A path varies l1, l2 or strength. Set the others on the estimator.")
+        if lists and (count != PATH_POINTS or reach is not None):
+            raise InputError("count and reach shape the automatic path, which a list replaces.")
+        with as_estimator():
+            blank = copy.copy(self)
+            data, keywords = blank._prepared(X, y, sample_weight)
+            options = FitOptions(**keywords)
+            varied = next(iter(lists), "l1" if options.regulariser is None else "strength")
+            own = {name: keywords[name] for name in Strengths._fields}
+            design = Design.under(weighted_rows(data), options, **own | {varied: 1})
+            solver = fingerprinted(
+                path_solver(options), design, design.strengths(**own | {varied: 1})
             )
-            strengths = [task.strengths(*pair) for pair in pairs]
-            fits = fit_path(fold, strengths, solver, optimiser)
-        copies = [copy.copy(blank) for _ in fits]
-        for estimator, fitted in zip(copies, fits, strict=True):
-            estimator.l1, estimator.l2 = fitted.summary["l1"], fitted.summary["l2"]
-            estimator._adopt(fitted)
-        return copies
+            fold = Fold(design, solver)
+            with training(type(self).__name__, options) as trainer:
+                if not lists:
+                    points = automatic_path(fold, trainer, Strengths(**{varied: 1}), count, reach)
+                    lists[varied] = [getattr(point, varied) for point in points]
+                path = [design.strengths(**own | {varied: value}) for value in lists[varied]]
+                results = fit_path(fold, path, solver, trainer)
+            copies = [copy.copy(blank) for _ in results]
+            for estimator, strengths, result in zip(copies, path, results, strict=True):
+                estimator.__dict__.update(design.named(strengths))
+                estimator._adopt(result)
+            return copies
 
 
 class SoftmaxClassifier(Classifier, Single):
@@ -97,9 +99,12 @@ class SoftmaxClassifier(Classifier, Single):
         penalty_factors: A factor on both penalties per feature; 0 leaves a feature unpenalised.
         max_iter: By default the solver's own limit.
         warm_start: Whether `fit` starts from the last fit.
+        regulariser: A further penalty: "group", a smooth function of W, or a `Regulariser`.
+        strength: The number that multiplies it. By default 1/rows, and l1 and l2 are then 0.
+        params: Hyperparameters of your own loss, regulariser or solver.
 
     After `fit` it has `coef_`, `intercept_`, `classes_`, `status_`, `gap_`, `objective_`, `l1_`,
-    `l2_`, `n_iter_`, `history_`, and `model_`, which can be saved without pickle.
+    `l2_`, `strength_`, `n_iter_`, `history_`, and `model_`, which can be saved without pickle.
     """
 
     def __init__(
@@ -115,6 +120,9 @@ class SoftmaxClassifier(Classifier, Single):
         penalty_factors: Any = None,
         max_iter: int | None = None,
         warm_start: bool = False,
+        regulariser: Any = None,
+        strength: float | None = None,
+        params: dict[str, Any] | None = None,
     ) -> None:
         self._remember(locals())
 
@@ -138,5 +146,8 @@ class LinearRegressor(Regressor, Single):
         penalty_factors: Any = None,
         max_iter: int | None = None,
         warm_start: bool = False,
+        regulariser: Any = None,
+        strength: float | None = None,
+        params: dict[str, Any] | None = None,
     ) -> None:
         self._remember(locals())

@@ -1,21 +1,18 @@
 """How good a model is on labelled data."""
 
-import functools
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
-from softmax_jax.core.losses import LOSSES, Loss
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.label_lists import with_label_set
 from softmax_jax.data.readers.files import has_columns
 from softmax_jax.data.reading import Reading
-from softmax_jax.models.model import Model, Outputs
+from softmax_jax.models.link import Outputs
+from softmax_jax.models.model import Model
 from softmax_jax.models.storage import plain
 from softmax_jax.runtime import hosts
-from softmax_jax.runtime.compilation import compiled, in_float64
 
 MOST_CONFUSION_CLASSES = 1000
 CALIBRATION_BINS = 10
@@ -23,7 +20,6 @@ MEANS = ("error", "log_loss", "top5_error", "mse")
 Rows = Float[np.ndarray, " m"]
 
 
-@in_float64
 def evaluate(model: Model, data: Any, y: Any = None, **reading: Any) -> dict[str, Any]:
     """A model's metrics on data that `load` can read. Sample weights count as repeated rows.
 
@@ -59,29 +55,18 @@ def evaluate(model: Model, data: Any, y: Any = None, **reading: Any) -> dict[str
     return plain(found | {"notes": notes})
 
 
-@functools.partial(compiled, static_argnums=0)
-def _losses(loss: Loss, H: Outputs, y: np.ndarray) -> jax.Array:
-    return jax.vmap(loss.value)(jax.numpy.asarray(H), jax.numpy.asarray(y))
-
-
 def _per_row(model: Model, H: Outputs, y: np.ndarray) -> dict[str, np.ndarray]:
-    kind = model.labels.kind
+    kind, link = model.labels.kind, model.link
+    guess = link.predictions_of(H)
     if kind == "real":
-        return {"squares": (H - y) ** 2, "mse": ((H - y) ** 2).mean(axis=1)}
-    each = {}
-    if model.has_probabilities:
-        each["log_loss"] = np.asarray(
-            _losses(LOSSES[model.loss], H, y[:, None] if kind == "binary" else y)
-        )
+        return {"squares": (guess - y) ** 2, "mse": ((guess - y) ** 2).mean(axis=1)}
+    each = {"log_loss": link.log_losses(H, y)} if model.has_probabilities else {}
     if kind == "multilabel":
-        return each | {"guess": H > 0, "error": ((H > 0) != y).mean(axis=1)}
-    scores, rows = np.hstack([0 * H, H]) if kind == "binary" else H, np.arange(len(H))
-    guess, truth = scores.argmax(axis=1), y if y.ndim == 1 else y.argmax(axis=1)
-    each |= {
-        "guess": guess,
-        "truth": truth,
-        "error": guess != y if y.ndim == 1 else 1 - y[rows, guess],
-    }
+        return each | {"guess": guess, "error": (guess != y).mean(axis=1)}
+    scores, rows, guess = link.class_scores(H), np.arange(len(H)), guess.ravel().astype(int)
+    truth = y if y.ndim == 1 else y.argmax(axis=1)
+    error = guess != y if y.ndim == 1 else 1 - y[rows, guess]
+    each |= {"guess": guess, "truth": truth, "error": error}
     if scores.shape[1] == 2:
         each["score"] = scores[:, 1] - scores[:, 0]
     if scores.shape[1] > 5:  # A tie counts against the true class.

@@ -9,21 +9,20 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from softmax_jax.core.losses import LOSSES
 from softmax_jax.data import polynomial
 from softmax_jax.data.dataset import Dataset, row_blocks
 from softmax_jax.data.features import Features
 from softmax_jax.data.labels import Labels
 from softmax_jax.data.sources import load
 from softmax_jax.errors import InputError, opened
+from softmax_jax.models.link import Link, Outputs
 from softmax_jax.models.storage import read_arrays, write_arrays
 
 MODEL_FILE = "model.npz"
 KEPT_READING = ("missing",)  # The rest describes one file, not the meaning of its columns.
-Outputs = Float[np.ndarray, "m k"]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Model:
     """Outputs are  (features.matrix(data) / features.divisor) @ coef.T + intercept.
 
@@ -35,6 +34,7 @@ class Model:
         features: How columns become the matrix.
         labels: What the outputs mean.
         loss: The name of the loss that it was trained with.
+        link: How that loss turns outputs into predictions and probabilities.
         reading: Options that its table was read with, and that new tables are read with too.
         centred: For an unpenalised polynomial, the same model about its columns' centres. That one
             computes the outputs, because a sum of plain powers can lose all its digits.
@@ -45,8 +45,13 @@ class Model:
     features: Features
     labels: Labels
     loss: str
+    link: Link
     reading: dict[str, Any] = dataclasses.field(default_factory=dict)
     centred: "Model | None" = None
+
+    def __repr__(self) -> str:
+        outputs, features = self.coef.shape
+        return f"<Model: {self.loss} loss, {features:,} features, {outputs:,} outputs>"
 
     @property
     def classes(self) -> tuple[Any, ...]:
@@ -55,8 +60,8 @@ class Model:
 
     @property
     def has_probabilities(self) -> bool:
-        """Whether the loss makes the outputs log-odds."""
-        return self.loss in LOSSES and self.labels.kind != "real"
+        """Whether the loss says which probabilities the outputs stand for."""
+        return self.link.probabilities is not None
 
     def in_plain_powers(self) -> "Model":
         """With the coefficients that centred products give once they are multiplied out."""
@@ -88,32 +93,26 @@ class Model:
         return ((rows, X[rows] @ W + model.intercept) for rows in row_blocks(X, W.shape[1], own))
 
     def outputs(self, data: Any, **reading: Any) -> Outputs:
-        """The logits, or for regression the predictions as a matrix."""
+        """XW + b, before any link: the logits of a classifier."""
         return self._by_blocks(np.asarray, data, reading)
 
     def predict(self, data: Any, **reading: Any) -> np.ndarray:
         """Predictions in the user's own labels."""
-        return self._by_blocks(self.labels.decode, data, reading)
+        return self._by_blocks(self.predictions, data, reading)
 
     def predict_proba(self, data: Any, **reading: Any) -> Float[np.ndarray, "m c"]:
         """A probability per class or, for multi-label data, per label."""
         return self._by_blocks(self.probabilities, data, reading)
 
+    def predictions(self, H: Outputs) -> np.ndarray:
+        """The predictions that some outputs stand for, in the user's own labels."""
+        return self.labels.decode(self.link.predictions_of(H))
+
     def probabilities(self, H: Outputs) -> Float[np.ndarray, "m c"]:
         """The probabilities that some outputs stand for."""
-        H = self._log_odds(H)
-        if self.labels.kind == "classes":
-            E = np.exp(H)
-            return E / E.sum(axis=1, keepdims=True)
-        with np.errstate(over="ignore"):
-            return 1 / (1 + np.exp(-H))
-
-    def log_probabilities(self, H: Outputs) -> Float[np.ndarray, "m c"]:
-        """Their logarithms, which stay finite where a probability rounds to 0."""
-        H = self._log_odds(H)
-        if self.labels.kind == "classes":
-            return H - np.log(np.exp(H).sum(axis=1, keepdims=True))
-        return -np.logaddexp(0, -H)
+        if not self.has_probabilities:
+            raise InputError(f"A model trained with the {self.loss} loss gives no probabilities.")
+        return self.link.probabilities_of(H)
 
     def save(self, path: str | Path) -> None:
         """Write the .npz file that `load_model` reads."""
@@ -121,20 +120,12 @@ class Model:
             "features": dataclasses.asdict(self.features),
             "labels": dataclasses.asdict(self.labels),
         }
-        header |= {"loss": self.loss, "reading": self.reading}
+        header |= {"loss": self.loss, "link": vars(self.link), "reading": self.reading}
         arrays = {"coef": self.coef, "intercept": self.intercept}
         if centred := self.centred:
             header["features"] = dataclasses.asdict(centred.features)
             arrays |= {"centred_coef": centred.coef, "centred_intercept": centred.intercept}
         write_arrays(Path(path), header, arrays)
-
-    def _log_odds(self, H: Outputs) -> Float[np.ndarray, "m c"]:
-        """Of each class against the likeliest one, or of each outcome against its opposite."""
-        if not self.has_probabilities:
-            raise InputError(f"A model trained with the {self.loss} loss gives no probabilities.")
-        if self.labels.kind == "classes":
-            return H - H.max(axis=1, keepdims=True)
-        return np.hstack([-H, H]) if self.labels.kind == "binary" else H
 
     def _by_blocks(
         self, convert: Callable[[Outputs], np.ndarray], data: Any, reading: dict[str, Any]
@@ -161,8 +152,15 @@ def load_model(path: str | Path) -> Model:
             features,
             Labels(labels["kind"], tuple(labels["classes"]), tuple(labels["targets"])),
             header["loss"],
+            Link(**header.get("link") or _link_of_format_1(labels["kind"], header["loss"])),
             {name: header["reading"][name] for name in KEPT_READING if name in header["reading"]},
         )
         if model.coef.shape != (model.labels.outputs, model.features.count):
             raise ValueError("its coefficients do not match its features")
     return model.in_plain_powers()
+
+
+def _link_of_format_1(kind: str, loss: str) -> dict[str, Any]:
+    """Such a model has only the name of its loss, and just these three had probabilities."""
+    by_name = {"softmax": "softmax", "logistic": "sigmoid", "multilabel": "sigmoid"}
+    return {"kind": kind, "probabilities": by_name.get(loss)}

@@ -18,7 +18,8 @@ def prediction_table(
     notes += rows.notes
     single = bool(labels.classes) or (labels.kind == "real" and labels.outputs == 1)
     header = ["prediction"] if single else list(labels.targets)
-    header += [f"p({name})" for name in labels.classes or labels.targets] * model.has_probabilities
+    if model.has_probabilities:
+        header += [f"p({name})" for name in labels.classes or labels.targets]
     if twice := set(header) & set(rows.kept):
         raise InputError(
             f"The output has a column {twice.pop()!r} of its own, so that one cannot be kept."
@@ -27,7 +28,7 @@ def prediction_table(
 
     def lines() -> Iterator[list[Any]]:
         for block, H in blocks:
-            parts = [*(column[block] for column in rows.kept.values()), labels.decode(H)]
+            parts = [*(column[block] for column in rows.kept.values()), model.predictions(H)]
             parts += [model.probabilities(H)] if model.has_probabilities else []
             yield from np.column_stack([part.astype(object) for part in parts]).tolist()
 

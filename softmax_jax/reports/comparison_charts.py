@@ -24,7 +24,9 @@ def compared_scores(results: Sequence[Result], names: Sequence[str]) -> Chart | 
         return None
     error = error_key(scored[0][1])
     scored = [(name, result) for name, result in scored if error_key(result) == error]
-    labels = [plain_text(f"{name} ({SPLITS[result.scored_on]})", 40) for name, result in scored]
+    labels = [
+        plain_text(f"{name} ({SPLITS[result.summary['scored_on']]})", 40) for name, result in scored
+    ]
     values = [result.summary[f"{result.scored_on}_{error}"] for _, result in scored]
     chart, ax = Chart.blank(
         f"Final {heading(error)}",

@@ -7,7 +7,8 @@ from matplotlib.figure import Figure
 
 from softmax_jax.reports import comparison_charts, model_charts, search_charts
 from softmax_jax.reports.style import Chart, styled
-from softmax_jax.runs.result import Result, load_run
+from softmax_jax.runs.files import load_run
+from softmax_jax.runs.result import Result
 
 # Each returns None for a run that it does not fit.
 CHARTS = (

@@ -98,7 +98,8 @@ def confusion(result: Result) -> Chart | None:
         return None
     counts, classes = np.array(metrics["confusion"], float), result.model.classes
     caption = (
-        f"{metrics['rows']:,} {SPLITS[result.scored_on]} rows. Darker is a larger share of the "
+        f"{metrics['rows']:,} {SPLITS[result.summary['scored_on']]} rows. Darker is a larger "
+        "share of the "
         "true class."
     )
     if len(classes) > MOST_CONFUSED:
@@ -154,7 +155,7 @@ def calibration(result: Result) -> Chart | None:
     chart, ax = Chart.blank(
         "Calibration",
         "On the diagonal, probabilities mean what they say. Larger dots hold more "
-        f"{SPLITS[result.scored_on]} rows.",
+        f"{SPLITS[result.summary['scored_on']]} rows.",
     )
     rows, predicted, observed = (
         np.array([b[key] for b in bins]) for key in ("rows", "predicted", "observed")

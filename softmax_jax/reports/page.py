@@ -8,12 +8,13 @@ from typing import Any
 
 import jinja2
 
-from softmax_jax.errors import InputError, one_of
+from softmax_jax.errors import InputError, one_of, spelled
 from softmax_jax.models.storage import atomic
 from softmax_jax.reports import gallery
 from softmax_jax.reports.style import Chart
 from softmax_jax.runs import wording
-from softmax_jax.runs.result import Result, Table, load_run
+from softmax_jax.runs.files import load_run
+from softmax_jax.runs.result import Result, Table
 from softmax_jax.text import printable
 
 MOST_ROWS = 5000
@@ -25,6 +26,7 @@ COMPARED = (
     "batch_size",
     "l1",
     "l2",
+    "strength",
     "objective",
     "gap",
     "train_loss",
@@ -65,7 +67,7 @@ def report(
     if page.exists() and (
         page.is_dir() or b'name="generator" content="softmax-jax"' not in page.read_bytes()[:1000]
     ):
-        raise InputError(f"{page} exists and is not a report. Choose another --out.")
+        raise InputError(f"{page} exists and is not a report. Choose another {spelled('out')}.")
     pictures = page.with_name("figures" if own_folder else f"{page.stem}-figures")
     names = _names(results)
     sections = [
@@ -94,6 +96,15 @@ def report(
             environment.get_template("page.html").render(sections=sections, comparison=comparison)
         )
     return page
+
+
+def redraw(result: Result, folder: Path) -> None:
+    """Write a run folder's own report, with its figures in the formats that it has."""
+    gallery.discard_damaged_page(folder)
+    if any(folder.glob("figures/*.svg")):
+        report(result, formats=("png", "svg"))
+    else:
+        report(result)
 
 
 def _names(results: Sequence[Result]) -> list[str]:

@@ -29,16 +29,22 @@ SWEPT = ("lr", "batch_size", "l2", "l1", "optimizer")
 NAMED_CURVES, GREY_CURVES = 5, 200
 
 
+def axes(result: Result) -> list[str]:
+    """All axes of a sweep. They are the columns of its ranking that come before the status."""
+    own = itertools.takewhile(lambda key: key != "status", result.ranking[0])
+    return [*SWEPT, *(key for key in own if key not in SWEPT)]
+
+
 def varied(result: Result) -> list[str]:
     """The settings that a sweep tried several values of."""
-    return [key for key in SWEPT if len({row[key] for row in result.ranking}) > 1]
+    return [key for key in axes(result) if len({row[key] for row in result.ranking}) > 1]
 
 
 def heat_map(result: Result) -> Chart | None:
     """The validation score by learning rate and batch size, or by whichever settings varied."""
     if result.run["kind"] != "sweep":
         return None
-    metric, keys = result.metric, varied(result)
+    metric, keys = result.summary["metric"], varied(result)
     across, down = [*keys, *(key for key in SWEPT if key not in keys)][:2]
     cells: dict[tuple[Any, Any], dict[str, Any]] = {}
     for row in result.ranking:
@@ -61,17 +67,22 @@ def heat_map(result: Result) -> Chart | None:
         right=1.05,
     )
     finite = scores[np.isfinite(scores)] if np.isfinite(scores).any() else np.zeros(1)
-    norm = PowerNorm(0.6, finite.min(), max(np.quantile(finite, 0.9), finite.min() * 1.001 + 1e-9))
+    if result.higher_is_better:
+        low = min(np.quantile(finite, 0.1), finite.max() - 0.001 * abs(finite.max()) - 1e-9)
+        norm, colours, clipped = PowerNorm(1 / 0.6, low, finite.max()), "viridis", "min"
+    else:
+        high = max(np.quantile(finite, 0.9), finite.min() + 0.001 * abs(finite.min()) + 1e-9)
+        norm, colours, clipped = PowerNorm(0.6, finite.min(), high), "viridis_r", "max"
     image = ax.imshow(
         scores,
-        colormaps["viridis_r"].with_extremes(bad="#E4E6E9"),
+        colormaps[colours].with_extremes(bad="#E4E6E9"),
         norm,
         aspect="auto",
         origin="lower",
         interpolation="nearest",
     )
     bar = chart.figure.colorbar(
-        image, chart.figure.add_axes((0.86, 0.141, 0.022, 0.756)), extend="max"
+        image, chart.figure.add_axes((0.86, 0.141, 0.022, 0.756)), extend=clipped
     )
     if is_rate(metric):
         percentages(bar.ax.yaxis)
@@ -87,6 +98,7 @@ def heat_map(result: Result) -> Chart | None:
     if len(xs) <= 10 and len(ys) <= 12:
         for i, j in np.argwhere(np.isfinite(scores)):
             text = f"{scores[i, j]:.2%}" if is_rate(metric) else f"{scores[i, j]:.3g}"
+            darkness = 1 - norm(scores[i, j]) if result.higher_is_better else norm(scores[i, j])
             ax.text(
                 j,
                 i,
@@ -94,10 +106,13 @@ def heat_map(result: Result) -> Chart | None:
                 ha="center",
                 va="center",
                 size=8,
-                color="white" if norm(scores[i, j]) > 0.45 else "black",
+                color="white" if darkness > 0.45 else "black",
             )
     if result.model is not None:
-        corner = xs.index(result.best[across]) - 0.5, ys.index(result.best[down]) - 0.5
+        corner = (
+            xs.index(result.summary["best"][across]) - 0.5,
+            ys.index(result.summary["best"][down]) - 0.5,
+        )
         ax.add_patch(
             Rectangle(
                 corner,
@@ -128,8 +143,9 @@ def learning_curves(result: Result) -> Chart | None:
     curves: dict[tuple[Any, ...], dict[int, list[Any]]] = collections.defaultdict(
         lambda: collections.defaultdict(list)
     )
+    swept = axes(result)
     for row in result.history:
-        curves[tuple(row[key] for key in SWEPT)][row["seed"]].append(
+        curves[tuple(row[key] for key in swept)][row["seed"]].append(
             (row["validation_loss"], row["train_loss"])
         )
     settings, keys = (
@@ -137,7 +153,7 @@ def learning_curves(result: Result) -> Chart | None:
         varied(result) or SWEPT[:2],
     )
     losses = [
-        np.array(list(curves[tuple(row[key] for key in SWEPT)].values()), float) for row in settings
+        np.array(list(curves[tuple(row[key] for key in swept)].values()), float) for row in settings
     ]
     epochs, seeds = np.arange(1, losses[0].shape[1] + 1), len(losses[0])
     caption = (
@@ -187,19 +203,19 @@ def validation_curve(result: Result) -> Chart | None:
     """The held-out score along each path of penalties."""
     if result.run["kind"] != "cv":
         return None
-    metric = result.metric
+    metric = result.summary["metric"]
     chart, ax = Chart.blank(
         f"{heading(metric).replace('v', 'V', 1)} by penalty",
         "Means over the folds, with bars of one standard error.",
     )
     ranking = sorted(result.ranking, key=lambda row: (row["path"], _strength(row)))
     paths = [list(rows) for _, rows in itertools.groupby(ranking, lambda row: row["path"])]
-    place = _penalty_axis(ax, [_strength(row) for row in ranking])
+    place = _penalty_axis(ax, [_strength(row) for row in ranking], result)
     for number, rows in enumerate(paths):
         scores, errors = (
             np.array([row[key] for row in rows], float) for key in (metric, "standard_error")
         )
-        name = _path_name(rows, ranking) if len(paths) <= 12 else None
+        name = _path_name(rows, result) if len(paths) <= 12 else None
         ax.errorbar(
             [place(_strength(row)) for row in rows],
             scores,
@@ -210,7 +226,7 @@ def validation_curve(result: Result) -> Chart | None:
             label=name,
             **line_style(number),
         )
-    for (rule, choice), marker in zip(result.choices.items(), "*D", strict=True):
+    for (rule, choice), marker in zip(result.summary["choices"].items(), "*D", strict=True):
         row = next(
             row for row in ranking if all(row[key] == value for key, value in choice.items())
         )
@@ -229,14 +245,17 @@ def validation_curve(result: Result) -> Chart | None:
         )
     scores = np.array([row[metric] for row in ranking], float)
     top = max(4 * np.nanmedian(scores), 8 * np.nanmin(scores))
-    if np.nanmax(scores) > top > 0:  # An overfitted tail must not flatten the valley.
+    if (
+        np.nanmax(scores) > top > 0 and not result.higher_is_better
+    ):  # An overfitted tail must not flatten the valley.
         ax.set_ylim(0, top)
     if is_rate(metric):
         percentages(ax.yaxis)
     ax.set_ylabel(heading(metric))
     ax.legend(loc="best")
     texts = [
-        settings_text({key: row[key] for key in ("degree", "l1", "l2", metric)}) for row in ranking
+        settings_text({key: row[key] for key in (*result.summary["best"], metric)})
+        for row in ranking
     ]
     chart.hover(
         ax,
@@ -255,13 +274,16 @@ def coefficient_path(result: Result) -> Chart | None:
         "the folds. The grey line is the chosen penalty."
     )
     chart, ax = Chart.blank("Coefficient path", caption, right=1.9)
-    strengths, effects = [sum(pair) for pair in path["strengths"]], np.array(path["effects"], float)
-    place = _penalty_axis(ax, strengths)
+    strengths, effects = (
+        [own[2] if own[2:] else sum(own) for own in path["strengths"]],
+        np.array(path["effects"], float),
+    )
+    place = _penalty_axis(ax, strengths, result)
     xs = [place(strength) for strength in strengths]
     lines = [
         ax.plot(xs, effect, **line_style(number))[0] for number, effect in enumerate(effects.T)
     ]
-    ax.axvline(place(_strength(result.best)), color=GREY, zorder=0)
+    ax.axvline(place(_strength(result.summary["best"])), color=GREY, zorder=0)
     ax.set_ylabel("effect of one standard deviation")
     ax.legend(
         lines, [plain_text(term) for term in path["terms"]], loc="upper left", bbox_to_anchor=(1, 1)
@@ -276,20 +298,25 @@ def coefficient_path(result: Result) -> Chart | None:
 
 
 def _strength(row: dict[str, Any]) -> float:
-    return row["l1"] + row["l2"]
+    """What a path varies: a regulariser's strength if there is one."""
+    return row.get("strength", row["l1"] + row["l2"])
 
 
-def _penalty_axis(ax: Axes, strengths: list[float]) -> Any:
+def _penalty_axis(ax: Axes, strengths: list[float], result: Result) -> Any:
     """Sets up a log axis, and returns where a strength goes on it: 0 just left of the others."""
     floor = min((s for s in strengths if s), default=10) / 10
     logarithmic(ax, "x")
-    ax.set_xlabel("penalty, l1 + l2" + f" (0 is drawn at {floor:g})" * (0 in strengths))
+    label = "strength of the regulariser" if result.regulariser else "penalty, l1 + l2"
+    ax.set_xlabel(f"{label} (0 is drawn at {floor:g})" if 0 in strengths else label)
     return lambda strength: strength or floor
 
 
-def _path_name(rows: list[dict[str, Any]], ranking: list[dict[str, Any]]) -> str | None:
-    parts = {"degree": rows[0]["degree"]} if len({row["degree"] for row in ranking}) > 1 else {}
-    if any(row["l1"] for row in ranking) and any(row["l2"] for row in ranking):
+def _path_name(rows: list[dict[str, Any]], result: Result) -> str | None:
+    """What sets a path apart from the others."""
+    ranking, along = result.ranking, ("strength",) if result.regulariser else ("l1", "l2")
+    others = [key for key in result.best or () if key not in along]
+    parts = {key: rows[0][key] for key in others if len({row[key] for row in ranking}) > 1}
+    if all(any(row[key] for row in ranking) for key in along) and not result.regulariser:
         fixed = {key: rows[0][key] for key in ("l1", "l2") if len({row[key] for row in rows}) == 1}
         parts |= fixed or {"l1_share": rows[-1]["l1"] / _strength(rows[-1])}
     return settings_text(parts) or None

@@ -11,9 +11,9 @@ from typing import Any
 
 import filelock
 
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, spelled
 from softmax_jax.runs.release import release_of, this_release
-from softmax_jax.runs.result import RESULTS_FILE, RUN_FILE, verified_results
+from softmax_jax.runs.files import RESULTS_FILE, RUN_FILE, verified_results
 from softmax_jax.models.storage import UNFINISHED, read_json, unless_damaged, write_json
 
 LOCK_FILE, CHECKPOINTS = ".lock", "checkpoints"
@@ -22,14 +22,14 @@ LOCK_FILE, CHECKPOINTS = ".lock", "checkpoints"
 def folder_for(out: str | Path, run: dict[str, Any]) -> Path:
     """`out`, with "{id}" made from the command, the data, the settings and the release."""
     if not isinstance(out, str | Path) or not str(out).strip() or "\0" in str(out):
-        raise InputError(f"--out must name a folder, and {out!r} does not.")
+        raise InputError(f"{spelled('out')} must name a folder, and {out!r} does not.")
     identity = json.dumps([_identity(run), release_of(run)], sort_keys=True)
     digest = hashlib.sha256(identity.encode()).hexdigest()
     stem = re.sub(r"\W+", "-", Path(run["data"]["name"]).name.split(".")[0])[:40]
     try:
         return Path(str(out).replace("{id}", f"{run['kind']}-{stem}-{digest[:8]}")).expanduser()
     except RuntimeError as error:
-        raise InputError(f"--out {out} begins with a home folder that does not exist.") from error
+        raise InputError(f"{spelled('out', out)} begins with a home folder that does not exist.") from error
 
 
 def without_rows(settings: dict[str, Any]) -> dict[str, Any]:
@@ -58,11 +58,11 @@ def claimed(folder: Path, run: dict[str, Any]) -> Iterator[None]:
             lock.acquire()
     except filelock.Timeout as error:
         raise InputError(
-            f"Another process is working in {folder}. Wait for it, or choose another --out."
+            f"Another process is working in {folder}. Wait for it, or choose another {spelled('out')}."
         ) from error
     except OSError as error:
         raise InputError(
-            f"Cannot write to {folder}: {error.strerror}. Choose another --out."
+            f"Cannot write to {folder}: {error.strerror}. Choose another {spelled('out')}."
         ) from error
     fresh = False
     try:
@@ -111,21 +111,20 @@ def _earlier_attempt(folder: Path, run: dict[str, Any]) -> dict[str, Any] | None
     if earlier is None and (folder / RUN_FILE).exists():
         raise InputError(
             f"Could not read {folder / RUN_FILE}, so there is no telling which run the folder "
-            "holds. Remove the folder, or choose another --out."
+            f"holds. Remove the folder, or choose another {spelled('out')}."
         )
     if earlier is None:
         files = folder.iterdir() if folder.is_dir() else ()
         if any(file.name != LOCK_FILE and file.suffix != UNFINISHED for file in files):
             raise InputError(
-                f"{folder} is not empty and is not a run folder. Choose another --out."
+                f"{folder} is not empty and is not a run folder. Choose another {spelled('out')}."
             )
         return None
     theirs, ours = _identity(earlier), _identity(run)
     # A setting that only one release knows is no difference while it is unset.
     if changed := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
         raise InputError(
-            f"{folder} holds another run, which differs in {', '.join(changed)}. Choose another "
-            "--out."
+            f"{folder} holds another run, which differs in {', '.join(changed)}. Choose another {spelled('out')}."
         )
     return earlier
 

@@ -2,18 +2,21 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+import numbers
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import optax
 
-from softmax_jax.core.losses import Loss
+from softmax_jax.core.part import Part
+from softmax_jax.declaration import LISTS, Declared
 from softmax_jax.models.storage import plain
 from softmax_jax.solvers import Solver
 
-LONG_ARRAY = 1000
+LONG_ARRAY, MOST_LISTED = 1000, 100
 
 
 def described(value: Any) -> Any:
@@ -21,13 +24,9 @@ def described(value: Any) -> Any:
     if isinstance(value, Solver):
         fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.repr}
         return {"name": value.name, **described(fields)}
-    if (
-        isinstance(value, optax.GradientTransformation)
-        or callable(value)
-        or hasattr(value, "value")
-    ):
+    if isinstance(value, Part | optax.GradientTransformation) or callable(value):
         return label(value)
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {str(key): described(item) for key, item in value.items()}
     if isinstance(value, np.ndarray | jax.Array) and value.size > LONG_ARRAY:
         return hashlib.sha256(np.ascontiguousarray(value).data).hexdigest()
@@ -37,20 +36,43 @@ def described(value: Any) -> Any:
 
 
 def label(value: Any) -> str:
-    """A short name for a loss, an optimizer or a schedule."""
+    """A short name for a part, an optimizer or a schedule."""
     if isinstance(value, str):
         return value
     name = getattr(value, "name", None) or getattr(getattr(value, "func", value), "__name__", "")
     return name if name.isidentifier() else "custom"
 
 
-def code_hash(loss: Loss, solvers: Sequence[Solver | None]) -> str | None:
-    """A hash of the fingerprints of a user's own loss and solvers; None if there are none.
+def code_hash(*parts: Part | Solver | None) -> str | None:
+    """A hash of what a user's own code computes; None if there is no such code.
 
     Names would not do: an edited function keeps its name, and every lambda has the same one.
     """
-    parts = [solver.fingerprint for solver in solvers if solver is not None]
-    if not loss.built_in:
-        parts.append(repr((loss.fingerprint, loss.target, loss.smoothness, loss.shift_invariant)))
-    code = "".join(filter(None, parts))
-    return hashlib.sha256(code.encode()).hexdigest() if code else None
+    own = [part for part in parts if part is not None and part.fingerprint is not None]
+    code = [(part.fingerprint, described(getattr(part, "params", None))) for part in own]
+    return hashlib.sha256(repr(code).encode()).hexdigest() if own else None
+
+
+def call_text(function: str, options: Declared) -> str:
+    """A call from Python as it might have been typed, without anything that could be data."""
+    arguments = []
+    for name, (_, declaration) in options.declarations().items():
+        if options.is_set(name):
+            text = _typed(getattr(options, name), may_list=declaration.shell in LISTS)
+            arguments.append(f"{name}={text}")
+    arguments.sort(key=lambda argument: not argument.startswith(("data=", "y=")))
+    return f"sj.{function}({', '.join(arguments)})"
+
+
+def _typed(value: Any, may_list: bool = False) -> str:
+    """A word, number or function as it would be typed. Anything else is named by its type."""
+    if may_list and isinstance(value, dict):
+        pairs = (f"{_typed(key)}: {_typed(item, may_list)}" for key, item in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    if may_list and type(value) in (list, tuple) and len(value) <= MOST_LISTED:
+        return f"[{', '.join(map(_typed, value))}]"
+    if isinstance(value, str | Path):
+        return repr(str(value))
+    if value is None or isinstance(value, numbers.Number):
+        return str(value)
+    return label(value) if callable(value) else f"<{type(value).__name__}>"

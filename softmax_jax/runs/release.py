@@ -5,6 +5,7 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
+from softmax_jax.errors import spelled
 from softmax_jax.version import VERSION
 
 PACKAGE = Path(__file__).parents[1]
@@ -36,5 +37,6 @@ def other_release_note(run: dict[str, Any]) -> str:
     theirs = f"{version} (source {source[:8]})" if source else version
     return (
         f"This saved result was computed by another release, softmax-jax {theirs}. To compute it "
-        f"anew with this one, {VERSION} (source {source_digest()[:8]}), choose another --out."
+        f"anew with this one, {VERSION} (source {source_digest()[:8]}), choose another "
+        f"{spelled('out')}."
     )

@@ -1,9 +1,15 @@
-"""A result in words and formatted numbers, for the terminal and the page alike."""
+"""A result in words and formatted numbers, for the terminal, the page and notebooks."""
 
-from typing import Any
+import html
+import re
+from typing import TYPE_CHECKING, Any
 
-from softmax_jax.runs.result import Result
+from softmax_jax.text import printable
 
+if TYPE_CHECKING:
+    from softmax_jax.runs.result import Result
+
+RATE = re.compile(r"precision|recall|((mean_)?(train|validation|test|baseline|counting|top5)_)?error")
 NAMES = {
     "mse": "MSE",
     "r2": "R²",
@@ -27,7 +33,7 @@ def heading(key: str) -> str:
 
 def is_rate(key: str) -> bool:
     """Whether a field is a fraction of rows, to be shown as a percentage."""
-    return key in ("precision", "recall") or (key.endswith("error") and "standard" not in key)
+    return RATE.fullmatch(key) is not None
 
 
 def shown(key: str, value: Any) -> str:
@@ -51,7 +57,7 @@ def shown(key: str, value: Any) -> str:
         "spread": 2,
         "rows": 12,
     }
-    return f"{value:.{digits.get(key, 4 if key in ('lr', 'l1', 'l2') else 5)}g}"
+    return f"{value:.{digits.get(key, 4 if key in ('lr', 'l1', 'l2', 'strength') else 5)}g}"
 
 
 def settings_text(settings: dict[str, Any]) -> str:
@@ -59,28 +65,31 @@ def settings_text(settings: dict[str, Any]) -> str:
     return ", ".join(f"{heading(key)} {shown(key, value)}" for key, value in settings.items())
 
 
-def coefficient_title(result: Result, about: str = "") -> str:
+def coefficient_title(result: "Result", about: str = "") -> str:
     """The heading of the coefficient table, which names its kind of standard error."""
     title = f"Coefficients{about}, in the input's units"
     kind = result.summary.get("standard_errors")
     return f"{title}, with {kind} standard errors" if kind else title
 
 
-def error_key(result: Result) -> str:
+def error_key(result: "Result") -> str:
     """What the errors of this run are called."""
     return "mse" if result.summary.get("train_mse") is not None else "error"
 
 
-def answer(result: Result) -> list[tuple[str, str, str]]:
+def answer(result: "Result") -> list[tuple[str, str, str]]:
     """What a reader wants first: for each point a label, a value and a remark."""
     summary = result.summary
     if result.model is None:
         return [("Status", summary["status"], "no model was saved")]
-    best = summary.get("best") or {key: summary[key] for key in ("solver", "l1", "l2")}
+    best = summary.get("best") or {
+        key: summary[key] for key in ("solver", "l1", "l2", "strength") if key in summary
+    }
     usual = {"optimizer": "sgd", "degree": 1, "l1": 0}
     best = {key: value for key, value in best.items() if usual.get(key) != value}
     how = f"{summary['loss']} loss, {summary['rows']:,} rows × {summary['features']:,} features"
-    how += ", standardised" * summary["standardized"]
+    if summary["standardized"]:
+        how += ", standardised"
     points = [("Chosen settings" if "best" in summary else "Settings", settings_text(best), how)]
     if "cv_score" in summary:
         key = summary["metric"]
@@ -102,7 +111,23 @@ def answer(result: Result) -> list[tuple[str, str, str]]:
         against += "; all weighted alike"
     key = f"{split}_{error}"
     points.append((f"{split.capitalize()} {heading(error)}", shown(key, summary[key]), against))
+    for own, value in summary.items():
+        if own.startswith(f"{split}_") and not hasattr(result, own):
+            points.append((heading(own).capitalize(), shown(own, value), "your own metric"))
     return [*points, ("Status", summary["status"], _proof(summary))]
+
+
+def one_line(result: "Result") -> str:
+    """The points of `answer`, without their remarks."""
+    return printable("; ".join(f"{label.lower()} {value}" for label, value, _ in answer(result)))
+
+
+def as_html(result: "Result") -> str:
+    """The points of `answer` and the notes, as a table for a notebook."""
+    rows = [*answer(result), *(("Note", "", note) for note in result.notes)]
+    cell = '<td style="text-align: left">{}</td>'
+    lines = ("".join(cell.format(html.escape(text)) for text in row) for row in rows)
+    return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
 
 
 def _proof(summary: dict[str, Any]) -> str:
@@ -111,5 +136,5 @@ def _proof(summary: dict[str, Any]) -> str:
     if summary["gap_kind"] == "duality gap":
         return f"{objective}, at most {gap} above the optimum (duality gap)"
     if summary["gap_kind"] == "estimate":
-        return f"{objective}, about {gap} above the optimum (an estimate: the Newton decrement)"
+        return f"{objective}, about {gap} above the optimum (an estimate)"
     return f"{objective}, with no claim of optimality"

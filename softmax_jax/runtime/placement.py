@@ -16,7 +16,7 @@ from softmax_jax.runtime import hosts
 from softmax_jax.runtime.limits import machine_memory
 from softmax_jax.runtime.streaming import RowSource, read_rows
 
-CPU_TEAM_BYTES = 128e6  # Larger teams are no faster on a processor.
+CPU_BATCH_BYTES = 128e6  # Larger batches of trials are no faster on a processor.
 CHUNK_BYTES = 256e6
 SPARSE_BLOCK_ROWS, SPARSE_BLOCK_CELLS = 32_768, 4_000_000
 SMALL_CELLS = 1 << 20  # A sparse matrix this small, or a quarter full, is faster dense.
@@ -29,16 +29,16 @@ def memory_budget(max_memory: float | None) -> float:
     return float(hosts.joined(np.array([min(max_memory or own / 2, own)], float)).min())
 
 
-def team_budget(max_memory: float | None) -> float:
+def batch_budget(max_memory: float | None) -> float:
     """The bytes for the weights and optimizer states of the trials that train at once."""
     budget = memory_budget(max_memory) / 4
     return (
-        min(budget, CPU_TEAM_BYTES) if jax.default_backend() == "cpu" else budget * trial_devices()
+        min(budget, CPU_BATCH_BYTES) if jax.default_backend() == "cpu" else budget * trial_devices()
     )
 
 
 def trial_devices() -> int:
-    """Over how many devices a team's trials are spread. Several machines split the rows instead."""
+    """Over how many devices a batch's trials are spread. Several machines split the rows."""
     return 1 if hosts.several() else jax.device_count()
 
 

@@ -1,1 +1,1 @@
-"""Fits, sweeps, paths, cross-validation and the run folder. Host code."""
+"""Choosing among settings: grids and their ranking, and sweeps and cross-validation on top."""

@@ -1,265 +1,301 @@
-"""`cross_validate`: choose the penalty on folds, refit, and test once."""
+"""Cross-validation: score every candidate on every fold, choose one, and refit it."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence, Sized
-from pathlib import Path
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
 import numpy as np
+from jaxtyping import Array, Float
 
-from softmax_jax.data import splits
+from softmax_jax.core import metrics
+from softmax_jax.core.problem import Problem
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.in_memory import require_same_index
-from softmax_jax.data.labels import learn_labels, strata
-from softmax_jax.errors import InputError, within
-from softmax_jax.runs.folder import Checkpoints, recorded
+from softmax_jax.errors import InputError, one_of, spelled
+from softmax_jax.models.model import Model
+from softmax_jax.options import CrossValidationOptions
 from softmax_jax.runs.identity import code_hash
-from softmax_jax.runs.result import Result
-from softmax_jax.runtime.compilation import in_float64
-from softmax_jax.search.fit import concluded, fingerprinted, task_for
-from softmax_jax.search.grids import axis, edge_notes
-from softmax_jax.search.selection import Selection, Split
-from softmax_jax.search.space import Space
-from softmax_jax.solvers import Solver
-from softmax_jax.training import audit
-from softmax_jax.training.design import Task
-from softmax_jax.training.driver import progress_bar
-from softmax_jax.training.fitting import Fitted, train
-from softmax_jax.training.methods import path_solver
-from softmax_jax.training.optimise import Optimiser
-from softmax_jax.training.setup import Setup, prepare
+from softmax_jax.runs.result import Result, Row, Table
+from softmax_jax.runtime.compilation import compiled
+from softmax_jax.search import penalties
+from softmax_jax.search.folds import are_own, rows_and_splits
+from softmax_jax.search.grid import axis, combinations, edge_notes, param_axes
+from softmax_jax.search.ranking import Ranking, require_comparable
+from softmax_jax.training import methods
+from softmax_jax.training.design import Design, Strengths
+from softmax_jax.training.fitting import step_history, train
+from softmax_jax.training.fold import Fold
+from softmax_jax.training.outcome import Outcome
+from softmax_jax.training.path import walk
+from softmax_jax.training.scoring import deviations, named_scores
+from softmax_jax.training.trainer import WIDE_OUTPUTS, Trainer
 
-Numbers = float | Sequence[float]
-Pairs = Sequence[tuple[Sequence[int], Sequence[int]]]
+# Makes the folds, by their numbers, in groups that share a matrix.
+FoldGroups = Callable[[], Iterator[dict[int, Fold]]]
+# An automatic path grows while its best point is at an end and beats its neighbour by this share.
+EXTENSIONS, EXTENSION_POINTS, NOTABLE_GAIN = 3, 4, 1e-5
+PLOTTED_TERMS = 10
 
 
-@in_float64
-def cross_validate(
-    data: Any,
-    y: Any = None,
-    *,
-    folds: int | Pairs | None = None,
-    l1: Numbers | None = None,
-    l2: Numbers | None = None,
-    penalty: str | None = None,
-    l1_ratio: Numbers | None = None,
-    count: int | None = None,
-    degree: int | Sequence[int] = 1,
-    metric: str | None = None,
-    rule: str = "best",
-    refit: bool = True,
-    solver: str | Solver = "auto",
-    tol: float = 1e-6,
-    max_iterations: int | None = None,
-    seed: int = 0,
-    out: str | Path | None = None,
-    progress: bool | None = None,
-    **options: Any,
-) -> Result:
-    """Choose the penalty and the degree on held-out rows, refit, and score the test data once.
+class CrossValidation:
+    """Checks its options and makes the folds when it is made, and trains in `run`.
 
-    Each fold has its own imputation and scaling. `l1`, `l2`, `penalty`, `l1_ratio`, `count`,
-    `degree`, `metric` and `rule` are described under `Space`; the solver's settings under `fit`.
+    A candidate is a row of the ranking: a degree, any hyperparameters, and a penalty.
 
-    Args:
-        data: Anything that `load` takes.
-        y: The labels, if the data has none of its own.
-        folds: How many stratified folds, or pairs of training and scored rows, each as row
-            numbers or as a mask. By default the validation data if there is any, and otherwise 5.
-        refit: Whether the final model also trains on the validation data.
-        seed: Decides the folds.
-        **options: Those of `prepare`: the loss, weights, groups, held-out data, how to read a
-            table.
-
-    Returns:
-        The refitted model, with the tables `ranking`, `trials` (a row per fold) and `history`.
+    Attributes:
+        notes: About the folds.
     """
-    within("seed", seed, 0, 2**31, whole=True)
-    space, method = (
-        Space(l1, l2, penalty, l1_ratio, count, degree, metric, rule),
-        path_solver(solver),
-    )
-    if folds is not None and options.get("validation_fraction"):
-        raise InputError("Give --folds or --validation-fraction, not both.")
-    if isinstance(folds, Iterable):
-        folds = list(folds)
-        require_aligned_masks(data, folds)
-    given, setup = prepare(data, y, **options)
-    if setup.weight_kind and not space.tries_no_penalty:
-        raise InputError(
-            "--weight-kind decides the standard errors, and only an unpenalised model has those. "
-            "Add 0 to --l2, or leave it out."
-        )
-    own_folds = not isinstance(folds, int | np.integer | None)
-    if seed and (own_folds or (folds is None and given.validation is not None)):
-        raise InputError("seed decides the folds, but these are fixed. Leave it out.")
-    everything, notes = _with_validation_rows(given, setup), list[str]()
-    if folds is None and given.validation is not None:
-        held = np.arange(len(everything)) >= len(given)
-        parts = [(1.0 * ~held, 1.0 * held)]
-    elif given.groups is not None and everything.groups is None:
-        raise InputError(
-            "The validation data has no groups, so it cannot join grouped folds. Leave out "
-            "--folds or --validation."
-        )
-    elif refit:
-        parts = make_splits(everything, setup, 5 if folds is None else folds, seed, notes)
-    else:
-        raise InputError(
-            "--no-refit needs a fixed validation split: give --validation or "
-            "--validation-fraction, and no --folds."
-        )
-    optimiser = Optimiser(tol, max_iterations, progress_bar(progress, "cv", 1))
 
-    def work(checkpoints: Checkpoints) -> Result:
-        saving = optimiser.saving_to(checkpoints)
-        selection = Selection(everything, setup, parts, space, method, saving)
-        result = concluded(refitted(selection, everything if refit else given, setup, infer=True))
-        return _with_selection(result, selection, len(parts), notes)
-
-    settings = space.settings() | {
-        "folds": np.array(parts) if own_folds else len(parts),
-        "refit": refit,
-        "seed": seed,
-    }
-    settings |= {"solver": method or "auto", "tol": tol, "max_iterations": max_iterations}
-    code = out and _code_hash(given, setup, space, method)
-    settings = setup.settings() | settings | {"code": code}
-    with optimiser.bar:
-        return recorded("cv", given, settings, out, work)
-
-
-def _code_hash(data: Dataset, setup: Setup, space: Space, solver: Solver | None) -> str | None:
-    loss, labels = setup.loss_and_labels(data)
-    if solver is not None and solver.has_users_code:
-        smooth = space.l1 is None and (space.l2 is not None or space.kind == "l2")
-        every_row = np.ones(len(data))
-        solver = fingerprinted(solver, Task(data, setup), 0 if smooth else 1, 1, every_row)
-    return code_hash(audit.traced(loss, labels.outputs, labels.encode(data)), [solver])
-
-
-def _with_validation_rows(data: Dataset, setup: Setup) -> Dataset:
-    """The training rows, then the validation rows with their labels in the training spelling."""
-    if data.validation is None or data.y is None:
-        return data
-    labels = learn_labels(data, setup.kind)
-    y = labels.encode(data.validation)
-    y = np.array(labels.classes, data.y.dtype)[y] if y.ndim == 1 else y
-    held = data.validation.replace(y=y.reshape(-1, *data.y.shape[1:]))
-    # A user's own folds number the validation rows after the others.
-    before = data.given_rows or len(data)
-    return data.joined(held).replace(
-        validation=None,
-        positions=np.concatenate([data.row_positions, before + held.row_positions]),
-        given_rows=before + (held.given_rows or len(held)),
-    )
-
-
-def make_splits(
-    data: Dataset, setup: Setup, folds: int | Pairs, seed: int, notes: list[str]
-) -> list[Split]:
-    """Folds as counts over the rows."""
-    if not isinstance(folds, int | np.integer):
-        return _own_splits(data, folds)
-    learn_labels(data, setup.kind)  # A bad target is the better explanation.
-    classes = strata(data, setup.kind)
-    fold = splits.folds(len(data), int(folds), classes, data.groups, seed)
-    if classes is not None and data.y is not None and (fold == splits.ALWAYS_TRAINS).any():
-        lonely = ~np.isin(classes, classes[fold != splits.ALWAYS_TRAINS])
-        names = ", ".join(map(repr, list(dict.fromkeys(data.y[lonely].ravel().tolist()))[:10]))
-        notes.append(
-            f"The class {names} has too few rows to be in two folds, so those rows always "
-            "train and are never scored."
-        )
-    if not len(used := np.unique(fold[fold != splits.ALWAYS_TRAINS])):
-        raise InputError(
-            "No class has rows in two folds, so there is nothing to score. Use more data or "
-            "finer groups."
-        )
-    return [(1.0 * (fold != i), 1.0 * (fold == i)) for i in used]
-
-
-def require_aligned_masks(X: Any, folds: Iterable[Any]) -> None:
-    """Refuse a pandas mask whose index is not that of the data."""
-    for part in (part for pair in folds if isinstance(pair, Iterable) for part in pair):
-        if getattr(getattr(part, "dtype", None), "kind", None) == "b":
-            require_same_index({"X": X, "mask": part})
-
-
-def _own_splits(data: Dataset, folds: Any) -> list[Split]:
-    """A user's folds number the rows as they were given, before any were dropped or held out."""
-    positions, total = data.row_positions, data.given_rows or len(data)
-
-    def counts(part: Any) -> np.ndarray:
-        rows = np.asarray(part)
-        if rows.dtype == bool and rows.shape == (total,):
-            rows = np.flatnonzero(rows)
-        numbered = rows.ndim == 1 and rows.dtype.kind in "iuf" and not (rows % 1).any()
-        if not numbered or ((rows < 0) | (rows >= total)).any():
+    def __init__(self, data: Dataset, options: CrossValidationOptions) -> None:
+        one_of("rule", options.rule, ("best", "1se"))
+        penalties.check_penalties(options)
+        listed = [point for path in penalties.listed_paths(options) for point in path]
+        automatic = penalties.is_automatic(options)
+        if options.weight_kind and (automatic or Strengths() not in listed):
             raise InputError(
-                f"The rows of a fold must be numbers from 0 to {total - 1:,}, or a mask of "
-                f"{total:,} booleans."
+                f"{spelled('weight_kind')} decides the standard errors, and only an unpenalised "
+                f"model has those. Add 0 to {spelled('l2')}, or leave it out."
             )
-        counted = np.bincount(rows.astype(int), minlength=total)[positions].astype(float)
-        if not counted.any():
-            raise InputError("Each fold needs training and scored rows that have some weight.")
-        return counted
-
-    pairs = list(folds) if isinstance(folds, Iterable) else []
-    if not pairs or any(not isinstance(pair, Sized) or len(pair) != 2 for pair in pairs):
-        raise InputError(
-            "folds must be a whole number, or pairs of training and scored rows such as "
-            "list(KFold().split(X))."
+        self.data, self.options, self.notes = data, options, list[str]()
+        self.rows, self.splits = rows_and_splits(data, options, self.notes)
+        # The highest degree comes first, so that one which is too large fails at once.
+        degrees = sorted(axis("degree", options.degree), reverse=True)
+        self.grid = {"degree": degrees, **param_axes(options.params)}
+        self._first = Design(self.rows, self._options_for(combinations(self.grid)[0]))
+        terms = Strengths(*np.max(listed, axis=0))
+        if automatic:
+            has_l1 = terms.l1 or penalties.penalty_kind(options) != "l2"
+            terms = Strengths(float(has_l1), 1, float(options.regulariser is not None))
+        self.solver = methods.fingerprinted(
+            methods.path_solver(options), self._first, terms, folds=True
         )
-    return [(counts(train), counts(scored)) for train, scored in pairs]
+        real = self._first.labels.kind == "real"
+        metric = self._first.criterion(metrics.MSE if real else metrics.LOSS)
+        require_comparable(metric, self._first.loss.param_names, self.grid)
+        self.ranking = Ranking(metric, np.dtype(np.float64), _simplest_first)
+        self._models: dict[int, Model] = {}  # For each candidate, the mean of its folds' models.
+        self._deviations: list[np.ndarray] = []  # For each path, those of its features.
+
+    def settings(self) -> dict[str, Any]:
+        """What run.json records."""
+        options = self.options
+        names = *Strengths._fields, "count", "rule", "refit", "seed", "tol", "max_iterations"
+        return options.settings(*names) | {
+            "penalty": penalties.penalty_kind(options),
+            "l1_ratio": penalties.DEFAULT_L1_RATIO
+            if options.l1_ratio is None
+            else options.l1_ratio,
+            "folds": np.array(self.splits) if are_own(options.folds) else len(self.splits),
+            "solver": self.solver or "auto",
+            "code": code_hash(*self._first.parts, self.solver),
+        }
+
+    def run(self, trainer: Trainer, infer: bool = True) -> tuple[Result, Fold]:
+        """The chosen candidate, refitted from the mean of its folds but not yet tested."""
+        for place, setting in enumerate(combinations(self.grid)):
+            design = Design(self.rows, self._options_for(setting)) if place else self._first
+            self._try_paths(design, setting, trainer)
+        del design, self._first  # So that their matrix is freed before the refit makes another.
+        ranking = self.ranking
+        best = ranking.best_first()[0]
+        limit = ranking.cost(best) + best["standard_error"]
+        close = [row for row in ranking.best_first() if ranking.cost(row) <= limit]
+        choices = {"best": best, "1se": min(close, key=_simplest_first, default=best)}
+        chosen = choices[self.options.rule]
+        strengths, rows = Strengths.of(chosen), self.rows if self.options.refit else self.data
+        named = {name: chosen[name] for name in Strengths._fields if name in chosen}
+        fold = Fold(Design.under(rows, self._options_for(chosen), **named), self.solver)
+        result = train(fold, strengths, self.solver, trainer, self._models[id(chosen)], infer)
+        edges = self._edge_notes(best)
+        fold.design.notes += [*self.notes, *self.convergence_notes(), *edges.values()]
+        return result.adding(
+            refit=result.history,
+            **ranking.entries(),
+            best=self._settings_of(chosen),
+            choices={rule: self._settings_of(row) for rule, row in choices.items()},
+            rule=self.options.rule,
+            folds=len(self.splits),
+            on_edge=list(edges),
+            cv_score=chosen[ranking.column],
+            cv_standard_error=chosen["standard_error"],
+            degree=chosen["degree"],
+            details={"path": self._coefficient_path(chosen)},
+        ), fold
+
+    def convergence_notes(self) -> list[str]:
+        """A note if any fold's fit fell short."""
+        trials = self.ranking.trials
+        if not (short := [trial["status"] for trial in trials if trial["status"] != "converged"]):
+            return []
+        return [
+            f"{len(short)} of {len(trials)} fold fits did not converge "
+            f"({', '.join(sorted(set(short)))}), so their scores are approximate."
+        ]
+
+    def _options_for(self, setting: Row) -> CrossValidationOptions:
+        params = {name: setting[name] for name in self.grid if name != "degree"}
+        return dataclasses.replace(self.options, degree=setting["degree"], params=params)
+
+    def _settings_of(self, row: Row) -> Row:
+        return {name: row[name] for name in (*self.grid, *Strengths._fields) if name in row}
+
+    def _on_path(self, path: int) -> Table:
+        """The candidates on a path, strongest penalty first."""
+        return sorted(
+            (row for row in self.ranking.rows if row["path"] == path), key=_simplest_first
+        )
+
+    def _try_paths(self, design: Design, setting: Row, trainer: Trainer) -> None:
+        groups, sizes = self._fold_groups(design), deviations(design)
+        for points in penalties.paths_for(self.options, Fold(design, self.solver), trainer):
+            self._deviations.append(sizes)
+            if setting["degree"] > 1 and Strengths() in points:  # Its products must be centred.
+                centred = Design(self.rows, design.options, centred=True)
+                self._try(self._fold_groups(centred), setting, [Strengths()], trainer)
+                points = [point for point in points if any(point)]
+            for _ in range(1 + EXTENSIONS):
+                if points:
+                    self._try(groups, setting, points, trainer)
+                    points = self._beyond_edge() if penalties.is_automatic(self.options) else []
+
+    def _fold_groups(self, design: Design) -> FoldGroups:
+        """All folds share the design's matrix, unless gaps are filled before it is built."""
+        counts = [train for train, _ in self.splits]
+        if design.keeps_gaps or not design.has_gaps:
+            together = {i: Fold(design, self.solver, own) for i, own in enumerate(counts)}
+            return lambda: iter([together])
+
+        def one_at_a_time() -> Iterator[dict[int, Fold]]:
+            centred = design.features.centring is not None
+            for i, own in enumerate(counts):
+                alone = Design(self.rows, design.options, True, centred, design.weights(own))
+                yield {i: Fold(alone, self.solver, own)}
+
+        return one_at_a_time
+
+    def _beyond_edge(self) -> penalties.Path:
+        """More penalties past an end of the latest path, if the scores still improve there."""
+        ranking, points = self.ranking, self._on_path(len(self._deviations) - 1)
+        best = min(points, key=ranking.key)
+        above_all_zeros = best is points[0] and not self._models[id(best)].coef.any()
+        if len(points) < 2 or (best is points[0] and best["l1"]) or above_all_zeros:
+            return []
+        if best is not points[0] and best is not points[-1]:
+            return []
+        inner = points[1] if best is points[0] else points[-2]
+        if ranking.cost(inner) - ranking.cost(best) <= NOTABLE_GAIN * abs(ranking.cost(best)):
+            return []
+        return penalties.continued(Strengths.of(best), Strengths.of(inner), EXTENSION_POINTS)
+
+    def _try(
+        self, groups: FoldGroups, setting: Row, points: penalties.Path, trainer: Trainer
+    ) -> None:
+        """Fit and score some points of the latest path on every fold."""
+        ranking, path = self.ranking, len(self._deviations) - 1
+        trainer.expect(len(points) * len(self.splits))
+        # An extension starts from the end of the path that it continues.
+        earlier = [row for row in self._on_path(path) if any(Strengths.of(row))]
+        nearest = min(
+            earlier, key=lambda row: abs(sum(Strengths.of(row)) - sum(points[0])), default=None
+        )
+        start = None if nearest is None else self._models[id(nearest)]
+        name = f"cv-{len(ranking.trials)}"
+        trials: list[Table] = [[] for _ in points]
+        sums: list[Any] = [0.0 for _ in points]  # Of the folds' coefficients and intercepts.
+        for folds in groups():
+            starts = [None if start is None else fold.theta(start) for fold in folds.values()]
+            walked = walk(
+                [*folds.values()], points, self.solver, trainer, f"{name}-{min(folds)}", starts
+            )
+            for place, (number, fold) in enumerate(folds.items()):
+                outcomes = [of_folds[place] for _, of_folds in walked]
+                scores, errors = self._scores(fold, number, outcomes)
+                for i, outcome in enumerate(outcomes):
+                    own = setting | fold.design.named(points[i]) | {"fold": number}
+                    steps = [
+                        {k: step[k] for k in ("passes", "objective")}
+                        for step in step_history(outcome)
+                    ]
+                    trials[i].append(ranking.record(own, outcome, scores[i], steps))
+                    model = fold.model(outcome.theta)
+                    sums[i] = sums[i] + np.column_stack([model.coef, model.intercept])
+        for i, own_trials in enumerate(trials):
+            several = len(own_trials) > 1
+            error = (
+                ranking.spread(own_trials) / math.sqrt(len(own_trials)) if several else errors[i]
+            )
+            row = ranking.average(
+                self._settings_of(own_trials[0]), own_trials, standard_error=error
+            )
+            row["path"], mean = path, sums[i] / len(self.splits)
+            own_model = {"coef": mean[:, :-1], "intercept": mean[:, -1], "centred": None}
+            self._models[id(row)] = dataclasses.replace(model, **own_model)
+
+    def _scores(
+        self, fold: Fold, number: int, outcomes: list[Outcome]
+    ) -> tuple[Table, list[float]]:
+        """Each fit's gap and scores on a fold. A single split also gets their standard errors."""
+        design, counts = fold.design, self.splits[number][1]
+        held_out = counts if self.rows.weights is None else counts * self.rows.weights
+        problem, thetas = fold.unpenalised.in_precision(np.float64), [o.theta for o in outcomes]
+        width = min(len(thetas), max(1, WIDE_OUTPUTS // problem.outputs))
+        padded = np.stack(thetas + thetas[-1:] * (-len(thetas) % width))
+        spread_of = self.ranking.metric if len(self.splits) == 1 else None
+        found = [
+            _fold_scores(
+                problem, held_out, padded[first : first + width], design.metrics, spread_of
+            )
+            for first in range(0, len(padded), width)
+        ]
+        trained, validated, variances = (np.concatenate(part) for part in zip(*found, strict=True))
+        rows = [
+            {"gap": outcome.gap}
+            | named_scores(design, "train", trained[i])
+            | named_scores(design, "validation", validated[i])
+            for i, outcome in enumerate(outcomes)
+        ]
+        return rows, np.sqrt(variances / max(np.count_nonzero(counts) - 1, 1)).tolist()
+
+    def _edge_notes(self, best: Row) -> dict[str, str]:
+        path = [self._settings_of(row) for row in self._on_path(best["path"])]
+        along = {name: axis(name, [row[name] for row in path]) for name in path[0]}
+        return edge_notes(best, along | self.grid)
+
+    def _coefficient_path(self, chosen: Row) -> dict[str, Any]:
+        """Along the chosen candidate's path, the effects that are largest at its weak end."""
+        path, sizes = self._on_path(chosen["path"]), self._deviations[chosen["path"]]
+        effects = [self._models[id(row)].coef * sizes for row in path]
+        model = self._models[id(chosen)]
+        largest = np.argsort(-np.abs(effects[-1]), axis=None, kind="stable")[:PLOTTED_TERMS]
+        outputs, terms = np.unravel_index(largest, model.coef.shape)
+        prefixes = [f"{name}: " if len(model.coef) > 1 else "" for name in model.labels.names]
+        names = model.features.names
+        return {
+            "terms": [prefixes[i] + names[j] for i, j in zip(outputs, terms, strict=True)],
+            "strengths": [[row[name] for name in Strengths._fields if name in row] for row in path],
+            "effects": [effect[outputs, terms] for effect in effects],
+        }
 
 
-def refitted(selection: Selection, data: Dataset, setup: Setup, infer: bool = False) -> Fitted:
-    """The chosen candidate, fitted to all of `data` from the mean of its folds."""
-    chosen = selection.chosen
-    task = task_for(
-        data, dataclasses.replace(setup, degree=chosen["degree"]), chosen["l1"], chosen["l2"]
-    )
-    start = selection.mean_model(chosen)
-    return train(
-        task, chosen["l1"], chosen["l2"], selection.solver, selection.optimiser, start, infer=infer
-    )
+def _simplest_first(row: Row) -> tuple[float, float]:
+    """The lowest degree, and then the strongest penalty."""
+    return row["degree"], -sum(Strengths.of(row))
 
 
-def _with_selection(result: Result, selection: Selection, folds: int, notes: list[str]) -> Result:
-    def settings(candidate: dict[str, Any]) -> dict[str, Any]:
-        return {key: candidate[key] for key in ("degree", "l1", "l2")}
+@compiled
+def _fold_scores(
+    problem: Problem,
+    held_out: Float[Array, " m"],
+    thetas: Float[Array, "points k d"],
+    scored: tuple[metrics.Metric, ...],
+    spread_of: metrics.Metric | None,
+) -> tuple[Array, Array, Array]:
+    """Scores on the training rows and on the held-out ones, and one metric's variance there."""
+    held = problem.replace(weights=held_out)
 
-    chosen, best, metric = selection.chosen, selection.best, selection.metric
-    path = [candidate for candidate in selection.ranking if candidate["path"] == best["path"]]
-    grid = {
-        key: axis(key, [c[key] for c in (selection.ranking if key == "degree" else path)])
-        for key in settings(best)
-    }
-    edges = edge_notes(best, grid)
-    summary = {
-        "best": settings(chosen),
-        "rule": selection.space.rule,
-        "metric": metric,
-        "folds": folds,
-        "on_edge": list(edges),
-    }
-    summary |= {
-        "cv_score": chosen[metric],
-        "cv_standard_error": chosen["standard_error"],
-        "degree": chosen["degree"],
-    }
-    summary |= {"choices": {"best": settings(best), "1se": settings(selection.simplest)}}
-    tables = {
-        "ranking": selection.ranking,
-        "trials": selection.trials,
-        "history": selection.history,
-        "refit": result.tables["history"],
-    }
-    return dataclasses.replace(
-        result,
-        summary=result.summary | summary,
-        tables=result.tables | tables,
-        notes=[*result.notes, *notes, *selection.notes, *edges.values()],
-        details=result.details | {"path": selection.coefficient_path()},
-    )
+    def one(theta: Array) -> tuple[Array, Array, Any]:
+        variance = np.nan if spread_of is None else metrics.variance(held, theta, spread_of)
+        return metrics.scores(problem, theta, scored), metrics.scores(held, theta, scored), variance
+
+    return jax.vmap(one)(thetas)

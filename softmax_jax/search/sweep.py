@@ -1,336 +1,310 @@
-"""`sweep`: a grid of SGD settings, trained in as few passes as their batches allow."""
+"""A sweep: a grid of settings for a stochastic solver, trained in as few batches as possible."""
 
-import itertools
+import collections
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
-from tqdm import tqdm
 
-from softmax_jax.core.problem import Problem
+from softmax_jax.core.metrics import ERROR
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.errors import POSITIVE, InputError, one_of, within
-from softmax_jax.runs.folder import Checkpoints, recorded
+from softmax_jax.errors import POSITIVE, InputError, spelled, within
+from softmax_jax.options import SweepOptions
 from softmax_jax.runs.identity import code_hash, label
-from softmax_jax.runs.result import Result, Table
-from softmax_jax.runtime.compilation import in_float64
-from softmax_jax.runtime.limits import MOST_TRIALS, require_at_most
-from softmax_jax.search.fit import task_for
-from softmax_jax.search.grids import axis, edge_notes, log_range, require_metric
-from softmax_jax.solvers import SGD
-from softmax_jax.solvers.batches import Sampling
-from softmax_jax.solvers.sgd import Optimizer, Schedule, has_own_rate
-from softmax_jax.training.conclusion import conclude
-from softmax_jax.training.driver import progress_bar
-from softmax_jax.training.epochs import (
-    Trained,
-    check_settings,
-    curve_rows,
-    named_scores,
-    team_size,
-    train_team,
+from softmax_jax.runs.result import Result, Row, Table
+from softmax_jax.runtime.limits import MOST_TRIALS
+from softmax_jax.runtime.placement import batch_budget
+from softmax_jax.search.grid import (
+    Grid,
+    axis,
+    combinations,
+    edge_notes,
+    log_range,
+    param_axes,
+    size_of,
 )
-from softmax_jax.training.fitting import epoch_gap
+from softmax_jax.search.ranking import Ranking, require_comparable
+from softmax_jax.solvers import SGD, StochasticSolver
+from softmax_jax.solvers.optax_adapter import has_own_rate
+from softmax_jax.training import methods
+from softmax_jax.training.design import Design, Strengths
+from softmax_jax.training.fitting import epoch_gap, epoch_history
 from softmax_jax.training.fold import Fold
-from softmax_jax.training.methods import refuse_idle_settings
-from softmax_jax.training.setup import Setup, prepare
+from softmax_jax.training.held_out import load_data
+from softmax_jax.training.outcome import Outcome
+from softmax_jax.training.scoring import named_scores
+from softmax_jax.training.trainer import Trainer
 
-AXES = ("optimizer", "batch_size", "lr", "l1", "l2")
 LEARNING_RATES, BATCH_SIZES = tuple(log_range(0.001, 1, 7)), (25, 100, 400)
 VALIDATION_FRACTION, DEMO_TEST_FRACTION = 0.1, 0.2
 CURVE_ROWS = 2000  # Training curves come from a sample: all rows would add half to the time.
+# What one trial keeps in memory: copies of θ, without and with an optimizer's state, and of a
+# block's outputs.
+PLAIN_COPIES, STATEFUL_COPIES, OUTPUT_COPIES = 4, 8, 3
 
 
-@in_float64
-def sweep(
-    data: Any = "digits",
-    y: Any = None,
-    *,
-    lr: float | Sequence[float] | None = None,
-    batch_size: int | str | Sequence[int | str] = BATCH_SIZES,
-    l1: float | Sequence[float] | None = None,
-    l2: float | Sequence[float] | None = None,
-    optimizer: Optimizer | Sequence[Optimizer] | None = None,
-    seeds: int | Sequence[int] = 1,
-    seed: int = 0,
-    epochs: int = 10,
-    momentum: float | None = None,
-    schedule: Schedule = "constant",
-    sampling: Sampling = "shuffle",
-    metric: str = "error",
-    out: str | Path | None = None,
-    progress: bool | None = None,
-    **options: Any,
-) -> Result:
-    """Train every combination of settings, choose one on validation data, and test that one.
-
-    Args:
-        data: Anything that `load` takes. Without validation data, a stratified tenth is held out.
-        y: The labels, if the data has none of its own.
-        lr: Learning rates, by default seven from 0.001 to 1; see `log_range`.
-        batch_size: Batch sizes, among which "full" may be.
-        l1: Strengths of the L1 penalty.
-        l2: Strengths of the L2 penalty. With neither, the default of `fit`.
-        optimizer: Optimizers, as in `SGD`. By default "sgd".
-        seeds: How many seeds to average over, or which.
-        seed: The first of them.
-        epochs: As in `SGD`.
-        momentum: As in `SGD`. Given alone, it chooses the optimizer "momentum".
-        schedule: As in `SGD`.
-        sampling: As in `SGD`.
-        metric: Rank by validation "error" (for regression the MSE) or "loss". The other breaks
-            ties.
-        out: A run folder to save to, or to resume from.
-        progress: Whether to show a bar on stderr. By default, on a terminal.
-        **options: Those of `prepare`: the loss, weights, held-out data, how to read a table.
-
-    Returns:
-        The winner's first seed as the model, with the tables `ranking`, `trials` and `history`.
-    """
-    one_of("metric", metric, ("error", "loss", "mse"))
-    optimizers = _labelled(optimizer, momentum)
-    grid: dict[str, Any] = {
-        "lr": _rates(lr, list(optimizers.values())),
-        "batch_size": axis("batch_size", batch_size),
-        "seed": _seeds(seeds, seed),
-    }
-    grid |= {
-        key: axis(key, values, 0) for key, values in (("l1", l1), ("l2", l2)) if values is not None
-    }
-    require_at_most(
-        len(optimizers) * math.prod(map(len, grid.values())),
-        MOST_TRIALS,
-        "trials",
-        "Use a coarser grid.",
-    )
-    common = SGD(epochs=epochs, schedule=schedule, sampling=sampling)
-    common = common if momentum is None else common.replace(momentum=momentum)
-    solvers = {
-        (name, size, number): common.replace(
-            optimizer=optimizers[name], batch_size=None if size == "full" else size, seed=number
-        )
-        for name, size, number in itertools.product(optimizers, grid["batch_size"], grid["seed"])
-    }
-    for solver in solvers.values():
-        check_settings(solver)
-    given_settings = {name for name, v in (("lr", lr), ("momentum", momentum)) if v is not None}
-    refuse_idle_settings(list(solvers.values()), given_settings)
-    if grid["batch_size"] == ["full"] and sampling != "replacement" and any(grid["seed"]):
-        raise InputError("Every seed trains alike on the full batch. Leave out seed and seeds.")
-
-    rows, setup = _with_validation(data, y, options)
-    given = [*grid.get("l1", ()), *grid.get("l2", ())]
-    task = task_for(rows, setup, max(given, default=None), None)
-    defaults = (0.0, 0.0) if given else task.strengths(None, None)
-    grid["optimizer"] = list(optimizers)
-    grid.setdefault("l1", [defaults[0]])
-    grid.setdefault("l2", [defaults[1]])
-    fold = Fold(task, common)
-    require_metric(metric, task)
-    problem = fold.problem(max(grid["l1"]), max(grid["l2"]))
-    for solver in solvers.values():
-        solver.check(problem)
-    kinds = {
-        name: solvers[name, grid["batch_size"][0], grid["seed"][0]].as_of_now(problem)
-        for name in optimizers
-    }
-    solvers = {key: s.replace(fingerprint=kinds[key[0]].fingerprint) for key, s in solvers.items()}
-
-    def work(checkpoints: Checkpoints) -> Result:
-        with progress_bar(progress, "sweep", math.prod(map(len, grid.values())) * epochs) as bar:
-            return _Search(fold, grid, metric).run(solvers, checkpoints, bar)
-
-    settings = grid | {
-        "epochs": epochs,
-        "momentum": common.momentum,
-        "schedule": schedule,
-        "sampling": sampling,
-        "metric": metric,
-    }
-    code = out and code_hash(task.loss, list(kinds.values()))
-    return recorded(
-        "sweep",
-        rows,
-        settings | setup.settings() | {"code": code},
-        out,
-        work,
-    )
-
-
-def _with_validation(data: Any, y: Any, options: dict[str, Any]) -> tuple[Dataset, Setup]:
+def load_with_validation(options: SweepOptions) -> Dataset:
     """The data with rows to choose on, and the digits with rows to test on as well."""
-    if options.get("weight_kind"):
-        raise InputError("--weight-kind decides the standard errors, but a sweep has none.")
-    if options.get("validation_fraction") == 0 and options.get("validation") is None:
+    if options.validation_fraction == 0 and options.validation is None:
         raise InputError("A sweep chooses on validation rows, so their fraction cannot be 0.")
-    if isinstance(data, str) and data.lower() == "digits" and options.get("test") is None:
-        options = {"test_fraction": DEMO_TEST_FRACTION} | options
-    return prepare(data, y, validation_by_default=VALIDATION_FRACTION, **options)
+    is_demo = isinstance(options.data, str) and options.data.lower() == "digits"
+    if is_demo and options.test is None and options.test_fraction is None:
+        options = dataclasses.replace(options, test_fraction=DEMO_TEST_FRACTION)
+    return load_data(options, VALIDATION_FRACTION)
 
 
-def _seeds(seeds: int | Sequence[int], first: int) -> list[int]:
-    within("seed", first, 0, 2**31, whole=True)
-    if not isinstance(seeds, Sequence | np.ndarray):
-        within("seeds", seeds, 1, MOST_TRIALS, whole=True)
-        return list(range(first, first + seeds))
-    if first:
-        raise InputError("seed is the first of a number of seeds. Beside a list, leave it out.")
-    return axis("seed", seeds)
+def batch_width(fold: Fold, solver: StochasticSolver, trials: int) -> int:
+    """How many trials train at once: all, or equal parts that fit the memory budget."""
+    problem, (k, d) = fold.unpenalised, fold.unpenalised.shape
+    rows = max(problem.block_rows(), min(solver.batch_size or 0, problem.rows))
+    copies = PLAIN_COPIES if getattr(solver, "optimizer", None) == "sgd" else STATEFUL_COPIES
+    each = k * (copies * d + OUTPUT_COPIES * rows) * problem.dtype.itemsize
+    fitting = max(1, batch_budget(fold.design.max_memory) // each)
+    return math.ceil(trials / math.ceil(trials / fitting))
 
 
-def _rates(lr: Any, optimizers: list[Optimizer]) -> Sequence[float | None]:
-    """Finished optimizers have rates of their own, which the tables leave blank."""
-    finished = [has_own_rate(optimizer) for optimizer in optimizers]
-    if lr is None and all(finished):
-        return [None]
-    if lr is None and any(finished):
-        raise InputError(
-            "A finished optax optimizer has its own learning rate, so it cannot share a grid of "
-            "lr with the others. Pass the function that makes it, such as optax.adam."
+class Sweep:
+    """Checks a grid when it is made, and trains it in `run`.
+
+    Attributes:
+        grid: The axes. A setting is a value on each, and a trial is a setting with a seed.
+    """
+
+    def __init__(self, data: Dataset, options: SweepOptions) -> None:
+        self.options, self.seeds = options, _seeds(options)
+        self._common, self._optimizers = _solver_and_optimizers(options)
+        self._params = param_axes(options.params)
+        asked = {name: getattr(options, name) for name in Strengths._fields}
+        penalties = {name: axis(name, v, 0) for name, v in asked.items() if v is not None}
+        strongest = {name: max(values) for name, values in penalties.items()}
+        first_params = {name: values[0] for name, values in self._params.items()}
+        self.design = Design.under(
+            data, dataclasses.replace(options, params=first_params), **strongest
         )
-    return axis("lr", LEARNING_RATES if lr is None else lr, POSITIVE)
-
-
-def _labelled(given: Any, momentum: float | None) -> dict[str, Optimizer]:
-    default = "sgd" if momentum is None else "momentum"
-    optimizers = axis("optimizer", default if given is None else given)
-    names = [label(optimizer) for optimizer in optimizers]
-    numbered = (name + f"-{i + 1}" * (names.count(name) > 1) for i, name in enumerate(names))
-    return dict(zip(numbered, optimizers, strict=True))
-
-
-class _Search:
-    """Trains the grid, and keeps the weights of the best setting so far and of no other."""
-
-    def __init__(self, fold: Fold, grid: dict[str, list[Any]], metric: str) -> None:
-        self.fold, self.grid, data = fold, grid, fold.task.data
-        sample = np.sort(np.random.default_rng(0).permutation(len(data))[:CURVE_ROWS])
-        train = fold.unpenalised
-        if len(data) > CURVE_ROWS:
-            weights = None if fold.weights is None else fold.weights[sample]
-            train = fold.scored_on(data.take(sample).replace(weights=weights))
-        assert data.validation is not None
-        self.watched: dict[str, Problem] = {
-            "train": train,
-            "validation": fold.scored_on(data.validation),
+        self._terms = self.design.strengths(**strongest)
+        self.grid: Grid = {
+            "optimizer": list(self._optimizers),
+            "batch_size": axis("batch_size", self._default("batch_size", BATCH_SIZES)),
+            "lr": self._rates(),
+            **{name: [value] for name, value in self.design.named(self._terms).items()},
+            **penalties,
+            **self._params,
         }
-        loss, error = named_scores(fold, "validation", (0, 0))
-        self.criteria = (loss, error) if metric == "loss" else (error, loss)
-        self.trials: Table = []
-        self.history: Table = []
-        self.ranking: Table = []
+        size_of(self.grid | {"seed": self.seeds})
+        self.metric = self.design.criterion(ERROR)
+        require_comparable(self.metric, self.design.loss.param_names, self.grid)
+        self._solvers = self._checked_solvers()
 
-    def run(
-        self, solvers: dict[tuple[Any, ...], SGD], checkpoints: Checkpoints, bar: tqdm
-    ) -> Result:
-        best: tuple[dict[str, Any], dict[str, Any], np.ndarray] | None = None
-        for number, (shared, chunk, size) in enumerate(self._chunks(solvers)):
-            padded = chunk + chunk[-1:] * (size - len(chunk))  # So that one program serves all.
-            padded = [trial | {"lr": trial["lr"] or 1.0} for trial in padded]  # None is unread.
-            bar.total = (bar.total or 0) + (
-                (size - len(chunk)) * len(self.grid["seed"]) * next(iter(solvers.values())).epochs
-            )
-            by_seed, thetas = [], None
-            for seed in self.grid["seed"]:
-                solver = solvers[shared["optimizer"], shared["batch_size"], seed]
-                trained = train_team(
-                    self.fold,
-                    solver,
-                    padded,
-                    self.watched,
-                    checkpoints,
-                    f"team-{number}-of-{size}-seed-{seed}",
-                    bar,
+    def settings(self) -> dict[str, Any]:
+        """What run.json records."""
+        common, own_solver = self._common, self.options.solver is not None
+        names = ("epochs", "sampling", "momentum", "schedule")
+        return {
+            **self.options.settings(),
+            **{name: values for name, values in self.grid.items() if name not in self._params},
+            **{name: getattr(common, name, None) for name in names},
+            "seed": self.seeds,
+            "solver": common if own_solver else None,
+            "metric": self.options.metric or "error",
+            "code": code_hash(*self.design.parts, *self._solvers.values()),
+        }
+
+    def run(self, trainer: Trainer) -> tuple[Result, Fold]:
+        """The winner, not yet tested, and its fold. Only the best weights so far are ever kept."""
+        base = Fold(self.design, self._common)
+        folds = {
+            tuple(p.values()): base.with_params(p) if p else base
+            for p in combinations(self._params)
+        }
+        watched = {"train": _training_sample(base), "validation": base.scored_on(self._validation)}
+        other = self.design.metrics[1 if self.metric is self.design.metrics[0] else 0]
+        precision = np.dtype(base.unpenalised.dtype)
+        ranking = Ranking(self.metric, precision, lambda row: (row[f"validation_{other.name}"],))
+        trainer.expect(size_of(self.grid) * len(self.seeds) * self._common.epochs)
+        best: tuple[Row, Row, Outcome] | None = None
+        for number, (settings, width) in enumerate(self._batches(base)):
+            problems = [
+                self._fold(folds, one).problem(Strengths.of(one), self._terms) for one in settings
+            ]
+            by_seed = []
+            for seed in self.seeds:
+                solvers = [self._solver(one).replace(seed=seed) for one in settings]
+                runs, name = (
+                    list(zip(problems, solvers, strict=True)),
+                    f"batch-{number}-of-{width}-seed-{seed}",
                 )
+                runner = trainer.epochs(
+                    runs, self.design.metrics, list(watched.values()), name, width
+                )
+                outcomes = [outcome for (outcome,) in runner.finish()]
                 by_seed.append(
                     [
-                        self._record(shared | own | {"seed": seed}, trained, i)
-                        for i, own in enumerate(chunk)
+                        _recorded(ranking, base, one | {"seed": seed}, outcome)
+                        for one, outcome in zip(settings, outcomes, strict=True)
                     ]
                 )
-                thetas = trained.thetas if thetas is None else thetas
-            for i, trials in enumerate(zip(*by_seed, strict=True)):
-                self.ranking.append(setting := self._averaged(trials))
-                if thetas is not None and (
-                    best is None or self._rank(setting) < self._rank(best[0])
-                ):
-                    best = setting, trials[0], thetas[i]
+                if seed == self.seeds[0]:
+                    kept = outcomes
+            for one, outcome, *trials in zip(settings, kept, *by_seed, strict=True):
+                spread = {"spread": ranking.spread(trials)} if len(trials) > 1 else {}
+                row = ranking.average(one, trials, **spread)
+                if best is None or ranking.key(row) < ranking.key(best[0]):
+                    best = row, trials[0], outcome
         assert best is not None
-        self.ranking.sort(key=self._rank)
-        return self._result(*best)
+        fold = self._fold(folds, best[0])
+        return self._result(ranking, fold, *best), fold
 
-    def _chunks(
-        self, solvers: dict[tuple[Any, ...], SGD]
-    ) -> Iterator[tuple[dict[str, Any], Table, int]]:
-        grid, own = self.grid, ("lr", "l1", "l2")
-        trials = [
-            dict(zip(own, values, strict=True))
-            for values in itertools.product(*(grid[key] for key in own))
-        ]
-        for name, batch in itertools.product(grid["optimizer"], grid["batch_size"]):
-            size = team_size(self.fold, solvers[name, batch, grid["seed"][0]], len(trials))
-            for first in range(0, len(trials), size):
-                yield {"optimizer": name, "batch_size": batch}, trials[first : first + size], size
+    @property
+    def _validation(self) -> Dataset:
+        assert self.design.data.validation is not None
+        return self.design.data.validation
 
-    def _record(self, settings: dict[str, Any], trained: Trained, i: int) -> dict[str, Any]:
-        trial = {"trial": len(self.trials), **settings}
-        self.history += [
-            trial | row for row in curve_rows(self.fold, trained.curves[i], list(self.watched))
-        ]
-        trial |= {
-            "status": "diverged" if trained.diverged[i] else "finished",
-            "objective": float(trained.objective[i]),
-        }
-        trial |= named_scores(self.fold, "train", trained.train[i])
-        trial |= named_scores(self.fold, "validation", trained.curves[i, -1, 1])
-        self.trials.append(trial)
-        return trial
+    def _default(self, name: str, usual: Sequence[Any]) -> Any:
+        """An axis as given; or else the value that a solver object was given; or the usual one."""
+        if (given := getattr(self.options, name)) is not None:
+            return given
+        if name not in methods.changed_settings(self._common):
+            return usual
+        return getattr(self._common, name) or "full"
 
-    def _averaged(self, trials: Sequence[dict[str, Any]]) -> dict[str, Any]:
-        """One setting over its seeds. If any of them diverged, so did the setting."""
-        diverged = any(trial["status"] == "diverged" for trial in trials)
-        setting = {key: trials[0][key] for key in AXES} | {
-            "status": "diverged" if diverged else "finished"
-        }
-        for key in (*self.criteria, "train_loss"):
-            setting[key] = float(np.mean([trial[key] for trial in trials]))
-        if len(trials) > 1:
-            with np.errstate(all="ignore"):
-                setting["spread"] = float(np.std([t[self.criteria[0]] for t in trials], ddof=1))
-        return setting
+    def _rates(self) -> list[float | None]:
+        """Finished optimizers have rates of their own, which the tables leave blank."""
+        finished = [has_own_rate(optimizer) for optimizer in self._optimizers.values()]
+        if self.options.lr is None and all(finished):
+            return [None]
+        if self.options.lr is None and any(finished):
+            raise InputError(
+                "A finished optax optimizer has its own learning rate, so it cannot share a grid "
+                "of lr with the others. Pass the function that makes it, such as optax.adam."
+            )
+        return axis("lr", self._default("lr", LEARNING_RATES), POSITIVE)
 
-    def _rank(self, setting: dict[str, Any]) -> tuple[float, ...]:
-        """Equal counts of errors can differ in their last digits, and must still tie."""
-        first, second = (
-            math.inf if math.isnan(setting[key]) else setting[key] for key in self.criteria
+    def _checked_solvers(self) -> dict[tuple[Any, ...], StochasticSolver]:
+        """A solver for each optimizer, batch size and choice of hyperparameters."""
+        solvers, options = {}, self.options
+        for one in combinations({name: self.grid[name] for name in self._solver_axes}):
+            own = {"batch_size": None if one["batch_size"] == "full" else one["batch_size"]}
+            if isinstance(self._common, SGD):
+                own["optimizer"] = self._optimizers[one["optimizer"]]
+            solver = methods.checked_for_epochs(
+                methods.with_params(self._common, one).replace(**own)
+            )
+            solvers[tuple(one.values())] = methods.fingerprinted(solver, self.design, self._terms)
+        given = [name for name in ("lr", "momentum") if options.is_set(name)]
+        seeded = [solver.replace(seed=max(self.seeds)) for solver in solvers.values()]
+        methods.refuse_idle_settings(seeded, given)
+        always_alike = (
+            self.grid["batch_size"] == ["full"] and self._common.sampling != "replacement"
         )
-        counted = self.criteria[0].endswith("error")
-        return setting["status"] == "diverged", round(first, 7) if counted else first, second
+        if always_alike and any(self.seeds):
+            raise InputError("Every seed trains alike on the full batch. Leave out the seeds.")
+        return solvers
 
-    def _result(self, setting: dict[str, Any], trial: dict[str, Any], theta: np.ndarray) -> Result:
-        fold, notes = self.fold, self.fold.task.notes
-        tables = {"ranking": self.ranking, "trials": self.trials, "history": self.history}
-        diverged = sum(t["status"] == "diverged" for t in self.trials)
-        summary = {
-            "status": setting["status"],
-            "metric": self.criteria[0],
-            "trial_count": len(self.trials),
-            "diverged": diverged,
-        }
-        if setting["status"] == "diverged":
-            notes.append("Every setting diverged. Use smaller learning rates, or --standardize.")
-            return conclude(fold, theta, None, summary, tables)
-        best = {key: setting[key] for key in AXES}
-        edges = edge_notes(best, {key: self.grid[key] for key in AXES[1:]}, len(fold.task.y))
+    @property
+    def _solver_axes(self) -> list[str]:
+        own = methods.own_settings(self._common)
+        return ["optimizer", "batch_size", *(name for name in self._params if name in own)]
+
+    def _solver(self, setting: Row) -> StochasticSolver:
+        solver = self._solvers[tuple(setting[name] for name in self._solver_axes)]
+        return solver if setting["lr"] is None else solver.replace(lr=setting["lr"])
+
+    def _fold(self, folds: dict[tuple[Any, ...], Fold], setting: Row) -> Fold:
+        return folds[tuple(setting[name] for name in self._params)]
+
+    def _batches(self, fold: Fold) -> Iterator[tuple[Table, int]]:
+        """Settings that can share a program, in equal parts that fit in memory, and that size."""
+        alike = collections.defaultdict(list)
+        for setting in combinations(self.grid):
+            alike[jax.tree.structure(self._solver(setting))].append(setting)
+        for settings in alike.values():
+            width = batch_width(fold, self._solver(settings[0]), len(settings))
+            for first in range(0, len(settings), width):
+                yield settings[first : first + width], width
+
+    def _result(
+        self, ranking: Ranking, fold: Fold, row: Row, trial: Row, outcome: Outcome
+    ) -> Result:
+        notes = self.design.notes
+        result = Result().adding(
+            status=row["status"],
+            trial_count=len(ranking.trials),
+            diverged=sum(one["status"] == "diverged" for one in ranking.trials),
+            notes=notes,
+            **ranking.entries(),
+        )
+        if row["status"] == "diverged":
+            standardize = spelled("standardize", True)
+            notes.append(f"Every setting diverged. Use smaller learning rates, or {standardize}.")
+            return result
+        best = {name: row[name] for name in self.grid}
+        numeric = {name: values for name, values in self.grid.items() if name != "optimizer"}
+        edges = edge_notes(best, numeric, len(self.design.y))
         notes += edges.values()
-        summary |= {
-            "best": best,
-            "on_edge": list(edges),
-            **{k: v for k, v in trial.items() if k != "trial"},
-        }
-        summary |= {f"mean_{key}": setting[key] for key in self.criteria}
-        gap = epoch_gap(fold.problem(best["l1"], best["l2"]), theta)
-        summary |= {"gap": gap, "gap_kind": None if math.isnan(gap) else "duality gap"}
-        return conclude(fold, theta, fold.model(theta), summary, tables)
+        gap = epoch_gap(fold.problem(Strengths.of(best)), outcome.theta)
+        return result.adding(
+            model=fold.model(outcome.theta),
+            best=best,
+            on_edge=list(edges),
+            **{key: value for key, value in trial.items() if key != "trial"},
+            **{f"mean_{key}": value for key, value in row.items() if key.startswith("validation_")},
+            gap=gap,
+            gap_kind=None if math.isnan(gap) else "duality gap",
+        )
+
+
+def _recorded(ranking: Ranking, fold: Fold, settings: Row, outcome: Outcome) -> Row:
+    history = epoch_history(fold, outcome, ("train", "validation"))
+    last = {key: value for key, value in history[-1].items() if key.startswith("validation_")}
+    scores = named_scores(fold.design, "train", outcome.scores) | last
+    return ranking.record(settings, outcome, scores, history)
+
+
+def _training_sample(fold: Fold) -> Any:
+    data = fold.design.data
+    if len(data) <= CURVE_ROWS:
+        return fold.unpenalised
+    rows = np.sort(np.random.default_rng(0).permutation(len(data))[:CURVE_ROWS])
+    weights = None if fold.weights is None else fold.weights[rows]
+    return fold.scored_on(data.take(rows).replace(weights=weights))
+
+
+def _seeds(options: SweepOptions) -> list[int]:
+    seeds, first = options.seeds, options.seed or getattr(options.solver, "seed", 0)
+    if not isinstance(seeds, Sequence | np.ndarray):
+        within("seeds", seeds, 1, MOST_TRIALS, whole=True)
+        seeds = range(first, first + seeds)
+    elif first:
+        raise InputError(
+            f"{spelled('seed')} is the first of a number of seeds. Beside a list, leave it out."
+        )
+    for seed in (seeds := axis("seeds", seeds)):
+        within("Each seed", seed, 0, 2**31, whole=True)
+    return seeds
+
+
+def _solver_and_optimizers(options: SweepOptions) -> tuple[StochasticSolver, dict[str, Any]]:
+    """The solver with the settings that all trials share, and the optimizers by their labels."""
+    shared = ("epochs", "momentum", "schedule", "sampling")
+    given = {name: getattr(options, name) for name in shared if options.is_set(name)}
+    solver: Any = options.solver or "sgd"
+    if isinstance(solver, StochasticSolver) and given.keys() <= solver.__dataclass_fields__.keys():
+        solver, given = solver.replace(**given), {}
+    if not isinstance(solver := methods.made(solver, given), StochasticSolver):
+        raise InputError(
+            "A sweep trains for a number of epochs, so its solver must be a StochasticSolver. To "
+            "choose a penalty at the optimum, cross-validate."
+        )
+    if not isinstance(solver, SGD):
+        if options.optimizer is not None:
+            raise InputError(f"{spelled('optimizer')} does not apply to the solver {solver.name}.")
+        return solver, {solver.name: None}
+    optimizers = axis(
+        "optimizer", solver.optimizer if options.optimizer is None else options.optimizer
+    )
+    names = [label(optimizer) for optimizer in optimizers]
+    labels = [f"{name}-{i}" if names.count(name) > 1 else name for i, name in enumerate(names, 1)]
+    return solver, dict(zip(labels, optimizers, strict=True))

@@ -2,7 +2,6 @@
 
 import math
 
-from softmax_jax.core.losses import SQUARED
 from softmax_jax.core.problem import Problem
 from softmax_jax.solvers.base import Solver
 from softmax_jax.solvers.coordinate import CoordinateDescent
@@ -30,23 +29,47 @@ SOLVERS: dict[str, type[Solver]] = {
     )
 }
 
+# Under an L1 penalty. With more unknowns than this, and more targets than a working set holds,
+# the non-zero weights could outgrow the working set of prox-newton.
+MOST_DENSE_L1_UNKNOWNS, MOST_SPARSE_L1_UNKNOWNS = 50_000, 4096
+ROOMY_WORKING_SET = 4096
+# Coordinate descent forms XᵀX, which pays unless it is large or far larger than X.
+MOST_GRAM_FEATURES, MOST_GRAM_FEATURES_PER_ROW = 2048, 2
+
+# A step of Newton's method takes rows × unknowns² multiplications. Without a penalty nothing bounds
+# the condition number, so that step is worth more.
+ALWAYS_NEWTON_UNKNOWNS = 64
+MOST_NEWTON_UNKNOWNS, MOST_NEWTON_WORK = 256, 2e9
+MOST_UNPENALISED_NEWTON_UNKNOWNS, MOST_UNPENALISED_NEWTON_WORK = 1024, 2e11
+
 
 def choose(problem: Problem) -> Solver:
     """The fastest solver for a problem's loss, penalty and shape."""
+    penalty = problem.penalty
+    if penalty.has_regulariser_prox:
+        return FISTA(backtracking=True)
+    if penalty.has_smooth_regulariser:
+        return LBFGS() if penalty.l1 is None else OrthantWise()
+    if penalty.l1 is not None:
+        return _for_l1(problem)
+    return Newton() if _newton_pays(problem) else LBFGS()
+
+
+def _for_l1(problem: Problem) -> Solver:
+    most_unknowns = MOST_SPARSE_L1_UNKNOWNS if problem.matrix.sparse else MOST_DENSE_L1_UNKNOWNS
+    many_targets = problem.rows * problem.outputs > ROOMY_WORKING_SET
+    if math.prod(problem.shape) > most_unknowns and many_targets:
+        return OrthantWise()
+    most_features = min(MOST_GRAM_FEATURES, MOST_GRAM_FEATURES_PER_ROW * problem.rows)
+    if problem.loss.quadratic and problem.features <= most_features:
+        return CoordinateDescent()
+    return ProximalNewton()
+
+
+def _newton_pays(problem: Problem) -> bool:
     unknowns = math.prod(problem.shape)
-    if problem.penalty.l1 is not None:
-        if (
-            unknowns > (4096 if problem.matrix.sparse else 50_000)
-            and problem.rows * problem.outputs > 4096
-        ):
-            return OrthantWise()  # There could be more non-zeros than a working set holds.
-        tall = problem.features <= min(2048, 2 * problem.rows)
-        return (
-            CoordinateDescent()
-            if problem.loss.value is SQUARED.value and tall
-            else ProximalNewton()
-        )
-    # Without a penalty nothing bounds the conditioning, so Newton is worth more.
-    most_unknowns, most_work = (1024, 2e11) if problem.penalty.absent else (256, 2e9)
+    most_unknowns, most_work = MOST_NEWTON_UNKNOWNS, MOST_NEWTON_WORK
+    if problem.penalty.absent:
+        most_unknowns, most_work = MOST_UNPENALISED_NEWTON_UNKNOWNS, MOST_UNPENALISED_NEWTON_WORK
     cheap = unknowns <= most_unknowns and problem.rows * unknowns**2 <= most_work
-    return Newton() if cheap or unknowns <= 64 else LBFGS()
+    return cheap or unknowns <= ALWAYS_NEWTON_UNKNOWNS

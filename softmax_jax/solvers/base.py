@@ -3,54 +3,31 @@
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+import numpy as np
+from jaxtyping import Array, Float
 
 from softmax_jax.core.fingerprint import fingerprint
-from softmax_jax.core.losses import Scalar
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import Pytree, static
-from softmax_jax.errors import InputError
-
-
-class State(Pytree):
-    """Where a solver stands.
-
-    Attributes:
-        theta: The answer so far.
-        objective: F(θ); infinite until a step has looked at the data.
-        gradient: The gradient of the mean loss at θ.
-        passes: Passes over the data so far.
-        iteration: Steps so far; the loop counts them.
-        memory: Whatever else the solver carries from step to step.
-        curvature: What `refresh` built. Steps read it and leave it as it is.
-        stale: Whether the solver asks for a `refresh` before its next step.
-    """
-
-    theta: Theta
-    objective: Scalar
-    gradient: Theta
-    passes: Int[Array, ""]
-    iteration: Int[Array, ""]
-    memory: Any
-    curvature: Any
-    stale: Bool[Array, ""]
-
-    @classmethod
-    def at(cls, theta: Theta, memory: Any = None, curvature: Any = None) -> "State":
-        """A state that has not seen the data yet."""
-        unknown, zero = jnp.full((), jnp.inf, theta.dtype), jnp.int32(0)
-        unseen = jnp.zeros_like(theta)
-        return cls(theta, unknown, unseen, zero, zero, memory, curvature, jnp.bool_(False))
+from softmax_jax.errors import InputError, spelled
+from softmax_jax.solvers.state import State
+from softmax_jax.solvers.stopping import StoppingRule, Tolerance
 
 
 class Solver(Pytree):
-    """A method. Its tunable numbers are leaves, so a new value never recompiles."""
+    """A method of minimising a `Problem`. A subclass needs only `step`.
+
+    Annotated attributes become its settings. They are array leaves, so a new value never
+    recompiles and a search can vary them. The loop adds stopping, proofs, history and checkpoints.
+    """
 
     # What a user's own code in it computed when the fit began; see `as_of_now`.
     fingerprint: str | None = static(default=None, kw_only=True, repr=False)
 
-    name: ClassVar[str]
+    name: ClassVar[str] = "custom"
     handles_l1: ClassVar[bool] = True
+    # The kinds of regulariser that it can take: "smooth" ones, and those with a "prox".
+    regularisers: ClassVar[tuple[str, ...]] = ("smooth", "prox")
     # Unmoved by the scale and offset of columns, so the loop may centre them.
     second_order: ClassVar[bool] = False
     # Gains from running many trials or folds as one `vmap`.
@@ -63,11 +40,26 @@ class Solver(Pytree):
 
     def check(self, problem: Problem) -> None:
         """Refuse a problem that this method cannot solve."""
-        if problem.penalty.l1 is not None and not self.handles_l1:
+        penalty = problem.penalty
+        way_out = f"Use {spelled('solver', 'auto')}."
+        if penalty.l1 is not None and not self.handles_l1:
             raise InputError(
                 f"The solver {self.name} needs a smooth objective, so it cannot take an L1 "
-                "penalty. Use prox-newton, fista or auto."
+                f"penalty. {way_out}"
             )
+        if penalty.l1 is not None and penalty.has_regulariser_prox:
+            raise InputError(
+                "A step can take only one prox, so a regulariser that has one cannot be combined "
+                f"with {spelled('l1')}. Put both terms into the regulariser."
+            )
+        kind = "prox" if penalty.has_regulariser_prox else "smooth"
+        if penalty.regulariser is not None and kind not in self.regularisers:
+            raise InputError(f"The solver {self.name} cannot take this regulariser. {way_out}")
+
+    def stopping_rule(self, tol: Any, max_iterations: int | None) -> StoppingRule:
+        """When a run of this method ends."""
+        limit = np.int32(max_iterations or self.max_iterations)
+        return Tolerance(limit, tol, self.patience)
 
     @property
     def has_users_code(self) -> bool:
@@ -79,7 +71,7 @@ class Solver(Pytree):
 
     def as_of_now(self, problem: Problem) -> Self:
         """The solver with a fingerprint of what a user's code in it computes on this problem."""
-        if not self.has_users_code:
+        if self.fingerprint is not None or not self.has_users_code:
             return self
 
         def every_move(solver: Solver, problem: Problem) -> tuple[State, State]:
@@ -104,6 +96,14 @@ class Solver(Pytree):
     def warm(self, problem: Problem, theta: Theta, earlier: State) -> State:
         """Like `init`, after a run on the same data under a nearby penalty."""
         return self.init(problem, theta)
+
+    def outgrown(self, state: State) -> bool:
+        """Asked on the host between rounds: whether the run should go on with `enlarged()`."""
+        return False
+
+    def enlarged(self) -> Self:
+        """The same method with more room. It starts afresh from the weights reached so far."""
+        return self
 
     def traced(self, state: State) -> Float[Array, ""]:
         """The objective to record in the history."""

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from softmax_jax.core.curvature import hessian
-from softmax_jax.core.losses import SQUARED, Scalar
+from softmax_jax.core.losses import Scalar
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.errors import InputError
-from softmax_jax.solvers.base import Solver, State
+from softmax_jax.solvers.base import Solver
 from softmax_jax.solvers.quadratic import descend, padded
+from softmax_jax.solvers.state import State
 
 MOST_FEATURES = 8_000
 REDUCTION = 0.02  # Of the slope, per step.
@@ -32,12 +33,14 @@ class CoordinateDescent(Solver):
     """Reads the data once. After that no step, under any penalty, depends on the number of rows."""
 
     name = "cd"
+    regularisers = ()
     second_order = True
     wide = False
     max_iterations = 1_000
 
     def check(self, problem: Problem) -> None:
-        if problem.loss.value is not SQUARED.value:
+        super().check(problem)
+        if not problem.loss.quadratic:
             raise InputError("The solver cd needs the squared loss. Use prox-newton or auto.")
         if problem.features > MOST_FEATURES:
             raise InputError(

@@ -10,8 +10,9 @@ from softmax_jax.core.curvature import largest_eigenvalue
 from softmax_jax.core.losses import Scalar
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import static
-from softmax_jax.solvers.base import Solver, State
+from softmax_jax.solvers.base import Solver
 from softmax_jax.solvers.line_search import objective_noise
+from softmax_jax.solvers.state import State
 
 GROWTH = 1.1  # Backtracking tries a longer step than the last one first.
 
@@ -37,12 +38,12 @@ class Launch(NamedTuple):
 
 
 class ProximalGradient(Solver):
-    """A gradient step on the smooth part, then the L1 term's proximal step, which makes zeros.
+    """A gradient step on the smooth part, then the proximal step of the rest of the penalty.
 
     Attributes:
         lr: The step length. By default 1/L, computed from the data.
         backtracking: Halve the step until the quadratic bound behind 1/L holds. Always on for a
-            loss of unknown smoothness, unless `lr` is given.
+            loss or regulariser of unknown smoothness, unless `lr` is given.
     """
 
     lr: Float[ArrayLike, ""] | None = None
@@ -69,7 +70,10 @@ class ProximalGradient(Solver):
         return state.replace(memory=launch, passes=state.passes + passes + 1)
 
     def step(self, problem: Problem, state: State) -> State:
-        if not (self.backtracking or (self.lr is None and problem.loss.smoothness is None)):
+        unknown_smoothness = (
+            problem.loss.smoothness is None or problem.penalty.has_smooth_regulariser
+        )
+        if not (self.backtracking or (self.lr is None and unknown_smoothness)):
             return self._attempt(problem, state, state.memory.length)[0]
 
         def shorter(carry: tuple[State, Array]) -> tuple[State, Array]:
@@ -117,6 +121,7 @@ class GradientDescent(ProximalGradient):
 
     name = "gd"
     handles_l1 = False
+    regularisers = ("smooth",)
 
 
 class FISTA(ProximalGradient):

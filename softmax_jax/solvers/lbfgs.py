@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import static
 from softmax_jax.solvers import preconditioner
-from softmax_jax.solvers.base import Solver, State
+from softmax_jax.solvers.base import Solver
 from softmax_jax.solvers.line_search import backtrack
-from softmax_jax.solvers.newton import without_shift
+from softmax_jax.solvers.state import State
 
 KEPT_PAIRS = 3  # Older ones describe the curvature that a refresh has just replaced.
 # The preconditioner is rebuilt at doubling intervals, while the objective still moves or the
@@ -47,6 +48,7 @@ class LBFGS(Solver):
 
     name = "lbfgs"
     handles_l1 = False
+    regularisers = ("smooth",)
     second_order = True
     float32_tol = 1e-8
     max_iterations = 5_000
@@ -65,7 +67,7 @@ class LBFGS(Solver):
             jnp.full((), jnp.inf, theta.dtype),
         )
         memory = Pairs(ring, ring, jnp.zeros(pairs, bool), jnp.int32(0), inf, jnp.int32(0))
-        theta = without_shift(problem, theta) if problem.penalty.l1 is None else theta
+        theta = problem.without_shift(theta)
         state = State.at(theta, memory, preconditioner.empty(problem, self.kind(problem)))
         return state.replace(stale=jnp.bool_(True))
 
@@ -86,14 +88,15 @@ class LBFGS(Solver):
             objective_then=state.objective,
             inherited=jnp.int32(0),
         )
-        curvature = state.curvature.rebuilt(problem, state.theta)
+        curvature = state.curvature.rebuilt(_with_ridge_only(problem, state.theta), state.theta)
         return state.replace(memory=memory, curvature=curvature, passes=state.passes + 1)
 
     def step(self, problem: Problem, state: State) -> State:
         penalty, memory = problem.theta_penalty, state.memory
         moved = backtrack(problem, state, self.direction(problem, state))
         s = moved.theta - state.theta
-        y = penalty.smooth_gradient(s, moved.gradient - state.gradient)
+        before, after = (penalty.smooth_gradient(p.theta, p.gradient) for p in (state, moved))
+        y = after - before
         place = state.iteration % len(memory.usable)
         memory = memory._replace(
             s=memory.s.at[place].set(s.astype(memory.s.dtype)),
@@ -113,7 +116,7 @@ class LBFGS(Solver):
     def direction(self, problem: Problem, state: State) -> Theta:
         """Where to step."""
         slope = problem.theta_penalty.smooth_gradient(state.theta, state.gradient)
-        return -without_shift(problem, self.inverse_hessian_times(state, slope))
+        return -problem.without_shift(self.inverse_hessian_times(state, slope))
 
     def inverse_hessian_times(
         self, state: State, q: Theta, moving: Bool[Array, "k d"] | None = None
@@ -143,6 +146,16 @@ class LBFGS(Solver):
         scale = jnp.where(rhos[0] > 0, 1 / (rhos[0] * jnp.sum(y * guess)), 1)
         r = jax.lax.scan(forward, scale * r, (order, alphas, rhos), reverse=True)[0]
         return r.astype(state.theta.dtype)
+
+
+def _with_ridge_only(problem: Problem, theta: Theta) -> Problem:
+    """A preconditioner knows only the L2 term, so a regulariser's typical curvature joins that."""
+    if problem.penalty.regulariser is None:
+        return problem
+    W = problem.split(theta)[0]
+    probe = jnp.sign(jnp.sin(jnp.arange(1, W.size + 1, dtype=W.dtype) ** 2)).reshape(W.shape)
+    bend = jax.jvp(lambda W: problem.penalty.smooth_gradient(W, 0 * W), (W,), (probe,))[1]
+    return problem.replace(penalty=Penalty(l2=jnp.fmax(jnp.mean(probe * bend), 0)))
 
 
 def _newest_first(state: State) -> Int[Array, " pairs"]:

@@ -6,7 +6,7 @@ from jaxtyping import Array
 
 from softmax_jax.core.losses import Scalar
 from softmax_jax.core.problem import Problem, Theta
-from softmax_jax.solvers.base import State
+from softmax_jax.solvers.state import State
 
 SUFFICIENT_FALL = 1e-4
 MOST_TRIALS = 40
@@ -36,7 +36,7 @@ def backtrack(problem: Problem, state: State, direction: Theta) -> State:
     smaller gradient. There a step is judged by the slope at its end instead.
     """
     penalty = problem.theta_penalty
-    if not problem.loss.built_in:
+    if not problem.loss.always_curved:
         direction = _down_flat_slopes(problem, state, direction)
     l1 = 0 if penalty.l1 is None else penalty.l1
     kink = l1 * (jnp.abs(state.theta + direction) - jnp.abs(state.theta))

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from softmax_jax.core.curvature import hessian, solve_semidefinite
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.errors import InputError
-from softmax_jax.solvers.base import Solver, State
+from softmax_jax.solvers.base import Solver
 from softmax_jax.solvers.line_search import backtrack
+from softmax_jax.solvers.state import State
 
 MOST_UNKNOWNS = 10_000
 
@@ -18,6 +19,7 @@ class Newton(Solver):
 
     name = "newton"
     handles_l1 = False
+    regularisers = ()
     second_order = True
     wide = False
     max_iterations = 200
@@ -39,15 +41,7 @@ class Newton(Solver):
         gradient = penalty.smooth_gradient(theta, state.gradient)
         direction = solve_semidefinite(H, -gradient.ravel()).reshape(theta.shape)
         state = state.replace(passes=state.passes + 1)
-        return backtrack(problem, state, without_shift(problem, direction))
-
-
-def without_shift(problem: Problem, theta: Theta) -> Theta:
-    """θ less the part that all classes share, if the loss cannot see that part.
-
-    An L2 penalty is smallest without it, and with no penalty it is the usual choice of optimum.
-    """
-    return theta - theta.mean(axis=0) if problem.loss.shift_invariant else theta
+        return backtrack(problem, state, problem.without_shift(direction))
 
 
 def _shift_curvature(H: Theta, k: int) -> Theta:

@@ -5,8 +5,8 @@ from jaxtyping import Array, Bool
 
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.errors import InputError
-from softmax_jax.solvers.base import State
 from softmax_jax.solvers.lbfgs import LBFGS
+from softmax_jax.solvers.state import State
 
 
 class OrthantWise(LBFGS):

@@ -105,7 +105,7 @@ class Shared(Pytree):
             H = block.outputs(*problem.split(theta))
             weights = block.each(problem.loss.hessian_diagonal, H)
             if problem.loss.target == "classes":
-                ahead = FIRST_CURVATURE * jnp.abs(block.losses_and_slopes(problem.loss, H)[1])
+                ahead = FIRST_CURVATURE * jnp.abs(block.slopes(problem.loss, H))
                 weights = jnp.where(theta.any(), weights, ahead)
             sample = _weighted_sample(problem, block, weights.sum(axis=0), 1, ones=False)
             return _lower_gram(sample), *block.pull_back(weights)
@@ -114,7 +114,7 @@ class Shared(Pytree):
         ridge, usual = rough.ridge()[0, : problem.features], totals.mean()
         basis = _inverse_factor(lower / len(totals), ridge, _damping(problem, 1))
         inverse = jnp.ones_like(sums)
-        if problem.outputs > 1 and problem.loss.name != "squared":  # Or all blocks are the same.
+        if problem.outputs > 1 and not problem.loss.quadratic:  # Or all blocks are the same.
             # The usual block is now I; turn the basis until the penalty's part is diagonal too.
             part, turn = jnp.linalg.eigh(gram(basis * ridge, basis))
             part, basis = jnp.clip(part, 0, 1), gram(turn.T, basis.T)
@@ -158,7 +158,7 @@ def best_kind(problem: Problem) -> str:
     k, d = problem.shape
     if problem.matrix.sparse:
         return "diagonal"
-    if k * d * d <= 16_000_000 and problem.loss.name != "squared":
+    if k * d * d <= 16_000_000 and not problem.loss.quadratic:
         return "blocks"
     return "shared" if d <= 4100 else "diagonal"
 

@@ -1,7 +1,7 @@
 """Proximal Newton on a working set, for an L1 penalty with any smooth loss."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +12,10 @@ from softmax_jax.core.curvature import hessian, hessian_diagonal
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import static
-from softmax_jax.solvers.base import Solver, State
+from softmax_jax.solvers.base import Solver
 from softmax_jax.solvers.line_search import backtrack
 from softmax_jax.solvers.quadratic import descend, padded
+from softmax_jax.solvers.state import State
 
 REDUCTION = 0.02  # Of the model's slope, per step.
 MOST_ROUNDS = 40
@@ -22,6 +23,7 @@ LEAST_NEWCOMERS = 64
 NEARLY = 0.9  # A zero whose gradient is this close to l1 may well move soon.
 ROWS_PER_ENTRY = 4  # Of a sample that is good enough for the model.
 CROWDED = 0.95  # Of the capacity.
+MOST_CAPACITY = 8192
 SMALL = 256  # Up to this many unknowns, the working set is all of them.
 
 
@@ -41,12 +43,14 @@ class ProximalNewton(Solver):
     it true between rebuilds. Every step takes the whole gradient, so no weight is ever forgotten.
 
     Attributes:
-        capacity: The largest working set. With more non-zeros than this, they take turns.
+        capacity: The largest working set. With more non-zeros than this, they take turns;
+            except that `fit` and its kin double it as needed, up to 8,192.
     """
 
     capacity: int = static(default=1024)
 
     name = "prox-newton"
+    regularisers = ()
     second_order = True
     wide = False
     float32_tol = 1e-5
@@ -95,6 +99,13 @@ class ProximalNewton(Solver):
         H = _bfgs_update(H, inside(moved.theta) - w, slopes(moved) - slopes(state))
         stale = outgrown | (slow_steps >= (1 if state.theta.size <= SMALL else 3)) | (count == 0)
         return moved.replace(memory=Model(entries, count, H, slow_steps), stale=stale)
+
+    def outgrown(self, state: State) -> bool:
+        could_grow = self.capacity < min(state.theta.size, MOST_CAPACITY)
+        return could_grow and int(np.count_nonzero(state.theta)) >= CROWDED * self.capacity
+
+    def enlarged(self) -> Self:
+        return self.replace(capacity=2 * self.capacity)
 
     def _working_set(self, problem: Problem, state: State) -> tuple[Int[Array, " s"], Array]:
         theta, size = state.theta, len(state.memory.entries)

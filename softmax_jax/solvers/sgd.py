@@ -1,9 +1,8 @@
 """Minibatch training for a fixed number of epochs, with any optax optimizer."""
 
 import contextlib
-import math
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias, get_args
+from typing import Any, TypeAlias
 
 import jax.numpy as jnp
 import optax
@@ -12,9 +11,8 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from softmax_jax.core.losses import Scalar
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import static
-from softmax_jax.errors import InputError, one_of
-from softmax_jax.solvers.base import Solver, State
-from softmax_jax.solvers.batches import Sampling, Update, epoch_batches, scan_batches
+from softmax_jax.errors import InputError, one_of, spelled
+from softmax_jax.solvers.minibatches import Minibatch
 from softmax_jax.solvers.optax_adapter import (
     Adapter,
     Params,
@@ -23,6 +21,8 @@ from softmax_jax.solvers.optax_adapter import (
     blamed_on,
     has_own_rate,
 )
+from softmax_jax.solvers.state import State
+from softmax_jax.solvers.stochastic import StochasticSolver
 
 # A name; a function of the learning rate, such as optax.adamw; or a finished optax optimizer.
 Optimizer: TypeAlias = str | Callable[..., Any] | optax.GradientTransformation | optax.MultiSteps
@@ -37,6 +37,7 @@ OPTIMIZERS: dict[str, Callable[[Any, Any], optax.GradientTransformation]] = {
     "adam": lambda lr, momentum: optax.adam(lr, b1=momentum, b2=ADAM_DECAY, eps=ADAM_EPSILON),
     "adagrad": lambda lr, momentum: optax.adagrad(lr, eps=ADAGRAD_EPSILON),
 }
+ADAPTIVE = ("adam", "adagrad")
 
 SCHEDULES: dict[str, Callable[[Array, Array], ArrayLike]] = {
     "constant": lambda step, steps: 1.0,
@@ -51,29 +52,19 @@ SCHEDULE_ADVICE = (
 )
 
 
-class SGD(Solver):
-    """A step is one epoch. It ends as `finished`, with no claim to be at the optimum.
+class SGD(StochasticSolver):
+    """Stochastic gradient descent and its relatives. `StochasticSolver` has the other settings.
 
     Attributes:
-        lr: The learning rate. A finished optax optimizer brings its own.
-        batch_size: Rows per update; None, or more than there are, for all of them.
-        epochs: Passes over the data.
         optimizer: One of `OPTIMIZERS`, a function from a learning rate to an optax optimizer, or
-            an optax optimizer.
+            a finished optax optimizer, which brings its own learning rate.
         momentum: The decay of the velocity, which for Adam is β₁.
         schedule: One of `SCHEDULES`, or a function like them.
-        sampling: "shuffle" anew each epoch, file "order", or draws with "replacement".
-        seed: Decides the batches, and nothing else: weights start at zero.
     """
 
-    lr: Float[ArrayLike, ""] = 0.1
-    batch_size: int | None = static(default=100)
-    epochs: int = static(default=10)
     optimizer: Optimizer = static(default="sgd")
     momentum: Float[ArrayLike, ""] = 0.9
     schedule: Schedule = static(default="constant")
-    sampling: Sampling = static(default="shuffle")
-    seed: Int[ArrayLike, ""] = 0
 
     name = "sgd"
 
@@ -84,15 +75,20 @@ class SGD(Solver):
             object.__setattr__(self, "optimizer", finished)
 
     def check(self, problem: Problem) -> None:
-        one_of("sampling", self.sampling, get_args(Sampling))
+        super().check(problem)
         if not callable(self.schedule):
             _require_name("schedule", self.schedule, SCHEDULES, "a function (step, steps)")
         if not callable(self.optimizer) and not has_own_rate(self.optimizer):
             _require_name("optimizer", self.optimizer, OPTIMIZERS, "an optax optimizer")
-        elif problem.penalty.l1 is not None:
+            if problem.penalty.has_regulariser_prox and self.optimizer in ADAPTIVE:
+                raise InputError(
+                    f"A regulariser's prox takes one step length, but {self.optimizer} has one per "
+                    "weight. Use the optimizer sgd, momentum or nesterov."
+                )
+        elif problem.penalty.l1 is not None or problem.penalty.has_regulariser_prox:
             raise InputError(
-                "An L1 step must know the optimizer's step length, so it needs one of "
-                f"{', '.join(OPTIMIZERS)}."
+                "The proximal step of an L1 penalty or a regulariser must know the optimizer's "
+                f"step length, so it needs one of {', '.join(OPTIMIZERS)}."
             )
         elif has_own_rate(self.optimizer) and self.schedule != "constant":
             raise InputError(
@@ -106,49 +102,29 @@ class SGD(Solver):
         return State.at(theta, (None if answers_with_its_iterate(memory) else iterate, memory))
 
     def step(self, problem: Problem, state: State) -> State:
-        rows, real = epoch_batches(
-            problem.rows, self._size(problem), self.sampling, self.seed, state.iteration
-        )
-        shares = (
-            real
-            * problem.shares()[rows]
-            * (problem.rows / real.sum(1, problem.dtype, keepdims=True))
-        )
         kept, memory = state.memory
-        start = (kept or problem.split(state.theta), memory, state.iteration * len(rows))
-        iterate, memory, _ = scan_batches(problem, self._update(problem), start, rows, shares)
+        start = kept or problem.split(state.theta), memory
+        iterate, memory = self.epoch(problem, state, self._update, start)
         with self._refusing():
             theta = problem.join(*answer(iterate, memory))
         memory = (None if kept is None else iterate, memory)
         return state.replace(theta=theta, memory=memory, passes=state.passes + 1)
 
-    def _update(self, problem: Problem) -> Update:
-        penalty, distinct = problem.penalty, self.sampling != "replacement"
+    def _update(self, carry: tuple[Any, Any], batch: Minibatch) -> tuple[Any, Any]:
+        problem, penalty = batch.problem, batch.problem.penalty
 
-        def update(
-            held: Problem, carry: Any, rows: Int[Array, " b"], share: Float[Array, " b"]
-        ) -> Any:
-            iterate, memory, count = carry
+        def value_and_slope(params: Params) -> tuple[Scalar, Params]:
+            W, b = params
+            loss, (dW, db) = batch.terms(W, b)
+            slope = penalty.smooth_gradient(W, dW), None if b is None else db
+            return loss + penalty.smooth_value(W), slope
 
-            def value_and_slope(params: Params) -> tuple[Scalar, Params]:
-                W, b = params
-                if len(rows) == problem.rows and distinct:
-                    loss, gradient = problem.loss_and_gradient(problem.join(W, b))
-                    dW, db = problem.split(gradient)
-                else:
-                    loss, (dW, db) = held.batch_terms(rows, share, W, b, distinct)
-                slope = penalty.smooth_gradient(W, dW), None if b is None else db
-                return loss + penalty.smooth_value(W), slope
-
-            with self._refusing():
-                optimizer = self._optimizer(problem, count)
-                iterate, memory = optimizer.update(iterate, memory, value_and_slope)
-            if penalty.l1 is not None:
-                W, b = iterate
-                iterate = penalty.prox(W, self._step_length(problem, memory, count)), b
-            return iterate, memory, count + 1
-
-        return update
+        with self._refusing():
+            iterate, memory = self._optimizer(problem, batch.number).update(*carry, value_and_slope)
+        if penalty.l1 is not None or penalty.has_regulariser_prox:
+            W, b = iterate
+            iterate = penalty.prox(W, self._step_length(problem, memory, batch.number)), b
+        return iterate, memory
 
     def _refusing(self) -> contextlib.AbstractContextManager[None]:
         """Only an optimizer of the user's can be bad input. In a named one, a failure is ours."""
@@ -156,12 +132,9 @@ class SGD(Solver):
             return contextlib.nullcontext()
         return blamed_on("optimizer", self.optimizer)
 
-    def _size(self, problem: Problem) -> int:
-        return min(self.batch_size or problem.rows, problem.rows)
-
     def _rate(self, problem: Problem, count: Int[Array, ""]) -> Scalar:
         schedule = SCHEDULES[self.schedule] if isinstance(self.schedule, str) else self.schedule
-        steps = self.epochs * math.ceil(problem.rows / self._size(problem))
+        steps = self.updates(problem)
         with blamed_on("schedule", schedule, SCHEDULE_ADVICE):
             factor = schedule(jnp.asarray(count, problem.dtype), jnp.asarray(steps, problem.dtype))
             if shape := jnp.asarray(factor).shape:
@@ -184,7 +157,7 @@ class SGD(Solver):
     def _step_length(self, problem: Problem, memory: Any, count: Int[Array, ""]) -> Array:
         """How far a steady gradient of 1 moves each weight in a step.
 
-        The L1 step must be as long, or training would settle at the optimum of another penalty.
+        The proximal step must be as long, or training would settle at another penalty's optimum.
         """
         lr = self._rate(problem, count)
         match self.optimizer:
@@ -201,6 +174,6 @@ class SGD(Solver):
 def _require_name(setting: str, value: Any, names: Iterable[str], alternative: str) -> None:
     if not isinstance(value, str):
         raise InputError(
-            f"The {setting} must be a name or {alternative}, not {type(value).__name__}."
+            f"{spelled(setting)} takes a name or {alternative}, not {type(value).__name__}."
         )
     one_of(setting, value, names)

@@ -4,19 +4,21 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from softmax_jax.core.certificate import certifiable
-from softmax_jax.core.losses import SQUARED, Scalar
+from softmax_jax.core.losses import Scalar
 from softmax_jax.core.matrix.block import Block
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import Pytree, static
 from softmax_jax.core.softmax import require_shape
-from softmax_jax.errors import InputError, within
+from softmax_jax.errors import within
 from softmax_jax.solvers import loop
 from softmax_jax.solvers.auto import choose
 from softmax_jax.solvers.base import Solver
-from softmax_jax.solvers.sgd import SGD
+from softmax_jax.solvers.stochastic import StochasticSolver
+from softmax_jax.solvers.stopping import Status
 
 HISTORY_STEPS = 10_000
 TYPICAL_ROWS = 63
@@ -65,62 +67,69 @@ def solve(
         start: An earlier solution to start from, in place of zero.
     """
     problem.check_shapes()
-    if not problem.loss.built_in:
-        problem = problem.replace(loss=problem.loss.as_of_now(*problem.example()))
+    problem = _as_of_now(problem)
     solver = solver or choose(problem)
     solver.check(problem)
-    if isinstance(solver, SGD) and not (tol is None and max_iterations is None):
-        raise InputError("SGD stops after its epochs, so tol and max_iterations do not apply.")
     if max_iterations is not None:
         within("max_iterations", max_iterations, 1, whole=True)
     if start is not None:
         require_shape("The weights of start", start.weights, (problem.features, problem.outputs))
-    return _solve(problem, solver.as_of_now(problem), tol, max_iterations, start)
+    if tol is None and not isinstance(solver, StochasticSolver):
+        tol = 1e-6 if problem.rounding < 1e-10 else 1e-4
+    job = loop.Job(problem, solver.stopping_rule(tol, max_iterations), solver.as_of_now(problem))
+    return _solve(job, min(int(job.stop.limit), HISTORY_STEPS), start)
 
 
 # As on any jitted function, for those who compile ahead of time or inspect the program.
 vars(solve)["lower"] = jax.jit(solve, static_argnames="max_iterations").lower
 
 
-@jax.jit(static_argnames="max_iterations")
-def _solve(
-    problem: Problem,
-    solver: Solver,
-    tol: Float[ArrayLike, ""] | None,
-    max_iterations: int | None,
-    start: Solution | None,
-) -> Solution:
-    fixed = isinstance(solver, SGD)
-    limit = solver.epochs if isinstance(solver, SGD) else max_iterations or solver.max_iterations
-    if tol is None:
-        tol = 1e-6 if problem.rounding < 1e-10 else 1e-4
-    centred, centre, level = _centred(problem, solver.second_order and problem.intercept)
+def _as_of_now(problem: Problem) -> Problem:
+    """The problem with fingerprints of a user's loss and regulariser."""
+    if not problem.loss.registered:
+        problem = problem.replace(loss=problem.loss.as_of_now(*problem.example()))
+    if (regulariser := problem.penalty.regulariser) is None:
+        return problem
+    W = np.zeros((problem.features, problem.outputs), problem.dtype)
+    return problem.replace(penalty=problem.penalty.replace(regulariser=regulariser.as_of_now(W)))
+
+
+@jax.jit(static_argnums=1)
+def _solve(job: loop.Job, history_steps: int, start: Solution | None) -> Solution:
+    problem, stop = job.problem, job.stop
+    centred, centre, level = _centred(problem, job.solver.second_order and problem.intercept)
     theta: Theta = jnp.zeros(problem.shape, problem.dtype)
     if start is not None:
         moved = start.intercept + jnp.matmul(centre, start.weights, precision="highest") - level
         theta = problem.join(start.weights.T, moved).astype(problem.dtype)
-    job = loop.Job(centred, solver, tol, limit)
+    batch = loop.Batch(job.replace(problem=centred))
 
     def unless(done: Array, move: loop.Move, run: loop.Run) -> loop.Run:
-        return jax.lax.cond(done, lambda: run, lambda: move(job, run))
+        return jax.lax.cond(done, lambda: run, lambda: move(batch, run))
 
-    def one_round(carry: tuple[loop.Run, Array]) -> tuple[loop.Run, Array]:
-        run = unless(~carry[0].state.stale, loop.refresh, carry[0])
-        run, history, due = loop.advance(job, run, limit, carry[1])
+    def advanced(run: loop.Run, history: Array) -> tuple[loop.Run, Array, Array]:
+        return loop.advance(batch, unless(~run.state.stale, loop.refresh, run), stop.limit, history)
+
+    def reviewed(carry: tuple[loop.Run, Array]) -> tuple[loop.Run, Array]:
+        run, history, due = advanced(*carry)
         return unless(~due, loop.review, run), history
 
-    carry = loop.start(job, theta), jnp.full((min(limit, HISTORY_STEPS), 2), jnp.nan, problem.dtype)
-    if fixed:  # Outside a loop on the status, the members of a `vmap` still share their batches.
-        run, history, _ = loop.advance(job, carry[0], limit, carry[1])
-        run = loop.review(job, run)
+    carry = loop.start(batch, theta), jnp.full((history_steps, 2), jnp.nan, problem.dtype)
+    if stop.fixed_length:
+        # Outside a loop on the status, the members of a user's `vmap` share their minibatches.
+        run, history = jax.lax.while_loop(
+            lambda c: c[0].state.iteration < stop.limit, lambda c: advanced(*c)[:2], carry
+        )
+        run = loop.review(batch, run)
     else:
-        run, history = jax.lax.while_loop(lambda c: c[0].watch.status == 0, one_round, carry)
+        run, history = jax.lax.while_loop(
+            lambda c: c[0].progress.status == int(Status.RUNNING), reviewed, carry
+        )
     W, b = problem.split(run.state.theta)
     b = jnp.zeros(len(W), W.dtype) if b is None else b + level - jnp.sum(W * centre, axis=1)
-    watch, certified = run.watch, certifiable(problem) and not fixed
-    return Solution(
-        W.T, b, watch.objective, watch.gap, watch.status, run.state.iteration, history, certified
-    )
+    progress, certified = run.progress, certifiable(problem) and not stop.fixed_length
+    objective, gap, status = progress.objective, progress.gap, progress.status
+    return Solution(W.T, b, objective, gap, status, run.state.iteration, history, certified)
 
 
 def _centred(problem: Problem, wanted: bool) -> tuple[Problem, Float[Array, " n"], Array]:
@@ -141,7 +150,7 @@ def _centred(problem: Problem, wanted: bool) -> tuple[Problem, Float[Array, " n"
     problem = problem.replace(
         X=matrix.replace(shift=centre / (1 if matrix.scale is None else matrix.scale))
     )
-    if problem.loss.value is SQUARED.value:
+    if problem.loss.quadratic:
         level = jnp.median(jnp.asarray(problem.y, problem.dtype)[rows], axis=0)
         problem = problem.replace(y=problem.y - level)
     return problem, centre, level

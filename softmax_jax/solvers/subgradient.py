@@ -7,8 +7,9 @@ from jaxtyping import ArrayLike, Float
 
 from softmax_jax.core.losses import Scalar
 from softmax_jax.core.problem import Problem, Theta
-from softmax_jax.solvers.base import Solver, State
+from softmax_jax.solvers.base import Solver
 from softmax_jax.solvers.gradient import smoothness
+from softmax_jax.solvers.state import State
 
 
 class Walk(NamedTuple):
@@ -31,6 +32,7 @@ class Subgradient(Solver):
     decay: Float[ArrayLike, ""] = 0.5
 
     name = "subgradient"
+    regularisers = ("smooth",)
     max_iterations = 10_000
     patience = 2**31 - 1
 

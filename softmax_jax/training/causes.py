@@ -4,8 +4,8 @@ import numpy as np
 from jaxtyping import Bool
 
 from softmax_jax.models.model import Model
-from softmax_jax.training.conclusion import deviations
 from softmax_jax.training.fold import Fold
+from softmax_jax.training.scoring import deviations
 from softmax_jax.training.separation import Margins, absent_beside_columns
 
 MOST_NAMED = 5
@@ -23,12 +23,12 @@ def cause_of_separation(fold: Fold, columns: Bool[np.ndarray, " n"], model: Mode
 
 def _levels(fold: Fold, columns: Bool[np.ndarray, " n"]) -> list[str]:
     """The levels of categories, the reference too, at which some outcome never occurs."""
-    task, causes = fold.task, []
-    unpenalised = {name for name, free in zip(task.features.names, columns, strict=True) if free}
-    for column in task.features.columns or ():
+    design, causes = fold.design, []
+    unpenalised = {name for name, free in zip(design.features.names, columns, strict=True) if free}
+    for column in design.features.columns or ():
         if not column.known or not any(f"{column.name}={v}" in unpenalised for v in column.levels):
             continue
-        cells = task.data.X[column.name].astype("category").cat
+        cells = design.data.X[column.name].astype("category").cat
         rows = np.bincount(cells.codes[fold.row_weights > 0], minlength=len(cells.categories))
         for outcome, occurs in _outcomes(fold):
             seen = np.bincount(cells.codes, fold.row_weights * occurs, len(rows))
@@ -45,14 +45,14 @@ def _single_columns(
     fold: Fold, columns: Bool[np.ndarray, " n"], margins: Margins | None
 ) -> list[str]:
     """The columns along which one outcome lies wholly to one side of the others."""
-    names, causes = np.array(fold.task.features.names)[columns], []
+    names, causes = np.array(fold.design.features.names)[columns], []
     if margins is None:
-        classes = fold.task.labels.classes
+        classes = fold.design.labels.classes
         return [
             f"{names[j]} is always 0 in the class {classes[c]!r}"
             for c, j in np.argwhere(absent_beside_columns(fold)[:, columns])
         ]
-    X = margins.design[:, : len(names)]
+    X = margins.X[:, : len(names)]
     for outcome, occurs in _outcomes(fold):
         occurs = occurs[fold.row_weights > 0]
         inside, outside = X[occurs > 0], X[occurs < 1]
@@ -60,7 +60,7 @@ def _single_columns(
             highest = (inside.min(axis=0) >= outside.max(axis=0)) & (np.ptp(X, axis=0) > 0)
             lowest = (inside.max(axis=0) <= outside.min(axis=0)) & (np.ptp(X, axis=0) > 0)
             causes += [f"the highest values of {name} have {outcome}" for name in names[highest]]
-            if len(fold.task.labels.classes) > 2:  # With two, that is the other one's highest.
+            if len(fold.design.labels.classes) > 2:  # With two, that is the other one's highest.
                 causes += [f"the lowest values of {name} have {outcome}" for name in names[lowest]]
     return causes
 
@@ -69,12 +69,12 @@ def _combination(
     fold: Fold, columns: Bool[np.ndarray, " n"], model: Model, margins: Margins | None
 ) -> str:
     """Columns that separate together, of which none can be spared if there is time to try."""
-    names = np.array(fold.task.features.names)[columns]
-    effects = abs((model.centred or model).coef * deviations(fold.task)).max(axis=0)[columns]
+    names = np.array(fold.design.features.names)[columns]
+    effects = abs((model.centred or model).coef * deviations(fold.design)).max(axis=0)[columns]
     order = np.argsort(-effects, kind="stable")
-    if margins is None or len(names) > MOST_COLUMNS_TRIED or margins.design.size > MOST_CELLS_TRIED:
+    if margins is None or len(names) > MOST_COLUMNS_TRIED or margins.X.size > MOST_CELLS_TRIED:
         return f"a combination of columns, led by {', '.join(names[order[:MOST_NAMED]])}"
-    needed = np.ones(margins.design.shape[1], bool)
+    needed = np.ones(margins.X.shape[1], bool)
     for column in order[::-1]:
         needed[column] = False
         needed[column] = not margins.separated_by(needed)
@@ -85,7 +85,7 @@ def _combination(
 
 def _outcomes(fold: Fold) -> list[tuple[str, np.ndarray]]:
     """Each outcome in words, and each row's share in it."""
-    labels, y = fold.task.labels, fold.task.y
+    labels, y = fold.design.labels, fold.design.y
     if labels.classes:
         shares = (y == c for c in range(len(labels.classes))) if y.ndim == 1 else y.T
         return [

@@ -1,174 +1,240 @@
-"""A data set made ready for the solvers: one matrix, numbered labels, and weights."""
+"""A data set made ready for training: one matrix, numbered labels, and the model's parts."""
 
+import copy
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from softmax_jax.core.losses import SQUARED
+from softmax_jax.core.losses import as_loss, default_loss
+from softmax_jax.core.metrics import ERROR, LOSS, MSE, Metric, as_metric
+from softmax_jax.core.part import Part
+from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem
+from softmax_jax.core.regularisers import as_regulariser
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features import Features
-from softmax_jax.data.labels import label_key
+from softmax_jax.data.labels import learn_labels
 from softmax_jax.data.moments import typical_values
-from softmax_jax.errors import InputError, one_of, within
-from softmax_jax.runtime.limits import require_memory
+from softmax_jax.errors import ANY, InputError, spelled, within
+from softmax_jax.models.link import Link
+from softmax_jax.options import TrainingOptions
+from softmax_jax.runtime.limits import in_bytes, require_memory
 from softmax_jax.runtime.placement import placed
 from softmax_jax.training import audit
-from softmax_jax.training.setup import Setup
+from softmax_jax.training.held_out import held_out_parts, target_kind
+from softmax_jax.training.links import link_of
+from softmax_jax.training.weights import class_weights, penalty_factors
 
 Vector = Float[np.ndarray, " n"]
 Rows = Float[np.ndarray, " m"]
+BYTES_PER_WEIGHT = 100  # With a solver's state and history.
+TRIED_ROWS = 100
 
 
-class Task:
-    """Training rows as one matrix and their labels as numbers. Every fold shares them.
+class Strengths(NamedTuple):
+    """How strong each term of the penalty is. `strength` is that of the regulariser."""
+
+    l1: float = 0.0
+    l2: float = 0.0
+    strength: float = 0.0
+
+    @classmethod
+    def of(cls, row: Mapping[str, Any]) -> "Strengths":
+        """Those in a row of a table."""
+        return cls(*(row.get(name, 0.0) for name in cls._fields))
+
+
+class Design:
+    """The training rows as one matrix and their labels as numbers. Every fold shares them.
 
     Args:
-        data: From `prepare`.
-        setup: From `prepare`.
+        data: From `load_data`.
+        options: With a single degree, and a single value for each hyperparameter.
         penalised: If not, categories drop a reference level.
-        imputed_from: The weight of each row in the means that fill gaps, for a single fold.
         centred: Whether products are taken about the columns' centres, which needs no penalty.
+        imputed_from: The weight of each row in the means that fill gaps, for a single fold.
+
+    Attributes:
+        metrics: The loss, the error or the MSE, and any other metric that was asked for.
+        notes: What the user should know. Every later step adds to this one list.
     """
 
     def __init__(
         self,
         data: Dataset,
-        setup: Setup,
+        options: TrainingOptions,
         penalised: bool = True,
-        imputed_from: Rows | None = None,
         centred: bool = False,
+        imputed_from: Rows | None = None,
     ) -> None:
-        self.data, self.setup, self.notes = data, setup, list(data.notes)
-        self.loss, self.labels = setup.loss_and_labels(data)
+        self.data, self.options, self.notes = data, options, list(data.notes)
+        self.labels = learn_labels(data, target_kind(options))
         self.y = self.labels.encode(data)
-        self.loss = audit.traced(self.loss, self.labels.outputs, self.y)
-        audit.require_consistent(self.loss, self.labels.outputs, self.y)
-        weighted = data.replace(
-            weights=self.weights(None) if imputed_from is None else imputed_from
-        )
-        self.features = Features.learn(weighted, setup.degree, not penalised, setup.intercept)
-        if not self.features.count:
-            raise InputError(f"No column of {data.name} varies, so there is nothing to fit.")
-        if setup.degree > 1 and not self.features.numeric.any():
-            raise InputError(f"--degree multiplies number columns, but {data.name} has none.")
-        if centred:
-            self.features = self.features.centred(data, setup.intercept)
-        size = self.features.count, self.labels.outputs
-        require_memory(
-            100 * size[0] * size[1], "Fitting {:,} features × {:,} outputs".format(*size)
-        )
-        gaps = any(c.missing for c in self.features.columns or () if c.kind != "category")
-        self.has_gaps = gaps and setup.degree == 1 and not self.features.sparse
-        self.X = self.features.matrix(data, self.notes, self.has_gaps)
-        for part in (data.validation, data.test):  # Now, not after days of training.
-            if part is not None:
-                self.labels.encode(part)
-                self.features.matrix(part.take(np.arange(min(len(part), 100))), [])
+        size = options.max_memory
+        self.max_memory = None if size is None else in_bytes("max_memory", size)
+        self.features = self._learn_features(penalised, centred, imputed_from)
+        self._take_parts(options.params or {})
+        self.factors = penalty_factors(options.penalty_factors, self.features)
+        is_table = self.features.columns is not None
+        self.standardize = is_table if options.standardize is None else options.standardize
+        # Where it can, the matrix keeps its gaps, and each fold fills them with its own means.
+        self.keeps_gaps = self.has_gaps and options.degree == 1 and not self.features.sparse
+        self.X = self.features.matrix(data, self.notes, self.keeps_gaps)
+        for part in held_out_parts(data).values():  # Refuse them now, not after days of training.
+            self.labels.encode(part)
+            self.features.matrix(part.take(np.arange(min(len(part), TRIED_ROWS))), [])
         self._placed: dict[bool, Problem] = {}
-        self.standardize = (
-            self.features.columns is not None if setup.standardize is None else setup.standardize
-        )
-        self.factors = _penalty_factors(setup.penalty_factors, self.features)
+
+    @classmethod
+    def under(cls, data: Dataset, options: TrainingOptions, **given: float | None) -> "Design":
+        """The design that suits some strengths, as `strengths` takes them."""
+        named = {name: value for name, value in given.items() if value is not None}
+        for name, value in named.items():
+            within(name, value, 0)
+        if options.regulariser is None and "strength" in named:
+            raise InputError(f"{spelled('strength')} goes with {spelled('regulariser')}.")
+        by_default = options.regulariser is None and not named and target_kind(options) != "real"
+        has_elastic_net = by_default or bool(named.get("l1") or named.get("l2"))
+        if options.penalty_factors is not None and not has_elastic_net:
+            raise InputError(
+                f"Penalty factors multiply the L1 and L2 penalties, but there are none. Give "
+                f"{spelled('l1')} or {spelled('l2')}."
+            )
+        regularised = options.regulariser is not None and named.get("strength") != 0
+        penalised = has_elastic_net or regularised
+        return cls(data, options, penalised, centred=not penalised)
+
+    def strengths(
+        self, l1: float | None = None, l2: float | None = None, strength: float | None = None
+    ) -> Strengths:
+        """With defaults for those that are None. 1/rows corresponds to scikit-learn's C = 1."""
+        for name, value in {"l1": l1, "l2": l2, "strength": strength}.items():
+            within(name, 0 if value is None else value, 0)
+        weights = self.weights()
+        rows = len(self.y) if weights is None else max(weights.sum(), np.count_nonzero(weights))
+        if self.regulariser is not None:
+            strength = 1 / rows if strength is None else strength
+        elif l1 is None and l2 is None and self.labels.kind != "real":
+            l2 = 1 / rows
+        return Strengths(*(float(value or 0) for value in (l1, l2, strength)))
+
+    def named(self, strengths: Strengths) -> dict[str, float]:
+        """Strengths as columns of a table. Without a regulariser there are two."""
+        return dict(list(strengths._asdict().items())[: 2 if self.regulariser is None else 3])
+
+    def with_params(self, params: Mapping[str, float]) -> "Design":
+        """The same design with other hyperparameters. It shares the matrix."""
+        other = copy.copy(self)
+        other._take_parts(params)
+        return other
 
     @property
-    def problem(self) -> Problem:
-        """The matrix and the labels, still on the host, with no scaling, weights or penalty."""
+    def parts(self) -> list[Part]:
+        """The loss, any regulariser, and the metrics."""
+        return [part for part in (self.loss, self.regulariser, *self.metrics) if part is not None]
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether any number is missing."""
+        return any(c.missing for c in self.features.columns or () if c.kind != "category")
+
+    def problem(self, strengths: Strengths) -> Problem:
+        """A problem on the host that has only the shapes and terms of the real one."""
+        regulariser = self.regulariser if strengths.strength else None
+        penalty = Penalty(strengths.l1 or None, strengths.l2 or None, regulariser=regulariser)
         return Problem(
-            self.X, self.y, self.labels.outputs, self.loss, intercept=self.setup.intercept
+            self.X,
+            self.y,
+            self.labels.outputs,
+            self.loss,
+            penalty,
+            intercept=self.options.intercept,
+            autodiff=self.options.gradient == "autodiff",
         )
 
     def placed(self, for_trials: bool) -> Problem:
-        """`problem` where the solvers read it."""
+        """The matrix and the labels where the solvers read them, with no scaling or penalty."""
         if for_trials not in self._placed:
-            self._placed[for_trials] = placed(self.problem, for_trials, self.setup.max_memory)
-        return self._placed[for_trials]
+            self._placed[for_trials] = placed(
+                self.problem(Strengths()), for_trials, self.max_memory
+            )
+        return self._placed[for_trials].replace(loss=self.loss)
 
     @functools.cached_property
-    def frame(self) -> tuple[Vector | None, Vector]:
+    def ordinary_size(self) -> tuple[Vector | None, Vector]:
         """A centre and a scale that make each column of ordinary size."""
-        centre, spread = typical_values(self.X, self.setup.intercept)
+        centre, spread = typical_values(self.X, self.options.intercept)
         return centre, 2.0 ** -np.round(np.log2(spread))
 
     @functools.cached_property
-    def level(self) -> Float[np.ndarray, " k"]:
-        """What a regression target is centred by, for the solvers that allow it."""
-        centred = self.loss.value is SQUARED.value and self.setup.intercept
-        centre = typical_values(self.y, True)[0] if centred else None
-        return np.zeros(self.labels.outputs) if centre is None else centre
+    def centred_targets(self) -> tuple[Float[np.ndarray, " k"], np.ndarray]:
+        """A typical target if the loss allows taking it off, or else zeros; and y less that."""
+        allowed = self.loss.quadratic and self.options.intercept
+        level = typical_values(self.y, True)[0] if allowed else None
+        return (np.zeros(self.labels.outputs), self.y) if level is None else (level, self.y - level)
 
-    def weights(self, counts: Rows | None) -> Rows | None:
+    def weights(self, counts: Rows | None = None) -> Rows | None:
         """sᵢ: the sample weights, times each row's count in a fold, times the class weights."""
-        weights = self.data.weights
+        weights, rule = self.data.weights, self.options.class_weight
         if counts is not None:
             weights = counts if weights is None else counts * weights
-        rule, classes = self.setup.class_weight, self.labels.classes
         if rule is None:
             return weights
-        if not classes or self.y.ndim > 1:
+        if not self.labels.classes or self.y.ndim > 1:
             raise InputError(
                 "Class weights need one class per row. Use sample weights for other targets."
             )
         weights = np.ones(len(self.y)) if weights is None else weights
-        if isinstance(rule, str):
-            one_of("class weight", rule, ["balanced"])
-            totals = np.bincount(self.y, weights, len(classes))
-            return (
-                weights
-                * (totals.sum() / (np.count_nonzero(totals) * np.where(totals, totals, 1)))[self.y]
-            )
-        places, per_class = {label_key(c): i for i, c in enumerate(classes)}, np.ones(len(classes))
-        absent = []
-        for label, weight in rule.items():
-            within(f"The weight of class {label!r}", weight, 0)
-            if label in classes or label_key(label) in places:
-                place = classes.index(label) if label in classes else places[label_key(label)]
-                per_class[place] = weight
-            else:
-                absent.append(label)
-        # As in scikit-learn: unless every class has its weight, an absent one may be a misspelling.
-        if absent and len(rule) - len(absent) < len(classes):
+        return weights * class_weights(rule, self.labels.classes, self.y, weights)[self.y]
+
+    def criterion(self, default: Metric) -> Metric:
+        """Which of `metrics` a search goes by. For regression the error is the MSE."""
+        asked = as_metric(self.options.metric) or default
+        return self.metrics[0] if asked is LOSS else self.metrics[-1]
+
+    def _learn_features(self, penalised: bool, centred: bool, weights: Rows | None) -> Features:
+        data, degree, intercept = self.data, self.options.degree, self.options.intercept
+        within("degree", degree, 1, 1001, whole=True)
+        weighted = data.replace(weights=self.weights() if weights is None else weights)
+        features = Features.learn(weighted, degree, not penalised, intercept)
+        if not features.count:
+            raise InputError(f"No column of {data.name} varies, so there is nothing to fit.")
+        if degree > 1 and not features.numeric.any():
             raise InputError(
-                f"The class weights name {absent[0]!r}, which is not among {list(classes[:10])}."
+                f"{spelled('degree')} multiplies number columns, but {data.name} has none."
             )
-        if not (weights * per_class[self.y]).any():
-            raise InputError("The class weights leave no row with a weight above zero.")
-        return weights * per_class[self.y]
+        n, k = features.count, self.labels.outputs
+        require_memory(BYTES_PER_WEIGHT * n * k, f"Fitting {n:,} features × {k:,} outputs")
+        return features.centred(data, intercept) if centred else features
 
-    def strengths(self, l1: float | None, l2: float | None) -> tuple[float, float]:
-        """The penalties to use. With neither given, a classifier gets scikit-learn's C = 1."""
-        for name, strength in (("l1", l1), ("l2", l2)):
-            within(name, 0 if strength is None else strength, 0)
-        if l1 is None and l2 is None and self.labels.kind != "real":
-            weights = self.weights(None)
-            l2 = 1 / (
-                len(self.y) if weights is None else max(weights.sum(), np.count_nonzero(weights))
+    def _take_parts(self, params: Mapping[str, Any]) -> None:
+        """Set the loss, the regulariser and the metrics, each checked if it is a user's."""
+        options, outputs = self.options, self.labels.outputs
+        for name, value in params.items():
+            within(f"The hyperparameter {name}", value, ANY)
+        loss = as_loss(options.loss) or default_loss(self.labels.kind)
+        self.loss = audit.checked_loss(loss.with_params(params), outputs, self.y)
+        self.link: Link = link_of(self.loss, outputs)
+        self.regulariser = as_regulariser(options.regulariser)
+        if self.regulariser is not None:
+            own = self.regulariser.with_params({"feature_groups": self._groups(), **params})
+            self.regulariser = audit.checked_regulariser(own, self.features.count, outputs)
+        self.metrics: tuple[Metric, ...] = (LOSS, MSE if self.labels.kind == "real" else ERROR)
+        metric = as_metric(options.metric)
+        if metric is MSE and self.labels.kind != "real":
+            raise InputError(
+                "The metric mse is for regression, and these targets are classes. Choose error or "
+                f"loss, or use {spelled('loss', 'squared')}."
             )
-        return float(l1 or 0), float(l2 or 0)
+        if metric is not None and metric not in (LOSS, ERROR, MSE):
+            checked = audit.checked_metric(metric.with_params(params), self.loss, outputs, self.y)
+            self.metrics += (checked,)
 
-
-def _penalty_factors(given: Any, features: Features) -> Vector:
-    factors = np.ones(features.count)
-    if isinstance(given, Mapping):
-        names = [name.casefold() for name in features.names]
-        for name, factor in given.items():
-            key = str(name).casefold()
-            named = np.array([n == key or n.startswith(key + "=") for n in names])
-            if not named.any():
-                raise InputError(
-                    f"A penalty factor names {name!r}, which is not among {features.names[:10]}."
-                )
-            within(f"The penalty factor of {name!r}", factor, 0)
-            factors[named] = factor
-    elif given is not None:
-        factors = np.array(given)
-    numbers = factors.shape == (features.count,) and factors.dtype.kind in "biuf"
-    if not numbers or not (np.isfinite(factors) & (factors >= 0)).all():
-        raise InputError(
-            f"Penalty factors must be {features.count:,} finite numbers of at least 0, one "
-            "per feature."
-        )
-    return factors.astype(float)
+    def _groups(self) -> np.ndarray:
+        """A number for each feature, which the levels of one category share."""
+        levels = [len(c.levels) for c in self.features.columns or () if c.kind == "category"]
+        sizes = [1] * (self.features.count - sum(levels)) + [count for count in levels if count]
+        return np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)

@@ -15,8 +15,11 @@ def next_on_path(thetas: Sequence[Theta], penalties: Sequence[Penalty]) -> Theta
     """From up to three solutions, and their penalties followed by the next one."""
     if len(thetas) == 1:
         return thetas[0]
-    at = np.array([sum(np.sum(s) for s in (p.l1, p.l2) if s is not None) for p in penalties], float)
-    if penalties[0].l1 is None and at.all():
+    at = np.array(
+        [sum(np.sum(s) for s in (p.l1, p.l2, p.strength) if s is not None) for p in penalties],
+        float,
+    )
+    if penalties[0].l1 is None and not penalties[0].has_regulariser_prox and at.all():
         strides = -np.diff(np.log(at))
         if 0 < strides.max() <= min(LONGEST_STRIDE, 2 * strides.min()):
             return _polynomial(thetas, np.log(at))

@@ -10,14 +10,16 @@ import numpy as np
 
 from softmax_jax.core.losses import Loss, as_loss
 from softmax_jax.core.problem import Problem
-from softmax_jax.errors import InputError, within
+from softmax_jax.errors import InputError, spelled, within
+from softmax_jax.options import DataOptions, GradcheckOptions, TrainingOptions
 from softmax_jax.runs.result import Table
-from softmax_jax.runtime.compilation import compiled, in_float64
+from softmax_jax.runtime.compilation import compiled
 from softmax_jax.solvers import GradientDescent
 from softmax_jax.training import audit
-from softmax_jax.training.design import Task
+from softmax_jax.training.design import Design
 from softmax_jax.training.fold import Fold
-from softmax_jax.training.setup import prepare
+from softmax_jax.training.held_out import load_data
+from softmax_jax.training.methods import check_params
 
 # The largest output under each kind of weights.
 OUTPUT_SIZES = {"zero": 0.0, "random": 3.0, "extreme": 1e4}
@@ -25,10 +27,9 @@ OUTPUT_SIZES = {"zero": 0.0, "random": 3.0, "extreme": 1e4}
 TOLERANCES = {"float32": (1e-4, 1e-3), "float64": (1e-11, 1e-5)}
 DIRECTIONS, STEP = 8, 1e-4
 TIMED_CALLS = 5
-IDLE_OPTIONS = ("gradient", "penalty_factors", "weight_kind", "test", "validation", "groups")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class GradientCheck:
     """Errors are the largest difference over the largest entry of the gradient.
 
@@ -47,61 +48,46 @@ class GradientCheck:
         """Whether every error is within its tolerance."""
         return all(row["passed"] for row in self.rows)
 
+    def __repr__(self) -> str:
+        failed = sum(not row["passed"] for row in self.rows)
+        return f"<GradientCheck: {self.loss} loss, {failed} of {len(self.rows)} checks failed>"
 
-@in_float64
-def gradcheck(
-    data: Any = "digits",
-    y: Any = None,
-    *,
-    loss: Any = None,
-    grad: Callable[..., Any] | None = None,
-    batch_size: int = 100,
-    seed: int = 0,
-    **options: Any,
-) -> GradientCheck:
-    """Compare gradients per example and per batch, in two precisions, at three kinds of weights.
 
-    The batch's closed form is the very function that training calls.
-
-    Args:
-        data: Anything that `load` takes.
-        y: The labels, if the data has none of its own.
-        loss: A name, a `Loss`, or a function `(h, y) -> scalar`. By default the labels decide.
-        grad: Your own gradient of that loss in h, `(h, y) -> vector`.
-        batch_size: How many rows to draw.
-        seed: Decides the rows, the weights and the directions of the finite differences.
-        **options: Those of `prepare`.
-    """
-    within("batch_size", batch_size, 1, whole=True)
-    within("seed", seed, 0, whole=True)
-    if idle := [name for name in IDLE_OPTIONS if options.get(name) is not None]:
-        raise InputError(f"{idle[0]} does not apply to gradcheck.")
-    if not (grad is None or callable(grad)):
-        raise InputError(f"grad must be a function (h, y), not {grad!r}.")
-    given = as_loss(loss)
-    if (
-        given is not None and not given.built_in
-    ):  # A task would refuse the very mistake to be shown.
-        grad, given = grad or given.grad, dataclasses.replace(given, grad=None, conjugate=None)
-    task = Task(*prepare(data, y, loss=given, **options))
-    checked = task.loss if grad is None else dataclasses.replace(task.loss, grad=grad)
-    checked = audit.traced(checked, task.labels.outputs, task.y)
-    random = np.random.default_rng(seed)
-    rows, fold = (
-        np.sort(random.permutation(len(task.y))[:batch_size]),
-        Fold(task, GradientDescent()),
-    )
+def check_gradient(options: GradcheckOptions) -> GradientCheck:
+    """Compare gradients per example and per batch, in two precisions, at three kinds of weights."""
+    within("batch_size", options.batch_size, 1, whole=True)
+    within("seed", options.seed, 0, whole=True)
+    if not (options.grad is None or callable(options.grad)):
+        raise InputError(f"{spelled('grad')} takes a function (h, y), not {options.grad!r}.")
+    given, grad = as_loss(options.loss), options.grad
+    if given is not None and not given.registered:  # An audit would refuse the mistake to be shown.
+        grad, given = grad or given.grad, given.replace(grad=None, conjugate=None)
+    shared = {name: getattr(options, name) for name in DataOptions.declarations()}
+    training = dataclasses.replace(TrainingOptions(**shared), loss=given)
+    design = Design(load_data(training), training)
+    check_params(design, None)
+    checked = design.loss if grad is None else design.loss.replace(grad=grad)
+    checked = audit.traced(checked, design.labels.outputs, design.y)
+    random, fold = np.random.default_rng(options.seed), Fold(design, GradientDescent())
+    rows = np.sort(random.permutation(len(design.y))[: options.batch_size])
     # Every number is a float32, so that both precisions see the same problem.
-    X = fold.design(rows)[:, : task.features.count].astype(np.float32)
-    labels = task.y[rows].reshape(len(rows), -1) if checked.target != "classes" else task.y[rows]
+    X = fold.on_host(design.X[rows])[:, : design.features.count].astype(np.float32)
+    labels = (
+        design.y[rows].reshape(len(rows), -1) if checked.target != "classes" else design.y[rows]
+    )
     shares = None if fold.weights is None else fold.weights[rows]
     batch = Problem(
-        X, labels, task.labels.outputs, checked, weights=shares, intercept=task.setup.intercept
+        X,
+        labels,
+        design.labels.outputs,
+        checked,
+        weights=shares,
+        intercept=design.options.intercept,
     )
-    levels, table = {"example": _per_example(checked), "batch": _per_batch()}, []
+    levels, table = {"example": _per_example(), "batch": _per_batch()}, []
     for weights, size in OUTPUT_SIZES.items():
         theta = random.normal(size=batch.shape)
-        H = fold.design(rows) @ theta.T
+        H = fold.on_host(design.X[rows]) @ theta.T
         unit = 1 / (np.abs(H).max() or 1)
         # Each level's point, and a step that moves the outputs by about STEP.
         points = {"example": (H * size * unit, STEP), "batch": (theta * size * unit, STEP * unit)}
@@ -120,10 +106,13 @@ def gradcheck(
 Functions = tuple[Callable[..., Any], ...]
 
 
-def _per_example(loss: Loss) -> Functions:
+def _per_example() -> Functions:
     """Each example's loss, closed form and autodiff gradient, as functions of all outputs."""
-    each = (loss.value, loss.gradient, jax.grad(loss.value))
-    return tuple(compiled(lambda batch, H, f=f: jax.vmap(f)(H, batch.y)) for f in each)
+    each = (Loss.of, Loss.gradient, jax.grad(Loss.of, argnums=1))
+    return tuple(
+        compiled(lambda batch, H, f=f: jax.vmap(f, (None, 0, 0))(batch.loss, H, batch.y))
+        for f in each
+    )
 
 
 def _per_batch() -> Functions:

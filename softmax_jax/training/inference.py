@@ -7,16 +7,16 @@ import numpy as np
 from jaxtyping import Float
 
 from softmax_jax.core.curvature import hessian
-from softmax_jax.core.losses import LOSSES
 from softmax_jax.data import polynomial
-from softmax_jax.models.model import Model
+from softmax_jax.errors import spelled
 from softmax_jax.runs.result import Table
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.compilation import compiled
 from softmax_jax.runtime.limits import require_memory
-from softmax_jax.training.design import Task
+from softmax_jax.training.coordinates import Theta
+from softmax_jax.training.design import Design
 from softmax_jax.training.fold import Fold
-from softmax_jax.training.unpenalised import Solved
+from softmax_jax.training.orthogonal import Basis
 
 FEW_GROUPS = 30
 _hessian = compiled(hessian)
@@ -30,19 +30,19 @@ class Errors(enum.StrEnum):
     CLUSTERED = "clustered"  # Liang and Zeger's, with the small-sample factor CR1.
 
 
-def repeated_columns(solved: Solved) -> list[str]:
+def repeated_columns(basis: Basis) -> list[str]:
     """A note for each column that is a combination of earlier ones."""
-    names, notes = solved.basis.fold.task.features.names, []
-    for column, change in solved.basis.relations.items():
+    names, notes = basis.fold.design.features.names, []
+    for column, change in basis.relations.items():
         parts = [names[j] for j in np.flatnonzero(abs(change[: len(names)]) > 1e-7) if j != column]
         what = f"an exact combination of {', '.join(parts[:8])}" if parts else "constant"
         notes.append(f"{names[column]!r} is {what}, so its coefficient is set to 0.")
     return notes
 
 
-def nearly_repeated_columns(solved: Solved) -> list[str]:
+def nearly_repeated_columns(basis: Basis) -> list[str]:
     """A note for each column that keeps under half of its digits beside earlier ones."""
-    names, mixing = solved.basis.fold.task.features.names, solved.basis.mixing
+    names, mixing = basis.fold.design.features.names, basis.mixing
     cancellation = np.zeros(0) if mixing is None else abs(mixing).max(axis=0)
     return [
         f"{names[column]!r} is a combination of earlier columns but for about "
@@ -51,59 +51,55 @@ def nearly_repeated_columns(solved: Solved) -> list[str]:
     ]
 
 
-def applies_to(task: Task) -> bool:
-    """Whether the loss is the log-likelihood of a model whose errors are known."""
-    return task.loss.name in LOSSES
-
-
-def why_no_errors(task: Task) -> str | None:
+def why_no_errors(design: Design) -> str | None:
     """What keeps this data from having honest standard errors, if anything does."""
-    if with_gaps := [column.name for column in task.features.columns or () if column.missing]:
+    if with_gaps := [column.name for column in design.features.columns or () if column.missing]:
         return (
             f"There are no standard errors or p-values, because {', '.join(with_gaps[:8])} had "
-            "gaps, and any stand-in for those can make a false effect look certain. Use --gaps "
-            "drop for the analysis of the complete rows."
+            "gaps, and any stand-in for those can make a false effect look certain. Use "
+            f"{spelled('gaps', 'drop')} for the analysis of the complete rows."
         )
-    weights = task.data.weights
+    weights = design.data.weights
     whole = weights is not None and not (weights % 1).any() and (weights != 1).any()
-    if whole and task.setup.weight_kind is None:
+    if whole and design.options.weight_kind is None:
         return (
             "There are no standard errors or p-values, because whole-number weights can be of two "
-            "kinds. Use --weight-kind counts if each stands for so many identical rows, or "
-            "--weight-kind sampling for survey or importance weights."
+            f"kinds. Use {spelled('weight_kind', 'counts')} if each stands for so many identical "
+            f"rows, or {spelled('weight_kind', 'sampling')} for survey or importance weights."
         )
-    if task.data.groups is not None and _groups(task).max() == 0:
+    if design.data.groups is not None and _groups(design).max() == 0:
         return "There are no standard errors or p-values, because all rows are in one group."
     return None
 
 
-def kind_of_errors(task: Task) -> Errors:
+def kind_of_errors(design: Design) -> Errors:
     """Classical errors hold only for independent rows that all count as they were observed."""
-    setup, weights = task.setup, task.data.weights
-    if task.data.groups is not None:
+    options, weights = design.options, design.data.weights
+    if design.data.groups is not None:
         return Errors.CLUSTERED
-    if setup.class_weight is not None or setup.weight_kind == "sampling":
+    if options.class_weight is not None or options.weight_kind == "sampling":
         return Errors.SANDWICH
-    if setup.weight_kind == "counts":
+    if options.weight_kind == "counts":
         return Errors.CLASSICAL
     weighted = weights is not None and (weights != 1).any()
-    distributions = task.labels.kind == "classes" and task.y.ndim > 1 and (task.y % 1).any()
+    distributions = design.labels.kind == "classes" and design.y.ndim > 1 and (design.y % 1).any()
     return Errors.SANDWICH if weighted or distributions else Errors.CLASSICAL
 
 
-def wald_table(solved: Solved, model: Model, notes: list[str]) -> Table:
+def wald_table(basis: Basis, theta: Theta) -> Table:
     """Each coefficient in the input's units, with its standard error, p-value and interval."""
-    task = solved.basis.fold.task
-    names, n = [*task.features.names, "intercept"], task.features.count
-    values = np.column_stack([model.coef, model.intercept])[:, : n + task.setup.intercept]
-    outputs = task.labels.names
-    if task.loss.shift_invariant:
+    design, model = basis.fold.design, basis.fold.model(basis.to_fold(theta))
+    notes = design.notes
+    names, n = [*design.features.names, "intercept"], design.features.count
+    values = np.column_stack([model.coef, model.intercept])[:, : n + design.options.intercept]
+    outputs = design.labels.names
+    if design.loss.shift_invariant:
         notes.append(
             f"The coefficient table compares each class with the reference class {outputs[0]!r}."
         )
         values, outputs = values[1:] - values[0], outputs[1:]
-    kind = kind_of_errors(task)
-    errors, freedom = _standard_errors(solved, kind)
+    kind = kind_of_errors(design)
+    errors, freedom = _standard_errors(basis, theta, kind)
     if kind == Errors.CLUSTERED and freedom + 1 < FEW_GROUPS:
         notes.append(f"With only {freedom + 1:g} groups, clustered errors tend to be too small.")
     statistics = _wald(values, errors, freedom)
@@ -116,28 +112,29 @@ def wald_table(solved: Solved, model: Model, notes: list[str]) -> Table:
     ]
 
 
-def _standard_errors(solved: Solved, kind: Errors) -> tuple[Float[np.ndarray, "c d"], float]:
+def _standard_errors(
+    basis: Basis, theta: Theta, kind: Errors
+) -> tuple[Float[np.ndarray, "c d"], float]:
     """In the input's units, with NaN for columns that repeat others; and the degrees of freedom."""
-    basis, theta = solved.basis, solved.outcome.theta
-    fold, task, kept, (k, d) = basis.fold, basis.fold.task, basis.kept, theta.shape
-    outputs = range(int(task.loss.shift_invariant), k)
+    fold, design, kept, (k, d) = basis.fold, basis.fold.design, basis.kept, theta.shape
+    outputs = range(int(design.loss.shift_invariant), k)
     entries = np.array([c * d + j for c in outputs for j in kept])
     mean_information = _hessian(basis.problem.in_precision(np.float64), theta, entries)
     covariance = _inverse(np.asarray(mean_information) * fold.row_weights.sum())
-    observations = _copies(task)[fold.row_weights > 0].sum()
+    observations = _copies(design)[fold.row_weights > 0].sum()
     spare = observations - len(kept) if observations > len(kept) else np.nan
-    freedom = spare if task.labels.kind == "real" else np.inf
+    freedom = spare if design.loss.quadratic else np.inf
     factor: Any = 1.0
     if kind != Errors.CLASSICAL:
-        covariance = covariance @ _score_products(solved, outputs) @ covariance
-    elif task.labels.kind == "real":
+        covariance = covariance @ _score_products(basis, theta, outputs) @ covariance
+    elif design.loss.quadratic:  # The variance of the noise is estimated from the residuals.
         squares = np.zeros(k)
-        for rows, _, residuals, _ in solved.derivatives():
+        for rows, _, residuals, _ in basis.derivatives(theta):
             squares += fold.row_weights[rows] @ residuals**2
         factor = hosts.summed(squares)[:, None] / spare
     if kind == Errors.CLUSTERED:
-        groups = len(np.unique(_groups(task)[fold.row_weights > 0]))
-        unknowns = len(entries) if task.loss.shift_invariant else len(kept)
+        groups = len(np.unique(_groups(design)[fold.row_weights > 0]))
+        unknowns = len(entries) if design.loss.shift_invariant else len(kept)
         with np.errstate(all="ignore"):
             factor = (
                 groups / np.float64(groups - 1) * (observations - 1) / (observations - unknowns)
@@ -157,19 +154,19 @@ def _inverse(information: Float[np.ndarray, "s s"]) -> Float[np.ndarray, "s s"]:
     return np.linalg.pinv(information / sizes, 1e-15, hermitian=True) / sizes
 
 
-def _score_products(solved: Solved, outputs: range) -> Float[np.ndarray, "s s"]:
+def _score_products(basis: Basis, theta: Theta, outputs: range) -> Float[np.ndarray, "s s"]:
     """Σ ggᵀ over the independent units, where g is the gradient of a unit's weighted loss."""
     import scipy.sparse
 
-    basis, task = solved.basis, solved.basis.fold.task
-    weights, copies, size = basis.fold.row_weights, _copies(task), len(outputs) * len(basis.kept)
-    groups = None if task.data.groups is None else _groups(task)
+    design = basis.fold.design
+    weights, copies, size = basis.fold.row_weights, _copies(design), len(outputs) * len(basis.kept)
+    groups = None if design.data.groups is None else _groups(design)
     lines = size if groups is None else groups.max() + 1
-    require_memory(8 * lines * size, "Clustered errors", "Use fewer --features.")
+    require_memory(8 * lines * size, "Clustered errors", "Use fewer features.")
     total = np.zeros((lines, size))
-    for rows, design, slopes, _ in solved.derivatives():
-        columns = (design if basis.mixing is None else design @ basis.mixing)[:, basis.kept]
-        for part in np.array_split(np.arange(len(design)), len(outputs)):  # To bound the memory.
+    for rows, block, slopes, _ in basis.derivatives(theta):
+        columns = (block if basis.mixing is None else block @ basis.mixing)[:, basis.kept]
+        for part in np.array_split(np.arange(len(block)), len(outputs)):  # To bound the memory.
             at = rows.start + part
             scores = np.einsum("b,bc,bj->bcj", weights[at], slopes[part][:, outputs], columns[part])
             scores = scores.reshape(len(part), size)
@@ -183,24 +180,26 @@ def _score_products(solved: Solved, outputs: range) -> Float[np.ndarray, "s s"]:
     return total if groups is None else total.T @ total
 
 
-def _copies(task: Task) -> Float[np.ndarray, " m"]:
+def _copies(design: Design) -> Float[np.ndarray, " m"]:
     """How many observations each row stands for."""
-    weights = task.data.weights
-    counted = task.setup.weight_kind == "counts" and weights is not None
-    return np.asarray(weights) if counted else np.ones(len(task.y))
+    weights = design.data.weights
+    counted = design.options.weight_kind == "counts" and weights is not None
+    return np.asarray(weights) if counted else np.ones(len(design.y))
 
 
-def _groups(task: Task) -> np.ndarray:
+def _groups(design: Design) -> np.ndarray:
     """Each row's group, numbered from 0."""
-    return np.unique(np.asarray(task.data.groups), return_inverse=True)[1]
+    return np.unique(np.asarray(design.data.groups), return_inverse=True)[1]
 
 
 def _to_input_units(fold: Fold) -> Float[np.ndarray, "d d"]:
     """The matrix that turns a row of the fold's θ into the model's coefficients and intercept."""
-    features, d = fold.task.features, fold.unpenalised.shape[1]
-    T = np.diag(np.append(np.broadcast_to(fold.scale * features.divisor, features.count), 1))
-    if fold.shift is not None:
-        T[:-1, -1] = -fold.shift * fold.scale
+    features, d = fold.design.features, fold.unpenalised.shape[1]
+    T = np.diag(
+        np.append(np.broadcast_to(fold.coordinates.scale * features.divisor, features.count), 1)
+    )
+    if fold.coordinates.shift is not None:
+        T[:-1, -1] = -fold.coordinates.shift * fold.coordinates.scale
     if centring := features.centring:
         T = T @ polynomial.in_plain_powers(
             features.degree, features.divisor, centring, features.count

@@ -1,95 +1,197 @@
 """From a user's options to a solver. An option that would change nothing is refused."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from softmax_jax.errors import POSITIVE, InputError, one_of, within
-from softmax_jax.solvers import SGD, SOLVERS, Solver
-from softmax_jax.solvers.sgd import has_own_rate
-from softmax_jax.training.epochs import check_settings
+import jax
+import numpy as np
 
-DEFAULT_TOL = 1e-6
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.errors import POSITIVE, InputError, one_of, spelled, suggestion, within
+from softmax_jax.options import DEFAULT_TOL, FitOptions, ToleranceOptions
+from softmax_jax.runs.identity import code_hash
+from softmax_jax.runs.result import Result
+from softmax_jax.solvers import SGD, SOLVERS, Solver, StochasticSolver
+from softmax_jax.solvers.optax_adapter import has_own_rate
+from softmax_jax.training.design import Design, Strengths
+from softmax_jax.training.fold import Fold
+
 WITH_MOMENTUM = ("momentum", "nesterov", "adam")
 OF_EPOCHS = {"epochs", "optimizer", "momentum", "schedule"}
+SOLVER_OPTIONS = ("backtracking", "lr", "batch_size", "sampling", *sorted(OF_EPOCHS))
+# Tables have columns of these names, and of the names of a result's fields.
+COLUMNS = ("trial", "fold", "epoch", "path", "rank", "spread", "standard_error")
 
 
-def make_solver(
-    solver: str | Solver,
-    *,
-    tol: float = DEFAULT_TOL,
-    max_iterations: int | None = None,
-    seed: int = 0,
-    **settings: Any,
-) -> Solver | None:
-    """The solver of this name with those settings that are not None. "auto" stays None.
+def design_for_fit(data: Dataset, options: FitOptions) -> tuple[Design, Strengths, Solver | None]:
+    """The design, the penalty and the solver of a single fit, checked against each other."""
+    solver = fit_solver(options)
+    given = {name: getattr(options, name) for name in Strengths._fields}
+    design = Design.under(data, options, **given)
+    strengths = design.strengths(**given)
+    penalised = strengths.strength or (any(strengths) and design.factors.any())
+    has_errors = (
+        design.loss.likelihood and not penalised and not isinstance(solver, StochasticSolver)
+    )
+    if options.weight_kind and not has_errors:
+        raise InputError(
+            f"{spelled('weight_kind')} decides the standard errors, and only an unpenalised fit to "
+            f"the optimum of a likelihood has those. Use {spelled('l2', 0)}, or leave it out."
+        )
+    return design, strengths, fingerprinted(solver, design, strengths)
+
+
+def fit_settings(
+    design: Design, strengths: Strengths, solver: Solver | None, options: FitOptions
+) -> dict[str, Any]:
+    """What run.json records of a single fit."""
+    own = {"solver": solver or "auto", "code": code_hash(*design.parts, solver)}
+    return design.named(strengths) | options.settings("tol", "max_iterations", "seed") | own
+
+
+def fit_solver(options: FitOptions) -> Solver | None:
+    """The solver that the options ask for. None stands for the automatic choice."""
+    given = {name: getattr(options, name) for name in SOLVER_OPTIONS}
+    given = {
+        name: value for name, value in given.items() if value is not None and value is not False
+    }
+    solver = made(options.solver, given)
+    solver = solver and with_params(solver, options.params or {})
+    if not isinstance(solver, StochasticSolver):
+        if options.seed:
+            raise InputError(
+                f"{spelled('seed')} decides the minibatches of sgd, and this solver draws nothing "
+                f"at random. For other held-out rows, use {spelled('split_seed')}."
+            )
+        return _to_a_tolerance(solver, options)
+    if options.seed and solver.seed not in (0, options.seed):
+        raise InputError(f"The solver object has the seed {solver.seed}. Give one seed, not two.")
+    solver.stopping_rule(
+        None if options.tol == DEFAULT_TOL else options.tol, options.max_iterations
+    )
+    solver = checked_for_epochs(solver.replace(seed=options.seed) if options.seed else solver)
+    refuse_idle_settings([solver], given.keys() | changed_settings(solver))
+    return solver
+
+
+def path_solver(options: ToleranceOptions) -> Solver | None:
+    """As `fit_solver`, but only one that solves to a tolerance."""
+    if isinstance(solver := made(options.solver, {}), StochasticSolver):
+        raise InputError(
+            f"Paths and cross-validation solve to the optimum, which {solver.name} does not. Use "
+            f"{spelled('solver', 'auto')}, or sweep."
+        )
+    return _to_a_tolerance(solver, options)
+
+
+def made(solver: Any, settings: dict[str, Any]) -> Solver | None:
+    """A solver from its name or class and some settings, or a solver object as it is.
 
     "auto" with a setting of SGD's is SGD, and "gd" with one is SGD on the full batch.
     """
-    within("seed", seed, 0, 2**31, whole=True)
-    given = {name: value for name, value in settings.items() if value is not None}
-    if isinstance(solver, Solver) and given:
-        raise InputError(f"Give {next(iter(given))} to the solver object, not beside it.")
-    made = solver if isinstance(solver, Solver) else _named(solver, given)
-    if not isinstance(made, SGD):
-        if seed:
-            raise InputError(
-                "seed decides the minibatches of sgd, and this solver draws nothing at random. "
-                "For other held-out rows, use --split-seed."
-            )
-        if (lr := getattr(made, "lr", None)) is not None:
-            within("lr", lr, POSITIVE)
-        return made
-    if seed and made.seed not in (0, seed):
-        raise InputError(f"The solver object has the seed {made.seed}. Give one seed, not two.")
-    if tol != DEFAULT_TOL or max_iterations is not None:
-        raise InputError("SGD stops after its --epochs, so tol and max_iterations do not apply.")
-    made = made.replace(seed=seed) if seed else made
-    check_settings(made)
-    changed = {name for name in ("lr", "momentum") if getattr(made, name) != getattr(SGD(), name)}
-    refuse_idle_settings([made], changed | given.keys())
-    return made
-
-
-def path_solver(solver: str | Solver) -> Solver | None:
-    """As `make_solver`, but only those that solve to a tolerance."""
-    if isinstance(made := make_solver(solver), SGD):
+    if isinstance(solver, Solver):
+        if settings:
+            raise InputError(f"Give {spelled(min(settings))} to the solver object, not beside it.")
+        return solver
+    kind, name = solver, getattr(solver, "name", solver)
+    if not (isinstance(solver, type) and issubclass(solver, Solver)):
+        one_of("solver", solver, ["auto", *SOLVERS])
+        if name == "auto" and not settings:
+            return None
+        if name == "gd" and settings.keys() & OF_EPOCHS and "batch_size" not in settings:
+            name, settings = "sgd", settings | {"batch_size": "full"}
+        kind = SGD if name == "auto" else SOLVERS[name]
+    if foreign := sorted(settings.keys() - kind.__dataclass_fields__.keys()):
+        owner = "gd, prox or fista" if foreign[0] == "backtracking" else "sgd"
         raise InputError(
-            "Paths and cross-validation solve to the optimum, which sgd does not. Use auto, "
-            "or sweep."
+            f"{spelled(foreign[0])} does not apply to the solver {name}. It goes with {owner}."
         )
-    return made
+    if kind is SGD and "momentum" in settings:
+        settings = {"optimizer": "momentum"} | settings
+    if isinstance(size := settings.get("batch_size"), str) and size == "full":
+        settings = settings | {"batch_size": None}
+    return kind(**settings)
 
 
-def refuse_idle_settings(solvers: Sequence[SGD], given: set[str]) -> None:
+def with_params(solver: Solver, params: Mapping[str, Any]) -> Solver:
+    """The solver with those hyperparameters that are settings of its own."""
+    return solver.replace(**{name: params[name] for name in params.keys() & own_settings(solver)})
+
+
+def changed_settings(solver: Solver) -> set[str]:
+    """The names of the solver's settings that are not at their defaults."""
+    fields = dataclasses.fields(solver)
+    return {f.name for f in fields if np.any(getattr(solver, f.name) != f.default)}
+
+
+def checked_for_epochs(solver: Any) -> StochasticSolver:
+    """The solver with its scalars as Python's, which take on the precision of the data."""
+    within("lr", solver.lr, POSITIVE)
+    within("batch_size", 1 if solver.batch_size is None else solver.batch_size, 1, whole=True)
+    within("epochs", solver.epochs, 1, 2**31, whole=True)
+    within("momentum", getattr(solver, "momentum", 0), 0, 1)
+    within("seed", solver.seed, 0, 2**31, whole=True)
+    return jax.tree.map(lambda v: v.item() if getattr(v, "ndim", None) == 0 else v, solver)
+
+
+def refuse_idle_settings(solvers: Sequence[StochasticSolver], given: Collection[str]) -> None:
     """Refuse a setting that was given, but that none of these trainings would read."""
-    if "lr" in given and any(has_own_rate(solver.optimizer) for solver in solvers):
+    optimizers = [solver.optimizer for solver in solvers if isinstance(solver, SGD)]
+    if "lr" in given and any(map(has_own_rate, optimizers)):
         raise InputError(
-            "A finished optax optimizer has its own learning rate, which lr cannot reach. Pass "
-            "the function that makes it, such as optax.adam, or leave lr out."
+            f"A finished optax optimizer has its own learning rate, which {spelled('lr')} cannot "
+            "reach. Pass the function that makes it, such as optax.adam, or leave the rate out."
         )
-    names = [solver.optimizer for solver in solvers if isinstance(solver.optimizer, str)]
-    if "momentum" in given and not set(names) & set(WITH_MOMENTUM):
-        raise InputError(f"momentum goes with the optimizers {', '.join(WITH_MOMENTUM)} only.")
+    if "momentum" in given and optimizers and not any(one in WITH_MOMENTUM for one in optimizers):
+        raise InputError(
+            f"{spelled('momentum')} goes with the optimizers {', '.join(WITH_MOMENTUM)} only."
+        )
     if all(solver.sampling == "order" for solver in solvers) and any(s.seed for s in solvers):
         raise InputError(
-            "A seed decides the order of the rows, but --sampling order fixes that. Leave out "
-            "seed and seeds."
+            f"A seed decides the order of the rows, but {spelled('sampling', 'order')} fixes that. "
+            "Leave out the seeds."
         )
 
 
-def _named(name: str, given: dict[str, Any]) -> Solver | None:
-    one_of("solver", name, ["auto", *SOLVERS])
-    if name == "auto" and not given:
+def fingerprinted(solver: Any, design: Design, strengths: Strengths, folds: bool = False) -> Any:
+    """A solver that has been checked against the model, with a fingerprint of any user's code."""
+    check_params(design, solver if not folds else None)
+    if solver is None:
         return None
-    if name == "gd" and given.keys() & OF_EPOCHS and "batch_size" not in given:
-        name, given = "sgd", given | {"batch_size": "full"}
-    kind = SGD if name == "auto" else SOLVERS[name]
-    if foreign := sorted(given.keys() - {field.name for field in dataclasses.fields(kind)}):
-        owner = "gd, prox or fista" if foreign[0] == "backtracking" else "sgd"
-        raise InputError(f"{foreign[0]} does not apply to the solver {name}. It goes with {owner}.")
-    if kind is SGD and "momentum" in given:
-        given = {"optimizer": "momentum"} | given
-    if isinstance(given.get("batch_size"), str) and given["batch_size"] == "full":
-        given = given | {"batch_size": None}
-    return kind(**given)
+    solver.check(design.problem(strengths))
+    if not solver.has_users_code:
+        return solver
+    fold = Fold(design, solver, np.ones(len(design.y)) if folds else None)
+    problem = fold.problem(strengths)
+    return solver.as_of_now(problem if fold.for_trials else problem.in_precision(np.float64))
+
+
+def check_params(design: Design, solver: Solver | None) -> None:
+    """Refuse a hyperparameter that nothing would read."""
+    takers = [part.param_names for part in design.parts if not part.registered]
+    known = set().union(*takers, own_settings(solver) if solver else ())
+    for name in design.options.params or ():
+        if name in COLUMNS or name in Result.__dataclass_fields__:
+            raise InputError(
+                f"Results have a column {name!r}, so no hyperparameter may be called so."
+            )
+        if name not in known:
+            raise InputError(
+                f"{spelled('params')} names {name!r}, but no loss, regulariser, metric or solver "
+                f"here takes that.{suggestion(name, known)}"
+            )
+
+
+def own_settings(solver: Solver) -> set[str]:
+    """Those that have no option of their own."""
+    return solver.__dataclass_fields__.keys() - {*SOLVER_OPTIONS, "seed", "fingerprint"}
+
+
+def _to_a_tolerance(solver: Solver | None, options: ToleranceOptions) -> Solver | None:
+    within("tol", options.tol, POSITIVE, 1)
+    if options.max_iterations is not None:
+        within("max_iterations", options.max_iterations, 1, 2**31, whole=True)
+    if (lr := getattr(solver, "lr", None)) is not None:
+        within("lr", lr, POSITIVE)
+    return solver

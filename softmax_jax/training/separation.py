@@ -20,7 +20,7 @@ from softmax_jax.training.fold import Fold
 from softmax_jax.training.orthogonal import Taming
 
 MOST_UNKNOWNS, MOST_CELLS, MOST_SECONDS = 1500, 2e8, 60
-CELL_BYTES = 48  # The design, its tamed copy and its singular vectors, with their workspace.
+CELL_BYTES = 48  # The X, its tamed copy and its singular vectors, with their workspace.
 SLACK = 1e-7  # Of a margin, on orthonormal columns with weights of at most 1.
 
 
@@ -36,14 +36,14 @@ class Margins:
     """What the linear program needs, for the rows that have any weight.
 
     Attributes:
-        design: Some of a fold's columns, and the intercept's.
+        X: Some of a fold's columns, and the intercept's.
         tamed: The same without huge rows or columns, for which no one slack would do.
         outputs: Those of a fitted model. They only suggest which margins to try first.
         y: The targets.
         classes: How many classes share the outputs; 0 where each output stands alone.
     """
 
-    design: Float[np.ndarray, "m d"]
+    X: Float[np.ndarray, "m d"]
     tamed: Float[np.ndarray, "m d"]
     outputs: Float[np.ndarray, "m k"]
     y: Real[np.ndarray, "m ..."]
@@ -52,16 +52,18 @@ class Margins:
     @classmethod
     def of(cls, fold: Fold, columns: Bool[np.ndarray, " n"], model: Model) -> "Margins | None":
         """None if the program would be too large."""
-        task, rows = fold.task, np.flatnonzero(fold.row_weights)
-        width, classes = int(columns.sum()) + 1, len(task.labels.classes) or 2
-        room = min(MOST_CELLS, memory_budget(task.setup.max_memory) / CELL_BYTES)
+        design, rows = fold.design, np.flatnonzero(fold.row_weights)
+        width, classes = int(columns.sum()) + 1, len(design.labels.classes) or 2
+        room = min(MOST_CELLS, memory_budget(design.max_memory) / CELL_BYTES)
         if width * (classes - 1) > MOST_UNKNOWNS or len(rows) * (width + classes) > room:
             return None
-        blocks = list(model.output_blocks(task.data, [], own=True))
-        A = hosts.joined(np.concatenate([fold.design(own, columns) for own, _ in blocks]))[rows]
+        blocks = list(model.output_blocks(design.data, [], own=True))
+        A = hosts.joined(
+            np.concatenate([fold.on_host(design.X[own], columns) for own, _ in blocks])
+        )[rows]
         H = hosts.joined(np.concatenate([H for _, H in blocks]))[rows]
-        shared = classes if task.labels.kind == "classes" else 0
-        return cls(A, Taming(fold, columns).tamed(A), H, task.y[rows], shared)
+        shared = classes if design.labels.kind == "classes" else 0
+        return cls(A, Taming(fold, columns).tamed(A), H, design.y[rows], shared)
 
     def separated_by(self, which: Bool[np.ndarray, " d"] | slice) -> bool | None:
         """Whether some of the columns separate the classes. None if time ran out."""
@@ -134,16 +136,16 @@ def _separates(
 
 def absent_beside_columns(fold: Fold) -> Bool[np.ndarray, "k n"]:
     """Where a column of one sign is zero on all rows of a class, as a rare pixel is."""
-    task, counted = fold.task, fold.row_weights
-    if task.y.ndim > 1:
-        return np.zeros((0, task.features.count), bool)
+    design, counted = fold.design, fold.row_weights
+    if design.y.ndim > 1:
+        return np.zeros((0, design.features.count), bool)
     import scipy.sparse
 
-    shape = len(task.labels.classes), len(task.y)
-    by_class = scipy.sparse.csc_array((counted, (task.y, np.arange(len(task.y)))), shape)
+    shape = len(design.labels.classes), len(design.y)
+    by_class = scipy.sparse.csc_array((counted, (design.y, np.arange(len(design.y)))), shape)
 
     def classes_with(sign: int) -> Bool[np.ndarray, "k n"]:
-        blocks = ((rows, task.X[rows]) for rows in row_blocks(task.X, own=True))
+        blocks = ((rows, design.X[rows]) for rows in row_blocks(design.X, own=True))
         sums: Any = sum(by_class[:, rows] @ (X > 0 if sign > 0 else X < 0) for rows, X in blocks)
         return hosts.summed(sums.toarray() if is_sparse(sums) else sums) > 0
 

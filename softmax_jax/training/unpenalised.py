@@ -1,136 +1,94 @@
-"""A fit without a penalty, where nothing bounds the weights or the condition number."""
+"""A fit without a penalty, where nothing bounds the weights or the condition number.
 
-import dataclasses
-import functools
+In this file an outcome's θ is in the coordinates of the basis that comes with it.
+"""
+
 import math
-from collections.abc import Iterator
 
-import jax
 import numpy as np
-from jaxtyping import Array, Float, Real
 
-from softmax_jax.core.losses import Loss
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.compilation import compiled
 from softmax_jax.solvers import Solver
-from softmax_jax.solvers.loop import Status, gap_floor, largest_gap
-from softmax_jax.training.design import Rows
-from softmax_jax.training.optimise import Optimiser, Outcome
-from softmax_jax.training.orthogonal import EPSILON, Basis, Design, Theta, design_blocks
+from softmax_jax.solvers.stopping import Status, gap_floor, largest_gap
+from softmax_jax.training.coordinates import Theta
+from softmax_jax.training.fold import Fold
+from softmax_jax.training.orthogonal import EPSILON, Basis
+from softmax_jax.training.outcome import Outcome
+from softmax_jax.training.trainer import Trainer
 
 MOST_UNKNOWNS = 4000  # Beyond these there is no factorisation, and no standard error.
 FURTHER_ROUNDS = 4
 _gap_floor = compiled(gap_floor)
 
 
-@dataclasses.dataclass(frozen=True)
-class Solved:
-    """An outcome whose θ is in the coordinates of a basis."""
-
-    basis: Basis
-    outcome: Outcome
-
-    @property
-    def theta(self) -> Theta:
-        """θ in the coordinates of the fold."""
-        return self.basis.to_fold(self.outcome.theta)
-
-    def derivatives(self) -> Iterator[tuple[slice, Design, np.ndarray, np.ndarray]]:
-        """For this process's rows: the fold's design, and the loss's slopes and curvatures."""
-        fold, theta, size = self.basis.fold, self.theta, 0
-        y = fold.levelled(fold.task.y)
-        y = y if fold.task.loss.target == "classes" else y.reshape(len(y), -1)
-        for rows, design in design_blocks(fold):
-            if count := len(design):
-                size = max(size, count)  # The last block is padded, to share the others' program.
-                padded = np.arange(size) % count
-                found = _derivatives(fold.task.loss, (design @ theta.T)[padded], y[rows][padded])
-                slopes, curvatures = (np.asarray(part)[:count] for part in found)
-                yield rows, design, slopes, curvatures
-
-
 def first_attempt(
-    basis: Basis, solver: Solver, optimiser: Optimiser, start: Theta | None
-) -> Solved:
-    """The fit in a basis. A first-order solver keeps the columns that its steps depend on."""
+    fold: Fold, solver: Solver, trainer: Trainer, start: Theta | None
+) -> tuple[Basis, Outcome]:
+    """The fit in the fold's basis. A first-order solver keeps the columns its steps depend on."""
+    basis = Basis.of(fold)
     if solver.second_order:
         start = None if start is None else basis.from_fold(start)
-        return Solved(basis, optimiser.paths([[basis.problem]], solver, "fit", [start])[0][0])
-    outcome = optimiser.paths([[basis.fold.unpenalised]], solver, "fit", [start])[0][0]
-    solved = Solved(basis, dataclasses.replace(outcome, theta=basis.from_fold(outcome.theta)))
+        return basis, trainer.solve(basis.problem, solver, "fit", start)
+    outcome = trainer.solve(fold.unpenalised, solver, "fit", start)
+    outcome = outcome.replace(theta=basis.from_fold(outcome.theta))
     if basis.mixing is None or outcome.status != Status.CONVERGED:
-        return solved
+        return basis, outcome
     # Its proof could not see along the directions in which the columns nearly cancel.
-    return Solved(basis, optimiser.carried_on(basis.problem, solver, solved.outcome, "mixed"))
+    return basis, trainer.resume(basis.problem, solver, outcome, "mixed")
 
 
-def refined(solved: Solved, solver: Solver, optimiser: Optimiser) -> Solved:
-    """The fit carried on, where wild rows have left the Hessian unlike the one foreseen.
+def refined(
+    basis: Basis, outcome: Outcome, solver: Solver, trainer: Trainer
+) -> tuple[Basis, Outcome]:
+    """Continue a fit in new bases, if outlying rows have made the first one a poor match.
 
     Such a fit counts as converged only if a basis made at its optimum finds nothing lower.
     """
     if not solver.second_order:
-        return solved
+        return basis, outcome
     for number in range(FURTHER_ROUNDS):
-        before, steps = solved.outcome, len(solved.outcome.history)
-        converged, wild = before.status == Status.CONVERGED, solved.basis.has_wild_rows
-        spent = steps >= (optimiser.max_iterations or math.inf)
-        if (converged and not wild) or before.status == Status.DIVERGED or spent:
-            return solved
-        basis = solved.basis.weighted_by(_curvatures(solved))
-        unchanged = basis.mixing is None and solved.basis.mixing is None
-        if unchanged and not (before.status == Status.STALLED and wild):
-            return solved
-        limit = optimiser.max_iterations or steps + solver.max_iterations
-        moved = dataclasses.replace(before, theta=basis.from_fold(solved.theta))
-        after = dataclasses.replace(optimiser, max_iterations=limit).carried_on(
-            basis.problem, solver, moved, f"refined-{number}"
+        steps, status, wild = len(outcome.history), outcome.status, basis.has_wild_rows
+        spent = steps >= (trainer.max_iterations or math.inf)
+        if (status == Status.CONVERGED and not wild) or status == Status.DIVERGED or spent:
+            return basis, outcome
+        new_basis = basis.at(outcome.theta)
+        unchanged = new_basis.mixing is None and basis.mixing is None
+        if unchanged and not (status == Status.STALLED and wild):
+            return basis, outcome
+        longer = trainer.replace(
+            max_iterations=trainer.max_iterations or steps + solver.max_iterations
         )
+        moved = outcome.replace(theta=new_basis.from_fold(basis.to_fold(outcome.theta)))
+        after = longer.resume(new_basis.problem, solver, moved, f"refined-{number}")
         if after.status == Status.DIVERGED:  # θ did not survive the change of coordinates.
             break
-        solved = Solved(basis, after)
-        level = before.objective - after.objective <= optimiser.tol * abs(after.objective)
-        if level and after.status == Status.CONVERGED:
-            return solved
-    if solved.outcome.status != Status.CONVERGED:
-        return solved
-    unproved = {"status": np.asarray(Status.STALLED), "gap": np.asarray(np.nan)}
-    return Solved(solved.basis, dataclasses.replace(solved.outcome, **unproved))
+        found_no_lower = outcome.objective - after.objective <= trainer.tol * abs(after.objective)
+        basis, outcome = new_basis, after
+        if found_no_lower and after.status == Status.CONVERGED:
+            return basis, outcome
+    if outcome.status != Status.CONVERGED:
+        return basis, outcome
+    return basis, outcome.replace(status=Status.STALLED, gap=np.nan)
 
 
-def _curvatures(solved: Solved) -> Rows:
-    """The weight of each of this process's rows in the Hessian."""
-    weights = np.array(solved.basis.fold.row_weights)
-    for rows, _, _, curvatures in solved.derivatives():
-        weights[rows] *= curvatures
-    return weights
-
-
-def with_rounding(solved: Solved, tol: float) -> Outcome:
+def with_rounding(basis: Basis, outcome: Outcome, tol: float) -> Outcome:
     """The outcome with a gap that allows for the rounding of mixed columns, which may undo a proof.
 
     Each output is off by a rounding of its terms' sizes, independently from row to row.
     """
-    fold, outcome = solved.basis.fold, solved.outcome
-    if solved.basis.mixing is None:
+    if basis.mixing is None:
         return outcome
-    shares, sizes = fold.row_weights / fold.row_weights.sum(), abs(solved.theta)
-    sums = np.zeros(2)
-    for rows, design, slopes, curvatures in solved.derivatives():
-        errors = EPSILON * abs(design) @ sizes.T
+    shares = basis.fold.row_weights / basis.fold.row_weights.sum()
+    sizes, sums = abs(basis.to_fold(outcome.theta)), np.zeros(2)
+    for rows, block, slopes, curvatures in basis.derivatives(outcome.theta):
+        errors = EPSILON * abs(block) @ sizes.T
         sums[0] += np.sum((shares[rows, None] * slopes * errors) ** 2)
         sums[1] += np.sum((shares[rows] * curvatures) @ errors**2) / 2
     squared_slope_terms, curvature_terms = hosts.summed(sums)
-    gap = outcome.gap + np.sqrt(squared_slope_terms) + curvature_terms
-    floor = _gap_floor(solved.basis.problem.in_precision(np.float64))
-    proved = gap <= largest_gap(tol, outcome.objective, floor)
-    undone = outcome.status == Status.CONVERGED and not proved
-    status = np.asarray(Status.STALLED) if undone else outcome.status
-    return dataclasses.replace(outcome, gap=gap, status=status)
-
-
-@functools.partial(compiled, static_argnums=0)
-def _derivatives(
-    loss: Loss, H: Float[Array, "b k"], y: Real[Array, "b ..."]
-) -> tuple[Float[Array, "b k"], Float[Array, " b"]]:
-    return jax.vmap(loss.gradient)(H, y), jax.vmap(loss.hessian_diagonal)(H, y).max(axis=1)
+    gap = float(outcome.gap + np.sqrt(squared_slope_terms) + curvature_terms)
+    floor = _gap_floor(basis.problem.in_precision(np.float64))
+    undone = outcome.status == Status.CONVERGED and not gap <= largest_gap(
+        tol, outcome.objective, floor
+    )
+    return outcome.replace(gap=gap, status=Status.STALLED if undone else outcome.status)

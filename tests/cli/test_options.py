@@ -61,6 +61,9 @@ VALUES = {
     "--categorical": "n",
     "--keep": "n",
     "--loss": "squared",
+    "--regulariser": "group",
+    "--strength": "0.1",
+    "--param": "gamma=2",
     "--grad": "mine.py:doubled",
     "--no-intercept": "",
     "--standardize": None,
@@ -101,7 +104,7 @@ def options_of(command):
 def run(tmp_path, monkeypatch):
     """A command's exit status and the numbers of its result."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(api, "_write_report", lambda *_: None)
+    monkeypatch.setattr(api, "_with_report", lambda result: result)
     table = pd.DataFrame(X, columns=list("abcd")).assign(n=1 + np.arange(60) % 7, y=Y)
     table.loc[5, "b"] = np.nan
     table.to_csv("t.csv", index=False)
@@ -158,7 +161,7 @@ def test_no_value_gives_a_traceback_and_an_empty_one_is_refused(command, run):
         (sj.fit, {"solver": sj.SGD(0.5, optimizer=optax.adam(0.1))}, "lr"),
         (sj.fit, {"solver": sj.OrthantWise(preconditioner="blocks")}, "preconditioner"),
         (sj.fit, {"l2": 0, "penalty_factors": [0, 1, 1, 1]}, "Penalty factors"),
-        (sj.fit, {"weights": Y + 1, "weight_kind": "counts"}, "weight-kind"),
+        (sj.fit, {"weights": Y + 1, "weight_kind": "counts"}, "weight_kind="),
         (sj.fit, {"weights": Y + 0.5, "weight_kind": "counts", "l2": 0}, "whole"),
         (sj.fit, {"intercept": "no"}, "True or False"),
         (sj.fit, {"class_weight": [1, 2, 3]}, "class_weight"),
@@ -168,8 +171,8 @@ def test_no_value_gives_a_traceback_and_an_empty_one_is_refused(command, run):
         (sj.sweep, {"batch_size": "full", "seeds": 2}, "seed"),
         (sj.sweep, {"seeds": [1, 2], "seed": 3}, "seed"),
         (sj.sweep, {"validation_fraction": 0}, "cannot be 0"),
-        (sj.sweep, {"validation": (X, Y), "split_seed": 1}, "split-seed"),
-        (sj.cross_validate, {"penalty": "l1", "l1_ratio": 0.3}, "l1-ratio"),
+        (sj.sweep, {"validation": (X, Y), "split_seed": 1}, "split_seed="),
+        (sj.cross_validate, {"penalty": "l1", "l1_ratio": 0.3}, "l1_ratio="),
         (sj.cross_validate, {"l2": [1, 2], "penalty": "l1"}, "penalty"),
         (sj.cross_validate, {"l2": [1, 2], "count": 4}, "count"),
         (sj.cross_validate, {"validation_fraction": 0.2, "seed": 1}, "seed"),

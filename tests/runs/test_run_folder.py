@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import softmax_jax as sj
+from softmax_jax.runs.checkpoints import Checkpoints
 from softmax_jax.runs import folder, release
 from softmax_jax.models import storage
 from softmax_jax.text import write_csv
@@ -51,15 +52,15 @@ class Stop(Exception):
 @pytest.fixture
 def stopped(tmp_path, monkeypatch, no_report):
     """A run that was stopped after its first epoch, and its checkpoint."""
-    save = folder.Checkpoints.save
+    save = Checkpoints.save
 
     def save_and_stop(*given):
         save(*given)
         raise Stop
 
     with monkeypatch.context() as patch:
-        patch.setattr(folder.Checkpoints, "due", True)
-        patch.setattr(folder.Checkpoints, "save", save_and_stop)
+        patch.setattr(Checkpoints, "due", True)
+        patch.setattr(Checkpoints, "save", save_and_stop)
         with pytest.raises(Stop):
             sweep(out=tmp_path)
     return tmp_path, next(tmp_path.glob("checkpoints/*.npz"))
@@ -79,8 +80,8 @@ def test_data_given_as_lists_is_not_recorded(tmp_path):
         out=tmp_path,
     )
     assert result.run["command"] == (
-        "sj.cross_validate(data=<list>, y=<tuple>, groups=<list>, weights=<list>, test=<tuple>, "
-        f"folds=<list>, l2=[1, 0.1], class_weight={{0: 2}}, out={str(tmp_path)!r})"
+        "sj.cross_validate(data=<list>, y=<tuple>, folds=<list>, l2=[1, 0.1], groups=<list>, "
+        f"test=<tuple>, out={str(tmp_path)!r}, weights=<list>, class_weight={{0: 2}})"
     )
     assert isinstance(result.run["settings"]["folds"], str)
     for name in ("run.json", "results.json", "report.html"):
@@ -168,7 +169,7 @@ def test_someone_else_s_page_is_never_replaced(run):
 
 
 def test_no_change_to_a_checkpoint_goes_unnoticed(tmp_path):
-    checkpoints, file = folder.Checkpoints(tmp_path), tmp_path / "a.npz"
+    checkpoints, file = Checkpoints(tmp_path), tmp_path / "a.npz"
     arrays = {"x": np.arange(600.0).reshape(20, 30).T, "none": np.array([]), "flag": np.bool_(1)}
     checkpoints.save("a", {"done": 1}, arrays)
     whole = file.read_bytes()
@@ -223,7 +224,7 @@ def test_another_release_s_result_is_shown_untouched(run):
 
 def test_another_release_s_unfinished_run_starts_over(stopped, finished):
     run, checkpoint = stopped
-    checkpoints = folder.Checkpoints(checkpoint.parent)
+    checkpoints = Checkpoints(checkpoint.parent)
     header, arrays = checkpoints.load(checkpoint.stem)
     checkpoints.save(checkpoint.stem, header, arrays | {"run0": arrays["run0"] + 1})
     edit(run / "run.json", source="another")

@@ -20,12 +20,10 @@ import softmax_jax as sj
 from softmax_jax.core.matrix.rows import Matrix, Stream
 from softmax_jax.runtime import cluster, limits, placement
 from softmax_jax.runtime.streaming import RowSource
+from softmax_jax.search.sweep import batch_width
 from softmax_jax.solvers.preconditioner import empty
-from softmax_jax.training import epochs
-from softmax_jax.training.design import Task
 from softmax_jax.training.fold import Fold
-from softmax_jax.training.setup import prepare
-from tests.samples import classes, objective, peer, wait_for
+from tests.samples import classes, design_of, objective, peer, wait_for
 
 X, Y = classes(rows=2003, features=6)
 SWEEP = {"lr": [0.01, 0.1, 0.3], "batch_size": 64, "epochs": 2}
@@ -88,13 +86,13 @@ def test_sparse_sweeps_and_folds_equal_dense_ones(thin):
 
 def test_a_wide_one_hot_table_stays_sparse():
     table = pd.DataFrame({"shop": [f"s{i % 3000}" for i in range(9000)], "age": np.arange(9000.0)})
-    assert Task(*prepare(table, np.arange(9000) % 2)).placed(False).matrix.sparse
+    assert design_of(table, np.arange(9000) % 2).placed(False).matrix.sparse
 
 
 @pytest.mark.slow
 def test_a_file_over_the_budget_is_streamed_to_the_same_answers(npy, plain):
     options = {"labels": npy[1], "max_memory": "150kB"}
-    assert isinstance(Task(*prepare(npy[0], **options)).placed(False).matrix.values, Stream)
+    assert isinstance(design_of(npy[0], **options).placed(False).matrix.values, Stream)
     assert sj.fit(npy[0], **options).objective == pytest.approx(plain[0], rel=1e-9)
     np.testing.assert_allclose(losses(sj.sweep(npy[0], **SWEEP, **options)), plain[1], rtol=1e-10)
 
@@ -136,8 +134,8 @@ def test_a_job_s_memory_limit_counts_as_the_machine_s(line, file, tmp_path, monk
     assert limits.machine_memory.__wrapped__() == 5_000_000
 
 
-def test_one_read_serves_a_whole_team(npy, monkeypatch):
-    monkeypatch.setattr("softmax_jax.training.epochs.team_budget", lambda _: 1e9)
+def test_one_read_serves_a_whole_batch(npy, monkeypatch):
+    monkeypatch.setattr("softmax_jax.search.sweep.batch_budget", lambda _: 1e9)
     read, gather = [], RowSource.gather
     monkeypatch.setattr(
         RowSource,
@@ -241,9 +239,9 @@ def test_rows_and_trials_are_spread_over_devices(npy, plain, spawn):
     code = f"""
 import json, sys, numpy, scipy.sparse, softmax_jax as sj
 from softmax_jax.runtime import placement
-from softmax_jax.training import setup, design as task
+from tests.samples import design_of
 X, y = map(numpy.load, sys.argv[1:])
-shards = task.Task(*setup.prepare(X, y)).placed(False).matrix.values.addressable_shards
+shards = design_of(X, y).placed(False).matrix.values.addressable_shards
 fits = [sj.fit(X, y, solver="lbfgs").objective, sj.fit(X, y, max_memory="150kB").objective]
 placement.SMALL_CELLS, placement.SPARSE_BLOCK_ROWS = 0, 256
 wide = scipy.sparse.csr_array(numpy.pad(X, ((0, 0), (0, 24))))
@@ -260,12 +258,12 @@ print(json.dumps([[len(s.data) for s in shards], fits, swept]))
     np.testing.assert_allclose(swept, plain[1], rtol=1e-10)
 
 
-def test_an_accelerator_trains_a_small_sweep_as_one_team(monkeypatch, x64):
-    fold = Fold(Task(*prepare(X, Y)), sj.SGD())
+def test_an_accelerator_trains_a_small_sweep_as_one_batch(monkeypatch, x64):
+    fold = Fold(design_of(X, Y), sj.SGD())
     assert fold.unpenalised.rows == 2003  # Placed before the pretence begins.
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(placement, "memory_budget", lambda _: 6e9)
-    assert epochs.team_size(fold, sj.SGD(), 1000) == 1000
+    assert batch_width(fold, sj.SGD(), 1000) == 1000
 
 
 def test_asking_for_a_missing_gpu(cli):
@@ -333,17 +331,17 @@ def test_two_processes_survive_a_kill_by_resuming(npy, plain, spawn, tmp_path):
     code = """
 import sys, time
 from softmax_jax.cli import main
-from softmax_jax.training import driver
-from softmax_jax.runs import folder
+from softmax_jax.training import moves
+from softmax_jax.runs import checkpoints
 from softmax_jax.runtime import placement
-folder.CHECKPOINT_SECONDS = 0
-read, advance, pause = placement.read_rows, driver._advance, float(sys.argv.pop(1))
+checkpoints.CHECKPOINT_SECONDS = 0
+read, advance, pause = placement.read_rows, moves.advance, float(sys.argv.pop(1))
 placement.read_rows = lambda X, r: print("read", r[0], len(r), file=sys.stderr) or read(X, r)
 def slowly(job, run, until):
     print("from", run.state.iteration, file=sys.stderr)
     time.sleep(pause)
     return advance(job, run, until)
-driver._advance = slowly
+moves.advance = slowly
 main()
 """
 

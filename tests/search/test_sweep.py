@@ -9,8 +9,8 @@ import pytest
 
 import softmax_jax as sj
 from softmax_jax.models import storage
-from softmax_jax.runs import folder
-from softmax_jax.training import epochs
+from softmax_jax.runs.checkpoints import Checkpoints
+from softmax_jax.solvers.loop import Batch
 from tests.samples import classes, wait_for
 
 X, Y = classes(rows=200)
@@ -63,12 +63,10 @@ def test_a_winner_on_the_edge_is_named():
 
 
 def test_a_grid_too_large_for_memory_runs_in_chunks(swept, monkeypatch):
-    sizes, train = [], epochs._team_job
-    monkeypatch.setattr(epochs, "team_budget", lambda _: 10**6 * 0.4)
+    sizes, batch_of = [], Batch.of
+    monkeypatch.setattr("softmax_jax.search.sweep.batch_budget", lambda _: 10**6 * 0.4)
     monkeypatch.setattr(sj.Problem, "block_rows", lambda *_: 2000)
-    monkeypatch.setattr(
-        epochs, "_team_job", lambda *given: sizes.append(len(given[2])) or train(*given)
-    )
+    monkeypatch.setattr(Batch, "of", lambda jobs: sizes.append(len(jobs)) or batch_of(jobs))
     chunked = sj.sweep(X, Y, **GRID)
     assert max(sizes) == 2
     np.testing.assert_allclose(chunked.model.coef, swept.model.coef, atol=1e-12)
@@ -135,14 +133,15 @@ def test_a_stopped_sweep_resumes_to_the_results_of_an_unbroken_one(
         "--json",
         "--out",
     ]
-    code = (
-        "from softmax_jax.search import folder as f, driver as d; from softmax_jax.cli import "
-        "main; import time\n"
-    )
-    code += (
-        "f.CHECKPOINT_SECONDS = 0; s = d.scores; d.scores = lambda *a: time.sleep(0.02) or "
-        "s(*a); main()"
-    )
+    code = """
+import time
+from softmax_jax.cli import main
+from softmax_jax.runs import checkpoints
+from softmax_jax.training import moves
+checkpoints.CHECKPOINT_SECONDS, watch = 0, moves.watch
+moves.watch = lambda *given: time.sleep(0.04) or watch(*given)
+main()
+"""
     process = spawn("-c", code, *command, "broken")
     wait_for(lambda: len(list(tmp_path.glob("broken/checkpoints/*.npz"))) == 2)
     process.send_signal(stop)
@@ -171,9 +170,9 @@ def test_fits_and_cross_validation_resume_from_their_checkpoints(
     run, settings, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("softmax_jax.reports.page.report", lambda result: None)
-    monkeypatch.setattr("softmax_jax.training.driver.ROUND_SECONDS", 0)
-    monkeypatch.setattr(folder.Checkpoints, "due", True)
-    saves, save = [], folder.Checkpoints.save
+    monkeypatch.setattr("softmax_jax.training.runner.ROUND_SECONDS", 0)
+    monkeypatch.setattr(Checkpoints, "due", True)
+    saves, save = [], Checkpoints.save
 
     def counted(*given):
         save(*given)
@@ -181,7 +180,7 @@ def test_fits_and_cross_validation_resume_from_their_checkpoints(
         if len(saves) == stop_at:
             raise Stop
 
-    monkeypatch.setattr(folder.Checkpoints, "save", counted)
+    monkeypatch.setattr(Checkpoints, "save", counted)
     stop_at = None
     whole, total = run(X, Y, out=tmp_path / "whole", **settings), len(saves)
     stop_at = total + total // 2
@@ -240,17 +239,17 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("sweep --lr 0.1,-1", "lr must be"),
-        ("sweep --lr nan", "lr must be"),
+        ("sweep --lr 0.1,-1", "--lr must be"),
+        ("sweep --lr nan", "--lr must be"),
         ("sweep --lr 0:1:5", "log range"),
-        ("sweep --batch-size 0", "batch_size must be"),
-        ("sweep --optimizer adamm", "Choose from"),
+        ("sweep --batch-size 0", "--batch-size must be"),
+        ("sweep --optimizer adamm", "Did you mean 'adam'"),
         ("sweep --validation-fraction 1.5", "between 0 and 1"),
         ("sweep --lr 1e-3:1:2000 --l2 1e-9:1:2000", "the limit is"),
-        ("fit digits --epochs 0", "epochs must be"),
+        ("fit digits --epochs 0", "--epochs must be"),
         ("fit digits --tol 0", "tol must be"),
         ("fit digits --l2 -1", "l2 must be"),
-        ("fit digits --solver newton --l1 0.1", "prox-newton"),
+        ("fit digits --solver newton --l1 0.1", "--solver auto"),
         ("fit digits --solver cd", "prox-newton"),
         ("fit digits --solver lbfgs --epochs 3", "goes with sgd"),
         ("fit digits --loss logistic", "--loss softmax"),

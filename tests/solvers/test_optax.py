@@ -10,7 +10,7 @@ import pytest
 from optax import contrib
 
 import softmax_jax as sj
-from softmax_jax.runs import folder
+from softmax_jax.runs.checkpoints import Checkpoints
 from tests.samples import classes
 
 X, Y = classes()
@@ -127,16 +127,16 @@ class Stop(Exception):
 @pytest.mark.parametrize("make", [noisy, narrow, contrib.schedule_free_sgd, looking_ahead])
 def test_a_resumed_sweep_equals_an_unbroken_one(make, tmp_path, monkeypatch):
     monkeypatch.setattr("softmax_jax.reports.page.report", lambda *_, **__: None)
-    monkeypatch.setattr(folder.Checkpoints, "due", True)
+    monkeypatch.setattr(Checkpoints, "due", True)
     run = functools.partial(sj.sweep, X.astype("f"), Y, optimizer=make, lr=[0.1, 0.2], **SAME)
-    save, saves = folder.Checkpoints.save, []
+    save, saves = Checkpoints.save, []
 
     def stop_at_the_first(*given):
         saves.append(save(*given))
         if len(saves) == 1:
             raise Stop
 
-    monkeypatch.setattr(folder.Checkpoints, "save", stop_at_the_first)
+    monkeypatch.setattr(Checkpoints, "save", stop_at_the_first)
     with pytest.raises(Stop):
         run(out=tmp_path)
     resumed, whole = run(out=tmp_path), run()

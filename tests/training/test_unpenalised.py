@@ -17,8 +17,7 @@ from hypothesis import strategies as st
 
 import softmax_jax as sj
 from softmax_jax.core import curvature
-from softmax_jax.runs import folder
-from softmax_jax.search import fit as fitting
+from softmax_jax.runs.checkpoints import Checkpoints
 from softmax_jax.training import unpenalised
 from tests.samples import classes, numbers
 
@@ -97,11 +96,12 @@ def test_converged_is_true_with_outliers_near_collinear_columns_and_offsets(
 
 
 def test_a_fit_that_changes_its_coordinates_keeps_its_checkpoints_apart(tmp_path, monkeypatch):
-    monkeypatch.setattr(folder.Checkpoints, "due", True)
+    monkeypatch.setattr(Checkpoints, "due", True)
     X, y = numbers()
     X[:, 1] = X[:, 0] + 1e-6 * X[:, 1]
     X[0, 2:] = 1e10
-    saved = fitting.fit(X, y, loss="squared", out=tmp_path)
+    monkeypatch.setattr("softmax_jax.reports.page.redraw", lambda *_: None)
+    saved = sj.fit(X, y, loss="squared", out=tmp_path)
     assert saved.status == "converged"
     np.testing.assert_array_equal(saved.model.coef, sj.fit(X, y, loss="squared").model.coef)
 

@@ -1,4 +1,4 @@
-"""A block of rows, and the two products that every gradient is made of."""
+"""A block of rows, dense or sparse, and the products with it."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,11 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, Real
 
+from softmax_jax.core import products
 from softmax_jax.core.losses import Loss
 from softmax_jax.core.matrix.rows import Rows
 from softmax_jax.core.matrix.sparse import SparseRows
-from softmax_jax.core.penalty import Weights
-from softmax_jax.core.softmax import cross_entropy, cross_entropy_grad, is_label
 
 
 class Block(NamedTuple):
@@ -28,14 +27,10 @@ class Block(NamedTuple):
         assert not isinstance(self.X, SparseRows)
         return self.X
 
-    def outputs(self, W: Weights, b: Float[Array, " k"] | None) -> Float[Array, "k b"]:
+    def outputs(self, W: Float[Array, "k n"], b: Float[Array, " k"] | None) -> Float[Array, "k b"]:
         """(XW + b)ᵀ."""
         W = W.astype(self.X.dtype)
-        H = (
-            self.X.times(W)
-            if isinstance(self.X, SparseRows)
-            else jnp.einsum("kn,bn->kb", W, self.X, precision="highest")
-        )
+        H = self.X.times(W) if isinstance(self.X, SparseRows) else products.forward(W, self.X)
         return H if b is None else H + b.astype(H.dtype)[:, None]
 
     def each(self, function: Callable[..., Any], H: Float[Array, "k b"], *more: Array) -> Any:
@@ -46,37 +41,24 @@ class Block(NamedTuple):
         values = jax.vmap(function, (1, 0, *[1] * len(more)), -1)(H, self.y, *more)
         return jax.tree.map(self._weighted, values)
 
-    def losses_and_slopes(
-        self, loss: Loss, H: Float[Array, "k b"]
-    ) -> tuple[Float[Array, " b"], Float[Array, "k b"]]:
-        """`each` of the loss and of its gradient.
+    def losses(self, loss: Loss, H: Float[Array, "k b"]) -> Float[Array, " b"]:
+        """`each` of the loss."""
+        return self._by_columns(loss.value, loss.of, H)
 
-        `vmap` transposes H between the steps of a softmax, which with many classes costs half as
-        much as the products. So the closed form is spelled out here for a column per example.
-        """
-        if (loss.value, loss.grad) != (cross_entropy, cross_entropy_grad) or self.y.ndim > 1:
-            return self.each(loss.value, H), self.each(loss.gradient, H)
-        H -= jax.lax.stop_gradient(H.max(axis=0))
-        E, own = jnp.exp(H), jnp.arange(len(H), dtype=jnp.int32)[:, None] == self.y
-        total = jnp.where(is_label(self.y, len(H)), E.sum(axis=0), jnp.nan)
-        losses, slopes = jnp.log(total) - jnp.where(own, H, 0).sum(axis=0), E / total - own
-        if H.dtype == jnp.float64:
-            # A fit that needs every digit ends here. z − 1 loses them when z is nearly 1.
-            slopes = jnp.where(own, -jnp.where(own, 0, E).sum(axis=0), E) / total
-        return self._weighted(losses), self._weighted(slopes)
+    def slopes(self, loss: Loss, H: Float[Array, "k b"]) -> Float[Array, "k b"]:
+        """`each` of the loss's gradient."""
+        return self._by_columns(loss.grad, loss.gradient, H)
 
     def pull_back(
         self, G: Float[Array, "k b"], squared: bool = False
-    ) -> tuple[Weights, Float[Array, " k"]]:
+    ) -> tuple[Float[Array, "k n"], Float[Array, " k"]]:
         """The chain rule from outputs to weights and intercepts: (XᵀG)ᵀ and the sums of G.
 
         With `squared`, X's entries are: that is the rule for the Hessian's diagonal.
         """
         if isinstance(self.X, SparseRows):
             return self.X.pull_back(G, squared), G.sum(axis=1)
-        return jnp.einsum(
-            "kb,bn->kn", G, self.X**2 if squared else self.X, precision="highest"
-        ), G.sum(axis=1)
+        return products.backward(G, self.X**2 if squared else self.X), G.sum(axis=1)
 
     def sample(
         self, importance: Float[Array, " b"], size: int
@@ -100,6 +82,14 @@ class Block(NamedTuple):
             n = len(self.X.scale)
             return jnp.where(which < n, self.X.columns(jnp.minimum(which, n - 1)), 1)
         return jnp.where(which < self.X.shape[1], self.X.at[:, which].get(mode="clip"), 1)
+
+    def _by_columns(
+        self, given: Any, of_one_example: Callable[..., Array], H: Float[Array, "k b"]
+    ) -> Array:
+        """A function marked `columnwise` takes the whole block at once, which is faster."""
+        if hasattr(given, "on_columns"):
+            return self._weighted(given.on_columns(H, self.y.T))
+        return self.each(of_one_example, H)
 
     def _weighted(self, values: Float[Array, "*each b"]) -> Float[Array, "*each b"]:
         return jnp.where(self.share == 0, 0, self.share.astype(values.dtype) * values)

@@ -6,18 +6,51 @@ unbroken one, on any device and JAX version.
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
 from softmax_jax.core.matrix.rows import Stream
-from softmax_jax.core.problem import Problem
+from softmax_jax.core.penalty import Weights
+from softmax_jax.core.problem import Intercepts, Problem, Terms, Theta
 
 Sampling = Literal["shuffle", "order", "replacement"]
 # From a problem that holds the batch, the state, and the batch's rows and shares, the next state.
 Update = Callable[[Problem, Any, Int[Array, " b"], Float[Array, " b"]], Any]
+
+
+class Minibatch(NamedTuple):
+    """Some rows, as a stochastic solver sees them.
+
+    Attributes:
+        problem: The whole problem.
+        held: A problem that has these rows in memory. It is another one if the data is streamed.
+        rows: Their numbers in `held`.
+        shares: Their weights, which make `gradient` an unbiased estimate of the full one.
+        distinct: Whether no row can occur twice.
+        number: How many minibatches came before it, in all epochs.
+    """
+
+    problem: Problem
+    held: Problem
+    rows: Int[Array, " b"]
+    shares: Float[Array, " b"]
+    distinct: bool
+    number: Int[Array, ""]
+
+    def gradient(self, theta: Theta) -> Theta:
+        """The gradient of the mean loss over these rows, without the penalty."""
+        return self.problem.join(*self.terms(*self.problem.split(theta))[1])
+
+    def terms(self, W: Weights, b: Intercepts) -> Terms:
+        """That mean loss, and its gradient in the weights and in the intercepts."""
+        problem = self.problem
+        if len(self.rows) < problem.rows or not self.distinct:
+            return self.held.batch_terms(self.rows, self.shares, W, b, self.distinct)
+        loss, gradient = problem.loss_and_gradient(problem.join(W, b))
+        return loss, problem.split(gradient)
 
 
 def epoch_batches(

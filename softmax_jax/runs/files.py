@@ -1,6 +1,5 @@
-"""What `fit`, `sweep` and `cross_validate` return, and what a finished run folder holds."""
+"""The files of a finished run: writing them, checking them, and reading them back."""
 
-import dataclasses
 import hashlib
 import json
 from pathlib import Path
@@ -9,53 +8,11 @@ from typing import Any
 from softmax_jax.errors import InputError, opened
 from softmax_jax.models.model import MODEL_FILE, Model, load_model
 from softmax_jax.models.storage import atomic, read_arrays, read_json, unless_damaged, write_json
+from softmax_jax.runs.result import Result, Table
 from softmax_jax.text import write_csv
 
 RUN_FILE, RESULTS_FILE = "run.json", "results.json"
 MOST_SAVED_COEFFICIENTS = 1_000_000  # About what a spreadsheet opens.
-Table = list[dict[str, Any]]
-
-
-@dataclasses.dataclass(frozen=True)
-class Result:
-    """The entries of `summary` and `tables` are attributes too: `result.status`, `result.trials`.
-
-    Attributes:
-        model: The trained model; None if training diverged.
-        summary: The numbers that `--json` prints.
-        tables: Lists of rows: `history`, and for a search `trials` and `ranking`.
-        notes: What the user should know.
-        details: What the report draws beyond the tables.
-        run: The contents of run.json: command, settings, data fingerprint, versions and device.
-        folder: Where all this is saved, if anywhere.
-    """
-
-    model: Model | None
-    summary: dict[str, Any]
-    tables: dict[str, Table] = dataclasses.field(repr=False)
-    notes: list[str]
-    details: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
-    run: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
-    folder: Path | None = None
-
-    def __getattr__(self, name: str) -> Any:
-        for entries in (self.__dict__.get("summary", {}), self.__dict__.get("tables", {})):
-            if name in entries:
-                return entries[name]
-        raise AttributeError(f"This result has no {name!r}.")
-
-    def coefficients(self) -> Table:
-        """A row per output and term, in the input's units; with standard errors if unpenalised."""
-        if "inference" in self.tables or self.model is None:
-            return self.tables.get("inference", [])
-        model, terms = self.model, ["intercept", *self.model.features.names]
-        return [
-            {"output": output, "term": term, "coefficient": value}
-            for output, b, w in zip(
-                model.labels.names, model.intercept.tolist(), model.coef, strict=True
-            )
-            for term, value in zip(terms, [b, *w.tolist()], strict=True)
-        ]
 
 
 def save_result(result: Result, folder: Path) -> None:
@@ -108,9 +65,8 @@ def load_run(folder: str | Path) -> Result:
 
 def _result_from(saved: dict[str, Any], folder: Path) -> Result:
     run, model = read_json(folder / RUN_FILE), load_model(folder) if saved["has_model"] else None
-    return Result(
-        model, saved["summary"], saved["tables"], saved["notes"], saved["details"], run, folder
-    )
+    context = {name: saved[name] for name in ("notes", "details")}
+    return Result.of(saved["summary"], saved["tables"], model=model, run=run, folder=folder, **context)
 
 
 def _save_tables(result: Result, folder: Path) -> list[str]:

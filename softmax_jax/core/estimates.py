@@ -1,4 +1,4 @@
-"""How far above the optimum is θ? An estimate, for a loss that has no duality gap."""
+"""How far above the optimum is θ? Estimates, for problems that have no duality gap."""
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
@@ -13,6 +13,42 @@ LEAST_KEPT_CURVATURE = 0.5  # A Newton step along an exponential tail keeps 1/e.
 FAR = 0.1  # A change of outputs that counts as far. A Newton step along such a tail makes 1.
 MOST_LEFT = 0.01  # Of the gradient after the step, as a share of the terms that it sums.
 ROUNDINGS = 1024  # An output that moves by fewer than these stays where it is, even on a kink.
+
+
+def estimated_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
+    """F(θ) and an estimate of F(θ) − F*."""
+    if problem.penalty.regulariser is None:
+        return newton_decrement(problem, theta)
+    return slope_times_distance(problem, theta)
+
+
+def slope_times_distance(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
+    """F(θ) and ‖r‖·distance, where r is the shortest subgradient. It needs no Hessian of R.
+
+    For a convex F that bounds F(θ) − F* if the optimum lies within `distance` of θ. The guess is
+    the length of θ plus that of a typical output. Both norms take the columns at unit size.
+    """
+    mean_loss, gradient = problem.loss_and_gradient(theta)
+    objective = mean_loss + problem.theta_penalty.value(theta)
+
+    def mean_squares(block: Block) -> Float[Array, "1 d"]:
+        shares = block.share.astype(block.X.dtype)[None]
+        return problem.join(*block.pull_back(shares, squared=True))
+
+    squares = problem.sum_blocks(mean_squares)
+    sizes = jnp.sqrt(jnp.where(squares > 0, squares, 1))
+    slope = gradient_mapping(problem, theta, gradient, 1 / sizes.max() ** 2)
+    distance = jnp.linalg.norm(theta * sizes) + jnp.sqrt(abs(objective))
+    return objective, jnp.linalg.norm(slope / sizes) * distance + problem.rounding * abs(objective)
+
+
+def gradient_mapping(problem: Problem, theta: Theta, gradient: Theta, step: Scalar) -> Theta:
+    """A proximal gradient step divided by its length. It is zero exactly at the optimum."""
+    penalty = problem.theta_penalty
+    if not penalty.has_regulariser_prox:
+        return penalty.steepest(theta, gradient)
+    moved = penalty.prox(theta - step * penalty.smooth_gradient(theta, gradient), step)
+    return (theta - moved) / step
 
 
 def newton_decrement(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:

@@ -1,0 +1,173 @@
+"""The library's options as flags. One that is left out is not passed, so defaults live there."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Collection
+from typing import Any
+
+import click
+
+from softmax_jax.declaration import Declaration, Declared
+from softmax_jax.errors import InputError
+from softmax_jax.options import CrossValidationOptions, FitOptions, GradcheckOptions, SweepOptions
+
+Decorator = Callable[[Any], Any]
+# The reading options that describe a file, and those that say where its labels and weights are.
+OF_FILES = (
+    "format",
+    "missing",
+    "decimal",
+    "date_order",
+    "separator",
+    "encoding",
+    "header_row",
+    "sheet",
+)
+OF_LABELS = ("target", "labels", "weight", "gaps", "split", "case")
+
+
+class Values(click.ParamType):
+    """Values separated by commas; for numbers also FIRST:LAST:COUNT, in equal ratios."""
+
+    name = "list"
+
+    def __init__(self, kind: Callable[[str], Any], words: tuple[str, ...] = ()) -> None:
+        self.kind, self.words = kind, words
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return [found for part in value.split(",") for found in self._parsed(part.strip())]
+        except InputError as error:
+            self.fail(str(error), param, ctx)
+        except ValueError:
+            example = "50,100 or 16:1024:7" if self.kind is int else "0.01,0.1 or 1e-3:1:7"
+            self.fail(f"{value!r} is not a list or a log range, such as {example}.", param, ctx)
+
+    def _parsed(self, text: str) -> list[Any]:
+        if self.kind is str or text.lower() in self.words:
+            return [text.lower()]
+        if ":" not in text:
+            return [self.kind(text)]
+        from softmax_jax.search.grid import log_range
+
+        first, last, count = text.split(":")
+        values = log_range(float(first), float(last), int(count))
+        return [round(value) for value in values] if self.kind is int else values
+
+
+def _weights(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> Any:
+    """NAME=NUMBER options as a dictionary; the word "balanced" as it is."""
+    if given == ("balanced",):
+        return given[0]
+    parts = [
+        part for text in given for part in (text.split(",") if text.count("=") > 1 else [text])
+    ]
+    pairs = [part.rpartition("=") for part in parts]
+    try:
+        return {name.strip(): float(number) for name, _, number in pairs} or None
+    except ValueError:
+        raise click.BadParameter("write NAME=NUMBER.", ctx, param) from None
+
+
+def _params(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> Any:
+    """NAME=LIST options as a dictionary. A list of one is a number."""
+    numbers, params = Values(lambda text: int(text) if text.isdecimal() else float(text)), {}
+    for name, equals, text in (one.partition("=") for one in given):
+        if not equals or name.strip() in params:
+            raise click.BadParameter("write NAME=NUMBER or NAME=LIST, once per name.", ctx, param)
+        values = numbers.convert(text, param, ctx)
+        params[name.strip()] = values if len(values) > 1 else values[0]
+    return params or None
+
+
+def _size(ctx: click.Context, param: click.Parameter, text: str | None) -> int | str | None:
+    return (
+        text if text in (None, "full") else click.types.convert_type(int).convert(text, param, ctx)
+    )
+
+
+# The named ways of `declaration.Shell`, as arguments of `click.option`.
+WAYS: dict[str, dict[str, Any]] = {
+    "floats": {"type": Values(float)},
+    "integers": {"type": Values(int)},
+    "words": {"type": Values(str)},
+    "sizes": {"type": Values(int, ("full",))},
+    "size": {"callback": _size, "metavar": "N|full"},
+    "names": {"multiple": True},
+    "weights": {"multiple": True, "callback": _weights},
+    "params": {"multiple": True, "callback": _params, "metavar": "NAME=LIST"},
+    "code": {"metavar": "NAME|FILE.py:NAME"},
+}
+DECLARED = {
+    name: declaration
+    for kind in (FitOptions, SweepOptions, CrossValidationOptions, GradcheckOptions)
+    for name, (_, declaration) in kind.declarations().items()
+}
+
+
+def flags_of(kind: type[Declared], only: Collection[str] | None = None) -> Decorator:
+    """A flag for each of a class's options that the shell can give."""
+    declared = kind.declarations().items()
+    return together(
+        *(
+            _flag(name, default, declaration)
+            for name, (default, declaration) in declared
+            if declaration.shell is not None and (only is None or name in only)
+        )
+    )
+
+
+def as_flag(name: str, value: object = None) -> str:
+    """An option as the shell spells it: `--loss`, or with a value `--loss squared`."""
+    own = DECLARED[name].flag if name in DECLARED else None
+    flag = (own or "--" + name.replace("_", "-")).partition("/")[0]
+    if value is False:
+        return flag.replace("--", "--no-")
+    return flag if value is None or value is True else f"{flag} {value}"
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that the user gave."""
+    return {key: value for key, value in options.items() if value is not None and value != ()}
+
+
+def together(*decorators: Decorator) -> Decorator:
+    """Several options as one decorator."""
+    return lambda function: functools.reduce(
+        lambda so_far, decorate: decorate(so_far), reversed(decorators), function
+    )
+
+
+def _flag(name: str, default: Any, declaration: Declaration) -> Decorator:
+    shell, text, flag = declaration.shell, declaration.help, declaration.flag or as_flag(name)
+    how: dict[str, Any] = {"metavar": declaration.metavar} if declaration.metavar else {}
+    if shell is bool:
+        flag, text = (
+            as_flag(name, False) if default else flag,
+            text + (" This flag says no." if default else ""),
+        )
+        how = (
+            {}
+            if "/" in flag
+            else {"is_flag": True, "callback": lambda _, __, on: (not default) if on else None}
+        )
+    elif isinstance(shell, str):
+        how = WAYS[shell] | how
+    else:
+        how["type"] = click.Choice(shell) if isinstance(shell, tuple) else shell
+    if shell is not bool and default not in (None, (), dataclasses.MISSING):
+        text += f"  [default: {default}]"
+    return click.option(flag, name, default=None, help=text, **how)
+
+
+as_json = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON object on stdout, and nothing else."
+)
+no_shuffle = click.option("--no-shuffle", is_flag=True, help="The same as --sampling order.")
+machines = together(
+    click.option("--device", type=click.Choice(["cpu", "gpu"]), help="[default: all GPUs, if any]"),
+    click.option("--coordinator", metavar="HOST:PORT", help="For several machines: process 0."),
+    click.option("--processes", type=int, help="How many processes take part."),
+    click.option("--process-id", type=int, help="This one's number, from 0."),
+    click.option("--slurm", is_flag=True, help="Take those three from Slurm."),
+)

@@ -1,0 +1,79 @@
+"""From a model's outputs to its predictions and probabilities, in NumPy."""
+
+import dataclasses
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Float
+
+from softmax_jax.core.targets import TargetKind
+from softmax_jax.models.formula import Formula, evaluated
+
+Outputs = Float[np.ndarray, "m k"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Link:
+    """What a model keeps of its loss's `predict` and `probabilities`.
+
+    Attributes:
+        kind: The kind of target.
+        probabilities: The name of a function that reads the outputs as log-odds, or a formula.
+        predict: By default the prediction is the largest output, the signs, or the outputs.
+    """
+
+    kind: TargetKind
+    probabilities: Literal["softmax", "sigmoid"] | Formula | None = None
+    predict: Formula | None = None
+
+    def predictions_of(self, H: Outputs) -> np.ndarray:
+        """A class number per row, or a 0 or 1 or a number per output."""
+        if self.predict is not None:
+            return evaluated(self.predict, H)
+        if self.kind == "classes":
+            return H.argmax(axis=1)
+        return H if self.kind == "real" else H > 0
+
+    def probabilities_of(self, H: Outputs) -> Float[np.ndarray, "m c"]:
+        """A probability per class or per label. A single output stands for two classes."""
+        if isinstance(self.probabilities, list):
+            P = evaluated(self.probabilities, H)
+            return np.hstack([1 - P, P]) if self.kind == "binary" else P
+        if self.probabilities == "softmax":
+            E = np.exp(H - H.max(axis=1, keepdims=True))
+            return E / E.sum(axis=1, keepdims=True)
+        with np.errstate(over="ignore"):
+            return 1 / (1 + np.exp(-self._both_classes(H)))
+
+    def log_probabilities_of(self, H: Outputs) -> Float[np.ndarray, "m c"]:
+        """Their logarithms. Those of log-odds stay finite where a probability rounds to 0."""
+        if self.probabilities == "softmax":
+            H = H - H.max(axis=1, keepdims=True)
+            return H - np.log(np.exp(H).sum(axis=1, keepdims=True))
+        if self.probabilities == "sigmoid":
+            return -np.logaddexp(0, -self._both_classes(H))
+        with np.errstate(divide="ignore"):
+            return np.log(self.probabilities_of(H))
+
+    def log_losses(self, H: Outputs, y: np.ndarray) -> Float[np.ndarray, " m"]:
+        """For each row, minus the log-probability of its target."""
+        logs = self.log_probabilities_of(H)
+        if y.ndim == 1:
+            return -logs[np.arange(len(y)), y]
+        if self.kind == "classes":
+            return -(y * np.where(y == 0, 0, logs)).sum(axis=1)
+        with np.errstate(divide="ignore"):
+            of_log_odds = self.probabilities == "sigmoid"
+            against = logs - H if of_log_odds else np.log1p(-np.exp(logs))
+        return -np.where(y == 1, logs, against).sum(axis=1)
+
+    def class_scores(self, H: Outputs) -> Float[np.ndarray, "m c"]:
+        """A number per class that is larger for a likelier one."""
+        return (
+            self.probabilities_of(H)
+            if isinstance(self.probabilities, list)
+            else self._both_classes(H)
+        )
+
+    def _both_classes(self, H: Outputs) -> Float[np.ndarray, "m c"]:
+        return np.hstack([-H, H]) if self.kind == "binary" else H

@@ -1,0 +1,283 @@
+"""Every option of `fit`, `sweep`, `cross_validate` and `gradcheck`, declared once.
+
+These classes give the functions their signatures and docstrings, and the commands their flags.
+This file imports no JAX, so that `--help` is quick.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import numpy as np
+
+from softmax_jax.data.reading import Reading
+from softmax_jax.declaration import option
+from softmax_jax.errors import InputError, UnknownOptionError, one_of, spelled, within
+
+if TYPE_CHECKING:
+    from softmax_jax.core.losses import Loss
+    from softmax_jax.core.metrics import Metric
+    from softmax_jax.core.regularisers import Regulariser
+    from softmax_jax.solvers import Solver
+    from softmax_jax.solvers.sgd import Optimizer, Schedule
+
+Numbers = float | Sequence[float]
+Function = Callable[..., Any]
+DEFAULT_TOL = 1e-6
+DATA = "A name, a path, a DataFrame, a matrix, or whatever else `load` takes."
+SAMPLINGS = ("shuffle", "order", "replacement")
+# The options that define a model, apart from the strength of its penalty. A run records them.
+MODEL_OPTIONS = (
+    *("loss", "regulariser", "params", "gradient", "intercept", "standardize", "degree"),
+    *("class_weight", "penalty_factors", "weight_kind", "metric"),
+)
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class DataOptions(Reading):
+    """The data, and how it becomes the inputs of a loss."""
+
+    data: Any = option(dataclasses.MISSING, DATA)
+    y: Any = option(None, "The labels, if the data has none of its own.")
+    _: dataclasses.KW_ONLY
+    weights: Any = option(None, "Sample weights, if the data has none of its own.")
+    loss: str | Loss | Function | None = option(
+        None,
+        "softmax, logistic, multilabel, squared, or your own. By default the labels decide.",
+        "code",
+    )
+    params: Mapping[str, Numbers] | None = option(
+        None,
+        "Hyperparameters of your own loss, regulariser, metric or solver. A search takes lists.",
+        "params",
+        flag="--param",
+    )
+    intercept: bool = option(True, "Whether the model has an intercept.", bool)
+    standardize: bool | None = option(
+        None,
+        "Whether to scale number columns to variance 1. By default only tables are scaled.",
+        bool,
+        flag="--standardize/--no-standardize",
+    )
+    degree: Any = option(1, "Add the products of number columns up to this degree.", int)
+    class_weight: str | Mapping[Any, float] | None = option(
+        None,
+        "balanced, or a weight for each label. It multiplies the sample weights.",
+        "weights",
+        "balanced|LABEL=W",
+    )
+    max_memory: float | str | None = option(
+        None,
+        "A size such as 8GB. Data that would take over half of it is streamed. By default half of "
+        "the memory.",
+        str,
+        "SIZE",
+    )
+
+    unused: ClassVar[tuple[str, ...]] = ("keep",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in filter(self.is_set, self.unused):
+            raise UnknownOptionError(f"{spelled(name)} has no use here.")
+        for name in ("intercept", "standardize"):
+            if not isinstance(value := getattr(self, name), bool | np.bool_ | None):
+                raise InputError(f"{spelled(name)} must be True or False, not {value!r}.")
+        object.__setattr__(self, "class_weight", _by_name(self.class_weight, even_numbers=True))
+        if not isinstance(self.class_weight, str | Mapping | None):
+            raise InputError(f"{spelled('class_weight')} takes balanced, or weights by label.")
+        if not isinstance(self.params, Mapping | None):
+            raise InputError(f"{spelled('params')} takes a dictionary, not {self.params!r}.")
+
+    def reading(self) -> dict[str, Any]:
+        """Those options of `load` that are set."""
+        return {name: getattr(self, name) for name in Reading.declarations() if self.is_set(name)}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class TrainingOptions(DataOptions):
+    """What every way of training shares: the rest of the model, held-out rows, the run folder."""
+
+    regulariser: str | Regulariser | Function | None = option(
+        None, "A further penalty: group, or your own. With one, l1 and l2 default to 0.", "code"
+    )
+    penalty_factors: Sequence[float] | Mapping[str, float] | None = option(
+        None,
+        "A factor on l1 and l2 for each feature, or for some by name. 0 leaves one unpenalised.",
+        "weights",
+        "COL=F",
+        "--penalty-factor",
+    )
+    metric: str | Metric | Function | None = option(
+        None, "A metric of your own, to report beside the loss and the error.", "code"
+    )
+    gradient: Literal["closed-form", "autodiff"] = option(
+        "closed-form", "Whether to differentiate by hand or by JAX.", ("closed-form", "autodiff")
+    )
+    weight_kind: Literal["counts", "sampling"] | None = option(
+        None,
+        "For standard errors: whether weights count identical rows, or are sampling weights.",
+        ("counts", "sampling"),
+    )
+    groups: Any = option(None, "A value per row. Equal values stay on one side of every split.")
+    test: Any = option(None, "Data to score once, at the end.", str, "DATA")
+    test_labels: Any = option(None, "Its labels, if it is an .npy file.", str, "FILE")
+    test_fraction: float | None = option(None, "Or hold out this part of the rows.", float)
+    validation: Any = option(None, "Data to choose settings on.", str, "DATA")
+    validation_labels: Any = option(None, "Its labels, if it is an .npy file.", str, "FILE")
+    validation_fraction: float | None = option(None, "Or hold out this part of the rows.", float)
+    split_seed: int = option(0, "Decides which rows are held out.", int)
+    seed: int = option(0, "Decides the minibatches, or the folds.", int)
+    out: str | Path | None = option(
+        None,
+        "The run folder to save to, or to resume from. The command's default is under runs/.",
+        str,
+        "DIR",
+    )
+    progress: bool | None = option(None, "Whether to show a bar. By default, on a terminal.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "penalty_factors", _by_name(self.penalty_factors))
+        one_of("gradient", self.gradient, ("closed-form", "autodiff"))
+        if self.weight_kind is not None:
+            one_of("weight_kind", self.weight_kind, ("counts", "sampling"))
+        for name in ("seed", "split_seed"):
+            within(name, getattr(self, name), 0, 2**31, whole=True)
+
+    def settings(self, *more: str) -> dict[str, Any]:
+        """The model's options and some more, for run.json. The data's show in its fingerprint."""
+        return {name: getattr(self, name) for name in (*MODEL_OPTIONS, *more)}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class ToleranceOptions(TrainingOptions):
+    """For training to the optimum."""
+
+    solver: str | Solver | type[Solver] = option(
+        "auto",
+        "auto, newton, lbfgs, prox-newton, owlqn, cd, fista, prox, gd, subgradient, or your own. "
+        "A single fit also takes sgd.",
+        "code",
+    )
+    tol: float = option(DEFAULT_TOL, "The relative gap that counts as converged.", float)
+    max_iterations: int | None = option(None, "The most steps. By default the solver's own.", int)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class EpochOptions(TrainingOptions):
+    """For training on minibatches."""
+
+    epochs: int | None = option(None, "Passes over the data, for SGD. By default 10.", int)
+    momentum: float | None = option(
+        None, "For momentum, nesterov and adam; by default 0.9. Alone, it selects momentum.", float
+    )
+    schedule: Schedule | None = option(
+        None, "constant (the default), linear, cosine, exponential or inverse-sqrt.", str, "NAME"
+    )
+    sampling: str | None = option(None, "How minibatches are drawn. By default shuffle.", SAMPLINGS)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class FitOptions(ToleranceOptions, EpochOptions):
+    """The options of `fit`."""
+
+    l1: float | None = option(None, "The strength of the L1 penalty.", float)
+    l2: float | None = option(
+        None, "The strength of the L2 penalty. With no other, classifiers get 1/rows.", float
+    )
+    strength: float | None = option(None, "That of the regulariser. By default 1/rows.", float)
+    backtracking: bool | None = option(
+        None, "For gd, prox and fista: search for each step's length, in place of 1/L.", bool
+    )
+    lr: float | None = option(
+        None, "The learning rate. By default 0.1 for SGD, and otherwise 1/L.", float
+    )
+    batch_size: int | str | None = option(None, "Rows per update, or full. By default 100.", "size")
+    optimizer: Optimizer | None = option(
+        None, "sgd (the default), momentum, nesterov, adam or adagrad.", str, "NAME"
+    )
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class SweepOptions(EpochOptions):
+    """The options of `sweep`."""
+
+    data: Any = option("digits", DATA)
+    _: dataclasses.KW_ONLY
+    lr: Numbers | None = option(None, "Learning rates. By default 7 from 0.001 to 1.", "floats")
+    batch_size: int | str | Sequence[int | str] | None = option(
+        None, "Batch sizes, among which full may be. By default 25, 100 and 400.", "sizes"
+    )
+    l1: Numbers | None = option(None, "Strengths of the L1 penalty.", "floats")
+    l2: Numbers | None = option(
+        None, "Strengths of the L2 penalty. By default as in fit.", "floats"
+    )
+    strength: Numbers | None = option(None, "Strengths of the regulariser.", "floats")
+    optimizer: Optimizer | Sequence[Optimizer] | None = option(
+        None, "Some of sgd (the default), momentum, nesterov, adam and adagrad.", "words"
+    )
+    solver: str | Solver | type[Solver] | None = option(
+        None, "A stochastic solver of your own, in place of SGD.", "code"
+    )
+    seeds: int | Sequence[int] = option(1, "How many seeds to average over.", int)
+    metric: str | Metric | Function | None = option(
+        None, "What to rank by: error (the default), loss, mse, or your own.", "code"
+    )
+
+    unused = ("keep", "weight_kind")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class CrossValidationOptions(ToleranceOptions):
+    """The options of `cross_validate`."""
+
+    folds: int | Iterable[tuple[Any, Any]] | None = option(
+        None, "How many stratified folds. By default the validation data if any, or else 5.", int
+    )
+    l1: Numbers | None = option(None, "Your own strengths of the L1 penalty.", "floats")
+    l2: Numbers | None = option(None, "Your own strengths of the L2 penalty.", "floats")
+    strength: Numbers | None = option(None, "Your own strengths of the regulariser.", "floats")
+    penalty: Literal["l2", "l1", "elasticnet"] | None = option(
+        None, "The kind of automatic grid. By default l2.", ("l2", "l1", "elasticnet")
+    )
+    l1_ratio: Numbers | None = option(
+        None, "Shares l1/(l1 + l2), by default 0.5. Alone, they select the elastic net.", "floats"
+    )
+    count: int | None = option(
+        None, "The size of the automatic grid. By default two per decade for l2, or else 20.", int
+    )
+    degree: int | Sequence[int] = option(1, "Polynomial degrees.", "integers")
+    metric: str | Metric | Function | None = option(
+        None,
+        "What to choose by: loss (the default), error, mse (for regression), or your own.",
+        "code",
+    )
+    rule: Literal["best", "1se"] = option(
+        "best", "1se takes the simplest model within a standard error of the best.", ("best", "1se")
+    )
+    refit: bool = option(True, "Whether the final model also trains on the validation rows.", bool)
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class GradcheckOptions(DataOptions):
+    """The options of `gradcheck`."""
+
+    data: Any = option("digits", DATA)
+    _: dataclasses.KW_ONLY
+    grad: Function | None = option(None, "Your own gradient of the loss in h.", "code")
+    batch_size: int = option(100, "How many rows to check on.", int)
+    seed: int = option(0, "Decides the rows, the weights and the directions of differences.", int)
+
+    unused = ("keep", "group")
+
+
+def _by_name(values: Any, even_numbers: bool = False) -> Any:
+    """A pandas Series as a dictionary, if its index names its values. Anything else as it is."""
+    if not (hasattr(values, "to_dict") and getattr(values, "ndim", 0) == 1):
+        return values
+    only_counts = values.index.tolist() == list(range(len(values)))
+    return values if only_counts and not even_numbers else values.to_dict()

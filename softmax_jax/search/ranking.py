@@ -1,0 +1,110 @@
+"""The record of a search: its trials, their means for each setting, and which setting wins."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from softmax_jax.core.metrics import Metric
+from softmax_jax.errors import InputError, spelled
+from softmax_jax.runs.result import Row, Table
+from softmax_jax.training.outcome import Outcome
+
+# Equal counts of errors can differ in their last digits, and must still tie.
+DIGITS = {np.dtype(np.float32): 6, np.dtype(np.float64): 12}
+# A setting has the status of its worst trial.
+WORST_FIRST = (
+    "diverged",
+    "pruned",
+    "separable",
+    "stalled",
+    "max_iterations",
+    "finished",
+    "converged",
+)
+
+
+@dataclasses.dataclass
+class Ranking:
+    """A trial is one setting under one seed, or on one fold.
+
+    Attributes:
+        metric: What settings are ranked by, on validation rows.
+        precision: The type that scores were computed in.
+        tie_break: Of settings with equal scores the one with the lowest key wins, then the first.
+        trials: A row per trial.
+        history: A row per trial and step.
+        rows: A row per setting, in the order tried.
+    """
+
+    metric: Metric
+    precision: np.dtype
+    tie_break: Callable[[Row], tuple[float, ...]]
+    trials: Table = dataclasses.field(default_factory=list)
+    history: Table = dataclasses.field(default_factory=list)
+    rows: Table = dataclasses.field(default_factory=list)
+
+    @property
+    def column(self) -> str:
+        """The name of the score that settings are ranked by."""
+        return f"validation_{self.metric.name}"
+
+    def record(self, settings: Row, outcome: Outcome, scores: Row, history: Table) -> Row:
+        """Add a trial, and return its row."""
+        trial = {"trial": len(self.trials), **settings}
+        self.history += [trial | step for step in history]
+        trial |= {"status": str(outcome.status), "objective": outcome.objective, **scores}
+        self.trials.append(trial)
+        return trial
+
+    def average(self, settings: Row, trials: Table, **about: Any) -> Row:
+        """Add a setting with the means of its trials, and return its row."""
+        status = min((trial["status"] for trial in trials), key=WORST_FIRST.index)
+        names = [
+            key for start in ("validation_", "train_") for key in trials[0] if key.startswith(start)
+        ]
+        with np.errstate(all="ignore"):
+            means = {name: float(np.mean([trial[name] for trial in trials])) for name in names}
+        row = settings | {"status": status, self.column: means[self.column]} | about | means
+        self.rows.append(row)
+        return row
+
+    def spread(self, trials: Table) -> float:
+        """The standard deviation of some trials' scores."""
+        with np.errstate(all="ignore"):
+            return float(np.std([trial[self.column] for trial in trials], ddof=1))
+
+    def cost(self, row: Row) -> float:
+        """A setting's score, turned so that lower is better. NaN is the worst."""
+        score = row[self.column]
+        if math.isnan(score):
+            return math.inf
+        return -score if self.metric.higher_is_better else score
+
+    def key(self, row: Row) -> tuple[float, ...]:
+        """The best setting has the lowest key. One that diverged comes last, whatever its score."""
+        rounded = float(f"{self.cost(row):.{DIGITS[self.precision]}g}")
+        ties = (math.inf if math.isnan(value) else value for value in self.tie_break(row))
+        return row["status"] == "diverged", rounded, *ties
+
+    def best_first(self) -> Table:
+        """The settings in order."""
+        return sorted(self.rows, key=self.key)
+
+    def entries(self) -> dict[str, Any]:
+        """What every search adds to its result."""
+        entries = {"trials": self.trials, "history": self.history, "ranking": self.best_first()}
+        direction = {"higher_is_better": True} if self.metric.higher_is_better else {}
+        return {"metric": self.column, **direction, **entries}
+
+
+def require_comparable(metric: Metric, loss_params: set[str], grid: dict[str, list[Any]]) -> None:
+    """Refuse to rank by a loss that the settings themselves change."""
+    varied = [name for name in loss_params if len(grid.get(name, ())) > 1]
+    if varied and metric.reads == "loss":
+        raise InputError(
+            f"Each value of {varied[0]} makes another loss, so their losses cannot be compared. "
+            f"Choose by another metric, such as {spelled('metric', 'error')}."
+        )

@@ -1,0 +1,216 @@
+"""When a run ends, and with which status: at a tolerance, or when its budget is spent."""
+
+import enum
+import math
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from softmax_jax.core.certificate import certifiable, duality_gap, gap_hint
+from softmax_jax.core.estimates import estimated_gap, gradient_mapping
+from softmax_jax.core.losses import Scalar
+from softmax_jax.core.metrics import LOSS, Metric, scores
+from softmax_jax.core.problem import Problem
+from softmax_jax.core.pytree import Pytree, static
+from softmax_jax.solvers.state import State
+
+# A review that fails costs more than a step, so the hint must first fall this far below the goal.
+HINT_MARGIN = 0.7
+# After a failed review, the next waits for this share of the steps so far. It waits longer if it
+# takes a Newton step in so many unknowns.
+WAIT_SHARE, COSTLY_WAIT_SHARE, COSTLY_UNKNOWNS = 16, 2, 1024
+
+
+class Status(enum.IntEnum):
+    """How a fit ended. A number, so that it survives `jit`; `str` gives the word."""
+
+    RUNNING = 0
+    CONVERGED = 1
+    FINISHED = 2
+    MAX_ITERATIONS = 3
+    STALLED = 4
+    DIVERGED = 5
+    SEPARABLE = 6
+    PRUNED = 7
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+class Progress(Pytree):
+    """What a stopping rule knows about a run. A review is a pass that measures it in earnest.
+
+    Attributes:
+        status: A `Status`, as of the last review.
+        objective: F(θ) at the last review.
+        gap: The bound or estimate of F(θ) − F* at the last review.
+        scores: The metrics on the training rows at the last review, if the rule takes any.
+        baseline: F(0).
+        floor: The gap that is mere rounding.
+        hint: A guess at the gap that costs no pass.
+        lowest: The lowest objective and hint so far; without a penalty, objective and slope.
+        idle: Passes, or steps without one, since either fell.
+        next_review: The iteration before which a small hint earns no new review.
+    """
+
+    status: Int[Array, "..."]
+    objective: Float[Array, "..."]
+    gap: Float[Array, "..."]
+    scores: Float[Array, "... metrics"]
+    baseline: Float[Array, "..."]
+    floor: Float[Array, "..."]
+    hint: Float[Array, "..."]
+    lowest: Float[Array, "... 2"]
+    idle: Int[Array, "..."]
+    next_review: Int[Array, "..."]
+
+
+class StoppingRule(Pytree):
+    """Decides when a run is worth a review, and what that review finds. `limit` caps the steps."""
+
+    limit: Int[Array, ""] | np.int32
+
+    fixed_length: ClassVar[bool]
+
+    def start(self, problem: Problem) -> Progress:
+        """The progress of a run that has taken no step."""
+        inf, zero = jnp.full((), jnp.inf, problem.dtype), jnp.int32(0)
+        origin = jnp.zeros(problem.shape, problem.dtype)
+        baseline = problem.loss_at_zero() + problem.theta_penalty.value(origin)
+        none, lowest = jnp.zeros(0, problem.dtype), jnp.stack([inf, inf])
+        return Progress(zero, inf, inf, none, baseline, inf, inf, lowest, zero, zero)
+
+    def after_step(
+        self, problem: Problem, before: State, state: State, progress: Progress
+    ) -> Progress:
+        """The progress after a step, without a pass over the data."""
+        return progress
+
+    def due(self, problem: Problem, state: State, progress: Progress) -> Bool[Array, ""]:
+        """Whether a review might end the run."""
+        return state.iteration >= self.limit
+
+    def review(self, problem: Problem, state: State, progress: Progress) -> Progress:
+        """The progress with the true objective, the gap and the status."""
+        raise NotImplementedError
+
+
+class Budget(StoppingRule):
+    """Takes exactly `limit` steps. The review scores `metrics`, of which the first is the loss."""
+
+    metrics: tuple[Metric, ...] = (LOSS,)
+
+    fixed_length = True
+
+    def start(self, problem: Problem) -> Progress:
+        unknown = jnp.full(len(self.metrics), jnp.nan, problem.dtype)
+        return super().start(problem).replace(scores=unknown, gap=unknown[0])
+
+    def review(self, problem: Problem, state: State, progress: Progress) -> Progress:
+        found = scores(problem, state.theta, self.metrics)
+        objective = found[0] + problem.theta_penalty.value(state.theta)
+        endings = {Status.FINISHED: state.iteration >= self.limit}
+        status = _status(endings, objective, progress.baseline)
+        return progress.replace(status=status, objective=objective, scores=found)
+
+
+class Tolerance(StoppingRule):
+    """Ends when the gap is at most `tol` of the objective, or after `patience` idle passes."""
+
+    tol: Float[ArrayLike, ""]
+    patience: int = static()
+
+    fixed_length = False
+
+    def start(self, problem: Problem) -> Progress:
+        return super().start(problem).replace(floor=gap_floor(problem))
+
+    def after_step(
+        self, problem: Problem, before: State, state: State, progress: Progress
+    ) -> Progress:
+        penalty, theta = problem.theta_penalty, state.theta
+        slope = gradient_mapping(problem, theta, state.gradient, jnp.ones((), theta.dtype))
+        hint = jnp.abs(before.objective - state.objective)
+        if penalty.regulariser is not None:
+            hint = jnp.maximum(hint, jnp.linalg.norm(slope) * jnp.linalg.norm(theta))
+        elif certifiable(problem) and not penalty.absent:
+            hint = jnp.maximum(hint, gap_hint(problem, theta, state.objective, state.gradient))
+        # Behind a row of huge features, only the gradient shows that the steps lead anywhere.
+        signs = jnp.stack([state.objective, abs(slope).max() if penalty.absent else hint])
+        spent = jnp.maximum(state.passes - before.passes, 1)
+        idle = jnp.where(jnp.any(signs < progress.lowest), 0, progress.idle + spent)
+        return progress.replace(hint=hint, lowest=jnp.fmin(signs, progress.lowest), idle=idle)
+
+    def due(self, problem: Problem, state: State, progress: Progress) -> Bool[Array, ""]:
+        near = progress.hint <= HINT_MARGIN * largest_gap(self.tol, state.objective, progress.floor)
+        near &= state.iteration >= jnp.maximum(progress.next_review, 1)
+        lost = (state.iteration > 0) & ~jnp.isfinite(state.objective)
+        stuck = progress.idle >= self.patience
+        spent = state.iteration >= self.limit
+        return spent | near | lost | stuck | _separated(problem, state.objective)
+
+    def review(self, problem: Problem, state: State, progress: Progress) -> Progress:
+        measure = duality_gap if certifiable(problem) else estimated_gap
+        objective, gap = measure(problem, state.theta)
+        endings = {
+            Status.SEPARABLE: _separated(problem, objective),
+            Status.CONVERGED: gap <= largest_gap(self.tol, objective, progress.floor),
+            Status.STALLED: progress.idle >= self.patience,
+            Status.MAX_ITERATIONS: state.iteration >= self.limit,
+        }
+        wait = state.iteration // (COSTLY_WAIT_SHARE if _costly_review(problem) else WAIT_SHARE)
+        return progress.replace(
+            status=_status(endings, objective, progress.baseline),
+            objective=objective,
+            gap=gap,
+            next_review=state.iteration + 1 + wait,
+        )
+
+
+def largest_gap(tol: Any, objective: Any, floor: Any) -> Any:
+    """The gap that counts as converged."""
+    return tol * abs(objective) + floor
+
+
+def gap_floor(problem: Problem) -> Scalar:
+    """A gap that is mere rounding, for problems whose optimum is 0.
+
+    It goes by the loss without features. For numbers that is the loss about their mean, as an
+    offset in the targets must not excuse a poor fit.
+    """
+    eps, at_zero = float(jnp.finfo(problem.dtype).eps), abs(problem.loss_at_zero())
+    h, y = problem.example()
+    if problem.loss.target != "real" or h.shape != y.shape:
+        return eps**1.25 * at_zero
+    zero = jnp.zeros(problem.shape, problem.dtype)
+    mean = problem.mean(lambda _, y: y.astype(problem.dtype), zero)
+    at_mean = abs(problem.mean(lambda _, y: problem.loss.of(mean, y), zero))
+    return eps**1.25 * jnp.fmin(at_mean, at_zero) + 16 * eps**2 * at_zero
+
+
+def _status(endings: dict[Status, Array], objective: Scalar, baseline: Scalar) -> Int[Array, ""]:
+    """The first ending that holds, unless the run has diverged.
+
+    Softmax gradients are bounded, so a wild run can stay finite. It ends far above F(0).
+    """
+    status = jnp.select(list(endings.values()), [jnp.int32(s) for s in endings], jnp.int32(0))
+    ceiling = jnp.where(status == Status.RUNNING, jnp.inf, baseline + abs(baseline))
+    sane = (objective <= ceiling) & jnp.isfinite(objective)
+    return jnp.where(sane, status, jnp.int32(Status.DIVERGED))
+
+
+def _separated(problem: Problem, objective: Scalar) -> Bool[Array, ""]:
+    """Whether an unpenalised loss is so low that every row must be on its right side."""
+    if not problem.penalty.absent or problem.loss.boundary_loss is None:
+        return jnp.bool_(False)
+    shares = problem.shares()
+    return objective < 0.5 * problem.loss.boundary_loss * jnp.where(shares > 0, shares, 1).min()
+
+
+def _costly_review(problem: Problem) -> bool:
+    """Whether a review takes a Newton step in so many unknowns that it outweighs many steps."""
+    whole_step = problem.penalty.absent or not certifiable(problem)
+    large = math.prod(problem.shape) > COSTLY_UNKNOWNS
+    return whole_step and large and problem.penalty.regulariser is None

@@ -1,0 +1,77 @@
+"""All shifting and scaling between the user's units and those that a solver works in."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from softmax_jax.training.design import Design, Vector
+
+Theta = Float[np.ndarray, "k d"]
+Coefficients = tuple[Float[np.ndarray, "k n"], Float[np.ndarray, " k"]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Coordinates:
+    """A solver sees the features (X − shift)·scale and the targets y − level.
+
+    Attributes:
+        penalty_scale: The penalty applies to the weights of the features X·penalty_scale.
+        divisor: A model's coefficients apply to the features X/divisor.
+        intercept: Whether θ has one.
+    """
+
+    shift: Vector | None
+    scale: Float[np.ndarray, "..."]
+    level: Float[np.ndarray, " k"]
+    penalty_scale: Float[np.ndarray, "..."]
+    divisor: float
+    intercept: bool
+
+    @classmethod
+    def as_penalised(cls, design: Design, moments: tuple[Vector, Vector] | None) -> "Coordinates":
+        """Those that the objective is defined in: standardised by these moments, or left as is."""
+        features, intercept = design.features, design.options.intercept
+        shift, scale = None, np.asarray(1 / features.divisor)
+        if moments is not None:
+            mean, deviation = moments
+            scale = 1 / np.where(features.numeric & (deviation > 0), deviation, features.divisor)
+            shift = mean * features.numeric if intercept else None
+        level = np.zeros(design.labels.outputs)
+        return cls(shift, scale, level, scale, features.divisor, intercept)
+
+    def conditioned(self, design: Design) -> "Coordinates":
+        """Coordinates for the same objective in which nothing overflows or loses digits.
+
+        They are the design's own, so all folds share one matrix. A regulariser's prox needs all
+        weights scaled alike, so with one the columns keep their relative sizes.
+        """
+        shift, scale = design.ordinary_size
+        if design.regulariser is not None:
+            typical_size = np.sqrt(np.mean((self.penalty_scale / scale) ** 2))
+            scale = self.penalty_scale * 2.0 ** -np.round(np.log2(typical_size))
+        return dataclasses.replace(self, shift=shift, scale=scale, level=design.centred_targets[0])
+
+    @property
+    def weight_unit(self) -> Float[np.ndarray, "..."]:
+        """What a weight of 1 in θ amounts to for the penalty."""
+        return self.scale / self.penalty_scale
+
+    def coefficients(self, theta: Any) -> Coefficients:
+        """θ as a model's coefficients and intercepts."""
+        theta = np.asarray(theta, np.float64)
+        if not self.intercept:
+            return theta * self.scale * self.divisor, np.zeros(len(theta))
+        W = theta[:, :-1] * self.scale
+        return W * self.divisor, theta[:, -1] + self.level - self._at_shift(W)
+
+    def theta(self, coef: Float[np.ndarray, "k n"], intercept: Float[np.ndarray, " k"]) -> Theta:
+        """The inverse of `coefficients`."""
+        W = coef / self.divisor
+        if not self.intercept:
+            return W / self.scale
+        return np.column_stack([W / self.scale, intercept - self.level + self._at_shift(W)])
+
+    def _at_shift(self, W: Float[np.ndarray, "k n"]) -> Any:
+        return 0 if self.shift is None else W @ self.shift

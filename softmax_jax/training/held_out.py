@@ -1,0 +1,125 @@
+"""Loads the data, and sets its test and validation rows apart."""
+
+from typing import Any
+
+import numpy as np
+
+from softmax_jax.core.losses import as_loss
+from softmax_jax.core.targets import TargetKind
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.features import Features
+from softmax_jax.data.label_lists import with_label_set
+from softmax_jax.data.labels import strata
+from softmax_jax.data.readers.files import inapplicable
+from softmax_jax.data.reading import Reading
+from softmax_jax.data.sources import load
+from softmax_jax.data.splits import holdout
+from softmax_jax.errors import InputError, spelled, within
+from softmax_jax.options import TrainingOptions
+from softmax_jax.runs.identity import described
+from softmax_jax.runtime import hosts
+
+PARTS = ("test", "validation")
+
+
+def load_data(options: TrainingOptions, default_validation: float | None = None) -> Dataset:
+    """The training rows, with the held-out parts attached. Rows of weight 0 are dropped.
+
+    `default_validation` is the part to hold out if there would otherwise be no validation rows.
+    """
+    splitting = "test_fraction", "validation_fraction", "split_seed"
+    hosts.require_same(lambda: described(options.settings(*splitting)))
+    if options.test is not None and options.split:
+        raise InputError(f"Give {spelled('test')} or {spelled('split')}, not both.")
+    own = {"weights": options.weights, "groups": options.groups}
+    data = load(options.data, options.y, **own, **_reading_for(options.data, options))
+    _check_weight_kind(data, options.weight_kind)
+    fractions = {name: getattr(options, f"{name}_fraction") for name in PARTS}
+    if options.validation is None and fractions["validation"] is None and data.validation is None:
+        fractions["validation"] = default_validation
+    if options.split_seed and not any(fractions.values()):
+        raise InputError(
+            f"{spelled('split_seed')} goes with {spelled('test_fraction')} or "
+            f"{spelled('validation_fraction')}."
+        )
+    for name, fraction in fractions.items():
+        source, labels = getattr(options, name), getattr(options, f"{name}_labels")
+        if fraction is not None:
+            within(f"{name}_fraction", fraction, 0)
+        if source is not None and fraction:
+            raise InputError(f"Give {spelled(name)} or {spelled(f'{name}_fraction')}, not both.")
+        if source is None and labels is not None:
+            raise InputError(f"{spelled(f'{name}_labels')} goes with {spelled(name)}.")
+        if source is not None:
+            reading = _reading_for(source, options) | {
+                "labels": labels,
+                "split": None,
+                "group": None,
+            }
+            data = _with_part(data, name, load(source, like=Features.learn(data), **reading))
+        elif fraction:
+            data = _with_rows_held_out(data, name, fraction, options)
+    return weighted_rows(data)
+
+
+def held_out_parts(data: Dataset) -> dict[str, Dataset]:
+    """The validation and the test rows, in that order, as far as there are any."""
+    return {name: part for name in PARTS[::-1] if (part := getattr(data, name)) is not None}
+
+
+def target_kind(options: TrainingOptions) -> TargetKind | None:
+    """The kind of target that the loss takes; None if the labels are to decide."""
+    loss = as_loss(options.loss)
+    return None if loss is None else loss.target
+
+
+def weighted_rows(data: Dataset) -> Dataset:
+    """Without its rows of weight 0, so that they leave no trace in classes, levels or scales."""
+    if data.weights is None or data.weights.all():
+        return data
+    return data.take(np.flatnonzero(data.weights)).replace(**held_out_parts(data))
+
+
+def _reading_for(source: Any, options: TrainingOptions) -> dict[str, Any]:
+    """The reading options, less those that are meant for another source, as `sheet` may be."""
+    reading = options.reading()
+    sources = [one for one in (options.data, options.test, options.validation) if one is not None]
+    if len(sources) == 1:
+        return reading
+    for_none = set.intersection(*(inapplicable(one, Reading(**reading)) for one in sources))
+    for_others = inapplicable(source, Reading(**reading)) - for_none - {"labels"}
+    return {name: value for name, value in reading.items() if name not in for_others}
+
+
+def _check_weight_kind(data: Dataset, kind: str | None) -> None:
+    if kind is None:
+        return
+    if data.weights is None:
+        raise InputError(f"{spelled('weight_kind')} describes sample weights, but there are none.")
+    if kind == "counts" and len(fractions := data.weights[data.weights % 1 != 0]):
+        raise InputError(
+            f"Counts are whole numbers, but one weight is {fractions[0]:g}. Use "
+            f"{spelled('weight_kind', 'sampling')}."
+        )
+
+
+def _with_part(data: Dataset, name: str, other: Dataset) -> Dataset:
+    """With another source, or that source's own part of this name, as its held-out part."""
+    part = (getattr(other, name) or other).replace(notes=other.notes)
+    part = with_label_set(part, data.targets)
+    return data.replace(**{name: part}, notes=data.notes + part.notes)
+
+
+def _with_rows_held_out(
+    data: Dataset, name: str, share: float, options: TrainingOptions
+) -> Dataset:
+    """With a stratified share of its own rows as its held-out part of this name."""
+    if getattr(data, name) is not None:
+        raise InputError(
+            f"{data.name} has {name} rows already, so {spelled(f'{name}_fraction')} does not apply."
+        )
+    data = weighted_rows(data)
+    classes = strata(data, target_kind(options))
+    held = holdout(len(data), share, classes, data.groups, options.split_seed)
+    part = data.take(np.flatnonzero(held)).replace(name=f"the {name} rows of {data.name}")
+    return data.take(np.flatnonzero(~held)).replace(**held_out_parts(data) | {name: part})

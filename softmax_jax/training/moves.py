@@ -1,0 +1,70 @@
+"""The loop's moves, compiled for the host to call."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from softmax_jax.core.metrics import scores
+from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.runtime.compilation import compiled
+from softmax_jax.solvers import loop
+from softmax_jax.solvers.loop import Batch, Job, Run, with_curvature
+from softmax_jax.solvers.stopping import Budget, Progress
+
+MOST_ROUND_STEPS = 1024
+
+start = compiled(loop.start)
+refresh = compiled(loop.refresh)
+
+
+# Steps leave the curvature as it is. So these two programs do not return it, which would copy it.
+@compiled
+def _advance(batch: Batch, run: Run, until: Any) -> tuple[Run, Array, Array]:
+    gap = run.progress.gap
+    history = jnp.zeros((MOST_ROUND_STEPS, *gap.shape, 2), gap.dtype)
+    run, history, due = loop.advance(batch, run, until, history)
+    return with_curvature(run, None), history, due
+
+
+@compiled
+def _warm_start(batch: Batch, theta: Any, earlier: Run) -> Run:
+    return with_curvature(loop.start(batch, theta, earlier), None)
+
+
+def advance(batch: Batch, run: Run, until: Any) -> tuple[Run, Array, bool]:
+    """As `loop.advance`, with a history of `MOST_ROUND_STEPS` rows."""
+    moved, history, due = _advance(batch, run, until)
+    return with_curvature(moved, run.state.curvature), history, bool(due)
+
+
+def warm_start(batch: Batch, theta: Any, earlier: Run) -> Run:
+    """A run at θ, with the curvature of an earlier one."""
+    return with_curvature(_warm_start(batch, theta, earlier), earlier.state.curvature)
+
+
+@compiled
+def review(batch: Batch, run: Run) -> Progress:
+    """The progress after a review."""
+    return loop.review(batch, run).progress
+
+
+@compiled
+def review_at(batch: Batch, thetas: Float[Array, "members k d"]) -> Progress:
+    """The same for runs that start and end at these points."""
+    return loop.review(batch, loop.start(batch, thetas)).progress
+
+
+@compiled
+def watch(
+    batch: Batch, watched: Sequence[Problem], theta: Array
+) -> Float[Array, "*members scores"]:
+    """Each member's metrics on each of some other sets of rows."""
+
+    def one(job: Job, theta: Theta) -> Float[Array, " scores"]:
+        assert isinstance(job.stop, Budget)
+        own = [problem.replace(loss=job.problem.loss) for problem in watched]
+        return jnp.concatenate([scores(problem, theta, job.stop.metrics) for problem in own])
+
+    return batch.each(one, theta, axes=(0,), out=0)

@@ -1,0 +1,315 @@
+"""The one runner. It takes a batch of runs to their end in rounds, whatever their solver."""
+
+import dataclasses
+import time
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float
+from tqdm import tqdm
+
+from softmax_jax.core.problem import Problem
+from softmax_jax.runs.checkpoints import Checkpoints
+from softmax_jax.runtime import hosts
+from softmax_jax.runtime.compilation import compile_ahead
+from softmax_jax.runtime.placement import across_trials, on_device, trial_devices
+from softmax_jax.solvers.loop import Batch, Job, Run, members_of
+from softmax_jax.solvers.stopping import Status
+from softmax_jax.training import moves, outcome
+from softmax_jax.training.extrapolation import next_on_path
+from softmax_jax.training.outcome import Outcome
+
+ROUND_SECONDS = 0.5
+# The length of a first round, which has no timing to go by, and of every round on several
+# machines, whose clocks differ.
+SMALL_PASS, FIRST_SMALL_ROUND, FIRST_LARGE_ROUND, DISTRIBUTED_ROUND = 1e6, 64, 2, 4
+FLOAT32_REVIEWS = 3  # After so many have failed, the products change to float64.
+COMPILING_SECONDS = 0.03  # A start that takes longer has met a new shape.
+
+
+@dataclasses.dataclass
+class Position:
+    """Where a runner stands, apart from its arrays.
+
+    Attributes:
+        live: The members that have not been dropped.
+        float32: Whether steps multiply in float32. Reviews never do.
+        stage: The stage in progress.
+        enlargements: How often the solver has outgrown its room.
+        reviews: Those of this stage so far.
+        restarted_at: The steps of this stage before the solver last started afresh.
+    """
+
+    live: list[int]
+    float32: bool
+    stage: int = 0
+    enlargements: int = 0
+    reviews: int = 0
+    restarted_at: int = 0
+
+
+class Runner:
+    """Takes members through stages together. Where a round ends never changes a result.
+
+    A path has a stage per penalty, and each starts from the one before it. A batch of a sweep has
+    one stage with many members, and a single fit has one of each.
+
+    Args:
+        stages: For each stage, a job per member. All have the same structure.
+        starts: Each member's first θ.
+        name: That of its checkpoint.
+        watched: Rows to score after every step, for a stopping rule with metrics.
+        width: Pad the batch to so many members, to share the program of a larger one.
+        float32: Whether to try float32 products first.
+        reviewed: If not, a stage ends when its review is due, and the caller must make it.
+        history: That of a single run which this one continues.
+
+    Attributes:
+        outcomes: For each member, those of the stages that it has ended.
+        history: The stage's steps so far. Each has a row per member, as in `Outcome.history`.
+    """
+
+    _run: Run
+    _stepping: Batch
+    _reviewing: Batch
+
+    def __init__(
+        self,
+        stages: Sequence[Sequence[Job]],
+        starts: Sequence[Float[np.ndarray, "k d"]],
+        name: str,
+        checkpoints: Checkpoints,
+        bar: tqdm,
+        *,
+        watched: Sequence[Problem] = (),
+        width: int = 0,
+        float32: bool = False,
+        reviewed: bool = True,
+        history: Sequence[np.ndarray] = (),
+    ) -> None:
+        self.stages, self.starts, self.name = stages, starts, name
+        self.checkpoints, self.bar = checkpoints, bar
+        self.watched, self.width, self.reviewed = on_device(list(watched)), width, reviewed
+        self.outcomes: list[list[Outcome]] = [[] for _ in starts]
+        self.history = [row[None] for row in history]
+        self.position = Position(list(range(len(starts))), float32, restarted_at=len(history))
+        self._single = max(len(starts), width) == 1
+        self._fixed_length = stages[0][0].stop.fixed_length
+        small = stages[0][0].problem.rows * starts[0].size * len(starts) < SMALL_PASS
+        self._round_steps = FIRST_SMALL_ROUND if small else FIRST_LARGE_ROUND
+        self._compiling: Future[Any] | None = None
+        self._work_shown = 0
+
+    def finish(self) -> list[list[Outcome]]:
+        """Take all the rounds that are left, and return `outcomes`."""
+        for _ in self.rounds():
+            pass
+        return self.outcomes
+
+    def rounds(self) -> Iterator[None]:
+        """Pauses after each round, when the caller may read `history` and `drop` members.
+
+        A round is one step if rows are watched, and otherwise about half a second.
+        """
+        if not self._restore():
+            self._start(np.stack([self.starts[member] for member in self._lanes]))
+        elif self._finished:
+            return
+        while not self._finished:
+            due = self._advance()
+            yield
+            if self._finished:
+                break
+            at_rest = due or np.asarray(self._run.state.stale).any()
+            if at_rest and self._stepping.job.solver.outgrown(self._run.state):
+                self.position.enlargements += 1
+                self._restart(self._thetas())
+            elif due and (not self.reviewed or self._review_ends_stage()):
+                self._end_stage()
+            if self.checkpoints.due and not self._finished:
+                self._save()
+        if self.checkpoints.due or len(self.stages) * len(self.starts) > 1:
+            self._save()
+
+    def drop(self, members: Collection[int]) -> None:
+        """End some members' runs as `pruned`. The others are repacked, and end as they would."""
+        live, before = self.position.live, self._lanes
+        self._review()
+        for member, ended in zip(live, self._outcomes(), strict=True):
+            if member in members:
+                status = Status.PRUNED if ended.status == Status.RUNNING else ended.status
+                self.outcomes[member].append(ended.replace(status=status))
+        self.position.live = [member for member in live if member not in members]
+        if not self._finished:
+            kept = np.array([before.index(member) for member in self._lanes])
+            self.history = [step[kept] for step in self.history]
+            self._run = members_of(self._run, kept) if not self._single else self._run
+            self._make_batches()
+
+    @property
+    def _finished(self) -> bool:
+        return self.position.stage == len(self.stages) or not self.position.live
+
+    @property
+    def _lanes(self) -> list[int]:
+        """The member in each place of the batch. Copies of the last one are padding."""
+        live = self.position.live
+        width = max(len(live), self.width if len(live) == len(self.starts) else 0)
+        if self._fixed_length and not self._single:
+            width += -width % trial_devices()
+        return live + live[-1:] * (width - len(live))
+
+    def _make_batches(self) -> None:
+        """The stage's jobs as the steps take them, and as reviews do."""
+        position, jobs = self.position, self.stages[self.position.stage]
+        batch = Batch(jobs[0]) if self._single else Batch.of([jobs[i] for i in self._lanes])
+        job = on_device(batch.with_varying(across_trials)) if self._fixed_length else batch.job
+        if position.restarted_at:
+            left = max(int(job.stop.limit) - position.restarted_at, 1)
+            job = job.replace(stop=job.stop.replace(limit=np.int32(left)))
+        self._reviewing = batch.replace(job=job).for_review()
+        for _ in range(position.enlargements):
+            job = job.replace(solver=job.solver.enlarged())
+        if position.float32:
+            job = job.replace(problem=job.problem.with_products(np.float32))
+        self._stepping = batch.replace(job=job)
+
+    def _start(self, thetas: Float[np.ndarray, "lanes k d"], earlier: Run | None = None) -> None:
+        began = time.monotonic()
+        self._make_batches()
+        theta = thetas[0] if self._single else thetas
+        if earlier is not None:
+            self._run = moves.warm_start(self._stepping, theta, earlier)
+            return
+        spread = self._fixed_length and not self._single
+        self._run = moves.start(self._stepping, across_trials(theta) if spread else theta)
+        if self.reviewed and time.monotonic() - began > COMPILING_SECONDS:
+            self._compiling = compile_ahead(moves.review, self._reviewing, self._bare_run())
+
+    def _restart(self, thetas: Float[np.ndarray, "lanes k d"]) -> None:
+        self.position.restarted_at = len(self.history)
+        self._start(thetas)
+
+    def _advance(self) -> bool:
+        """Take one round, and say whether a review is due."""
+        if np.asarray(self._run.state.stale).any():
+            self._run = jax.block_until_ready(moves.refresh(self._stepping, self._run))
+        steps = 1 if self.watched else DISTRIBUTED_ROUND if hosts.several() else self._round_steps
+        began, first = time.monotonic(), int(self._run.state.iteration)
+        self._run, ring, due = moves.advance(self._stepping, self._run, np.int32(first + steps))
+        taken = np.arange(first, int(self._run.state.iteration))
+        pace = (time.monotonic() - began) / max(len(taken), 1)
+        self._round_steps = int(np.clip(ROUND_SECONDS / (pace + 1e-9), 1, moves.MOST_ROUND_STEPS))
+        rows = np.asarray(ring)[taken % len(ring)].reshape(len(taken), len(self._lanes), 2)
+        if self.position.restarted_at:
+            rows[..., 0] += self.history[self.position.restarted_at - 1][:, 0]
+        if self.watched and len(taken):
+            scores = moves.watch(self._reviewing, self.watched, self._run.state.theta)
+            rows = np.concatenate([rows, np.reshape(np.asarray(scores), (*rows.shape[:2], -1))], 2)
+        self.history.extend(rows)
+        self._show()
+        return due
+
+    def _review(self) -> None:
+        if self._compiling is not None:
+            self._compiling.result()
+        self._run = self._run.replace(progress=moves.review(self._reviewing, self._bare_run()))
+
+    def _review_ends_stage(self) -> bool:
+        """Review the runs. If float32 has held them back, they go on in float64."""
+        self._review()
+        self.position.reviews += 1
+        found = set(np.ravel(np.asarray(self._run.progress.status)).tolist())
+        slow = Status.RUNNING in found and self.position.reviews >= FLOAT32_REVIEWS
+        if self.position.float32 and (slow or found & {Status.STALLED, Status.DIVERGED}):
+            self.position.float32 = False
+            thetas = np.nan_to_num(self._thetas())
+            self._restart(0 * thetas if Status.DIVERGED in found else thetas)
+            return False
+        return Status.RUNNING not in found
+
+    def _end_stage(self) -> None:
+        position = self.position
+        for member, ended in zip(position.live, self._outcomes(), strict=True):
+            self.outcomes[member].append(ended)
+        position.stage += 1
+        position.reviews = position.restarted_at = 0
+        self.history = []
+        self._show()
+        if not self._finished:
+            self._start(self._guess(), earlier=self._run)
+
+    def _guess(self) -> Float[np.ndarray, "lanes k d"]:
+        """Where the next stage's optima may be, from the last few. A lost run starts at 0."""
+        recent = [self.outcomes[member][-3:] for member in self._lanes]
+        stage, known = self.position.stage, len(recent[0])
+        penalties = [jobs[0].problem.penalty for jobs in self.stages[stage - known : stage + 1]]
+        thetas = [np.stack([own[i].theta for own in recent]) for i in range(known)]
+        lost = np.array([any(one.status == Status.DIVERGED for one in own) for own in recent])
+        return np.where(lost[:, None, None], 0, next_on_path(thetas, penalties))
+
+    def _thetas(self) -> Float[np.ndarray, "lanes k d"]:
+        return np.asarray(self._run.state.theta).reshape(-1, *self.starts[0].shape)
+
+    def _outcomes(self) -> list[Outcome]:
+        """Those of the live members, as they stand."""
+        steps = np.array(self.history, float)
+        histories = [steps[:, place] for place in range(len(self.position.live))]
+        return outcome.outcomes_of(self._thetas(), self._run.progress, histories)
+
+    def _bare_run(self) -> Run:
+        """Without the solver's own memory, whose type would tie a review to one precision."""
+        return self._run.replace(state=self._run.state.replace(memory=None, curvature=None))
+
+    def _show(self) -> None:
+        """The bar counts epochs if their number is fixed, and otherwise ended runs."""
+        if self.bar.disable:
+            return
+        work = sum(map(len, self.outcomes))
+        if self._fixed_length:
+            work *= int(self.stages[0][0].stop.limit)
+            work += len(self.position.live) * len(self.history)
+        elif self.history:
+            hint, objective = (
+                np.max(np.asarray(self._run.progress.hint)),
+                self.history[-1][:, 1].max(),
+            )
+            text = f"step {len(self.history)}, objective {objective:.8g}, gap about {hint:.0e}"
+            self.bar.set_postfix_str(text, refresh=False)
+        self.bar.update(work - self._work_shown)
+        self._work_shown = work
+
+    def _save(self) -> None:
+        if self.checkpoints.folder is None:
+            return
+        counts = [len(own) for own in self.outcomes]
+        header = {"position": vars(self.position), "outcomes": counts, "lanes": self._lanes}
+        arrays = outcome.packed_outcomes([one for own in self.outcomes for one in own])
+        if not self._finished:
+            arrays |= {"history": np.array(self.history)} | outcome.packed_run(self._run)
+        self.checkpoints.save(self.name, header, arrays)
+
+    def _restore(self) -> bool:
+        """Take up the checkpoint, if there is one that these devices can continue."""
+        if (saved := self.checkpoints.load(self.name)) is None:
+            return False
+        (header, arrays), fresh = saved, self.position
+        self.position = Position(**header["position"])
+        if not self._finished and header["lanes"] != self._lanes:
+            self.position = fresh
+            return False
+        ended = iter(outcome.unpacked_outcomes(arrays))
+        self.outcomes = [[next(ended) for _ in range(count)] for count in header["outcomes"]]
+        self.history = list(arrays.get("history", ()))
+        if not self._finished:
+            self._make_batches()
+            theta = (
+                self.starts[0] if self._single else np.stack([self.starts[0]] * len(self._lanes))
+            )
+            like = jax.eval_shape(moves.start, self._stepping, theta)
+            self._run = outcome.unpacked_run(like, arrays)
+        self._show()
+        return True

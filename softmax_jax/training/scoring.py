@@ -1,0 +1,119 @@
+"""The end of every run: score the chosen model once, and gather what the report will show."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from softmax_jax.core import metrics
+from softmax_jax.data.dataset import Dataset, is_sparse, spaced_rows
+from softmax_jax.data.moments import moments
+from softmax_jax.models.evaluation import evaluate
+from softmax_jax.models.model import Model
+from softmax_jax.runs.result import Result, Table
+from softmax_jax.runtime.compilation import compiled
+from softmax_jax.training.baselines import baselines
+from softmax_jax.training.design import Design
+from softmax_jax.training.fold import Fold
+from softmax_jax.training.held_out import held_out_parts
+
+PLOTTED_ROWS, SAMPLED_ROWS, EVALUATED_ROWS = 500, 5000, 10_000
+_scores = compiled(metrics.scores)
+
+
+def score(result: Result, fold: Fold) -> Result:
+    """The result with its scores and baselines. One that diverged loses its model instead."""
+    design, data, model = fold.design, fold.design.data, result.model
+    result = result.adding(
+        loss=design.loss.name,
+        rows=len(data),
+        features=design.features.count,
+        standardized=design.standardize,
+    )
+    if design.regulariser is not None:
+        result = result.adding(regulariser=design.regulariser.name)
+    if model is None or result.status == "diverged":
+        return result.adding(model=None)
+    parts, precision = {"train": data} | held_out_parts(data), np.dtype(np.float64)
+    if fold.for_trials:
+        precision = fold.unpenalised.dtype
+    theta = np.asarray(fold.theta(model), precision)
+    for split in (split for split in parts if f"{split}_loss" not in result.summary):
+        problem = fold.unpenalised if split == "train" else fold.scored_on(parts[split])
+        found = _scores(problem.in_precision(precision), theta, design.metrics)
+        result = result.adding(**named_scores(design, split, np.asarray(found)))
+    split, scored = list(parts.items())[-1]
+    by_class = split == "train" and design.options.class_weight is not None
+    shown = sampled(data, EVALUATED_ROWS) if split == "train" else scored
+    details = {
+        "evaluation": evaluate(model, shown.replace(test=None, notes=())),
+        "largest": _largest_coefficients(design, model),
+        **_plane(design, model),
+    }
+    return result.adding(
+        **baselines(design, scored),
+        scored_on=split,
+        non_zero=np.count_nonzero(model.coef),
+        weighted=scored.weights is not None or by_class,
+        details=result.details | details,
+    )
+
+
+def named_scores(
+    design: Design, split: str, scores: Sequence[float] | np.ndarray
+) -> dict[str, float]:
+    """A score for each of the design's metrics, under names such as `test_error`."""
+    pairs = zip(design.metrics, scores, strict=True)
+    return {f"{split}_{metric.name}": float(value) for metric, value in pairs}
+
+
+def deviations(design: Design) -> np.ndarray:
+    """Roughly how much each of the model's features varies, to compare coefficients by."""
+    return moments(spaced_rows(design.X, SAMPLED_ROWS), None)[1] / design.features.divisor
+
+
+def sampled(data: Dataset, rows: int) -> Dataset:
+    """At most so many rows, drawn at random but the same each time."""
+    if len(data) <= rows:
+        return data
+    return data.take(np.sort(np.random.default_rng(0).choice(len(data), rows, replace=False)))
+
+
+def _largest_coefficients(design: Design, model: Model, count: int = 20) -> Table:
+    """Ranked by how far one standard deviation of the feature moves the output."""
+    if model.features.image_shape and model.features.degree == 1:
+        return []
+    names = model.features.names
+    if model.centred is not None:  # Plain powers cancel, so their sizes say nothing.
+        model = model.centred
+        powers = zip(names, model.features.numeric, strict=True)
+        names = [f"{name} (centred)" if numeric else name for name, numeric in powers]
+    effects = model.coef * deviations(design)
+    order = np.argsort(-np.abs(effects), axis=None, kind="stable")[:count]
+    return [
+        {
+            "output": model.labels.names[i],
+            "term": names[j],
+            "coefficient": model.coef[i, j],
+            "effect": effects[i, j],
+        }
+        for i, j in zip(*np.unravel_index(order, effects.shape), strict=True)
+        if effects[i, j]
+    ]
+
+
+def _plane(design: Design, model: Model) -> dict[str, Any]:
+    """For two number features and classes, some training rows to draw the boundary among."""
+    features = model.features
+    if features.width != 2 or not features.numeric.all() or not model.classes or design.y.ndim > 1:
+        return {}
+    if any(column.kind == "category" for column in features.columns or ()):
+        return {}
+    sample = sampled(design.data, PLOTTED_ROWS)
+    points = features.matrix(sample, [])[:, :2]
+    return {
+        "plane": {
+            "points": points.toarray() if is_sparse(points) else points,
+            "classes": design.labels.encode(sample),
+        }
+    }

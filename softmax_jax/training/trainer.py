@@ -1,0 +1,174 @@
+"""Turns problems into jobs, decides which of them share a batch, and hands them to the runner."""
+
+import contextlib
+import dataclasses
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from softmax_jax.core.certificate import certifiable
+from softmax_jax.core.metrics import Metric
+from softmax_jax.core.problem import Problem
+from softmax_jax.options import DEFAULT_TOL, TrainingOptions
+from softmax_jax.runs.checkpoints import Checkpoints
+from softmax_jax.runtime import hosts
+from softmax_jax.solvers import Solver, StochasticSolver
+from softmax_jax.solvers.loop import Batch, Job
+from softmax_jax.solvers.stopping import Status
+from softmax_jax.training import moves
+from softmax_jax.training.coordinates import Theta
+from softmax_jax.training.outcome import Outcome, outcomes_of
+from softmax_jax.training.runner import Runner
+
+# Multiplications per pass. Below the first, float32 saves less than it costs to compile. From the
+# second on, proving many points of a path in one product pays.
+FLOAT32_PASS, JOINT_PROOF_PASS = 2e7, 1e6
+WIDE_OUTPUTS = 128  # A product with this many outputs gains nothing from more.
+
+
+@contextlib.contextmanager
+def training(
+    description: str, options: TrainingOptions, checkpoints: Checkpoints | None = None
+) -> Iterator["Trainer"]:
+    """A trainer for these options, with a bar on stderr that appears after a second."""
+    shown = sys.stderr.isatty() if options.progress is None else options.progress
+    with tqdm(
+        desc=description,
+        disable=not (shown and hosts.is_first()),
+        delay=1,
+        leave=not sys.stderr.isatty(),
+        mininterval=0.2 if sys.stderr.isatty() else 10,
+        bar_format="{desc} {elapsed}{postfix}",
+    ) as bar:
+        stopping = {
+            name: vars(options)[name] for name in ("tol", "max_iterations") if name in vars(options)
+        }
+        yield Trainer(bar, checkpoints or Checkpoints(), **stopping)
+
+
+@dataclasses.dataclass(frozen=True)
+class Trainer:
+    """Where progress and checkpoints go, and when a solver with a tolerance stops."""
+
+    bar: tqdm
+    checkpoints: Checkpoints
+    tol: float = DEFAULT_TOL
+    max_iterations: int | None = None
+
+    def replace(self, **changes: Any) -> "Trainer":
+        """A copy with some fields changed."""
+        return dataclasses.replace(self, **changes)
+
+    def expect(self, work: int) -> None:
+        """Add so many epochs, or runs to a tolerance, to the length of the bar."""
+        self.bar.total = (self.bar.total or 0) + work
+        self.bar.bar_format = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
+
+    def epochs(
+        self,
+        runs: Sequence[tuple[Problem, StochasticSolver]],
+        metrics: tuple[Metric, ...],
+        watched: Sequence[Problem],
+        name: str,
+        width: int = 0,
+    ) -> Runner:
+        """A runner for trials that share their minibatches and start from zero."""
+        problem, solver = runs[0]
+        stop = solver.stopping_rule(None, None).replace(metrics=metrics)
+        jobs = [Job(problem, stop, solver) for problem, solver in runs]
+        starts = [np.zeros(problem.shape, problem.dtype)] * len(jobs)
+        return Runner(
+            [jobs], starts, name, self.checkpoints, self.bar, watched=watched, width=width
+        )
+
+    def solve(self, problem: Problem, solver: Solver, name: str, start: Theta | None) -> Outcome:
+        """One fit to the tolerance."""
+        return self.paths([[problem]], solver, name, [start])[0][0]
+
+    def paths(
+        self,
+        folds: Sequence[Sequence[Problem]],
+        solver: Solver,
+        name: str,
+        guesses: Sequence[Theta | None],
+    ) -> list[list[Outcome]]:
+        """An outcome for each fold's problem under each penalty, strongest penalty first.
+
+        Folds on the same matrix step together where that makes their products one wide product.
+        """
+        first = folds[0][0]
+        solver.check(first)
+        paths = self._jobs(folds, solver.as_of_now(first.in_precision(np.float64)))
+        starts = [np.zeros(first.shape) if guess is None else guess for guess in guesses]
+        wide = solver.wide and solver.second_order and 2 * first.outputs <= WIDE_OUTPUTS
+        if len(folds) == 1 or not (wide and all(_same_matrix(path[0], first) for path in folds)):
+            return [self._path(path, starts[i], f"{name}-{i}") for i, path in enumerate(paths)]
+        together = self._run(list(zip(*paths, strict=True)), starts, name)
+        return [self._completed(path, together[i], f"{name}-{i}") for i, path in enumerate(paths)]
+
+    def resume(self, problem: Problem, solver: Solver, outcome: Outcome, name: str) -> Outcome:
+        """A fit continued from an outcome's θ, with the iterations that it has left."""
+        solver = solver.as_of_now(problem.in_precision(np.float64))
+        return self._resumed(self._jobs([[problem]], solver)[0][0], outcome, name)
+
+    def _jobs(self, folds: Sequence[Sequence[Problem]], solver: Solver) -> list[list[Job]]:
+        stop = solver.stopping_rule(np.float64(self.tol), self.max_iterations)
+        return [[Job(p.in_precision(np.float64), stop, solver) for p in path] for path in folds]
+
+    def _run(
+        self, stages: Sequence[Sequence[Job]], starts: list[Theta], name: str, **more: Any
+    ) -> list[list[Outcome]]:
+        problem, solver = stages[0][0].problem, stages[0][0].solver
+        float32 = _pass_size(problem) >= FLOAT32_PASS and self.tol >= solver.float32_tol
+        more = {"float32": float32} | more
+        return Runner(stages, starts, name, self.checkpoints, self.bar, **more).finish()
+
+    def _path(self, jobs: list[Job], start: Theta, name: str) -> list[Outcome]:
+        """Where a proof costs as much as the steps before it, all points are proved at the end."""
+        problem, solver = jobs[0].problem, jobs[0].solver
+        worth_it = len(jobs) > 2 and not solver.wide and _pass_size(problem) >= JOINT_PROOF_PASS
+        later = worth_it and certifiable(problem)
+        (outcomes,) = self._run([[job] for job in jobs], [start], name, reviewed=not later)
+        return self._completed(jobs, _proved_together(jobs, outcomes), name) if later else outcomes
+
+    def _completed(self, jobs: list[Job], outcomes: list[Outcome], name: str) -> list[Outcome]:
+        """Continue on its own each fit that did not converge in its batch."""
+        completed = []
+        for place, (job, outcome) in enumerate(zip(jobs, outcomes, strict=True)):
+            if outcome.status in (Status.CONVERGED, Status.SEPARABLE):
+                completed.append(outcome)
+            elif len(outcome.history) >= job.stop.limit:
+                completed.append(outcome.replace(status=Status.MAX_ITERATIONS))
+            else:
+                completed.append(self._resumed(job, outcome, f"{name}-{place}"))
+        return completed
+
+    def _resumed(self, job: Job, outcome: Outcome, name: str) -> Outcome:
+        theta = np.nan_to_num(outcome.theta)
+        start = np.zeros_like(theta) if outcome.status == Status.DIVERGED else theta
+        return self._run([[job]], [start], name, float32=False, history=outcome.history)[0][0]
+
+
+def _pass_size(problem: Problem) -> int:
+    return problem.rows * math.prod(problem.shape)
+
+
+def _same_matrix(one: Problem, other: Problem) -> bool:
+    """Whether two folds multiply by the same numbers, but for those that fill gaps."""
+    return all(vars(one.matrix)[part] is vars(other.matrix)[part] for part in ("values", "scale"))
+
+
+def _proved_together(jobs: list[Job], outcomes: list[Outcome]) -> list[Outcome]:
+    """The outcomes of a path with their objectives and gaps, from a pass for each batch of them."""
+    batches = math.ceil(len(jobs) / max(1, WIDE_OUTPUTS // jobs[0].problem.outputs))
+    size, proved = math.ceil(len(jobs) / batches), []
+    for first in range(0, len(jobs), size):
+        padded = [min(place, len(jobs) - 1) for place in range(first, first + size)]
+        thetas = np.stack([outcomes[place].theta for place in padded])
+        progress = moves.review_at(Batch.of([jobs[place] for place in padded]), thetas)
+        proved += outcomes_of(thetas, progress, [o.history for o in outcomes[first : first + size]])
+    return proved
