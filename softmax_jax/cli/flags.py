@@ -1,6 +1,5 @@
 """The library's options as flags. One that is left out is not passed, so defaults live there."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Collection
 from typing import Any
@@ -12,17 +11,9 @@ from softmax_jax.errors import InputError
 from softmax_jax.options import CrossValidationOptions, FitOptions, GradcheckOptions, SweepOptions
 
 Decorator = Callable[[Any], Any]
+CELL_FORMATS = ("missing", "decimal", "date_order")
 # The reading options that describe a file, and those that say where its labels and weights are.
-OF_FILES = (
-    "format",
-    "missing",
-    "decimal",
-    "date_order",
-    "separator",
-    "encoding",
-    "header_row",
-    "sheet",
-)
+OF_FILES = ("format", "separator", "encoding", "header_row", "sheet", *CELL_FORMATS)
 OF_LABELS = ("target", "labels", "weight", "gaps", "split", "case")
 
 
@@ -141,21 +132,15 @@ def together(*decorators: Decorator) -> Decorator:
 def _flag(name: str, default: Any, declaration: Declaration) -> Decorator:
     shell, text, flag = declaration.shell, declaration.help, declaration.flag or as_flag(name)
     how: dict[str, Any] = {"metavar": declaration.metavar} if declaration.metavar else {}
-    if shell is bool:
-        flag, text = (
-            as_flag(name, False) if default else flag,
-            text + (" This flag says no." if default else ""),
-        )
-        how = (
-            {}
-            if "/" in flag
-            else {"is_flag": True, "callback": lambda _, __, on: (not default) if on else None}
-        )
+    if shell is bool and default:
+        flag, text = as_flag(name, False), f"{text} This flag says no."
+    if shell is bool and "/" not in flag:
+        how = {"is_flag": True, "callback": lambda _, __, given: not default if given else None}
     elif isinstance(shell, str):
         how = WAYS[shell] | how
-    else:
+    elif shell is not bool:
         how["type"] = click.Choice(shell) if isinstance(shell, tuple) else shell
-    if shell is not bool and default not in (None, (), dataclasses.MISSING):
+    if shell is not bool and default not in (None, ()):
         text += f"  [default: {default}]"
     return click.option(flag, name, default=None, help=text, **how)
 

@@ -148,7 +148,7 @@ def _below_zero(h: Float[Array, "*shape"], axis: int) -> Float[Array, "*shape"]:
 def _total(e: Float[Array, "k *b"], y: Real[Array, "..."]) -> Float[Array, "*b"]:
     """Σ exp h, or NaN for an example whose class number is out of range."""
     total = e.sum(axis=0)
-    return total if y.shape == e.shape else jnp.where(_is_label(y, len(e)), total, jnp.nan)
+    return total if y.shape == e.shape else total * jnp.where(_is_label(y, len(e)), 1, jnp.nan)
 
 
 def _is_own_class(h: Float[Array, "k *b"], y: Real[Array, "*b"]) -> Bool[Array, "k *b"]:

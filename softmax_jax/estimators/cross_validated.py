@@ -49,16 +49,12 @@ class CrossValidated(Linear):
 def _columns(ranking: Ranking, settings: list[str], folds: int) -> dict[str, np.ndarray]:
     """An entry per candidate, in the order tried."""
     rows, score = ranking.rows, ranking.column
-    ranks = {id(row): rank for rank, row in enumerate(ranking.best_first(), start=1)}
-    by_fold = {(*(t[name] for name in settings), t["fold"]): t[score] for t in ranking.trials}
     columns = {name: [row[name] for row in rows] for name in (*settings, "standard_error")}
-    columns |= {
-        "mean_score": [row[score] for row in rows],
-        "rank": [ranks[id(row)] for row in rows],
-    }
+    columns["mean_score"] = [row[score] for row in rows]
+    best_first = sorted(range(len(rows)), key=lambda place: ranking.key(rows[place]))
+    columns["rank"] = list(1 + np.argsort(best_first))
     for fold in range(folds):
-        points = ((*(row[name] for name in settings), fold) for row in rows)
-        columns[f"split{fold}_score"] = [by_fold[point] for point in points]
+        columns[f"split{fold}_score"] = [t[score] for t in ranking.trials if t["fold"] == fold]
     return {name: np.array(values) for name, values in columns.items()}
 
 

@@ -24,7 +24,7 @@ def log_range(first: float, last: float, count: int) -> list[float]:
     return [float(first), *inner, float(last)][:count]
 
 
-def axis(name: str, values: Any, least: float | None = None) -> list[Any]:
+def axis(name: str, values: Any, least: float | None = None, whole: bool = False) -> list[Any]:
     """One value or several as a list without repeats. With `least`, they must be such numbers."""
     if hasattr(values, "tolist"):
         values = values.tolist()
@@ -35,8 +35,8 @@ def axis(name: str, values: Any, least: float | None = None) -> list[Any]:
     values = [value.item() if isinstance(value, np.generic) else value for value in values]
     if least is not None:
         for value in values:
-            within(name, value, least)
-        values = map(float, values)
+            within(name, value, least, whole=whole)
+        values = map(int if whole else float, values)
     values = list(values)
     if nested := [value for value in values if not isinstance(value, Hashable)]:
         raise InputError(f"{spelled(name)} takes one value or a list of them, not {nested[0]!r}.")

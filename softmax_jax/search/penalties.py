@@ -1,5 +1,7 @@
 """The paths of penalties that cross-validation tries: the user's own, or automatic ones."""
 
+import numpy as np
+
 from softmax_jax.errors import InputError, one_of, spelled
 from softmax_jax.options import CrossValidationOptions
 from softmax_jax.search.grid import axis, combinations
@@ -19,28 +21,34 @@ def penalty_kind(options: CrossValidationOptions) -> str:
     return "l2" if options.l1_ratio is None else "elasticnet"
 
 
-def check_penalties(options: CrossValidationOptions) -> None:
-    """Refuse options that contradict each other, or that shape a grid which is not used."""
-    one_of("penalty", kind := penalty_kind(options), ("l2", "l1", "elasticnet"))
+def checked_terms(options: CrossValidationOptions) -> Strengths:
+    """The terms that any candidate has, as those that are not 0. Idle options are refused."""
+    kind, automatic = penalty_kind(options), is_automatic(options)
+    one_of("penalty", kind, ("l2", "l1", "elasticnet"))
     if options.l1_ratio is not None and kind != "elasticnet":
         raise InputError(f"{spelled('l1_ratio')} goes with the penalty elasticnet, not {kind}.")
     if (largest := max(_l1_shares(options))) > 1:
         raise InputError(f"{spelled('l1_ratio')} is a share, from 0 to 1, not {largest:g}.")
     if options.strength is not None and options.regulariser is None:
         raise InputError(f"{spelled('strength')} goes with {spelled('regulariser')}.")
-    listed = [name for name in Strengths._fields if options.is_set(name)]
-    idle = []
-    if listed or options.regulariser is not None:
-        agrees = options.regulariser is None and kind == ("elasticnet" if listed[1:] else listed[0])
-        idle = ["l1_ratio"] if agrees else ["l1_ratio", "penalty"]
-    if not is_automatic(options):
-        idle.append("count")
-    for name in filter(options.is_set, idle):
+    own = [name for name in ("regulariser", *Strengths._fields) if options.is_set(name)]
+    agrees = own == (["l1", "l2"] if kind == "elasticnet" else [kind])
+    idle = {"l1_ratio": own, "penalty": own and not agrees, "count": not automatic}
+    for name in (name for name in idle if idle[name] and options.is_set(name)):
         raise InputError(
-            f"{spelled(name)} shapes the automatic grid, which "
-            f"{spelled('regulariser' if options.regulariser and name != 'count' else listed[-1])} "
-            "replaces. Give one or the other."
+            f"{spelled(name)} shapes the automatic grid, which {spelled(own[-1])} replaces. Give "
+            "one or the other."
         )
+    listed = [point for path in listed_paths(options) for point in path]
+    if options.weight_kind and (automatic or Strengths() not in listed):
+        raise InputError(
+            f"{spelled('weight_kind')} decides the standard errors, and only an unpenalised model "
+            f"has those. Add 0 to {spelled('l2')}, or leave it out."
+        )
+    terms = Strengths(*np.max(listed, axis=0))
+    if automatic and options.regulariser is None:
+        return Strengths(largest, 1)
+    return terms._replace(strength=1) if automatic else terms
 
 
 def is_automatic(options: CrossValidationOptions) -> bool:
@@ -54,9 +62,8 @@ def listed_paths(options: CrossValidationOptions) -> list[Path]:
     """The user's lists, crossed. Paths run along the regulariser, or else a list of l1 or of l2."""
     given = {name: getattr(options, name) for name in Strengths._fields}
     grid = {name: axis(name, 0 if values is None else values, 0) for name, values in given.items()}
-    along = (
-        "strength" if options.regulariser is not None else "l2" if len(grid["l1"]) == 1 else "l1"
-    )
+    along = "l2" if len(grid["l1"]) == 1 else "l1"
+    along = along if options.regulariser is None else "strength"
     values = grid.pop(along)
     return [
         [Strengths(**rest, **{along: value}) for value in values] for rest in combinations(grid)

@@ -16,7 +16,7 @@ from softmax_jax.solvers.stopping import Status
 from softmax_jax.training import inference, unpenalised
 from softmax_jax.training.causes import cause_of_separation
 from softmax_jax.training.coordinates import Theta
-from softmax_jax.training.design import Strengths
+from softmax_jax.training.design import Design, Strengths
 from softmax_jax.training.fold import Fold
 from softmax_jax.training.held_out import held_out_parts
 from softmax_jax.training.outcome import Outcome
@@ -104,16 +104,16 @@ def epoch_gap(problem: Problem, theta: Theta) -> float:
     return float(_duality_gap(problem.in_precision(np.float64), theta.astype(float))[1])
 
 
-def epoch_history(fold: Fold, outcome: Outcome, watched: Sequence[str]) -> Table:
+def epoch_history(design: Design, outcome: Outcome, watched: Sequence[str]) -> Table:
     """A row per epoch, with the scores on the rows that were watched."""
-    names = [name for split in watched for name in named_scores(fold.design, split, outcome.scores)]
+    names = [name for split in watched for name in named_scores(design, split, outcome.scores)]
     return [
         {"epoch": epoch, **dict(zip(names, row, strict=True))}
         for epoch, row in enumerate(outcome.history[:, 2:].tolist(), start=1)
     ]
 
 
-def step_history(outcome: Outcome) -> Table:
+def _step_history(outcome: Outcome) -> Table:
     """A row per step of a solver with a tolerance."""
     return [
         {"iteration": step, "passes": int(passes), "objective": objective}
@@ -131,7 +131,7 @@ def _by_epochs(
     runner = trainer.epochs([(problem, solver)], design.metrics, list(watched.values()), "fit")
     ((outcome,),) = runner.finish()
     outcome = outcome.replace(gap=epoch_gap(problem, outcome.theta))
-    history = epoch_history(fold, outcome, list(watched))
+    history = epoch_history(design, outcome, list(watched))
     last_scores: Row = {key: value for key, value in history[-1].items() if key != "epoch"}
     with np.errstate(all="ignore"):
         return _described(fold, strengths, solver, outcome, history).adding(**last_scores)
@@ -208,5 +208,5 @@ def _described(
         **design.named(strengths),
         iterations=len(outcome.history),
         passes=int(outcome.history[-1, 0]),
-        history=history or step_history(outcome),
+        history=history or _step_history(outcome),
     )

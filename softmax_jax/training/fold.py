@@ -65,6 +65,8 @@ class Fold:
 
     def with_params(self, params: Mapping[str, float]) -> "Fold":
         """The same fold with other hyperparameters. It shares every other array."""
+        if not params:
+            return self
         other = copy.copy(self)
         other.design = self.design.with_params(params)
         other.unpenalised = self.unpenalised.replace(loss=other.design.loss)

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from softmax_jax.core import metrics
+from softmax_jax.core.problem import Problem
 from softmax_jax.data.dataset import Dataset, is_sparse, spaced_rows
 from softmax_jax.data.moments import moments
 from softmax_jax.models.evaluation import evaluate
@@ -13,9 +15,11 @@ from softmax_jax.models.model import Model
 from softmax_jax.runs.result import Result, Table
 from softmax_jax.runtime.compilation import compiled
 from softmax_jax.training.baselines import baselines
-from softmax_jax.training.design import Design
+from softmax_jax.training.coordinates import Theta
+from softmax_jax.training.design import Design, Rows
 from softmax_jax.training.fold import Fold
 from softmax_jax.training.held_out import held_out_parts
+from softmax_jax.training.trainer import WIDE_OUTPUTS
 
 PLOTTED_ROWS, SAMPLED_ROWS, EVALUATED_ROWS = 500, 5000, 10_000
 _scores = compiled(metrics.scores)
@@ -65,6 +69,37 @@ def named_scores(
     """A score for each of the design's metrics, under names such as `test_error`."""
     pairs = zip(design.metrics, scores, strict=True)
     return {f"{split}_{metric.name}": float(value) for metric, value in pairs}
+
+
+def fold_scores(
+    fold: Fold, held_out: Rows, thetas: list[Theta], spread_of: metrics.Metric | None
+) -> tuple[Table, list[float]]:
+    """Each model's scores on a fold's own rows and on others, which `held_out` counts.
+
+    With `spread_of`, also that metric's standard error over the held-out rows.
+    """
+    design, problem = fold.design, fold.unpenalised.in_precision(np.float64)
+    weights = held_out if design.data.weights is None else held_out * design.data.weights
+    width = min(len(thetas), max(1, WIDE_OUTPUTS // problem.outputs))
+    batches = np.reshape(thetas + thetas[-1:] * (-len(thetas) % width), (-1, width, *problem.shape))
+    found = [_fold_scores(problem, weights, batch, design.metrics, spread_of) for batch in batches]
+    trained, held, variances = (np.concatenate(part) for part in zip(*found, strict=True))
+    rows = [
+        named_scores(design, "train", trained[i]) | named_scores(design, "validation", held[i])
+        for i in range(len(thetas))
+    ]
+    return rows, np.sqrt(variances / max(np.count_nonzero(held_out) - 1, 1)).tolist()
+
+
+@compiled
+def _fold_scores(problem: Problem, weights: Rows, thetas: Any, scored: Any, spread_of: Any) -> Any:
+    held = problem.replace(weights=weights)
+
+    def one(theta: Any) -> Any:
+        variance = np.nan if spread_of is None else metrics.variance(held, theta, spread_of)
+        return metrics.scores(problem, theta, scored), metrics.scores(held, theta, scored), variance
+
+    return jax.vmap(one)(thetas)
 
 
 def deviations(design: Design) -> np.ndarray:

@@ -133,9 +133,9 @@ def joined(monkeypatch):
         (("127.0.0.1:70000", 2, 0), "HOST:PORT"),
         (("127.0.0.1:²", 2, 0), "HOST:PORT"),
         (("a..b:7000", 2, 1), "has no address"),
-        (("127.0.0.1:7000", 0, 0), "processes must be"),
-        (("127.0.0.1:7000", 10**12, 0), "processes must be"),
-        (("127.0.0.1:7000", 2, 2), "process_id must be"),
+        (("127.0.0.1:7000", 0, 0), "processes= must be"),
+        (("127.0.0.1:7000", 10**12, 0), "processes= must be"),
+        (("127.0.0.1:7000", 2, 2), "process_id= must be"),
     ],
 )
 def test_a_bad_cluster_is_refused(arguments, message, joined):

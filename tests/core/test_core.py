@@ -72,7 +72,7 @@ def test_a_label_out_of_range_gives_nan(label):
 
 def test_slopes_at_exactly_zero():
     for y, slope in ((1.0, -0.5), (0.0, 0.5)):
-        for loss in (sj.LOGISTIC, sj.LOGISTIC.by_autodiff()):
+        for loss in (sj.LOGISTIC, sj.LOGISTIC.replace(grad=None)):
             assert loss.gradient(jnp.zeros(1), jnp.array([y])) == slope
     assert sj.Penalty(l1=2.0).subgradient(jnp.zeros((1, 1)), jnp.zeros((1, 1))) == 0
 

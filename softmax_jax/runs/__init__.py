@@ -1,0 +1,1 @@
+"""Results, and the folder that a run is saved in."""

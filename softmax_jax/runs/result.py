@@ -1,0 +1,139 @@
+"""What `fit`, `sweep` and `cross_validate` return."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from softmax_jax.models.model import Model
+from softmax_jax.runs import wording
+
+Row = dict[str, Any]
+Table = list[Row]
+TABLES = ("history", "trials", "ranking", "refit", "inference")
+CONTEXT = ("model", "notes", "details", "run", "folder")
+
+
+def _empty(kind: type) -> Any:
+    return dataclasses.field(default_factory=kind)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
+class Result:
+    """A model, how its training ended, and its scores. A field that does not apply is None.
+
+    So is a number that is not finite. `summary` gathers the fields that `--json` prints, with the
+    entries that are named after a metric or a hyperparameter of your own.
+    """
+
+    model: Model | None = None  # None if training diverged.
+    notes: list[str] = _empty(list)  # What the command prints on stderr.
+
+    # How training ended.
+    status: str = "running"
+    objective: float | None = None
+    gap: float | None = None  # How far the objective may be above the optimum.
+    relative_gap: float | None = None
+    gap_kind: str | None = None  # "duality gap", which is a proof, or "estimate".
+    iterations: int | None = None
+    passes: int | None = None
+
+    # The model's settings and size.
+    loss: str | None = None
+    regulariser: str | None = None
+    solver: str | None = None
+    l1: float | None = None
+    l2: float | None = None
+    strength: float | None = None
+    rows: int | None = None
+    features: int | None = None
+    non_zero: int | None = None
+    standardized: bool | None = None
+    standard_errors: str | None = None  # Their kind.
+
+    # Scores. Losses leave out the penalty, and errors are fractions.
+    train_loss: float | None = None
+    train_error: float | None = None
+    train_mse: float | None = None
+    validation_loss: float | None = None
+    validation_error: float | None = None
+    validation_mse: float | None = None
+    test_loss: float | None = None
+    test_error: float | None = None
+    test_mse: float | None = None
+    scored_on: str | None = None  # Which rows the headline score and the baselines refer to.
+    weighted: bool | None = None
+    baseline_error: float | None = None
+    baseline_mse: float | None = None
+    counting_error: float | None = None
+
+    # Of either search.
+    best: Row | None = None  # The chosen settings.
+    metric: str | None = None
+    higher_is_better: bool = False
+    on_edge: list[str] | None = None  # The axes on which the best value is the first or the last.
+
+    # Of a sweep: its size, the winner's settings, and its scores averaged over the seeds.
+    trial_count: int | None = None
+    diverged: int | None = None
+    optimizer: str | None = None
+    batch_size: int | str | None = None
+    lr: float | None = None
+    seed: int | None = None
+    mean_validation_loss: float | None = None
+    mean_validation_error: float | None = None
+    mean_validation_mse: float | None = None
+
+    # Of cross-validation.
+    folds: int | None = None
+    rule: str | None = None
+    degree: int | None = None
+    cv_score: float | None = None
+    cv_standard_error: float | None = None
+    choices: dict[str, Row] | None = None  # What each rule would choose.
+
+    # Tables, as lists of rows that `pandas.DataFrame` takes.
+    history: Table = _empty(list)  # A row per step or epoch; in a search, of every trial.
+    trials: Table = _empty(list)  # A row per setting and seed, or per setting and fold.
+    ranking: Table = _empty(list)  # A row per setting, best first.
+    refit: Table = _empty(list)  # The history of cross-validation's final fit.
+    inference: Table = _empty(list)  # Coefficients with standard errors.
+
+    details: dict[str, Any] = _empty(dict)  # What the report draws beyond the tables.
+    run: dict[str, Any] = _empty(dict)  # The contents of run.json.
+    folder: Path | None = None
+    summary: dict[str, Any] = _empty(dict)
+
+    @classmethod
+    def of(cls, summary: dict[str, Any], tables: dict[str, Table], **context: Any) -> "Result":
+        """From the two dictionaries that a run folder saves."""
+        return cls().adding(**summary, **tables, **context)
+
+    def adding(self, **entries: Any) -> "Result":
+        """A copy with these fields set. Those that are not tables or context join `summary`."""
+        summary = {key: value for key, value in entries.items() if key not in TABLES + CONTEXT}
+        fields = {key: value for key, value in entries.items() if key in self.__dataclass_fields__}
+        return dataclasses.replace(self, **fields, summary=self.summary | summary)
+
+    @property
+    def tables(self) -> dict[str, Table]:
+        """The tables that have rows, by name."""
+        return {name: rows for name in TABLES if (rows := getattr(self, name))}
+
+    def coefficients(self) -> Table:
+        """A row per output and term, in the input's units; with standard errors if unpenalised."""
+        if self.inference or self.model is None:
+            return self.inference
+        model, terms = self.model, ["intercept", *self.model.features.names]
+        return [
+            {"output": output, "term": term, "coefficient": value}
+            for output, b, w in zip(
+                model.labels.names, model.intercept.tolist(), model.coef, strict=True
+            )
+            for term, value in zip(terms, [b, *w.tolist()], strict=True)
+        ]
+
+    def __repr__(self) -> str:
+        return f"<Result: {wording.one_line(self)}>"
+
+    def _repr_html_(self) -> str:
+        return wording.as_html(self)
