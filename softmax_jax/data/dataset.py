@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
 from softmax_jax.data.reading import Conventions
+from softmax_jax.data.schema import Schema, schema_of, with_schema
 from softmax_jax.data.spelling import PADDED
 from softmax_jax.errors import InputError
 from softmax_jax.runtime import hosts
@@ -68,6 +69,11 @@ class Dataset:
 
     def __len__(self) -> int:
         return self.X.shape[0]
+
+    @property
+    def schema(self) -> Schema:
+        """How the columns of a table were read. An array's schema is empty."""
+        return schema_of(self.X)
 
     @property
     def row_positions(self) -> Int[np.ndarray, " m"]:
@@ -246,17 +252,18 @@ def shaped(data: Dataset) -> Dataset:
 
 
 def _stacked_tables(first: Any, second: Any) -> Any:
-    """A declared order of categories stays, and is followed by those that only `second` has."""
+    """Stack two tables. Categories keep their order, and those new in `second` come last."""
     import pandas as pd
 
-    kinds, types = first.attrs["kinds"], {}
-    for name in (name for name, kind in kinds.items() if kind == "category"):
-        own = first[name].dtype
-        levels = own.categories.union(second[name].dtype.categories, sort=False)
-        types[name] = pd.CategoricalDtype(levels, own.ordered)
+    schema = schema_of(first)
+    types = {}
+    for name, kind in schema.kinds.items():
+        if kind == "category":
+            own = first[name].dtype
+            levels = own.categories.union(second[name].dtype.categories, sort=False)
+            types[name] = pd.CategoricalDtype(levels, own.ordered)
     stacked = pd.concat([first, second]).astype(dict.fromkeys(types, object)).astype(types)
-    stacked.attrs = {"kinds": kinds, "percentages": first.attrs.get("percentages", ())}
-    return stacked
+    return with_schema(stacked, Schema(schema.kinds, schema.percentages))
 
 
 def _numbers(values: Any, what: str) -> np.ndarray:

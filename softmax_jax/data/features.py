@@ -261,9 +261,9 @@ class Features:
 
 def _learn_columns(data: Dataset, reference: bool, intercept: bool) -> tuple[Column, ...]:
     columns, has_constant = [], intercept
-    for name, kind in data.X.attrs["kinds"].items():
+    for name, kind in data.schema.kinds.items():
         column = learn_column(data.X[name], kind, data.weights, intercept)
-        if name in data.X.attrs.get("percentages", ()):
+        if name in data.schema.percentages:
             column = dataclasses.replace(column, unit="%")
         if column.kind == "category":
             if reference and has_constant:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float, Shaped
 
 from softmax_jax.data.dataset import Dataset, are_missing, is_sparse, is_table
+from softmax_jax.data.schema import schema_of
 from softmax_jax.errors import InputError
 
 DURATION_UNIT = "days"
@@ -95,7 +96,7 @@ def require_same_index(given: Mapping[str, Any]) -> None:
     indexes = {
         name: values.index
         for name, values in given.items()
-        if isinstance(values, pd.Series | pd.DataFrame) and not values.attrs.get("from_file")
+        if isinstance(values, pd.Series | pd.DataFrame) and not schema_of(values).from_file
     }
     for (first, one), (second, other) in itertools.combinations(indexes.items(), 2):
         if one.equals(other) or one.tolist() == other.tolist():

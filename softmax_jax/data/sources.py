@@ -20,6 +20,7 @@ from softmax_jax.data.reading import (
     folded_names,
     listed,
 )
+from softmax_jax.data.schema import schema_of, with_schema
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime.streaming import ChosenRows
 
@@ -64,8 +65,6 @@ def load(
         options = _for_data_in_memory(source, data, options, like)
     if not is_table(data.X):
         _refuse_table_options(data, options, like)
-    if from_file and is_table(data.X):
-        data.X.attrs["from_file"] = True
     data = _read(_with_values(data, given), _as_in_training(options, like), like, from_file)
     return checked(data)
 
@@ -180,6 +179,9 @@ def _with_part(data: Dataset, name: str, part: Dataset) -> Dataset:
 
 
 def _one_part(data: Dataset, reading: Reading, like: Features | None, from_file: bool) -> Dataset:
+    if from_file and is_table(data.X):
+        schema = dataclasses.replace(data.schema, from_file=True)
+        data = data.replace(X=with_schema(data.X, schema))
     first_format = like is not None and like.format_version == 1
     data = with_plain_arrays(data, gaps_allowed=reading.gaps == "drop", in_ticks=first_format)
     if not is_table(data.X):
@@ -187,7 +189,7 @@ def _one_part(data: Dataset, reading: Reading, like: Features | None, from_file:
     to_apply = set(reading.given()) & set(TABLE_OPTIONS)
     if _is_interpreted(data.X) and (from_file or (like is None and not to_apply)):
         return data
-    return _with_typed_columns(data, reading, like, from_file or "from_file" in data.X.attrs)
+    return _with_typed_columns(data, reading, like)
 
 
 def _finished(data: Dataset, reading: Reading, like: Features | None) -> Dataset:
@@ -201,12 +203,10 @@ def _finished(data: Dataset, reading: Reading, like: Features | None) -> Dataset
 
 
 def _is_interpreted(X: Any) -> bool:
-    return is_table(X) and list(X.attrs.get("kinds", [None])) == list(X)
+    return is_table(X) and X.shape[1] > 0 and list(schema_of(X).kinds) == list(X)
 
 
-def _with_typed_columns(
-    data: Dataset, reading: Reading, like: Features | None, from_file: bool
-) -> Dataset:
+def _with_typed_columns(data: Dataset, reading: Reading, like: Features | None) -> Dataset:
     from softmax_jax.data.tables.table import in_one_case, interpret
 
     own = {f: value for f in ARGUMENT_FOR.values() if (value := getattr(data, f)) is not None}
@@ -227,8 +227,6 @@ def _with_typed_columns(
             part = part.replace(**{field: getattr(data, field) for field in about_y})
         if data.positions is not None:
             part = part.replace(positions=data.positions[rows], given_rows=data.given_rows)
-        if from_file:  # Its index holds the file's line numbers, which pair with nothing.
-            part.X.attrs["from_file"] = True
         if like is not None and like.columns is None:  # It knows its features by position.
             part = part.replace(X=part.X.to_numpy(float))
         return part.replace(kept=part.kept or {k: v[rows] for k, v in data.kept.items()})

@@ -47,7 +47,7 @@ def saved(data):
     ],
 )
 def test_codes_are_told_from_quantities(name, cells, kind):
-    assert sj.load(table(**{name: cells})).X.attrs["kinds"].get(name) == kind
+    assert sj.load(table(**{name: cells})).schema.kinds.get(name) == kind
 
 
 @pytest.mark.parametrize("strays", [["12o"], ["<5", ">900", "ca. 40", "B12"], ["refused"] * 15])

@@ -21,6 +21,7 @@ from softmax_jax.data.readers.records import (
     without_joined_rows,
 )
 from softmax_jax.data.reading import Reading, listed
+from softmax_jax.data.schema import Schema, with_schema
 from softmax_jax.data.tables.grid import named_cells
 from softmax_jax.data.tables.headers import SAMPLE_ROWS, find_header
 from softmax_jax.errors import InputError
@@ -48,8 +49,7 @@ def read_delimited(path: Path, reading: Reading, like: Features | None) -> pd.Da
         top, header = header_of(records)
         _require_closed_quotes(records[max(top - 1, 0) :], dialect, path)
         frame = _parse_carefully(records[top:], len(header), dialect, path)
-    frame.attrs["separator"] = separator
-    return named_cells(frame, header, path)
+    return with_schema(named_cells(frame, header, path), Schema(separator=separator))
 
 
 def _sample(text: str, dialect: Dialect) -> list[Record]:

@@ -141,7 +141,7 @@ def _number_columns(
     if reading.features:
         only_features = dataclasses.replace(only_features, features=roles.candidates)
     typed = interpret(frame, own.name, only_features, like)
-    if set(typed.X.attrs["kinds"].values()) != {"number"}:
+    if set(typed.schema.kinds.values()) != {"number"}:
         return None, ()
     columns = find_columns(frame, typed.X.columns, own.name)
     if not all(part.are_plain_numbers(columns) for part in parts.values()):
@@ -173,7 +173,7 @@ def _as_tables(parts: Parts, reading: Reading, like: Features | None) -> list[Da
     for part in parts.values():
         data = columnar.as_table(part.read(part.schema.names), part.rows, part.name, reading, like)
         results.append(data)
-        if like is None and len(parts) > 1 and "kinds" in data.X.attrs:
+        if like is None and len(parts) > 1 and data.schema.kinds:
             like = Features.learn(data.replace(conventions=data.conventions.updated(reading)))
         reading = reading.without(["features", "drop", "group"])
     return results

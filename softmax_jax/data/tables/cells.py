@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float
 
 from softmax_jax.data.in_memory import in_days
 from softmax_jax.data.reading import Reading, listed
+from softmax_jax.data.schema import schema_of
 from softmax_jax.errors import InputError
 
 MISSING = (
@@ -71,7 +72,10 @@ class Cells:
     """The columns of one table. What one column shows of the file's spelling settles the others."""
 
     def __init__(self, table: pd.DataFrame, source: str, reading: Reading) -> None:
-        self.table, self.source, self.reading = table, source, reading
+        self.schema = schema_of(table)
+        self.table = pd.DataFrame(table, copy=False)
+        self.source = source
+        self.reading = reading
         self._called_missing = [word.strip().lower() for word in listed(reading.missing)]
         self._marks: set[str] | None = None
         self.percentages: set[str] = set()  # The columns in which `numbers` has met a % sign.
@@ -212,7 +216,7 @@ class Cells:
             return None
 
     def _may_use_commas(self) -> bool:
-        return self.table.attrs.get("separator") == ";" or "," in self._marks_in_file()
+        return self.schema.separator == ";" or "," in self._marks_in_file()
 
     def _bare(self, name: str, rows: int | None = None) -> pd.Series:
         """The text without units, digit grouping by spaces, and accountants' minus signs."""

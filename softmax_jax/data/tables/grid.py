@@ -33,7 +33,6 @@ def named_cells(frame: pd.DataFrame, header: Sequence[object], path: Path) -> pd
     table = pd.DataFrame(columns, copy=False)
     if blank.any():
         table = table[~blank]
-    table.attrs.update(frame.attrs)
     if table.empty:
         raise InputError(f"{path} has a header but no rows.")
     return table

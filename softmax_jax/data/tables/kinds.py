@@ -68,7 +68,7 @@ def read_like(
     stored = cells.table[name]
     if column.kind in ("category", "binary"):
         return _known_categories(cells, name, column, literal, conventions)
-    read_before = cells.table.attrs.get("kinds", {}).get(name) == column.kind
+    read_before = cells.schema.kinds.get(name) == column.kind
     if column.kind != "number" and read_before and stored.dtype == float:
         return stored
     readers: dict[str, Callable[..., Any]] = {

@@ -12,6 +12,7 @@ from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features import Features
 from softmax_jax.data.in_memory import plain_column, with_duration_target
 from softmax_jax.data.reading import Conventions, Reading, listed
+from softmax_jax.data.schema import Schema, schema_of, with_schema
 from softmax_jax.data.spelling import garbled, places_among
 from softmax_jax.data.tables.cells import Cells
 from softmax_jax.data.tables.kinds import one_case, read_features, read_like
@@ -74,8 +75,8 @@ def interpret(
         X = {name: cells.numbers(name, required=True) for name in kinds}
     else:
         X, kinds = _columns_like(cells, like, conventions)
-    frame = pd.DataFrame(X, table.index, copy=False)
-    frame.attrs = {"kinds": kinds, "percentages": cells.percentages & set(kinds)}
+    schema = Schema(kinds, frozenset(cells.percentages & set(kinds)), cells.schema.from_file)
+    frame = with_schema(pd.DataFrame(X, table.index, copy=False), schema)
     as_written = {name: _as_written(table[name]) for name in kept}
     data = Dataset(frame, name=source, targets=tuple(targets), kept=as_written, notes=tuple(notes))
     if targets:
@@ -106,7 +107,7 @@ def _prepared(
     table: pd.DataFrame, source: str, reading: Reading, like: Features | None
 ) -> pd.DataFrame:
     """The table with text as its column names, and with its values in plain types."""
-    attrs = table.attrs
+    schema = schema_of(table)
     table = pd.DataFrame(table, copy=False).rename(columns=str)
     if len(twice := table.columns[table.columns.duplicated()]):
         raise InputError(f"{source} has two columns named {twice[0]!r}. Rename one.")
@@ -119,8 +120,7 @@ def _prepared(
         for name, dtype in table.dtypes.items():
             if dtype.kind not in "iufb" and (plain := plain_column(table[name])).dtype != dtype:
                 table[name] = plain.array
-    table.attrs = attrs
-    return table
+    return with_schema(table, schema)
 
 
 def _one_column(cells: Cells, option: str, name: str | None) -> str | None:
