@@ -13,7 +13,7 @@ from jaxtyping import Bool, Int, Shaped
 from softmax_jax.data.reading import Conventions
 from softmax_jax.data.schema import Schema, schema_of, with_schema
 from softmax_jax.data.spelling import PADDED
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.streaming import ChosenRows, in_file, spilled
 
@@ -298,7 +298,8 @@ def _require_finite(data: Dataset) -> None:
         raise InputError(
             f"{data.name} holds {value} at X[{data.row_positions[rows.start + row]}, {column}]. "
             "Arrays must be finite: remove or fill that value, or use a table, whose gaps are "
-            "imputed. In training and evaluation, --gaps drop leaves out the rows with NaN."
+            f"imputed. In training and evaluation, {spelled('gaps', 'drop')} leaves out the rows "
+            "with NaN."
         )
 
 

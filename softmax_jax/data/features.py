@@ -14,7 +14,7 @@ from softmax_jax.data.dataset import Dataset, is_sparse, is_table
 from softmax_jax.data.moments import moments, typical_values
 from softmax_jax.data.polynomial import Centring
 from softmax_jax.data.reading import Conventions
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import limits
 
 DENSE_LEVELS = 256  # With more one-hot columns than this, the matrix is sparse.
@@ -58,7 +58,7 @@ class Features:
         A category of two levels is one number, as if it were spelled 0 and 1.
         """
         if degree < 1:
-            raise InputError(f"The degree must be at least 1, not {degree}.")
+            raise InputError(f"{spelled('degree')} must be at least 1, not {degree}.")
         columns = None
         if is_table(data.X):
             columns = _learn_columns(data, reference, intercept)
@@ -87,7 +87,7 @@ class Features:
                 features._term_count,
                 limits.MOST_TERMS,
                 "polynomial terms",
-                "Lower --degree or use fewer --features.",
+                f"Lower {spelled('degree')} or use fewer {spelled('features')}.",
             )
         return features
 
@@ -233,7 +233,7 @@ class Features:
             limits.require_memory(
                 8 * X.shape[0] * self._term_count,
                 f"Degree {self.degree}",
-                "Lower --degree or use fewer --features.",
+                f"Lower {spelled('degree')} or use fewer {spelled('features')}.",
             )
             X = X.toarray() if is_sparse(X) else np.asarray(X)
             X = polynomial.expanded(X, self.degree, self.divisor, self.centring)

@@ -7,7 +7,7 @@ from jaxtyping import Bool
 
 from softmax_jax.data.dataset import Dataset, is_sparse, is_table, row_blocks
 from softmax_jax.data.labels import missing_labels
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import hosts
 
 Rows = Bool[np.ndarray, " m"]
@@ -29,8 +29,9 @@ def complete_rows(data: Dataset) -> Dataset:
         where += ", …"
     if dropped.all():
         raise InputError(
-            f"Every row of {data.name} has a gap ({where}), so --gaps drop leaves none. Leave the "
-            "emptiest columns out with --drop, or use --gaps mean."
+            f"Every row of {data.name} has a gap ({where}), so {spelled('gaps', 'drop')} leaves "
+            f"none. Leave the emptiest columns out with {spelled('drop')}, or use "
+            f"{spelled('gaps', 'mean')}."
         )
     note = (
         f"{dropped.sum():,} of the {len(data):,} rows of {data.name} are left out because they "

@@ -11,7 +11,7 @@ from jaxtyping import Float, Shaped
 
 from softmax_jax.data.dataset import Dataset, are_missing, is_sparse, is_table
 from softmax_jax.data.schema import schema_of
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, spelled
 
 DURATION_UNIT = "days"
 WHAT = {"X": "features", "y": "labels", "weights": "weights", "groups": "groups"}
@@ -73,8 +73,8 @@ def unmasked(values: Any, what: str, gaps_allowed: bool = False) -> Any:
     if not gaps_allowed:
         raise InputError(
             f"{what} have {np.ma.count_masked(values):,} masked cells. Fill them or remove their "
-            "rows. In training and evaluation, --gaps drop leaves out the rows whose features or "
-            "labels are masked."
+            f"rows. In training and evaluation, {spelled('gaps', 'drop')} leaves out the rows "
+            "whose features or labels are masked."
         )
     if values.dtype.kind in "mM":
         return values.filled(values.dtype.type("NaT"))

@@ -22,7 +22,6 @@ QUANTITY_WORDS = {
     *("score", "points", "percent", "length", "height", "weight", "size", "visits"),
 }
 SPELLED_OUT_GAPS = ("nan", "<NA>", "NaT")  # What `astype(str)` makes of missing values.
-BOTH_WAYS_OUT = "Use --loss squared for regression, or --loss softmax if these really are classes."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +62,7 @@ class Labels:
         if self.kind == "multilabel" and not np.isin(y, (0, 1)).all():
             raise InputError(
                 f"Multi-label targets must be 0 or 1, but {data.name} has "
-                f"{y[~np.isin(y, (0, 1))][0]:g}. For numbers, use --loss squared."
+                f"{y[~np.isin(y, (0, 1))][0]:g}. For numbers, use {spelled('loss', 'squared')}."
             )
         if self.kind == "classes":
             if not _are_distributions(y):
@@ -160,8 +159,8 @@ def _classes(y: np.ndarray, data: Dataset, trusted: bool) -> tuple[Any, ...]:
     if fractions and len(classes) > 2 and not (trusted and len(classes) <= len(y) / 2):
         raise InputError(
             f"{target} is a continuous number (such as {fractions[0]:g}), not a class. For "
-            "regression, use --loss squared. If these are the names of classes, name the column "
-            "in --categorical."
+            f"regression, use {spelled('loss', 'squared')}. If these are the names of classes, "
+            f"name the column in {spelled('categorical')}."
         )
     if not trusted:
         _refuse_measurements(classes, np.bincount(numbers), data, target)
@@ -181,15 +180,14 @@ def _refuse_measurements(
 ) -> None:
     """Refuse a target that is more likely a quantity or an ID than a class."""
     if data.conventions.target_unit:
-        raise InputError(f"{target} is a duration. {BOTH_WAYS_OUT}")
+        raise InputError(f"{target} is a duration. Use {_both_losses()}.")
     in_table = is_table(data.X) or data.names is not None
     numbered = _are_class_numbers(classes)
     # Arrays can hold one example of each class. In a table, such a column numbers the rows.
     if len(classes) > max(len(data) / 2, 10) and (in_table or not numbered):
         raise InputError(
             f"{target} has {len(classes):,} different values in {len(data):,} rows, like an ID or "
-            "a measurement. Choose another target, --loss squared for regression, or "
-            "--loss softmax if these really are classes."
+            f"a measurement. Choose another target, or use {_both_losses()}."
         )
     from_column = "target" in data.conventions.options
     if len(classes) <= FEW_CLASSES or not (in_table or from_column):
@@ -204,7 +202,14 @@ def _refuse_measurements(
         return
     raise InputError(
         f"{target} has {len(classes):,} different numbers from {min(values):.10g} to "
-        f"{max(values):.10g}, like a measurement. {BOTH_WAYS_OUT}"
+        f"{max(values):.10g}, like a measurement. Use {_both_losses()}."
+    )
+
+
+def _both_losses() -> str:
+    return (
+        f"{spelled('loss', 'squared')} for regression, or {spelled('loss', 'softmax')} if these "
+        "really are classes"
     )
 
 
@@ -244,8 +249,9 @@ def _present(data: Dataset) -> np.ndarray:
     y = data.y
     if y is None:
         raise InputError(
-            f"{data.name} has no labels. For a table name their column with --target; for an .npy "
-            "file give --labels; an .npz file needs an array y."
+            f"{data.name} has no labels. For a table name their column with {spelled('target')}; "
+            f"for an .npy file give {spelled('labels')}; an .npz file, like data in memory, needs "
+            "an array y."
         )
     if y.ndim > 2 or y.dtype.kind in "cV":
         raise InputError(
@@ -258,7 +264,7 @@ def _present(data: Dataset) -> np.ndarray:
         raise InputError(
             f"Example {data.row_positions[np.argmax(missing)] + 1} of {data.name} has a missing "
             "label (empty, NaN or infinite). Fill it in, or leave out the rows with an empty or "
-            "NaN one with --gaps drop."
+            f"NaN one with {spelled('gaps', 'drop')}."
         )
     return y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
 

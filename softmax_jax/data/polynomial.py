@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Real
 
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, spelled
 
 Term = tuple[int, ...]  # The columns that are multiplied, in rising order and with repeats.
 
@@ -57,8 +57,8 @@ def expanded(
             out[:, place] = earlier * (X[:, term[-1]] - centre)
         if not np.isfinite(np.einsum("ij,ij->", out, out)):
             raise InputError(
-                f"Powers up to {degree} of these columns overflow. Lower --degree or use smaller "
-                "units."
+                f"Powers up to {degree} of these columns overflow. Lower {spelled('degree')} or "
+                "use smaller units."
             )
     return out
 

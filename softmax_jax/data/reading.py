@@ -95,7 +95,8 @@ class Reading(Declared):
             object.__setattr__(self, "separator", _separator(self.separator))
         if self.split is not None and not all(part.strip() for part in self.split.partition("=")):
             raise InputError(
-                f"--split takes COLUMN=VALUE, where VALUE marks the test rows, not {self.split!r}."
+                f"{spelled('split')} takes 'COLUMN=VALUE', where VALUE marks the test rows, not "
+                f"{self.split!r}."
             )
         if self.labels is not None and not isinstance(self.labels, os.PathLike):
             _text("labels", self.labels)
@@ -103,7 +104,8 @@ class Reading(Declared):
             _is_whole(self.header_row) and self.header_row >= 0
         ):
             raise InputError(
-                f"--header-row takes a row's number, or 0 for no header, not {self.header_row!r}."
+                f"{spelled('header_row')} takes a row's number, or 0 for no header, not "
+                f"{self.header_row!r}."
             )
 
     def given(self) -> list[str]:
@@ -166,7 +168,9 @@ def _several(option: str, value: Any) -> tuple[str, ...]:
     if isinstance(value, str | bytes) or not isinstance(value, Iterable) or _is_scalar(value):
         value = [value]
     elif option == "features" and not isinstance(value, tuple) and not (value := list(value)):
-        raise InputError("--features is empty. Name some columns, or leave it out to use all.")
+        raise InputError(
+            f"{spelled('features')} is empty. Name some columns, or leave it out to use all."
+        )
     elif option == "target" and hasattr(value, "iloc"):
         raise _wrong_type(option, value)
     if option == "missing":
@@ -198,8 +202,8 @@ def _separator(text: str) -> str:
     separator = SEPARATOR_NAMES.get(text, text)
     if len(separator) != 1 or separator in '"\r\n\0':
         raise InputError(
-            "The separator must be one character, and not a quotation mark or a line break, but "
-            f"is {text!r}."
+            f"{spelled('separator')} must be one character other than a quotation mark or a line "
+            f"break, not {text!r}."
         )
     return separator
 
@@ -207,7 +211,9 @@ def _separator(text: str) -> str:
 def _wrong_type(option: str, value: Any) -> InputError:
     message = f"{spelled(option)} takes text, not a value of the type {type(value).__name__}."
     if option in ARGUMENT_FOR:
-        message += f" It names a column; give the values themselves as {ARGUMENT_FOR[option]}."
+        message += (
+            f" It names a column; give the values themselves as {spelled(ARGUMENT_FOR[option])}."
+        )
     return InputError(message)
 
 

@@ -53,11 +53,13 @@ def load(
     given = {field: values for field, values in given.items() if values is not None}
     _refuse_both(options, given)
     if y is not None and options.labels is not None:
-        raise InputError("Give labels or y, not both.")
+        raise InputError(f"Give {spelled('labels')} or y, not both.")
     if isinstance(source, tuple) and len(source) == 2 and y is None and _is_matrix(source[0]):
         source, given["y"] = source
     if like is not None and options.gaps == "flag" and like.conventions.gaps != "flag":
-        raise InputError("--gaps flag goes with training, and this model was trained without it.")
+        raise InputError(
+            f"{spelled('gaps', 'flag')} goes with training, and this model was trained without it."
+        )
     if from_file := isinstance(source, str | Path):
         data = read_source(source, _as_in_training(options, like), like)
     else:
@@ -93,8 +95,8 @@ def _refuse_both(reading: Reading, fields: Container[str]) -> None:
     for option, field in ARGUMENT_FOR.items():
         if field in fields and getattr(reading, option):
             raise InputError(
-                f"The {WHAT[field]} are given twice: as {field}, and as the column that {option} "
-                "names. Give one of the two."
+                f"The {WHAT[field]} are given twice: as {spelled(field)}, and as the column that "
+                f"{spelled(option)} names. Give one of the two."
             )
 
 
@@ -127,7 +129,9 @@ def _for_data_in_memory(
 
 def _refuse_table_options(data: Dataset, reading: Reading, like: Features | None) -> None:
     if reading.gaps == "flag" and data.names is None and like is None:
-        raise InputError(f"--gaps flag marks the gaps of a table, but {data.name} is not one.")
+        raise InputError(
+            f"{spelled('gaps', 'flag')} marks the gaps of a table, but {data.name} is not one."
+        )
     if isinstance(data.X, ChosenRows):  # Shards have had their columns sorted out.
         return
     refused = _asked_for(TABLE_OPTIONS, reading, like)
@@ -149,7 +153,9 @@ def _with_values(data: Dataset, given: dict[str, Any]) -> Dataset:
     if (y := given.get("y")) is None:
         return data.replace(**given)
     if isinstance(y, str):
-        raise InputError(f"y takes the labels themselves. To name their column, use target={y!r}.")
+        raise InputError(
+            f"y takes the labels themselves. To name their column, use {spelled('target', y)}."
+        )
     names = y.columns if is_table(y) else [y.name] if getattr(y, "name", None) else []
     conventions = dataclasses.replace(data.conventions, target_unit=None)
     about_y = {"classes": (), "spellings": {}, "conventions": conventions}
@@ -160,7 +166,9 @@ def _read(data: Dataset, reading: Reading, like: Features | None, from_file: boo
     """The data and its held-out parts, with plain arrays and typed columns."""
     parts = {name: part for name in PARTS if (part := getattr(data, name)) is not None}
     if parts and reading.split and is_table(data.X):
-        raise InputError(f"{data.name} has held-out rows already, so --split does not apply.")
+        raise InputError(
+            f"{data.name} has held-out rows already, so {spelled('split')} does not apply."
+        )
     data = _one_part(data.replace(test=None, validation=None), reading, like, from_file)
     if data.test is not None:
         data = _with_part(data, "test", _finished(data.test, reading, like))

@@ -35,7 +35,7 @@ def caseless(label: Any) -> str:
 
 
 def merged(label: Any) -> str:
-    """A label in lower case and without a final stop: what `--case merge` compares."""
+    """A label in lower case and without a final stop: what `case="merge"` compares."""
     return re.sub(r"(?<=\w)\.$", "", caseless(label))
 
 

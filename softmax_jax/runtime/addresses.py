@@ -6,7 +6,7 @@ import socket
 
 import psutil
 
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, spelled
 
 
 def reachable(coordinator: str, other_machines: list[str] | None = None) -> str:
@@ -24,10 +24,11 @@ def reachable(coordinator: str, other_machines: list[str] | None = None) -> str:
         return coordinator
     own = _address_towards(other_machines[0], port) if other_machines else _outside_addresses()
     if len(own) > 1:
+        example = spelled("coordinator", f"{own[0]}:{port}")
         raise InputError(
             f"On this machine {host} is a loopback address, which other machines cannot reach. "
             f"Give every process the address that they can, one of {', '.join(own)}, as in "
-            f"--coordinator {own[0]}:{port}. If all run on this machine, use 127.0.0.1:{port}."
+            f"{example}. If all run on this machine, use 127.0.0.1:{port}."
         )
     return f"{own[0]}:{port}" if own else coordinator
 
@@ -48,8 +49,8 @@ def require_free(coordinator: str) -> None:
         else:
             return
     raise InputError(
-        f"Process 0 cannot listen on {coordinator}: {failure}. Give --coordinator an address of "
-        "its machine and a free port."
+        f"Process 0 cannot listen on {coordinator}: {failure}. Give {spelled('coordinator')} an "
+        "address of its machine and a free port."
     )
 
 
@@ -75,7 +76,8 @@ def _parts(coordinator: str) -> tuple[str, int]:
     host, _, port = str(coordinator).rpartition(":")
     if not (host and port.isascii() and port.isdigit() and len(port) < 6 and 0 < int(port) < 2**16):
         raise InputError(
-            f"--coordinator must be HOST:PORT, with a port from 1 to 65535, not {coordinator!r}."
+            f"{spelled('coordinator')} must be HOST:PORT, with a port from 1 to 65535, not "
+            f"{coordinator!r}."
         )
     return host.strip("[]"), int(port)
 
@@ -84,7 +86,9 @@ def _resolved(host: str) -> list[str]:
     try:
         found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
     except (OSError, ValueError) as error:
-        raise InputError(f"The host {host!r} has no address. Check --coordinator.") from error
+        raise InputError(
+            f"The host {host!r} in {spelled('coordinator')} has no address."
+        ) from error
     return [str(address[0]) for *_, address in found]
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from softmax_jax.errors import InputError, within
+from softmax_jax.errors import InputError, spelled, within
 
 MOST_CLASSES = 100_000
 MOST_LEVELS = 1_000_000  # One-hot columns, over all categories.
@@ -25,9 +25,9 @@ def in_bytes(name: str, size: float | str) -> float:
     """A number of bytes, or text such as 500MB or 8GiB."""
     if isinstance(size, str):
         if not (parts := re.fullmatch(r"(\d+\.?\d*) ?(?:([kmgt])(i?))?b?", size.strip().lower())):
-            raise InputError(f"{name} must be a size such as 500MB or 8GB, not {size!r}.")
+            raise InputError(f"{spelled(name)} must be a size such as 500MB or 8GB, not {size!r}.")
         size = float(parts[1]) * (1024 if parts[3] else 1000) ** " kmgt".index(parts[2] or " ")
-    within(f"{name}, in bytes,", size, 1e5)
+    within(f"{spelled(name)}, in bytes,", size, 1e5)
     return size
 
 

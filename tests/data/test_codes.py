@@ -128,7 +128,7 @@ def test_the_choice_of_case_reaches_later_data():
 def test_many_whole_numbers_in_a_table_stop_and_name_both_ways_out(values):
     rows = table(y=values)
     for data in (sj.load(rows, target="y"), sj.load(rows[["x"]], rows["y"].astype(float))):
-        with pytest.raises(sj.InputError, match=r"--loss squared.*--loss softmax"):
+        with pytest.raises(sj.InputError, match=r"loss='squared'.*loss='softmax'"):
             learn_labels(data, None)
         assert learn_labels(data, "classes").outputs == len(values)
     assert learn_labels(sj.load(rows, target="y", categorical="y"), None).outputs == len(values)
@@ -157,7 +157,7 @@ EMPTY = ["target", "features", "drop", "categorical", "keep", "weight", "group",
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        *(({option: ""}, f"--{option} is empty") for option in EMPTY),
+        *(({option: ""}, f"{option}= is empty") for option in EMPTY),
         ({"features": []}, "empty"),
         ({"drop": [" ,"]}, "empty"),
         ({"split": "g"}, "COLUMN=VALUE"),
@@ -167,7 +167,7 @@ EMPTY = ["target", "features", "drop", "categorical", "keep", "weight", "group",
         ({"weight": "w", "weights": np.ones(120)}, "twice"),
         ({"group": "g", "groups": ROWS}, "twice"),
         ({"target": "y", "y": ROWS}, "twice"),
-        ({"features": "x,w", "drop": "W"}, "both --drop and --features"),
+        ({"features": "x,w", "drop": "W"}, "both drop= and features="),
         ({"features": "x", "categorical": "g"}, "leaves it out"),
         ({"gaps": "zero"}, "mean, flag, drop"),
         ({"sheet": "one"}, "in memory"),
@@ -247,7 +247,7 @@ def test_ages_that_count_from_zero_are_no_class_numbers():
         return learn_labels(data, None).classes
 
     for name, values in (("PatientAge", even), ("y", bell - bell.min())):
-        with pytest.raises(sj.InputError, match=r"--loss squared .* --loss softmax"):
+        with pytest.raises(sj.InputError, match=r"loss='squared' .* loss='softmax'"):
             classes(name, values)
     assert classes("y", even) == classes("age_group", even) == tuple(range(40))
 

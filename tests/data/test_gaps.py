@@ -132,9 +132,9 @@ def test_arrays_lose_their_rows_with_nan(tmp_path):
 
 
 def test_refusals_name_the_way_out():
-    with pytest.raises(sj.InputError, match="--gaps drop"):
+    with pytest.raises(sj.InputError, match="gaps='drop'"):
         sj.load(SMALL, target="y")
-    with pytest.raises(sj.InputError, match="--gaps drop"):
+    with pytest.raises(sj.InputError, match="gaps='drop'"):
         learn_labels(sj.load(np.eye(3), ["a", "b", np.nan]), None)
     with pytest.raises(sj.InputError, match=r"Every row .*1 in 'age'"):
         sj.load(SMALL[:2], target="y", gaps="drop")

@@ -145,7 +145,7 @@ def test_durations_are_days(column):
     target = sj.load(TABLE.assign(wait=column), target="wait", gaps="drop")
     assert target.y.tolist() == np.delete(days, 2).tolist()
     assert Features.learn(target).conventions.target_unit == "days"
-    with pytest.raises(sj.InputError, match="--loss squared"):
+    with pytest.raises(sj.InputError, match="loss='squared'"):
         classes(target)
 
 

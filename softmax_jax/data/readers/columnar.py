@@ -16,7 +16,7 @@ from softmax_jax.data.readers import vectors
 from softmax_jax.data.reading import Reading, folded_names, listed
 from softmax_jax.data.tables.grid import column_names, named_cells
 from softmax_jax.data.tables.table import find_columns, interpret
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.streaming import ChosenRows
 
@@ -68,8 +68,9 @@ def vector_features(
     categories = sorted(folded_names(reading.categorical) - folded_names(roles.side))
     if columns and categories and like is None:
         raise InputError(
-            f"The features of {source} are its vectors, so --categorical {categories[0]} does not "
-            "apply. To use single columns in their place, name them in --features."
+            f"The features of {source} are its vectors, so "
+            f"{spelled('categorical', categories[0])} does not apply. To use single columns in "
+            f"their place, name them in {spelled('features')}."
         )
     if not columns or not (others := [name for name in roles.candidates if name not in columns]):
         return columns, ()
@@ -159,7 +160,7 @@ def _with_label_lists(
     if (missing := lists.loc[frame.index].isna()).any() and reading.gaps != "drop":
         raise InputError(
             f"Column {lists.name!r} of {source}, row {missing.idxmax()}: the list of labels is "
-            "missing. Write an empty list for no labels, or use --gaps drop."
+            f"missing. Write an empty list for no labels, or use {spelled('gaps', 'drop')}."
         )
     data = interpret(frame, source, reading.without(["target"]), like)
 

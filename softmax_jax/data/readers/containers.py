@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from softmax_jax.errors import InputError, opened
+from softmax_jax.errors import InputError, opened, spelled
 from softmax_jax.runtime.limits import require_memory
 
 # A file's first bytes say how it is packed. Its name does not: browsers unpack and keep `.gz`.
@@ -58,14 +58,15 @@ def read_text(path: Path, encoding: str | None, copies: int) -> str:
     if text is None:
         tried = encoding or "UTF-8, UTF-16 with a byte-order mark, or Windows-1252"
         raise InputError(
-            f"{path} is not text in {tried}. Name its encoding with --encoding, or its format "
-            "with --format."
+            f"{path} is not text in {tried}. Name its encoding with {spelled('encoding')}, or its "
+            f"format with {spelled('format')}."
         )
     if (nul := text.find("\0")) >= 0:
         line = text.count("\n", 0, nul) + 1
         raise InputError(
             f"Line {line} of {path} has a NUL character, which text does not. Remove it, or name "
-            "the file's --encoding (such as utf-16-le) or its --format."
+            f"the file's encoding, as in {spelled('encoding', 'utf-16-le')}, or its format with "
+            f"{spelled('format')}."
         )
     if not text or text.isspace():
         raise InputError(f"{path} is empty.")
@@ -88,8 +89,8 @@ def _decoded(raw: bytes, encoding: str | None) -> str | None:
             return raw.decode(encoding).lstrip("\ufeff")
         except LookupError:
             raise InputError(
-                f"There is no text encoding {encoding!r}. Give --encoding a name such as utf-8, "
-                "cp1250, latin-1 or shift_jis."
+                f"There is no text encoding {encoding!r}. Give {spelled('encoding')} a name such "
+                "as utf-8, cp1250, latin-1 or shift_jis."
             ) from None
         except UnicodeError:
             return None

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from softmax_jax.data.readers import containers
 from softmax_jax.data.reading import Reading
-from softmax_jax.errors import InputError, one_of
+from softmax_jax.errors import InputError, one_of, spelled
 
 FILE_OPTIONS = ("format", "labels", "separator", "encoding", "header_row", "sheet")
 OPTIONS = {
@@ -105,8 +105,8 @@ def _text_format(path: Path) -> str:
     if suffix in TEXT_SUFFIXES:
         return "csv"
     raise InputError(
-        f"The name of {path} does not say what it is. Give its --format: one of "
-        f"{', '.join(OPTIONS)}."
+        f"The name of {path} does not say what it is. Name its format with {spelled('format')}, "
+        f"as one of {', '.join(OPTIONS)}."
     )
 
 

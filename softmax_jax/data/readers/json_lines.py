@@ -15,7 +15,7 @@ from softmax_jax.data.features import Features
 from softmax_jax.data.readers import columnar, vectors
 from softmax_jax.data.readers.containers import read_text
 from softmax_jax.data.reading import Reading
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime.streaming import ChosenRows, spilled
 
 
@@ -79,7 +79,7 @@ def _refuse_used(
     if used := [name for name in mixed if name in (*roles.targets, *features)]:
         raise InputError(
             f"Column {used[0]!r} of {path} mixes lists with other values, or numbers with text in "
-            "its lists. Mend it, or leave it out with --drop."
+            f"its lists. Mend it, or leave it out with {spelled('drop')}."
         )
 
 

@@ -18,7 +18,7 @@ from softmax_jax.data.readers.shards import Shards
 from softmax_jax.data.readers.unpacking import Unpacker
 from softmax_jax.data.reading import COLUMN_OPTIONS, Reading, folded_names, listed
 from softmax_jax.data.tables.table import find_columns, interpret
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.streaming import ChosenRows
 
@@ -68,7 +68,7 @@ def _open_folder(path: Path, reading: Reading, like: Features | None) -> Parts:
     split_column = (reading.split or "").partition("=")[0]
     splits = find_splits(path, files, [split_column, *listed(reading.target)])
     if len(splits.files) > 1 and reading.split:
-        raise InputError(f"{path} has splits of its own, so --split does not apply.")
+        raise InputError(f"{path} has splits of its own, so {spelled('split')} does not apply.")
     asked = [*listed(reading.features), *listed(reading.drop), *listed(reading.keep)]
     asked += [column.name for column in (like and like.columns) or ()]
     is_asked = folded_names(splits.column or ()) <= folded_names(asked)

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, spelled
 
 # The words that the Hugging Face Hub takes for splits.
 SPLITS = {
@@ -151,7 +151,7 @@ def _refuse_unknown(folder: Path, names: list[str]) -> None:
         raise InputError(
             f"{folder} has splits that are not train, validation or test: "
             f"{', '.join(list(dict.fromkeys(names))[:10])}. Give the training files as the data, "
-            "and others with --validation and --test."
+            f"and others with {spelled('validation')} and {spelled('test')}."
         )
 
 
@@ -160,5 +160,5 @@ def _require_one_configuration(folder: Path, configurations: list[str]) -> None:
         raise InputError(
             f"{folder} has several configurations or kinds of split: "
             f"{', '.join(name or '(unnamed)' for name in distinct[:10])}. Give the folder of one "
-            "of them, or its files as the data, --validation and --test."
+            f"of them, or its files as the data, {spelled('validation')} and {spelled('test')}."
         )

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet
 
-from softmax_jax.errors import InputError, opened
+from softmax_jax.errors import InputError, opened, spelled
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.limits import require_memory
 
@@ -97,7 +97,7 @@ class Shards:
             if lacking := sorted(needed - own):
                 raise InputError(
                     f"{file} lacks the column {lacking[0]!r}, which other shards have. Write it "
-                    "again, or leave the column out with --drop."
+                    f"again, or leave the column out with {spelled('drop')}."
                 )
 
 

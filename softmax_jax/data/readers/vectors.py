@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute
 from jaxtyping import Bool, Real
 
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, spelled
 
 LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
@@ -37,7 +37,8 @@ def number_type(fields: list[pa.Field]) -> np.dtype:
         if not holds_numbers(field.type):
             raise InputError(
                 f"Column {field.name!r} holds lists of {element_type(field.type)}. If they are "
-                "labels, name it as --target; otherwise leave it out with --drop."
+                f"labels, name it as {spelled('target')}; otherwise leave it out with "
+                f"{spelled('drop')}."
             )
     dtype = np.result_type(*{element_type(field.type).to_pandas_dtype() for field in fields})
     return np.dtype(np.uint8) if dtype.kind == "b" else dtype
@@ -76,7 +77,7 @@ def as_numbers(
         if bad.any():
             raise InputError(
                 f"{what} {problem} in row {first_row + bad.argmax() + 1:,}. Mend or remove that "
-                "row, or leave the column out with --drop."
+                f"row, or leave the column out with {spelled('drop')}."
             )
 
     flat, misshapen = _flattened(column, shape)

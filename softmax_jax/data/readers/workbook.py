@@ -24,7 +24,7 @@ from softmax_jax.data.reading import Reading, listed
 from softmax_jax.data.tables.grid import column_names, named_cells
 from softmax_jax.data.tables.headers import SAMPLE_ROWS, find_header, kind_of
 from softmax_jax.data.tables.table import find_columns
-from softmax_jax.errors import InputError, opened
+from softmax_jax.errors import InputError, opened, spelled
 from softmax_jax.runtime.limits import require_memory
 
 # What openpyxl raises for a part that is missing or is not the XML that it expects.
@@ -105,7 +105,7 @@ def _choose_sheet(book: Any, path: Path, reading: Reading, like: Features | None
     if len(suitable) != 1:
         raise InputError(
             f"{path} has the sheets {', '.join(book.sheetnames)}. Choose one that has data with "
-            "--sheet."
+            f"{spelled('sheet')}."
         )
     return suitable[0]
 
@@ -246,9 +246,9 @@ def _require_computed(
     if uncomputed.any():
         row, column = np.argwhere(uncomputed)[0]
         raise InputError(
-            f"Cell {get_column_letter(column + 1)}{first + row + 1} of {path} holds a formula with "
-            "no stored value. Open the workbook in a spreadsheet program and save it, which "
-            "computes it, or leave its column out with --drop."
+            f"Cell {get_column_letter(column + 1)}{first + row + 1} of {path} holds a formula "
+            "with no stored value. Open the workbook in a spreadsheet program and save it, which "
+            f"computes it, or leave its column out with {spelled('drop')}."
         )
 
 

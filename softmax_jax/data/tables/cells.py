@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 from softmax_jax.data.in_memory import in_days
 from softmax_jax.data.reading import Reading, listed
 from softmax_jax.data.schema import schema_of
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, spelled
 
 MISSING = (
     "",
@@ -191,8 +191,9 @@ class Cells:
             raise self.complaint(
                 name,
                 strays,
-                f"is not {kind}, though the column holds them. Mend the cell, call it missing with "
-                "--missing, or name the column in --categorical or --drop.",
+                f"is not {kind}, though the column holds them. Mend the cell, call it missing "
+                f"with {spelled('missing')}, or name the column in {spelled('categorical')} or "
+                f"{spelled('drop')}.",
             )
 
     def plain_numbers(self, name: str) -> Float[np.ndarray, " m"] | None:
@@ -265,8 +266,8 @@ class Cells:
         raise self.complaint(
             name,
             doubtful,
-            "could be thousands or a fraction. Give the decimal mark with --decimal . or "
-            "--decimal ,",
+            "could be thousands or a fraction. Give the decimal mark with "
+            f"{spelled('decimal', '.')} or {spelled('decimal', ',')}",
         )
 
     def _year_first(self, name: str, dates: pd.Series) -> pd.Series:
@@ -300,8 +301,8 @@ class Cells:
         raise self.complaint(
             name,
             doubtful.to_numpy(bool),
-            "could have the day or the month first. Choose with --date-order dmy or "
-            "--date-order mdy.",
+            f"could have the day or the month first. Choose with {spelled('date_order', 'dmy')} "
+            f"or {spelled('date_order', 'mdy')}.",
         )
 
 

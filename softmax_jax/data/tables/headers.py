@@ -10,7 +10,7 @@ import numpy as np
 
 from softmax_jax.data.features import Features
 from softmax_jax.data.tables.cells import DATE, MISSING
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, spelled
 
 SAMPLE_ROWS, SAMPLE_COLUMNS = 200, 100
 NUMBER = re.compile(r"[-+−(]?[$€£¥]? ?[-+]?[\d.,]*\d\.?([eE][-+]?\d+)? ?[%€)]?")
@@ -40,7 +40,7 @@ def find_header(
     width = max(widths, key=lambda w: (widths[w], w))
     if header_row is not None:
         if header_row > len(rows):
-            raise InputError(f"--header-row must be from 0 to {len(rows)} for {path}.")
+            raise InputError(f"{spelled('header_row')} must be from 0 to {len(rows)} for {path}.")
         if header_row:
             return header_row, rows[header_row - 1]
         first = next(i for i, row in enumerate(rows) if any(row) and not _is_remark(row, width))
@@ -55,8 +55,8 @@ def find_header(
         return top, commented
     raise InputError(
         f"Row {top + 1} of {path} looks like data, not like column names: "
-        f"{' | '.join(header)[:80]!r}. If the file has no header, use --header-row 0; otherwise "
-        "give the header's row with --header-row."
+        f"{' | '.join(header)[:80]!r}. If the file has no header, use {spelled('header_row', 0)}; "
+        f"otherwise give the header's row with {spelled('header_row')}."
     )
 
 

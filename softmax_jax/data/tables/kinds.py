@@ -12,7 +12,7 @@ from softmax_jax.data.column import Column
 from softmax_jax.data.reading import Conventions
 from softmax_jax.data.spelling import PADDED, garbled, merged, places_among
 from softmax_jax.data.tables.cells import Cells, are_serial_dates
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, spelled
 
 ID_HEADER = re.compile(
     r"(.* )?(id|uuid|guid)|id .*|unnamed \d+|#|"
@@ -39,7 +39,8 @@ def read_features(
         forced = name in chosen or name in categorical
         if not forced and (reason := _why_not_a_feature(cells, name)):
             notes.append(
-                f"Column {name!r} is left out: it {reason}. Name it in --features to use it."
+                f"Column {name!r} is left out: it {reason}. Name it in {spelled('features')} to "
+                "use it."
             )
             continue
         declared = name in categorical or cells.table[name].dtype == "category"
@@ -54,7 +55,7 @@ def read_features(
         else:
             notes.append(
                 f"Column {name!r} is left out: it holds free text or IDs. Name it in "
-                "--features to use it."
+                f"{spelled('features')} to use it."
             )
     if not X:
         raise InputError(f"No column of {cells.source} is left to be a feature. {' '.join(notes)}")
@@ -111,9 +112,9 @@ def one_case(cells: Cells, name: str, text: pd.Series) -> pd.Series:
         return text.map(usual)
     pairs = ", ".join(f"{b!r} and {a!r}" for a, b in usual[usual != spellings].head(5).items())
     raise InputError(
-        f"Column {name!r} of {cells.source} has values that differ only in letter case or a "
-        f"final stop: {pairs}. "
-        "Use --case merge if they mean the same, or --case keep if they do not."
+        f"Column {name!r} of {cells.source} has values that differ only in letter case or a final "
+        f"stop: {pairs}. Use {spelled('case', 'merge')} if they mean the same, or "
+        f"{spelled('case', 'keep')} if they do not."
     )
 
 

@@ -17,7 +17,7 @@ from softmax_jax.data.spelling import garbled, places_among
 from softmax_jax.data.tables.cells import Cells
 from softmax_jax.data.tables.kinds import one_case, read_features, read_like
 from softmax_jax.data.tables.target import require_complete, target_column
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, spelled
 
 
 def find_column(table: pd.DataFrame, name: str, source: str) -> str:
@@ -126,7 +126,7 @@ def _prepared(
 def _one_column(cells: Cells, option: str, name: str | None) -> str | None:
     found = find_columns(cells.table, [name], cells.source)
     if len(found) > 1:
-        raise InputError(f"--{option} takes one column, but {name!r} names {len(found)}.")
+        raise InputError(f"{spelled(option)} takes one column, but {name!r} names {len(found)}.")
     return found[0] if found else None
 
 
@@ -151,12 +151,15 @@ def _learned_columns(
         raise InputError(f"{leaked.pop()!r} is the target, so it cannot be a feature too.")
     for option, named in (("features", chosen), ("categorical", categorical)):
         if both := [name for name in named if name in dropped]:
-            raise InputError(f"{both[0]!r} is in both --drop and --{option}. Take it out of one.")
+            raise InputError(
+                f"{both[0]!r} is in both {spelled('drop')} and {spelled(option)}. Take it out of "
+                "one."
+            )
     kept = find_columns(cells.table, listed(cells.reading.keep), cells.source)
     if chosen and (idle := set(categorical) - {*chosen, *targets, *roles, *kept}):
         raise InputError(
-            f"{min(idle)!r} is in --categorical, but --features leaves it out. Name it in both or "
-            "in neither."
+            f"{min(idle)!r} is in {spelled('categorical')}, but {spelled('features')} leaves it "
+            "out. Name it in both or in neither."
         )
     unused = {*targets, *dropped} if chosen else {*targets, *dropped, *roles}
     names = [name for name in chosen or cells.table.columns if name not in unused]
@@ -208,8 +211,9 @@ def _split_off_test(data: Dataset, cells: Cells, name: str, value: str) -> Datas
     ).to_numpy()
     if marked.all() or not marked.any():
         raise InputError(
-            f"--split {name}={value} marks {'every' if marked.any() else 'no'} row as a test row. "
-            f"Write COLUMN=VALUE, with one of {', '.join(map(repr, values[:10]))}."
+            f"{spelled('split', cells.reading.split)} marks {'every' if marked.any() else 'no'} "
+            "row as a test row. Write COLUMN=VALUE, with one of "
+            f"{', '.join(map(repr, values[:10]))}."
         )
     test = data.take(np.flatnonzero(marked)).replace(name=f"the test rows of {data.name}", notes=())
     return data.take(np.flatnonzero(~marked)).replace(test=test)

@@ -12,7 +12,7 @@ from softmax_jax.data.reading import Conventions
 from softmax_jax.data.spelling import code_key, label_key
 from softmax_jax.data.tables.cells import Cells
 from softmax_jax.data.tables.kinds import FEW_VALUES, one_case
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, spelled
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,9 +61,9 @@ def require_complete(cells: Cells, name: str, values: Shaped[np.ndarray, " m"], 
         return
     advice = "Fill it in or remove the row."
     if what == "label":
-        advice = "Fill it in, or leave out such rows with --gaps drop."
+        advice = f"Fill it in, or leave out such rows with {spelled('gaps', 'drop')}."
     if what != "weight":
-        advice += f" If that text is a real {what}, name the column in --categorical."
+        advice += f" If that text is a real {what}, name the column in {spelled('categorical')}."
     raise cells.complaint(name, missing, f"is a missing {what}. {advice}")
 
 

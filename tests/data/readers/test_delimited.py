@@ -118,7 +118,7 @@ def test_other_encodings(tmp_path):
             cells(tmp_path, joined(west, ","), encoding=encoding)
     with pytest.raises(sj.InputError, match="not text in utf-8"):
         cells(tmp_path, joined(west, ",").encode("cp1252"), encoding="utf-8")
-    with pytest.raises(sj.InputError, match="--encoding"):
+    with pytest.raises(sj.InputError, match="encoding="):
         cells(tmp_path, joined(east, ",").encode("utf-16-le"))
 
 
@@ -164,7 +164,7 @@ HEADERLESS = {
 @pytest.mark.parametrize("name", HEADERLESS)
 def test_a_first_row_of_data_is_not_taken_for_the_header(name, tmp_path):
     rows = [[str(cell) for cell in HEADERLESS[name](i)] for i in range(40)]
-    with pytest.raises(sj.InputError, match=r"no header, use --header-row 0"):
+    with pytest.raises(sj.InputError, match=r"no header, use header_row=0"):
         cells(tmp_path, joined(rows, ","))
     assert cells(tmp_path, joined(rows, ","), header_row=0)[1:] == rows
 

@@ -70,9 +70,9 @@ def test_which_sources_can_have_columns_beside_vectors(sources):
 def test_an_option_that_does_not_apply_is_refused(sources):
     for source, applicable in APPLICABLE.items():
         for option in set(OPTIONS) - applicable:
-            with pytest.raises(sj.InputError, match=f"--{option.replace('_', '-')} goes with"):
+            with pytest.raises(sj.InputError, match=f"{option}= goes with"):
                 sj.load(source, **{option: OPTIONS[option]})
-    with pytest.raises(sj.InputError, match="--format goes with"):
+    with pytest.raises(sj.InputError, match="format= goes with"):
         sj.load("digits", format="csv")
     with pytest.raises(sj.InputError, match=r"no format 'arff'\. Choose from csv"):
         sj.load("t.csv", format="arff")
@@ -134,7 +134,7 @@ def test_format_names_what_the_name_does_not(sources):
         assert_is_the_table(sj.load("export.bin", format=name, target="y"))
     Path("t.npz").rename("arrays")
     assert sj.load("arrays", format="npz").y.tolist() == [0, 1]
-    with pytest.raises(sj.InputError, match="--format"):
+    with pytest.raises(sj.InputError, match="format="):
         sj.load(Path("t.csv").rename("export.log"))
 
 
