@@ -1,1 +1,1 @@
-"""Sources, tables, feature transforms and splits. Host code."""
+"""Reading data, turning it into features and labels, and splitting it. Needs no JAX."""

@@ -8,9 +8,10 @@ from jaxtyping import Float, Int
 
 from softmax_jax.data.in_memory import DURATION_UNIT
 from softmax_jax.data.moments import moments
-from softmax_jax.data.spelling import label_key, truth_value
+from softmax_jax.data.spelling import abridged, label_key, truth_value
 
 NO_VALUE = "(missing)"
+# What `Column.places` returns for the categories that have no one-hot column.
 REFERENCE, UNSEEN = -1, -2
 
 
@@ -22,11 +23,11 @@ class Column:
         name: Its header.
         kind: "number", "date" (days since 1970-01-01), "duration", "category", or "binary" for a
             category of two levels that is one number: 0 for its reference and 1 for the other.
-        fill: What a gap becomes, unless it is a category's: the training mean.
+        fill: The training mean, which replaces missing values. A category does not use it.
         missing: How many training rows had no value.
-        levels: The categories that get a column. "" is a missing value.
-        reference: The category that gets none.
-        unit: Of a duration; or "%" for numbers that were written with that sign.
+        levels: The categories that get a one-hot column. "" is a missing value.
+        reference: The category that gets no column, if there is one.
+        unit: The unit of a duration, or "%" for numbers that were written with that sign.
         flagged: Whether another column marks its gaps.
     """
 
@@ -46,16 +47,14 @@ class Column:
 
     @property
     def term(self) -> str:
-        """The name of the one number that it becomes, unless it is a category."""
+        """Its name in the feature matrix, such as `age` or `smoker=yes`. Not for a category."""
         return f"{self.name}={self.levels[0]}" if self.kind == "binary" else self.name
 
     def __str__(self) -> str:
         if self.kind == "category":
-            shown = [level or NO_VALUE for level in self.known[:5]]
-            if len(self.known) > 5:
-                shown.append("…")
+            shown = abridged((level or NO_VALUE for level in self.known), 5)
             against = "" if self.reference is None else f"; reference {self.reference or NO_VALUE}"
-            return f"{len(self.known):,} categories ({', '.join(shown)}){against}"
+            return f"{len(self.known):,} categories ({shown}){against}"
         if self.kind == "binary":
             text = f"2 categories ({', '.join(self.known)}), as 0 and 1"
         elif self.kind == "duration":
@@ -69,14 +68,14 @@ class Column:
         return text + " and flagged" if self.flagged else text
 
     def numbers(self, values: Any, source: str, notes: list[str]) -> Float[np.ndarray, " m"]:
-        """An interpreted column, other than a category, as numbers with NaN in its gaps."""
+        """Its interpreted values as numbers, with NaN where missing. Not for a category."""
         if self.kind != "binary":
             return values.to_numpy()
         is_level = self.places(values, source, notes) == 0
         return np.where((values == "").to_numpy(), np.nan, is_level)
 
     def places(self, values: Any, source: str, notes: list[str]) -> Int[np.ndarray, " m"]:
-        """Each row's place among `levels`, or `REFERENCE` or `UNSEEN`. `notes` counts the last."""
+        """Each row's index in `levels`, or `REFERENCE`, or `UNSEEN` with a remark in `notes`."""
         known = {self.reference: REFERENCE} | {level: i for i, level in enumerate(self.levels)}
         if self.kind == "binary":
             known[""] = REFERENCE
@@ -97,7 +96,7 @@ class Column:
 def learn_column(
     values: Any, kind: str, weights: Float[np.ndarray, " m"] | None, intercept: bool
 ) -> Column:
-    """From an interpreted column's training rows. A category still has all its levels."""
+    """Describe an interpreted column from its training rows. A category gets no reference yet."""
     if kind != "category":
         column = Column(values.name, kind, unit=DURATION_UNIT if kind == "duration" else None)
     else:
@@ -112,7 +111,7 @@ def learn_column(
 
 
 def _levels_in_order(values: Any) -> tuple[str, ...]:
-    """As declared, or else numbers and then words. The missing value is last."""
+    """The levels in their declared order, or else numbers before words. "" comes last."""
     levels = [str(level) for level in values.cat.remove_unused_categories().cat.categories]
     if not values.cat.ordered:
         levels.sort(key=lambda level: (isinstance(label_key(level), str), label_key(level), level))
@@ -124,8 +123,8 @@ def _as_zero_and_one(
 ) -> tuple[str, ...] | None:
     """Two levels in the order 0, 1, or None for a column that needs one-hot levels.
 
-    Beside two words other than no and yes, a gap is often a third answer: "neither". And without
-    an intercept it matters which level is 0, so "no" must be.
+    Words other than no and yes stay one-hot if they have gaps, which often mean "neither". They
+    also do without an intercept, because the choice of the level that is 0 then changes the model.
     """
     pair = tuple(level for level in levels if level)
     if len(pair) != 2:

@@ -1,4 +1,4 @@
-"""Examples as they were read: features, labels, and the parts held out."""
+"""The `Dataset` type, the checks on it, and ways to walk over its rows in blocks."""
 
 import dataclasses
 import hashlib
@@ -17,13 +17,15 @@ from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.streaming import ChosenRows, in_file, spilled
 
-BLOCK_CELLS = 1 << 21
-COMPARED_ROWS = 64
+BLOCK_CELLS = 1 << 21  # About how many values `row_blocks` puts in a block.
+COMPARED_ROWS = 64  # How many rows of a mapped file the processes of a distributed run compare.
+PER_ROW = ("y", "weights", "groups")
+HELD_OUT = ("test", "validation")
 
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """A data set.
+    """Examples as they were read: features, labels, and any held-out parts.
 
     Attributes:
         X: A row per example: an array of numbers, a SciPy sparse matrix or a pandas DataFrame.
@@ -38,13 +40,13 @@ class Dataset:
         divisor: What X is divided by: 255 for images.
         image_shape: How to lay a row out as a picture.
         index_base: The number of the first feature in an svmlight file.
-        kept: Columns carried along for the output, as they were written.
-        notes: What the reader has to say about the file.
+        kept: Columns to copy to the output of a prediction, as they were written.
+        notes: Remarks for the user, such as which columns were left out.
         positions: Once rows were dropped or taken, each row's position among those first given.
-        given_rows: Then also how many rows were first given.
+        given_rows: Once rows were dropped or taken, how many there were at first.
         classes: If the target was declared as categorical, its categories in their order.
         spellings: For labels that were text and became numbers, how each number was written.
-        conventions: What its reading settles for all later data.
+        conventions: How it was read, so that later data can be read the same way.
     """
 
     X: Any
@@ -77,8 +79,26 @@ class Dataset:
 
     @property
     def row_positions(self) -> Int[np.ndarray, " m"]:
-        """`positions`, also while every row is still in its place."""
+        """Each row's position among those first given. Unlike `positions`, it is never None."""
         return np.arange(len(self)) if self.positions is None else self.positions
+
+    @property
+    def held_out(self) -> dict[str, "Dataset"]:
+        """The test and validation parts that it has, by name."""
+        return {name: part for name in HELD_OUT if (part := getattr(self, name)) is not None}
+
+    def with_held_out(self, name: str, part: "Dataset") -> "Dataset":
+        """A copy with this "test" or "validation" part, and with the part's notes added."""
+        notes = tuple(dict.fromkeys([*self.notes, *part.notes]))
+        return self.replace(**{name: part}, notes=notes)
+
+    def with_note(self, note: str) -> "Dataset":
+        """A copy with one more note."""
+        return self.replace(notes=(*self.notes, note))
+
+    def per_row(self) -> dict[str, Any]:
+        """The labels, weights and groups that it has, by field name."""
+        return {name: values for name in PER_ROW if (values := getattr(self, name)) is not None}
 
     def replace(self, **changes: Any) -> "Dataset":
         """A copy with some fields changed."""
@@ -86,18 +106,16 @@ class Dataset:
 
     def take(self, rows: Int[np.ndarray, " r"]) -> "Dataset":
         """Some of the rows, without the held-out parts."""
-        columns = {name: getattr(self, name) for name in ("y", "weights", "groups")}
-        picked = {name: None if v is None else v[rows] for name, v in columns.items()}
-        X = (
-            ChosenRows(self.X, rows)
-            if in_file(self.X)
-            else self.X.iloc[rows]
-            if is_table(self.X)
-            else self.X[rows]
+        source = self.X.iloc if is_table(self.X) else self.X
+        return self.replace(
+            X=ChosenRows(source, rows) if in_file(source) else source[rows],
+            **{name: values[rows] for name, values in self.per_row().items()},
+            test=None,
+            validation=None,
+            kept={name: column[rows] for name, column in self.kept.items()},
+            positions=self.row_positions[rows],
+            given_rows=self.given_rows or len(self),
         )
-        kept = {name: column[rows] for name, column in self.kept.items()}
-        origin = {"positions": self.row_positions[rows], "given_rows": self.given_rows or len(self)}
-        return self.replace(X=X, test=None, validation=None, kept=kept, **origin, **picked)
 
     def joined(self, other: "Dataset") -> "Dataset":
         """These rows, then those of a data set with the same columns.
@@ -118,17 +136,12 @@ class Dataset:
             )
         else:
             X = np.concatenate([self.X, other.X])
-        parts, weights = (self, other), None
+        weights = groups = positions = None
         if self.weights is not None or other.weights is not None:
-            weights = np.concatenate(
-                [np.ones(len(p)) if p.weights is None else p.weights for p in parts]
-            )
-        groups = (
-            None
-            if self.groups is None or other.groups is None
-            else np.concatenate([self.groups, other.groups])
-        )
-        positions = None
+            each = [np.ones(len(p)) if p.weights is None else p.weights for p in (self, other)]
+            weights = np.concatenate(each)
+        if self.groups is not None and other.groups is not None:
+            groups = np.concatenate([self.groups, other.groups])
         if self.positions is not None or other.positions is not None:
             positions = np.concatenate([self.row_positions, other.row_positions])
         y = np.concatenate([self.y, other.y])
@@ -136,11 +149,10 @@ class Dataset:
 
     def fingerprint(self) -> str:
         """A hash of everything that a fit could depend on."""
-        digest = hashlib.sha256(
-            repr((self.X.shape, self.names, self.targets, self.divisor)).encode()
-        )
+        layout = (self.X.shape, self.names, self.targets, self.divisor)
+        digest = hashlib.sha256(repr(layout).encode())
         for part in (self.X, self.y, self.weights, self.groups):
-            for piece in _pieces(part):
+            for piece in _bytes_to_hash(part):
                 digest.update(piece)
         # These are saved in the model, and decide its columns, its classes or how it reads.
         settled = (
@@ -184,7 +196,7 @@ def are_missing(values: Shaped[np.ndarray, "..."]) -> Bool[np.ndarray, "..."]:
 def row_blocks(X: Any, width: int = 0, own: bool = False) -> Iterator[slice]:
     """Slices of rows small enough to convert, or to multiply into `width` outputs, at once.
 
-    With `own`, only those that this process holds in a distributed run: at least an empty one.
+    With `own`, they cover only this process's rows. There is always a slice, if an empty one.
     """
     rows = X.shape[0]
     cells = X.nnz // max(rows, 1) if is_sparse(X) else int(np.prod(X.shape[1:]))
@@ -194,7 +206,7 @@ def row_blocks(X: Any, width: int = 0, own: bool = False) -> Iterator[slice]:
 
 
 def spaced_rows(X: Any, count: int) -> Any:
-    """At most so many rows of a matrix, evenly spaced. Each process reads those that it holds."""
+    """At most `count` evenly spaced rows of a matrix. Each process reads those that it holds."""
     step = math.ceil(X.shape[0] / count)
     if not in_file(X):
         return X[::step]
@@ -203,42 +215,38 @@ def spaced_rows(X: Any, count: int) -> Any:
 
 
 def checked(data: Dataset) -> Dataset:
-    """The data set with a matrix of finite numbers (or a table) and one of everything per row."""
+    """Check the shapes and the values of a data set, and of its held-out parts."""
     data = shaped(data)
-    X = data.X
-    hosts.require_same(lambda: {"features": _sketch(X), "labels": _digest(np.asarray(data.y))})
-    if not is_table(X):
+    hosts.require_same(
+        lambda: {"features": _summary_to_compare(data.X), "labels": _digest(np.asarray(data.y))}
+    )
+    if not is_table(data.X):
         hosts.agreed(lambda: _require_finite(data))
     if data.weights is not None:
-        data = data.replace(weights=_weights(data.weights, data))
+        data = data.replace(weights=_checked_weights(data.weights, data))
     if data.groups is not None:
-        data = data.replace(groups=_groups(data.groups, data))
-    parts = {
-        name: checked(part)
-        for name in ("test", "validation")
-        if (part := getattr(data, name)) is not None
-    }
-    return data.replace(**parts)
+        data = data.replace(groups=_checked_groups(data.groups, data))
+    return data.replace(**{name: checked(part) for name, part in data.held_out.items()})
 
 
 def shaped(data: Dataset) -> Dataset:
-    """The data set with a matrix (or a table) and one of everything per row. It may have gaps."""
-    X, shape = data.X, data.image_shape
+    """Make X a matrix or a table, and check that each row has one label, weight and group."""
+    X = data.X
     if is_sparse(X):
         X = sys.modules["scipy.sparse"].csr_array(X)
     elif not is_table(X):
-        X = _numbers(X, f"The features of {data.name}")
+        X = _as_real_numbers(X, f"The features of {data.name}")
     if X.ndim < 2:
         raise InputError(
             f"The features of {data.name} have the shape {X.shape}, but need a row per example "
             "and a column per feature. For a single feature, use X.reshape(-1, 1)."
         )
     if X.ndim > 2:
-        X, shape = X.reshape(len(X), int(np.prod(X.shape[1:]))), X.shape[1:]
+        data = data.replace(image_shape=X.shape[1:])
+        X = X.reshape(len(X), math.prod(X.shape[1:]))
     if 0 in X.shape:
         raise InputError(f"There are no {'features' if X.shape[0] else 'rows'} in {data.name}.")
-    columns = {name: getattr(data, name) for name in ("y", "weights", "groups")}
-    columns = {name: np.asarray(v) for name, v in columns.items() if v is not None}
+    columns = {name: np.asarray(values) for name, values in data.per_row().items()}
     for name, column in columns.items():
         what = "labels" if name == "y" else name
         if name != "y" and column.ndim > 1:
@@ -248,7 +256,7 @@ def shaped(data: Dataset) -> Dataset:
             )
         if (count := len(np.atleast_1d(column))) != X.shape[0] or column.ndim == 0:
             raise InputError(f"{data.name} has {X.shape[0]:,} rows but {count:,} {what}.")
-    return data.replace(X=X, image_shape=shape, **columns)
+    return data.replace(X=X, **columns)
 
 
 def _stacked_tables(first: Any, second: Any) -> Any:
@@ -266,7 +274,7 @@ def _stacked_tables(first: Any, second: Any) -> Any:
     return with_schema(stacked, Schema(schema.kinds, schema.percentages))
 
 
-def _numbers(values: Any, what: str) -> np.ndarray:
+def _as_real_numbers(values: Any, what: str) -> np.ndarray:
     try:
         array = values if in_file(values) else np.asarray(values)
         if array.dtype.kind == "c":
@@ -303,8 +311,8 @@ def _require_finite(data: Dataset) -> None:
         )
 
 
-def _weights(values: np.ndarray, data: Dataset) -> np.ndarray:
-    weights = _numbers(values, f"The weights of {data.name}").astype(np.float64)
+def _checked_weights(values: np.ndarray, data: Dataset) -> np.ndarray:
+    weights = _as_real_numbers(values, f"The weights of {data.name}").astype(np.float64)
     if len(bad := np.flatnonzero(~np.isfinite(weights) | (weights < 0))):
         raise InputError(
             f"The weight of example {data.row_positions[bad[0]] + 1} in {data.name} is "
@@ -315,7 +323,7 @@ def _weights(values: np.ndarray, data: Dataset) -> np.ndarray:
     return weights
 
 
-def _groups(values: np.ndarray, data: Dataset) -> np.ndarray:
+def _checked_groups(values: np.ndarray, data: Dataset) -> np.ndarray:
     if len(bad := np.flatnonzero(are_missing(values))):
         raise InputError(
             f"Example {data.row_positions[bad[0]] + 1} of {data.name} has a missing group. "
@@ -326,18 +334,18 @@ def _groups(values: np.ndarray, data: Dataset) -> np.ndarray:
     return values
 
 
-def _sketch(X: Any) -> tuple[Any, ...]:
-    """Enough to tell two copies apart: of a file only a few rows, and of shards none."""
+def _summary_to_compare(X: Any) -> tuple[Any, ...]:
+    """The shape and a hash. Of a mapped file only a few rows are hashed, and of shards none."""
     if isinstance(X, ChosenRows):
         return X.shape
     return X.shape, _digest(np.asarray(X[:: 1 + len(X) // COMPARED_ROWS]) if in_file(X) else X)
 
 
 def _digest(part: Any) -> bytes:
-    return b"".join(hashlib.sha256(piece).digest() for piece in _pieces(part))
+    return b"".join(hashlib.sha256(piece).digest() for piece in _bytes_to_hash(part))
 
 
-def _pieces(part: Any) -> Iterator[Any]:
+def _bytes_to_hash(part: Any) -> Iterator[Any]:
     if part is None:
         yield b"-"
     elif is_table(part):
@@ -347,7 +355,7 @@ def _pieces(part: Any) -> Iterator[Any]:
         yield sys.modules["pandas"].util.hash_pandas_object(part, index=False).to_numpy().data
     elif is_sparse(part):
         for array in (part.data, part.indices, part.indptr):
-            yield from _pieces(array)
+            yield from _bytes_to_hash(array)
     elif part.dtype.kind not in "biuf":
         yield repr(part.tolist()).encode()
     else:

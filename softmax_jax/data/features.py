@@ -1,6 +1,5 @@
-"""From a user's columns to a matrix: learned on training rows, saved with the model."""
+"""Turn a user's columns into a matrix, by a recipe that is learned in training and saved."""
 
-import collections
 import dataclasses
 import math
 from typing import Any
@@ -14,28 +13,33 @@ from softmax_jax.data.dataset import Dataset, is_sparse, is_table
 from softmax_jax.data.moments import moments, typical_values
 from softmax_jax.data.polynomial import Centring
 from softmax_jax.data.reading import Conventions
+from softmax_jax.data.spelling import abridged
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import limits
 
 DENSE_LEVELS = 256  # With more one-hot columns than this, the matrix is sparse.
-# Such a model saved only its spellings of a missing value, and reads all new data with them.
+FEWER_LEVELS = "Drop the widest category."
+PIXEL_SAMPLE_ROWS = 1000  # How many rows are checked for pixels that were scaled already.
+# A model of format 1 saved only its spellings of a missing value, and reads new data with them.
 FORMAT_1 = Conventions(options=("missing",), by_value=True)
 
 
 @dataclasses.dataclass(frozen=True)
 class Features:
-    """The matrix holds numbers, their products up to `degree`, flags of gaps, and one-hot levels.
+    """How a data set becomes a matrix.
+
+    Its columns are the numbers, their products up to `degree`, flags of gaps, and one-hot levels.
 
     Attributes:
         width: How many input columns there are.
-        columns: For a table, what each is.
-        degree: Of the polynomial expansion.
+        columns: For a table, a description of each input column.
+        degree: The degree of the polynomial expansion.
         divisor: The model's coefficients apply to the matrix divided by this.
         image_shape: How to lay a row out as a picture.
         index_base: The number of the first feature in an svmlight file.
         centring: If there is one, the products are taken about the columns' centres.
-        format_version: By which rules new data is read: those under which the model was trained.
-        conventions: What else the reading of the training data settles for new data.
+        format_version: The format that the model was trained under, whose rules read new data.
+        conventions: How the training data was read.
     """
 
     width: int
@@ -52,7 +56,7 @@ class Features:
     def learn(
         cls, data: Dataset, degree: int = 1, reference: bool = False, intercept: bool = True
     ) -> "Features":
-        """From training rows. With `reference`, each category's first level gets no column.
+        """Learn from training rows. With `reference`, a category's first level gets no column.
 
         Without an intercept the first category keeps all its levels, to stand in for one.
         A category of two levels is one number, as if it were spelled 0 and 1.
@@ -76,19 +80,11 @@ class Features:
             data.index_base,
             conventions=data.conventions,
         )
-        limits.require_at_most(
-            features._level_count,
-            limits.MOST_LEVELS,
-            "one-hot columns",
-            "Drop the widest category.",
-        )
+        levels = features._level_count
+        limits.require_at_most(levels, limits.MOST_LEVELS, "one-hot columns", FEWER_LEVELS)
         if degree > 1:
-            limits.require_at_most(
-                features._term_count,
-                limits.MOST_TERMS,
-                "polynomial terms",
-                f"Lower {spelled('degree')} or use fewer {spelled('features')}.",
-            )
+            terms = features._term_count
+            limits.require_at_most(terms, limits.MOST_TERMS, "polynomial terms", _fewer_terms())
         return features
 
     @classmethod
@@ -113,7 +109,7 @@ class Features:
         )
 
     def centred(self, data: Dataset, intercept: bool) -> "Features":
-        """The same polynomials, in a basis that keeps its digits on these training rows."""
+        """A copy that takes products about the centres of these rows, to limit rounding."""
         if self.degree == 1 or not self._base_count:
             return self
         numbers = dataclasses.replace(self, degree=1).matrix(data, [])
@@ -135,18 +131,11 @@ class Features:
     @property
     def names(self) -> list[str]:
         """A name for each column of the matrix: `age`, `age^2`, `age*bmi`, `sex=female`."""
-        base = (
-            [c.term for c in self._numbers]
-            if self.columns
-            else [f"x{i + (self.index_base or 0)}" for i in range(self.width)]
-        )
-        terms = [
-            "*".join(
-                base[i] + f"^{power}" * (power > 1)
-                for i, power in collections.Counter(term).items()
-            )
-            for term in polynomial.terms(self._base_count, self.degree)
-        ]
+        if self.columns:
+            base = [column.term for column in self._numbers]
+        else:
+            base = [f"x{i + (self.index_base or 0)}" for i in range(self.width)]
+        terms = [polynomial.name(term, base) for term in polynomial.terms(len(base), self.degree)]
         flags = [f"{c.name}={NO_VALUE}" for c in self._flagged]
         levels = [f"{c.name}={level or NO_VALUE}" for c in self._categories for level in c.levels]
         return terms + flags + levels
@@ -157,7 +146,7 @@ class Features:
         With `keep_gaps`, missing numbers stay NaN for the caller to fill; that needs degree 1.
         """
         X = data.X
-        if self.columns is None or data.names == tuple(column.name for column in self.columns):
+        if self.columns is None or data.names == tuple(column_names_of(self)):
             if X.shape[1] != self.width:
                 raise InputError(
                     f"{data.name} has {X.shape[1]:,} features, but the model takes {self.width:,}."
@@ -165,11 +154,12 @@ class Features:
             self._require_same_unit(data)
             return self.expanded(X.to_numpy(float) if is_table(X) else X)
         if not is_table(X):
-            names = ", ".join(column.name for column in self.columns[:10])
+            names = abridged(column_names_of(self), 10)
             raise InputError(
                 f"The model takes a table with named columns ({names}), but {data.name} is not one."
             )
-        numbers, gaps = np.empty((len(X), len(self._numbers))), []
+        numbers = np.empty((len(X), len(self._numbers)))
+        gaps = []
         for place, column in enumerate(self._numbers):
             values = column.numbers(X[column.name], data.name, notes)
             missing = np.isnan(values)
@@ -183,7 +173,7 @@ class Features:
 
     @property
     def sparse(self) -> bool:
-        """Whether a table's matrix is."""
+        """Whether a table has so many one-hot columns that its matrix is sparse."""
         return self._level_count > DENSE_LEVELS
 
     @property
@@ -217,24 +207,18 @@ class Features:
                 "model was trained on plain numbers. Give it an array in the unit of its "
                 "training data."
             )
-        if (
-            data.divisor != self.divisor
-            and data.X.dtype.kind == "f"
-            and 0 < data.X[:1000].max() <= 1
-        ):
+        may_be_scaled = data.divisor != self.divisor and data.X.dtype.kind == "f"
+        if may_be_scaled and 0 < data.X[:PIXEL_SAMPLE_ROWS].max() <= 1:
             raise InputError(
                 f"The model divides pixels by {self.divisor:g} itself, but those of "
                 f"{data.name} are at most 1. Give it raw pixels."
             )
 
     def expanded(self, X: Any) -> Any:
-        """Number columns that have no gaps, with their products and their flags of 0."""
+        """Append the polynomial terms to complete number columns, and a zero for each gap flag."""
         if self.degree > 1:
-            limits.require_memory(
-                8 * X.shape[0] * self._term_count,
-                f"Degree {self.degree}",
-                f"Lower {spelled('degree')} or use fewer {spelled('features')}.",
-            )
+            size = 8 * X.shape[0] * self._term_count
+            limits.require_memory(size, f"Degree {self.degree}", _fewer_terms())
             X = X.toarray() if is_sparse(X) else np.asarray(X)
             X = polynomial.expanded(X, self.degree, self.divisor, self.centring)
         return np.pad(X, ((0, 0), (0, len(self._flagged)))) if self._flagged else X
@@ -253,14 +237,28 @@ class Features:
         levels = scipy.sparse.hstack(parts)
         if self.sparse:
             return scipy.sparse.hstack([scipy.sparse.coo_array(numbers), levels], format="csr")
-        limits.require_memory(
-            16 * len(numbers) * self.count, "The one-hot matrix", "Drop the widest category."
-        )
+        two_copies = 2 * 8 * len(numbers) * self.count
+        limits.require_memory(two_copies, "The one-hot matrix", FEWER_LEVELS)
         return np.hstack([numbers, levels.toarray()])
 
 
+def column_names_of(like: Features | None) -> list[str]:
+    """The names of a model's input columns. There are none without a model, or for an array's."""
+    return [column.name for column in like.columns] if like and like.columns else []
+
+
+def is_format_1(like: Features | None) -> bool:
+    """Whether data is being read for a model that was trained under the rules of format 1."""
+    return like is not None and like.format_version == 1
+
+
+def _fewer_terms() -> str:
+    return f"Lower {spelled('degree')} or use fewer {spelled('features')}."
+
+
 def _learn_columns(data: Dataset, reference: bool, intercept: bool) -> tuple[Column, ...]:
-    columns, has_constant = [], intercept
+    columns = []
+    has_constant = intercept  # A full set of one-hot columns sums to a constant too.
     for name, kind in data.schema.kinds.items():
         column = learn_column(data.X[name], kind, data.weights, intercept)
         if name in data.schema.percentages:

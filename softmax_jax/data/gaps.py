@@ -7,6 +7,7 @@ from jaxtyping import Bool
 
 from softmax_jax.data.dataset import Dataset, is_sparse, is_table, row_blocks
 from softmax_jax.data.labels import missing_labels
+from softmax_jax.data.spelling import abridged
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import hosts
 
@@ -24,9 +25,7 @@ def complete_rows(data: Dataset) -> Dataset:
         return data
     counts = {name: int(rows.sum()) for name, rows in gaps.items() if rows.any()}
     worst = sorted(counts, key=lambda name: -counts[name])
-    where = ", ".join(f"{counts[name]:,} in {name}" for name in worst[:SHOWN_COLUMNS])
-    if len(worst) > SHOWN_COLUMNS:
-        where += ", …"
+    where = abridged((f"{counts[name]:,} in {name}" for name in worst), SHOWN_COLUMNS)
     if dropped.all():
         raise InputError(
             f"Every row of {data.name} has a gap ({where}), so {spelled('gaps', 'drop')} leaves "
@@ -37,8 +36,7 @@ def complete_rows(data: Dataset) -> Dataset:
         f"{dropped.sum():,} of the {len(data):,} rows of {data.name} are left out because they "
         f"have gaps: {where}."
     )
-    rest = data.take(np.flatnonzero(~dropped))
-    return rest.replace(test=data.test, validation=data.validation, notes=(*data.notes, note))
+    return data.take(np.flatnonzero(~dropped)).replace(**data.held_out).with_note(note)
 
 
 def _gaps_by_column(X: Any) -> dict[str, Rows]:
@@ -51,7 +49,8 @@ def _gaps_by_column(X: Any) -> dict[str, Rows]:
 def _has_nan(X: Any) -> Rows:
     found = np.zeros(X.shape[0], bool)
     if is_sparse(X):
-        found[np.searchsorted(X.indptr, np.flatnonzero(np.isnan(X.data)), side="right") - 1] = True
+        entries = np.flatnonzero(np.isnan(X.data))
+        found[np.searchsorted(X.indptr, entries, side="right") - 1] = True
     elif X.dtype.kind == "f":
         blocks = [np.isnan(X[rows]).any(axis=1) for rows in row_blocks(X, own=True)]
         found = hosts.joined(np.concatenate(blocks))

@@ -1,4 +1,4 @@
-"""Arrays and pandas objects as plain arrays, without losing what their types and indexes say."""
+"""Convert arrays and pandas objects to plain arrays, heeding their masks, types and indexes."""
 
 import dataclasses
 import itertools
@@ -11,29 +11,30 @@ from jaxtyping import Float, Shaped
 
 from softmax_jax.data.dataset import Dataset, are_missing, is_sparse, is_table
 from softmax_jax.data.schema import schema_of
+from softmax_jax.data.spelling import EXACT_INTEGERS
 from softmax_jax.errors import InputError, spelled
 
 DURATION_UNIT = "days"
 WHAT = {"X": "features", "y": "labels", "weights": "weights", "groups": "groups"}
 
 
-def with_plain_arrays(data: Dataset, gaps_allowed: bool, in_ticks: bool) -> Dataset:
-    """The data set with NumPy arrays as labels, weights and groups, and with no masks.
+def with_plain_arrays(data: Dataset, gaps_allowed: bool, format_1: bool) -> Dataset:
+    """Make the labels, weights and groups NumPy arrays, and remove masks.
 
     Args:
         data: As the user gave it.
         gaps_allowed: Whether masked features and labels become gaps. Otherwise they are refused.
-        in_ticks: Whether arrays of times keep their own unit, as in models of format 1.
+        format_1: Whether it is for a model of format 1, whose arrays of times keep their own unit.
     """
-    given = {field: value for field in WHAT if (value := getattr(data, field)) is not None}
+    given = {"X": data.X, **data.per_row()}
     require_same_index(given)
     plain = {}
     for field, values in given.items():
         what = f"The {WHAT[field]} of {data.name}"
         values = unmasked(values, what, gaps_allowed and field in ("X", "y"))
-        plain[field] = values if field == "X" else _as_array(values, what, in_ticks)
+        plain[field] = values if field == "X" else _as_array(values, what, format_1)
     data = data.replace(**plain, classes=_declared_classes(data.y) or data.classes)
-    if in_ticks:
+    if format_1:
         return data
     if isinstance(data.X, np.ndarray) and data.X.dtype.kind in "mM":
         data = data.replace(X=in_days(data.X))
@@ -47,10 +48,10 @@ def with_plain_arrays(data: Dataset, gaps_allowed: bool, in_ticks: bool) -> Data
 
 
 def with_duration_target(data: Dataset) -> Dataset:
-    """The data set, with a record that its targets were durations."""
+    """Record that the targets were durations, and add a note that names their unit."""
     conventions = dataclasses.replace(data.conventions, target_unit=DURATION_UNIT)
-    note = f"The target of {data.name} is a duration. It is counted in {DURATION_UNIT}."
-    return data.replace(conventions=conventions, notes=(*data.notes, note))
+    note = f"The target of {data.name} is a duration. It is has_default in {DURATION_UNIT}."
+    return data.replace(conventions=conventions).with_note(note)
 
 
 def in_days(times: Shaped[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:
@@ -84,15 +85,13 @@ def unmasked(values: Any, what: str, gaps_allowed: bool = False) -> Any:
 
 
 def require_same_index(given: Mapping[str, Any]) -> None:
-    """Refuse pandas objects whose indexes pair their rows otherwise than their order does.
+    """Refuse pandas objects whose rows pair up differently by index than by position.
 
-    Neither pairing is safe to assume: a Series that was made from an array in a shuffled frame's
-    order holds the frame's labels in another order, just as a sorted column of that frame does.
+    Neither pairing is safe to assume. A sorted column should be paired by index. A new Series of
+    values in a shuffled frame's order should be paired by position, and the two look alike.
     """
-    if "pandas" not in sys.modules:
+    if (pd := sys.modules.get("pandas")) is None:
         return
-    import pandas as pd
-
     indexes = {
         name: values.index
         for name, values in given.items()
@@ -101,9 +100,9 @@ def require_same_index(given: Mapping[str, Any]) -> None:
     for (first, one), (second, other) in itertools.combinations(indexes.items(), 2):
         if one.equals(other) or one.tolist() == other.tolist():
             continue
-        # Rows that were merely counted, beside labels of another kind, can go only by order.
-        counted = any(index.equals(pd.RangeIndex(len(index))) for index in (one, other))
-        if counted and set(one).isdisjoint(other):
+        # A default index that shares no label with the other can only be paired by position.
+        has_default = any(index.equals(pd.RangeIndex(len(index))) for index in (one, other))
+        if has_default and set(one).isdisjoint(other):
             continue
         raise InputError(
             f"The pandas indexes of {first} and {second} differ, so it is unclear which rows "
@@ -113,7 +112,7 @@ def require_same_index(given: Mapping[str, Any]) -> None:
 
 
 def plain_column(column: Any) -> Any:
-    """A Series in the usual pandas type for its kind of values, whatever stored them."""
+    """Convert a Series from an Arrow, sparse or object type to the usual type for its values."""
     import pandas as pd
 
     if isinstance(column.dtype, pd.ArrowDtype) and column.dtype.kind not in "iuf":
@@ -133,7 +132,7 @@ def plain_column(column: Any) -> Any:
         return column.astype("boolean")
     if held in ("decimal", "floating", "mixed-integer-float"):
         numbers = column.where(column.notna(), np.nan).astype(float)
-        return column if (numbers.abs() >= 2**53).any() else numbers  # Long IDs keep their digits.
+        return column if (numbers.abs() >= EXACT_INTEGERS).any() else numbers  # Spare long IDs.
     if held in ("timedelta", "timedelta64"):
         return pd.to_timedelta(column)
     return column
@@ -147,11 +146,8 @@ def _declared_classes(y: Any) -> tuple[Any, ...]:
 
 
 def _is_pandas(values: Any) -> bool:
-    if "pandas" not in sys.modules:
-        return False
-    import pandas as pd
-
-    return isinstance(
+    pd = sys.modules.get("pandas")
+    return pd is not None and isinstance(
         values, pd.Series | pd.DataFrame | pd.Index | pd.api.extensions.ExtensionArray
     )
 
@@ -166,10 +162,10 @@ def _columns(values: Any) -> list[Any]:
     return [plain_column(pd.Series(values))]
 
 
-def _as_array(values: Any, what: str, in_ticks: bool) -> np.ndarray:
+def _as_array(values: Any, what: str, format_1: bool) -> np.ndarray:
     if is_sparse(values):
         return values.toarray()
-    if _is_pandas(values) and not in_ticks:
+    if _is_pandas(values) and not format_1:
         columns = [np.asarray(column) for column in _columns(values)]
         if not is_table(values):
             return columns[0]
@@ -183,7 +179,7 @@ def _as_array(values: Any, what: str, in_ticks: bool) -> np.ndarray:
     if array.dtype.type.__module__ == "ml_dtypes":
         return array.astype(np.float32)
     if array.dtype.kind == "U" and isinstance(values, list | tuple) and (array == "nan").any():
-        return np.array(values, object)  # Among text, NumPy has spelled NaN out.
-    if array.dtype.kind == "O" and array.ndim == 1 and not in_ticks:
+        return np.array(values, object)  # NumPy turned a NaN among strings into "nan".
+    if array.dtype.kind == "O" and array.ndim == 1 and not format_1:
         return np.asarray(_columns(array)[0])
     return array

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Real, UInt8
 
 from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.spelling import abridged
 from softmax_jax.errors import InputError
 from softmax_jax.runtime import limits
 
@@ -19,10 +20,10 @@ Targets = tuple[str, ...]
 def list_target(
     rows: Sequence[Sequence[Any]], column: str, source: str
 ) -> tuple[Real[np.ndarray, "m k"], Targets]:
-    """The matrix that a column of lists stands for, and a name for each of its columns.
+    """Turn a column of lists into a target matrix, and name each column of that matrix.
 
-    Lists of numbers that all have one length are the matrix's rows already, named `tags[0]`,
-    unless they can only be sets of label numbers.
+    Lists of numbers of one length are taken as vectors, with columns named like `tags[0]`, if
+    they hold floats, repeats or only 0 and 1. Other lists are sets of labels.
     """
     kinds = set(map(type, itertools.chain.from_iterable(rows)))
     if not kinds:
@@ -51,12 +52,12 @@ def indicators(
     rows: Sequence[Sequence[Any]], column: str
 ) -> tuple[UInt8[np.ndarray, "m k"], Targets]:
     """A column for each label that occurs, with 1 in the rows that list it."""
-    names = {label: _spelled(label) for label in set(itertools.chain.from_iterable(rows))}
+    names = {label: _label_name(label) for label in set(itertools.chain.from_iterable(rows))}
     ordered = sorted(names, key=lambda label: (isinstance(label, str), label))
     places = {name: place for place, name in enumerate(dict.fromkeys(map(names.get, ordered)))}
     limits.require_at_most(len(places), limits.MOST_CLASSES, "labels", "Merge the rare ones.")
-    # Fitting takes them as float64.
-    limits.require_memory(8 * len(rows) * len(places), "The labels", "Merge the rare ones.")
+    as_float64 = 8 * len(rows) * len(places)
+    limits.require_memory(as_float64, "The labels", "Merge the rare ones.")
     y = np.zeros((len(rows), len(places)), np.uint8)
     row_numbers = np.repeat(np.arange(len(rows)), [len(row) for row in rows])
     y[row_numbers, [places[names[label]] for row in rows for label in row]] = 1
@@ -64,12 +65,12 @@ def indicators(
 
 
 def is_target_of(column: str, target: str) -> bool:
-    """Whether `target` is one of the names that the lists in `column` give."""
+    """Whether `target` is a name such as `tags=news` or `tags[0]` for the column `tags`."""
     return bool(re.fullmatch(rf"{re.escape(column)}(=.*|\[\d+\])", target, re.DOTALL))
 
 
 def with_label_set(data: Dataset, targets: Targets) -> Dataset:
-    """Held-out data with the label columns of training, if those came from lists of labels.
+    """Give held-out data the label columns of training, if those came from lists of labels.
 
     A label that training never saw has no output to score, so it is left out with a note.
     """
@@ -89,14 +90,12 @@ def with_label_set(data: Dataset, targets: Targets) -> Dataset:
     for place, name in enumerate(targets):
         if (own_place := own_places.pop(name.partition("=")[2], None)) is not None:
             aligned[:, place] = y[:, own_place]
-    notes = data.notes
     if own_places:
-        examples = ", ".join(map(repr, list(own_places)[:3]))
-        notes += (
+        data = data.with_note(
             f"{len(own_places):,} labels of {data.name} are not scored, because training never "
-            f"saw them ({examples}).",
+            f"saw them ({abridged(map(repr, own_places), 3)})."
         )
-    return data.replace(y=aligned, targets=targets, notes=notes)
+    return data.replace(y=aligned, targets=targets)
 
 
 def _column_of_label_set(targets: Targets) -> str | None:
@@ -105,6 +104,6 @@ def _column_of_label_set(targets: Targets) -> str | None:
     return columns.pop() if is_set else None
 
 
-def _spelled(label: Any) -> str:
+def _label_name(label: Any) -> str:
     whole = isinstance(label, float) and label.is_integer()
     return str(int(label) if whole else label).strip()

@@ -1,4 +1,4 @@
-"""From a user's labels to what a loss takes, and back."""
+"""Encode a user's labels as the targets that a loss takes, and decode a model's outputs."""
 
 import dataclasses
 import re
@@ -10,11 +10,26 @@ from jaxtyping import Bool, Float, Int
 from softmax_jax.core.targets import TargetKind
 from softmax_jax.data.dataset import Dataset, are_missing, is_table
 from softmax_jax.data.reading import Conventions
-from softmax_jax.data.spelling import PADDED, YES_NO, garbled, label_key, places_among
+from softmax_jax.data.spelling import (
+    EXACT_INTEGERS,
+    PADDED,
+    YES_NO,
+    abridged,
+    garbled,
+    label_key,
+    places_among,
+    words_of,
+)
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import limits
 
 FEW_CLASSES = 15  # A table's target with more different numbers than this may be a measurement.
+FEW_FOR_AN_ID = 10  # A target with no more different values than this is never taken for an ID.
+# Class numbers may skip this many values, or this share of them if that is more.
+ABSENT_CLASSES, ABSENT_SHARE = 3, 0.15
+# Counts form a bell if, cut into this many bins, a middle bin is this many times both outer ones.
+BELL_BINS, BELL_HEIGHT = 7, 3
+SUM_TOLERANCE = 1e-3  # How far the sum of a label distribution may be from 1.
 CLASS_WORDS = {"class", "label", "category", "code", "id", "type", "group", "band"}
 QUANTITY_WORDS = {
     *("age", "years", "months", "weeks", "days", "hours", "minutes", "seconds", "duration"),
@@ -46,11 +61,12 @@ class Labels:
     @property
     def names(self) -> list[str]:
         """A name for each output. With two classes and one output, it stands for the second."""
-        return [str(c) for c in self.classes[self.kind == "binary" :] or self.targets]
+        classes = self.classes[1:] if self.kind == "binary" else self.classes
+        return [str(name) for name in classes or self.targets]
 
     def encode(self, data: Dataset) -> np.ndarray:
         """A data set's labels as the loss takes them."""
-        y = _present(data)
+        y = _checked_labels(data)
         if y.ndim == 1 and self.classes:
             return self._class_numbers(y, data)
         y = y.reshape(len(y), -1)
@@ -93,20 +109,16 @@ class Labels:
             numbers = np.where(numbers < 0, misread, numbers)
         if (numbers < 0).any():
             raise InputError(
-                f"{data.name} has the label {labels[np.argmin(numbers)]!r}, which is not among the "
-                "training labels "
-                f"({', '.join(map(repr, self.classes[:10]))}{', …' * (len(self.classes) > 10)}). "
-                "Mend or remove those rows."
+                f"{data.name} has the label {labels[np.argmin(numbers)]!r}, which is not among "
+                f"the training labels ({abridged(map(repr, self.classes), 10)}). Mend or remove "
+                "those rows."
             )
         return numbers[inverse].astype(np.int32)
 
 
 def learn_labels(data: Dataset, kind: TargetKind | None) -> Labels:
-    """The meaning of the outputs, for a loss that takes this kind of target.
-
-    With None, the labels decide the kind.
-    """
-    y = _present(data)
+    """Learn the outputs for a loss that takes this kind of target. With None, infer the kind."""
+    y = _checked_labels(data)
     if y.ndim == 2:
         if kind is None:
             numbers = _as_numbers(y, data.name, yes_no=True)
@@ -134,7 +146,7 @@ def learn_labels(data: Dataset, kind: TargetKind | None) -> Labels:
 
 def strata(data: Dataset, kind: TargetKind | None) -> np.ndarray | None:
     """Each row's class number, if splits should be stratified."""
-    y = _present(data)
+    y = _checked_labels(data)
     return None if y.ndim > 1 or kind == "real" else _unique(y)[1]
 
 
@@ -168,7 +180,9 @@ def _classes(y: np.ndarray, data: Dataset, trusted: bool) -> tuple[Any, ...]:
     if any(PADDED.fullmatch(data.spellings.get(label, "")) for label in classes):
         classes = [data.spellings[label] for label in classes]
     elif not fractions:
-        classes = [int(c) if isinstance(c, float) and abs(c) < 2**53 else c for c in classes]
+        classes = [
+            int(c) if isinstance(c, float) and abs(c) < EXACT_INTEGERS else c for c in classes
+        ]
     if data.classes:
         places = places_among(data.classes, classes, Conventions(), written=False)
         classes = [classes[i] for i in np.argsort(places, kind="stable")]
@@ -184,7 +198,7 @@ def _refuse_measurements(
     in_table = is_table(data.X) or data.names is not None
     numbered = _are_class_numbers(classes)
     # Arrays can hold one example of each class. In a table, such a column numbers the rows.
-    if len(classes) > max(len(data) / 2, 10) and (in_table or not numbered):
+    if len(classes) > max(len(data) / 2, FEW_FOR_AN_ID) and (in_table or not numbered):
         raise InputError(
             f"{target} has {len(classes):,} different values in {len(data):,} rows, like an ID or "
             f"a measurement. Choose another target, or use {_both_losses()}."
@@ -197,7 +211,7 @@ def _refuse_measurements(
     values = [label_key(label) for label in classes]
     if any(isinstance(value, str) for value in values):
         return
-    # Text stays text only if it spells numbers its own way: 007 is a code, 3.10 may be a price.
+    # Numbers that stayed text are padded. Whole ones such as 007 are codes; 3.10 may be a price.
     if isinstance(classes[0], str) and (not from_column or all(v.is_integer() for v in values)):
         return
     raise InputError(
@@ -214,28 +228,26 @@ def _both_losses() -> str:
 
 
 def _is_counted_quantity(counts: Int[np.ndarray, " k"], targets: tuple[str, ...]) -> bool:
-    """Whether numbers from 0 or 1 are ages or the like, by their header or by their bell shape."""
-    header = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", " ".join(targets))
-    words = set(re.findall(r"[a-z]+", header.lower()))
+    """Whether numbers from 0 or 1 are a quantity such as age, by the header or a bell shape."""
+    words = set(re.findall(r"[a-z]+", words_of(" ".join(targets))))
     if words & CLASS_WORDS:
         return False
-    lowest, *middle, highest = (part.mean() for part in np.array_split(counts, 7))
-    return bool(words & QUANTITY_WORDS) or 3 * max(lowest, highest) < max(middle)
+    lowest, *middle, highest = (part.mean() for part in np.array_split(counts, BELL_BINS))
+    return bool(words & QUANTITY_WORDS) or BELL_HEIGHT * max(lowest, highest) < max(middle)
 
 
 def _are_class_numbers(classes: list[Any]) -> bool:
-    """Whether they count from 0 or 1, with at most a few absent. -1 often stands for "other"."""
+    """Whether labels start near 0 and skip few values. -1 often stands for "other"."""
     if isinstance(classes[0], str) or not -1 <= classes[0] <= 3:
         return False
     absent = classes[-1] - sum(label >= 1 for label in classes)
-    return absent <= max(3, 0.15 * classes[-1])
+    return absent <= max(ABSENT_CLASSES, ABSENT_SHARE * classes[-1])
 
 
 def _unique(y: np.ndarray) -> tuple[list[Any], np.ndarray]:
     if y.dtype.kind != "O":
-        distinct, inverse = np.unique(
-            y.astype(str) if y.dtype.kind in "SMm" else y, return_inverse=True
-        )
+        plain = y.astype(str) if y.dtype.kind in "SMm" else y  # Bytes and times become text.
+        distinct, inverse = np.unique(plain, return_inverse=True)
         return distinct.tolist(), inverse
     values = [v.item() if isinstance(v, np.generic) else v for v in y.tolist()]
     if not (all(isinstance(v, int | float) for v in values)):
@@ -244,7 +256,7 @@ def _unique(y: np.ndarray) -> tuple[list[Any], np.ndarray]:
     return list(places), np.array([places[v] for v in values])
 
 
-def _present(data: Dataset) -> np.ndarray:
+def _checked_labels(data: Dataset) -> np.ndarray:
     """The labels as a vector, or as a matrix of at least two columns, with none missing."""
     y = data.y
     if y is None:
@@ -272,9 +284,8 @@ def _present(data: Dataset) -> np.ndarray:
 def _as_numbers(y: np.ndarray, source: str, yes_no: bool) -> Float[np.ndarray, "m k"]:
     if y.dtype.kind in "biuf":
         return y.astype(np.float64)
-    values = [
-        label_key(YES_NO.get(str(v).casefold(), v) if yes_no else v) for v in y.ravel().tolist()
-    ]
+    answers = YES_NO if yes_no else {}
+    values = [label_key(answers.get(str(v).casefold(), v)) for v in y.ravel().tolist()]
     if words := [v for v in values if isinstance(v, str)]:
         wanted = "0 or 1, or yes or no" if yes_no else "numbers"
         raise InputError(f"These targets must be {wanted}, but {source} has {words[0]!r}.")
@@ -282,4 +293,4 @@ def _as_numbers(y: np.ndarray, source: str, yes_no: bool) -> Float[np.ndarray, "
 
 
 def _are_distributions(y: Float[np.ndarray, "m k"]) -> bool:
-    return bool((y >= 0).all() and np.allclose(y.sum(axis=1), 1, atol=1e-3))
+    return bool((y >= 0).all() and np.allclose(y.sum(axis=1), 1, atol=SUM_TOLERANCE))

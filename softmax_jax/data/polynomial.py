@@ -44,10 +44,16 @@ def terms(columns: int, degree: int) -> list[Term]:
     ]
 
 
+def name(term: Term, column_names: list[str]) -> str:
+    """A term's name, such as `age^2*bmi`."""
+    powers = collections.Counter(term).items()
+    return "*".join(column_names[i] if n == 1 else f"{column_names[i]}^{n}" for i, n in powers)
+
+
 def expanded(
     X: Real[np.ndarray, "m n"], degree: int, divisor: float, centring: Centring | None
 ) -> Float[np.ndarray, "m t"]:
-    """A column per term. Each is an earlier one times a column, and carries the divisor once."""
+    """A column per term, scaled so that dividing it once by `divisor` divides every factor."""
     places = {term: place for place, term in enumerate(terms(X.shape[1], degree))}
     out = np.empty((len(X), len(places)), order="F")
     with np.errstate(over="ignore", invalid="ignore"):
@@ -64,7 +70,7 @@ def expanded(
 
 
 def in_plain_powers(degree: int, divisor: float, centring: Centring, width: int) -> Any:
-    """A sparse square matrix whose row j multiplies out column j of the centred features.
+    """A sparse square matrix whose row j expands centred feature j into plain powers.
 
     It has a row and a column for each of `width` features, of which the terms come first, and a
     last one for the constant. So it turns coefficients and intercept into those of plain powers.

@@ -1,4 +1,4 @@
-"""How to read a source: the options of `load`."""
+"""The options of `load`, and those of them that a model remembers for later data."""
 
 import dataclasses
 import numbers
@@ -29,7 +29,10 @@ ARGUMENT_FOR = {"target": "y", "weight": "weights", "group": "groups"}
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Reading(Declared):
-    """Column names match in any letter case. An option that does not apply is refused."""
+    """How to read a source.
+
+    Column names match in any letter case. An option that does not apply is refused.
+    """
 
     target: Names = option(
         (), "The column to predict. Several make a multi-label model.", "names", "COL"
@@ -84,13 +87,13 @@ class Reading(Declared):
 
     def __post_init__(self) -> None:
         for name in (*SEVERAL_COLUMNS, "missing"):
-            object.__setattr__(self, name, _several(name, getattr(self, name)))
+            object.__setattr__(self, name, _as_names(name, getattr(self, name)))
         for name in ("weight", "group", "split", "format", "separator", "encoding", "sheet"):
             if (value := getattr(self, name)) is not None:
-                object.__setattr__(self, name, _text(name, value))
+                object.__setattr__(self, name, _checked_text(name, value))
         for name, allowed in CHOICES.items():
             if (value := getattr(self, name)) is not None:
-                one_of(name, _text(name, value), allowed)
+                one_of(name, _checked_text(name, value), allowed)
         if self.separator is not None:
             object.__setattr__(self, "separator", _separator(self.separator))
         if self.split is not None and not all(part.strip() for part in self.split.partition("=")):
@@ -99,14 +102,21 @@ class Reading(Declared):
                 f"{self.split!r}."
             )
         if self.labels is not None and not isinstance(self.labels, os.PathLike):
-            _text("labels", self.labels)
-        if self.header_row is not None and not (
-            _is_whole(self.header_row) and self.header_row >= 0
-        ):
+            _checked_text("labels", self.labels)
+        if (row := self.header_row) is not None and not (_is_whole(row) and row >= 0):
             raise InputError(
-                f"{spelled('header_row')} takes a row's number, or 0 for no header, not "
-                f"{self.header_row!r}."
+                f"{spelled('header_row')} takes a row's number, or 0 for no header, not {row!r}."
             )
+
+    @property
+    def split_column(self) -> str:
+        """The COLUMN of `split`, or "" without that option."""
+        return (self.split or "").partition("=")[0]
+
+    @property
+    def side_columns(self) -> list[str | None]:
+        """The columns to keep, and those of the weights, the groups and the split."""
+        return [*self.keep, self.weight, self.group, self.split_column]
 
     def given(self) -> list[str]:
         """The names of the options that are set."""
@@ -120,7 +130,7 @@ class Reading(Declared):
 
 @dataclasses.dataclass(frozen=True)
 class Conventions:
-    """What the reading of the training data settles for all later data. A model saves it.
+    """How the training data was read. A model saves this, to read later data the same way.
 
     Attributes:
         options: The names of the options that were set. They are passed on to held-out data, so
@@ -141,11 +151,11 @@ class Conventions:
     by_value: bool = False
 
     def updated(self, reading: Reading) -> "Conventions":
-        """These conventions, with what some options add or change."""
+        """A copy that also records the options that are set in `reading`."""
         return dataclasses.replace(
             self,
             options=tuple(dict.fromkeys([*self.options, *reading.given()])),
-            categorical=tuple(dict.fromkeys([*self.categorical, *listed(reading.categorical)])),
+            categorical=tuple(dict.fromkeys([*self.categorical, *reading.categorical])),
             case=reading.case or self.case,
             gaps=reading.gaps or self.gaps,
         )
@@ -157,15 +167,16 @@ def listed(names: Names) -> list[str]:
 
 
 def folded_names(names: Names) -> set[str]:
-    """Column names in lower case, with "a,b" as two names and one kind of space between words."""
+    """Column names in a form for comparing: split at commas, in lower case, words joined by _."""
     parts = (part for name in listed(names) for part in name.split(","))
     return {re.sub(r"[\s_-]+", "_", part.strip().casefold()) for part in parts}
 
 
-def _several(option: str, value: Any) -> tuple[str, ...]:
+def _as_names(option: str, value: Any) -> tuple[str, ...]:
     if value is None:
         return ()
-    if isinstance(value, str | bytes) or not isinstance(value, Iterable) or _is_scalar(value):
+    is_scalar = isinstance(value, str | bytes) or getattr(value, "ndim", None) == 0
+    if is_scalar or not isinstance(value, Iterable):
         value = [value]
     elif option == "features" and not isinstance(value, tuple) and not (value := list(value)):
         raise InputError(
@@ -175,7 +186,7 @@ def _several(option: str, value: Any) -> tuple[str, ...]:
         raise _wrong_type(option, value)
     if option == "missing":
         return tuple(_spelling_of_missing(item) for item in value)
-    names = tuple(_text(option, item) for item in value)
+    names = tuple(_checked_text(option, item) for item in value)
     if not all(name.replace(",", "").strip() for name in names):
         raise InputError(f"{spelled(option)} is empty. Name a column, or leave the option out.")
     return names
@@ -187,8 +198,8 @@ def _spelling_of_missing(value: Any) -> str:
     return str(value)
 
 
-def _text(option: str, value: Any) -> str:
-    """A DataFrame's columns can be named by whole numbers, so those count as their text."""
+def _checked_text(option: str, value: Any) -> str:
+    """Refuse anything but text. Whole numbers pass as column names, which a DataFrame may have."""
     if _is_whole(value) and option in COLUMN_OPTIONS:
         return str(value)
     if not isinstance(value, str):
@@ -211,15 +222,9 @@ def _separator(text: str) -> str:
 def _wrong_type(option: str, value: Any) -> InputError:
     message = f"{spelled(option)} takes text, not a value of the type {type(value).__name__}."
     if option in ARGUMENT_FOR:
-        message += (
-            f" It names a column; give the values themselves as {spelled(ARGUMENT_FOR[option])}."
-        )
+        message += f" It names a column; give the values as {spelled(ARGUMENT_FOR[option])}."
     return InputError(message)
 
 
 def _is_whole(value: Any) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool)
-
-
-def _is_scalar(value: Any) -> bool:
-    return getattr(value, "ndim", None) == 0

@@ -1,4 +1,4 @@
-"""`load`: one door to every kind of source."""
+"""`load` reads any kind of source into a checked `Dataset`."""
 
 import dataclasses
 from collections.abc import Container, Iterable
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from softmax_jax.data.dataset import Dataset, checked, is_table, shaped
-from softmax_jax.data.features import Features
+from softmax_jax.data.features import Features, is_format_1
 from softmax_jax.data.gaps import complete_rows
 from softmax_jax.data.in_memory import WHAT, with_plain_arrays
 from softmax_jax.data.readers.files import inapplicable, read_source
@@ -18,13 +18,11 @@ from softmax_jax.data.reading import (
     COLUMN_OPTIONS,
     Reading,
     folded_names,
-    listed,
 )
 from softmax_jax.data.schema import schema_of, with_schema
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime.streaming import ChosenRows
 
-PARTS = ("test", "validation")
 TABLE_OPTIONS = (*COLUMN_OPTIONS, *CELL_OPTIONS)
 
 
@@ -51,7 +49,7 @@ def load(
     options = Reading(**reading)
     given = {"y": y, "weights": weights, "groups": groups}
     given = {field: values for field, values in given.items() if values is not None}
-    _refuse_both(options, given)
+    _refuse_given_twice(options, given)
     if y is not None and options.labels is not None:
         raise InputError(f"Give {spelled('labels')} or y, not both.")
     if isinstance(source, tuple) and len(source) == 2 and y is None and _is_matrix(source[0]):
@@ -61,13 +59,15 @@ def load(
             f"{spelled('gaps', 'flag')} goes with training, and this model was trained without it."
         )
     if from_file := isinstance(source, str | Path):
-        data = read_source(source, _as_in_training(options, like), like)
+        data = read_source(source, _with_training_options(options, like), like)
     else:
         data = source if isinstance(source, Dataset) else Dataset(source)
-        options = _for_data_in_memory(source, data, options, like)
+        options = _options_in_memory(source, data, options, like)
     if not is_table(data.X):
         _refuse_table_options(data, options, like)
-    data = _read(_with_values(data, given), _as_in_training(options, like), like, from_file)
+    data = _read_with_held_out(
+        _with_values(data, given), _with_training_options(options, like), like, from_file
+    )
     return checked(data)
 
 
@@ -78,20 +78,20 @@ def _is_matrix(X: Any) -> bool:
     return np.ndim(X) != 1
 
 
-def _as_in_training(reading: Reading, like: Features | None) -> Reading:
-    """The options, with those added by which the training data's labels were read."""
+def _with_training_options(reading: Reading, like: Features | None) -> Reading:
+    """Add the options that the training labels were read with: `case` and `categorical`."""
     if like is None:
         return reading
     named = folded_names(like.conventions.categorical)
-    literal_targets = [name for name in listed(reading.target) if folded_names(name) <= named]
+    literal_targets = [name for name in reading.target if folded_names(name) <= named]
     return dataclasses.replace(
         reading,
         case=reading.case or like.conventions.case,
-        categorical=[*listed(reading.categorical), *literal_targets],
+        categorical=[*reading.categorical, *literal_targets],
     )
 
 
-def _refuse_both(reading: Reading, fields: Container[str]) -> None:
+def _refuse_given_twice(reading: Reading, fields: Container[str]) -> None:
     for option, field in ARGUMENT_FOR.items():
         if field in fields and getattr(reading, option):
             raise InputError(
@@ -101,15 +101,15 @@ def _refuse_both(reading: Reading, fields: Container[str]) -> None:
 
 
 def _asked_for(options: Iterable[str], reading: Reading, like: Features | None) -> list[str]:
-    """Those of some options that are set, and not merely passed on from the training data."""
+    """Which of these options the user set for this data, as opposed to the training data."""
     passed_on = like.conventions.options if like else ()
     return [name for name in reading.given() if name in options and name not in passed_on]
 
 
-def _for_data_in_memory(
+def _options_in_memory(
     source: Any, data: Dataset, reading: Reading, like: Features | None
 ) -> Reading:
-    """The options that apply. Any other is refused, unless it was passed on from training."""
+    """Keep the options that apply in memory. Refuse others, unless they come from training."""
     for_files = inapplicable(source, reading)
     if refused := _asked_for(for_files, reading, like):
         raise InputError(
@@ -149,49 +149,46 @@ def _refuse_table_options(data: Dataset, reading: Reading, like: Features | None
 
 
 def _with_values(data: Dataset, given: dict[str, Any]) -> Dataset:
-    """The data set with the labels, weights and groups that were given beside it."""
+    """Add the labels, weights and groups that were given as arguments of `load`."""
     if (y := given.get("y")) is None:
         return data.replace(**given)
     if isinstance(y, str):
         raise InputError(
             f"y takes the labels themselves. To name their column, use {spelled('target', y)}."
         )
-    names = y.columns if is_table(y) else [y.name] if getattr(y, "name", None) else []
+    names = y.columns if is_table(y) else filter(None, [getattr(y, "name", None)])
+    targets = tuple(map(str, names))
     conventions = dataclasses.replace(data.conventions, target_unit=None)
-    about_y = {"classes": (), "spellings": {}, "conventions": conventions}
-    return data.replace(**given, **about_y, targets=tuple(map(str, names)))
+    return data.replace(**given, targets=targets, classes=(), spellings={}, conventions=conventions)
 
 
-def _read(data: Dataset, reading: Reading, like: Features | None, from_file: bool) -> Dataset:
-    """The data and its held-out parts, with plain arrays and typed columns."""
-    parts = {name: part for name in PARTS if (part := getattr(data, name)) is not None}
+def _read_with_held_out(
+    data: Dataset, reading: Reading, like: Features | None, from_file: bool
+) -> Dataset:
+    """Convert the training rows, and then the held-out parts with the same column kinds."""
+    parts = data.held_out
     if parts and reading.split and is_table(data.X):
         raise InputError(
             f"{data.name} has held-out rows already, so {spelled('split')} does not apply."
         )
-    data = _one_part(data.replace(test=None, validation=None), reading, like, from_file)
+    data = _converted(data.replace(test=None, validation=None), reading, like, from_file)
     if data.test is not None:
-        data = _with_part(data, "test", _finished(data.test, reading, like))
-    data = _finished(data, reading, like)
+        data = data.with_held_out("test", _with_conventions(data.test, reading, like))
+    data = _with_conventions(data, reading, like)
     if like is None and any(is_table(part.X) for part in parts.values()):
         like = Features.learn(checked(data))
     for name, part in parts.items():
-        part = _one_part(part, reading.without(["split", "group"]), like, from_file)
-        data = _with_part(data, name, _finished(part, reading, like))
+        part = _converted(part, reading.without(["split", "group"]), like, from_file)
+        data = data.with_held_out(name, _with_conventions(part, reading, like))
     return data
 
 
-def _with_part(data: Dataset, name: str, part: Dataset) -> Dataset:
-    notes = tuple(dict.fromkeys([*data.notes, *part.notes]))
-    return data.replace(**{name: part}, notes=notes)
-
-
-def _one_part(data: Dataset, reading: Reading, like: Features | None, from_file: bool) -> Dataset:
+def _converted(data: Dataset, reading: Reading, like: Features | None, from_file: bool) -> Dataset:
+    """Convert one part to plain arrays, and interpret its cells if it is a table."""
     if from_file and is_table(data.X):
         schema = dataclasses.replace(data.schema, from_file=True)
         data = data.replace(X=with_schema(data.X, schema))
-    first_format = like is not None and like.format_version == 1
-    data = with_plain_arrays(data, gaps_allowed=reading.gaps == "drop", in_ticks=first_format)
+    data = with_plain_arrays(data, gaps_allowed=reading.gaps == "drop", format_1=is_format_1(like))
     if not is_table(data.X):
         return data
     to_apply = set(reading.given()) & set(TABLE_OPTIONS)
@@ -200,8 +197,8 @@ def _one_part(data: Dataset, reading: Reading, like: Features | None, from_file:
     return _with_typed_columns(data, reading, like)
 
 
-def _finished(data: Dataset, reading: Reading, like: Features | None) -> Dataset:
-    """With its conventions, and without the rows that `gaps` drops."""
+def _with_conventions(data: Dataset, reading: Reading, like: Features | None) -> Dataset:
+    """Record how the data was read, and leave out incomplete rows if `gaps` is "drop"."""
     conventions = data.conventions
     if like is not None:
         conventions = dataclasses.replace(like.conventions, target_unit=conventions.target_unit)
@@ -215,19 +212,20 @@ def _is_interpreted(X: Any) -> bool:
 
 
 def _with_typed_columns(data: Dataset, reading: Reading, like: Features | None) -> Dataset:
+    """Interpret a table's cells, keeping the labels, weights and groups given beside it."""
     from softmax_jax.data.tables.table import in_one_case, interpret
 
-    own = {f: value for f in ARGUMENT_FOR.values() if (value := getattr(data, f)) is not None}
+    own = data.per_row()
     passed_on = like.conventions.options if like else ()
     reading = reading.without(o for o in passed_on if ARGUMENT_FOR.get(o) in own)
-    _refuse_both(reading, own)
+    _refuse_given_twice(reading, own)
     if "y" in own and reading.case == "merge":
         own["y"] = in_one_case(own["y"], data.name, reading)
     typed = interpret(data.X, data.name, reading, like)
     data = shaped(data.replace(**own))
 
-    def completed(part: Dataset) -> Dataset:
-        """With what the data had beside its table, for the part's own rows."""
+    def with_given_values(part: Dataset) -> Dataset:
+        """Give the training or test rows their share of what came beside the table."""
         rows = slice(None) if part.positions is None else part.positions
         part = part.replace(**{field: values[rows] for field, values in own.items()})
         if "y" in own:
@@ -235,9 +233,9 @@ def _with_typed_columns(data: Dataset, reading: Reading, like: Features | None) 
             part = part.replace(**{field: getattr(data, field) for field in about_y})
         if data.positions is not None:
             part = part.replace(positions=data.positions[rows], given_rows=data.given_rows)
-        if like is not None and like.columns is None:  # It knows its features by position.
+        if like is not None and like.columns is None:  # The model was trained on an array.
             part = part.replace(X=part.X.to_numpy(float))
         return part.replace(kept=part.kept or {k: v[rows] for k, v in data.kept.items()})
 
-    test = None if typed.test is None else completed(typed.test)
-    return completed(typed).replace(test=test, notes=data.notes + typed.notes)
+    test = None if typed.test is None else with_given_values(typed.test)
+    return with_given_values(typed).replace(test=test, notes=data.notes + typed.notes)

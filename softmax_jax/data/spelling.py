@@ -1,4 +1,4 @@
-"""When two spellings are the same label or level."""
+"""Decide whether two spellings are the same label, and match new labels to known ones."""
 
 import collections
 import math
@@ -9,24 +9,36 @@ from typing import Any
 from softmax_jax.data.reading import Conventions
 
 YES_NO = {"yes": 1, "y": 1, "true": 1, "t": 1, "no": 0, "n": 0, "false": 0, "f": 0}
-# Zeros that a number does not need, and that tell codes apart: 01 from 1, and 3.10 from 3.1.
+EXACT_INTEGERS = 2**53  # A float64 holds every whole number below this.
+# A number with leading or trailing zeros. As codes, 01 differs from 1 and 3.10 from 3.1.
 PADDED = re.compile(r"0\d+(\.\d+)?|\d+\.\d*[1-9]0+")
 
 Key = Callable[[Any], Any]
 
 
 def label_key(label: Any) -> Any:
-    """A label's value, if it has one: 1, 1.0, "+1" and "01" are one number."""
+    """The label as a number if it is one, or else as text. 1, "+1" and "01" have one key."""
     try:
         number = float(label)
     except (TypeError, ValueError):
         return str(label)
-    return number if math.isfinite(number) and abs(number) < 2**53 else str(label)
+    return number if math.isfinite(number) and abs(number) < EXACT_INTEGERS else str(label)
 
 
 def code_key(label: Any) -> Any:
-    """What makes two labels the same: 1, "1.0" and "+1" are, but "01" and "3.10" stand apart."""
+    """Like `label_key`, except that padded numbers such as "01" and "3.10" stay text."""
     return label if isinstance(label, str) and PADDED.fullmatch(label) else label_key(label)
+
+
+def words_of(header: str) -> str:
+    """A header in lower case, with camelCase split into words: "PatientID" is "patient id"."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header).casefold()
+
+
+def abridged(items: Iterable[str], most: int) -> str:
+    """The first few items as a list for a message, ending in "…" if there are more."""
+    items = list(items)
+    return ", ".join(items if len(items) <= most else [*items[:most], "…"])
 
 
 def caseless(label: Any) -> str:
@@ -34,31 +46,33 @@ def caseless(label: Any) -> str:
     return str(label).casefold()
 
 
-def merged(label: Any) -> str:
+def merge_key(label: Any) -> str:
     """A label in lower case and without a final stop: what `case="merge"` compares."""
     return re.sub(r"(?<=\w)\.$", "", caseless(label))
 
 
 def truth_value(label: Any) -> int | None:
     """1 for yes, true or 1, and 0 for no, false or 0."""
-    value = YES_NO.get(merged(label), code_key(label))
+    value = YES_NO.get(merge_key(label), code_key(label))
     return int(value) if value in (0, 1) else None
 
 
 def garbled(text: str) -> str:
-    """Text as it reads if its UTF-8 is taken for Windows-1252, as it could be in format 1."""
+    """UTF-8 text misread as Windows-1252, which models of format 1 may have been trained on."""
     return text.encode(errors="replace").decode("cp1252", errors="replace")
 
 
 def places_among(
     known: Sequence[Any], labels: Iterable[Any], conventions: Conventions, written: bool = True
 ) -> list[int]:
-    """For each label, the place of the one known label that it stands for, or -1.
+    """For each label, the index of the known label that it matches, or -1.
+
+    Exact matches are tried first, then ever looser ones. A loose match must be unambiguous.
 
     Args:
         known: The labels or levels of the training data.
         labels: Those of other data.
-        conventions: Of the training data.
+        conventions: How the training data was read.
         written: Whether the labels came as text. Those stored as numbers have lost any padding,
             so they match by value.
     """
@@ -68,9 +82,9 @@ def places_among(
     if conventions.by_value or conventions.case != "keep" or isinstance(known[0], bool):
         keys.append(caseless)
     if conventions.case == "merge":
-        keys.append(merged)
+        keys.append(merge_key)
     if not conventions.by_value and conventions.case != "keep" and _are_no_and_yes(known):
-        keys.append(_answer if isinstance(label_key(known[0]), str) else _answer_in_full)
+        keys.append(_yes_no_key if isinstance(label_key(known[0]), str) else _yes_no_word_key)
     labels = list(labels)
     places = [-1] * len(labels)
     for key in keys:
@@ -89,11 +103,11 @@ def _are_no_and_yes(known: Sequence[Any]) -> bool:
     return len(known) == 2 and {truth_value(label) for label in known} == {0, 1}
 
 
-def _answer(label: Any) -> Any:
+def _yes_no_key(label: Any) -> Any:
     value = truth_value(label)
     return label if value is None else value
 
 
-def _answer_in_full(label: Any) -> Any:
-    """Beside 0 and 1, a single letter could stand for anything: F may be "female"."""
-    return label if len(str(label)) == 1 and str(label).isalpha() else _answer(label)
+def _yes_no_word_key(label: Any) -> Any:
+    """Match whole words only, for a column that was trained on 0 and 1. F may mean "female"."""
+    return label if len(str(label)) == 1 and str(label).isalpha() else _yes_no_key(label)

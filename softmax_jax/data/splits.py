@@ -1,4 +1,4 @@
-"""Which rows are held out: at random, in proportion to each class, and whole groups at a time."""
+"""Choose held-out rows and folds at random, stratified by class and keeping groups whole."""
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -6,7 +6,7 @@ from jaxtyping import Bool, Int
 from softmax_jax.errors import InputError
 
 Rows = Int[np.ndarray, " m"]
-ALWAYS_TRAINS = -1
+ALWAYS_TRAINS = -1  # The fold number of rows that are never held out.
 
 
 def holdout(
@@ -16,11 +16,12 @@ def holdout(
     if not 0 < fraction < 1:
         raise InputError(f"A fraction to hold out must be between 0 and 1, not {fraction}.")
     if groups is None:
-        order = _by_class(rows, classes, seed)
+        order = _shuffled_within_classes(rows, classes, seed)
         held = np.zeros(rows, bool)
-        held[order] = np.diff(np.floor(np.arange(rows + 1) * fraction + 0.5)) > 0
+        held_so_far = np.floor(np.arange(rows + 1) * fraction + 0.5)
+        held[order] = np.diff(held_so_far) > 0
     else:
-        held = _deal_groups(classes, groups, np.array([1 - fraction, fraction]), seed) == 1
+        held = _assign_groups(classes, groups, np.array([1 - fraction, fraction]), seed) == 1
     if classes is not None:
         for lost in np.setdiff1d(classes, classes[~held]):
             first = np.argmax(classes == lost)
@@ -36,36 +37,39 @@ def folds(
     rows: int, count: int, classes: Rows | None, groups: np.ndarray | None, seed: int
 ) -> Rows:
     """Each row's fold. A class that would fall wholly into one fold gets `ALWAYS_TRAINS`."""
-    units, what = (rows, "rows") if groups is None else (len(np.unique(groups)), "groups")
+    units = rows if groups is None else len(np.unique(groups))
     if not 2 <= count <= units:
+        what = "rows" if groups is None else "groups"
         raise InputError(
             f"The number of folds must be from 2 to the number of {what} ({units:,}), not {count}."
         )
     if groups is None:
         fold = np.empty(rows, int)
-        fold[_by_class(rows, classes, seed)] = np.arange(rows) % count
+        fold[_shuffled_within_classes(rows, classes, seed)] = np.arange(rows) % count
     else:
-        fold = _deal_groups(classes, groups, np.full(count, 1 / count), seed)
+        fold = _assign_groups(classes, groups, np.full(count, 1 / count), seed)
     if classes is not None:
-        homes = np.bincount(np.unique(classes.astype(np.int64) * count + fold) // count)
-        lonely = homes[classes] == 1
-        fold[lonely if groups is None else np.isin(groups, groups[lonely])] = ALWAYS_TRAINS
+        class_fold_pairs = np.unique(classes.astype(np.int64) * count + fold)
+        folds_per_class = np.bincount(class_fold_pairs // count)
+        confined = folds_per_class[classes] == 1
+        fold[confined if groups is None else np.isin(groups, groups[confined])] = ALWAYS_TRAINS
     return fold
 
 
-def _by_class(rows: int, classes: Rows | None, seed: int) -> Rows:
+def _shuffled_within_classes(rows: int, classes: Rows | None, seed: int) -> Rows:
     shuffled = np.random.default_rng(seed).permutation(rows)
     return shuffled if classes is None else shuffled[np.argsort(classes[shuffled], kind="stable")]
 
 
-def _deal_groups(classes: Rows | None, groups: np.ndarray, shares: np.ndarray, seed: int) -> Rows:
-    """Each row's part. The largest groups go first, each where its classes are most lacking."""
+def _assign_groups(classes: Rows | None, groups: np.ndarray, shares: np.ndarray, seed: int) -> Rows:
+    """Each row's part. Largest first, each group joins the part that most lacks its classes."""
     group = np.unique(groups, return_inverse=True)[1]
     classes = np.zeros(len(group), int) if classes is None else classes
     sizes, totals = np.bincount(group), np.bincount(classes)
     members = np.split(classes[np.argsort(group, kind="stable")], np.cumsum(sizes)[:-1])
     order = np.random.default_rng(seed).permutation(len(sizes))
-    filled, part = np.zeros((len(shares), len(totals))), np.empty(len(sizes), int)
+    part = np.empty(len(sizes), int)
+    filled = np.zeros((len(shares), len(totals)))  # The rows of each class in each part.
     rows = np.zeros(len(shares))
     for g in order[np.argsort(-sizes[order], kind="stable")]:
         fullness = (filled[:, members[g]] / totals[members[g]]).mean(axis=1) / shares

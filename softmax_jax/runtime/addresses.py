@@ -13,14 +13,14 @@ def reachable(coordinator: str, other_machines: list[str] | None = None) -> str:
     """The coordinator's HOST:PORT as this process should use it.
 
     Debian and Ubuntu resolve a machine's own name to 127.0.1.1, where no other machine finds it.
-    On that machine the name gives way to the address that the others see.
+    On that machine the name is replaced by the address that the others see.
 
     Args:
         coordinator: As the user wrote it.
         other_machines: Names of the other machines in the run, where those are known.
     """
-    host, port = _parts(coordinator)
-    if not _only_local_by_accident(host) or other_machines == []:
+    host, port = _host_and_port(coordinator)
+    if not _is_own_name_for_loopback(host) or other_machines == []:
         return coordinator
     own = _address_towards(other_machines[0], port) if other_machines else _outside_addresses()
     if len(own) > 1:
@@ -35,7 +35,7 @@ def reachable(coordinator: str, other_machines: list[str] | None = None) -> str:
 
 def require_free(coordinator: str) -> None:
     """Refuse an address that this process cannot listen on. JAX would crash."""
-    host, port = _parts(coordinator)
+    host, port = _host_and_port(coordinator)
     failure = None
     for address in _resolved(host):
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
@@ -55,8 +55,8 @@ def require_free(coordinator: str) -> None:
 
 
 def own_name_is_unreachable(coordinator: str) -> bool:
-    """Whether the run spans machines, and this one's name does not lead them to it."""
-    if all(map(_is_loopback, _resolved(_parts(coordinator)[0]))):
+    """Whether the run spans machines, and this machine's name resolves to loopback or nothing."""
+    if all(map(_is_loopback, _resolved(_host_and_port(coordinator)[0]))):
         return False
     try:
         return all(map(_is_loopback, _resolved(socket.gethostname())))
@@ -64,15 +64,15 @@ def own_name_is_unreachable(coordinator: str) -> bool:
         return True
 
 
-def _only_local_by_accident(host: str) -> bool:
-    """Whether a name that others would use for this machine means loopback here."""
+def _is_own_name_for_loopback(host: str) -> bool:
+    """Whether a host name other than localhost resolves only to loopback addresses here."""
     if host.lower() in ("localhost", "localhost.localdomain", "ip6-localhost"):
         return False
     addresses = _resolved(host)
     return host not in addresses and all(map(_is_loopback, addresses))
 
 
-def _parts(coordinator: str) -> tuple[str, int]:
+def _host_and_port(coordinator: str) -> tuple[str, int]:
     host, _, port = str(coordinator).rpartition(":")
     if not (host and port.isascii() and port.isdigit() and len(port) < 6 and 0 < int(port) < 2**16):
         raise InputError(
@@ -108,7 +108,7 @@ def _outside_addresses() -> list[str]:
 
 
 def _address_towards(machine: str, port: int) -> list[str]:
-    """The own address on the route to a machine. A datagram socket finds it without sending."""
+    """This machine's address on the route to another. A UDP socket finds it without sending."""
     try:
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
             probe.connect((machine, port))

@@ -12,6 +12,7 @@ from softmax_jax.runtime import addresses
 # A process that is silent for this long is taken for dead, and the others stop.
 HEARTBEAT_SECONDS = 20
 SLURM_PORTS = range(61_000, 65_535)  # Above those that Linux hands out by itself.
+PORTS_PER_JOB = 64  # So that the steps of neighbouring jobs get different ports.
 MOST_PROCESSES = 1_000_000
 UNREACHABLE_NAME = (
     "This machine's host name does not resolve to an address that other machines can reach. On "
@@ -49,8 +50,8 @@ def connect(
         addresses.require_free(coordinator)
     jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
     if processes > 1:
-        # Only process 0 writes this cache. It would skip a compilation that the others, with no
-        # disk in common, wait for it to join.
+        # Only process 0 writes this cache. With no shared disk it alone would find a program
+        # there, and the others would wait for ever for it to join their compilation.
         jax.config.update("jax_enable_compilation_cache", False)
     jax.distributed.initialize(
         coordinator,
@@ -77,7 +78,8 @@ def _slurm_step() -> tuple[str, int, int]:
         raise InputError(
             f"This is not a Slurm job step. Start it with srun, or give {spelled('coordinator')}."
         ) from error
-    return f"{first}:{SLURM_PORTS[(64 * job + step) % len(SLURM_PORTS)]}", processes, own
+    port = SLURM_PORTS[(PORTS_PER_JOB * job + step) % len(SLURM_PORTS)]
+    return f"{first}:{port}", processes, own
 
 
 def _slurm_hosts() -> list[str]:

@@ -1,7 +1,8 @@
-"""What the processes of a distributed run tell each other. Without `connect`, there is one."""
+"""Communication between the processes of a distributed run. Without `connect` there is one."""
 
 import hashlib
 import json
+import math
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,7 @@ from softmax_jax.errors import InputError
 
 def several() -> bool:
     """Whether there are other processes."""
-    jax = sys.modules.get("jax")  # Without JAX there are none, and a model can do without it.
+    jax = sys.modules.get("jax")  # Never import it here: predicting must work without JAX.
     return jax is not None and jax.distributed.is_initialized() and jax.process_count() > 1
 
 
@@ -28,7 +29,7 @@ def own_rows(rows: int) -> range:
         return range(rows)
     import jax
 
-    each = -(-rows // jax.device_count())
+    each = math.ceil(rows / jax.device_count())
     places = [
         i for i, device in enumerate(jax.devices()) if device.process_index == jax.process_index()
     ]
@@ -62,12 +63,13 @@ def summed(part: np.ndarray) -> np.ndarray:
 
 
 def require_same(values: Callable[[], dict[str, Any]]) -> None:
-    """Refuse a run whose processes were given different things. Its result would mean nothing."""
+    """Refuse a run whose processes were given different data or options."""
     if not several():
         return
     own = {name: hashlib.sha256(repr(v).encode()).hexdigest() for name, v in values().items()}
     first, *others = map(json.loads, from_all(json.dumps(own).encode()))
-    if names := {n for other in others for n in first | other if first.get(n) != other.get(n)}:
+    names = {n for other in others for n in first | other if first.get(n) != other.get(n)}
+    if names:
         raise InputError(
             f"The processes differ in {', '.join(sorted(names))}. Give each the same options and "
             "the whole data; it picks out its own rows."

@@ -1,4 +1,4 @@
-"""Sizes that get a quick refusal, before the memory is taken."""
+"""Limits on sizes, which are checked before the memory is allocated."""
 
 import functools
 import re
@@ -12,7 +12,9 @@ MOST_CLASSES = 100_000
 MOST_LEVELS = 1_000_000  # One-hot columns, over all categories.
 MOST_TERMS = 100_000  # Of a polynomial expansion.
 MOST_TRIALS = 1_000_000
-OWN_GROUPS, CONTROL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+LEAST_BYTES = 1e5  # The smallest memory budget that is accepted.
+OWN_GROUPS = Path("/proc/self/cgroup")
+CONTROL_GROUPS = Path("/sys/fs/cgroup")
 
 
 def require_at_most(count: int, limit: int, what: str, way_out: str) -> None:
@@ -22,18 +24,20 @@ def require_at_most(count: int, limit: int, what: str, way_out: str) -> None:
 
 
 def in_bytes(name: str, size: float | str) -> float:
-    """A number of bytes, or text such as 500MB or 8GiB."""
+    """Parse the option `name`, which is a number of bytes or text such as 500MB or 8GiB."""
     if isinstance(size, str):
         if not (parts := re.fullmatch(r"(\d+\.?\d*) ?(?:([kmgt])(i?))?b?", size.strip().lower())):
             raise InputError(f"{spelled(name)} must be a size such as 500MB or 8GB, not {size!r}.")
-        size = float(parts[1]) * (1024 if parts[3] else 1000) ** " kmgt".index(parts[2] or " ")
-    within(f"{spelled(name)}, in bytes,", size, 1e5)
+        number, prefix, binary = parts.groups()
+        power = 1 + "kmgt".index(prefix) if prefix else 0
+        size = float(number) * (1024 if binary else 1000) ** power
+    within(f"{spelled(name)}, in bytes,", size, LEAST_BYTES)
     return size
 
 
 @functools.cache
 def machine_memory() -> int:
-    """In bytes: all there is, or what a container or a Slurm job is allowed on Linux."""
+    """The machine's memory in bytes, or on Linux the limit of a container or a Slurm job."""
     sizes = [psutil.virtual_memory().total]
     for line in OWN_GROUPS.read_text().splitlines() if OWN_GROUPS.exists() else ():
         _, controller, group = line.split(":", 2)

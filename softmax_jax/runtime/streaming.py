@@ -1,4 +1,4 @@
-"""Matrices that stay in their files: chosen rows of one, and reading ahead of the computation."""
+"""Matrices that stay on disk: selecting their rows, and reading ahead of the computation."""
 
 import mmap
 import tempfile
@@ -18,7 +18,7 @@ Fetch = Callable[[Int[np.ndarray, " b"]], None]
 class ChosenRows:
     """Some rows of a mapped file, which are read only when indexed, in a type that JAX takes.
 
-    `fetch`, if there is one, is told of rows before they are read, and puts them in the file.
+    `fetch`, if there is one, is called before rows are read, and writes them into the file.
     """
 
     ndim = 2
@@ -29,7 +29,8 @@ class ChosenRows:
         self.file: np.memmap = X
         self.rows: Int[np.ndarray, " r"] = rows
         self.fetch: Fetch | None = fetch
-        self.shape, self.dtype = (len(rows), X.shape[1]), native(X.dtype)
+        self.shape = (len(rows), X.shape[1])
+        self.dtype = native(X.dtype)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -60,7 +61,7 @@ def in_file(X: Any) -> bool:
 
 def scratch_file() -> IO[bytes]:
     """A file that vanishes once it is closed and no longer mapped."""
-    folder = cache_folder()  # The usual temporary folder may be memory itself.
+    folder = cache_folder()  # The system's temporary folder may be held in memory.
     folder.mkdir(parents=True, exist_ok=True)
     return tempfile.TemporaryFile(dir=folder)
 
@@ -81,12 +82,14 @@ class RowSource:
 
     Args:
         X: An array, a mapped file or `ChosenRows`.
-        chunk_bytes: The most to hand over at once, were the values float64.
+        chunk_bytes: The largest block to hand over at once, counting 8 bytes per value.
         readers: How many devices take turns.
     """
 
     def __init__(self, X: Any, chunk_bytes: float, readers: int) -> None:
-        self.X, self.shape, self.dtype = X, X.shape, native(X.dtype)
+        self.X = X
+        self.shape = X.shape
+        self.dtype = native(X.dtype)
         self.chunk_rows = max(1, int(chunk_bytes // (X.shape[1] * 8)))
         self._thread = ThreadPoolExecutor(1)
         self._ahead: deque[tuple[np.ndarray, Future[np.ndarray]]] = deque(maxlen=readers)
@@ -94,7 +97,7 @@ class RowSource:
     def gather(
         self, rows: Int[np.ndarray, " b"], upcoming: Int[np.ndarray, " u"]
     ) -> Real[np.ndarray, "b n"]:
-        """Any rows; `upcoming` will be asked for next."""
+        """Return `rows`, and start reading `upcoming`, which will be asked for next."""
         begun = [block for which, block in list(self._ahead) if np.array_equal(which, rows)]
         block = begun[0].result() if begun else read_rows(self.X, rows)
         if len(upcoming):
@@ -103,11 +106,12 @@ class RowSource:
 
 
 def read_rows(X: Any, rows: Int[np.ndarray, " b"]) -> Real[np.ndarray, "b n"]:
-    """Some rows, fetched from the disk by the time they are returned. Absent ones are zeros."""
+    """Read rows from the disk now. Row numbers that are out of range give rows of zeros."""
     if not (real := (rows >= 0) & (rows < len(X))).all():
         block = np.zeros((len(rows), X.shape[1]), native(X.dtype))
         block[real] = X[rows[real]]
         return block
     block = np.ascontiguousarray(ChosenRows(X, rows)[:])
-    block.reshape(-1)[:: mmap.PAGESIZE // block.itemsize].max()  # It may be a view of the file.
+    # The block may be a view of the file, so touch each page to load it.
+    block.reshape(-1)[:: mmap.PAGESIZE // block.itemsize].max()
     return block

@@ -24,10 +24,11 @@ def read_archive(path: Path) -> dict[str, np.ndarray]:
         arrays = {}
         for member in archive.infolist():
             if member.filename.endswith(".npy"):
+                name = member.filename.removesuffix(".npy")
                 with archive.open(member) as file:
                     _require_readable(file, member.file_size, path)
                 with archive.open(member) as file, opened(path, also=DAMAGE):
-                    arrays[member.filename[:-4]] = np.lib.format.read_array(file)
+                    arrays[name] = np.lib.format.read_array(file)
     return arrays
 
 

@@ -1,4 +1,4 @@
-"""Typed columns, from Parquet or JSON Lines, as a data set. Some of them may hold lists."""
+"""Turn an Arrow table, from Parquet or JSON Lines, into a data set. Columns may hold lists."""
 
 import dataclasses
 import itertools
@@ -13,23 +13,23 @@ from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features import Features
 from softmax_jax.data.label_lists import is_target_of, list_target, with_label_set
 from softmax_jax.data.readers import vectors
-from softmax_jax.data.reading import Reading, folded_names, listed
+from softmax_jax.data.reading import Reading, folded_names
 from softmax_jax.data.tables.grid import column_names, named_cells
 from softmax_jax.data.tables.table import find_columns, interpret
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.streaming import ChosenRows
 
-ROW_NUMBER = "\0row"
+ROW_NUMBER = "\0row"  # A stand-in feature that records which rows a split takes.
 MOST_VECTORS_TO_CHOOSE_FROM = 12
 
 
 class Roles(NamedTuple):
-    """What the options make of a table's columns.
+    """The role that the options give to each of a table's columns.
 
     Attributes:
         targets: The columns to predict.
-        side: Those, and the columns of weights, groups, the split and what is kept.
+        side: The targets, the kept columns, and those of the weights, groups and split.
         candidates: The columns that may be features.
     """
 
@@ -40,18 +40,16 @@ class Roles(NamedTuple):
 
 def roles_of(schema: pa.Schema, reading: Reading, source: str) -> Roles:
     """Each named column's role. A model's target `tags=news` stands for the column `tags`."""
-    table = pd.DataFrame(columns=schema.names)
+    table = schema.names
     lists = [field.name for field in schema if vectors.is_vector(field.type)]
     names = [
         next((c for c in lists if name not in table and is_target_of(c, name)), name)
-        for name in listed(reading.target)
+        for name in reading.target
     ]
     targets = list(dict.fromkeys(find_columns(table, names, source)))
-    split = (reading.split or "").partition("=")[0]
-    others = [*listed(reading.keep), reading.weight, reading.group, split]
-    side = list(dict.fromkeys([*targets, *find_columns(table, others, source)]))
-    unused = {*side, *find_columns(table, listed(reading.drop), source)}
-    chosen = find_columns(table, listed(reading.features), source) or schema.names
+    side = list(dict.fromkeys([*targets, *find_columns(table, reading.side_columns, source)]))
+    unused = {*side, *find_columns(table, reading.drop, source)}
+    chosen = find_columns(table, reading.features, source) or schema.names
     return Roles(targets, side, [name for name in chosen if name not in unused])
 
 
@@ -81,7 +79,7 @@ def vector_features(
 
 
 def _of_total_width(sample: pa.Table, columns: list[str], width: int) -> list[str] | None:
-    """The one choice of columns that fits a model. Data to predict may still list its labels."""
+    """The only subset of the columns that has the model's width. Others may be lists of labels."""
     widths = {name: vectors.constant_width(sample[name].combine_chunks()) for name in columns}
     sizes = {name: size for name, size in widths.items() if size}
     choices = [
@@ -96,7 +94,7 @@ def _of_total_width(sample: pa.Table, columns: list[str], width: int) -> list[st
 def as_table(
     table: pa.Table, rows: pd.Index, source: str, reading: Reading, like: Features | None
 ) -> Dataset:
-    """An ordinary table, whose rows have these numbers in messages.
+    """A data set whose X is an ordinary table. `rows` numbers its rows for messages.
 
     Its cells are not yet interpreted, unless its target is a column of lists.
     """
@@ -113,10 +111,11 @@ def as_table(
 def with_matrix(
     side: pa.Table, rows: pd.Index, X: ChosenRows, source: str, reading: Reading
 ) -> Dataset:
-    """The rows of X as features, with the labels, weights and so on from the columns beside it."""
+    """A data set with the features X, and with its labels, weights and groups from `side`."""
     frame = side.to_pandas(ignore_metadata=True)
     frame = frame.assign(**{ROW_NUMBER: np.arange(len(X), dtype=float)}).set_axis(rows)
-    categorical = categorical_among(side.column_names, reading)
+    named = folded_names(reading.categorical)
+    categorical = [name for name in side.column_names if folded_names(name) <= named]
     reading = dataclasses.replace(reading.without(["features", "drop"]), categorical=categorical)
     column = _list_target(side.schema, reading, source)
     reading = dataclasses.replace(reading, features=[ROW_NUMBER])
@@ -134,12 +133,6 @@ def with_matrix(
         return part.replace(X=chosen)
 
     return with_features(data).replace(test=data.test and with_features(data.test))
-
-
-def categorical_among(names: list[str], reading: Reading) -> list[str]:
-    """Those of some columns that the user calls categorical."""
-    named = folded_names(reading.categorical)
-    return [name for name in names if folded_names(name) <= named]
 
 
 def _list_target(schema: pa.Schema, reading: Reading, source: str) -> str | None:
@@ -173,14 +166,12 @@ def _with_label_lists(
     train = labelled(data)
     if missing.any():
         note = f"{missing.sum():,} rows of {source} are left out: they have no {lists.name!r}."
-        train = train.replace(notes=(*train.notes, note))
+        train = train.with_note(note)
     return train if data.test is None else with_parts(train, {"test": labelled(data.test)})
 
 
 def with_parts(train: Dataset, parts: dict[str, Dataset]) -> Dataset:
-    """The training rows with their held-out parts, which take their label set."""
+    """Attach held-out parts to the training rows, giving them the training label columns."""
     for name, part in parts.items():
-        part = with_label_set(part, train.targets)
-        notes = tuple(dict.fromkeys(train.notes + part.notes))
-        train = train.replace(notes=notes, **{name: part})
+        train = train.with_held_out(name, with_label_set(part, train.targets))
     return train

@@ -11,10 +11,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
+from softmax_jax.data.spelling import abridged
 from softmax_jax.errors import InputError, opened, spelled
 from softmax_jax.runtime.limits import require_memory
 
-# A file's first bytes say how it is packed. Its name does not: browsers unpack and keep `.gz`.
+# A file's first bytes say how it is packed. A browser may unpack it and keep the name `.gz`.
 COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
@@ -51,9 +52,8 @@ def read_text(path: Path, encoding: str | None, copies: int) -> str:
     with _unpacked(path) as file:
         while chunk := file.read(CHUNK_BYTES):
             raw.write(chunk)
-            require_memory(
-                copies * raw.tell(), f"Reading {path}", "Save it as Parquet shards or .npy."
-            )
+            size = copies * raw.tell()
+            require_memory(size, f"Reading {path}", "Save it as Parquet shards or .npy.")
     text = _decoded(raw.getvalue(), encoding)
     if text is None:
         tried = encoding or "UTF-8, UTF-16 with a byte-order mark, or Windows-1252"
@@ -75,7 +75,7 @@ def read_text(path: Path, encoding: str | None, copies: int) -> str:
 
 def first_lines(path: Path) -> list[str]:
     """The lines in a file's first 64 kB, to tell its format by. The last may be cut short."""
-    if not path.is_file():  # What is read of a pipe is gone.
+    if not path.is_file():  # Reading from a pipe would consume its lines.
         return []
     with _unpacked(path) as file:
         raw = file.read(1 << 16)
@@ -135,8 +135,7 @@ def _data_member(archive: zipfile.ZipFile, path: Path) -> zipfile.ZipInfo:
     if not members:
         raise InputError(f"The archive {path} holds no data file.")
     if len(members) > 1:
-        names = [member.filename for member in members]
-        shown = ", ".join(names if len(names) <= 20 else [*names[:20], "…"])
+        shown = abridged((member.filename for member in members), 20)
         raise InputError(
             f"The archive {path} holds several files: {shown}. Unpack it and give one of them."
         )

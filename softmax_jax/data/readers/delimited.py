@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from softmax_jax.data.features import Features
+from softmax_jax.data.features import Features, column_names_of, is_format_1
 from softmax_jax.data.readers.containers import read_text
 from softmax_jax.data.readers.formats import asked_format
 from softmax_jax.data.readers.records import (
@@ -20,35 +20,37 @@ from softmax_jax.data.readers.records import (
     is_plainly_quoted,
     without_joined_rows,
 )
-from softmax_jax.data.reading import Reading, listed
+from softmax_jax.data.reading import Reading
 from softmax_jax.data.schema import Schema, with_schema
 from softmax_jax.data.tables.grid import named_cells
 from softmax_jax.data.tables.headers import SAMPLE_ROWS, find_header
 from softmax_jax.errors import InputError
 
 SEPARATORS = ",;\t|"
+BLOCK_BYTES = 1 << 24  # How much text Arrow parses at a time.
 
 
 def read_delimited(path: Path, reading: Reading, like: Features | None) -> pd.DataFrame:
     """The cells of a text table. The index holds the file's line numbers."""
     text = read_text(path, reading.encoding, copies=4)
     separator = _separator(text, reading, like)
-    # Models of format 1 learned their categories without such quotation marks.
-    dialect = Dialect(separator, separator == "\t" and (like is None or like.format_version > 1))
+    # Models of format 1 were trained with the quotation marks removed, between tabs too.
+    dialect = Dialect(separator, literal_quotes=separator == "\t" and not is_format_1(like))
 
     def header_of(records: list[Record]) -> tuple[int, list[str]]:
         rows = [record.cells for record in records[:SAMPLE_ROWS]]
         return find_header(rows, path, reading.header_row, like)
 
-    frame, sample = None, _sample(text, dialect)
+    frame = None
+    sample = _sample(text, dialect)
     if not any(record.is_multiline for record in sample):
         top, header = header_of(sample)
-        frame = _parse_quickly(text, separator, top, len(header))
+        frame = _parse_with_arrow(text, separator, top, len(header))
     if frame is None:
         records = without_joined_rows(list(dialect.records(text)), dialect, path)
         top, header = header_of(records)
         _require_closed_quotes(records[max(top - 1, 0) :], dialect, path)
-        frame = _parse_carefully(records[top:], len(header), dialect, path)
+        frame = _frame_of_records(records[top:], len(header), dialect, path)
     return with_schema(named_cells(frame, header, path), Schema(separator=separator))
 
 
@@ -56,8 +58,8 @@ def _sample(text: str, dialect: Dialect) -> list[Record]:
     return list(itertools.islice(dialect.records(text), SAMPLE_ROWS))
 
 
-def _parse_quickly(text: str, separator: str, skipped: int, width: int) -> pd.DataFrame | None:
-    """The table, if every line after the header is one whole record."""
+def _parse_with_arrow(text: str, separator: str, skipped: int, width: int) -> pd.DataFrame | None:
+    """The fast path. Returns None unless every line after the header is one whole record."""
     if not separator.isascii() or (separator == SPACES and "\t" in text):
         return None
     raw = text.encode()
@@ -67,13 +69,14 @@ def _parse_quickly(text: str, separator: str, skipped: int, width: int) -> pd.Da
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(raw),
-            pyarrow.csv.ReadOptions(skip_rows=skipped, column_names=names, block_size=1 << 24),
+            pyarrow.csv.ReadOptions(skip_rows=skipped, column_names=names, block_size=BLOCK_BYTES),
             pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
         )
     except pa.ArrowInvalid:
         return None
-    if table.num_rows + skipped != raw.count(b"\n") + (not raw.endswith(b"\n")):
+    lines = raw.count(b"\n") + (0 if raw.endswith(b"\n") else 1)
+    if table.num_rows + skipped != lines:
         return None
     frame = table.to_pandas()
     return frame.set_axis(frame.index + skipped + 1)
@@ -90,7 +93,7 @@ def _require_closed_quotes(records: list[Record], dialect: Dialect, path: Path) 
     raise InputError(message + QUOTING_RULE)
 
 
-def _parse_carefully(
+def _frame_of_records(
     records: list[Record], width: int, dialect: Dialect, path: Path
 ) -> pd.DataFrame:
     rows = {}
@@ -112,7 +115,7 @@ def _parse_carefully(
 
 
 def _separator(text: str, reading: Reading, like: Features | None) -> str:
-    """As asked, or the one that splits the most lines into equally many cells."""
+    """The separator that the user gave, or else the one that gives most lines the same width."""
     if reading.separator is not None:
         return reading.separator
     if asked_format(reading) == "tsv":
@@ -134,7 +137,7 @@ def _separator(text: str, reading: Reading, like: Features | None) -> str:
     if not _spaces_separate(lines, best):
         return best
     # A column that is asked for by a name with a space in it shows that spaces do not separate.
-    names = [*listed(reading.target), *(c.name for c in (like and like.columns) or ())]
+    names = [*reading.target, *column_names_of(like)]
     cells = {cell.strip().casefold() for row in samples[best] for cell in row}
     return best if any(" " in name and name.casefold() in cells for name in names) else SPACES
 
@@ -153,14 +156,15 @@ def _agreement(rows: list[list[str]]) -> tuple[int, int]:
 def _spaces_separate(lines: list[str], separator: str) -> bool:
     """Whether runs of spaces make a better table than the best other separator does.
 
-    Spaces are common inside cells, so a few more lines in agreement prove nothing. Each line is
-    taken alone, so that a stray quotation mark cannot sway the count.
+    Spaces are common inside cells, so it is not enough that they give more lines the same width.
+    Each line is parsed alone, so that a stray quotation mark cannot change the count.
     """
     spaced, rows = (
         [record.cells for line in lines for record in Dialect(mark).records(line)]
         for mark in (SPACES, separator)
     )
-    (spaced_count, spaced_width), (count, width) = _agreement(spaced), _agreement(rows)
+    spaced_count, spaced_width = _agreement(spaced)
+    count, width = _agreement(rows)
     if spaced_count < count or 2 * spaced_count <= sum(line[0] != "#" for line in lines):
         return False
     unquoted = [re.sub(r'(?<!\S)"[^"]*"(?!\S)', '""', line) for line in lines]

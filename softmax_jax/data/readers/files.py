@@ -1,4 +1,4 @@
-"""Which reader a name or a path goes to.
+"""Choose the reader for a name or a path.
 
 Readers are imported as they are needed, so that arrays are read without loading pandas.
 """
@@ -26,7 +26,7 @@ PURPOSES = {
 
 
 def read_source(source: str | Path, reading: Reading, like: Features | None) -> Dataset:
-    """A source as it is stored. The cells of a table are not yet interpreted."""
+    """Read a source as it is stored. The cells of a table are not yet interpreted."""
     if unused := inapplicable(source, reading):
         option = min(unused)
         raise InputError(
@@ -135,17 +135,17 @@ def _read_npy(path: Path, reading: Reading) -> Dataset:
 
 
 def _read_labels(path: Path, reading: Reading) -> np.ndarray:
-    """An .npy file, or a text file with a label per line."""
+    """Read labels from an .npy file, or from a text file with one on each line."""
     if _is_npy(path):
         labels = arrays.read_npy(path)
         return np.array(labels, labels.dtype.newbyteorder("="))
     from softmax_jax.data.readers.delimited import read_delimited
     from softmax_jax.data.tables.cells import Cells
-    from softmax_jax.data.tables.table import read_target
+    from softmax_jax.data.tables.target import target_column
 
     lines = dataclasses.replace(reading, header_row=reading.header_row or 0, separator="\t")
     table = read_delimited(path, lines, None)
     filled = [name for name in table if (table[name] != "").any()]
     if len(filled) > 1:
         raise InputError(f"{path} has {len(filled)} columns, but needs just one label per line.")
-    return read_target(Cells(table, str(path), reading), filled[0])
+    return target_column(Cells(table, str(path), reading), filled[0]).values

@@ -29,7 +29,7 @@ SUFFIXES = {
     "npz": (".npz",),
     "npy": (".npy",),
 }
-# These promise text and no more. It is a table unless its lines show another format.
+# A file with one of these suffixes is a text table, unless its lines show another format.
 TEXT_SUFFIXES = (".txt", ".data", ".dat", ".train", ".test")
 SIGNATURES = {
     "xlsx": containers.ZIP_SIGNATURE,
@@ -38,8 +38,8 @@ SIGNATURES = {
     "parquet": b"PAR1",
 }
 NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-# A line's start is enough: labels, perhaps a query, and a first feature.
 SVMLIGHT_LABELS = rf"{NUMBER}(?:,{NUMBER})*"
+# The start of an svmlight line: labels, perhaps a query ID, and a first feature.
 SVMLIGHT_START = re.compile(rf"(?:{SVMLIGHT_LABELS}\s+)?(?:qid:\d+\s+)?\d+:{NUMBER}(?:\s+\d+:|$)")
 
 
@@ -54,14 +54,12 @@ def asked_format(reading: Reading) -> str | None:
 
 
 def format_of(path: Path, reading: Reading) -> str:
-    """The format of a file or folder. What was asked for yields only to what is beyond doubt."""
+    """The format of a file or folder. A matching suffix and signature overrule the user's word."""
     asked = asked_format(reading)
     if path.is_dir():
         return "parquet" if parquet_files(path, reading) else "idx"
     named = _format_of_suffix(path.suffix)
-    if named in SIGNATURES and (
-        asked is None or containers.first_bytes(path).startswith(SIGNATURES[named])
-    ):
+    if named in SIGNATURES and (asked is None or _has_signature(path, named)):
         return named
     if asked == "idx":
         raise InputError(f"IDX files are read as a folder. Give the folder that holds {path}.")
@@ -75,14 +73,17 @@ def parquet_files(folder: Path, reading: Reading) -> list[Path]:
         for file in sorted(folder.rglob("*"))
         if not any(part[0] in "._" for part in file.relative_to(folder).parts) and file.is_file()
     ]
-    if asked_format(reading) == "parquet":
-        return [
-            file
-            for file in files
-            if _format_of_suffix(file.suffix) == "parquet"
-            or containers.first_bytes(file).startswith(SIGNATURES["parquet"])
-        ]
-    return [file for file in files if _format_of_suffix(file.suffix) == "parquet"]
+    any_name = asked_format(reading) == "parquet"
+    return [
+        file
+        for file in files
+        if _format_of_suffix(file.suffix) == "parquet"
+        or (any_name and _has_signature(file, "parquet"))
+    ]
+
+
+def _has_signature(path: Path, name: str) -> bool:
+    return containers.first_bytes(path).startswith(SIGNATURES[name])
 
 
 def _format_of_suffix(suffix: str) -> str | None:
@@ -112,7 +113,7 @@ def _text_format(path: Path) -> str:
 
 def _are_svmlight(lines: list[str]) -> bool:
     """Whether each line has numbered features, or is only the labels of a row of zeros."""
-    whole = lines[:-1] or lines
+    whole = lines[:-1] or lines  # The last line may be cut short.
     rows = [row for line in whole if (row := line.partition("#")[0].strip())]
     with_features = [row for row in rows if not re.fullmatch(SVMLIGHT_LABELS, row)]
     return bool(with_features) and all(map(SVMLIGHT_START.match, with_features))

@@ -32,7 +32,7 @@ def read_folder(folder: Path) -> Dataset:
 
 
 def read_array(path: Path) -> np.ndarray:
-    """One IDX file. Its name does not say whether it is gzipped: browsers unpack and keep `.gz`."""
+    """Read one IDX file. Its first bytes, and not its name, say whether it is gzipped."""
     with opened(path), path.open("rb") as raw:
         file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
         zeros, code, rank = struct.unpack(">HBB", _read_exactly(file, 4, path))

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.features import Features
+from softmax_jax.data.features import Features, column_names_of
 from softmax_jax.data.readers import columnar, vectors
 from softmax_jax.data.readers.containers import read_text
 from softmax_jax.data.reading import Reading
@@ -20,7 +20,7 @@ from softmax_jax.runtime.streaming import ChosenRows, spilled
 
 
 def read_json_lines(path: Path, reading: Reading, like: Features | None) -> Dataset:
-    """As Parquet is read: columns of vectors, if there are any, are the features."""
+    """Read JSON Lines. As in Parquet, columns of vectors, if there are any, are the features."""
     table, lines = _read_table(path, reading, like)
     source = str(path)
     roles = columnar.roles_of(table.schema, reading, source)
@@ -65,17 +65,15 @@ def _read_table(path: Path, reading: Reading, like: Features | None) -> tuple[pa
         arrays[name] = array
     table = pa.table(arrays)
     if mixed:
-        _refuse_used(mixed, table.schema, path, reading, like)
+        _refuse_mixed_columns(mixed, table.schema, path, reading, like)
     return table, pd.Index(lines)
 
 
-def _refuse_used(
+def _refuse_mixed_columns(
     mixed: list[str], schema: pa.Schema, path: Path, reading: Reading, like: Features | None
 ) -> None:
     roles = columnar.roles_of(schema, reading, str(path))
-    features = (
-        [column.name for column in like.columns] if like and like.columns else roles.candidates
-    )
+    features = column_names_of(like) or roles.candidates
     if used := [name for name in mixed if name in (*roles.targets, *features)]:
         raise InputError(
             f"Column {used[0]!r} of {path} mixes lists with other values, or numbers with text in "
@@ -84,7 +82,7 @@ def _refuse_used(
 
 
 def _objects(text: str, path: Path) -> Iterator[tuple[int, Any]]:
-    """Each line's number and value. Of a file that is one JSON array, its items, from 1."""
+    """Each line's number and value. If the file is one JSON array, its items count as the lines."""
     if re.match(r"\s*\[\s*\{", text):
         yield from enumerate(_parsed(text, 1, path), 1)
         return
@@ -125,6 +123,6 @@ def _typed(values: list[Any]) -> pa.Array | None:
 
 
 def _as_text(values: list[Any]) -> pa.Array:
-    """Like the cells of a CSV. JSON can spell half a character, which becomes a question mark."""
+    """The values as text, like the cells of a CSV. An unpaired surrogate becomes a "?"."""
     cells = [None if value is None else str(value).encode(errors="replace") for value in values]
     return pa.array(cells, pa.large_string())

@@ -1,4 +1,4 @@
-"""Data sets that go by a name."""
+"""Data sets that are loaded by name: the embedded digits, MNIST and Fashion-MNIST."""
 
 from importlib import resources
 
@@ -61,11 +61,8 @@ def download(name: str) -> Dataset:
         for file, checksum in zip(FILES, sums, strict=True):
             pooch.retrieve(address + file, checksum, file, folder, downloader=fetch)
     except (OSError, ValueError) as error:
-        cause = (
-            "a file does not match its checksum"
-            if type(error) is ValueError
-            else type(error).__name__
-        )
+        is_corrupt = type(error) is ValueError
+        cause = "a file does not match its checksum" if is_corrupt else type(error).__name__
         raise InputError(
             f"Could not download {name} from {address} ({cause}). To work offline, put "
             f"{', '.join(FILES)} in a folder and give its path in place of '{name}'."

@@ -3,7 +3,7 @@
 import functools
 import re
 
-# Colours and conditions in brackets, and padding, show nothing. The rest is captured.
+# Captures quoted text, an escaped character or a symbol. Skips [colours], [conditions] and padding.
 TOKEN = re.compile(r'\[[^\]]*\]|[_*].|"([^"]*)"|\\(.)|(.)', re.DOTALL)
 Section = tuple[tuple[str, bool], ...]  # Each piece, and whether it is a symbol rather than text.
 
@@ -45,6 +45,6 @@ def _is_code(section: Section) -> bool:
 def _padded(value: int, section: Section) -> str:
     places = section.count(("0", True))
     digits = str(value).zfill(places)
-    surplus = len(digits) - places  # The first place takes the digits that have none.
+    surplus = len(digits) - places  # Digits that do not fit go into the first place.
     each = iter([digits[: surplus + 1], *digits[surplus + 1 :]])
     return "".join(next(each) if token == ("0", True) else token[0] for token in section)

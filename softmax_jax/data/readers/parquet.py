@@ -10,13 +10,13 @@ import pyarrow.compute
 import pyarrow.parquet
 
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.features import Features
+from softmax_jax.data.features import Features, column_names_of
 from softmax_jax.data.readers import columnar, vectors
 from softmax_jax.data.readers.formats import parquet_files
 from softmax_jax.data.readers.parquet_folders import find_splits, refuse_table_formats
 from softmax_jax.data.readers.shards import Shards
 from softmax_jax.data.readers.unpacking import Unpacker
-from softmax_jax.data.reading import COLUMN_OPTIONS, Reading, folded_names, listed
+from softmax_jax.data.reading import COLUMN_OPTIONS, Reading, folded_names
 from softmax_jax.data.tables.table import find_columns, interpret
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import hosts
@@ -27,13 +27,13 @@ VECTOR_SAMPLE_ROWS = 256
 
 
 def read_parquet(path: Path, reading: Reading, like: Features | None) -> Dataset:
-    """Numbers are unpacked once into a temporary file, where any row can be reached at any time.
+    """Read a Parquet file or folder.
 
-    The features are the columns of vectors if there are any. Without those, data with text, dates
-    or gaps among its features is read into memory as an ordinary table. For a trained model, the
-    rows of a folder with a test split are those of that split.
+    Columns of vectors, if there are any, are the features. They are unpacked into a temporary
+    file, as is a folder of plain numbers. Anything else is read into memory as an ordinary table.
+    For a trained model, a folder with a test split gives the rows of that split.
     """
-    parts = _open_folder(path, reading, like) if path.is_dir() else _open_file(path)
+    parts = _open(path, reading, like)
     hosts.require_same(lambda: {"shards": [f.stat().st_size for f in _footers(parts)]})
     parts, notes = _usable(parts, path, reading, like)
     own = next(iter(parts.values()))
@@ -42,35 +42,31 @@ def read_parquet(path: Path, reading: Reading, like: Features | None) -> Dataset
     roles = columnar.roles_of(own.schema, reading, own.name)
     lists = [name for name in roles.candidates if vectors.is_vector(own.schema.field(name).type)]
     sample = own.sample(lists, VECTOR_SAMPLE_ROWS) if lists else pa.table({})
-    columns, on_columns = columnar.vector_features(sample, roles, reading, like, str(path))
-    wanted = [column.name for column in like.columns] if like and like.columns else roles.candidates
+    columns, column_notes = columnar.vector_features(sample, roles, reading, like, str(path))
+    wanted = column_names_of(like) or roles.candidates
     for part in parts.values():
         part.require_in_all([*roles.side, *(columns or wanted)])
     names = None
     if not columns and path.is_dir():
-        names, on_columns = _number_columns(parts, roles, reading, like)
-        columns = find_columns(pd.DataFrame(columns=own.schema.names), names or (), own.name)
+        names, column_notes = _number_columns(parts, roles, reading, like)
+        columns = find_columns(own.schema.names, names or (), own.name)
     if columns:
         first, *held_out = _as_matrices(parts, columns, names, reading)
     else:
         first, *held_out = _as_tables(parts, reading, like)
     data = columnar.with_parts(first, dict(zip(list(parts)[1:], held_out, strict=True)))
-    return data.replace(notes=notes + on_columns + data.notes)
+    return data.replace(notes=notes + column_notes + data.notes)
 
 
-def _open_file(path: Path) -> Parts:
-    return {"train": Shards(path, [path], str(path))}
-
-
-def _open_folder(path: Path, reading: Reading, like: Features | None) -> Parts:
+def _open(path: Path, reading: Reading, like: Features | None) -> Parts:
+    if not path.is_dir():
+        return {"train": Shards(path, [path], str(path))}
     files = [file.relative_to(path) for file in parquet_files(path, reading)]
     refuse_table_formats(path, files)
-    split_column = (reading.split or "").partition("=")[0]
-    splits = find_splits(path, files, [split_column, *listed(reading.target)])
+    splits = find_splits(path, files, [reading.split_column, *reading.target])
     if len(splits.files) > 1 and reading.split:
         raise InputError(f"{path} has splits of its own, so {spelled('split')} does not apply.")
-    asked = [*listed(reading.features), *listed(reading.drop), *listed(reading.keep)]
-    asked += [column.name for column in (like and like.columns) or ()]
+    asked = [*reading.features, *reading.drop, *reading.keep, *column_names_of(like)]
     is_asked = folded_names(splits.column or ()) <= folded_names(asked)
     return {
         split: Shards(
@@ -90,7 +86,7 @@ def _footers(parts: Parts) -> dict[Path, pyarrow.parquet.FileMetaData]:
 def _usable(
     parts: Parts, path: Path, reading: Reading, like: Features | None
 ) -> tuple[Parts, tuple[str, ...]]:
-    """The splits to read, and a note on each that is left out for want of rows or labels."""
+    """The splits to read, and a note for each that is left out because it lacks rows or labels."""
     if len(parts) == 1:
         return parts, ()
     if like is None and "train" not in parts:
@@ -113,7 +109,7 @@ def _usable(
 
 
 def _is_withheld(target: str, part: Shards, train: Shards) -> bool:
-    """Sets for competitions leave their test labels out, or mark them as −1."""
+    """Whether a split's labels are absent, empty or all −1, as in data sets for competitions."""
     if target not in part.schema.names:
         return True
     labels = _distinct_labels(part, target)

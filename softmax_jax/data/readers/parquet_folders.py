@@ -1,21 +1,18 @@
-"""What the names in a folder of Parquet files say: its splits, or that it is no plain folder."""
+"""Find the splits of a Parquet folder from its names, and refuse tables with a transaction log."""
 
 import collections
 import re
 from pathlib import Path
 from typing import NamedTuple
 
+from softmax_jax.data.spelling import abridged
 from softmax_jax.errors import InputError, spelled
 
 # The words that the Hugging Face Hub takes for splits.
 SPLITS = {
-    word: split
-    for split, words in {
-        "train": ("train", "training"),
-        "validation": ("validation", "valid", "val", "dev"),
-        "test": ("test", "testing", "eval", "evaluation"),
-    }.items()
-    for word in words
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
 }
 SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLITS)})(?:set|data(?:set)?)?(?![a-z])")
 # What tells the shards of one split apart: numbers, hashes and the name of a codec.
@@ -46,13 +43,13 @@ class Splits(NamedTuple):
 def refuse_table_formats(folder: Path, files: list[Path]) -> None:
     """Refuse a folder whose files belong to a table with a transaction log."""
     folder = folder.resolve()
-    below = {folder / parent for file in files for parent in file.parents}
-    # One of such a table's own subfolders is no more to be trusted than the whole.
+    places = {folder / parent for file in files for parent in file.parents}
+    # The folder may be a partition or the data folder of such a table, so look above it too.
     above = folder
     while "=" in above.name or above.name == "data":
         above = above.parent
-        below.add(above)
-    for place in sorted(below):
+        places.add(above)
+    for place in sorted(places):
         for name, log in TABLE_FORMATS.items():
             if any(place.glob(log)):
                 raise InputError(
@@ -99,7 +96,7 @@ class _SplitName(NamedTuple):
 
 
 def _split_name(file: Path) -> _SplitName | None:
-    """By a folder named for nothing but a split; else by the last name that has such a word."""
+    """Find a file's split: a folder with just that name, or else the last name that contains it."""
     parts = [re.sub(r"(?<=[a-z])(?=[A-Z])", "_", part).casefold() for part in file.parts]
     matches = [
         (depth, match)
@@ -150,7 +147,7 @@ def _refuse_unknown(folder: Path, names: list[str]) -> None:
     if names:
         raise InputError(
             f"{folder} has splits that are not train, validation or test: "
-            f"{', '.join(list(dict.fromkeys(names))[:10])}. Give the training files as the data, "
+            f"{abridged(dict.fromkeys(names), 10)}. Give the training files as the data, "
             f"and others with {spelled('validation')} and {spelled('test')}."
         )
 

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute
 
-from softmax_jax.data.tables.headers import kind_of
+from softmax_jax.data.tables.headers import kind_of, usual_width
 from softmax_jax.errors import InputError
 
 SPACES = " "  # As a separator, it stands for any run of spaces and tabs.
+PROFILE_ROWS = 1000  # How many cells of a column are classified to learn its kind.
 LINE = re.compile(r"[^\r\n]*")
 LINE_END = re.compile(r"\r\n|\r|\n")
 BETWEEN_QUOTES = r'"((?:[^"]++|"")*+)"'
@@ -108,7 +109,7 @@ def _padding(separator: str) -> str:
 
 @functools.cache
 def _patterns(separator: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
-    """For a whole record, and for each cell with the separator after it."""
+    """Two patterns: one for a whole record, and one for a cell with the separator after it."""
     if separator == SPACES:
         cell = rf"(?>{BETWEEN_QUOTES}(?=[ \t\r\n]|\Z)|([^ \t\r\n]+))"
         return re.compile(rf"[ \t]*(?:{cell}[ \t]*)*+"), re.compile(cell)
@@ -132,15 +133,14 @@ def is_plainly_quoted(raw: bytes, separator: str) -> bool:
 
 
 def without_joined_rows(records: list[Record], dialect: Dialect, path: Path) -> list[Record]:
-    """The records, checked for two stray quotation marks that pass for one cell of many lines.
+    """Catch two stray quotation marks that look like the ends of one multi-line cell.
 
-    Such a record gives itself away, as several of its lines are whole rows of the table. In
-    tab-separated text those lines are the rows. In other text the quoting rules say otherwise,
-    so it is refused.
+    The sign is that several lines of the record are whole rows of the table. In tab-separated
+    text those lines become rows. In other text that would break the quoting rules, so the file
+    is refused.
     """
     single = [r.cells for r in records if not r.is_multiline and not r.is_blank]
-    widths = collections.Counter(map(len, single or [record.cells for record in records]))
-    width = max(widths, key=lambda w: (widths[w], w))
+    width = usual_width(single or [record.cells for record in records])
     is_row = _row_test([cells for cells in single if len(cells) == width])
     checked = []
     for record in records:
@@ -172,7 +172,7 @@ def _row_test(rows: list[list[str]]) -> Callable[[list[str]], bool]:
     @functools.cache
     def profile(place: int) -> tuple[set[str], str]:
         column = [row[place].strip() for row in rows]
-        kinds = collections.Counter(map(kind_of, column[:: 1 + len(column) // 1000]))
+        kinds = collections.Counter(map(kind_of, column[:: 1 + len(column) // PROFILE_ROWS]))
         seen = set(column)
         for kind in ("number", "date"):
             if kinds[kind] > (kinds.total() - kinds["missing"]) / 2:

@@ -19,13 +19,13 @@ SAMPLE_ROWS = 10_000
 
 
 class Shards:
-    """With every shard's columns, each in a type that holds all its values.
+    """A table with the columns of all its shards, each in a type that holds all its values.
 
     An unnamed pandas index is left out: in data sorted by label it would give the label away.
 
     Args:
         path: The file or folder that the user gave.
-        files: Those of this split.
+        files: The files of this split.
         name: What to call it in messages.
         hidden: A column to leave out.
     """
@@ -47,9 +47,8 @@ class Shards:
             schemas = [as_one().schema, *self.schemas.values()]
             whole = pa.unify_schemas(schemas, promote_options="permissive")
         except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:
-            raise InputError(
-                f"The shards of {name} disagree on a column's type: {error}."
-            ) from error
+            message = f"The shards of {name} disagree on a column's type: {error}."
+            raise InputError(message) from error
         kept = [
             field
             for field in whole
@@ -83,7 +82,9 @@ class Shards:
             if sum(numeric) < len(columns):
                 return False
         gaps = (pyarrow.dataset.field(name).is_null(nan_is_null=True) for name in columns)
-        any_gap, files, count = functools.reduce(operator.or_, gaps), list(self.footers), 0
+        any_gap = functools.reduce(operator.or_, gaps)
+        files = list(self.footers)
+        count = 0
         for place in hosts.own_rows(len(files)):  # Each process looks through its share.
             with opened(files[place], also=(pa.ArrowInvalid,)):
                 count += pyarrow.dataset.dataset(files[place]).count_rows(filter=any_gap)

@@ -19,6 +19,7 @@ from softmax_jax.errors import InputError
 from softmax_jax.runtime.limits import require_memory
 
 BLOCK_CHARACTERS = 1 << 22
+BYTES_PER_FEATURE = 400  # Roughly what a fit needs for each column, however sparse it is.
 MALFORMED = (ValueError, OverflowError)  # What scikit-learn's parser raises for a bad line.
 
 
@@ -36,15 +37,15 @@ def read_svmlight(path: Path, reading: Reading, like: Features | None) -> Datase
             f"{path} has a feature 0, but the training file counts its features from 1."
         )
     width = width or max(raw.shape[1] - index_base, 1)
-    require_memory(400 * width, f"A model for the feature number {width:,} in {path}")
+    require_memory(BYTES_PER_FEATURE * width, f"A model for the feature number {width:,} in {path}")
     X = scipy.sparse.csr_array(
         (raw.data, raw.indices - index_base, raw.indptr), (len(labels), max(width, raw.shape[1]))
     )
     kept = X[:, :width]
-    notes = []
+    data = Dataset(kept, name=str(path), index_base=index_base)
     if unknown := X.nnz - kept.nnz:
-        notes.append(f"{path}: {unknown:,} values of features that training never saw are ignored.")
-    data = Dataset(kept, name=str(path), index_base=index_base, notes=tuple(notes))
+        note = f"{path}: {unknown:,} values of features that training never saw are ignored."
+        data = data.with_note(note)
     counts = np.array([len(row) for row in labels], int)
     if (counts == 1).all():
         return data.replace(y=np.array(labels).reshape(-1))
@@ -64,7 +65,8 @@ def _read_rows(path: Path, encoding: str | None) -> tuple[Any, list[tuple[float,
     text = read_text(path, encoding, copies=2)
     if "\r" in text:
         text = re.sub(r"\r\n?", "\n", text)
-    parts, labels, first_line = [], [], 1
+    parts, labels = [], []
+    first_line = 1
     for block in _blocks(text):
         try:
             X, y = _parsed(block)

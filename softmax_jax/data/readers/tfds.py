@@ -45,12 +45,8 @@ def read_tfds(name: str) -> Dataset:
     image = isinstance(inputs, tfds.features.Image)
     divisor = 255 if image and inputs.np_dtype == np.uint8 else 1
     is_class = isinstance(label, tfds.features.ClassLabel)
-    # Sets for competitions mark their withheld labels as −1.
-    hidden = [
-        s
-        for s, part in splits.items()
-        if is_class and s != "train" and (np.asarray(part.y) < 0).all()
-    ]
+    # Data sets for competitions withhold the labels of a held-out split by marking them as −1.
+    hidden = [s for s in names[1:] if is_class and (np.asarray(splits[s].y) < 0).all()]
     parts = {s: part.replace(divisor=divisor) for s, part in splits.items() if s not in hidden}
     notes = tuple(f"The {s} split of tfds:{name} has no labels, so it is not used." for s in hidden)
     return parts.pop("train").replace(notes=notes, **parts)
@@ -74,9 +70,9 @@ def _flat(value: Any) -> np.ndarray:
 
 def _read_split(builder: Any, split: str, name: str) -> Dataset:
     input_key, label_key = builder.info.supervised_keys[:2]
-    count, examples = builder.info.splits[split].num_examples, _examples(builder, split, name)
+    count = builder.info.splits[split].num_examples
     X, y = np.empty((0, 0)), []
-    for row, example in enumerate(itertools.islice(examples, count)):
+    for row, example in enumerate(itertools.islice(_examples(builder, split, name), count)):
         values = np.atleast_1d(_flat(example[input_key]))
         if row == 0:
             require_memory(count * values.nbytes, f"tfds:{name}")
@@ -92,7 +88,7 @@ def _read_split(builder: Any, split: str, name: str) -> Dataset:
 
 
 def _examples(builder: Any, split: str, name: str) -> Iterator[dict[str, Any]]:
-    """In whichever format the set was prepared. Older sets name none, and are TFRecord."""
+    """A split's examples, in any stored format. Older sets name no format, and are TFRecord."""
     info = builder.info
     with _explained(name):
         if info.file_format is not None and info.file_format.value != "tfrecord":

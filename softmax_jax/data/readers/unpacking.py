@@ -19,9 +19,9 @@ BATCH_ROWS = 2048
 
 
 class Unpacker:
-    """Fills in a row group of `X` when one of its rows is first wanted.
+    """Copies a row group into the mapped file `X` when one of its rows is first needed.
 
-    So each process of a distributed run unpacks only the shards that hold its rows.
+    Each process of a distributed run therefore unpacks only the shards that hold its rows.
     """
 
     def __init__(
@@ -35,20 +35,23 @@ class Unpacker:
             for group in range(footer.num_row_groups)
             if (rows := footer.row_group(group).num_rows)
         }
-        self._columns, self._groups = columns, list(sizes)
-        self._starts, self._missing = np.cumsum([0, *sizes.values()]), np.ones(len(sizes), bool)
+        self._columns = columns
+        self._groups = list(sizes)
+        self._starts = np.cumsum([0, *sizes.values()])
+        self._missing = np.ones(len(sizes), bool)
         before = np.cumsum([0, *(footer.num_rows for footer in footers.values())])
         self._file_starts = dict(zip(footers, before, strict=False))
         first = next(self._batches(0))
         self._shapes = [vectors.first_shape(first[name]) for name in columns]
         shape = int(self._starts[-1]), sum(map(math.prod, self._shapes))
-        self._file, self._lock = scratch_file(), threading.Lock()
+        self._lock = threading.Lock()
+        self._file = scratch_file()
         weakref.finalize(self, self._file.close)
         self._file.truncate(shape[0] * shape[1] * dtype.itemsize)
         self.X = np.memmap(self._file, dtype, "r", shape=shape)
 
     def fetch(self, rows: Int[np.ndarray, " b"]) -> None:
-        """Make sure of some rows."""
+        """Unpack the row groups that hold these rows, unless that was done before."""
         groups = np.searchsorted(self._starts, rows, side="right") - 1
         with self._lock:
             for group in np.unique(groups[self._missing[groups]]):

@@ -91,7 +91,7 @@ def as_numbers(
 
 
 def _flattened(column: pa.Array, shape: tuple[int, ...]) -> tuple[pa.Array, Bool[np.ndarray, " b"]]:
-    """All the single values, unless some rows are of another shape; and which rows those are."""
+    """The values of all rows, and which rows have another shape. If any do, ignore the values."""
     rows = len(column)
     misshapen = np.zeros(rows, bool)
     for length in shape:

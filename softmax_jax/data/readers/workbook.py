@@ -17,10 +17,10 @@ import pandas as pd
 from jaxtyping import Bool, Shaped
 from openpyxl.utils.cell import coordinate_to_tuple, get_column_letter, range_boundaries
 
-from softmax_jax.data.features import Features
+from softmax_jax.data.features import Features, column_names_of, is_format_1
 from softmax_jax.data.readers.containers import first_bytes
 from softmax_jax.data.readers.number_formats import Percentage, as_shown
-from softmax_jax.data.reading import Reading, listed
+from softmax_jax.data.reading import Reading
 from softmax_jax.data.tables.grid import column_names, named_cells
 from softmax_jax.data.tables.headers import SAMPLE_ROWS, find_header, kind_of
 from softmax_jax.data.tables.table import find_columns
@@ -29,7 +29,8 @@ from softmax_jax.runtime.limits import require_memory
 
 # What openpyxl raises for a part that is missing or is not the XML that it expects.
 DAMAGE = (KeyError, IndexError, ValueError, TypeError, SyntaxError)
-COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
+COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # The signature of .xls files and of encrypted workbooks.
+BYTES_PER_CELL = 64
 Area = tuple[slice, slice]
 
 
@@ -51,7 +52,7 @@ class Sheet:
 def read_workbook(path: Path, reading: Reading, like: Features | None) -> pd.DataFrame:
     """The cells of the sheet that holds the data. The index holds its row numbers."""
     # Models of format 1 were trained on the stored values, without number formats or merging.
-    as_stored = like is not None and like.format_version == 1
+    as_stored = is_format_1(like)
     with _workbook(path) as book:
         chosen = _choose_sheet(book, path, reading, like)
         sheet = _read_sheet(chosen, path, as_stored)
@@ -90,7 +91,7 @@ def _rows(worksheet: Any, path: Path) -> Iterator[tuple[Any, ...]]:
 
 
 def _choose_sheet(book: Any, path: Path, reading: Reading, like: Features | None) -> Any:
-    """The one that was named, or the only one with data, or with the columns that are wanted."""
+    """The sheet that the user named, or else the only one with data or with the wanted columns."""
     heads = {}
     for worksheet in book.worksheets:
         if reading.sheet is None or worksheet.title.casefold() == reading.sheet.casefold():
@@ -98,9 +99,8 @@ def _choose_sheet(book: Any, path: Path, reading: Reading, like: Features | None
             values = [cell.value for row in rows for cell in row if cell.value is not None]
             if values:
                 heads[worksheet] = {str(value).strip().casefold() for value in values}
-    names = [name for several in listed(reading.target) for name in several.split(",")]
-    names = names or [column.name for column in (like and like.columns) or ()]
-    wanted = {name.strip().casefold() for name in names}
+    names = [name for several in reading.target for name in several.split(",")]
+    wanted = {name.strip().casefold() for name in names or column_names_of(like)}
     suitable = [worksheet for worksheet, cells in heads.items() if wanted & cells] or list(heads)
     if len(suitable) != 1:
         raise InputError(
@@ -120,8 +120,9 @@ def _read_sheet(worksheet: Any, path: Path, as_stored: bool) -> Sheet:
     merged, formulas = _merges_and_formulas(worksheet, path)
     height = max([len(rows), *(row + 1 for row, _ in formulas)])
     width = max([0, *map(len, rows), *(column + 1 for _, column in formulas)])
-    require_memory(64 * height * width, f"The {height:,} × {width:,} cells of {path}")
-    values, uncomputed = np.full((height, width), "", object), np.zeros((height, width), bool)
+    require_memory(BYTES_PER_CELL * height * width, f"The {height:,} × {width:,} cells of {path}")
+    values = np.full((height, width), "", object)
+    uncomputed = np.zeros((height, width), bool)
     for number, row in enumerate(rows):
         values[number, : len(row)] = row
     for place in formulas:
@@ -146,7 +147,8 @@ def _merges_and_formulas(worksheet: Any, path: Path) -> tuple[list[Area], list[t
     with opened(path), worksheet._get_source() as source:
         if not re.search(rb"[<:](mergeCell |f[ >/])", source.read()):
             return [], []
-    merged, empty, zeros, computed = [], [], [], False
+    merged, empty, zeros = [], [], []
+    computed = False
     row = column = 0
     with opened(path), worksheet._get_source() as source:
         for event, element in ElementTree.iterparse(source, ("start", "end")):
@@ -187,7 +189,7 @@ def _awaits_calculation(path: Path) -> bool:
 def _find_header(
     sheet: Sheet, path: Path, reading: Reading, like: Features | None
 ) -> tuple[int, list[str]]:
-    """As in any table, but a row of headings merged over groups of names is a title too."""
+    """Find the header as in any table, but skip headings that are merged over groups of names."""
     head = np.where(sheet.uncomputed[:SAMPLE_ROWS], "?", sheet.values[:SAMPLE_ROWS])
     rows = [[_text(cell) for cell in row] for row in head]
     if reading.header_row is None:
@@ -199,7 +201,7 @@ def _find_header(
 
 
 def _with_lower_rows(sheet: Sheet, top: int, header: list[str]) -> tuple[int, list[str]]:
-    """A name that is merged downwards shows that the header has more rows: "Score" over "2022"."""
+    """Extend a header that has cells merged downwards. "Score" over "2022" is "Score 2022"."""
     bottom = max([top, *(rows.stop or top for rows, _ in sheet.merged if rows.start < top)])
     if bottom == top:
         return top, header
@@ -221,9 +223,9 @@ def _is_heading(rows: list[list[str]], index: int, columns: slice) -> bool:
 
 
 def _fill_across(sheet: Sheet, top: int, header: list[str]) -> None:
-    """Give each merged cell of the body to all the named columns that it covers.
+    """Copy the value of each merged cell below the header to the named columns that it covers.
 
-    One that covers them all is a footnote or a heading, and no value of theirs.
+    A cell that covers all the columns is a footnote or a heading, and is not copied.
     """
     named = np.flatnonzero([bool(name) for name in header])
     places = np.arange(len(header))
@@ -255,15 +257,11 @@ def _require_computed(
 def _used_columns(
     names: list[str], path: Path, reading: Reading, like: Features | None
 ) -> list[str]:
-    table = pd.DataFrame(columns=names)
-    split = (reading.split or "").partition("=")[0]
-    roles = [*listed(reading.target), *listed(reading.keep), reading.weight, reading.group, split]
-    if like is not None and like.columns is not None:
-        features = [column.name for column in like.columns]
-    elif not (features := listed(reading.features)):
-        dropped = find_columns(table, listed(reading.drop), str(path))
+    features = column_names_of(like) or reading.features
+    if not features:
+        dropped = find_columns(names, reading.drop, str(path))
         features = [name for name in names if name not in dropped]
-    return find_columns(table, [*roles, *features], str(path))
+    return find_columns(names, [*reading.target, *reading.side_columns, *features], str(path))
 
 
 def _text(cell: float | str) -> str:
@@ -271,10 +269,10 @@ def _text(cell: float | str) -> str:
 
 
 def _column(cells: Shaped[np.ndarray, " m"], as_stored: bool) -> pd.Series:
-    """As numbers if all were stored as plain numbers, since those have no spelling to doubt."""
+    """A column as numbers if all its cells are plain numbers, and otherwise as text."""
     text = pd.Series([_text(cell) for cell in cells], dtype=str)
     if any(isinstance(cell, str | Percentage) and cell != "" for cell in cells):
         return text
-    if as_stored:  # This conversion can be a last digit off, which those models' outputs show.
+    if as_stored:  # Format 1 parsed the text, which can change the last digit of a value.
         return pd.to_numeric(text.replace("", np.nan))
     return pd.to_numeric(pd.Series([np.nan if cell == "" else cell for cell in cells]))

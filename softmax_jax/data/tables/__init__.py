@@ -1,1 +1,1 @@
-"""From cells and headers to typed columns."""
+"""Interpret a table: find its header, and read each column as numbers, dates or categories."""

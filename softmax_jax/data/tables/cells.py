@@ -1,5 +1,6 @@
-"""What the text in a column means: missing values, numbers, dates and durations as spelled."""
+"""Parse the text of a column: missing values, numbers, dates and durations."""
 
+import functools
 import re
 
 import numpy as np
@@ -8,76 +9,65 @@ import pyarrow as pa
 from jaxtyping import Bool, Float
 
 from softmax_jax.data.in_memory import in_days
-from softmax_jax.data.reading import Reading, listed
+from softmax_jax.data.reading import Reading
 from softmax_jax.data.schema import schema_of
 from softmax_jax.errors import InputError, spelled
 
 MISSING = (
-    "",
-    "na",
-    "n/a",
-    "n.a.",
-    "#n/a",
-    "#na",
-    "nan",
-    "null",
-    "<na>",
-    "nat",
-    "?",
-    "\\n",
-    "missing",
+    *("", "na", "n/a", "n.a.", "#n/a", "#na", "<na>"),
+    *("nan", "nat", "null", "?", "\\n", "missing"),
 )
 # These can be real categories, so they count as missing only among numbers and dates.
 MISSING_NUMBER = (
-    "none",
-    "nil",
-    "unknown",
-    "-",
-    "--",
-    "–",
-    "—",
-    ".",
-    "..",
-    "#div/0!",
-    "#value!",
-    "#num!",
+    *("none", "nil", "unknown", "-", "--", "–", "—", ".", ".."),
+    *("#div/0!", "#value!", "#num!"),
 )
+GLANCE_ROWS = 20  # How many rows usually show that a column is not empty.
+DECIMAL_MARK_ROWS = 1000  # How many rows are searched for the file's decimal mark.
 
 FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # As East Asian keyboards type.
 SERIAL_1970 = 25_569  # Spreadsheets count days from 1899-12-30.
+FIRST_SERIAL, LAST_SERIAL = 10_000, 73_415  # Their day numbers in 1927 and at the end of 2100.
+CENTURY_PIVOT = 69  # Two-digit years run from 1969 to 2068.
 
 EXPONENT = r"(?:[eE][-+]?\d+)?"
-SPELLINGS = {
+# A number, for each decimal mark. The other mark may group its digits.
+NUMBER_PATTERNS = {
     ".": rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:,\d{{2,3}})*,\d{{3}})(?:\.\d*)?|\.\d+){EXPONENT}",
     ",": rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:\.\d{{3}})+)(?:,\d*)?|,\d+){EXPONENT}",
 }
 UNIT = r"[$€£¥%]|^(?:USD|EUR|GBP|CHF)\b|\b(?:USD|EUR|GBP|CHF)$"
+NUMBER_REWRITES = (
+    ("^[−–]", "-"),
+    (r"^\((.*)\)$|^(.*\d)-$", r"-\1\2"),  # Accountants write -5 as (5) or 5-.
+    ("[ '’\u202f\u2009](\\d{3})", r"\1"),  # Spaces or apostrophes between thousands.
+    (r"^([-+]) |^'", r"\1"),  # A space after the sign, or a spreadsheet's leading apostrophe.
+)
 MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 CLOCK = r"(?:,?[ T]\d{1,2}:\d{2}.*)?"
 SHORT_DATE = r"(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d{2})"
-DATE_SPELLINGS = (
+DATE_PATTERNS = (
     r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|\d{4}-\d{2}|(?:19|20|21)\d{6}",
     SHORT_DATE,
     rf"\d{{1,2}}(?:st|nd|rd|th|\.)?[- /]?{MONTH},?[- /]?\d{{2,4}}",
     rf"\d{{4}}[- /]{MONTH}[- /]\d{{1,2}}",
     rf"{MONTH}[- ](?:\d{{1,2}}(?:st|nd|rd|th)?,?[- ])?\d{{4}}",
 )
-DATE = rf"(?i)(?:[a-z]{{3,9}},? )?(?:{'|'.join(DATE_SPELLINGS)}){CLOCK}"
+DATE = rf"(?i)(?:[a-z]{{3,9}},? )?(?:{'|'.join(DATE_PATTERNS)}){CLOCK}"
 # As pandas and Python write durations. Those under a day can be a bare clock time.
 HOURS = r"\d+:\d\d:\d\d(?:\.\d+)?"
 DAYS = rf"-?\d+ days?(?:,? \+?{HOURS})?"
 
 
 class Cells:
-    """The columns of one table. What one column shows of the file's spelling settles the others."""
+    """Parses the columns of one table. One column can settle the decimal mark for the others."""
 
     def __init__(self, table: pd.DataFrame, source: str, reading: Reading) -> None:
         self.schema = schema_of(table)
         self.table = pd.DataFrame(table, copy=False)
         self.source = source
         self.reading = reading
-        self._called_missing = [word.strip().lower() for word in listed(reading.missing)]
-        self._marks: set[str] | None = None
+        self._user_missing = [word.strip().lower() for word in reading.missing]
         self.percentages: set[str] = set()  # The columns in which `numbers` has met a % sign.
 
     def text(self, name: str, literal: bool = False) -> pd.Series:
@@ -89,20 +79,22 @@ class Cells:
         if isinstance(column.dtype, pd.CategoricalDtype):
             codes, distinct = column.cat.codes.to_numpy(), self.categories(name, literal)
         else:
-            codes, spelled = pd.factorize(column.astype(str))
-            distinct = self._tidied(pd.Series(spelled), column.dtype.kind == "f", literal)
+            codes, written = pd.factorize(column.astype(str))
+            distinct = self._normalised(pd.Series(written), column.dtype.kind == "f", literal)
         text = distinct.array.take(codes, allow_fill=True, fill_value="")
         return pd.Series(text, column.index)
 
     def categories(self, name: str, literal: bool = False) -> pd.Series:
         """The categories that a categorical column declares, spelled as `text` spells its cells."""
         declared = self.table[name].cat.categories
-        return self._tidied(pd.Series(declared.astype(str)), declared.dtype.kind == "f", literal)
+        return self._normalised(
+            pd.Series(declared.astype(str)), declared.dtype.kind == "f", literal
+        )
 
     def is_empty(self, name: str) -> bool:
-        """Whether every cell of a column is missing. Most show at once that they are not."""
-        head = self.table[name].head(20)
-        if not self._called_missing and re.search(r"\d", str(head.tolist())):
+        """Whether every cell of a column is missing. For speed, the top rows are checked first."""
+        head = self.table[name].head(GLANCE_ROWS)
+        if not self._user_missing and re.search(r"\d", str(head.tolist())):
             return False
         if Cells(head.to_frame(), self.source, self.reading).text(name).any():
             return False
@@ -112,23 +104,23 @@ class Cells:
         """A column as numbers, with NaN where missing; None if most of it is something else."""
         values = self.plain_numbers(name)
         if values is None:
-            text = self._bare(name)
+            text = self._number_text(name)
             present = (text != "").to_numpy()
-            fits = {mark: text.str.fullmatch(s).to_numpy() for mark, s in SPELLINGS.items()}
-            if not required and 2 * (fits["."] | fits[","]).sum() <= present.sum():
+            fits = {mark: text.str.fullmatch(s).to_numpy() for mark, s in NUMBER_PATTERNS.items()}
+            if not required and (fits["."] | fits[","]).sum() <= present.sum() / 2:
                 return None
             mark = self._decimal_mark(name, text, fits)
-            self._refuse_strays(name, present & ~fits[mark], "a number")
-            text = text.str.replace("," if mark == "." else ".", "").str.replace(",", ".")
-            values = _floats(text)
+            self._refuse_cells(name, present & ~fits[mark], "a number")
+            grouping = "," if mark == "." else "."
+            values = _floats(text.str.replace(grouping, "").str.replace(",", "."))
             marked = self.text(name).str.contains("%", regex=False).to_numpy()
             if marked.any():
                 self.percentages.add(name)
                 doubtful = ~marked & (values != 0) & (abs(values) < 1)
                 if doubtful.any() and not required:
                     problem = "could be a fraction or a percentage. Write the whole column one way."
-                    raise self.complaint(name, doubtful, problem)
-        self._refuse_strays(name, np.isinf(values), "a finite number")
+                    raise self.cell_error(name, doubtful, problem)
+        self._refuse_cells(name, np.isinf(values), "a finite number")
         return values
 
     def durations(self, name: str, required: bool = False) -> Float[np.ndarray, " m"] | None:
@@ -137,8 +129,7 @@ class Cells:
         if column.dtype.kind != "m":
             if not required and column.dtype.kind != "O":
                 return None
-            text = self.text(name)
-            text = text.mask(text.str.lower().isin(MISSING_NUMBER), "")
+            text = self._quantity_text(name)
             if not required and not text.str.contains(" day", regex=False).any():
                 return None
             strays = ~text.str.fullmatch(f"{DAYS}|{HOURS}|").to_numpy()
@@ -146,7 +137,7 @@ class Cells:
                 return None
             column = pd.to_timedelta(text.mask(strays, ""), errors="coerce")
             unread = (column.isna() & (text != "")).to_numpy()
-            self._refuse_strays(name, unread, 'a duration such as "2 days 06:00:00"')
+            self._refuse_cells(name, unread, 'a duration such as "2 days 06:00:00"')
         return in_days(column.to_numpy())
 
     def days(self, name: str, required: bool = False) -> Float[np.ndarray, " m"] | None:
@@ -155,30 +146,30 @@ class Cells:
         if column.dtype.kind != "M" and required and are_serial_dates(self.plain_numbers(name)):
             return np.asarray(self.plain_numbers(name)) - SERIAL_1970
         if column.dtype.kind != "M":
-            text = self.text(name)
-            text = text.mask(text.str.lower().isin(MISSING_NUMBER), "")
-            present, fits = (text != "").to_numpy(), text.str.fullmatch(DATE).to_numpy()
-            if not required and 2 * fits.sum() <= present.sum():
+            text = self._quantity_text(name)
+            present = (text != "").to_numpy()
+            fits = text.str.fullmatch(DATE).to_numpy()
+            if not required and fits.sum() <= present.sum() / 2:
                 return None
             codes, distinct = pd.factorize(text.where(fits, ""))
-            spelled = self._year_first(name, pd.Series(distinct))
-            column = pd.to_datetime(spelled, format="mixed", errors="coerce", utc=True).iloc[codes]
-            self._refuse_strays(name, present & column.isna().to_numpy(), "a date")
+            dates = self._year_first(name, pd.Series(distinct))
+            column = pd.to_datetime(dates, format="mixed", errors="coerce", utc=True).iloc[codes]
+            self._refuse_cells(name, present & column.isna().to_numpy(), "a date")
         since = pd.to_datetime(column, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
         return (since / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)
 
-    def complaint(self, name: str, rows: Bool[np.ndarray, " m"], problem: str) -> InputError:
-        """An error that points at the first of some cells."""
-        first, more = int(np.argmax(rows)), int(rows.sum()) - 1
-        others = f" (and {more:,} more)" if more else ""
+    def cell_error(self, name: str, rows: Bool[np.ndarray, " m"], problem: str) -> InputError:
+        """An error that quotes the first of the marked cells, and counts the others."""
+        first = int(np.argmax(rows))
+        others = f" (and {rows.sum() - 1:,} more)" if rows.sum() > 1 else ""
         return InputError(
             f"Column {name!r} of {self.source}, row {self.table.index[first]}: "
             f"{str(self.table[name].iloc[first])[:60]!r}{others} {problem}"
         )
 
-    def _tidied(self, text: pd.Series, were_floats: bool, literal: bool) -> pd.Series:
+    def _normalised(self, text: pd.Series, were_floats: bool, literal: bool) -> pd.Series:
         text = text.astype(str).str.strip()
-        missing = ["", *self._called_missing] if literal else [*MISSING, *self._called_missing]
+        missing = ["", *self._user_missing] if literal else [*MISSING, *self._user_missing]
         if were_floats:
             text = text.str.replace(r"\.0$", "", regex=True)
         text = text.str.replace("[\\s\u00a0]+", " ", regex=True)
@@ -186,24 +177,23 @@ class Cells:
             text = text.str.normalize("NFC").str.translate(FULL_WIDTH)
         return text.mask(text.str.lower().isin(missing), "")
 
-    def _refuse_strays(self, name: str, strays: Bool[np.ndarray, " m"], kind: str) -> None:
-        if strays.any():
-            raise self.complaint(
-                name,
-                strays,
+    def _refuse_cells(self, name: str, rows: Bool[np.ndarray, " m"], kind: str) -> None:
+        if rows.any():
+            problem = (
                 f"is not {kind}, though the column holds them. Mend the cell, call it missing "
                 f"with {spelled('missing')}, or name the column in {spelled('categorical')} or "
-                f"{spelled('drop')}.",
+                f"{spelled('drop')}."
             )
+            raise self.cell_error(name, rows, problem)
 
     def plain_numbers(self, name: str) -> Float[np.ndarray, " m"] | None:
-        """The quick way, for columns that are numbers already or are spelled as programs do."""
+        """A fast path for stored numbers and plain text such as -1.5. None for anything else."""
         column = self.table[name]
         if column.dtype.kind in "iufb":
             values = column.to_numpy(float, na_value=np.nan)
-            if not self._called_missing:
+            if not self._user_missing:
                 return values
-            codes = pd.to_numeric(pd.Series(self._called_missing), errors="coerce")
+            codes = pd.to_numeric(pd.Series(self._user_missing), errors="coerce")
             return np.where(np.isin(values, codes), np.nan, values)
         if not isinstance(column.dtype, pd.StringDtype) or self.reading.missing:
             return None
@@ -217,61 +207,52 @@ class Cells:
             return None
 
     def _may_use_commas(self) -> bool:
-        return self.schema.separator == ";" or "," in self._marks_in_file()
+        return self.schema.separator == ";" or "," in self._marks_in_file
 
-    def _bare(self, name: str, rows: int | None = None) -> pd.Series:
-        """The text without units, digit grouping by spaces, and accountants' minus signs."""
-        cells = (
-            self
-            if rows is None
-            else Cells(self.table[[name]].head(rows), self.source, self.reading)
-        )
-        text = cells.text(name)
-        text = text.mask(text.str.lower().isin(MISSING_NUMBER), "")
-        bare = (
-            text.str.replace(UNIT, "", regex=True).str.strip().str.replace("^[−–]", "-", regex=True)
-        )
-        bare = bare.str.replace(r"^\((.*)\)$|^(.*\d)-$", r"-\1\2", regex=True)
-        bare = bare.str.replace("[ '’\u202f\u2009](\\d{3})", r"\1", regex=True).str.replace(
-            r"^([-+]) |^'", r"\1", regex=True
-        )
+    def _quantity_text(self, name: str) -> pd.Series:
+        """Like `text`, but the words in `MISSING_NUMBER` are missing too."""
+        text = self.text(name)
+        return text.mask(text.str.lower().isin(MISSING_NUMBER), "")
+
+    def _number_text(self, name: str) -> pd.Series:
+        """The text without units or spaces between digits, and with a plain minus sign."""
+        text = self._quantity_text(name)
+        bare = text.str.replace(UNIT, "", regex=True).str.strip()
+        for pattern, replacement in NUMBER_REWRITES:
+            bare = bare.str.replace(pattern, replacement, regex=True)
         return bare.where(bare != "", text)
 
+    @functools.cached_property
     def _marks_in_file(self) -> set[str]:
-        """The decimal marks that the first rows of some column leave no doubt about."""
-        if self._marks is None:
-            head = self.table.head(1000).select_dtypes("str")
-            together = pd.DataFrame({"all": pd.Series(head.to_numpy().ravel(), dtype=str)})
-            text = Cells(together, self.source, self.reading)._bare("all")
-            point, comma = (
-                text.str.fullmatch(s).to_numpy().reshape(head.shape) for s in SPELLINGS.values()
-            )
-            numeric = 2 * (point | comma).sum(axis=0) > (text != "").to_numpy().reshape(
-                head.shape
-            ).sum(axis=0)
-            sure = {".": (point & ~comma)[:, numeric], ",": (comma & ~point)[:, numeric]}
-            self._marks = {mark for mark, cells in sure.items() if cells.any()}
-        return self._marks
+        """The decimal marks that some number in the first rows uses unambiguously."""
+        head = self.table.head(DECIMAL_MARK_ROWS).select_dtypes("str")
+        together = pd.DataFrame({"all": pd.Series(head.to_numpy().ravel(), dtype=str)})
+        text = Cells(together, self.source, self.reading)._number_text("all")
+        present = (text != "").to_numpy().reshape(head.shape)
+        point, comma = (
+            text.str.fullmatch(s).to_numpy().reshape(head.shape) for s in NUMBER_PATTERNS.values()
+        )
+        numeric = (point | comma).sum(axis=0) > present.sum(axis=0) / 2
+        unambiguous = {".": point & ~comma, ",": comma & ~point}
+        return {mark for mark, cells in unambiguous.items() if cells[:, numeric].any()}
 
     def _decimal_mark(self, name: str, text: pd.Series, fits: dict[str, np.ndarray]) -> str:
+        """The user's mark, or else the one that fits more cells, or else the rest of the file's."""
         if self.reading.decimal:
             return self.reading.decimal
-        if (lead := int(fits["."].sum()) - int(fits[","].sum())) or (fits["."] != fits[","]).any():
-            return "." if lead >= 0 else ","
+        if (fits["."] != fits[","]).any():
+            return "." if fits["."].sum() >= fits[","].sum() else ","
         doubtful = text.str.contains("[.,]").to_numpy() & fits["."]
         if not doubtful.any() or not (text.str.contains(",").any() or self._may_use_commas()):
             return "."
-        if len(marks := self._marks_in_file()) == 1:
-            return next(iter(marks))
-        raise self.complaint(
-            name,
-            doubtful,
-            "could be thousands or a fraction. Give the decimal mark with "
-            f"{spelled('decimal', '.')} or {spelled('decimal', ',')}",
-        )
+        if len(self._marks_in_file) == 1:
+            return next(iter(self._marks_in_file))
+        choices = f"{spelled('decimal', '.')} or {spelled('decimal', ',')}"
+        problem = f"could be thousands or a fraction. Give the decimal mark with {choices}"
+        raise self.cell_error(name, doubtful, problem)
 
     def _year_first(self, name: str, dates: pd.Series) -> pd.Series:
-        """Dates such as 13/02/2024 respelled as 2024-02-13, in the order that the column allows."""
+        """Rewrite dates such as 13/02/2024 as 2024-02-13. An impossible month gives ""."""
         parts = dates.str.extract(f"^(?:[A-Za-z]+,? )?{SHORT_DATE}(.*)$")
         short = parts[0].notna()
         if not short.any():
@@ -279,40 +260,31 @@ class Cells:
         first, second, year = (parts[i][short].astype(int) for i in range(3))
         order = self.reading.date_order or self._date_order(name, first, second)
         day, month = (first, second) if order == "dmy" else (second, first)
-        year = year.where(year >= 100, year + np.where(year < 69, 2000, 1900))
-        spelled = (
-            year.astype(str)
-            + "-"
-            + month.astype(str).str.zfill(2)
-            + "-"
-            + day.astype(str).str.zfill(2)
-        )
-        valid = month.between(1, 12)
-        return dates.mask(short, (spelled + parts[3][short].str.lstrip(",")).where(valid, ""))
+        year = year.where(year >= 100, year + np.where(year < CENTURY_PIVOT, 2000, 1900))
+        padded = [part.astype(str).str.zfill(2) for part in (month, day)]
+        clock = parts[3][short].str.lstrip(",")
+        rewritten = year.astype(str).str.cat(padded, sep="-") + clock
+        return dates.mask(short, rewritten.where(month.between(1, 12), ""))
 
     def _date_order(self, name: str, first: pd.Series, second: pd.Series) -> str:
-        day_first, month_first = int((first > 12).sum()), int((second > 12).sum())
-        if (day_first > 0) != (month_first > 0) or (first == second).all():
+        """Whether the day or the month comes first, judged by which of the two exceeds 12."""
+        day_first, month_first = (first > 12).any(), (second > 12).any()
+        if day_first != month_first or (first == second).all():
             return "dmy" if day_first else "mdy"
-        text = self.text(name)
-        doubtful = text.map(
-            lambda cell: bool((m := re.search(SHORT_DATE, cell)) and int(m[1]) != int(m[2]))
-        )
-        raise self.complaint(
-            name,
-            doubtful.to_numpy(bool),
-            f"could have the day or the month first. Choose with {spelled('date_order', 'dmy')} "
-            f"or {spelled('date_order', 'mdy')}.",
-        )
+        matches = (re.search(SHORT_DATE, cell) for cell in self.text(name))
+        doubtful = np.array([m is not None and int(m[1]) != int(m[2]) for m in matches])
+        choices = f"{spelled('date_order', 'dmy')} or {spelled('date_order', 'mdy')}"
+        problem = f"could have the day or the month first. Choose with {choices}."
+        raise self.cell_error(name, doubtful, problem)
 
 
 def are_serial_dates(numbers: np.ndarray | None) -> bool:
-    """Whether all could be a spreadsheet's own numbers for dates, from 1927 to 2100."""
+    """Whether all the numbers could be a spreadsheet's day numbers, from 1927 to 2100."""
     present = np.zeros(0) if numbers is None else numbers[~np.isnan(numbers)]
-    return bool(len(present) and present.min() > 10_000 and present.max() < 73_415)
+    return bool(len(present) and present.min() > FIRST_SERIAL and present.max() < LAST_SERIAL)
 
 
 def _floats(text: pd.Series) -> Float[np.ndarray, " m"]:
-    """Correctly rounded, which `pandas.to_numeric` is not."""
+    """Parse text as floats with correct rounding, which `pandas.to_numeric` does not give."""
     strings = pa.chunked_array(pa.array(text.mask(text == "")))
     return strings.cast(pa.float64()).to_numpy()

@@ -1,4 +1,4 @@
-"""What every table reader returns: a DataFrame of cells, with nothing yet interpreted."""
+"""Name and tidy the cells that a table reader found, without interpreting them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,13 +10,14 @@ from softmax_jax.errors import InputError
 
 
 def column_names(header: Sequence[object]) -> list[str]:
-    """The header's cells without stray spaces. A column that has no name gets one by its place."""
+    """The header's cells without stray spaces. An empty one becomes a name like "Unnamed: 3"."""
     return [" ".join(str(name).split()) or f"Unnamed: {place}" for place, name in enumerate(header)]
 
 
 def named_cells(frame: pd.DataFrame, header: Sequence[object], path: Path) -> pd.DataFrame:
     """The cells under their names, without stray spaces, empty rows and empty unnamed columns."""
-    columns, blank = {}, np.ones(len(frame), bool)
+    columns = {}
+    blank = np.ones(len(frame), bool)
     for place, name in enumerate(column_names(header)):
         column = frame.iloc[:, place]
         if isinstance(column.dtype, pd.StringDtype):

@@ -1,4 +1,4 @@
-"""Which row of a table holds the column names, and whether it has such a row at all."""
+"""Find the row of a table that holds the column names, and notice if there is none."""
 
 import collections
 import math
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from softmax_jax.data.features import Features
+from softmax_jax.data.features import Features, column_names_of
 from softmax_jax.data.tables.cells import DATE, MISSING
 from softmax_jax.errors import InputError, spelled
 
@@ -25,19 +25,24 @@ NAME_KINDS = {
     "missing": 0.02,
     "date": 0.01,
 }
-# A first row may hold a rare level. That alone must not outweigh one level that does recur.
+# The least log odds for an unseen word above a column of levels, since it may be a rare level.
 RARE_LEVEL_EVIDENCE = -2.0
+SMOOTHING = 0.1  # Added to the count of each kind in a column.
+FULL_ROW_SHARE = 0.7  # A header fills more than this share of the cells that a usual row fills.
+FIRST_YEAR, LAST_YEAR = 1800, 2100
+# How many rising or falling numbers are taken for column names, if they are whole and if not.
+WHOLE_SERIES, DECIMAL_SERIES = 3, 8
+LONG_SERIES = 5  # A series this long is no evidence of data, however like the values it is.
 
 
 def find_header(
     rows: list[list[str]], path: Path, header_row: int | None, like: Features | None
 ) -> tuple[int, list[str]]:
-    """From a table's first rows: how many come before the data, and the column names."""
+    """Given a table's first rows, return how many precede the data, and the column names."""
     rows = [[cell.strip() for cell in row] for row in rows]
     if not any(map(any, rows)):
         raise InputError(f"{path} is empty.")
-    widths = collections.Counter(len(row) for row in rows if any(row))
-    width = max(widths, key=lambda w: (widths[w], w))
+    width = usual_width([row for row in rows if any(row)])
     if header_row is not None:
         if header_row > len(rows):
             raise InputError(f"{spelled('header_row')} must be from 0 to {len(rows)} for {path}.")
@@ -46,7 +51,8 @@ def find_header(
         first = next(i for i, row in enumerate(rows) if any(row) and not _is_remark(row, width))
         return first, [f"column{i + 1}" for i in range(width)]
     top = _first_full_row(rows, width)
-    header, body = rows[top], [row for row in rows[top + 1 :] if any(row)]
+    header = rows[top]
+    body = [row for row in rows[top + 1 :] if any(row)]
     if len(header) == width - 1 and all(row[-1] for row in body):
         header = ["", *header]  # As R writes row names.
     if _names_columns_of(like, header) or not _is_data(header, body):
@@ -60,8 +66,14 @@ def find_header(
     )
 
 
+def usual_width(rows: list[list[str]]) -> int:
+    """The most common number of cells in a row. A tie goes to the larger."""
+    widths = collections.Counter(map(len, rows))
+    return max(widths, key=lambda width: (widths[width], width))
+
+
 def kind_of(cell: str) -> str:
-    """What a cell is by its spelling alone: one of `NAME_KINDS`."""
+    """Classify a cell by its spelling alone, as one of `NAME_KINDS`."""
     if cell.casefold() in MISSING:
         return "missing"
     if NUMBER.fullmatch(cell):
@@ -91,22 +103,21 @@ def _first_full_row(rows: list[list[str]], width: int) -> int:
         if not count or len(row) < shortest or _is_remark(row, width):
             continue
         unnamed_first = not row[0] and count == usual - 1
-        if count >= usual or unnamed_first or count > max(2, 0.7 * usual):
+        if count >= usual or unnamed_first or count > max(2, FULL_ROW_SHARE * usual):
             return index
     return filled.index(max(filled))
 
 
 def _names_columns_of(like: Features | None, header: list[str]) -> bool:
     """Whether the row has all the column names that a trained model expects."""
-    if like is None or not like.columns:
-        return False
-    return {c.name.casefold() for c in like.columns} <= {cell.casefold() for cell in header}
+    expected = {name.casefold() for name in column_names_of(like)}
+    return bool(expected) and expected <= {cell.casefold() for cell in header}
 
 
 def _is_data(row: list[str], body: list[list[str]]) -> bool:
     """Whether a row is likelier to be one more row of the body than to name its columns.
 
-    Each cell gives the log odds of its kind among its column's values against among names.
+    This is naive Bayes: each cell adds the log odds that its kind is a value and not a name.
     """
     if len(others := [other for other in body if other != row]) > len(body) / 2:
         body = others  # Files that were joined together repeat their header.
@@ -121,14 +132,15 @@ def _is_data(row: list[str], body: list[list[str]]) -> bool:
         column = [other[place] for other in body if place < len(other) and other[place]]
         odds = _log_odds(cell, column)
         if series and kind_of(cell) == "number" and odds > 0:
-            # Years or doses as names are one coincidence, and none if the values are unlike them.
-            could_be_value = len(numbers) < 5 and _is_among(cell, column)
+            # Names such as years or doses count once in all, and only if they resemble the values.
+            could_be_value = len(numbers) < LONG_SERIES and _could_be_value(cell, column)
             odds = odds / len(numbers) if could_be_value else 0
         evidence += odds
     return evidence > 0
 
 
 def _log_odds(cell: str, column: list[str]) -> float:
+    """The log of how much more common the cell's kind is in its column than among names."""
     counts = collections.Counter([cell, *column])
 
     def kind_in_column(value: str) -> str:
@@ -137,7 +149,7 @@ def _log_odds(cell: str, column: list[str]) -> float:
 
     kind = kind_in_column(cell)
     kinds = collections.Counter(map(kind_in_column, column))
-    share = (kinds[kind] + 0.1) / (len(column) + 0.1 * len(NAME_KINDS))
+    share = (kinds[kind] + SMOOTHING) / (len(column) + SMOOTHING * len(NAME_KINDS))
     odds = math.log(share / NAME_KINDS[kind])
     if kind in ("word", "code", "sentence") and kinds["level"] > len(column) / 2:
         odds = max(odds, RARE_LEVEL_EVIDENCE)
@@ -150,7 +162,7 @@ def _values(cells: Sequence[str]) -> np.ndarray:
 
 
 def _is_series(numbers: list[str]) -> bool:
-    """Whether numbers run as column names do: years, or at least three that rise or fall."""
+    """Whether numbers could be column names: years, or a long enough rising or falling run."""
     values = _values(numbers)
     if not len(values) or len(values) < len(numbers):
         return False
@@ -158,13 +170,13 @@ def _is_series(numbers: list[str]) -> bool:
     if not ((steps > 0).all() or (steps < 0).all()):
         return False
     whole = all(number.isdigit() for number in numbers)
-    if whole and values.min() >= 1800 and values.max() <= 2100:
+    if whole and values.min() >= FIRST_YEAR and values.max() <= LAST_YEAR:
         return True
-    return len(values) >= (3 if whole else 8)
+    return len(values) >= (WHOLE_SERIES if whole else DECIMAL_SERIES)
 
 
-def _is_among(cell: str, column: list[str]) -> bool:
-    """Whether a number is of the size of a column's numbers, and like them in being whole."""
+def _could_be_value(cell: str, column: list[str]) -> bool:
+    """Whether a number is near a column's range, and is not a whole one among decimals."""
     values, value = _values(column), float(cell)
     if not len(values) or (cell.isdigit() and (values % 1 > 0).mean() > 0.8):
         return False

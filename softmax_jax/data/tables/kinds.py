@@ -1,8 +1,6 @@
-"""Of which kind each feature column is: number, date, duration or category, or none at all."""
+"""Decide whether a column is a number, a date, a duration, a category, or no feature at all."""
 
 import re
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +8,7 @@ from jaxtyping import Float
 
 from softmax_jax.data.column import Column
 from softmax_jax.data.reading import Conventions
-from softmax_jax.data.spelling import PADDED, garbled, merged, places_among
+from softmax_jax.data.spelling import PADDED, garbled, merge_key, places_among, words_of
 from softmax_jax.data.tables.cells import Cells, are_serial_dates
 from softmax_jax.errors import InputError, spelled
 
@@ -25,8 +23,15 @@ TIME_HEADER = re.compile(r"(.* )?(year|month|week|day|hour|minute|second|age)s?(
 MEASURED = r"[-+]?\d*[.,]\d+|[-+]0\d+"  # Codes have no decimals, and no sign before their zeros.
 LETTERED = r"[A-Za-z].*\d[A-Z]?|\d{4,}[-/]?[A-Z]"
 VERSION = r"\d+(?:\.[12]?\d)?"
-FEW_VALUES = 20
-HEAD_ROWS = 200
+FEW_VALUES = 20  # A column with no more different values than this may well be a category.
+HEAD_ROWS = 200  # How many rows are counted to guess whether a column has few values.
+ID_VALUES = 50  # Under a header like an ID's, more different values than this are always IDs.
+FREE_TEXT_VALUES = 10  # Free text has more different values than this.
+SENTENCE_SPACES = 4  # Cells with this many spaces on average are sentences.
+# A column of digits holds codes if this many of its values, and this share of them, have letters.
+LETTERED_VALUES, LETTERED_SHARE = 5, 0.05
+PADDED_SHARE = 0.1  # It also does if this share of its rows have leading zeros.
+FIRST_COMPACT_DATE, LAST_COMPACT_DATE = 1900_01_01, 2100_12_31
 
 
 def read_features(
@@ -35,28 +40,26 @@ def read_features(
     """The values and the kind of each column that can be a feature. `notes` names the others."""
     X: dict[str, object] = {}
     kinds = {}
+
+    def leave_out(name: str, reason: str) -> None:
+        advice = f"Name it in {spelled('features')} to use it."
+        notes.append(f"Column {name!r} is left out: it {reason}. {advice}")
+
     for name in names:
         forced = name in chosen or name in categorical
         if not forced and (reason := _why_not_a_feature(cells, name)):
-            notes.append(
-                f"Column {name!r} is left out: it {reason}. Name it in {spelled('features')} to "
-                "use it."
-            )
+            leave_out(name, reason)
             continue
         declared = name in categorical or cells.table[name].dtype == "category"
-        coded = declared or (_looks_like_id(name) and name.casefold().endswith("id") and not forced)
-        quantity = None if coded else _read_quantity(cells, name, notes)
-        if quantity is not None:
+        is_key = not forced and _looks_like_id(name) and name.casefold().endswith("id")  # store_id
+        if not (declared or is_key) and (quantity := _read_quantity(cells, name, notes)):
             kinds[name], X[name] = quantity
             continue
         text = cells.text(name, literal=name in categorical)
         if forced or not _is_free_text(text):
             kinds[name], X[name] = "category", _categories(cells, name, text, name in categorical)
         else:
-            notes.append(
-                f"Column {name!r} is left out: it holds free text or IDs. Name it in "
-                f"{spelled('features')} to use it."
-            )
+            leave_out(name, "holds free text or IDs")
     if not X:
         raise InputError(f"No column of {cells.source} is left to be a feature. {' '.join(notes)}")
     return X, kinds
@@ -65,20 +68,17 @@ def read_features(
 def read_like(
     cells: Cells, name: str, column: Column, literal: bool, conventions: Conventions
 ) -> object:
-    """A column read as a trained one was, with its categories in the training spelling."""
-    stored = cells.table[name]
+    """Read a column as the same kind as in training, with categories in the training spelling."""
     if column.kind in ("category", "binary"):
         return _known_categories(cells, name, column, literal, conventions)
     read_before = cells.schema.kinds.get(name) == column.kind
-    if column.kind != "number" and read_before and stored.dtype == float:
-        return stored
-    readers: dict[str, Callable[..., Any]] = {
-        "number": cells.numbers,
-        "date": cells.days,
-        "duration": cells.durations,
-    }
-    values = readers[column.kind](name, required=True)
-    if column.kind == "number" and not read_before and not conventions.by_value:
+    if column.kind != "number":
+        if read_before and cells.table[name].dtype == float:
+            return cells.table[name]  # It holds days already.
+        parse = cells.days if column.kind == "date" else cells.durations
+        return parse(name, required=True)
+    values = np.asarray(cells.numbers(name, required=True))
+    if not read_before and not conventions.by_value:
         _require_same_scale(cells, name, column, values)
     return values
 
@@ -91,21 +91,21 @@ def _require_same_scale(
         doubtful = abs(values) > 1
         if column.unit != "%" and 0 < abs(column.fill) < 1 and doubtful.any():
             problem = "is a percentage, but training had fractions. Write it as one, such as 0.12."
-            raise cells.complaint(name, doubtful, problem)
+            raise cells.cell_error(name, doubtful, problem)
     elif column.unit == "%" and abs(column.fill) > 1 and not (abs(values) > 1).any():
         doubtful = abs(values) % 1 > 0
         if doubtful.any():
             problem = "looks like a fraction, but training had percentages. Write it with a % sign."
-            raise cells.complaint(name, doubtful, problem)
+            raise cells.cell_error(name, doubtful, problem)
 
 
 def one_case(cells: Cells, name: str, text: pd.Series) -> pd.Series:
-    """The text with spellings that differ only in case merged or kept, as the user chose."""
+    """Merge or keep spellings that differ only in case, as `case` says. Refuse them without it."""
     if cells.reading.case == "keep":
         return text
     counts = text.value_counts().sort_index().sort_values(ascending=False, kind="stable")
     spellings = pd.Series(counts.index, counts.index)
-    usual = spellings.groupby(spellings.map(merged)).transform("first")
+    usual = spellings.groupby(spellings.map(merge_key)).transform("first")
     if (usual == spellings).all():
         return text
     if cells.reading.case == "merge":
@@ -119,9 +119,8 @@ def one_case(cells: Cells, name: str, text: pd.Series) -> pd.Series:
 
 
 def _words(name: str) -> str:
-    """A header as words in lower case: "PatientID" is "patient id"."""
-    parted = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
-    return " ".join(re.findall(r"[^\W_]+|#", parted.casefold()))
+    """A header's words in lower case, with single spaces in place of its punctuation."""
+    return " ".join(re.findall(r"[^\W_]+|#", words_of(name)))
 
 
 def _looks_like_id(name: str) -> bool:
@@ -129,11 +128,14 @@ def _looks_like_id(name: str) -> bool:
 
 
 def _why_not_a_feature(cells: Cells, name: str) -> str | None:
-    """IDs are judged by header and values together: a "no" of 0.31 is nitric oxide."""
+    """The reason to leave a column out, if there is one.
+
+    An ID needs both the header and the values of one: a column "no" of 0.31 is nitric oxide.
+    """
     if _looks_like_id(name):
         text = cells.text(name)
         fractional = text.str.fullmatch(r"[-+]?\d*[.,]\d*[1-9]\d*").mean() > 0.5
-        if not fractional and text.nunique() > min(len(text) / 2, 50):
+        if not fractional and text.nunique() > min(len(text) / 2, ID_VALUES):
             return "holds row numbers or IDs"
     return "is empty" if cells.is_empty(name) else None
 
@@ -141,8 +143,10 @@ def _why_not_a_feature(cells: Cells, name: str) -> str | None:
 def _is_free_text(text: pd.Series) -> bool:
     present = text[text != ""]
     distinct = present.nunique()
-    wordy = distinct > FEW_VALUES and present.drop_duplicates().str.count(" ").mean() >= 4
-    return bool(wordy or distinct > max(len(present) / 2, 10))
+    if distinct > max(len(present) / 2, FREE_TEXT_VALUES):
+        return True
+    spaces = present.drop_duplicates().str.count(" ")
+    return bool(distinct > FEW_VALUES and spaces.mean() >= SENTENCE_SPACES)
 
 
 def _read_quantity(cells: Cells, name: str, notes: list[str]) -> tuple[str, object] | None:
@@ -150,9 +154,10 @@ def _read_quantity(cells: Cells, name: str, notes: list[str]) -> tuple[str, obje
     column = cells.table[name]
     if column.dtype.kind == "b":
         return None
-    if column.dtype.kind in "Mm":
-        is_date = column.dtype.kind == "M"
-        return ("date", cells.days(name)) if is_date else ("duration", cells.durations(name))
+    if column.dtype.kind == "M":
+        return "date", cells.days(name)
+    if column.dtype.kind == "m":
+        return "duration", cells.durations(name)
     numbers = cells.plain_numbers(name)
     if column.dtype.kind == "O" and (reason := _why_codes(cells, name, numbers)):
         notes.append(f"Column {name!r} holds codes, not quantities: {reason}.")
@@ -160,9 +165,9 @@ def _read_quantity(cells: Cells, name: str, notes: list[str]) -> tuple[str, obje
     if numbers is None or np.isinf(numbers).any():
         numbers = cells.numbers(name)
     if numbers is not None:
-        serial = re.search(r"(?i)(\b|_)date(\b|_)", name) and are_serial_dates(numbers)
-        # An amount "to date" is no date.
-        if (serial and not re.search("(?i)to.date", name)) or _are_compact_dates(numbers):
+        # A header such as "sales to date" names an amount.
+        named_date = re.search(r"(?i)(\b|_)date(\b|_)", name) and not re.search("(?i)to.date", name)
+        if (named_date and are_serial_dates(numbers)) or _are_compact_dates(numbers):
             return "date", cells.days(name, required=True)
         return "number", numbers
     if (days := cells.days(name)) is not None:
@@ -173,16 +178,17 @@ def _read_quantity(cells: Cells, name: str, notes: list[str]) -> tuple[str, obje
 
 
 def _why_codes(cells: Cells, name: str, numbers: np.ndarray | None) -> str | None:
-    """What shows that a text column, though mostly digits, holds no quantities.
+    """The evidence, if any, that a text column of mostly digits holds codes and not quantities.
 
-    `numbers` are its values, if it is plainly spelled.
+    `numbers` is the result of `Cells.plain_numbers` for the column.
     """
     if numbers is not None and not _may_be_padded(cells.table[name], numbers):
         return None
     counts = cells.text(name).value_counts(sort=False).drop("", errors="ignore")
     values = counts.index.str.removeprefix("'")  # Spreadsheets keep zeros behind an apostrophe.
-    counts, rows = counts.set_axis(values), counts.sum()
-    if len(values) <= min(FEW_VALUES, rows / 2) and (pair := _twins(values)):
+    counts = counts.set_axis(values)
+    rows = counts.sum()
+    if len(values) <= min(FEW_VALUES, rows / 2) and (pair := _same_number_twice(values)):
         return f"it has both {pair[0]} and {pair[1]}"
     digits = values.str.fullmatch(r"\d+")
     if 2 * counts[digits].sum() <= rows or values.str.fullmatch(MEASURED).any():
@@ -190,22 +196,23 @@ def _why_codes(cells: Cells, name: str, numbers: np.ndarray | None) -> str | Non
     if example := _padded_example(counts[digits], name):
         return f"it has leading zeros, as in {example}"
     lettered = values[values.str.fullmatch(LETTERED)]
-    widespread = len(values) > rows / 2 and len(lettered) >= max(5, 0.05 * len(values))
+    enough = max(LETTERED_VALUES, LETTERED_SHARE * len(values))
+    widespread = len(values) > rows / 2 and len(lettered) >= enough
     if widespread or (len(lettered) and CODE_HEADER.fullmatch(_words(name))):
         return f"it has values such as {lettered[0]!r}"
     return None
 
 
 def _may_be_padded(column: pd.Series, numbers: Float[np.ndarray, " m"]) -> bool:
-    """A quick look, which spares most columns of plain numbers any work on their text."""
+    """A cheap test that rules out zero padding for most columns of plain numbers."""
     if len(np.unique(numbers[:HEAD_ROWS])) <= FEW_VALUES:
         return any(PADDED.fullmatch(str(cell)) for cell in column.unique().tolist())
     whole = not (np.floor(numbers) < numbers).any()
     return whole and column.str.startswith("0").sum() > np.count_nonzero(numbers == 0)
 
 
-def _twins(values: pd.Index) -> tuple[str, str] | None:
-    """Two codes that are one number: 1 and 01, or the versions 3.1 and 3.10."""
+def _same_number_twice(values: pd.Index) -> tuple[str, str] | None:
+    """Two values that spell one number, such as 1 and 01, or the versions 3.1 and 3.10."""
     if values.str.fullmatch(r"\d+").all():
         short = values.str.replace(r"^0+(\d)", r"\1", regex=True)
     elif values.str.fullmatch(VERSION).all():
@@ -217,34 +224,28 @@ def _twins(values: pd.Index) -> tuple[str, str] | None:
 
 
 def _padded_example(counts: pd.Series, name: str) -> str | None:
-    """A zero-padded code among some counted strings of digits, unless the padding is incidental."""
+    """An example of a zero-padded code, unless padding is rare or is that of a month or an hour."""
     widths = counts.index.str.len()
     padded = counts.index.str.startswith("0") & (widths > 1)
     if not padded.any() or (widths[padded].max() == 2 and TIME_HEADER.fullmatch(_words(name))):
         return None
     to_one_width = widths.min() >= widths[padded].min()
-    common = counts[padded].sum() >= 0.1 * counts.sum()
+    common = counts[padded].sum() >= PADDED_SHARE * counts.sum()
     return counts.index[padded][0] if to_one_width or common else None
 
 
 def _are_compact_dates(numbers: np.ndarray) -> bool:
-    """Whether all are like 20240113. Few other numbers of eight digits would be."""
+    """Whether all are valid dates such as 20240113, which other numbers seldom are by chance."""
     present = numbers[~np.isnan(numbers)]
-    if (
-        not len(present)
-        or present.min() < 19000101
-        or present.max() > 21001231
-        or (present % 1).any()
-    ):
+    in_range = (present >= FIRST_COMPACT_DATE) & (present <= LAST_COMPACT_DATE)
+    if not in_range.all() or (present % 1).any():
         return False
     days = np.unique(present).astype(int).astype(str)
-    return len(days) > 2 and bool(
-        pd.to_datetime(days, format="%Y%m%d", errors="coerce").notna().all()
-    )
+    return len(days) > 2 and not pd.to_datetime(days, format="%Y%m%d", errors="coerce").hasnans
 
 
 def _categories(cells: Cells, name: str, text: pd.Series, literal: bool) -> pd.Categorical:
-    """The column's levels. They are ordered if it declared them, and then in the declared order."""
+    """The column as a Categorical, which is ordered if the table declared its levels."""
     text = one_case(cells, name, text)
     if cells.table[name].dtype != "category":
         return pd.Categorical(text)
@@ -267,5 +268,5 @@ def _known_categories(
         firsts = stored.iloc[np.unique(codes, return_index=True)[1]].astype(str).fillna("")
         misread = Cells(firsts.map(garbled).to_frame(name), cells.source, cells.reading).text(name)
         places = np.where(places < 0, places_among(known, misread, conventions), places)
-    spelled = [value if i < 0 else known[i] for value, i in zip(values, places, strict=True)]
-    return pd.Categorical(spelled).take(codes)
+    matched = [value if i < 0 else known[i] for value, i in zip(values, places, strict=True)]
+    return pd.Categorical(matched).take(codes)

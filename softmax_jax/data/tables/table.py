@@ -1,28 +1,28 @@
-"""From the cells of a table to a data set: which column plays which part."""
+"""Turn a table into a data set, sorting its columns into features, targets and other roles."""
 
 import contextlib
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
 
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.features import Features
+from softmax_jax.data.features import Features, column_names_of, is_format_1
 from softmax_jax.data.in_memory import plain_column, with_duration_target
-from softmax_jax.data.reading import Conventions, Reading, listed
+from softmax_jax.data.reading import Conventions, Reading
 from softmax_jax.data.schema import Schema, schema_of, with_schema
-from softmax_jax.data.spelling import garbled, places_among
+from softmax_jax.data.spelling import abridged, garbled, places_among
 from softmax_jax.data.tables.cells import Cells
 from softmax_jax.data.tables.kinds import one_case, read_features, read_like
 from softmax_jax.data.tables.target import require_complete, target_column
 from softmax_jax.errors import InputError, spelled
 
 
-def find_column(table: pd.DataFrame, name: str, source: str) -> str:
+def find_column(table: Iterable[str], name: str, source: str) -> str:
     """The column of this name, or the only one that differs from it in letter case or spacing."""
-    names = list(table.columns)
+    names = list(table)
     if name in names:
         return name
     for fold in (
@@ -31,22 +31,19 @@ def find_column(table: pd.DataFrame, name: str, source: str) -> str:
     ):
         if len(alike := [other for other in names if fold(other) == fold(name)]) == 1:
             return alike[0]
-    close = difflib.get_close_matches(name, names, 3) or names[:30]
-    raise InputError(
-        f"{source} has no column {name!r}. It has "
-        f"{', '.join(map(repr, close))}{', …' * (len(close) < len(names))}."
-    )
+    close = difflib.get_close_matches(name, names, 3)
+    shown = abridged(map(repr, dict.fromkeys([*close, *names])), len(close) or 30)
+    raise InputError(f"{source} has no column {name!r}. It has {shown}.")
 
 
-def find_columns(table: pd.DataFrame, names: Iterable[str | None], source: str) -> list[str]:
-    """Several columns. "a,b" is two names, unless it is itself the name of a column."""
-    parts = [
-        part.strip()
-        for name in names
-        if name
-        for part in ([name] if name in table else name.split(","))
-    ]
-    return [find_column(table, name, source) for name in parts]
+def find_columns(table: Iterable[str], names: Iterable[str | None], source: str) -> list[str]:
+    """Find several columns. "a,b" is two names, unless it is itself the name of a column."""
+    return [find_column(table, name, source) for name in _split_at_commas(table, names)]
+
+
+def _split_at_commas(table: Iterable[str], names: Iterable[str | None]) -> Iterator[str]:
+    for name in filter(None, names):
+        yield from map(str.strip, [name] if name in table else name.split(","))
 
 
 def interpret(
@@ -58,12 +55,11 @@ def interpret(
     """
     cells = Cells(_prepared(table, source, reading, like), source, reading)
     table = cells.table
-    split_name, _, split_value = (reading.split or "").partition("=")
-    targets = find_columns(table, listed(reading.target), source)
+    targets = find_columns(table, reading.target, source)
     weight = _one_column(cells, "weight", reading.weight)
     group = _one_column(cells, "group", reading.group)
-    split = _one_column(cells, "split", split_name)
-    kept = find_columns(table, listed(reading.keep), source)
+    split = _one_column(cells, "split", reading.split_column)
+    kept = find_columns(table, reading.keep, source)
     conventions = (like.conventions if like else Conventions()).updated(reading)
     literal = _present_columns(table, conventions.categorical)
     roles = {name for name in (weight, group, split) if name}
@@ -87,16 +83,11 @@ def interpret(
         groups = cells.text(group, literal=group in literal).to_numpy(object)
         require_complete(cells, group, groups, "group")
         data = data.replace(groups=groups)
-    return _split_off_test(data, cells, split, split_value) if split else data
-
-
-def read_target(cells: Cells, name: str) -> np.ndarray:
-    """The values of a target column."""
-    return target_column(cells, name).values
+    return _split_off_test(data, cells, split) if split else data
 
 
 def in_one_case(y: np.ndarray, source: str, reading: Reading) -> np.ndarray:
-    """Labels that were given beside a table, with `case` applied as to a column of it."""
+    """Apply `case` to labels that were given beside a table, as if they were a column of it."""
     if y.ndim != 1 or pd.api.types.infer_dtype(y) != "string":
         return y
     cells = Cells(pd.DataFrame({"y": y}), source, reading)
@@ -111,8 +102,8 @@ def _prepared(
     table = pd.DataFrame(table, copy=False).rename(columns=str)
     if len(twice := table.columns[table.columns.duplicated()]):
         raise InputError(f"{source} has two columns named {twice[0]!r}. Rename one.")
-    if like is not None and like.format_version == 1:
-        wanted = {*(column.name for column in like.columns or ()), *listed(reading.target)}
+    if is_format_1(like):
+        wanted = {*column_names_of(like), *reading.target}
         misread = {name: " ".join(garbled(name).split()) for name in table}
         absent = wanted - set(table)
         table = table.rename(columns={new: old for new, old in misread.items() if old in absent})
@@ -131,31 +122,29 @@ def _one_column(cells: Cells, option: str, name: str | None) -> str | None:
 
 
 def _present_columns(table: pd.DataFrame, names: Iterable[str]) -> set[str]:
-    """Those of some columns that the table has. New data may lack the target, for one."""
+    """Find those of the named columns that the table has. New data may lack the target."""
     found = set()
-    for name in names:
-        for part in [name] if name in table else name.split(","):
-            with contextlib.suppress(InputError):
-                found.add(find_column(table, part.strip(), ""))
+    for name in _split_at_commas(table, names):
+        with contextlib.suppress(InputError):
+            found.add(find_column(table, name, ""))
     return found
 
 
 def _learned_columns(
     cells: Cells, targets: set[str], roles: set[str], notes: list[str]
 ) -> tuple[dict[str, object], dict[str, str]]:
-    chosen, categorical, dropped = (
-        find_columns(cells.table, listed(names), cells.source)
-        for names in (cells.reading.features, cells.reading.categorical, cells.reading.drop)
+    """Read the features of training data, after checking that the options agree."""
+    reading = cells.reading
+    chosen, categorical, dropped, kept = (
+        find_columns(cells.table, names, cells.source)
+        for names in (reading.features, reading.categorical, reading.drop, reading.keep)
     )
     if leaked := set(chosen) & targets:
         raise InputError(f"{leaked.pop()!r} is the target, so it cannot be a feature too.")
     for option, named in (("features", chosen), ("categorical", categorical)):
         if both := [name for name in named if name in dropped]:
-            raise InputError(
-                f"{both[0]!r} is in both {spelled('drop')} and {spelled(option)}. Take it out of "
-                "one."
-            )
-    kept = find_columns(cells.table, listed(cells.reading.keep), cells.source)
+            options = f"{spelled('drop')} and {spelled(option)}"
+            raise InputError(f"{both[0]!r} is in both {options}. Take it out of one.")
     if chosen and (idle := set(categorical) - {*chosen, *targets, *roles, *kept}):
         raise InputError(
             f"{min(idle)!r} is in {spelled('categorical')}, but {spelled('features')} leaves it "
@@ -190,8 +179,8 @@ def _with_targets(data: Dataset, cells: Cells, literal: set[str], like: Features
 
 
 def _weights(cells: Cells, name: str) -> np.ndarray:
-    weights = cells.durations(name) if cells.table[name].dtype.kind == "m" else None
-    weights = np.asarray(cells.numbers(name, required=True) if weights is None else weights)
+    parse = cells.durations if cells.table[name].dtype.kind == "m" else cells.numbers
+    weights = np.asarray(parse(name, required=True))
     require_complete(cells, name, weights, "weight")
     return weights
 
@@ -201,19 +190,17 @@ def _as_written(column: pd.Series) -> np.ndarray:
     return values.to_numpy(object, na_value=None)
 
 
-def _split_off_test(data: Dataset, cells: Cells, name: str, value: str) -> Dataset:
+def _split_off_test(data: Dataset, cells: Cells, name: str) -> Dataset:
+    split = str(cells.reading.split)
     text = cells.text(name)
-    values = list(text.unique())
-    by_value = Conventions(by_value=cells.table[name].dtype.kind in "iuf")
-    places = places_among([value.strip()], values, by_value)
-    marked = text.isin(
-        [v for v, place in zip(values, places, strict=True) if place == 0]
-    ).to_numpy()
+    values = text.unique()
+    conventions = Conventions(by_value=cells.table[name].dtype.kind in "iuf")
+    places = np.array(places_among([split.partition("=")[2].strip()], values, conventions))
+    marked = text.isin(values[places == 0]).to_numpy()
     if marked.all() or not marked.any():
         raise InputError(
-            f"{spelled('split', cells.reading.split)} marks {'every' if marked.any() else 'no'} "
-            "row as a test row. Write COLUMN=VALUE, with one of "
-            f"{', '.join(map(repr, values[:10]))}."
+            f"{spelled('split', split)} marks {'every' if marked.any() else 'no'} row as a test "
+            f"row. Write COLUMN=VALUE, with one of {abridged(map(repr, values), 10)}."
         )
     test = data.take(np.flatnonzero(marked)).replace(name=f"the test rows of {data.name}", notes=())
     return data.take(np.flatnonzero(~marked)).replace(test=test)

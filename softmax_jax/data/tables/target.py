@@ -9,7 +9,7 @@ from jaxtyping import Float, Shaped
 
 from softmax_jax.data.dataset import are_missing
 from softmax_jax.data.reading import Conventions
-from softmax_jax.data.spelling import code_key, label_key
+from softmax_jax.data.spelling import EXACT_INTEGERS, code_key, label_key
 from softmax_jax.data.tables.cells import Cells
 from softmax_jax.data.tables.kinds import FEW_VALUES, one_case
 from softmax_jax.errors import InputError, spelled
@@ -28,7 +28,7 @@ class Target:
 def target_column(
     cells: Cells, name: str, literal: bool = False, trained: Conventions | None = None
 ) -> Target:
-    """A column as a target. It has gaps only if their rows are to be dropped.
+    """Read a column as a target. Missing labels are refused, unless their rows will be dropped.
 
     Args:
         cells: The table.
@@ -40,8 +40,7 @@ def target_column(
     declared = tuple(cells.categories(name, literal)) if column.dtype == "category" else ()
     stored = column.cat.categories.dtype if declared else column.dtype
     if stored.kind == "b":
-        values = column.to_numpy(object) if column.hasnans else column.to_numpy(bool)
-        target = Target(values, declared)
+        target = Target(column.to_numpy(object if column.hasnans else bool), declared)
     elif literal:
         text = one_case(cells, name, cells.text(name, literal=True))
         target = Target(text.to_numpy(object), declared or tuple(sorted(text.unique())))
@@ -64,7 +63,7 @@ def require_complete(cells: Cells, name: str, values: Shaped[np.ndarray, " m"], 
         advice = f"Fill it in, or leave out such rows with {spelled('gaps', 'drop')}."
     if what != "weight":
         advice += f" If that text is a real {what}, name the column in {spelled('categorical')}."
-    raise cells.complaint(name, missing, f"is a missing {what}. {advice}")
+    raise cells.cell_error(name, missing, f"is a missing {what}. {advice}")
 
 
 def _days_or_none(
@@ -80,7 +79,7 @@ def _days_or_none(
 
 
 def _from_text(cells: Cells, name: str, trained: Conventions | None) -> Target:
-    """Numbers if the column holds them, unless that would lose how it tells labels apart."""
+    """Read a text column as numbers if it holds them, unless that would merge or alter labels."""
     text = cells.text(name)
     codes, distinct = pd.factorize(text)
     written = distinct[distinct != ""]
@@ -89,16 +88,17 @@ def _from_text(cells: Cells, name: str, trained: Conventions | None) -> Target:
     if numbers is None or (few and _has_other_class(cells, text[np.isnan(numbers)], trained)):
         return Target(one_case(cells, name, text).to_numpy(object))
     whole = written.str.fullmatch(r"[-+]?\d+").all()
-    own_way = whole and written.str.fullmatch(r"\+\d+|0\d+" if few else r"0\d+").any()
-    own_way = own_way or (whole and (np.abs(numbers) >= 2**53).any())  # Too long for a float.
-    if not own_way and len(written) > max(len(text) / 2, FEW_VALUES):
+    code = r"\+\d+|0\d+" if few else r"0\d+"
+    too_long = (np.abs(numbers) >= EXACT_INTEGERS).any()
+    are_codes = whole and (too_long or written.str.fullmatch(code).any())
+    if not are_codes and len(written) > max(len(text) / 2, FEW_VALUES):
         return Target(_whole_if_possible(numbers))
     values = numbers[np.unique(codes, return_index=True)[1]].tolist()
-    spelled = [_plainly_spelled(cell, value) for cell, value in zip(distinct, values, strict=True)]
-    first = {code_key(label): label for label in reversed(spelled)}
+    labels = [_plainly_spelled(cell, value) for cell, value in zip(distinct, values, strict=True)]
+    first = {code_key(label): label for label in reversed(labels)}
     spellings = {label_key(label): label for label in first.values()}
-    if own_way or len(spellings) < len(first):
-        return Target(np.array([first[code_key(label)] for label in spelled], object)[codes])
+    if are_codes or len(spellings) < len(first):
+        return Target(np.array([first[code_key(label)] for label in labels], object)[codes])
     spellings.pop("", None)
     return Target(_whole_if_possible(numbers), spellings=spellings)
 
@@ -113,9 +113,9 @@ def _numbers_or_none(cells: Cells, name: str, few: bool) -> Float[np.ndarray, " 
 
 
 def _has_other_class(cells: Cells, unread: pd.Series, trained: Conventions | None) -> bool:
-    """Among a few numbers, a word such as "none" is one more class, but "-" or "." is a gap.
+    """Whether the cells that are not numbers are classes, like "none", and not gaps, like "-".
 
-    In later data either is kept, for the trained classes to decide.
+    In data for a trained model both count as classes, to be matched against those of training.
     """
     if cells.reading.gaps == "drop":
         return False
@@ -124,7 +124,7 @@ def _has_other_class(cells: Cells, unread: pd.Series, trained: Conventions | Non
 
 
 def _plainly_spelled(cell: str, value: float) -> str:
-    """A cell's own digits, with a decimal point. With a unit or grouping, only its value counts."""
+    """A cell's digits with a decimal point, or just its value if it has a unit or grouping."""
     if np.isnan(value):
         return ""
     digits = cell.replace(",", ".")
@@ -134,5 +134,5 @@ def _plainly_spelled(cell: str, value: float) -> str:
 
 
 def _whole_if_possible(numbers: Float[np.ndarray, " m"]) -> Shaped[np.ndarray, " m"]:
-    whole = (numbers == np.round(numbers)).all() and np.abs(numbers).max(initial=0) < 2**53
+    whole = ((numbers == np.round(numbers)) & (np.abs(numbers) < EXACT_INTEGERS)).all()
     return numbers.astype(np.int64) if whole else numbers

@@ -74,7 +74,7 @@ def test_an_option_that_does_not_apply_is_refused(sources):
                 sj.load(source, **{option: OPTIONS[option]})
     with pytest.raises(sj.InputError, match="format= goes with"):
         sj.load("digits", format="csv")
-    with pytest.raises(sj.InputError, match=r"no format 'arff'\. Choose from csv"):
+    with pytest.raises(sj.InputError, match=r"format= cannot be 'arff'\. Choose from csv"):
         sj.load("t.csv", format="arff")
 
 
