@@ -305,9 +305,8 @@ def _require_finite(data: Dataset) -> None:
         value = "NaN" if np.isnan(block[row, column]) else "infinity"
         raise InputError(
             f"{data.name} holds {value} at X[{data.row_positions[rows.start + row]}, {column}]. "
-            "Arrays must be finite: remove or fill that value, or use a table, whose gaps are "
-            f"imputed. In training and evaluation, {spelled('gaps', 'drop')} leaves out the rows "
-            "with NaN."
+            "Arrays must be finite: remove or fill it, or use a table, whose gaps are imputed. "
+            f"In training and evaluation, {spelled('gaps', 'drop')} leaves out rows with NaN."
         )
 
 
@@ -326,8 +325,8 @@ def _checked_weights(values: np.ndarray, data: Dataset) -> np.ndarray:
 def _checked_groups(values: np.ndarray, data: Dataset) -> np.ndarray:
     if len(bad := np.flatnonzero(are_missing(values))):
         raise InputError(
-            f"Example {data.row_positions[bad[0]] + 1} of {data.name} has a missing group. "
-            "Fill it in or remove the row."
+            f"Example {data.row_positions[bad[0]] + 1} of {data.name} has a missing group. Fill "
+            "it in or remove the row."
         )
     if values.dtype.kind == "O" and len({isinstance(v, str) for v in values}) > 1:
         return values.astype(str)  # Numbers and text cannot be sorted together.

@@ -203,9 +203,8 @@ class Features:
     def _require_same_unit(self, data: Dataset) -> None:
         if data.divisor not in (1, self.divisor):
             raise InputError(
-                f"{data.name} holds images, which are divided by {data.divisor:g}, but the "
-                "model was trained on plain numbers. Give it an array in the unit of its "
-                "training data."
+                f"{data.name} holds images, which are divided by {data.divisor:g}, but the model "
+                "was trained on plain numbers. Give it an array in the training unit."
             )
         may_be_scaled = data.divisor != self.divisor and data.X.dtype.kind == "f"
         if may_be_scaled and 0 < data.X[:PIXEL_SAMPLE_ROWS].max() <= 1:

@@ -28,9 +28,8 @@ def complete_rows(data: Dataset) -> Dataset:
     where = abridged((f"{counts[name]:,} in {name}" for name in worst), SHOWN_COLUMNS)
     if dropped.all():
         raise InputError(
-            f"Every row of {data.name} has a gap ({where}), so {spelled('gaps', 'drop')} leaves "
-            f"none. Leave the emptiest columns out with {spelled('drop')}, or use "
-            f"{spelled('gaps', 'mean')}."
+            f"Every row of {data.name} has a gap ({where}), so none is left. Name the emptiest "
+            f"columns in {spelled('drop')}, or use {spelled('gaps', 'mean')}."
         )
     note = (
         f"{dropped.sum():,} of the {len(data):,} rows of {data.name} are left out because they "

@@ -74,8 +74,8 @@ def unmasked(values: Any, what: str, gaps_allowed: bool = False) -> Any:
     if not gaps_allowed:
         raise InputError(
             f"{what} have {np.ma.count_masked(values):,} masked cells. Fill them or remove their "
-            f"rows. In training and evaluation, {spelled('gaps', 'drop')} leaves out the rows "
-            "whose features or labels are masked."
+            f"rows. In training and evaluation, {spelled('gaps', 'drop')} leaves out rows with "
+            "masked features or labels."
         )
     if values.dtype.kind in "mM":
         return values.filled(values.dtype.type("NaT"))

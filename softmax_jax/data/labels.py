@@ -8,18 +8,10 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from softmax_jax.core.targets import TargetKind
+from softmax_jax.data import spelling
 from softmax_jax.data.dataset import Dataset, are_missing, is_table
 from softmax_jax.data.reading import Conventions
-from softmax_jax.data.spelling import (
-    EXACT_INTEGERS,
-    PADDED,
-    YES_NO,
-    abridged,
-    garbled,
-    label_key,
-    places_among,
-    words_of,
-)
+from softmax_jax.data.spelling import PADDED, abridged, label_key, places_among
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import limits
 
@@ -83,8 +75,7 @@ class Labels:
         if self.kind == "classes":
             if not _are_distributions(y):
                 raise InputError(
-                    f"Each row of label distributions in {data.name} must be non-negative and "
-                    "sum to 1."
+                    f"Label distributions in {data.name} must be non-negative and sum to 1."
                 )
             return y / y.sum(axis=1, keepdims=True)
         return y
@@ -105,13 +96,12 @@ class Labels:
         written = isinstance(labels[0], str)
         numbers = np.array(places_among(self.classes, labels, data.conventions, written))
         if data.conventions.by_value and written:
-            misread = places_among(self.classes, map(garbled, labels), data.conventions)
+            misread = places_among(self.classes, map(spelling.garbled, labels), data.conventions)
             numbers = np.where(numbers < 0, misread, numbers)
         if (numbers < 0).any():
             raise InputError(
-                f"{data.name} has the label {labels[np.argmin(numbers)]!r}, which is not among "
-                f"the training labels ({abridged(map(repr, self.classes), 10)}). Mend or remove "
-                "those rows."
+                f"{data.name} has the label {labels[np.argmin(numbers)]!r}, which training did "
+                f"not have ({abridged(map(repr, self.classes), 10)}). Mend or remove those rows."
             )
         return numbers[inverse].astype(np.int32)
 
@@ -164,9 +154,7 @@ def _classes(y: np.ndarray, data: Dataset, trusted: bool) -> tuple[Any, ...]:
     classes, numbers = _unique(y)
     target = f"The target {data.targets[0]!r}" if data.targets else f"The target of {data.name}"
     if len(classes) < 2:
-        raise InputError(
-            f"{target} has only one class, {classes[0]!r}. A classifier needs at least two."
-        )
+        raise InputError(f"{target} has only one class, {classes[0]!r}. It needs at least two.")
     fractions = [label for label in classes if isinstance(label, float) and not label.is_integer()]
     if fractions and len(classes) > 2 and not (trusted and len(classes) <= len(y) / 2):
         raise InputError(
@@ -181,7 +169,8 @@ def _classes(y: np.ndarray, data: Dataset, trusted: bool) -> tuple[Any, ...]:
         classes = [data.spellings[label] for label in classes]
     elif not fractions:
         classes = [
-            int(c) if isinstance(c, float) and abs(c) < EXACT_INTEGERS else c for c in classes
+            int(c) if isinstance(c, float) and abs(c) < spelling.EXACT_INTEGERS else c
+            for c in classes
         ]
     if data.classes:
         places = places_among(data.classes, classes, Conventions(), written=False)
@@ -222,14 +211,13 @@ def _refuse_measurements(
 
 def _both_losses() -> str:
     return (
-        f"{spelled('loss', 'squared')} for regression, or {spelled('loss', 'softmax')} if these "
-        "really are classes"
+        f"{spelled('loss', 'squared')} for regression, or {spelled('loss', 'softmax')} for classes"
     )
 
 
 def _is_counted_quantity(counts: Int[np.ndarray, " k"], targets: tuple[str, ...]) -> bool:
     """Whether numbers from 0 or 1 are a quantity such as age, by the header or a bell shape."""
-    words = set(re.findall(r"[a-z]+", words_of(" ".join(targets))))
+    words = set(re.findall(r"[a-z]+", spelling.words_of(" ".join(targets))))
     if words & CLASS_WORDS:
         return False
     lowest, *middle, highest = (part.mean() for part in np.array_split(counts, BELL_BINS))
@@ -250,7 +238,7 @@ def _unique(y: np.ndarray) -> tuple[list[Any], np.ndarray]:
         distinct, inverse = np.unique(plain, return_inverse=True)
         return distinct.tolist(), inverse
     values = [v.item() if isinstance(v, np.generic) else v for v in y.tolist()]
-    if not (all(isinstance(v, int | float) for v in values)):
+    if not all(isinstance(v, int | float) for v in values):
         values = [str(v) for v in values]
     places = {label: place for place, label in enumerate(sorted(set(values)))}
     return list(places), np.array([places[v] for v in values])
@@ -261,13 +249,12 @@ def _checked_labels(data: Dataset) -> np.ndarray:
     y = data.y
     if y is None:
         raise InputError(
-            f"{data.name} has no labels. For a table name their column with {spelled('target')}; "
-            f"for an .npy file give {spelled('labels')}; an .npz file, like data in memory, needs "
-            "an array y."
+            f"{data.name} has no labels. Name a table's column in {spelled('target')}, give "
+            f"{spelled('labels')} for an .npy file, or an array y for an .npz file or an array."
         )
     if y.ndim > 2 or y.dtype.kind in "cV":
         raise InputError(
-            f"The labels of {data.name} must be a vector or a matrix of real numbers or text."
+            f"The labels of {data.name} must be a vector or matrix of numbers or text."
         )
     missing = missing_labels(data)
     if y.dtype.kind == "f":
@@ -284,7 +271,7 @@ def _checked_labels(data: Dataset) -> np.ndarray:
 def _as_numbers(y: np.ndarray, source: str, yes_no: bool) -> Float[np.ndarray, "m k"]:
     if y.dtype.kind in "biuf":
         return y.astype(np.float64)
-    answers = YES_NO if yes_no else {}
+    answers = spelling.YES_NO if yes_no else {}
     values = [label_key(answers.get(str(v).casefold(), v)) for v in y.ravel().tolist()]
     if words := [v for v in values if isinstance(v, str)]:
         wanted = "0 or 1, or yes or no" if yes_no else "numbers"

@@ -15,7 +15,7 @@ Names = str | Sequence[str]
 
 SEVERAL_COLUMNS = ("target", "features", "drop", "categorical", "keep")
 COLUMN_OPTIONS = (*SEVERAL_COLUMNS, "weight", "group", "split")
-CELL_OPTIONS = ("missing", "case", "decimal", "date_order")
+TABLE_OPTIONS = (*COLUMN_OPTIONS, "missing", "case", "decimal", "date_order")
 CHOICES = {
     "gaps": ("mean", "flag", "drop"),
     "case": ("merge", "keep"),
@@ -114,6 +114,11 @@ class Reading(Declared):
         return (self.split or "").partition("=")[0]
 
     @property
+    def has_npy_labels(self) -> bool:
+        """Whether `labels` names an .npy file, as opposed to a text file."""
+        return Path(self.labels or "").suffix.lower() == ".npy"
+
+    @property
     def side_columns(self) -> list[str | None]:
         """The columns to keep, and those of the weights, the groups and the split."""
         return [*self.keep, self.weight, self.group, self.split_column]
@@ -179,9 +184,7 @@ def _as_names(option: str, value: Any) -> tuple[str, ...]:
     if is_scalar or not isinstance(value, Iterable):
         value = [value]
     elif option == "features" and not isinstance(value, tuple) and not (value := list(value)):
-        raise InputError(
-            f"{spelled('features')} is empty. Name some columns, or leave it out to use all."
-        )
+        raise InputError(f"{spelled('features')} is empty. Leave it out to use all columns.")
     elif option == "target" and hasattr(value, "iloc"):
         raise _wrong_type(option, value)
     if option == "missing":

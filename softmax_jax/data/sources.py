@@ -12,18 +12,10 @@ from softmax_jax.data.features import Features, is_format_1
 from softmax_jax.data.gaps import complete_rows
 from softmax_jax.data.in_memory import WHAT, with_plain_arrays
 from softmax_jax.data.readers.files import inapplicable, read_source
-from softmax_jax.data.reading import (
-    ARGUMENT_FOR,
-    CELL_OPTIONS,
-    COLUMN_OPTIONS,
-    Reading,
-    folded_names,
-)
+from softmax_jax.data.reading import ARGUMENT_FOR, TABLE_OPTIONS, Reading, folded_names
 from softmax_jax.data.schema import schema_of, with_schema
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime.streaming import ChosenRows
-
-TABLE_OPTIONS = (*COLUMN_OPTIONS, *CELL_OPTIONS)
 
 
 def load(
@@ -55,9 +47,7 @@ def load(
     if isinstance(source, tuple) and len(source) == 2 and y is None and _is_matrix(source[0]):
         source, given["y"] = source
     if like is not None and options.gaps == "flag" and like.conventions.gaps != "flag":
-        raise InputError(
-            f"{spelled('gaps', 'flag')} goes with training, and this model was trained without it."
-        )
+        raise InputError(f"{spelled('gaps', 'flag')} does not suit a model trained without it.")
     if from_file := isinstance(source, str | Path):
         data = read_source(source, _with_training_options(options, like), like)
     else:
@@ -112,9 +102,7 @@ def _options_in_memory(
     """Keep the options that apply in memory. Refuse others, unless they come from training."""
     for_files = inapplicable(source, reading)
     if refused := _asked_for(for_files, reading, like):
-        raise InputError(
-            f"{spelled(refused[0])} says how to read a file, but the data is in memory."
-        )
+        raise InputError(f"{spelled(refused[0])} is for files, but the data is in memory.")
     if not isinstance(source, Dataset) or not _is_interpreted(data.X):
         return reading.without(for_files)
     if folded_names(reading.target) == folded_names(data.targets):
@@ -128,24 +116,15 @@ def _options_in_memory(
 
 
 def _refuse_table_options(data: Dataset, reading: Reading, like: Features | None) -> None:
-    if reading.gaps == "flag" and data.names is None and like is None:
-        raise InputError(
-            f"{spelled('gaps', 'flag')} marks the gaps of a table, but {data.name} is not one."
-        )
-    if isinstance(data.X, ChosenRows):  # Shards have had their columns sorted out.
-        return
     refused = _asked_for(TABLE_OPTIONS, reading, like)
-    if reading.labels is not None and Path(reading.labels).suffix.lower() != ".npy":
+    if isinstance(data.X, ChosenRows):  # The reader of shards has applied them.
+        refused = []
+    if reading.labels is not None and not reading.has_npy_labels:
         refused = [name for name in refused if name not in ("missing", "case", "decimal")]
-    if refused and refused[0] in COLUMN_OPTIONS:
-        raise InputError(
-            f"{spelled(refused[0])} names columns of a table, but {data.name} is not one."
-        )
+    if reading.gaps == "flag" and data.names is None and like is None:
+        raise InputError(f"{spelled('gaps', 'flag')} needs a table, but {data.name} is not one.")
     if refused:
-        raise InputError(
-            f"{spelled(refused[0])} says how to read the cells of a table, but {data.name} is "
-            "not one."
-        )
+        raise InputError(f"{spelled(refused[0])} needs a table, but {data.name} is not one.")
 
 
 def _with_values(data: Dataset, given: dict[str, Any]) -> Dataset:
@@ -153,9 +132,7 @@ def _with_values(data: Dataset, given: dict[str, Any]) -> Dataset:
     if (y := given.get("y")) is None:
         return data.replace(**given)
     if isinstance(y, str):
-        raise InputError(
-            f"y takes the labels themselves. To name their column, use {spelled('target', y)}."
-        )
+        raise InputError(f"y takes the labels. To name their column, use {spelled('target', y)}.")
     names = y.columns if is_table(y) else filter(None, [getattr(y, "name", None)])
     targets = tuple(map(str, names))
     conventions = dataclasses.replace(data.conventions, target_unit=None)
@@ -168,9 +145,7 @@ def _read_with_held_out(
     """Convert the training rows, and then the held-out parts with the same column kinds."""
     parts = data.held_out
     if parts and reading.split and is_table(data.X):
-        raise InputError(
-            f"{data.name} has held-out rows already, so {spelled('split')} does not apply."
-        )
+        raise InputError(f"{data.name} has held-out rows already. Leave out {spelled('split')}.")
     data = _converted(data.replace(test=None, validation=None), reading, like, from_file)
     if data.test is not None:
         data = data.with_held_out("test", _with_conventions(data.test, reading, like))

@@ -31,8 +31,9 @@ def code_key(label: Any) -> Any:
 
 
 def words_of(header: str) -> str:
-    """A header in lower case, with camelCase split into words: "PatientID" is "patient id"."""
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header).casefold()
+    """A header's words in lower case, with a space between them: "PatientID" is "patient id"."""
+    parted = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header)
+    return " ".join(re.findall(r"[^\W_]+|#", parted.casefold()))
 
 
 def abridged(items: Iterable[str], most: int) -> str:
@@ -83,7 +84,8 @@ def places_among(
         keys.append(caseless)
     if conventions.case == "merge":
         keys.append(merge_key)
-    if not conventions.by_value and conventions.case != "keep" and _are_no_and_yes(known):
+    are_no_and_yes = len(known) == 2 and {truth_value(label) for label in known} == {0, 1}
+    if are_no_and_yes and not conventions.by_value and conventions.case != "keep":
         keys.append(_yes_no_key if isinstance(label_key(known[0]), str) else _yes_no_word_key)
     labels = list(labels)
     places = [-1] * len(labels)
@@ -97,10 +99,6 @@ def places_among(
             for label, place in zip(labels, places, strict=True)
         ]
     return places
-
-
-def _are_no_and_yes(known: Sequence[Any]) -> bool:
-    return len(known) == 2 and {truth_value(label) for label in known} == {0, 1}
 
 
 def _yes_no_key(label: Any) -> Any:

@@ -27,9 +27,7 @@ def holdout(
             first = np.argmax(classes == lost)
             held[first if groups is None else groups == groups[first]] = False
     if held.all() or not held.any():
-        raise InputError(
-            f"There are too few rows or groups to hold out a fraction of {fraction:g}."
-        )
+        raise InputError(f"There are too few rows or groups to hold out {fraction:g} of them.")
     return held
 
 

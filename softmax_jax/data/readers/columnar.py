@@ -14,7 +14,8 @@ from softmax_jax.data.features import Features
 from softmax_jax.data.label_lists import is_target_of, list_target, with_label_set
 from softmax_jax.data.readers import vectors
 from softmax_jax.data.reading import Reading, folded_names
-from softmax_jax.data.tables.grid import column_names, named_cells
+from softmax_jax.data.spelling import abridged
+from softmax_jax.data.tables.headers import column_names, named_cells
 from softmax_jax.data.tables.table import find_columns, interpret
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import hosts
@@ -72,10 +73,8 @@ def vector_features(
         )
     if not columns or not (others := [name for name in roles.candidates if name not in columns]):
         return columns, ()
-    return columns, (
-        f"The features of {source} are its vectors, {', '.join(columns)}. "
-        f"{', '.join(others[:10])} are left out.",
-    )
+    note = f"The features of {source} are its vectors, {', '.join(columns)}."
+    return columns, (f"{note} {abridged(others, 10)} are left out.",)
 
 
 def _of_total_width(sample: pa.Table, columns: list[str], width: int) -> list[str] | None:
@@ -116,9 +115,8 @@ def with_matrix(
     frame = frame.assign(**{ROW_NUMBER: np.arange(len(X), dtype=float)}).set_axis(rows)
     named = folded_names(reading.categorical)
     categorical = [name for name in side.column_names if folded_names(name) <= named]
-    reading = dataclasses.replace(reading.without(["features", "drop"]), categorical=categorical)
-    column = _list_target(side.schema, reading, source)
-    reading = dataclasses.replace(reading, features=[ROW_NUMBER])
+    column = _list_target(side.schema, reading.without(["features", "drop"]), source)
+    reading = dataclasses.replace(reading, features=[ROW_NUMBER], drop=(), categorical=categorical)
     if column is None:
         data = interpret(frame, source, reading)
     else:
@@ -141,9 +139,7 @@ def _list_target(schema: pa.Schema, reading: Reading, source: str) -> str | None
     targets = roles_of(schema, reading, source).targets
     lists = [name for name in targets if vectors.is_vector(schema.field(name).type)]
     if lists and len(targets) > 1:
-        raise InputError(
-            f"Column {lists[0]!r} holds lists of labels, so it must be the only target."
-        )
+        raise InputError(f"Column {lists[0]!r} holds lists, so it must be the only target.")
     return lists[0] if lists else None
 
 
@@ -167,11 +163,6 @@ def _with_label_lists(
     if missing.any():
         note = f"{missing.sum():,} rows of {source} are left out: they have no {lists.name!r}."
         train = train.with_note(note)
-    return train if data.test is None else with_parts(train, {"test": labelled(data.test)})
-
-
-def with_parts(train: Dataset, parts: dict[str, Dataset]) -> Dataset:
-    """Attach held-out parts to the training rows, giving them the training label columns."""
-    for name, part in parts.items():
-        train = train.with_held_out(name, with_label_set(part, train.targets))
-    return train
+    if data.test is None:
+        return train
+    return train.with_held_out("test", with_label_set(labelled(data.test), train.targets))

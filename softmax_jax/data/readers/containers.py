@@ -64,9 +64,8 @@ def read_text(path: Path, encoding: str | None, copies: int) -> str:
     if (nul := text.find("\0")) >= 0:
         line = text.count("\n", 0, nul) + 1
         raise InputError(
-            f"Line {line} of {path} has a NUL character, which text does not. Remove it, or name "
-            f"the file's encoding, as in {spelled('encoding', 'utf-16-le')}, or its format with "
-            f"{spelled('format')}."
+            f"Line {line} of {path} has a NUL character, which text does not. Remove it, or give "
+            f"{spelled('format')} or an encoding, as in {spelled('encoding', 'utf-16-le')}."
         )
     if not text or text.isspace():
         raise InputError(f"{path} is empty.")
@@ -136,7 +135,5 @@ def _data_member(archive: zipfile.ZipFile, path: Path) -> zipfile.ZipInfo:
         raise InputError(f"The archive {path} holds no data file.")
     if len(members) > 1:
         shown = abridged((member.filename for member in members), 20)
-        raise InputError(
-            f"The archive {path} holds several files: {shown}. Unpack it and give one of them."
-        )
+        raise InputError(f"{path} holds several files: {shown}. Unpack it and give one.")
     return members[0]

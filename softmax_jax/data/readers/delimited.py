@@ -10,20 +10,13 @@ import pyarrow as pa
 import pyarrow.csv
 
 from softmax_jax.data.features import Features, column_names_of, is_format_1
+from softmax_jax.data.readers import records
 from softmax_jax.data.readers.containers import read_text
 from softmax_jax.data.readers.formats import asked_format
-from softmax_jax.data.readers.records import (
-    QUOTING_RULE,
-    SPACES,
-    Dialect,
-    Record,
-    is_plainly_quoted,
-    without_joined_rows,
-)
+from softmax_jax.data.readers.records import SPACES, Dialect, Record
 from softmax_jax.data.reading import Reading
 from softmax_jax.data.schema import Schema, with_schema
-from softmax_jax.data.tables.grid import named_cells
-from softmax_jax.data.tables.headers import SAMPLE_ROWS, find_header
+from softmax_jax.data.tables.headers import SAMPLE_ROWS, find_header, named_cells
 from softmax_jax.errors import InputError
 
 SEPARATORS = ",;\t|"
@@ -37,8 +30,8 @@ def read_delimited(path: Path, reading: Reading, like: Features | None) -> pd.Da
     # Models of format 1 were trained with the quotation marks removed, between tabs too.
     dialect = Dialect(separator, literal_quotes=separator == "\t" and not is_format_1(like))
 
-    def header_of(records: list[Record]) -> tuple[int, list[str]]:
-        rows = [record.cells for record in records[:SAMPLE_ROWS]]
+    def header_of(parsed: list[Record]) -> tuple[int, list[str]]:
+        rows = [record.cells for record in parsed[:SAMPLE_ROWS]]
         return find_header(rows, path, reading.header_row, like)
 
     frame = None
@@ -47,10 +40,10 @@ def read_delimited(path: Path, reading: Reading, like: Features | None) -> pd.Da
         top, header = header_of(sample)
         frame = _parse_with_arrow(text, separator, top, len(header))
     if frame is None:
-        records = without_joined_rows(list(dialect.records(text)), dialect, path)
-        top, header = header_of(records)
-        _require_closed_quotes(records[max(top - 1, 0) :], dialect, path)
-        frame = _frame_of_records(records[top:], len(header), dialect, path)
+        parsed = records.without_joined_rows(list(dialect.records(text)), dialect, path)
+        top, header = header_of(parsed)
+        records.require_closed_quotes(parsed[max(top - 1, 0) :], dialect, path)
+        frame = _frame_of_records(parsed[top:], len(header), dialect, path)
     return with_schema(named_cells(frame, header, path), Schema(separator=separator))
 
 
@@ -63,7 +56,7 @@ def _parse_with_arrow(text: str, separator: str, skipped: int, width: int) -> pd
     if not separator.isascii() or (separator == SPACES and "\t" in text):
         return None
     raw = text.encode()
-    if not is_plainly_quoted(raw, separator):
+    if not records.is_plainly_quoted(raw, separator):
         return None
     names = [str(i) for i in range(width)]
     try:
@@ -82,22 +75,11 @@ def _parse_with_arrow(text: str, separator: str, skipped: int, width: int) -> pd
     return frame.set_axis(frame.index + skipped + 1)
 
 
-def _require_closed_quotes(records: list[Record], dialect: Dialect, path: Path) -> None:
-    stray = next((record for record in records if record.unclosed), None)
-    if stray is None or dialect.separator == "\t":
-        return
-    message = f"Line {stray.line} of {path} has a quotation mark that is never closed properly: "
-    message += f"{stray.quoted[:80]!r}. "
-    if stray is not records[-1]:
-        message += f"Line {stray.line + 1} would become part of that cell. "
-    raise InputError(message + QUOTING_RULE)
-
-
 def _frame_of_records(
-    records: list[Record], width: int, dialect: Dialect, path: Path
+    parsed: list[Record], width: int, dialect: Dialect, path: Path
 ) -> pd.DataFrame:
     rows = {}
-    for record in records:
+    for record in parsed:
         if record.is_blank:
             continue
         cells = record.cells

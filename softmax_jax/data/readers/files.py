@@ -11,7 +11,7 @@ import numpy as np
 
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features import Features
-from softmax_jax.data.readers import arrays, formats, idx, named
+from softmax_jax.data.readers import arrays, formats, idx, named, tfds
 from softmax_jax.data.reading import COLUMN_OPTIONS, Reading
 from softmax_jax.errors import InputError, opened, spelled
 
@@ -32,8 +32,13 @@ def read_source(source: str | Path, reading: Reading, like: Features | None) -> 
         raise InputError(
             f"{spelled(option)} goes with {PURPOSES[option]}, so it does not apply to {source}."
         )
-    if _is_named_set(source):
-        return _read_named_set(str(source))
+    name = _set_name(source)
+    if name == "digits":
+        return named.digits()
+    if name in named.DOWNLOADS:
+        return named.download(name)
+    if name is not None:
+        return tfds.read_tfds(str(source).partition(":")[2])
     path = _existing(source)
     match formats.format_of(path, reading):
         case "idx":
@@ -67,50 +72,29 @@ def read_source(source: str | Path, reading: Reading, like: Features | None) -> 
 def inapplicable(source: Any, reading: Reading) -> set[str]:
     """The names of the file options that were given and do not apply to this source."""
     given = {name for name in formats.FILE_OPTIONS if getattr(reading, name) is not None}
-    if not given or not isinstance(source, str | Path) or _is_named_set(source):
+    if not given or not isinstance(source, str | Path) or _set_name(source):
         return given
     found = formats.format_of(_existing(source), reading)
-    applicable = set(formats.OPTIONS[found])
+    applicable = set(formats.FORMATS[found].options)
     if found == formats.asked_format(reading):
         applicable.add("format")
-    if found == "npy" and reading.labels is not None and not _is_npy(Path(reading.labels)):
+    if found == "npy" and reading.labels is not None and not reading.has_npy_labels:
         applicable |= {"encoding", "header_row"}
     return given - applicable
 
 
 def has_columns(source: Any, reading: Reading) -> bool:
     """Whether a source is in a format that can have named columns beside vectors."""
-    if not isinstance(source, str | Path) or _is_named_set(source):
+    if not isinstance(source, str | Path) or _set_name(source):
         return False
     return formats.format_of(_existing(source), reading) in ("parquet", "jsonl")
 
 
-def _is_named_set(source: str | Path) -> bool:
-    if not isinstance(source, str):
-        return False
-    name = _set_name(source)
-    if name in named.DOWNLOADS:
-        return not Path(source).exists()
-    return name == "digits" or name.startswith("tfds:")
-
-
-def _read_named_set(source: str) -> Dataset:
-    name = _set_name(source)
-    if name == "digits":
-        return named.digits()
-    if name in named.DOWNLOADS:
-        return named.download(name)
-    from softmax_jax.data.readers.tfds import read_tfds
-
-    return read_tfds(source[len("tfds:") :])
-
-
-def _set_name(source: str) -> str:
-    return source.lower().replace("-", "_")
-
-
-def _is_npy(path: Path) -> bool:
-    return path.suffix.lower() == ".npy"
+def _set_name(source: str | Path) -> str | None:
+    """The built-in data set that a source names. A local file hides a download of its name."""
+    name = source.lower().replace("-", "_") if isinstance(source, str) else ""
+    is_download = name in named.DOWNLOADS and not Path(source).exists()
+    return name if is_download or name == "digits" or name.startswith("tfds:") else None
 
 
 def _existing(source: str | Path) -> Path:
@@ -127,7 +111,7 @@ def _existing(source: str | Path) -> Path:
 
 def _read_npy(path: Path, reading: Reading) -> Dataset:
     if options := [option for option in COLUMN_OPTIONS if getattr(reading, option)]:
-        raise InputError(f"{spelled(options[0])} names columns of a table, but {path} is not one.")
+        raise InputError(f"{spelled(options[0])} needs a table, but {path} is not one.")
     data = arrays.read_features(path)
     if reading.labels is None:
         return data
@@ -136,7 +120,7 @@ def _read_npy(path: Path, reading: Reading) -> Dataset:
 
 def _read_labels(path: Path, reading: Reading) -> np.ndarray:
     """Read labels from an .npy file, or from a text file with one on each line."""
-    if _is_npy(path):
+    if reading.has_npy_labels:
         labels = arrays.read_npy(path)
         return np.array(labels, labels.dtype.newbyteorder("="))
     from softmax_jax.data.readers.delimited import read_delimited

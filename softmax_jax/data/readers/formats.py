@@ -2,41 +2,39 @@
 
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from softmax_jax.data.readers import containers
 from softmax_jax.data.reading import Reading
 from softmax_jax.errors import InputError, one_of, spelled
 
 FILE_OPTIONS = ("format", "labels", "separator", "encoding", "header_row", "sheet")
-OPTIONS = {
-    "csv": {"separator", "encoding", "header_row"},
-    "tsv": {"separator", "encoding", "header_row"},
-    "jsonl": {"encoding"},
-    "svmlight": {"encoding"},
-    "xlsx": {"header_row", "sheet"},
-    "parquet": set(),
-    "npz": set(),
-    "npy": {"labels"},
-    "idx": set(),
+TEXT_TABLE_OPTIONS = ("separator", "encoding", "header_row")
+
+
+class Format(NamedTuple):
+    """A format's file name suffixes, the file options that it takes, and its first bytes."""
+
+    suffixes: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
+    signature: bytes = b""  # Text has none.
+
+
+FORMATS = {
+    "csv": Format((".csv", ".tsv", ".tab"), TEXT_TABLE_OPTIONS),  # The separator is detected.
+    "tsv": Format((), TEXT_TABLE_OPTIONS),
+    "jsonl": Format((".jsonl", ".ndjson", ".json"), ("encoding",)),
+    "svmlight": Format((".svm", ".svmlight", ".libsvm"), ("encoding",)),
+    "xlsx": Format((".xlsx", ".xlsm"), ("header_row", "sheet"), containers.ZIP_SIGNATURE),
+    "parquet": Format((".parquet", ".pq"), (), b"PAR1"),
+    "npz": Format((".npz",), (), containers.ZIP_SIGNATURE),
+    "npy": Format((".npy",), ("labels",), b"\x93NUMPY"),
+    "idx": Format(),
 }
+BINARY = [name for name, known in FORMATS.items() if known.signature]
 ALIASES = {"libsvm": "svmlight", "ndjson": "jsonl"}
-SUFFIXES = {
-    "csv": (".csv", ".tsv", ".tab"),  # The separator is found in the text.
-    "jsonl": (".jsonl", ".ndjson", ".json"),
-    "svmlight": (".svm", ".svmlight", ".libsvm"),
-    "xlsx": (".xlsx", ".xlsm"),
-    "parquet": (".parquet", ".pq"),
-    "npz": (".npz",),
-    "npy": (".npy",),
-}
 # A file with one of these suffixes is a text table, unless its lines show another format.
 TEXT_SUFFIXES = (".txt", ".data", ".dat", ".train", ".test")
-SIGNATURES = {
-    "xlsx": containers.ZIP_SIGNATURE,
-    "npz": containers.ZIP_SIGNATURE,
-    "npy": b"\x93NUMPY",
-    "parquet": b"PAR1",
-}
 NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 SVMLIGHT_LABELS = rf"{NUMBER}(?:,{NUMBER})*"
 # The start of an svmlight line: labels, perhaps a query ID, and a first feature.
@@ -49,7 +47,7 @@ def asked_format(reading: Reading) -> str | None:
         return None
     name = reading.format.lower().removeprefix(".")
     name = ALIASES.get(name, name)
-    one_of("format", name, OPTIONS)
+    one_of("format", name, FORMATS)
     return name
 
 
@@ -59,7 +57,7 @@ def format_of(path: Path, reading: Reading) -> str:
     if path.is_dir():
         return "parquet" if parquet_files(path, reading) else "idx"
     named = _format_of_suffix(path.suffix)
-    if named in SIGNATURES and (asked is None or _has_signature(path, named)):
+    if named in BINARY and (asked is None or _has_signature(path, named)):
         return named
     if asked == "idx":
         raise InputError(f"IDX files are read as a folder. Give the folder that holds {path}.")
@@ -83,18 +81,18 @@ def parquet_files(folder: Path, reading: Reading) -> list[Path]:
 
 
 def _has_signature(path: Path, name: str) -> bool:
-    return containers.first_bytes(path).startswith(SIGNATURES[name])
+    return containers.first_bytes(path).startswith(FORMATS[name].signature)
 
 
 def _format_of_suffix(suffix: str) -> str | None:
-    return next((name for name, known in SUFFIXES.items() if suffix.lower() in known), None)
+    return next((name for name in FORMATS if suffix.lower() in FORMATS[name].suffixes), None)
 
 
 def _text_format(path: Path) -> str:
     name = containers.unpacked_name(path)
     suffix = Path(name).suffix.lower()
     named = _format_of_suffix(suffix)
-    if named in SIGNATURES or suffix in (".tar", ".tgz"):
+    if named in BINARY or suffix in (".tar", ".tgz"):
         raise InputError(f"Only a single text file is read while packed. Unpack {path} first.")
     if named:
         return named
@@ -107,7 +105,7 @@ def _text_format(path: Path) -> str:
         return "csv"
     raise InputError(
         f"The name of {path} does not say what it is. Name its format with {spelled('format')}, "
-        f"as one of {', '.join(OPTIONS)}."
+        f"as one of {', '.join(FORMATS)}."
     )
 
 

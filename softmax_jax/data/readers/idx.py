@@ -51,9 +51,7 @@ def read_array(path: Path) -> np.ndarray:
 def _read_exactly(file: io.BufferedIOBase, size: int, path: Path) -> bytes:
     content = file.read(size)
     if len(content) < size:
-        raise InputError(
-            f"{path} is truncated: it ends {size - len(content):,} bytes early. Fetch it again."
-        )
+        raise InputError(f"{path} is truncated by {size - len(content):,} bytes. Fetch it again.")
     return content
 
 
@@ -63,9 +61,8 @@ def _read_split(folder: Path, split: str) -> Dataset | None:
         return None
     if images is None or labels is None:
         missing = "images" if images is None else "labels"
-        raise InputError(
-            f"The folder {folder} has {(images or labels or folder).name} but no {split} {missing}."
-        )
+        present = images or labels or folder
+        raise InputError(f"{folder} has {present.name} but no {split} {missing}.")
     X = read_array(images)
     name = str(folder) if split == "train" else f"the test set of {folder}"
     return Dataset(X, read_array(labels), name=name, divisor=255 if X.dtype == np.uint8 else 1)
@@ -77,7 +74,5 @@ def _find(folder: Path, split: str, kind: str) -> Path | None:
         found = sorted(p for p in folder.iterdir() if p.is_file() and pattern.fullmatch(p.name))
     if len({p.name.lower().removesuffix(".gz").replace(".", "-") for p in found}) > 1:
         names = ", ".join(p.name for p in found)
-        raise InputError(
-            f"The folder {folder} has several sets of {split} {kind}: {names}. Keep one."
-        )
+        raise InputError(f"{folder} has several sets of {split} {kind}: {names}. Keep one.")
     return found[0] if found else None

@@ -21,9 +21,15 @@ from softmax_jax.runtime.streaming import ChosenRows, spilled
 
 def read_json_lines(path: Path, reading: Reading, like: Features | None) -> Dataset:
     """Read JSON Lines. As in Parquet, columns of vectors, if there are any, are the features."""
-    table, lines = _read_table(path, reading, like)
+    table, lines, mixed = _read_table(path, reading.encoding)
     source = str(path)
     roles = columnar.roles_of(table.schema, reading, source)
+    used = {*roles.targets, *(column_names_of(like) or roles.candidates)}
+    if refused := [name for name in mixed if name in used]:
+        raise InputError(
+            f"Column {refused[0]!r} of {path} mixes lists with other values, or numbers with "
+            f"text in its lists. Mend it, or leave it out with {spelled('drop')}."
+        )
     columns, notes = columnar.vector_features(table, roles, reading, like, source)
     if not columns:
         return columnar.as_table(table, lines, source, reading, like)
@@ -38,11 +44,11 @@ def read_json_lines(path: Path, reading: Reading, like: Features | None) -> Data
     return data.replace(notes=notes + data.notes)
 
 
-def _read_table(path: Path, reading: Reading, like: Features | None) -> tuple[pa.Table, pd.Index]:
-    """A column for each key that occurs, and each row's line number."""
+def _read_table(path: Path, encoding: str | None) -> tuple[pa.Table, pd.Index, list[str]]:
+    """A column for each key, each row's line number, and the columns with lists of no one type."""
     columns: dict[str, list[Any]] = {}
     lines: list[int] = []
-    for line, row in _objects(read_text(path, reading.encoding, copies=6), path):
+    for line, row in _objects(read_text(path, encoding, copies=6), path):
         if not isinstance(row, dict):
             raise InputError(f'Line {line} of {path} is not an object such as {{"age": 31}}.')
         for name, value in _cells(row):
@@ -63,22 +69,7 @@ def _read_table(path: Path, reading: Reading, like: Features | None) -> tuple[pa
             if any(isinstance(value, list) for value in values):
                 mixed.append(name)
         arrays[name] = array
-    table = pa.table(arrays)
-    if mixed:
-        _refuse_mixed_columns(mixed, table.schema, path, reading, like)
-    return table, pd.Index(lines)
-
-
-def _refuse_mixed_columns(
-    mixed: list[str], schema: pa.Schema, path: Path, reading: Reading, like: Features | None
-) -> None:
-    roles = columnar.roles_of(schema, reading, str(path))
-    features = column_names_of(like) or roles.candidates
-    if used := [name for name in mixed if name in (*roles.targets, *features)]:
-        raise InputError(
-            f"Column {used[0]!r} of {path} mixes lists with other values, or numbers with text in "
-            f"its lists. Mend it, or leave it out with {spelled('drop')}."
-        )
+    return pa.table(arrays), pd.Index(lines), mixed
 
 
 def _objects(text: str, path: Path) -> Iterator[tuple[int, Any]]:

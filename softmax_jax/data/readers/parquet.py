@@ -11,6 +11,7 @@ import pyarrow.parquet
 
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features import Features, column_names_of
+from softmax_jax.data.label_lists import with_label_set
 from softmax_jax.data.readers import columnar, vectors
 from softmax_jax.data.readers.formats import parquet_files
 from softmax_jax.data.readers.parquet_folders import find_splits, refuse_table_formats
@@ -51,10 +52,11 @@ def read_parquet(path: Path, reading: Reading, like: Features | None) -> Dataset
         names, column_notes = _number_columns(parts, roles, reading, like)
         columns = find_columns(own.schema.names, names or (), own.name)
     if columns:
-        first, *held_out = _as_matrices(parts, columns, names, reading)
+        data, *held_out = _as_matrices(parts, columns, names, reading)
     else:
-        first, *held_out = _as_tables(parts, reading, like)
-    data = columnar.with_parts(first, dict(zip(list(parts)[1:], held_out, strict=True)))
+        data, *held_out = _as_tables(parts, reading, like)
+    for split, rows in zip(list(parts)[1:], held_out, strict=True):
+        data = data.with_held_out(split, with_label_set(rows, data.targets))
     return data.replace(notes=notes + column_notes + data.notes)
 
 

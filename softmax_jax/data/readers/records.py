@@ -132,6 +132,18 @@ def is_plainly_quoted(raw: bytes, separator: str) -> bool:
     return bool(pyarrow.compute.match_substring_regex(whole, pattern).as_py())
 
 
+def require_closed_quotes(records: list[Record], dialect: Dialect, path: Path) -> None:
+    """Refuse a cell that opens a quotation and never closes it. Between tabs it is text."""
+    stray = next((record for record in records if record.unclosed), None)
+    if stray is None or dialect.separator == "\t":
+        return
+    message = f"Line {stray.line} of {path} has a quotation mark that is never closed properly: "
+    message += f"{stray.quoted[:80]!r}. "
+    if stray is not records[-1]:
+        message += f"Line {stray.line + 1} would become part of that cell. "
+    raise InputError(message + QUOTING_RULE)
+
+
 def without_joined_rows(records: list[Record], dialect: Dialect, path: Path) -> list[Record]:
     """Catch two stray quotation marks that look like the ends of one multi-line cell.
 

@@ -33,9 +33,7 @@ def read_svmlight(path: Path, reading: Reading, like: Features | None) -> Datase
     if index_base is None:
         index_base = 0 if (raw.indices == 0).any() else 1
     elif index_base == 1 and (raw.indices == 0).any():
-        raise InputError(
-            f"{path} has a feature 0, but the training file counts its features from 1."
-        )
+        raise InputError(f"{path} has a feature 0, but the training file counts from 1.")
     width = width or max(raw.shape[1] - index_base, 1)
     require_memory(BYTES_PER_FEATURE * width, f"A model for the feature number {width:,} in {path}")
     X = scipy.sparse.csr_array(

@@ -25,9 +25,7 @@ def read_tfds(name: str) -> Dataset:
         builder = tfds.builder(name, try_gcs=False)
         keys = builder.info.supervised_keys
     if not keys or not all(isinstance(key, str) for key in keys[:2]):
-        raise InputError(
-            f"tfds:{name} does not name one input and one label, so it cannot be fitted."
-        )
+        raise InputError(f"To be fitted, tfds:{name} must name one input and one label.")
     inputs, label = (builder.info.features[key] for key in keys[:2])
     _require_fixed_numbers(inputs, name)
     if not builder.is_prepared():
@@ -57,9 +55,7 @@ def _require_fixed_numbers(feature: Any, name: str) -> None:
         for _, part in feature.items():
             _require_fixed_numbers(part, name)
     elif None in feature.shape or np.dtype(feature.np_dtype).kind not in "biuf":
-        raise InputError(
-            f"The input of tfds:{name} must be numbers or images of one fixed shape, not {feature}."
-        )
+        raise InputError(f"tfds:{name} must have numbers or images of one shape, not {feature}.")
 
 
 def _flat(value: Any) -> np.ndarray:
@@ -115,17 +111,13 @@ def _explained(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Each set's own code can raise anything.
-        raise InputError(_explain(name, error)) from error
-
-
-def _explain(name: str, error: BaseException) -> str:
-    cause: BaseException | None = error
-    while cause is not None:
-        if isinstance(cause, ImportError) and "tensorflow" in str(cause).lower():
-            return (
-                f"Preparing tfds:{name} needs TensorFlow. Install this package with its "
-                "'tensorflow' extra: pip install '.[tensorflow]' in the project's folder."
-            )
-        cause = cause.__cause__ or cause.__context__
-    first_line = next(iter(str(error).strip().splitlines()), type(error).__name__)
-    return f"Could not load tfds:{name}: {first_line[:300]}"
+        cause: BaseException | None = error
+        while cause is not None:
+            if isinstance(cause, ImportError) and "tensorflow" in str(cause).lower():
+                raise InputError(
+                    f"Preparing tfds:{name} needs TensorFlow. Install this package with its "
+                    "'tensorflow' extra: pip install '.[tensorflow]' in the project's folder."
+                ) from error
+            cause = cause.__cause__ or cause.__context__
+        first_line = next(iter(str(error).strip().splitlines()), type(error).__name__)
+        raise InputError(f"Could not load tfds:{name}: {first_line[:300]}") from error

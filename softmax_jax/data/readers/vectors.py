@@ -36,9 +36,8 @@ def number_type(fields: list[pa.Field]) -> np.dtype:
     for field in fields:
         if not holds_numbers(field.type):
             raise InputError(
-                f"Column {field.name!r} holds lists of {element_type(field.type)}. If they are "
-                f"labels, name it as {spelled('target')}; otherwise leave it out with "
-                f"{spelled('drop')}."
+                f"Column {field.name!r} holds lists of {element_type(field.type)}. Name it in "
+                f"{spelled('target')} if they are labels, or else in {spelled('drop')}."
             )
     dtype = np.result_type(*{element_type(field.type).to_pandas_dtype() for field in fields})
     return np.dtype(np.uint8) if dtype.kind == "b" else dtype

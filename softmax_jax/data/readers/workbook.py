@@ -21,8 +21,13 @@ from softmax_jax.data.features import Features, column_names_of, is_format_1
 from softmax_jax.data.readers.containers import first_bytes
 from softmax_jax.data.readers.number_formats import Percentage, as_shown
 from softmax_jax.data.reading import Reading
-from softmax_jax.data.tables.grid import column_names, named_cells
-from softmax_jax.data.tables.headers import SAMPLE_ROWS, find_header, kind_of
+from softmax_jax.data.tables.headers import (
+    SAMPLE_ROWS,
+    column_names,
+    find_header,
+    kind_of,
+    named_cells,
+)
 from softmax_jax.data.tables.table import find_columns
 from softmax_jax.errors import InputError, opened, spelled
 from softmax_jax.runtime.limits import require_memory
@@ -70,9 +75,7 @@ def read_workbook(path: Path, reading: Reading, like: Features | None) -> pd.Dat
 @contextlib.contextmanager
 def _workbook(path: Path) -> Iterator[Any]:
     if first_bytes(path).startswith(COMPOUND_FILE):
-        raise InputError(
-            f"{path} has a password or is in the old .xls format. Save it as a plain .xlsx file."
-        )
+        raise InputError(f"{path} has a password or is an old .xls file. Save it as plain .xlsx.")
     with opened(path), zipfile.ZipFile(path) as archive:
         require_memory(4 * sum(m.file_size for m in archive.infolist()), f"Unpacked, {path}")
     with path.open("rb") as file, warnings.catch_warnings():
@@ -103,10 +106,8 @@ def _choose_sheet(book: Any, path: Path, reading: Reading, like: Features | None
     wanted = {name.strip().casefold() for name in names or column_names_of(like)}
     suitable = [worksheet for worksheet, cells in heads.items() if wanted & cells] or list(heads)
     if len(suitable) != 1:
-        raise InputError(
-            f"{path} has the sheets {', '.join(book.sheetnames)}. Choose one that has data with "
-            f"{spelled('sheet')}."
-        )
+        sheets = ", ".join(book.sheetnames)
+        raise InputError(f"{path} has the sheets {sheets}. Give {spelled('sheet')} one with data.")
     return suitable[0]
 
 

@@ -180,9 +180,8 @@ class Cells:
     def _refuse_cells(self, name: str, rows: Bool[np.ndarray, " m"], kind: str) -> None:
         if rows.any():
             problem = (
-                f"is not {kind}, though the column holds them. Mend the cell, call it missing "
-                f"with {spelled('missing')}, or name the column in {spelled('categorical')} or "
-                f"{spelled('drop')}."
+                f"is not {kind}, unlike the rest. Mend the cell, list it in {spelled('missing')}, "
+                f"or name the column in {spelled('categorical')} or {spelled('drop')}."
             )
             raise self.cell_error(name, rows, problem)
 

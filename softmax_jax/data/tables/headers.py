@@ -1,4 +1,4 @@
-"""Find the row of a table that holds the column names, and notice if there is none."""
+"""Find the row of a table that holds the column names, and put the cells under those names."""
 
 import collections
 import math
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from softmax_jax.data.features import Features, column_names_of
 from softmax_jax.data.tables.cells import DATE, MISSING
@@ -55,15 +56,46 @@ def find_header(
     body = [row for row in rows[top + 1 :] if any(row)]
     if len(header) == width - 1 and all(row[-1] for row in body):
         header = ["", *header]  # As R writes row names.
-    if _names_columns_of(like, header) or not _is_data(header, body):
+    trained = {name.casefold() for name in column_names_of(like)}
+    if (trained and trained <= set(map(str.casefold, header))) or not _is_data(header, body):
         return top + 1, header
-    if top and (commented := _commented_header(rows[top - 1], width)):
-        return top, commented
+    if top and len(above := rows[top - 1]) == width + 1 and above[0] == "#":
+        return top, above[1:]  # As numpy.savetxt writes a header: "# a b y".
     raise InputError(
         f"Row {top + 1} of {path} looks like data, not like column names: "
         f"{' | '.join(header)[:80]!r}. If the file has no header, use {spelled('header_row', 0)}; "
         f"otherwise give the header's row with {spelled('header_row')}."
     )
+
+
+def column_names(header: Sequence[object]) -> list[str]:
+    """The header's cells without stray spaces. An empty one becomes a name like "Unnamed: 3"."""
+    return [" ".join(str(name).split()) or f"Unnamed: {place}" for place, name in enumerate(header)]
+
+
+def named_cells(frame: pd.DataFrame, header: Sequence[object], path: Path) -> pd.DataFrame:
+    """The cells under their names, without stray spaces, empty rows and empty unnamed columns."""
+    columns = {}
+    blank = np.ones(len(frame), bool)
+    for place, name in enumerate(column_names(header)):
+        column = frame.iloc[:, place]
+        if isinstance(column.dtype, pd.StringDtype):
+            column = column.str.strip().fillna("")
+            empty = (column == "").to_numpy()
+        else:
+            empty = column.isna().to_numpy()
+        if not str(header[place]).strip() and empty.all():
+            continue
+        if name in columns:
+            raise InputError(f"{path} has two columns named {name!r}. Rename one.")
+        columns[name] = column
+        blank &= empty
+    table = pd.DataFrame(columns, copy=False)
+    if blank.any():
+        table = table[~blank]
+    if table.empty:
+        raise InputError(f"{path} has a header but no rows.")
+    return table
 
 
 def usual_width(rows: list[list[str]]) -> int:
@@ -89,11 +121,6 @@ def _is_remark(row: list[str], width: int) -> bool:
     return row[0].startswith(REMARK_MARKS) and len(row) != width
 
 
-def _commented_header(row: list[str], width: int) -> list[str] | None:
-    """The names in a line such as `# a b y`, which is how `numpy.savetxt` writes a header."""
-    return row[1:] if len(row) == width + 1 and row[0] == "#" else None
-
-
 def _first_full_row(rows: list[list[str]], width: int) -> int:
     """The first row that is about as full as the data. Titles fill a cell or two."""
     filled = [sum(map(bool, row)) for row in rows]
@@ -106,12 +133,6 @@ def _first_full_row(rows: list[list[str]], width: int) -> int:
         if count >= usual or unnamed_first or count > max(2, FULL_ROW_SHARE * usual):
             return index
     return filled.index(max(filled))
-
-
-def _names_columns_of(like: Features | None, header: list[str]) -> bool:
-    """Whether the row has all the column names that a trained model expects."""
-    expected = {name.casefold() for name in column_names_of(like)}
-    return bool(expected) and expected <= {cell.casefold() for cell in header}
 
 
 def _is_data(row: list[str], body: list[list[str]]) -> bool:

@@ -118,13 +118,8 @@ def one_case(cells: Cells, name: str, text: pd.Series) -> pd.Series:
     )
 
 
-def _words(name: str) -> str:
-    """A header's words in lower case, with single spaces in place of its punctuation."""
-    return " ".join(re.findall(r"[^\W_]+|#", words_of(name)))
-
-
 def _looks_like_id(name: str) -> bool:
-    return bool(ID_HEADER.fullmatch(_words(name)))
+    return bool(ID_HEADER.fullmatch(words_of(name)))
 
 
 def _why_not_a_feature(cells: Cells, name: str) -> str | None:
@@ -198,7 +193,7 @@ def _why_codes(cells: Cells, name: str, numbers: np.ndarray | None) -> str | Non
     lettered = values[values.str.fullmatch(LETTERED)]
     enough = max(LETTERED_VALUES, LETTERED_SHARE * len(values))
     widespread = len(values) > rows / 2 and len(lettered) >= enough
-    if widespread or (len(lettered) and CODE_HEADER.fullmatch(_words(name))):
+    if widespread or (len(lettered) and CODE_HEADER.fullmatch(words_of(name))):
         return f"it has values such as {lettered[0]!r}"
     return None
 
@@ -227,7 +222,7 @@ def _padded_example(counts: pd.Series, name: str) -> str | None:
     """An example of a zero-padded code, unless padding is rare or is that of a month or an hour."""
     widths = counts.index.str.len()
     padded = counts.index.str.startswith("0") & (widths > 1)
-    if not padded.any() or (widths[padded].max() == 2 and TIME_HEADER.fullmatch(_words(name))):
+    if not padded.any() or (widths[padded].max() == 2 and TIME_HEADER.fullmatch(words_of(name))):
         return None
     to_one_width = widths.min() >= widths[padded].min()
     common = counts[padded].sum() >= PADDED_SHARE * counts.sum()

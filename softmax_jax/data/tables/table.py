@@ -78,7 +78,10 @@ def interpret(
     if targets:
         data = _with_targets(data, cells, literal, like)
     if weight:
-        data = data.replace(weights=_weights(cells, weight))
+        parse = cells.durations if table[weight].dtype.kind == "m" else cells.numbers
+        weights = np.asarray(parse(weight, required=True))
+        require_complete(cells, weight, weights, "weight")
+        data = data.replace(weights=weights)
     if group:
         groups = cells.text(group, literal=group in literal).to_numpy(object)
         require_complete(cells, group, groups, "group")
@@ -176,13 +179,6 @@ def _with_targets(data: Dataset, cells: Cells, literal: set[str], like: Features
     else:
         data = data.replace(y=np.column_stack([column.values.astype(object) for column in columns]))
     return with_duration_target(data) if any(column.is_duration for column in columns) else data
-
-
-def _weights(cells: Cells, name: str) -> np.ndarray:
-    parse = cells.durations if cells.table[name].dtype.kind == "m" else cells.numbers
-    weights = np.asarray(parse(name, required=True))
-    require_complete(cells, name, weights, "weight")
-    return weights
 
 
 def _as_written(column: pd.Series) -> np.ndarray:
