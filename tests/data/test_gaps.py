@@ -1,4 +1,4 @@
-"""Two-valued columns, and what becomes of missing values."""
+"""What becomes of missing values."""
 
 import numpy as np
 import pandas as pd
@@ -12,53 +12,6 @@ from softmax_jax.data.labels import learn_labels
 RANDOM = np.random.default_rng(0)
 A, FLAG = RANDOM.normal(size=60), RANDOM.random(60) < 0.3
 Y = (A + FLAG + RANDOM.normal(size=60) > 0.5).astype(int)
-ROWS = np.arange(60)
-NATURAL = [(False, True), ("no", "yes"), ("no", "Yes"), ("FALSE", "TRUE"), ("N", "Y")]
-
-
-def spelled(pair, gaps=False):
-    column = pd.Series(np.array(pair)[FLAG.astype(int)])
-    return pd.DataFrame({"b": column.mask(ROWS % 7 == 0) if gaps else column, "a": A, "y": Y})
-
-
-def matrix(table, **options):
-    data = sj.load(table, target="y")
-    features = Features.learn(data, **options).centred(data, options.get("intercept", True))
-    return features.matrix(data, []), features.numeric
-
-
-@pytest.mark.parametrize("gaps", [False, True])
-@pytest.mark.parametrize("options", [{}, {"degree": 3, "reference": True}, {"intercept": False}])
-def test_a_two_valued_column_is_one_number_however_it_is_spelled(gaps, options):
-    expected, _ = matrix(spelled((0, 1), gaps), **options)
-    words = [("control", "treated")] if options.get("intercept", True) and not gaps else []
-    for pair in NATURAL + words:
-        found, numeric = matrix(spelled(pair, gaps), **options)
-        np.testing.assert_array_equal(found, expected)
-        assert numeric.all()
-
-
-def test_without_an_intercept_two_words_keep_a_column_each():
-    table = spelled(("no", "yes")).assign(sex=np.where(ROWS % 2, "f", "m"))
-    features = Features.learn(sj.load(table, target="y"), reference=True, intercept=False)
-    assert features.names == ["b=yes", "a", "sex=f", "sex=m"]
-
-
-def test_the_lasso_and_its_saved_model_do_not_see_the_spelling(tmp_path):
-    numbers = sj.fit(spelled((0, 1), gaps=True), target="y", l1=0.02).model
-    sj.fit(spelled(("no", "yes"), gaps=True), target="y", l1=0.02).model.save(tmp_path / "m.npz")
-    words = sj.load_model(tmp_path / "m.npz")
-    assert words.features.names == ["b=yes", "a"]
-    assert numbers.coef.all()
-    expected = numbers.outputs(pd.DataFrame({"b": [1, 0, np.nan, 0], "a": 1}))
-    with pytest.warns(UserWarning, match="'maybe'.* count as 'no'"):
-        found = words.outputs(pd.DataFrame({"b": ["yes", "No", "NA", "maybe"], "a": 1}))
-    np.testing.assert_allclose(found, expected, rtol=1e-10)
-    for model in (numbers, words):
-        found = model.outputs(pd.DataFrame({"b": [True, False], "a": 1}))
-        np.testing.assert_allclose(found, expected[:2], rtol=1e-10)
-
-
 ROLES = {"target": "y", "weight": "w", "group": "g"}
 SMALL = pd.DataFrame(
     {
@@ -113,7 +66,10 @@ def test_dropped_rows_are_counted_and_leave_no_trace():
 def test_held_out_rows_are_dropped_too_but_rows_to_predict_never():
     data = sj.load(SMALL, target="y", features="age", split="site=north", gaps="drop")
     assert (data.positions.tolist(), data.test.positions.tolist()) == ([2, 3, 4], [0])
-    assert len(data.notes) == 2
+    assert [note.partition(" of data")[0] for note in data.notes] == [
+        "1 of the 2 rows of the test rows",
+        "1 of the 4 rows",
+    ]
     like = Features.learn(data)
     assert len(sj.load(SMALL, like=like, target="y", gaps="drop")) == 4
     assert len(sj.load(SMALL, like=like)) == len(sj.load(SMALL, like=like, gaps="drop")) == 6

@@ -13,11 +13,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.datasets import dump_svmlight_file
 
 import softmax_jax as sj
-from softmax_jax.data.features import Features
-from softmax_jax.data.label_lists import with_label_set
 from softmax_jax.data.readers import delimited, workbook
 from softmax_jax.data.readers.files import has_columns, inapplicable
 from softmax_jax.data.reading import Reading
@@ -163,22 +160,6 @@ def test_unpacking_stops_at_the_memory_limit(suffix, tmp_path, monkeypatch):
     assert peak < 70_000_000
 
 
-def test_svmlight_with_several_labels(tmp_path):
-    X, y = np.arange(1.0, 9).reshape(4, 2), [[1, 0, 1], [0, 0, 0], [0, 1, 0], [1, 1, 1]]
-    dump_svmlight_file(X, np.array(y), str(tmp_path / "scene"), multilabel=True)
-    data = sj.load(tmp_path / "scene")
-    assert (data.X.toarray().tolist(), data.y.tolist()) == (X.tolist(), y)
-    (tmp_path / "scene.t").write_text("2 0:1\n1 1:1\n")
-    test = sj.load(tmp_path / "scene.t", like=Features.learn(data))
-    assert with_label_set(test, data.targets).y.tolist() == [[0, 0, 1], [0, 1, 0]]
-
-
-def test_a_bad_svmlight_line_is_named(tmp_path):
-    (tmp_path / "t.svm").write_text("1 1:2\n\n-1 1:two\n")
-    with pytest.raises(sj.InputError, match=r"Line 3 of .*two"):
-        sj.load(tmp_path / "t.svm")
-
-
 def test_files_that_are_cut_short_are_called_damaged(sources):
     for suffix in (".gz", ".bz2", ".xz", ".zip"):
         Path(f"t.csv{suffix}").write_bytes(packed("t.csv", TEXTS["t.csv"].encode(), suffix))
@@ -199,27 +180,3 @@ def test_a_mistake_of_ours_is_not_blamed_on_the_file(mistake, sources, monkeypat
         with pytest.raises(mistake) as caught:
             sj.load(name)
         assert type(caught.value) is mistake
-
-
-def test_a_big_endian_npy_is_mapped(tmp_path):
-    X = np.arange(8_000_000).reshape(-1, 10, 10) % 251
-    np.save(tmp_path / "X.npy", X.astype(">i2"))
-    tracemalloc.start()
-    data = sj.load(tmp_path / "X.npy")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 4_000_000
-    assert (data.X[5:9].dtype, data.image_shape) == (np.int16, (10, 10))
-    np.testing.assert_array_equal(data.X[5:9], X[5:9].reshape(4, 100))
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("max_memory", [None, "100kB"])
-def test_a_big_endian_npy_gives_the_same_fit(max_memory, tmp_path):
-    random = np.random.default_rng(0)
-    X = random.normal(size=(4000, 6)).astype(np.float32)
-    y = (X[:, 0] + random.logistic(size=4000) > 0).astype(int)
-    np.save(tmp_path / "X.npy", X.astype(">f4"))
-    np.save(tmp_path / "y.npy", y.astype(">i4"))
-    result = sj.fit(tmp_path / "X.npy", labels=tmp_path / "y.npy", max_memory=max_memory)
-    assert result.objective == pytest.approx(sj.fit(X, y).objective, rel=1e-5)

@@ -81,6 +81,18 @@ def test_other_formats_and_header_case(tmp_path):
         assert_clean(sj.load(source, target="outcome"))
 
 
+# For each remedy, the column that it affects and the values that this must then have.
+MENDED = {
+    "missing": (0, [1.5, np.nan, np.nan, -3]),
+    "drop": (0, ["Köln", "São Paulo"] * 2),
+    "decimal": (0, [1500, np.nan, 7, -3]),
+    "date_order": (0, [19754, 19816]),
+    "case": ("y", ["Ill", "well", "well", "Ill"]),
+    "categorical": ("y", ["ill", "NA", "well", "ill"]),
+    "header_row": (0, [1.5, 2.5]),
+}
+
+
 @pytest.mark.parametrize(
     ("content", "message", "remedy"),
     [
@@ -115,7 +127,9 @@ def test_an_ambiguous_or_broken_file_gets_its_cause_named(content, message, reme
     with pytest.raises(sj.InputError, match=message):
         read(tmp_path, content)
     if remedy:
-        assert len(read(tmp_path, content, **remedy)) in (2, 4)
+        data = read(tmp_path, content, **remedy)
+        column, expected = MENDED[next(iter(remedy))]
+        np.testing.assert_array_equal(data.y if column == "y" else data.X.iloc[:, column], expected)
 
 
 @given(
@@ -146,7 +160,12 @@ def test_ids_and_free_text_are_left_out_unless_named():
         }
     )
     data = sj.load(table)
-    assert (list(data.X), len(data.notes)) == (["year", "no"], 3)
+    assert list(data.X) == ["year", "no"]
+    assert [note.partition(". ")[0] for note in data.notes] == [
+        "Column 'row.names' is left out: it holds row numbers or IDs",
+        "Column 'PatientID' is left out: it holds row numbers or IDs",
+        "Column 'comment' is left out: it holds free text or IDs",
+    ]
     assert list(sj.load(table, features="patientid,comment").X) == ["PatientID", "comment"]
 
 
@@ -213,9 +232,10 @@ def test_from_a_file_to_predictions_and_metrics(cli, patients):
 def test_several_targets_and_regression_through_predict(cli, patients):
     patients.assign(cough=patients["char_freq_$"] > 0).to_csv("two.csv", index=False)
     sj.fit("two.csv", target=["fever", "cough"]).model.save("labels.npz")
-    assert cli("predict", "labels.npz", "two.csv").stdout.startswith(
-        "fever,cough,p(fever),p(cough)\n"
-    )
+    shown = pd.read_csv(io.StringIO(cli("predict", "labels.npz", "two.csv").stdout))
+    assert list(shown) == ["fever", "cough", "p(fever)", "p(cough)"]
+    probabilities = sj.load_model("labels.npz").predict_proba("two.csv")
+    np.testing.assert_allclose(shown, np.c_[probabilities > 0.5, probabilities], rtol=1e-9)
     assert cli("evaluate", "labels.npz", "two.csv", "--json")["per_class"][1]["recall"] > 0.9
     model = sj.fit("two.csv", target="char_freq_$", loss="squared").model
     found, truth = sj.evaluate(model, "two.csv"), patients["char_freq_$"]
@@ -223,10 +243,8 @@ def test_several_targets_and_regression_through_predict(cli, patients):
 
 
 def test_top_five_error_matches_scikit_learn():
-    data, model = (
-        sj.load("digits"),
-        sj.SoftmaxClassifier(l2=1e3).fit(*(lambda d: (d.X.astype(float), d.y))(sj.load("digits"))),
-    )
+    data = sj.load("digits")
+    model = sj.SoftmaxClassifier(l2=1e3).fit(data.X.astype(float), data.y)
     expected = 1 - metrics.top_k_accuracy_score(data.y, model.decision_function(data.X), k=5)
     assert sj.evaluate(model.model_, data)["top5_error"] == pytest.approx(expected) != 0
 
