@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Real
 
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, spelled
 
 Term = tuple[int, ...]  # The columns that are multiplied, in rising order and with repeats.
 
@@ -44,10 +44,16 @@ def terms(columns: int, degree: int) -> list[Term]:
     ]
 
 
+def name(term: Term, column_names: list[str]) -> str:
+    """A term's name, such as `age^2*bmi`."""
+    powers = collections.Counter(term).items()
+    return "*".join(column_names[i] if n == 1 else f"{column_names[i]}^{n}" for i, n in powers)
+
+
 def expanded(
     X: Real[np.ndarray, "m n"], degree: int, divisor: float, centring: Centring | None
 ) -> Float[np.ndarray, "m t"]:
-    """A column per term. Each is an earlier one times a column, and carries the divisor once."""
+    """A column per term, scaled so that dividing it once by `divisor` divides every factor."""
     places = {term: place for place, term in enumerate(terms(X.shape[1], degree))}
     out = np.empty((len(X), len(places)), order="F")
     with np.errstate(over="ignore", invalid="ignore"):
@@ -57,14 +63,14 @@ def expanded(
             out[:, place] = earlier * (X[:, term[-1]] - centre)
         if not np.isfinite(np.einsum("ij,ij->", out, out)):
             raise InputError(
-                f"Powers up to {degree} of these columns overflow. Lower --degree or use smaller "
-                "units."
+                f"Powers up to {degree} of these columns overflow. Lower {spelled('degree')} or "
+                "use smaller units."
             )
     return out
 
 
 def in_plain_powers(degree: int, divisor: float, centring: Centring, width: int) -> Any:
-    """A sparse square matrix whose row j multiplies out column j of the centred features.
+    """A sparse square matrix whose row j expands centred feature j into plain powers.
 
     It has a row and a column for each of `width` features, of which the terms come first, and a
     last one for the constant. So it turns coefficients and intercept into those of plain powers.

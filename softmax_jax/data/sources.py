@@ -1,4 +1,4 @@
-"""`load`: one door to every kind of source."""
+"""`load` reads any kind of source into a checked `Dataset`."""
 
 import dataclasses
 from collections.abc import Container, Iterable
@@ -8,23 +8,14 @@ from typing import Any
 import numpy as np
 
 from softmax_jax.data.dataset import Dataset, checked, is_table, shaped
-from softmax_jax.data.features import Features
+from softmax_jax.data.features import Features, is_format_1
 from softmax_jax.data.gaps import complete_rows
 from softmax_jax.data.in_memory import WHAT, with_plain_arrays
 from softmax_jax.data.readers.files import inapplicable, read_source
-from softmax_jax.data.reading import (
-    ARGUMENT_FOR,
-    CELL_OPTIONS,
-    COLUMN_OPTIONS,
-    Reading,
-    folded_names,
-    listed,
-)
+from softmax_jax.data.reading import ARGUMENT_FOR, TABLE_OPTIONS, Reading, folded_names
+from softmax_jax.data.schema import schema_of, with_schema
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime.streaming import ChosenRows
-
-PARTS = ("test", "validation")
-TABLE_OPTIONS = (*COLUMN_OPTIONS, *CELL_OPTIONS)
 
 
 def load(
@@ -50,23 +41,23 @@ def load(
     options = Reading(**reading)
     given = {"y": y, "weights": weights, "groups": groups}
     given = {field: values for field, values in given.items() if values is not None}
-    _refuse_both(options, given)
+    _refuse_given_twice(options, given)
     if y is not None and options.labels is not None:
-        raise InputError("Give labels or y, not both.")
+        raise InputError(f"Give {spelled('labels')} or y, not both.")
     if isinstance(source, tuple) and len(source) == 2 and y is None and _is_matrix(source[0]):
         source, given["y"] = source
     if like is not None and options.gaps == "flag" and like.conventions.gaps != "flag":
-        raise InputError("--gaps flag goes with training, and this model was trained without it.")
+        raise InputError(f"{spelled('gaps', 'flag')} does not suit a model trained without it.")
     if from_file := isinstance(source, str | Path):
-        data = read_source(source, _as_in_training(options, like), like)
+        data = read_source(source, _with_training_options(options, like), like)
     else:
         data = source if isinstance(source, Dataset) else Dataset(source)
-        options = _for_data_in_memory(source, data, options, like)
+        options = _options_in_memory(source, data, options, like)
     if not is_table(data.X):
         _refuse_table_options(data, options, like)
-    if from_file and is_table(data.X):
-        data.X.attrs["from_file"] = True
-    data = _read(_with_values(data, given), _as_in_training(options, like), like, from_file)
+    data = _read_with_held_out(
+        _with_values(data, given), _with_training_options(options, like), like, from_file
+    )
     return checked(data)
 
 
@@ -77,43 +68,41 @@ def _is_matrix(X: Any) -> bool:
     return np.ndim(X) != 1
 
 
-def _as_in_training(reading: Reading, like: Features | None) -> Reading:
-    """The options, with those added by which the training data's labels were read."""
+def _with_training_options(reading: Reading, like: Features | None) -> Reading:
+    """Add the options that the training labels were read with: `case` and `categorical`."""
     if like is None:
         return reading
     named = folded_names(like.conventions.categorical)
-    literal_targets = [name for name in listed(reading.target) if folded_names(name) <= named]
+    literal_targets = [name for name in reading.target if folded_names(name) <= named]
     return dataclasses.replace(
         reading,
         case=reading.case or like.conventions.case,
-        categorical=[*listed(reading.categorical), *literal_targets],
+        categorical=[*reading.categorical, *literal_targets],
     )
 
 
-def _refuse_both(reading: Reading, fields: Container[str]) -> None:
+def _refuse_given_twice(reading: Reading, fields: Container[str]) -> None:
     for option, field in ARGUMENT_FOR.items():
         if field in fields and getattr(reading, option):
             raise InputError(
-                f"The {WHAT[field]} are given twice: as {field}, and as the column that {option} "
-                "names. Give one of the two."
+                f"The {WHAT[field]} are given twice: as {spelled(field)}, and as the column that "
+                f"{spelled(option)} names. Give one of the two."
             )
 
 
 def _asked_for(options: Iterable[str], reading: Reading, like: Features | None) -> list[str]:
-    """Those of some options that are set, and not merely passed on from the training data."""
+    """Which of these options the user set for this data, as opposed to the training data."""
     passed_on = like.conventions.options if like else ()
     return [name for name in reading.given() if name in options and name not in passed_on]
 
 
-def _for_data_in_memory(
+def _options_in_memory(
     source: Any, data: Dataset, reading: Reading, like: Features | None
 ) -> Reading:
-    """The options that apply. Any other is refused, unless it was passed on from training."""
+    """Keep the options that apply in memory. Refuse others, unless they come from training."""
     for_files = inapplicable(source, reading)
     if refused := _asked_for(for_files, reading, like):
-        raise InputError(
-            f"{spelled(refused[0])} says how to read a file, but the data is in memory."
-        )
+        raise InputError(f"{spelled(refused[0])} is for files, but the data is in memory.")
     if not isinstance(source, Dataset) or not _is_interpreted(data.X):
         return reading.without(for_files)
     if folded_names(reading.target) == folded_names(data.targets):
@@ -127,71 +116,64 @@ def _for_data_in_memory(
 
 
 def _refuse_table_options(data: Dataset, reading: Reading, like: Features | None) -> None:
-    if reading.gaps == "flag" and data.names is None and like is None:
-        raise InputError(f"--gaps flag marks the gaps of a table, but {data.name} is not one.")
-    if isinstance(data.X, ChosenRows):  # Shards have had their columns sorted out.
-        return
     refused = _asked_for(TABLE_OPTIONS, reading, like)
-    if reading.labels is not None and Path(reading.labels).suffix.lower() != ".npy":
+    if isinstance(data.X, ChosenRows):  # The reader of shards has applied them.
+        refused = []
+    if reading.labels is not None and not reading.has_npy_labels:
         refused = [name for name in refused if name not in ("missing", "case", "decimal")]
-    if refused and refused[0] in COLUMN_OPTIONS:
-        raise InputError(
-            f"{spelled(refused[0])} names columns of a table, but {data.name} is not one."
-        )
+    if reading.gaps == "flag" and data.names is None and like is None:
+        raise InputError(f"{spelled('gaps', 'flag')} needs a table, but {data.name} is not one.")
     if refused:
-        raise InputError(
-            f"{spelled(refused[0])} says how to read the cells of a table, but {data.name} is "
-            "not one."
-        )
+        raise InputError(f"{spelled(refused[0])} needs a table, but {data.name} is not one.")
 
 
 def _with_values(data: Dataset, given: dict[str, Any]) -> Dataset:
-    """The data set with the labels, weights and groups that were given beside it."""
+    """Add the labels, weights and groups that were given as arguments of `load`."""
     if (y := given.get("y")) is None:
         return data.replace(**given)
     if isinstance(y, str):
-        raise InputError(f"y takes the labels themselves. To name their column, use target={y!r}.")
-    names = y.columns if is_table(y) else [y.name] if getattr(y, "name", None) else []
+        raise InputError(f"y takes the labels. To name their column, use {spelled('target', y)}.")
+    names = y.columns if is_table(y) else filter(None, [getattr(y, "name", None)])
+    targets = tuple(map(str, names))
     conventions = dataclasses.replace(data.conventions, target_unit=None)
-    about_y = {"classes": (), "spellings": {}, "conventions": conventions}
-    return data.replace(**given, **about_y, targets=tuple(map(str, names)))
+    return data.replace(**given, targets=targets, classes=(), spellings={}, conventions=conventions)
 
 
-def _read(data: Dataset, reading: Reading, like: Features | None, from_file: bool) -> Dataset:
-    """The data and its held-out parts, with plain arrays and typed columns."""
-    parts = {name: part for name in PARTS if (part := getattr(data, name)) is not None}
+def _read_with_held_out(
+    data: Dataset, reading: Reading, like: Features | None, from_file: bool
+) -> Dataset:
+    """Convert the training rows, and then the held-out parts with the same column kinds."""
+    parts = data.held_out
     if parts and reading.split and is_table(data.X):
-        raise InputError(f"{data.name} has held-out rows already, so --split does not apply.")
-    data = _one_part(data.replace(test=None, validation=None), reading, like, from_file)
+        raise InputError(f"{data.name} has held-out rows already. Leave out {spelled('split')}.")
+    data = _converted(data.replace(test=None, validation=None), reading, like, from_file)
     if data.test is not None:
-        data = _with_part(data, "test", _finished(data.test, reading, like))
-    data = _finished(data, reading, like)
+        data = data.with_held_out("test", _with_conventions(data.test, reading, like))
+    data = _with_conventions(data, reading, like)
     if like is None and any(is_table(part.X) for part in parts.values()):
         like = Features.learn(checked(data))
     for name, part in parts.items():
-        part = _one_part(part, reading.without(["split", "group"]), like, from_file)
-        data = _with_part(data, name, _finished(part, reading, like))
+        part = _converted(part, reading.without(["split", "group"]), like, from_file)
+        data = data.with_held_out(name, _with_conventions(part, reading, like))
     return data
 
 
-def _with_part(data: Dataset, name: str, part: Dataset) -> Dataset:
-    notes = tuple(dict.fromkeys([*data.notes, *part.notes]))
-    return data.replace(**{name: part}, notes=notes)
-
-
-def _one_part(data: Dataset, reading: Reading, like: Features | None, from_file: bool) -> Dataset:
-    first_format = like is not None and like.format_version == 1
-    data = with_plain_arrays(data, gaps_allowed=reading.gaps == "drop", in_ticks=first_format)
+def _converted(data: Dataset, reading: Reading, like: Features | None, from_file: bool) -> Dataset:
+    """Convert one part to plain arrays, and interpret its cells if it is a table."""
+    if from_file and is_table(data.X):
+        schema = dataclasses.replace(data.schema, from_file=True)
+        data = data.replace(X=with_schema(data.X, schema))
+    data = with_plain_arrays(data, gaps_allowed=reading.gaps == "drop", format_1=is_format_1(like))
     if not is_table(data.X):
         return data
     to_apply = set(reading.given()) & set(TABLE_OPTIONS)
     if _is_interpreted(data.X) and (from_file or (like is None and not to_apply)):
         return data
-    return _with_typed_columns(data, reading, like, from_file or "from_file" in data.X.attrs)
+    return _with_typed_columns(data, reading, like)
 
 
-def _finished(data: Dataset, reading: Reading, like: Features | None) -> Dataset:
-    """With its conventions, and without the rows that `gaps` drops."""
+def _with_conventions(data: Dataset, reading: Reading, like: Features | None) -> Dataset:
+    """Record how the data was read, and leave out incomplete rows if `gaps` is "drop"."""
     conventions = data.conventions
     if like is not None:
         conventions = dataclasses.replace(like.conventions, target_unit=conventions.target_unit)
@@ -201,25 +183,24 @@ def _finished(data: Dataset, reading: Reading, like: Features | None) -> Dataset
 
 
 def _is_interpreted(X: Any) -> bool:
-    return is_table(X) and list(X.attrs.get("kinds", [None])) == list(X)
+    return is_table(X) and X.shape[1] > 0 and list(schema_of(X).kinds) == list(X)
 
 
-def _with_typed_columns(
-    data: Dataset, reading: Reading, like: Features | None, from_file: bool
-) -> Dataset:
+def _with_typed_columns(data: Dataset, reading: Reading, like: Features | None) -> Dataset:
+    """Interpret a table's cells, keeping the labels, weights and groups given beside it."""
     from softmax_jax.data.tables.table import in_one_case, interpret
 
-    own = {f: value for f in ARGUMENT_FOR.values() if (value := getattr(data, f)) is not None}
+    own = data.per_row()
     passed_on = like.conventions.options if like else ()
     reading = reading.without(o for o in passed_on if ARGUMENT_FOR.get(o) in own)
-    _refuse_both(reading, own)
+    _refuse_given_twice(reading, own)
     if "y" in own and reading.case == "merge":
         own["y"] = in_one_case(own["y"], data.name, reading)
     typed = interpret(data.X, data.name, reading, like)
     data = shaped(data.replace(**own))
 
-    def completed(part: Dataset) -> Dataset:
-        """With what the data had beside its table, for the part's own rows."""
+    def with_given_values(part: Dataset) -> Dataset:
+        """Give the training or test rows their share of what came beside the table."""
         rows = slice(None) if part.positions is None else part.positions
         part = part.replace(**{field: values[rows] for field, values in own.items()})
         if "y" in own:
@@ -227,11 +208,9 @@ def _with_typed_columns(
             part = part.replace(**{field: getattr(data, field) for field in about_y})
         if data.positions is not None:
             part = part.replace(positions=data.positions[rows], given_rows=data.given_rows)
-        if from_file:  # Its index holds the file's line numbers, which pair with nothing.
-            part.X.attrs["from_file"] = True
-        if like is not None and like.columns is None:  # It knows its features by position.
+        if like is not None and like.columns is None:  # The model was trained on an array.
             part = part.replace(X=part.X.to_numpy(float))
         return part.replace(kept=part.kept or {k: v[rows] for k, v in data.kept.items()})
 
-    test = None if typed.test is None else completed(typed.test)
-    return completed(typed).replace(test=test, notes=data.notes + typed.notes)
+    test = None if typed.test is None else with_given_values(typed.test)
+    return with_given_values(typed).replace(test=test, notes=data.notes + typed.notes)

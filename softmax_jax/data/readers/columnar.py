@@ -1,4 +1,4 @@
-"""Typed columns, from Parquet or JSON Lines, as a data set. Some of them may hold lists."""
+"""Turn an Arrow table, from Parquet or JSON Lines, into a data set. Columns may hold lists."""
 
 import dataclasses
 import itertools
@@ -13,23 +13,24 @@ from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features import Features
 from softmax_jax.data.label_lists import is_target_of, list_target, with_label_set
 from softmax_jax.data.readers import vectors
-from softmax_jax.data.reading import Reading, folded_names, listed
-from softmax_jax.data.tables.grid import column_names, named_cells
+from softmax_jax.data.reading import Reading, folded_names
+from softmax_jax.data.spelling import abridged
+from softmax_jax.data.tables.headers import column_names, named_cells
 from softmax_jax.data.tables.table import find_columns, interpret
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.streaming import ChosenRows
 
-ROW_NUMBER = "\0row"
+ROW_NUMBER = "\0row"  # A stand-in feature that records which rows a split takes.
 MOST_VECTORS_TO_CHOOSE_FROM = 12
 
 
 class Roles(NamedTuple):
-    """What the options make of a table's columns.
+    """The role that the options give to each of a table's columns.
 
     Attributes:
         targets: The columns to predict.
-        side: Those, and the columns of weights, groups, the split and what is kept.
+        side: The targets, the kept columns, and those of the weights, groups and split.
         candidates: The columns that may be features.
     """
 
@@ -40,18 +41,16 @@ class Roles(NamedTuple):
 
 def roles_of(schema: pa.Schema, reading: Reading, source: str) -> Roles:
     """Each named column's role. A model's target `tags=news` stands for the column `tags`."""
-    table = pd.DataFrame(columns=schema.names)
+    table = schema.names
     lists = [field.name for field in schema if vectors.is_vector(field.type)]
     names = [
         next((c for c in lists if name not in table and is_target_of(c, name)), name)
-        for name in listed(reading.target)
+        for name in reading.target
     ]
     targets = list(dict.fromkeys(find_columns(table, names, source)))
-    split = (reading.split or "").partition("=")[0]
-    others = [*listed(reading.keep), reading.weight, reading.group, split]
-    side = list(dict.fromkeys([*targets, *find_columns(table, others, source)]))
-    unused = {*side, *find_columns(table, listed(reading.drop), source)}
-    chosen = find_columns(table, listed(reading.features), source) or schema.names
+    side = list(dict.fromkeys([*targets, *find_columns(table, reading.side_columns, source)]))
+    unused = {*side, *find_columns(table, reading.drop, source)}
+    chosen = find_columns(table, reading.features, source) or schema.names
     return Roles(targets, side, [name for name in chosen if name not in unused])
 
 
@@ -68,19 +67,18 @@ def vector_features(
     categories = sorted(folded_names(reading.categorical) - folded_names(roles.side))
     if columns and categories and like is None:
         raise InputError(
-            f"The features of {source} are its vectors, so --categorical {categories[0]} does not "
-            "apply. To use single columns in their place, name them in --features."
+            f"The features of {source} are its vectors, so "
+            f"{spelled('categorical', categories[0])} does not apply. To use single columns in "
+            f"their place, name them in {spelled('features')}."
         )
     if not columns or not (others := [name for name in roles.candidates if name not in columns]):
         return columns, ()
-    return columns, (
-        f"The features of {source} are its vectors, {', '.join(columns)}. "
-        f"{', '.join(others[:10])} are left out.",
-    )
+    note = f"The features of {source} are its vectors, {', '.join(columns)}."
+    return columns, (f"{note} {abridged(others, 10)} are left out.",)
 
 
 def _of_total_width(sample: pa.Table, columns: list[str], width: int) -> list[str] | None:
-    """The one choice of columns that fits a model. Data to predict may still list its labels."""
+    """The only subset of the columns that has the model's width. Others may be lists of labels."""
     widths = {name: vectors.constant_width(sample[name].combine_chunks()) for name in columns}
     sizes = {name: size for name, size in widths.items() if size}
     choices = [
@@ -95,7 +93,7 @@ def _of_total_width(sample: pa.Table, columns: list[str], width: int) -> list[st
 def as_table(
     table: pa.Table, rows: pd.Index, source: str, reading: Reading, like: Features | None
 ) -> Dataset:
-    """An ordinary table, whose rows have these numbers in messages.
+    """A data set whose X is an ordinary table. `rows` numbers its rows for messages.
 
     Its cells are not yet interpreted, unless its target is a column of lists.
     """
@@ -112,13 +110,13 @@ def as_table(
 def with_matrix(
     side: pa.Table, rows: pd.Index, X: ChosenRows, source: str, reading: Reading
 ) -> Dataset:
-    """The rows of X as features, with the labels, weights and so on from the columns beside it."""
+    """A data set with the features X, and with its labels, weights and groups from `side`."""
     frame = side.to_pandas(ignore_metadata=True)
     frame = frame.assign(**{ROW_NUMBER: np.arange(len(X), dtype=float)}).set_axis(rows)
-    categorical = categorical_among(side.column_names, reading)
-    reading = dataclasses.replace(reading.without(["features", "drop"]), categorical=categorical)
-    column = _list_target(side.schema, reading, source)
-    reading = dataclasses.replace(reading, features=[ROW_NUMBER])
+    named = folded_names(reading.categorical)
+    categorical = [name for name in side.column_names if folded_names(name) <= named]
+    column = _list_target(side.schema, reading.without(["features", "drop"]), source)
+    reading = dataclasses.replace(reading, features=[ROW_NUMBER], drop=(), categorical=categorical)
     if column is None:
         data = interpret(frame, source, reading)
     else:
@@ -135,21 +133,13 @@ def with_matrix(
     return with_features(data).replace(test=data.test and with_features(data.test))
 
 
-def categorical_among(names: list[str], reading: Reading) -> list[str]:
-    """Those of some columns that the user calls categorical."""
-    named = folded_names(reading.categorical)
-    return [name for name in names if folded_names(name) <= named]
-
-
 def _list_target(schema: pa.Schema, reading: Reading, source: str) -> str | None:
     if not any(vectors.is_vector(field.type) for field in schema):
         return None
     targets = roles_of(schema, reading, source).targets
     lists = [name for name in targets if vectors.is_vector(schema.field(name).type)]
     if lists and len(targets) > 1:
-        raise InputError(
-            f"Column {lists[0]!r} holds lists of labels, so it must be the only target."
-        )
+        raise InputError(f"Column {lists[0]!r} holds lists, so it must be the only target.")
     return lists[0] if lists else None
 
 
@@ -159,7 +149,7 @@ def _with_label_lists(
     if (missing := lists.loc[frame.index].isna()).any() and reading.gaps != "drop":
         raise InputError(
             f"Column {lists.name!r} of {source}, row {missing.idxmax()}: the list of labels is "
-            "missing. Write an empty list for no labels, or use --gaps drop."
+            f"missing. Write an empty list for no labels, or use {spelled('gaps', 'drop')}."
         )
     data = interpret(frame, source, reading.without(["target"]), like)
 
@@ -172,14 +162,7 @@ def _with_label_lists(
     train = labelled(data)
     if missing.any():
         note = f"{missing.sum():,} rows of {source} are left out: they have no {lists.name!r}."
-        train = train.replace(notes=(*train.notes, note))
-    return train if data.test is None else with_parts(train, {"test": labelled(data.test)})
-
-
-def with_parts(train: Dataset, parts: dict[str, Dataset]) -> Dataset:
-    """The training rows with their held-out parts, which take their label set."""
-    for name, part in parts.items():
-        part = with_label_set(part, train.targets)
-        notes = tuple(dict.fromkeys(train.notes + part.notes))
-        train = train.replace(notes=notes, **{name: part})
-    return train
+        train = train.with_note(note)
+    if data.test is None:
+        return train
+    return train.with_held_out("test", with_label_set(labelled(data.test), train.targets))

@@ -11,19 +11,25 @@ import pandas as pd
 import pyarrow as pa
 
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.features import Features
+from softmax_jax.data.features import Features, column_names_of
 from softmax_jax.data.readers import columnar, vectors
 from softmax_jax.data.readers.containers import read_text
 from softmax_jax.data.reading import Reading
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime.streaming import ChosenRows, spilled
 
 
 def read_json_lines(path: Path, reading: Reading, like: Features | None) -> Dataset:
-    """As Parquet is read: columns of vectors, if there are any, are the features."""
-    table, lines = _read_table(path, reading, like)
+    """Read JSON Lines. As in Parquet, columns of vectors, if there are any, are the features."""
+    table, lines, mixed = _read_table(path, reading.encoding)
     source = str(path)
     roles = columnar.roles_of(table.schema, reading, source)
+    used = {*roles.targets, *(column_names_of(like) or roles.candidates)}
+    if refused := [name for name in mixed if name in used]:
+        raise InputError(
+            f"Column {refused[0]!r} of {path} mixes lists with other values, or numbers with "
+            f"text in its lists. Mend it, or leave it out with {spelled('drop')}."
+        )
     columns, notes = columnar.vector_features(table, roles, reading, like, source)
     if not columns:
         return columnar.as_table(table, lines, source, reading, like)
@@ -38,11 +44,11 @@ def read_json_lines(path: Path, reading: Reading, like: Features | None) -> Data
     return data.replace(notes=notes + data.notes)
 
 
-def _read_table(path: Path, reading: Reading, like: Features | None) -> tuple[pa.Table, pd.Index]:
-    """A column for each key that occurs, and each row's line number."""
+def _read_table(path: Path, encoding: str | None) -> tuple[pa.Table, pd.Index, list[str]]:
+    """A column for each key, each row's line number, and the columns with lists of no one type."""
     columns: dict[str, list[Any]] = {}
     lines: list[int] = []
-    for line, row in _objects(read_text(path, reading.encoding, copies=6), path):
+    for line, row in _objects(read_text(path, encoding, copies=6), path):
         if not isinstance(row, dict):
             raise InputError(f'Line {line} of {path} is not an object such as {{"age": 31}}.')
         for name, value in _cells(row):
@@ -63,28 +69,11 @@ def _read_table(path: Path, reading: Reading, like: Features | None) -> tuple[pa
             if any(isinstance(value, list) for value in values):
                 mixed.append(name)
         arrays[name] = array
-    table = pa.table(arrays)
-    if mixed:
-        _refuse_used(mixed, table.schema, path, reading, like)
-    return table, pd.Index(lines)
-
-
-def _refuse_used(
-    mixed: list[str], schema: pa.Schema, path: Path, reading: Reading, like: Features | None
-) -> None:
-    roles = columnar.roles_of(schema, reading, str(path))
-    features = (
-        [column.name for column in like.columns] if like and like.columns else roles.candidates
-    )
-    if used := [name for name in mixed if name in (*roles.targets, *features)]:
-        raise InputError(
-            f"Column {used[0]!r} of {path} mixes lists with other values, or numbers with text in "
-            "its lists. Mend it, or leave it out with --drop."
-        )
+    return pa.table(arrays), pd.Index(lines), mixed
 
 
 def _objects(text: str, path: Path) -> Iterator[tuple[int, Any]]:
-    """Each line's number and value. Of a file that is one JSON array, its items, from 1."""
+    """Each line's number and value. If the file is one JSON array, its items count as the lines."""
     if re.match(r"\s*\[\s*\{", text):
         yield from enumerate(_parsed(text, 1, path), 1)
         return
@@ -125,6 +114,6 @@ def _typed(values: list[Any]) -> pa.Array | None:
 
 
 def _as_text(values: list[Any]) -> pa.Array:
-    """Like the cells of a CSV. JSON can spell half a character, which becomes a question mark."""
+    """The values as text, like the cells of a CSV. An unpaired surrogate becomes a "?"."""
     cells = [None if value is None else str(value).encode(errors="replace") for value in values]
     return pa.array(cells, pa.large_string())

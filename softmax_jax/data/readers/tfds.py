@@ -25,9 +25,7 @@ def read_tfds(name: str) -> Dataset:
         builder = tfds.builder(name, try_gcs=False)
         keys = builder.info.supervised_keys
     if not keys or not all(isinstance(key, str) for key in keys[:2]):
-        raise InputError(
-            f"tfds:{name} does not name one input and one label, so it cannot be fitted."
-        )
+        raise InputError(f"To be fitted, tfds:{name} must name one input and one label.")
     inputs, label = (builder.info.features[key] for key in keys[:2])
     _require_fixed_numbers(inputs, name)
     if not builder.is_prepared():
@@ -45,12 +43,8 @@ def read_tfds(name: str) -> Dataset:
     image = isinstance(inputs, tfds.features.Image)
     divisor = 255 if image and inputs.np_dtype == np.uint8 else 1
     is_class = isinstance(label, tfds.features.ClassLabel)
-    # Sets for competitions mark their withheld labels as −1.
-    hidden = [
-        s
-        for s, part in splits.items()
-        if is_class and s != "train" and (np.asarray(part.y) < 0).all()
-    ]
+    # Data sets for competitions withhold the labels of a held-out split by marking them as −1.
+    hidden = [s for s in names[1:] if is_class and (np.asarray(splits[s].y) < 0).all()]
     parts = {s: part.replace(divisor=divisor) for s, part in splits.items() if s not in hidden}
     notes = tuple(f"The {s} split of tfds:{name} has no labels, so it is not used." for s in hidden)
     return parts.pop("train").replace(notes=notes, **parts)
@@ -61,9 +55,7 @@ def _require_fixed_numbers(feature: Any, name: str) -> None:
         for _, part in feature.items():
             _require_fixed_numbers(part, name)
     elif None in feature.shape or np.dtype(feature.np_dtype).kind not in "biuf":
-        raise InputError(
-            f"The input of tfds:{name} must be numbers or images of one fixed shape, not {feature}."
-        )
+        raise InputError(f"tfds:{name} must have numbers or images of one shape, not {feature}.")
 
 
 def _flat(value: Any) -> np.ndarray:
@@ -74,9 +66,9 @@ def _flat(value: Any) -> np.ndarray:
 
 def _read_split(builder: Any, split: str, name: str) -> Dataset:
     input_key, label_key = builder.info.supervised_keys[:2]
-    count, examples = builder.info.splits[split].num_examples, _examples(builder, split, name)
+    count = builder.info.splits[split].num_examples
     X, y = np.empty((0, 0)), []
-    for row, example in enumerate(itertools.islice(examples, count)):
+    for row, example in enumerate(itertools.islice(_examples(builder, split, name), count)):
         values = np.atleast_1d(_flat(example[input_key]))
         if row == 0:
             require_memory(count * values.nbytes, f"tfds:{name}")
@@ -92,7 +84,7 @@ def _read_split(builder: Any, split: str, name: str) -> Dataset:
 
 
 def _examples(builder: Any, split: str, name: str) -> Iterator[dict[str, Any]]:
-    """In whichever format the set was prepared. Older sets name none, and are TFRecord."""
+    """A split's examples, in any stored format. Older sets name no format, and are TFRecord."""
     info = builder.info
     with _explained(name):
         if info.file_format is not None and info.file_format.value != "tfrecord":
@@ -119,17 +111,13 @@ def _explained(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Each set's own code can raise anything.
-        raise InputError(_explain(name, error)) from error
-
-
-def _explain(name: str, error: BaseException) -> str:
-    cause: BaseException | None = error
-    while cause is not None:
-        if isinstance(cause, ImportError) and "tensorflow" in str(cause).lower():
-            return (
-                f"Preparing tfds:{name} needs TensorFlow. Install this package with its "
-                "'tensorflow' extra: pip install '.[tensorflow]' in the project's folder."
-            )
-        cause = cause.__cause__ or cause.__context__
-    first_line = next(iter(str(error).strip().splitlines()), type(error).__name__)
-    return f"Could not load tfds:{name}: {first_line[:300]}"
+        cause: BaseException | None = error
+        while cause is not None:
+            if isinstance(cause, ImportError) and "tensorflow" in str(cause).lower():
+                raise InputError(
+                    f"Preparing tfds:{name} needs TensorFlow. Install this package with its "
+                    "'tensorflow' extra: pip install '.[tensorflow]' in the project's folder."
+                ) from error
+            cause = cause.__cause__ or cause.__context__
+        first_line = next(iter(str(error).strip().splitlines()), type(error).__name__)
+        raise InputError(f"Could not load tfds:{name}: {first_line[:300]}") from error
