@@ -218,7 +218,7 @@ def test_another_release_s_result_is_shown_untouched(run):
     before, result = contents(run), sweep(out=run)
     assert result.tables == sj.load_run(run).tables
     assert "softmax-jax 0.1.0" in result.notes[-1]
-    assert "another --out" in result.notes[-1]
+    assert "another out=" in result.notes[-1]
     assert contents(run) == before
 
 
@@ -236,6 +236,6 @@ def test_another_release_s_unfinished_run_starts_over(stopped, finished):
 @pytest.mark.parametrize("out", ["", "a\0b", "~nobody-has-this-name/run", "x" * 300, 3])
 def test_a_bad_folder_name_is_refused(out, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(sj.InputError, match="--out"):
+    with pytest.raises(sj.InputError, match="out="):
         sweep(out=out)
     assert not list(tmp_path.iterdir())

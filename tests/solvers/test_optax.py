@@ -148,13 +148,13 @@ def test_a_resumed_sweep_equals_an_unbroken_one(make, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"optimizer": 3}, "must be a name or an optax optimizer"),
+        ({"optimizer": 3}, "takes a name or an optax optimizer"),
         ({"optimizer": np.sqrt}, "optimizer .* cannot be used"),
         ({"optimizer": lambda lr: lr}, "not an optax optimizer"),
         ({"optimizer": optax.MultiSteps}, "optimizer MultiSteps cannot"),
         ({"optimizer": contrib.dpsgd(0.1, 1.0, 0.1, key=0)}, "a gradient per example"),
         ({"optimizer": optax.lookahead(contrib.schedule_free_sgd(), 2, 0.5)}, "combines several"),
-        ({"schedule": 0.5}, "must be a name or a function"),
+        ({"schedule": 0.5}, "takes a name or a function"),
         ({"schedule": optax.linear_schedule(1, 0, 9)}, r"function \(step, steps\)"),
         ({"schedule": lambda step, steps: jnp.ones(4)}, "array of shape"),
         ({"schedule": lambda step, steps: None}, "schedule .* cannot be used"),

@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import softmax_jax as sj
@@ -90,6 +90,7 @@ def test_the_gap_never_understates_the_distance_to_a_peers_optimum(kind, seed, s
     A, y = numbers(seed) if squared else classes(seed, 3 if kind == "softmax" else 2)
     A, weights = A + random.normal(size=4), random.integers(0, 4, 60) + (np.arange(60) < 3)
     best = peer(A, y, *strengths, weights, squared)
+    assume(np.max(best.n_iter_) < best.max_iter)  # With weights, saga does not always converge.
     theta = np.column_stack([np.atleast_2d(best.coef_), np.atleast_1d(best.intercept_)])
     task = sj.Problem(
         A, y, len(theta), getattr(sj, kind.upper()), sj.Penalty(*map(float, strengths)), weights

@@ -43,7 +43,7 @@ def test_class_weights_get_sandwich_errors():
 def test_whole_weights_get_no_errors_until_their_kind_is_known():
     unknown = logistic(weights=COUNTS)
     assert set(column(unknown)) == {None}
-    assert "--weight-kind" in unknown.notes[0]
+    assert "weight_kind=" in unknown.notes[0]
     sampled = sm.GLM(Y, A, sm.families.Binomial(), var_weights=COUNTS).fit(cov_type="HC0")
     found = logistic(weights=COUNTS, weight_kind="sampling")
     np.testing.assert_allclose(column(found), sampled.bse, rtol=1e-6)
