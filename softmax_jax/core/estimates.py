@@ -1,7 +1,7 @@
 """How far above the optimum is θ? Estimates, for problems that have no duality gap."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from softmax_jax.core.curvature import newton_step
 from softmax_jax.core.losses import Scalar
@@ -76,7 +76,7 @@ def _model_holds(problem: Problem, theta: Theta, g: Theta, step: Theta) -> Bool[
     """
     loss = problem.loss
 
-    def block_part(block: Block) -> tuple[Float[Array, "stacked d"], Theta, Scalar]:
+    def block_part(block: Block) -> tuple[Float[Array, "stacked d"], Theta, Int[Array, ""]]:
         H, change = (block.outputs(*problem.split(point)) for point in (theta, step))
         bend = problem.join(*block.pull_back(block.each(loss.hessian_times, H, change)))
         change = jnp.where(abs(change) > ROUNDINGS * problem.rounding * abs(H), change, 0)

@@ -89,7 +89,14 @@ METRICS = Metric.register(LOSS, ERROR, MSE)
 
 def as_metric(given: Any) -> Metric | None:
     """A metric from its name, from a function `(prediction, y) -> scalar`, or as it is."""
-    return None if given is None else Metric.resolved("metric", given)
+    if given is None:
+        return None
+    metric = Metric.resolved("metric", given)
+    own_name = getattr(metric.value, "__name__", "")
+    named_by_function = (
+        metric.name == "custom" and own_name.isidentifier() and own_name not in METRICS
+    )
+    return metric.replace(name=own_name) if named_by_function else metric
 
 
 def scores(problem: Problem, theta: Theta, metrics: Sequence[Metric]) -> Float[Array, " metrics"]:

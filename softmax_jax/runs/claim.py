@@ -12,9 +12,9 @@ from typing import Any
 import filelock
 
 from softmax_jax.errors import InputError, spelled
-from softmax_jax.runs.release import release_of, this_release
-from softmax_jax.runs.files import RESULTS_FILE, RUN_FILE, verified_results
 from softmax_jax.models.storage import UNFINISHED, read_json, unless_damaged, write_json
+from softmax_jax.runs.files import RESULTS_FILE, RUN_FILE, verified_results
+from softmax_jax.runs.release import release_of, this_release
 
 LOCK_FILE, CHECKPOINTS = ".lock", "checkpoints"
 
@@ -29,7 +29,9 @@ def folder_for(out: str | Path, run: dict[str, Any]) -> Path:
     try:
         return Path(str(out).replace("{id}", f"{run['kind']}-{stem}-{digest[:8]}")).expanduser()
     except RuntimeError as error:
-        raise InputError(f"{spelled('out', out)} begins with a home folder that does not exist.") from error
+        raise InputError(
+            f"{spelled('out', out)} begins with a home folder that does not exist."
+        ) from error
 
 
 def without_rows(settings: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from softmax_jax.errors import InputError, opened
-from softmax_jax.models.model import MODEL_FILE, Model, load_model
+from softmax_jax.models.model import MODEL_FILE, load_model
 from softmax_jax.models.storage import atomic, read_arrays, read_json, unless_damaged, write_json
 from softmax_jax.runs.result import Result, Table
 from softmax_jax.text import write_csv
@@ -66,7 +66,9 @@ def load_run(folder: str | Path) -> Result:
 def _result_from(saved: dict[str, Any], folder: Path) -> Result:
     run, model = read_json(folder / RUN_FILE), load_model(folder) if saved["has_model"] else None
     context = {name: saved[name] for name in ("notes", "details")}
-    return Result.of(saved["summary"], saved["tables"], model=model, run=run, folder=folder, **context)
+    return Result.of(
+        saved["summary"], saved["tables"], model=model, run=run, folder=folder, **context
+    )
 
 
 def _save_tables(result: Result, folder: Path) -> list[str]:

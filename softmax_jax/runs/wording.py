@@ -9,7 +9,9 @@ from softmax_jax.text import printable
 if TYPE_CHECKING:
     from softmax_jax.runs.result import Result
 
-RATE = re.compile(r"precision|recall|((mean_)?(train|validation|test|baseline|counting|top5)_)?error")
+RATE = re.compile(
+    r"precision|recall|((mean_)?(train|validation|test|baseline|counting|top5)_)?error"
+)
 NAMES = {
     "mse": "MSE",
     "r2": "R²",

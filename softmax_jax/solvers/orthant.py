@@ -21,6 +21,7 @@ class OrthantWise(LBFGS):
     max_iterations = 20_000
 
     def check(self, problem: Problem) -> None:
+        super().check(problem)
         if self.preconditioner not in (None, "diagonal"):
             raise InputError("The solver owlqn takes only the diagonal preconditioner.")
 

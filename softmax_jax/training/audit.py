@@ -19,7 +19,7 @@ POINTS = 128
 SIZES = (0.1, 1, 3, 10)  # Of the outputs or weights at those points.
 TOLERANCE = 1e-4  # Of the largest term compared. A loss may compute in float32.
 STEP = 1e-6
-Faults = dict[str, Bool[Array, ""]]
+Faults = dict[str, Bool[Array, "*points"]]
 Targets = Real[np.ndarray, "m ..."]
 
 FAULTS = {

@@ -56,7 +56,7 @@ class Coordinates:
     @property
     def weight_unit(self) -> Float[np.ndarray, "..."]:
         """What a weight of 1 in θ amounts to for the penalty."""
-        return self.scale / self.penalty_scale
+        return np.asarray(self.scale / self.penalty_scale)
 
     def coefficients(self, theta: Any) -> Coefficients:
         """θ as a model's coefficients and intercepts."""

@@ -30,6 +30,10 @@ def design_for_fit(data: Dataset, options: FitOptions) -> tuple[Design, Strength
     given = {name: getattr(options, name) for name in Strengths._fields}
     design = Design.under(data, options, **given)
     strengths = design.strengths(**given)
+    if options.metric is not None and len(design.metrics) == 2:
+        raise InputError(
+            f"A fit reports the loss and the error anyway. {spelled('metric')} adds another metric."
+        )
     penalised = strengths.strength or (any(strengths) and design.factors.any())
     has_errors = (
         design.loss.likelihood and not penalised and not isinstance(solver, StochasticSolver)

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Array, Float
 
 from softmax_jax.core import metrics
 from softmax_jax.core.problem import Problem
@@ -92,10 +93,16 @@ def fold_scores(
 
 
 @compiled
-def _fold_scores(problem: Problem, weights: Rows, thetas: Any, scored: Any, spread_of: Any) -> Any:
+def _fold_scores(
+    problem: Problem,
+    weights: Float[Array, " m"],
+    thetas: Float[Array, "points k d"],
+    scored: Sequence[metrics.Metric],
+    spread_of: metrics.Metric | None,
+) -> tuple[Array, Array, Array]:
     held = problem.replace(weights=weights)
 
-    def one(theta: Any) -> Any:
+    def one(theta: Float[Array, "k d"]) -> tuple[Array, Array, Any]:
         variance = np.nan if spread_of is None else metrics.variance(held, theta, spread_of)
         return metrics.scores(problem, theta, scored), metrics.scores(held, theta, scored), variance
 

@@ -11,9 +11,9 @@ import pandas as pd
 import pytest
 
 import softmax_jax as sj
-from softmax_jax.runs.checkpoints import Checkpoints
-from softmax_jax.runs import folder, release
 from softmax_jax.models import storage
+from softmax_jax.runs import folder, release
+from softmax_jax.runs.checkpoints import Checkpoints
 from softmax_jax.text import write_csv
 from tests.samples import classes
 

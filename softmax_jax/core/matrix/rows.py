@@ -93,7 +93,8 @@ class Matrix(Pytree):
     @property
     def product_dtype(self) -> jnp.dtype:
         """The type of the blocks."""
-        return jnp.result_type(self.dtype or jnp.result_type(self.values.dtype, jnp.float32))
+        stored = jax.dtypes.canonicalize_dtype(self.values.dtype)
+        return jnp.result_type(self.dtype or jnp.result_type(stored, jnp.float32))
 
     def slice(self, index: Index, start: Index, size: int) -> Rows:
         """The block `index` of a pass, which has `size` rows from `start`, ready to multiply."""

@@ -1,0 +1,63 @@
+"""Runs the package with its shape annotations enforced. test_shapes.py starts it as a program."""
+
+import beartype
+import jaxtyping
+
+check = beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))
+checked = jaxtyping.jaxtyped
+
+
+def functions_only(**options):
+    """JAX fills pytree classes with placeholders, and beartype knows `Self` only in a class."""
+
+    def decorate(thing):
+        exempt = isinstance(thing, type) or "Self" in str(thing.__annotations__)
+        return thing if exempt else checked(thing, **options)
+
+    return decorate
+
+
+jaxtyping.jaxtyped = functions_only
+LAYERS = [f"softmax_jax.{name}" for name in ("core", "solvers", "training", "models", "search")]
+jaxtyping.install_import_hook(LAYERS, "__main__.check")
+
+
+def exercise():
+    import numpy as np
+    import pytest
+    import scipy.sparse
+
+    import softmax_jax as sj
+    from softmax_jax.core import products
+    from softmax_jax.solvers import SOLVERS
+    from tests.parts import NUCLEAR, POISSON, RIDGE, SVRG, counts_for
+    from tests.samples import classes, numbers
+
+    X, y = classes()
+    with pytest.raises(jaxtyping.TypeCheckError):
+        products.backward(np.ones((3, 59)), X)
+    sj.update(np.zeros((4, 3)), X, y, 0.1)
+    sj.zero_one_error(sj.logits(np.ones((4, 3)), X), y)
+    sj.solve(sj.Problem(X, y, 3, penalty=sj.Penalty(l2=0.1)))
+    sj.solve(sj.Problem(X, y, 3), sj.SGD())
+    for name, solver in SOLVERS.items():
+        data = numbers() if name == "cd" else (X, y)
+        penalty = {"l1" if solver.handles_l1 else "l2": 0.05}
+        sj.fit(*data, solver=name, loss="squared" if name == "cd" else None, **penalty)
+    for kind in ("shared", "diagonal"):
+        sj.fit(X, y == 0, solver=sj.LBFGS(preconditioner=kind))
+    sj.fit(X, y, l2=0, groups=np.arange(60) % 7).model.predict_proba(X)
+    sj.fit(X, np.eye(3)[y], gradient="autodiff")
+    sj.fit(X, counts_for(X), loss=POISSON.replace(conjugate=None)).model.predict(X)
+    sj.fit(X, y, regulariser=RIDGE.value)
+    wide = scipy.sparse.random_array((600, 2000), density=0.01, rng=0)
+    sj.fit(wide, np.arange(600) % 3, max_iterations=3)
+    sj.sweep(X, y, solver=SVRG, regulariser="group", lr=[0.1, 0.2], batch_size=20)
+    sj.cross_validate(X, y, regulariser=NUCLEAR, count=3, validation_fraction=0.3)
+    sj.cross_validate(X, y, solver="lbfgs", count=4, folds=2)
+    sj.gradcheck(X, y)
+
+
+if __name__ == "__main__":
+    exercise()
+    print("All shapes agree.")
