@@ -55,7 +55,7 @@ class DataOptions(Reading):
         "params",
         flag="--param",
     )
-    intercept: bool = option(True, "Whether the model has an intercept.", bool)
+    intercept: bool = option(True, "Fit an intercept.", bool)
     standardize: bool | None = option(
         None,
         "Whether to scale number columns to variance 1. By default only tables are scaled.",
@@ -124,10 +124,10 @@ class TrainingOptions(DataOptions):
     )
     groups: Any = option(None, "A value per row. Equal values stay on one side of every split.")
     test: Any = option(None, "Data to score once, at the end.", str, "DATA")
-    test_labels: Any = option(None, "Its labels, if it is an .npy file.", str, "FILE")
+    test_labels: Any = option(None, "The labels of test data in an .npy file.", str, "FILE")
     test_fraction: float | None = option(None, "Or hold out this part of the rows.", float)
     validation: Any = option(None, "Data to choose settings on.", str, "DATA")
-    validation_labels: Any = option(None, "Its labels, if it is an .npy file.", str, "FILE")
+    validation_labels: Any = option(None, "The labels of such data in an .npy file.", str, "FILE")
     validation_fraction: float | None = option(None, "Or hold out this part of the rows.", float)
     split_seed: int = option(0, "Decides which rows are held out.", int)
     seed: int = option(0, "Decides the minibatches, or the folds.", int)
@@ -189,7 +189,7 @@ class FitOptions(ToleranceOptions, EpochOptions):
     l2: float | None = option(
         None, "The strength of the L2 penalty. With no other, classifiers get 1/rows.", float
     )
-    strength: float | None = option(None, "That of the regulariser. By default 1/rows.", float)
+    strength: float | None = option(None, "The regulariser's strength. By default 1/rows.", float)
     backtracking: bool | None = option(
         None, "For gd, prox and fista: search for each step's length, in place of 1/L.", bool
     )
@@ -259,7 +259,7 @@ class CrossValidationOptions(ToleranceOptions):
     rule: Literal["best", "1se"] = option(
         "best", "1se takes the simplest model within a standard error of the best.", ("best", "1se")
     )
-    refit: bool = option(True, "Whether the final model also trains on the validation rows.", bool)
+    refit: bool = option(True, "Train the final model on the validation rows too.", bool)
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)

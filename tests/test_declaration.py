@@ -31,7 +31,8 @@ def test_python_and_the_shell_offer_the_same_options_in_the_same_words(command):
     assert list(keywords)[:2] == ["data", "y"]
     text = " ".join(pydoc.render_doc(function, renderer=pydoc.plaintext).split())
     for name in keywords.keys() - OF_PYTHON - {"data"}:
-        assert f"{name}: {flags[name].help.split('.')[0]}" in text
+        words = flags[name].help.removeprefix("Do not ").split(".")[0]
+        assert f"{name}: {words}".lower() in text.lower()
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from softmax_jax.core.fingerprint import fingerprint
@@ -68,7 +69,12 @@ class Part(Pytree):
 
     def with_params(self, params: Mapping[str, ArrayLike]) -> Self:
         """A copy that has those of some hyperparameters which it can take."""
-        own = {name: value for name, value in params.items() if name in self.param_names}
+        # All numbers become floats, so that 1 and 0.5 get the same program.
+        own = {
+            name: value if np.ndim(value) else float(np.asarray(value))
+            for name, value in params.items()
+            if name in self.param_names
+        }
         return self.replace(params={**(self.params or {}), **own}) if own else self
 
     def _call(self, function: Callable[..., Any], first: Array, *rest: Any) -> Any:

@@ -15,6 +15,7 @@ from softmax_jax.data.features import Features
 from softmax_jax.data.labels import Labels
 from softmax_jax.data.sources import load
 from softmax_jax.errors import InputError, opened
+from softmax_jax.models.formula import evaluated
 from softmax_jax.models.link import Link, Outputs
 from softmax_jax.models.storage import read_arrays, write_arrays
 
@@ -142,7 +143,7 @@ class Model:
 def load_model(path: str | Path) -> Model:
     """A saved model, from its file or its run folder. Nothing in the file is ever run."""
     file = Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
-    with opened(file, also=(KeyError, ValueError, TypeError, AttributeError)):
+    with opened(file, also=(LookupError, ValueError, TypeError, AttributeError, RuntimeError)):
         header, arrays = read_arrays(file)
         labels, features = header["labels"], Features.from_json(header["features"])
         prefix = "centred_" if features.centring else ""
@@ -157,6 +158,9 @@ def load_model(path: str | Path) -> Model:
         )
         if model.coef.shape != (model.labels.outputs, model.features.count):
             raise ValueError("its coefficients do not match its features")
+        for formula in (model.link.predict, model.link.probabilities):
+            if isinstance(formula, list):  # A damaged one must fail now, and not when it predicts.
+                evaluated(formula, model.intercept[None])
     return model.in_plain_powers()
 
 

@@ -90,6 +90,8 @@ def answer(result: "Result") -> list[tuple[str, str, str]]:
     usual = {"optimizer": "sgd", "degree": 1, "l1": 0}
     best = {key: value for key, value in best.items() if usual.get(key) != value}
     how = f"{summary['loss']} loss, {summary['rows']:,} rows × {summary['features']:,} features"
+    if result.regulariser:
+        how = f"{result.regulariser} regulariser, {how}"
     if summary["standardized"]:
         how += ", standardised"
     points = [("Chosen settings" if "best" in summary else "Settings", settings_text(best), how)]

@@ -1,6 +1,7 @@
 """A loss says how it predicts, and a saved model follows it without JAX and without code."""
 
 import json
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from scipy.special import ndtr
 from sklearn.metrics import log_loss
 
 import softmax_jax as sj
@@ -140,3 +142,12 @@ main(["predict", *sys.argv[1:]])
         (expected[0], np.mean((expected - COUNTS) ** 2))
     )
     np.testing.assert_allclose(np.array(lines, float), expected)
+
+
+def test_a_saved_link_keeps_its_meaning_and_a_damaged_one_is_refused(tmp_path):
+    model = sj.load_model(Path(__file__).parents[1] / "formats/2/probit.npz")
+    np.testing.assert_allclose(model.predict_proba(X)[:, 1], ndtr(model.outputs(X)[:, 0]))
+    model.link.probabilities[-1]["operation"] = "system"
+    model.save(tmp_path / "model.npz")
+    with pytest.raises(sj.InputError, match="damaged"):
+        sj.load_model(tmp_path)

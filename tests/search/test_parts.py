@@ -81,7 +81,7 @@ def test_a_hyperparameter_is_an_axis_whose_values_share_one_program(compilations
     same = {"loss": focal, "batch_size": 10, "validation_fraction": 0.2}
     sj.sweep(X, Y, params={"gamma": [0.5, 3.0]}, lr=[0.2, 0.5], **same)
     compilations.clear()
-    swept = sj.sweep(X, Y, params={"gamma": [0.0, 2.0]}, lr=[0.1, 0.3], **same)
+    swept = sj.sweep(X, Y, params={"gamma": [0, 1.5]}, lr=[0.1, 0.3], **same)
     assert not compilations
     for trial in swept.trials:
         alone = sj.fit(X, Y, params={"gamma": trial["gamma"]}, lr=trial["lr"], **same)
