@@ -10,7 +10,7 @@ from softmax_jax.reports.style import Chart, styled
 from softmax_jax.runs.files import load_run
 from softmax_jax.runs.result import Result
 
-# Each returns None for a run that it does not fit.
+# Each function returns None for a run that its chart does not apply to.
 CHARTS = (
     search_charts.heat_map,
     search_charts.learning_curves,
@@ -45,7 +45,7 @@ def figures(run: Result | str | Path) -> dict[str, Figure]:
 
 
 def discard_damaged_page(folder: Path) -> None:
-    """Make way for a run's report. Only a whole page, which may be someone else's, is kept."""
+    """Delete a report.html that is cut short. A whole page may be someone else's, and is kept."""
     if (page := folder / "report.html").is_file():
         content = page.read_bytes().strip()
         if not (content.startswith(b"<") and content.endswith(b"</html>")):

@@ -1,91 +1,79 @@
-"""Charts of a trained model: how it got there, where it errs, and what it learned."""
+"""Charts of a trained model: how training went, what it gets wrong, and what it learned."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap, PowerNorm
+from matplotlib.colors import PowerNorm, to_rgba_array
 
-from softmax_jax.reports.style import (
-    COLOURS,
-    GREY,
-    MARKERS,
-    Chart,
-    line_style,
-    logarithmic,
-    plain_text,
-    some_ticks,
-)
+from softmax_jax.models.model import Model
+from softmax_jax.reports import style
+from softmax_jax.reports.style import COLOURS, GREY, MARKERS, Chart, plain_text, values_of
 from softmax_jax.runs.result import Result
 from softmax_jax.runs.wording import shown
 
-MOST_PICTURES, MOST_CONFUSED, MOST_POINTS = 100, 100, 100
+MOST_PICTURES = 100
+MOST_CONFUSED_CLASSES = 100
+MOST_HOVER_POINTS = 100  # Per curve.
+MOST_LEGEND_CLASSES = 16
+PLANE_PIXELS = 400  # Along each side of the decision boundary's picture.
 SPLITS = {"train": "training", "validation": "validation", "test": "test"}
+
+
+def split_name(result: Result) -> str:
+    """Which rows a result was scored on: "training", "validation" or "test"."""
+    return SPLITS[result.summary["scored_on"]]
 
 
 def convergence(result: Result) -> Chart | None:
     """The objective by passes over the data or, for SGD, the loss by epoch."""
-    history = result.tables.get("refit") or (
-        result.history if result.run["kind"] == "fit" else None
-    )
+    history = result.tables.get("refit")
+    if not history and result.run["kind"] == "fit":
+        history = result.history
     if not history:
         return None
     if "epoch" not in history[0]:
-        chart, ax = Chart.blank(
-            "Convergence",
+        caption = (
             "How far the objective is above the proven lower bound or, without a proof, "
-            "above its last value.",
+            "above its last value."
         )
+        chart, ax = Chart.blank("Convergence", caption)
         plot_excess(chart, ax, [result], [""])
         return chart
     chart, ax = Chart.blank("Loss by epoch", "The mean loss without the penalty, after each epoch.")
-    splits, sparse = (
-        [s for s in SPLITS if f"{s}_loss" in history[0]],
-        history[:: 1 + len(history) // MOST_POINTS],
-    )
-    for number, split in enumerate(splits):
-        losses = np.array([row[f"{split}_loss"] for row in history], float)
-        ax.plot(
-            np.arange(len(history)) + 1,
-            losses,
-            marker="o" * (len(history) <= 30) or None,
-            ms=3,
-            label=SPLITS[split],
-            **line_style(number),
-        )
+    names = {f"{split}_loss": SPLITS[split] for split in SPLITS if f"{split}_loss" in history[0]}
+    epochs = np.arange(len(history)) + 1
+    for number, (key, name) in enumerate(names.items()):
+        style.plot_line(ax, epochs, values_of(history, key), number, most_dots=30, label=name)
     ax.set(xlabel="epoch", ylabel="loss")
     ax.legend(loc="upper right")
-    values = [(row["epoch"], split, row[f"{split}_loss"]) for row in sparse for split in splits]
-    chart.hover(
-        ax,
-        np.array([(epoch, v) for epoch, _, v in values], float),
-        [f"{SPLITS[s]} loss {shown('', v)} after epoch {epoch}" for epoch, s, v in values],
-    )
+    points, texts = [], []
+    for row in history[:: 1 + len(history) // MOST_HOVER_POINTS]:
+        for key, name in names.items():
+            points.append((row["epoch"], row[key]))
+            texts.append(f"{name} loss {shown(key, row[key])} after epoch {row['epoch']}")
+    chart.hover(ax, points, texts)
     return chart
 
 
 def plot_excess(chart: Chart, ax: Axes, results: Sequence[Result], names: Sequence[str]) -> None:
-    """Each run's objective less its own lower bound, on a log scale."""
+    """Draw how far each run's objective is above its own lower bound, on a log scale."""
     points, texts, lines = [], [], []
     for number, (result, name) in enumerate(zip(results, names, strict=True)):
         history = result.tables.get("refit") or result.history
-        passes, values = (
-            np.array([row[key] for row in history], float) for key in ("passes", "objective")
-        )
-        floor = np.nanmin([*values, np.inf]) - (result.gap or 0) * (
-            result.gap_kind == "duality gap"
-        )
+        passes, values = values_of(history, "passes"), values_of(history, "objective")
+        floor = np.nanmin([*values, np.inf])
+        if result.gap_kind == "duality gap":
+            floor -= result.gap or 0
         above = np.where(values > floor, values - floor, np.nan)
-        lines += ax.plot(
-            passes, above, marker="o" * (len(passes) <= 60) or None, ms=3, **line_style(number)
-        )
-        for i in range(0, len(passes), 1 + len(passes) // MOST_POINTS):
+        lines.append(style.plot_line(ax, passes, above, number, most_dots=60))
+        for i in range(0, len(passes), 1 + len(passes) // MOST_HOVER_POINTS):
             points.append((passes[i], above[i]))
             texts.append(f"{name} objective {values[i]:.10g} after {passes[i]:g} passes")
     if not np.isfinite([y for _, y in points]).any():
         ax.set_ylim(1e-16, 1)
-    logarithmic(ax, "y")
+    style.logarithmic(ax, "y")
     ax.set(xlabel="passes over the data", ylabel="objective above the optimum")
     if any(names):
         ax.legend(lines, [plain_text(name, 40) for name in names], loc="upper right")
@@ -93,52 +81,37 @@ def plot_excess(chart: Chart, ax: Axes, results: Sequence[Result], names: Sequen
 
 
 def confusion(result: Result) -> Chart | None:
-    """Which classes are taken for which."""
+    """Which classes are mistaken for which."""
     if result.model is None or "confusion" not in (metrics := result.details["evaluation"]):
         return None
-    counts, classes = np.array(metrics["confusion"], float), result.model.classes
-    caption = (
-        f"{metrics['rows']:,} {SPLITS[result.summary['scored_on']]} rows. Darker is a larger "
-        "share of the "
-        "true class."
-    )
-    if len(classes) > MOST_CONFUSED:
-        kept = np.sort(
-            np.argsort(counts.diagonal() - counts.sum(axis=1), kind="stable")[:MOST_CONFUSED]
-        )
-        caption += f" These are the {MOST_CONFUSED} classes with the most errors."
-    else:
-        kept = np.arange(len(classes))
-    shares, counts = (
-        m[np.ix_(kept, kept)]
-        for m in (counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300), counts)
-    )
-    names = [plain_text(classes[i], 14) for i in kept]
-    room, slanted = 0.075 * max(map(len, names)), max(map(len, names)) * min(len(names), 20) > 42
-    chart, ax = Chart.blank(
-        "Confusion matrix", caption, left=0.55 + room, bottom=0.55 + 0.7 * room * slanted
-    )
-    ax.imshow(shares, "Blues", PowerNorm(0.5, 0, 1), aspect="auto", interpolation="nearest")
+    caption = f"{metrics['rows']:,} {split_name(result)} rows."
+    caption += " Darker is a larger share of the true class."
+    counts = np.array(metrics["confusion"], float)
+    totals = counts.sum(axis=1)
+    most_errors_first = np.argsort(counts.diagonal() - totals, kind="stable")
+    kept = np.sort(most_errors_first[:MOST_CONFUSED_CLASSES])
+    if len(kept) < len(counts):
+        caption += f" These are the {len(kept)} classes with the most errors."
+    classes = [result.model.classes[i] for i in kept]
+    counts = counts[np.ix_(kept, kept)]
+    shares = counts / np.maximum(totals[kept, None], 1e-300)
+
+    names = [plain_text(name, 14) for name in classes]
+    longest = max(map(len, names))
+    slanted = longest * min(len(names), 20) > 42  # Upright labels would overlap.
+    room = 0.075 * longest
+    bottom = 0.55 + 0.7 * room if slanted else 0.55
+    chart, ax = Chart.blank("Confusion matrix", caption, left=0.55 + room, bottom=bottom)
+    ax.imshow(shares, "Blues", PowerNorm(0.5, 0, 1), aspect="auto")
     cells = np.argwhere(counts > 0 if len(kept) > 4 else counts >= 0)
-    for i, j in cells if len(kept) <= 12 else ():
-        ax.text(
-            j,
-            i,
-            f"{counts[i, j]:.6g}",
-            ha="center",
-            va="center",
-            size=8,
-            color="white" if shares[i, j] > 0.4 else "black",
-        )
-    some_ticks(ax.xaxis, names, 20, **({"rotation": 45, "ha": "right"} if slanted else {}))
-    some_ticks(ax.yaxis, names, 20)
+    if len(kept) <= 12:
+        for i, j in cells:
+            style.label_cell(ax, i, j, f"{counts[i, j]:.6g}", dark=shares[i, j] > 0.4)
+    style.some_ticks(ax.xaxis, names, 20, **({"rotation": 45, "ha": "right"} if slanted else {}))
+    style.some_ticks(ax.yaxis, names, 20)
     ax.set(xlabel="predicted", ylabel="true")
-    chart.hover(
-        ax,
-        cells[:, ::-1],
-        [f"{classes[kept[i]]} predicted as {classes[kept[j]]}: {counts[i, j]:g}" for i, j in cells],
-        (1, 1),
-    )
+    texts = [f"{classes[i]} predicted as {classes[j]}: {counts[i, j]:g}" for i, j in cells]
+    chart.hover(ax, cells[:, ::-1], texts, (1, 1))
     return chart
 
 
@@ -146,32 +119,18 @@ def calibration(result: Result) -> Chart | None:
     """Whether predicted probabilities come true as often as they claim."""
     if result.model is None or not (bins := result.details["evaluation"].get("calibration")):
         return None
-    classes = result.model.classes
-    claim = (
-        f"probability of {plain_text(classes[1])}"
-        if len(classes) == 2
-        else "probability of the predicted class"
-    )
-    chart, ax = Chart.blank(
-        "Calibration",
-        "On the diagonal, probabilities mean what they say. Larger dots hold more "
-        f"{SPLITS[result.summary['scored_on']]} rows.",
-    )
-    rows, predicted, observed = (
-        np.array([b[key] for b in bins]) for key in ("rows", "predicted", "observed")
-    )
+    caption = "On the diagonal, probabilities mean what they say."
+    caption += f" Larger dots hold more {split_name(result)} rows."
+    chart, ax = Chart.blank("Calibration", caption)
+    rows, predicted, observed = (values_of(bins, key) for key in ("rows", "predicted", "observed"))
     ax.plot([0, 1], [0, 1], color=GREY, lw=1)
     ax.plot(predicted, observed, color=COLOURS[0], lw=1)
     ax.scatter(predicted, observed, 10 + 150 * np.sqrt(rows / rows.sum()), COLOURS[0], zorder=3)
-    ax.set(xlabel=claim, ylabel="how often it came true")
-    chart.hover(
-        ax,
-        np.column_stack([predicted, observed]),
-        [
-            f"{b['rows']:g} rows: predicted {b['predicted']:.1%}, observed {b['observed']:.1%}"
-            for b in bins
-        ],
-    )
+    classes = result.model.classes
+    event = plain_text(classes[1]) if len(classes) == 2 else "the predicted class"
+    ax.set(xlabel=f"probability of {event}", ylabel="how often it came true")
+    text = "{rows:g} rows: predicted {predicted:.1%}, observed {observed:.1%}"
+    chart.hover(ax, np.column_stack([predicted, observed]), [text.format(**b) for b in bins])
     return chart
 
 
@@ -179,76 +138,55 @@ def coefficients(result: Result) -> Chart | None:
     """The features that move the outputs most."""
     if result.model is None or not (rows := result.details["largest"]):
         return None
-    names = [f"{row['output']}: " * (len(result.model.coef) > 1) + row["term"] for row in rows]
-    labels, effects = (
-        [plain_text(name, 30) for name in names],
-        np.array([row["effect"] for row in rows], float),
-    )
-    towards = f" Blue counts towards “{rows[0]['output']}”." * (len(result.model.coef) == 1)
+    caption = "Each coefficient times its feature's standard deviation."
+    if len(result.model.coef) == 1:
+        caption += f" Blue counts towards “{rows[0]['output']}”."
+        names = [row["term"] for row in rows]
+    else:
+        names = [f"{row['output']}: {row['term']}" for row in rows]
+    labels = [plain_text(name, 30) for name in names]
     chart, ax = Chart.blank(
-        "Largest coefficients",
-        f"Each coefficient times its feature's standard deviation.{towards}",
-        left=0.3 + 0.072 * max(map(len, labels)),
+        "Largest coefficients", caption, left=0.3 + 0.072 * max(map(len, labels))
     )
+    effects = values_of(rows, "effect")
     ax.barh(range(len(rows)), effects, 0.7, color=np.where(effects > 0, COLOURS[0], COLOURS[1]))
     ax.axvline(0, color="black", lw=0.6)
     ax.set_yticks(range(len(rows)), labels)
     ax.set(xlabel="effect of one standard deviation", ylim=(max(len(rows), 6) - 0.4, -0.6))
     low, high = ax.get_xlim()
-    texts = [
-        f"{name}: coefficient {row['coefficient']:.6g}"
-        for name, row in zip(names, rows, strict=True)
-    ]
+    texts = [f"{name}: coefficient {rows[i]['coefficient']:.6g}" for i, name in enumerate(names)]
     chart.hover(ax, [((low + high) / 2, i) for i in range(len(rows))], texts, (high - low, 1))
     return chart
 
 
 def weight_pictures(result: Result) -> Chart | None:
-    """For images, each class's weights laid out as one."""
+    """For image data, each class's weights laid out as an image."""
     model = result.model
-    if (
-        model is None
-        or model.features.degree > 1
-        or len(shape := model.features.image_shape or ()) < 2
-    ):
+    if model is None or model.features.degree > 1:
+        return None
+    if len(shape := model.features.image_shape or ()) < 2:
         return None
     names = model.labels.names[:MOST_PICTURES]
-    channels = 0 if len(shape) == 3 and shape[0] <= 4 < shape[2] else None
     pictures = model.coef[: len(names)].reshape(len(names), *shape)
-    pictures = (
-        pictures.sum(axis=1)
-        if channels == 0
-        else pictures.reshape(len(names), *shape[:2], -1).sum(axis=-1)
-    )
-    (height, width), across = (
-        pictures.shape[1:],
-        min(len(names), math.ceil(math.sqrt(2 * len(names)))),
-    )
-    step_x, step_y = 1.12 * width, (1.25 if len(names) <= 20 else 1.4) * height
-    caption = (
-        "Red pixels count for a class and blue ones against it."
-        + f" The first {MOST_PICTURES} classes." * (len(model.coef) > MOST_PICTURES)
-    )
+    if len(shape) == 3 and shape[0] <= 4 < shape[2]:  # The colour channels come first.
+        pictures = pictures.sum(axis=1)
+    else:
+        pictures = pictures.reshape(len(names), *shape[:2], -1).sum(axis=-1)
+    caption = "Red pixels count for a class and blue ones against it."
+    if len(model.coef) > MOST_PICTURES:
+        caption += f" The first {MOST_PICTURES} classes."
     chart, ax = Chart.blank("Weights of each class", caption, left=0.2, bottom=0.1)
-    limit = np.quantile(np.abs(pictures), 0.995) or 1
+
+    height, width = pictures.shape[1:]
+    across = min(len(names), math.ceil(math.sqrt(2 * len(names))))
+    row_spacing, font_size, letters_across = (1.25, 9, 72) if len(names) <= 20 else (1.4, 6, 100)
+    step_x, step_y = 1.12 * width, row_spacing * height
     corners = np.array([(i % across * step_x, i // across * step_y) for i in range(len(names))])
+    limit = np.quantile(np.abs(pictures), 0.995) or 1
     for name, picture, (x, y) in zip(names, pictures, corners, strict=True):
-        ax.imshow(
-            picture,
-            "RdBu_r",
-            vmin=-limit,
-            vmax=limit,
-            extent=(x, x + width, y + height, y),
-            interpolation="nearest",
-        )
-        ax.text(
-            x + width / 2,
-            y,
-            plain_text(name, (72 if len(names) <= 20 else 100) // across),
-            ha="center",
-            va="bottom",
-            size=9 if len(names) <= 20 else 6,
-        )
+        ax.imshow(picture, "RdBu_r", vmin=-limit, vmax=limit, extent=(x, x + width, y + height, y))
+        title = plain_text(name, letters_across // across)
+        ax.text(x + width / 2, y, title, ha="center", va="bottom", size=font_size)
     ax.set(xlim=(0, across * step_x), ylim=(corners[-1, 1] + height, height - step_y))
     ax.set_axis_off()
     chart.hover(ax, corners + np.array([width, height]) / 2, names, (width, height))
@@ -256,61 +194,37 @@ def weight_pictures(result: Result) -> Chart | None:
 
 
 def decision_boundary(result: Result) -> Chart | None:
-    """For two features, the regions of the plane that each class wins."""
+    """For two features, the region of the plane in which each class is predicted."""
     model = result.model
     if model is None or "plane" not in result.details:
         return None
-    points, labels = (
-        np.array(result.details["plane"]["points"], float),
-        np.array(result.details["plane"]["classes"]),
-    )
+    points = np.array(result.details["plane"]["points"], float)
+    labels = np.array(result.details["plane"]["classes"])
     margin = 0.06 * np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1)
-    xs, ys = np.linspace(points.min(axis=0) - margin, points.max(axis=0) + margin, 400).T
-    plane = np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)
-    exact = model.centred or model
-    H = np.concatenate(
-        [
-            exact.features.expanded(part) @ exact.coef.T / exact.features.divisor + exact.intercept
-            for part in np.split(plane, 40)
-        ]
-    )
-    winners = (H[:, 0] > 0 if H.shape[1] == 1 else H.argmax(axis=1)).reshape(
-        len(ys), len(xs)
-    ) % len(COLOURS)
-    chart, ax = Chart.blank(
-        "Decision boundary",
-        f"Each region has the colour of the class predicted there. The dots are {len(points)} "
-        "training rows.",
-        right=1.4,
-    )
-    ax.imshow(
-        winners,
-        ListedColormap(COLOURS),
-        vmin=0,
-        vmax=len(COLOURS) - 1,
-        alpha=0.2,
-        extent=(xs[0], xs[-1], ys[0], ys[-1]),
-        origin="lower",
-        aspect="auto",
-        interpolation="nearest",
-    )
-    dots = [
-        ax.scatter(
-            points[labels == c, 0],
-            points[labels == c, 1],
-            12,
-            COLOURS[c % len(COLOURS)],
-            marker=MARKERS[c % len(MARKERS)],
-            linewidths=0,
-        )
-        for c in range(len(model.classes))
-    ]
-    ax.legend(
-        dots[:16],
-        [plain_text(c, 14) for c in model.classes[:16]],
-        loc="upper left",
-        bbox_to_anchor=(1, 1),
-    )
+    xs, ys = np.linspace(points.min(axis=0) - margin, points.max(axis=0) + margin, PLANE_PIXELS).T
+    caption = "Each region has the colour of the class predicted there."
+    caption += f" The dots are {len(points)} training rows."
+    chart, ax = Chart.blank("Decision boundary", caption, right=1.4)
+    regions = to_rgba_array(COLOURS)[_predicted_classes(model, xs, ys) % len(COLOURS)]
+    extent = (xs[0], xs[-1], ys[0], ys[-1])
+    ax.imshow(regions, alpha=0.2, extent=extent, origin="lower", aspect="auto")
+    dots = []
+    for c in range(len(model.classes)):
+        x, y = points[labels == c].T
+        colour, marker = COLOURS[c % len(COLOURS)], MARKERS[c % len(MARKERS)]
+        dots.append(ax.scatter(x, y, 12, colour, marker=marker, linewidths=0))
+    names = [plain_text(name, 14) for name in model.classes[:MOST_LEGEND_CLASSES]]
+    ax.legend(dots[: len(names)], names, loc="upper left", bbox_to_anchor=(1, 1))
     first, second = model.features.names[:2]
     ax.set(xlabel=plain_text(first, 50), ylabel=plain_text(second, 40))
     return chart
+
+
+def _predicted_classes(model: Model, xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
+    """The number of the class predicted at each point of a grid, with a row for each of `ys`."""
+    model = model.centred or model
+    plane = np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)
+    blocks = map(model.features.expanded, np.split(plane, 40))  # Polynomial terms can be many.
+    H = np.vstack([X @ model.coef.T / model.features.divisor + model.intercept for X in blocks])
+    classes = H[:, 0] > 0 if H.shape[1] == 1 else H.argmax(axis=1)
+    return classes.reshape(len(ys), len(xs))

@@ -1,8 +1,8 @@
-"""report.html: one page that needs nothing else."""
+"""report.html: one self-contained page, with its figures embedded."""
 
 import base64
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,24 +19,11 @@ from softmax_jax.text import printable
 
 MOST_ROWS = 5000
 KINDS = {"fit": "Fit", "sweep": "Sweep", "cv": "Cross-validation"}
-COMPARED = (
-    "status",
-    "solver",
-    "lr",
-    "batch_size",
-    "l1",
-    "l2",
-    "strength",
-    "objective",
-    "gap",
-    "train_loss",
-    "train_error",
-    "validation_error",
-    "test_loss",
-    "test_error",
-    "train_mse",
-    "test_mse",
-)
+GENERATOR_TAG = b'name="generator" content="softmax-jax"'  # Marks a page as one of our reports.
+# The columns of the table that compares runs.
+COMPARED = ["status", "solver", "lr", "batch_size", "l1", "l2", "strength", "objective", "gap"]
+COMPARED += ["train_loss", "train_error", "validation_error", "test_loss", "test_error"]
+COMPARED += ["train_mse", "test_mse"]
 
 
 def report(
@@ -53,29 +40,22 @@ def report(
         one_of("figure format", kind, ("png", "svg"))
     if not (results := [run if isinstance(run, Result) else load_run(run) for run in runs]):
         raise InputError("A report needs at least one run.")
-    own_folder = results[0].folder if len(results) == 1 and out is None else None
-    page = Path(
-        out
-        or (
-            own_folder / "report.html"
-            if own_folder
-            else "report.html"
-            if len(results) == 1
-            else "comparison.html"
-        )
-    )
-    if page.exists() and (
-        page.is_dir() or b'name="generator" content="softmax-jax"' not in page.read_bytes()[:1000]
-    ):
+    several = len(results) > 1
+    own_folder = results[0].folder if not several and out is None else None
+    if own_folder:
+        page = own_folder / "report.html"
+    else:
+        page = Path(out or ("comparison.html" if several else "report.html"))
+    if page.exists() and (page.is_dir() or GENERATOR_TAG not in page.read_bytes()[:1000]):
         raise InputError(f"{page} exists and is not a report. Choose another {spelled('out')}.")
     pictures = page.with_name("figures" if own_folder else f"{page.stem}-figures")
     names = _names(results)
     sections = [
-        _section(result, name, pictures, f"{i + 1}-" * (len(results) > 1), formats)
+        _section(result, name, pictures, f"{i + 1}-" if several else "", formats)
         for i, (result, name) in enumerate(zip(results, names, strict=True))
     ]
     comparison = None
-    if len(results) > 1:
+    if several:
         rows = [
             {"run": name} | {key: r.summary[key] for key in COMPARED if key in r.summary}
             for name, r in zip(names, results, strict=True)
@@ -84,22 +64,19 @@ def report(
             "charts": _rendered(gallery.comparisons(results, names), pictures, "", formats),
             "table": _table("Runs", rows),
         }
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
+    loader = jinja2.PackageLoader(__package__, ".")
+    templates = jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
+    html = templates.get_template("page.html").render(sections=sections, comparison=comparison)
     page.parent.mkdir(parents=True, exist_ok=True)
     with atomic(page) as file:
-        file.write(
-            environment.get_template("page.html").render(sections=sections, comparison=comparison)
-        )
+        file.write(html)
     return page
 
 
 def redraw(result: Result, folder: Path) -> None:
-    """Write a run folder's own report, with its figures in the formats that it has."""
+    """Write a run folder's report again, with SVG figures too if it had them."""
     gallery.discard_damaged_page(folder)
     if any(folder.glob("figures/*.svg")):
         report(result, formats=("png", "svg"))
@@ -108,64 +85,50 @@ def redraw(result: Result, folder: Path) -> None:
 
 
 def _names(results: Sequence[Result]) -> list[str]:
-    names = [
-        result.folder.resolve().name if result.folder else result.run["kind"] for result in results
-    ]
+    """Each run's folder name or kind, numbered where several runs have the same."""
+    names = [run.folder.resolve().name if run.folder else run.run["kind"] for run in results]
     return [
-        printable(name) + f" ({i + 1})" * (names.count(name) > 1) for i, name in enumerate(names)
+        printable(f"{name} ({i + 1})" if names.count(name) > 1 else name)
+        for i, name in enumerate(names)
     ]
 
 
 def _section(
     result: Result, name: str, pictures: Path, prefix: str, formats: Sequence[str]
 ) -> dict[str, Any]:
-    model, tables = result.model, []
-    if "trials" in result.tables:
-        ranking = [
-            {key: value for key, value in row.items() if key != "path"} for row in result.ranking
-        ]
-        tables += [
-            _table("Settings, best first", ranking, opened=True),
-            _table("Trials", result.trials),
-        ]
-    if model is not None:
-        if model.coef.size <= MOST_ROWS and not model.features.image_shape:
-            tables.append(
-                _table(
-                    wording.coefficient_title(result),
-                    [
-                        {k: v for k, v in row.items() if k != "errors"}
-                        for row in result.coefficients()
-                    ],
-                    opened="inference" in result.tables,
-                )
-            )
-        if per_class := result.details["evaluation"].get("per_class"):
-            tables.append(_table(f"Classes, on the {result.scored_on} rows", per_class))
-        if model.features.columns:
-            tables.append(
-                _table(
-                    "How each column was read",
-                    [{"column": c.name, "read_as": str(c)} for c in model.features.columns],
-                )
-            )
+    """What the template shows of one run."""
+    data_name = printable(os.path.basename(result.run["data"]["name"]))
     return {
         "name": name,
-        "title": (
-            f"{KINDS[result.run['kind']]} on "
-            f"{printable(os.path.basename(result.run['data']['name']))}"
-        ),
+        "title": f"{KINDS[result.run['kind']]} on {data_name}",
         "answer": wording.answer(result),
         "notes": [printable(note) for note in result.notes],
         "charts": _rendered(gallery.charts(result), pictures, prefix, formats),
-        "tables": tables,
+        "tables": list(_tables(result)),
         "run": result.run,
     }
+
+
+def _tables(result: Result) -> Iterator[dict[str, Any]]:
+    if "trials" in result.tables:
+        yield _table("Settings, best first", result.ranking, opened=True, hidden="path")
+        yield _table("Trials", result.trials)
+    if (model := result.model) is None:
+        return
+    if model.coef.size <= MOST_ROWS and not model.features.image_shape:
+        title = wording.coefficient_title(result)
+        yield _table(title, result.coefficients(), "inference" in result.tables, hidden="errors")
+    if per_class := result.details["evaluation"].get("per_class"):
+        yield _table(f"Classes, on the {result.scored_on} rows", per_class)
+    if model.features.columns:
+        columns = [{"column": c.name, "read_as": str(c)} for c in model.features.columns]
+        yield _table("How each column was read", columns)
 
 
 def _rendered(
     charts: dict[str, Chart], folder: Path, prefix: str, formats: Sequence[str]
 ) -> list[dict[str, Any]]:
+    """Save each chart in the formats asked for, and return what the template shows of it."""
     shown = []
     for name, chart in charts.items():
         images = {kind: chart.render(kind) for kind in {"png", *formats}}
@@ -173,29 +136,24 @@ def _rendered(
             folder.mkdir(parents=True, exist_ok=True)
             with atomic(folder / f"{prefix}{name}.{kind}", binary=True) as file:
                 file.write(images[kind])
-        shown.append(
-            {
-                "name": name,
-                "png": base64.b64encode(images["png"]).decode(),
-                "caption": printable(chart.caption),
-                "spots": chart.spots,
-            }
-        )
+        png = base64.b64encode(images["png"]).decode()
+        caption = printable(chart.caption)
+        shown.append({"name": name, "png": png, "caption": caption, "spots": chart.spots})
     return shown
 
 
-def _table(title: str, rows: Table, opened: bool = False) -> dict[str, Any]:
-    keys = list(dict.fromkeys(key for row in rows[:MOST_ROWS] for key in row))
+def _table(title: str, rows: Table, opened: bool = False, hidden: str = "") -> dict[str, Any]:
+    """What the template shows of a table, without the column `hidden`."""
+    if len(rows) > MOST_ROWS:
+        title += f" (the first {MOST_ROWS:,} of {len(rows):,})"
+        rows = rows[:MOST_ROWS]
+    keys = list(dict.fromkeys(key for row in rows for key in row if key != hidden))
+    header = [wording.heading(key) for key in keys]
+    cells = [[_cell(key, row.get(key)) for key in keys] for row in rows]
+    return {"title": title, "opened": opened, "header": header, "rows": cells}
 
-    def cell(key: str, value: Any) -> tuple[str, Any]:
-        """The text, and the number to sort by if there is one."""
-        return printable(wording.shown(key, value)), value if isinstance(
-            value, int | float
-        ) else None
 
-    return {
-        "title": title + f" (the first {MOST_ROWS:,} of {len(rows):,})" * (len(rows) > MOST_ROWS),
-        "opened": opened,
-        "header": [wording.heading(key) for key in keys],
-        "rows": [[cell(key, row.get(key)) for key in keys] for row in rows[:MOST_ROWS]],
-    }
+def _cell(key: str, value: Any) -> tuple[str, float | None]:
+    """A cell's text, and the number to sort it by if there is one."""
+    number = value if isinstance(value, int | float) else None
+    return printable(wording.shown(key, value)), number

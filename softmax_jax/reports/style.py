@@ -1,9 +1,10 @@
-"""What all charts share: size, colours, safe text, and the spots that show a value on hover."""
+"""What all charts share: size, colours, safe text, and the areas that show a value on hover."""
 
 import contextlib
 import contextvars
 import dataclasses
 import io
+import math
 import re
 import threading
 import warnings
@@ -15,14 +16,19 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from softmax_jax.text import printable
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-MARKERS, DASHES = "os^Dv<>P", ("-", "--", ":")
-GREY, WIDTH, DPI = "#B8BCC2", 6.4, 130
+GREY = "#B8BCC2"
+MARKERS = "os^Dv<>P"
+DASHES = ("-", "--", ":")
+WIDTH = 6.4  # In inches.
+DPI = 130
+HOVER_REACH = 0.012  # How near to a point its text shows, as a fraction of the figure.
 STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 10.5,
@@ -30,6 +36,7 @@ STYLE: dict[Any, Any] = {
     "axes.titley": 1.01,  # A fixed place spares Matplotlib a trial layout.
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "image.interpolation": "nearest",
     "legend.frameon": False,
     "legend.fontsize": 8,
     "svg.hashsalt": "softmax_jax",
@@ -45,7 +52,10 @@ _drawing = threading.RLock()  # Matplotlib is not safe for threads, so they take
 
 @dataclasses.dataclass
 class Chart:
-    """A figure, what it shows, and rectangles in figure fractions with their hover text."""
+    """A figure, its caption, and the areas that show a text on hover.
+
+    Each of the `spots` is (left, top, width, height, text), in fractions of the figure.
+    """
 
     figure: Figure
     caption: str
@@ -72,34 +82,26 @@ class Chart:
     def hover(
         self, ax: Axes, points: Any, texts: Sequence[str], cell: tuple[float, float] | None = None
     ) -> None:
-        """Texts for points in data coordinates, or for cells of some size around them.
+        """Show a text on hover at each point, or over a cell of the given size around it.
 
-        Call this once the axes have their final limits.
+        Points and sizes are in data coordinates. Call this once the axes have their final limits.
         """
         ax.autoscale_view()
         ax.apply_aspect()
-        to_figure, points = (
-            (ax.transData - self.figure.transFigure).transform,
-            np.reshape(points, (-1, 2)).astype(float),
-        )
+        to_figure = (ax.transData - self.figure.transFigure).transform
+        points = np.reshape(points, (-1, 2)).astype(float)
         if cell is None:
-            low, high = to_figure(points) - 0.012, to_figure(points) + 0.012
+            low, high = to_figure(points) - HOVER_REACH, to_figure(points) + HOVER_REACH
         else:
             low, high = (to_figure(points + sign * np.array(cell) / 2) for sign in (-1, 1))
         for a, b, text in zip(low, high, texts, strict=True):
             if np.isfinite([a, b]).all():
-                self.spots.append(
-                    (
-                        min(a[0], b[0]),
-                        1 - max(a[1], b[1]),
-                        abs(b[0] - a[0]),
-                        abs(b[1] - a[1]),
-                        printable(text),
-                    )
-                )
+                left, top = min(a[0], b[0]), 1 - max(a[1], b[1])
+                width, height = abs(b - a)
+                self.spots.append((left, top, width, height, printable(text)))
 
     def render(self, kind: str) -> bytes:
-        """As "png" or "svg"."""
+        """The figure as the bytes of a "png" or "svg" file."""
         file = io.BytesIO()
         options: dict[str, Any] = (
             {"pil_kwargs": {"compress_level": 3}} if kind == "png" else {"metadata": {"Date": None}}
@@ -111,10 +113,10 @@ class Chart:
 
 @contextlib.contextmanager
 def styled() -> Iterator[None]:
-    """Matplotlib's defaults and ours, whatever the user's own settings are; in this thread only.
+    """Draw with Matplotlib's defaults and `STYLE` in this thread, whatever the user has set.
 
     Matplotlib has one set of settings for the whole process. `rc_context` would restyle other
-    threads' plots, and undo their changes. So no value is set: this thread's reads are diverted.
+    threads' plots, and undo their changes. So we set nothing, and divert this thread's reads.
     """
     with _drawing, _without_glyph_warnings():
         usual = type(mpl.rcParams)
@@ -136,9 +138,9 @@ class _DivertedSettings(mpl.RcParams):
 
 @contextlib.contextmanager
 def _without_glyph_warnings() -> Iterator[None]:
-    """Text that the font lacks still shows on hover.
+    """Silence warnings about characters that the font lacks, since they still show on hover.
 
-    `catch_warnings` would undo the filters that other threads set meanwhile.
+    We avoid `catch_warnings`, which would undo the filters that other threads set meanwhile.
     """
     ours: Any = ("ignore", re.compile("Glyph .* missing from"), UserWarning, None, 0)
     filters: Any = warnings.filters
@@ -158,15 +160,31 @@ def plain_text(value: object, most: int = 24) -> str:
 
 
 def line_style(number: int) -> dict[str, Any]:
-    """The colour and, once those run out, the dashes of a series."""
+    """The colour of a series. Once the colours run out, series differ in their dashes too."""
     return {
         "color": COLOURS[number % len(COLOURS)],
         "linestyle": DASHES[number // len(COLOURS) % len(DASHES)],
     }
 
 
+def plot_line(ax: Axes, xs: Any, ys: Any, number: int, most_dots: int, **style: Any) -> Line2D:
+    """Draw a series in its `line_style`, with a dot at each point if there are few enough."""
+    marker = "o" if len(xs) <= most_dots else None
+    return ax.plot(xs, ys, marker=marker, ms=3, **line_style(number), **style)[0]
+
+
+def label_cell(ax: Axes, row: int, column: int, text: str, dark: bool) -> None:
+    """Write in a cell of a heat map, in white if the cell is dark."""
+    ax.text(column, row, text, ha="center", va="center", size=8, color="white" if dark else "black")
+
+
+def values_of(rows: Sequence[dict[str, Any]], key: str) -> np.ndarray:
+    """One column of a table as floats, with NaN for None."""
+    return np.array([row[key] for row in rows], float)
+
+
 def logarithmic(ax: Axes, which: str) -> None:
-    """A log scale with plain numbers."""
+    """Give the "x" or "y" axis a log scale, labelled with plain numbers."""
     axis: Axis = getattr(ax, f"{which}axis")
     getattr(ax, f"set_{which}scale")("log")
     axis.set_major_locator(LogLocator(numticks=8))
@@ -175,11 +193,11 @@ def logarithmic(ax: Axes, which: str) -> None:
 
 
 def percentages(axis: Axis) -> None:
-    """Fractions shown as percentages."""
+    """Label an axis of fractions with percentages."""
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:.4g}%"))
 
 
 def some_ticks(axis: Axis, labels: Sequence[str], most: int, **style: Any) -> None:
-    """Labels at 0, 1, 2…, thinned to fit."""
-    step = -(-len(labels) // most)
+    """Put the labels at 0, 1, 2…, skipping evenly so that no more than `most` are shown."""
+    step = math.ceil(len(labels) / most)
     axis.set_ticks(range(0, len(labels), step), labels[::step], **style)
