@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 STATUS = 130
 MESSAGE = "\nInterrupted. The same command resumes the run.\n"
-_leaving = threading.Lock()
+_exiting = threading.Lock()
 
 
 @contextlib.contextmanager
@@ -37,16 +37,16 @@ def exit_at_once_from_now_on() -> None:
     sender.setblocking(False)
     signal.set_wakeup_fd(sender.detach())
 
-    def watch() -> None:
+    def wait_for_signal() -> None:
         while number := receiver.recv(1):
             if number[0] == signal.SIGINT:
                 _exit()
 
-    threading.Thread(target=watch, name="Ctrl-C", daemon=True).start()
+    threading.Thread(target=wait_for_signal, name="Ctrl-C", daemon=True).start()
 
 
 def _take_signal() -> bool:
-    """Handle the signal, unless someone has chosen to ignore it or to handle it otherwise."""
+    """Install our handler, unless SIGINT is ignored or has another. Return whether we did."""
     free = signal.getsignal(signal.SIGINT) is signal.default_int_handler
     if not free or threading.current_thread() is not threading.main_thread():
         return False
@@ -55,7 +55,7 @@ def _take_signal() -> bool:
 
 
 def _exit(*_: object) -> None:
-    if _leaving.acquire(blocking=False):  # The handler and the watching thread may both get here.
+    if _exiting.acquire(blocking=False):  # The handler and the waiting thread may both get here.
         with contextlib.suppress(OSError):
             os.write(2, MESSAGE.encode())
         os._exit(STATUS)

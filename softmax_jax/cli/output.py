@@ -1,6 +1,7 @@
 """Results on the terminal."""
 
 import json
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,34 +13,36 @@ from softmax_jax.runs.result import Result, Table
 from softmax_jax.runs.wording import answer, coefficient_title, heading, shown
 from softmax_jax.text import printable
 
-MOST_ROWS, RANKED_ROWS, JSON_COEFFICIENTS = 40, 10, 5000
+MOST_ROWS = 40
+MOST_RANKED_ROWS = 10
+MOST_COLUMNS = 200
+MOST_COEFFICIENTS = 5000
+FEW_FEATURES = 20  # With more, the coefficients of unnamed features are not listed.
 
 
 def show_json(fields: dict[str, Any]) -> None:
-    """One object, exact."""
+    """Print one JSON object, with numbers in full precision."""
     click.echo(json.dumps(plain(fields)))
 
 
 def show_notes(notes: Iterable[str]) -> None:
-    """On stderr, which a pipe leaves to the reader."""
+    """Print notes on stderr, so that they are still seen when stdout is piped."""
     for note in notes:
         click.echo(f"Note: {printable(note)}", err=True)
 
 
 def show_table(title: str, rows: Table, most: int = MOST_ROWS, rest: str = "") -> None:
-    """The first rows, with numbers to the right."""
+    """Print the first `most` rows, with numbers aligned right. `rest` says where the others are."""
     keys = list(rows[0])
     cells = [[printable(shown(key, row[key])) for key in keys] for row in rows[:most]]
     sides = ["left" if isinstance(rows[0][key], str) else "right" for key in keys]
     click.secho(title, bold=True)
-    click.echo(
-        tabulate(cells, [heading(key) for key in keys], disable_numparse=True, colalign=sides)
-    )
+    click.echo(tabulate(cells, list(map(heading, keys)), disable_numparse=True, colalign=sides))
     click.echo(f"… and {len(rows) - most:,} more{rest}\n" if len(rows) > most else "")
 
 
 def show_matrix(title: str, names: Iterable[Any], rows: list[list[float]]) -> None:
-    """A square table with the same names along both sides."""
+    """Print a square table with the same names along both sides."""
     names = [printable(name) for name in names]
     cells = [[name, *(f"{v:.12g}" for v in row)] for name, row in zip(names, rows, strict=True)]
     click.secho(title, bold=True)
@@ -47,45 +50,31 @@ def show_matrix(title: str, names: Iterable[Any], rows: list[list[float]]) -> No
 
 
 def show_result(result: Result, as_json: bool) -> None:
-    """From the details to the answer, which so ends up next to the prompt."""
-    model, kind = result.model, result.run["kind"]
-    columns = [
-        {"column": c.name, "read_as": str(c)} for c in (model and model.features.columns) or ()
-    ]
-    listed = model is not None and (
-        bool(columns) or "inference" in result.tables or model.features.width <= 20
-    )
-    coefficients = (
-        result.coefficients() if listed and model and model.coef.size <= JSON_COEFFICIENTS else []
-    )
+    """Print the details first and the answer last, where it ends up next to the prompt."""
+    is_fit = result.run["kind"] == "fit"
+    read = result.model.features.columns if result.model else None
+    columns = [{"column": column.name, "read_as": str(column)} for column in read or ()]
+    coefficients = _listed_coefficients(result)
     if as_json:
-        tables = {"history": result.history} if kind == "fit" else {"ranking": result.ranking}
-        extras = {"columns": columns, "coefficients": coefficients, **tables}
-        show_json(
-            result.summary
-            | {"notes": result.notes, "folder": result.folder}
-            | {k: v for k, v in extras.items() if v}
-        )
+        progress = {"history": result.history} if is_fit else {"ranking": result.ranking}
+        tables = {"columns": columns, "coefficients": coefficients, **progress}
+        tables = {name: rows for name, rows in tables.items() if rows}
+        show_json(result.summary | {"notes": result.notes, "folder": result.folder} | tables)
         show_notes(result.notes)
         return
     if columns:
-        show_table("How each column was read", columns, 200, " in the report")
-    if kind != "fit":
-        show_table(
-            "Settings, best first",
-            _ranked(result.ranking),
-            RANKED_ROWS,
-            " in the report and trials.csv",
-        )
+        show_table("How each column was read", columns, MOST_COLUMNS, " in the report")
+    if not is_fit:
+        rest = " in the report and trials.csv"
+        show_table("Settings, best first", _ranked(result.ranking), MOST_RANKED_ROWS, rest)
     elif "epoch" in result.history[0]:
-        show_table(
-            "After each epoch", result.history[:: -1 - (len(result.history) - 1) // MOST_ROWS][::-1]
-        )
+        step = math.ceil(len(result.history) / MOST_ROWS)
+        show_table("After each epoch", result.history[::-step][::-1])  # Always with the last.
     if coefficients:
         one_output = len({row["output"] for row in coefficients}) == 1
         in_title = {"errors", "output"} if one_output else {"errors"}
         rows = [{k: v for k, v in row.items() if k not in in_title} for row in coefficients]
-        about = f" for {printable(coefficients[0]['output'])}" * one_output
+        about = f" for {printable(coefficients[0]['output'])}" if one_output else ""
         show_table(coefficient_title(result, about), rows, rest=" in coefficients.csv")
     for label, value, remark in answer(result):
         click.echo(f"{label + ':':<18}{click.style(printable(value), bold=True)}  ({remark})")
@@ -93,15 +82,23 @@ def show_result(result: Result, as_json: bool) -> None:
     show_notes(result.notes)
 
 
+def _listed_coefficients(result: Result) -> Table:
+    """The coefficients, if they are named, have standard errors or are few. Otherwise none."""
+    model = result.model
+    if model is None or model.coef.size > MOST_COEFFICIENTS:
+        return []
+    few = model.features.width <= FEW_FEATURES
+    listed = few or model.features.columns or "inference" in result.tables
+    return result.coefficients() if listed else []
+
+
 def _ranked(ranking: Table) -> Table:
-    """Without the columns that say the same in every row."""
-    dull = {
-        key
-        for key in ("optimizer", "degree", "l1", "l2", "strength", "status")
-        if len({row.get(key) for row in ranking}) == 1
-    }
-    dull = dull if len(ranking) > 1 else set()
+    """The ranking, numbered, and without the settings that are the same in every row."""
+    hidden = {"path"}
+    for key in ("optimizer", "degree", "l1", "l2", "strength", "status"):
+        if len(ranking) > 1 and len({row.get(key) for row in ranking}) == 1:
+            hidden.add(key)
     return [
-        {"rank": i + 1} | {k: v for k, v in row.items() if k not in {*dull, "path"}}
+        {"rank": i + 1} | {k: v for k, v in row.items() if k not in hidden}
         for i, row in enumerate(ranking)
     ]

@@ -1,4 +1,4 @@
-"""JAX's cache of compiled programs on disk: private, bounded, and mended when an entry breaks.
+"""JAX's cache of compiled programs on disk: private, bounded, and repaired when an entry breaks.
 
 JAX writes an entry as two files, NAME-KEY-cache and NAME-KEY-atime, and neither atomically. So a
 kill or a full disk can break one, and JAX never replaces it.
@@ -33,7 +33,7 @@ def use_program_cache() -> None:
 
 
 def _private(folder: Path) -> bool:
-    """Whoever can write to the cache can run code in this process, so it must be ours alone."""
+    """Create the folder, and check that only we can write to it: a writer could run code here."""
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
     except OSError:
@@ -43,7 +43,7 @@ def _private(folder: Path) -> bool:
 
 
 def _add_missing_times(folder: Path) -> None:
-    """One entry without its time of last use stops all writing. An empty one reads as long ago."""
+    """Add missing atime files, since one stops all writing. JAX reads an empty one as long ago."""
     with contextlib.suppress(OSError):
         names = set(os.listdir(folder))
         wanted = {name[: -len("cache")] + "atime" for name in names if name.endswith("-cache")}
@@ -52,9 +52,9 @@ def _add_missing_times(folder: Path) -> None:
 
 
 def _replace_unreadable_entries(folder: Path) -> None:
-    """JAX warns of such an entry and then compiles. Once it is gone, JAX saves a new one.
+    """Delete each entry that JAX warns it cannot read, so that JAX saves a new one.
 
-    The warning names only the function, so that function's other entries go too.
+    The warning names only the function, so that function's other entries are deleted too.
     """
     show = warnings.showwarning
 

@@ -1,4 +1,4 @@
-"""The classifier that counts, for discrete features."""
+"""A classifier for discrete features, which counts the classes of identical rows."""
 
 from typing import Any, Self
 
@@ -13,24 +13,21 @@ from softmax_jax.data.sources import load
 class CountingClassifier:
     """For discrete features: the class seen most often with exactly the same row.
 
-    That is the Bayes-optimal rule under the training distribution. A row never seen, and a tie,
-    go by the classes' overall shares; so with constant features it is the majority class.
+    That is the Bayes-optimal rule under the training distribution. Unseen rows and ties are
+    decided by the classes' overall shares, so with constant features it predicts the majority.
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Count. X is an array or a DataFrame, and may hold text."""
+        """Count the classes of each distinct row. X, an array or DataFrame, may hold text."""
         data = load(Dataset(np.zeros((len(X), 1)), y, sample_weight))
         labels = learn_labels(data, "classes")
         self.classes_ = np.array(labels.classes)
         self._places: dict[tuple[Any, ...], int] = {}
         places = [self._places.setdefault(row, len(self._places)) for row in rows_as_tuples(X)]
         self._counts = np.zeros((len(self._places) + 1, len(self.classes_)))
-        np.add.at(
-            self._counts,
-            (np.array(places), labels.encode(data)),
-            1 if data.weights is None else data.weights,
-        )
-        self._counts[-1] = self._counts.sum(axis=0)
+        weights = 1 if data.weights is None else data.weights
+        np.add.at(self._counts, (np.array(places), labels.encode(data)), weights)
+        self._counts[-1] = self._counts.sum(axis=0)  # The last row serves all unseen rows.
         return self
 
     def predict_proba(self, X: Any) -> Float[np.ndarray, "m k"]:
@@ -40,16 +37,14 @@ class CountingClassifier:
         return counts / counts.sum(axis=1, keepdims=True)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The most frequent of those classes."""
+        """The most frequent class among the training rows equal to each row."""
         commonest_first = np.argsort(-self._counts[-1], kind="stable")
-        return self.classes_[
-            commonest_first[self.predict_proba(X)[:, commonest_first].argmax(axis=1)]
-        ]
+        shares = self.predict_proba(X)[:, commonest_first]
+        return self.classes_[commonest_first[shares.argmax(axis=1)]]
 
 
 def rows_as_tuples(X: Any) -> list[tuple[Any, ...]]:
     """Rows that can be compared and hashed, with None for a gap."""
     cells = X.to_numpy(object) if is_table(X) else np.asarray(X)
-    return [
-        tuple(None if v != v else v for v in row) for row in cells.reshape(len(cells), -1).tolist()
-    ]
+    rows = cells.reshape(len(cells), -1).tolist()
+    return [tuple(None if v != v else v for v in row) for row in rows]  # Only NaN != NaN.

@@ -25,8 +25,8 @@ def evaluate(model: Model, data: Any, y: Any = None, **reading: Any) -> dict[str
 
     Classes give `error`, `log_loss`, `per_class`, `confusion` (a row per true class) and
     `calibration`, with `top5_error` for over five classes and `roc_auc` for two. Multi-label data
-    gives `error` per label and `per_class`. Regression gives `mse` and `r2`. Of a source with a
-    test part, that part is scored.
+    gives `error` per label and `per_class`. Regression gives `mse` and `r2`. If the data has a test
+    part, only that part is scored.
     """
     named = model.features.columns or has_columns(data, Reading(**reading))
     if y is None and named and not isinstance(data, Dataset | tuple):
@@ -56,6 +56,7 @@ def evaluate(model: Model, data: Any, y: Any = None, **reading: Any) -> dict[str
 
 
 def _per_row(model: Model, H: Outputs, y: np.ndarray) -> dict[str, np.ndarray]:
+    """Each row's prediction and scores, from which the metrics are summed."""
     kind, link = model.labels.kind, model.link
     guess = link.predictions_of(H)
     if kind == "real":
@@ -63,7 +64,9 @@ def _per_row(model: Model, H: Outputs, y: np.ndarray) -> dict[str, np.ndarray]:
     each = {"log_loss": link.log_losses(H, y)} if model.has_probabilities else {}
     if kind == "multilabel":
         return each | {"guess": guess, "error": (guess != y).mean(axis=1)}
-    scores, rows, guess = link.class_scores(H), np.arange(len(H)), guess.ravel().astype(int)
+    scores = link.class_scores(H)
+    rows = np.arange(len(H))
+    guess = guess.ravel().astype(int)
     truth = y if y.ndim == 1 else y.argmax(axis=1)
     error = guess != y if y.ndim == 1 else 1 - y[rows, guess]
     each |= {"guess": guess, "truth": truth, "error": error}
@@ -71,36 +74,31 @@ def _per_row(model: Model, H: Outputs, y: np.ndarray) -> dict[str, np.ndarray]:
         each["score"] = scores[:, 1] - scores[:, 0]
     if scores.shape[1] > 5:  # A tie counts against the true class.
         each["top5_error"] = (scores >= scores[rows, truth, None]).sum(axis=1) > 5
-    if model.has_probabilities:
+    if model.has_probabilities:  # Calibration is of class 1 of two, else of the predicted class.
         claimed = np.ones_like(guess) if scores.shape[1] == 2 else guess
         each |= {"claim": model.probabilities(H)[rows, claimed], "came_true": truth == claimed}
     return each
 
 
 def _class_metrics(model: Model, each: dict[str, np.ndarray], weights: Rows) -> dict[str, Any]:
-    k, guess, truth = len(model.classes), each["guess"], each["truth"]
-    counts = (
-        np.bincount(labels, w, k)
-        for labels, w in ((truth, weights * (guess == truth)), (guess, weights), (truth, weights))
-    )
-    found: dict[str, Any] = {"per_class": _per_class(model.classes, *counts)}
+    k = len(model.classes)
+    guess, truth = each["guess"], each["truth"]
+    hits = np.bincount(truth, weights * (guess == truth), k)
+    guessed, present = np.bincount(guess, weights, k), np.bincount(truth, weights, k)
+    found: dict[str, Any] = {"per_class": _per_class(model.classes, hits, guessed, present)}
     if k <= MOST_CONFUSION_CLASSES:
+        counts = np.bincount(truth.astype(int) * k + guess, weights, k * k).reshape(k, k)
         whole = (weights == np.round(weights)).all()
-        found["confusion"] = (
-            np.bincount(truth.astype(int) * k + guess, weights, k * k)
-            .reshape(k, k)
-            .astype(int if whole else float)
-        )
+        found["confusion"] = counts.astype(int if whole else float)
     if k == 2:
         found["roc_auc"] = _roc_auc(each["score"], truth, weights)
     if "claim" in each:
         bins = np.minimum(each["claim"] * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
-        sums = zip(
-            *(np.bincount(bins, weights * v) for v in (1, each["claim"], each["came_true"])),
-            strict=True,
-        )
+        sums = (np.bincount(bins, weights * v) for v in (1, each["claim"], each["came_true"]))
         found["calibration"] = [
-            {"rows": n, "predicted": p / n, "observed": o / n} for n, p, o in sums if n
+            {"rows": rows, "predicted": predicted / rows, "observed": observed / rows}
+            for rows, predicted, observed in zip(*sums, strict=True)
+            if rows
         ]
     return found
 
@@ -110,9 +108,8 @@ def _per_class(
 ) -> list[dict[str, Any]]:
     with np.errstate(invalid="ignore"):
         columns = zip(names, hits / guessed, hits / present, present, strict=True)
-    return [
-        dict(zip(("class", "precision", "recall", "rows"), row, strict=True)) for row in columns
-    ]
+    keys = ("class", "precision", "recall", "rows")
+    return [dict(zip(keys, row, strict=True)) for row in columns]
 
 
 def _roc_auc(score: Rows, truth: np.ndarray, weights: Rows) -> float:

@@ -14,7 +14,8 @@ def prediction_table(
 ) -> tuple[list[str], Iterator[list[Any]]]:
     """The header, and a row per example: the kept columns, the prediction, the probabilities."""
     rows = model.read(data, **reading)
-    rows, labels = rows.test or rows, model.labels
+    rows = rows.test or rows
+    labels = model.labels
     notes += rows.notes
     single = bool(labels.classes) or (labels.kind == "real" and labels.outputs == 1)
     header = ["prediction"] if single else list(labels.targets)
@@ -29,7 +30,8 @@ def prediction_table(
     def lines() -> Iterator[list[Any]]:
         for block, H in blocks:
             parts = [*(column[block] for column in rows.kept.values()), model.predictions(H)]
-            parts += [model.probabilities(H)] if model.has_probabilities else []
+            if model.has_probabilities:
+                parts.append(model.probabilities(H))
             yield from np.column_stack([part.astype(object) for part in parts]).tolist()
 
     return [*rows.kept, *header], lines()

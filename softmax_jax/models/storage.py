@@ -35,7 +35,7 @@ T = TypeVar("T")
 
 
 class NewerFormatError(InputError):
-    """A file of a later release. It is not damaged, and must never be replaced."""
+    """A file was written by a later release. It is not damaged, and must never be replaced."""
 
 
 @contextlib.contextmanager
@@ -68,7 +68,7 @@ def plain(value: Any) -> Any:
 
 
 def write_json(path: Path, fields: dict[str, Any]) -> None:
-    """An object, with the format version."""
+    """Write the fields as a JSON object, together with the format version."""
     with atomic(path) as file:
         file.write(json.dumps({"format_version": FORMAT_VERSION} | plain(fields), indent=1))
 
@@ -79,7 +79,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def write_arrays(path: Path, header: dict[str, Any], arrays: dict[str, Any]) -> None:
-    """An .npz file with a JSON `header` beside its arrays."""
+    """Write an .npz file with a JSON `header` beside its arrays."""
     text = json.dumps({"format_version": FORMAT_VERSION} | plain(header))
     with atomic(path, binary=True) as file:
         np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
@@ -94,7 +94,7 @@ def read_arrays(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 
 
 def unless_damaged(read: Callable[[Path], T], path: Path) -> T | None:
-    """What `read` makes of a file of ours; None if it is absent or damaged."""
+    """`read(path)`, or None if the file is absent or damaged."""
     try:
         return read(path)
     except (NewerFormatError, PermissionError):

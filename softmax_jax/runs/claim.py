@@ -1,4 +1,4 @@
-"""Whose a run folder is: one run's, and one process's at a time."""
+"""Claiming a run folder. It belongs to one run, and one process works in it at a time."""
 
 import contextlib
 import hashlib
@@ -12,9 +12,9 @@ from typing import Any
 import filelock
 
 from softmax_jax.errors import InputError, spelled
-from softmax_jax.runs.release import release_of, this_release
-from softmax_jax.runs.files import RESULTS_FILE, RUN_FILE, verified_results
 from softmax_jax.models.storage import UNFINISHED, read_json, unless_damaged, write_json
+from softmax_jax.runs.files import RESULTS_FILE, RUN_FILE, verified_results
+from softmax_jax.runs.release import release_of, this_release
 
 LOCK_FILE, CHECKPOINTS = ".lock", "checkpoints"
 
@@ -29,11 +29,13 @@ def folder_for(out: str | Path, run: dict[str, Any]) -> Path:
     try:
         return Path(str(out).replace("{id}", f"{run['kind']}-{stem}-{digest[:8]}")).expanduser()
     except RuntimeError as error:
-        raise InputError(f"{spelled('out', out)} begins with a home folder that does not exist.") from error
+        raise InputError(
+            f"{spelled('out', out)} begins with a home folder that does not exist."
+        ) from error
 
 
 def without_rows(settings: dict[str, Any]) -> dict[str, Any]:
-    """Settings fit to be recorded: one with an entry per row, such as own folds, as a hash."""
+    """The settings, with a hash in place of any that lists rows, such as a user's own folds."""
 
     def recordable(value: Any) -> Any:
         if isinstance(value, list) and any(isinstance(item, list) for item in value):
@@ -45,25 +47,22 @@ def without_rows(settings: dict[str, Any]) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def claimed(folder: Path, run: dict[str, Any]) -> Iterator[None]:
-    """Holds the folder for this run. Within, its run.json is whole and describes the same run.
+    """Lock the folder for this run. Inside the block, its run.json is whole and describes it.
 
     A run that another release finished is left exactly as it is. One that it left unfinished
     starts over.
     """
     lock = filelock.FileLock(folder / LOCK_FILE, blocking=False)
     try:
-        # Before the lock file lands among a stranger's files.
+        # Check the folder first, so that no lock file is left among someone else's files.
         if not _finished_by_another_release(folder, _earlier_attempt(folder, run)):
             folder.mkdir(parents=True, exist_ok=True)
             lock.acquire()
     except filelock.Timeout as error:
-        raise InputError(
-            f"Another process is working in {folder}. Wait for it, or choose another {spelled('out')}."
-        ) from error
+        advice = f"Wait for it, or choose another {spelled('out')}."
+        raise InputError(f"Another process is working in {folder}. {advice}") from error
     except OSError as error:
-        raise InputError(
-            f"Cannot write to {folder}: {error.strerror}. Choose another {spelled('out')}."
-        ) from error
+        raise _unusable(f"Cannot write to {folder}: {error.strerror}.") from error
     fresh = False
     try:
         earlier = _earlier_attempt(folder, run)
@@ -72,14 +71,20 @@ def claimed(folder: Path, run: dict[str, Any]) -> Iterator[None]:
             _prepare(folder, run, earlier)
         yield
     except InputError:
-        if fresh and not (folder / CHECKPOINTS).exists():  # Or the mended command would be refused.
+        # Free the folder, or the corrected command would be refused as another run.
+        if fresh and not (folder / CHECKPOINTS).exists():
             (folder / RUN_FILE).unlink(missing_ok=True)
         raise
     finally:
         lock.release()
 
 
+def _unusable(reason: str) -> InputError:
+    return InputError(f"{reason} Choose another {spelled('out')}.")
+
+
 def _prepare(folder: Path, run: dict[str, Any], earlier: dict[str, Any] | None) -> None:
+    """Remove half-written files and unusable checkpoints, and make sure that run.json is whole."""
     for pattern in (f".*{UNFINISHED}", f"figures/.*{UNFINISHED}"):
         for draft in folder.glob(pattern):
             draft.unlink(missing_ok=True)
@@ -92,7 +97,7 @@ def _prepare(folder: Path, run: dict[str, Any], earlier: dict[str, Any] | None) 
 
 
 def _resumable(earlier: dict[str, Any], run: dict[str, Any]) -> bool:
-    """Checkpoints hold the states of our solvers and of optax's, laid out as their code has it."""
+    """Whether the checkpoints can be read. Their layout depends on our release and on optax's."""
     same_optax = earlier["versions"].get("optax") == run["versions"]["optax"]
     return release_of(earlier) == this_release() and same_optax
 
@@ -116,21 +121,17 @@ def _earlier_attempt(folder: Path, run: dict[str, Any]) -> dict[str, Any] | None
     if earlier is None:
         files = folder.iterdir() if folder.is_dir() else ()
         if any(file.name != LOCK_FILE and file.suffix != UNFINISHED for file in files):
-            raise InputError(
-                f"{folder} is not empty and is not a run folder. Choose another {spelled('out')}."
-            )
+            raise _unusable(f"{folder} is not empty and is not a run folder.")
         return None
     theirs, ours = _identity(earlier), _identity(run)
-    # A setting that only one release knows is no difference while it is unset.
+    # A setting that only one release knows does not count as changed while it is unset.
     if changed := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
-        raise InputError(
-            f"{folder} holds another run, which differs in {', '.join(changed)}. Choose another {spelled('out')}."
-        )
+        raise _unusable(f"{folder} holds another run, which differs in {', '.join(changed)}.")
     return earlier
 
 
 def _read_run(path: Path) -> dict[str, Any]:
-    """A run.json that has all that is needed to tell which run it describes."""
+    """Read a run.json, and check that it has the fields that identify a run."""
     run = read_json(path)
     parts = [run.get(name) for name in ("settings", "data", "versions")]
     whole = all(isinstance(part, dict) for part in parts)

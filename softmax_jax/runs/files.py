@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from softmax_jax.errors import InputError, opened
-from softmax_jax.models.model import MODEL_FILE, Model, load_model
+from softmax_jax.models.model import MODEL_FILE, load_model
 from softmax_jax.models.storage import atomic, read_arrays, read_json, unless_damaged, write_json
-from softmax_jax.runs.result import Result, Table
+from softmax_jax.runs.result import Result
 from softmax_jax.text import write_csv
 
 RUN_FILE, RESULTS_FILE = "run.json", "results.json"
+CSV_TABLES: tuple[str, ...] = ("trials", "history")
 MOST_SAVED_COEFFICIENTS = 1_000_000  # About what a spreadsheet opens.
 
 
@@ -33,7 +34,7 @@ def save_result(result: Result, folder: Path) -> None:
 
 
 def verified_results(folder: Path) -> dict[str, Any] | None:
-    """The contents of results.json, if they are as this format's `save_result` wrote them."""
+    """The contents of results.json, or None unless they have a checksum and match it."""
     saved = unless_damaged(read_json, folder / RESULTS_FILE)
     return saved if saved and saved.pop("checksum", None) == _checksum(saved) else None
 
@@ -64,16 +65,15 @@ def load_run(folder: str | Path) -> Result:
 
 
 def _result_from(saved: dict[str, Any], folder: Path) -> Result:
-    run, model = read_json(folder / RUN_FILE), load_model(folder) if saved["has_model"] else None
-    context = {name: saved[name] for name in ("notes", "details")}
-    return Result.of(saved["summary"], saved["tables"], model=model, run=run, folder=folder, **context)
+    run = read_json(folder / RUN_FILE)
+    model = load_model(folder) if saved["has_model"] else None
+    context = {"run": run, "folder": folder, "notes": saved["notes"], "details": saved["details"]}
+    return Result.of(saved["summary"], saved["tables"], model=model, **context)
 
 
 def _save_tables(result: Result, folder: Path) -> list[str]:
     """Write the CSV files, and return their names."""
-    tables: dict[str, Table] = {
-        name: result.tables[name] for name in ("trials", "history") if name in result.tables
-    }
+    tables = {name: result.tables[name] for name in CSV_TABLES if name in result.tables}
     if result.model is not None and result.model.coef.size <= MOST_SAVED_COEFFICIENTS:
         tables["coefficients"] = result.coefficients()
     for name, rows in tables.items():

@@ -1,4 +1,4 @@
-"""How the host compiles: in float64 where needed, early, quickly, and in bounded memory."""
+"""Compiling with a bounded cache of programs, ahead of time, and with float64 enabled."""
 
 import functools
 import gc
@@ -12,7 +12,7 @@ import jax
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# JAX 0.10 has two code generators for processors. The older one takes two thirds of the time.
+# JAX 0.10 has two code generators for CPUs. The older one takes two thirds of the time.
 OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
 # A program takes megabytes and up to a few hundred memory maps, of which Linux allows 65,530.
 MOST_PROGRAMS = 128
@@ -22,7 +22,7 @@ _helper = ThreadPoolExecutor(1)
 
 
 class Compiled:
-    """A function under `jax.jit`, except that the programs used least recently are let go."""
+    """A function under `jax.jit`, except that the least recently used programs are freed."""
 
     def __init__(
         self, function: Callable[..., Any], static_argnums: int | Sequence[int] = ()
@@ -41,7 +41,7 @@ class Compiled:
     def _jitted_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         leaves, structure = jax.tree_util.tree_flatten((args, kwargs))
         if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
-            return self._function  # Part of a larger program, which alone may have options.
+            return self._function  # Only the outermost jit may have compiler options.
         types = [(leaf.shape, leaf.dtype) for leaf in leaves if hasattr(leaf, "dtype")]
         static = [args[i] for i in self._static if i < len(args)]
         return _jitted(self._function, self._static, (structure, *types, *static))
@@ -54,8 +54,8 @@ compiled = Compiled
 def _jitted(function: Callable[..., Any], static: tuple[int, ...], signature: Hashable) -> Any:
     """A jitted copy of the function, to be called with inputs of this one signature.
 
-    JAX keeps a function's programs for as long as the function lives. So they go with the copy,
-    and the user's own functions keep theirs.
+    JAX keeps a function's programs for as long as the function lives. So dropping the copy frees
+    them, and does not affect the user's own functions.
     """
     if next(_program_numbers) % PROGRAMS_BETWEEN_PURGES == 0:
         _purge_library_traces()
@@ -68,7 +68,7 @@ def _jitted(function: Callable[..., Any], static: tuple[int, ...], signature: Ha
 
 
 def _purge_library_traces() -> None:
-    """JAX's own functions, such as `jnp.where`, keep a trace of every shape that they ever met."""
+    """Clear the caches of library functions such as `jnp.where`, which keep a trace per shape."""
     jitted: Any = type(jax.jit(abs))
     for function in [found for found in gc.get_objects() if type(found) is jitted]:
         if str(getattr(function, "__module__", "")).startswith(("jax.", "optax.")):

@@ -16,7 +16,7 @@ from softmax_jax.runtime import hosts
 from softmax_jax.runtime.limits import machine_memory
 from softmax_jax.runtime.streaming import RowSource, read_rows
 
-CPU_BATCH_BYTES = 128e6  # Larger batches of trials are no faster on a processor.
+CPU_BATCH_BYTES = 128e6  # Larger batches of trials are no faster on a CPU.
 CHUNK_BYTES = 256e6
 SPARSE_BLOCK_ROWS, SPARSE_BLOCK_CELLS = 32_768, 4_000_000
 SMALL_CELLS = 1 << 20  # A sparse matrix this small, or a quarter full, is faster dense.
@@ -25,35 +25,35 @@ SMALL_CELLS = 1 << 20  # A sparse matrix this small, or a quarter full, is faste
 def memory_budget(max_memory: float | None) -> float:
     """The bytes that a run may take on each device: as asked, or half of what it has."""
     own = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or machine_memory()
-    # Machines that differ must still make the same choices.
+    # Take the smallest of all hosts, so that they all make the same choices.
     return float(hosts.joined(np.array([min(max_memory or own / 2, own)], float)).min())
 
 
 def batch_budget(max_memory: float | None) -> float:
     """The bytes for the weights and optimizer states of the trials that train at once."""
     budget = memory_budget(max_memory) / 4
-    return (
-        min(budget, CPU_BATCH_BYTES) if jax.default_backend() == "cpu" else budget * trial_devices()
-    )
+    if jax.default_backend() == "cpu":
+        return min(budget, CPU_BATCH_BYTES)
+    return budget * trial_devices()
 
 
 def trial_devices() -> int:
-    """Over how many devices a batch's trials are spread. Several machines split the rows."""
+    """How many devices share a batch's trials. It is 1 on several hosts, which split the rows."""
     return 1 if hosts.several() else jax.device_count()
 
 
 def across_trials(tree: Any) -> Any:
-    """Arrays with a leading axis of trials, spread along it."""
+    """Spread arrays over the devices along their leading axis, which is that of the trials."""
     return jax.device_put(tree, _sharding("devices") if trial_devices() > 1 else None)
 
 
 def on_device(tree: Any) -> Any:
-    """With its host arrays sent once, instead of at every call. The others stay where they are."""
+    """Send host arrays to the device once, instead of at every call. Device arrays stay put."""
     return jax.tree.map(lambda a: a if isinstance(a, jax.Array) else jax.device_put(a), tree)
 
 
 def placed(problem: Problem, for_trials: bool, max_memory: float | None) -> Problem:
-    """A problem whose X and y are on the host, made ready for the solvers.
+    """Move a problem's X and y from the host to where the solvers read them.
 
     Its rows are spread over all devices, unless each device is to run trials of its own on all
     of them.
@@ -80,14 +80,15 @@ def _sparse(X: Any, parts: int, outputs: int) -> Matrix:
 
 def _dense(X: Any, parts: int, budget: float) -> Matrix:
     """A matrix that would take over half of the budget is streamed."""
-    each, readers = math.ceil(len(X) / parts), jax.local_device_count()
-    # Devices of a processor share its memory.
+    rows_each = math.ceil(len(X) / parts)
+    readers = jax.local_device_count()
+    # CPU devices share one memory.
     copies = readers if jax.default_backend() == "cpu" else 1
     values: Any
-    if copies * each * X.shape[1] * X.dtype.itemsize > budget / 2:
+    if copies * rows_each * X.shape[1] * X.dtype.itemsize > budget / 2:
         values = Stream(RowSource(X, min(CHUNK_BYTES, budget / 8 / copies), readers))
     elif parts > 1:
-        rows = np.arange(each * parts)
+        rows = np.arange(rows_each * parts)
         values = _spread((len(rows), X.shape[1]), lambda at: read_rows(X, rows[at[0]]))
     else:
         # A view, because JAX remembers the float32 form of an array that a user's jit has seen.

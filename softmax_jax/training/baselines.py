@@ -1,4 +1,4 @@
-"""What a model has to beat."""
+"""The errors of simple predictors, which a model has to beat."""
 
 import numpy as np
 
@@ -8,22 +8,24 @@ from softmax_jax.runtime.placement import memory_budget
 from softmax_jax.training.design import Design
 
 MOST_DISCRETE_COLUMNS = 64
+SAMPLED_ROWS = 20_000
 COUNTING_BYTES = 100  # Per cell, as a Python object.
 
 
 def baselines(design: Design, scored: Dataset) -> dict[str, float]:
-    """The errors on `scored` of ignoring the features and, if they are discrete, of counting.
+    """The errors on `scored` of a constant prediction and, for discrete features, of counting.
 
     They are weighted as the model's own error is: on the training rows, by class weights too.
     """
-    labels, data, y = design.labels, design.data, design.labels.encode(scored)
-    learned_from, weights = data.weights, scored.weights
+    labels, data = design.labels, design.data
+    y = labels.encode(scored)
+    training_weights, weights = data.weights, scored.weights
     if scored is data:
-        learned_from = weights = design.weights()
+        training_weights = weights = design.weights()
     if design.y.ndim == 1:
-        usual = np.bincount(design.y, learned_from)
+        usual = np.bincount(design.y, training_weights)
     else:
-        usual = np.average(design.y, 0, learned_from)
+        usual = np.average(design.y, 0, training_weights)
     if labels.kind == "real":
         return {"baseline_mse": np.average(((y - usual) ** 2).mean(axis=1), weights=weights)}
     if labels.kind == "multilabel":
@@ -31,16 +33,17 @@ def baselines(design: Design, scored: Dataset) -> dict[str, float]:
     missed = y != usual.argmax() if y.ndim == 1 else 1 - y[:, usual.argmax()]
     found = {"baseline_error": np.average(missed, weights=weights)}
     if design.y.ndim == y.ndim == 1 and _countable(design):
-        guess = CountingClassifier().fit(data.X, design.y, learned_from).predict(scored.X)
+        guess = CountingClassifier().fit(data.X, design.y, training_weights).predict(scored.X)
         found["counting_error"] = np.average(guess != y, weights=weights)
     return found
 
 
 def _countable(design: Design) -> bool:
     """Whether rows repeat enough for counting to mean something, and there is room to count."""
-    X, (rows, columns) = design.data.X, design.data.X.shape
+    X = design.data.X
+    rows, columns = X.shape
     fits = COUNTING_BYTES * rows * columns <= memory_budget(design.max_memory)
     if is_sparse(X) or columns > MOST_DISCRETE_COLUMNS or not fits:
         return False
-    sample = rows_as_tuples(spaced_rows(X, 20_000))
+    sample = rows_as_tuples(spaced_rows(X, SAMPLED_ROWS))
     return 2 * len(set(sample)) <= len(sample)

@@ -6,7 +6,7 @@ from jaxtyping import Bool
 from softmax_jax.models.model import Model
 from softmax_jax.training.fold import Fold
 from softmax_jax.training.scoring import deviations
-from softmax_jax.training.separation import Margins, absent_beside_columns
+from softmax_jax.training.separation import Margins, zero_within_class
 
 MOST_NAMED = 5
 MOST_COLUMNS_TRIED, MOST_CELLS_TRIED = 60, 1e6  # Each column costs a linear program.
@@ -22,7 +22,7 @@ def cause_of_separation(fold: Fold, columns: Bool[np.ndarray, " n"], model: Mode
 
 
 def _levels(fold: Fold, columns: Bool[np.ndarray, " n"]) -> list[str]:
-    """The levels of categories, the reference too, at which some outcome never occurs."""
+    """The levels of categories, reference levels included, at which an outcome never occurs."""
     design, causes = fold.design, []
     unpenalised = {name for name, free in zip(design.features.names, columns, strict=True) if free}
     for column in design.features.columns or ():
@@ -50,17 +50,18 @@ def _single_columns(
         classes = fold.design.labels.classes
         return [
             f"{names[j]} is always 0 in the class {classes[c]!r}"
-            for c, j in np.argwhere(absent_beside_columns(fold)[:, columns])
+            for c, j in np.argwhere(zero_within_class(fold)[:, columns])
         ]
     X = margins.X[:, : len(names)]
+    varies = np.ptp(X, axis=0) > 0
     for outcome, occurs in _outcomes(fold):
         occurs = occurs[fold.row_weights > 0]
         inside, outside = X[occurs > 0], X[occurs < 1]
         if len(inside) and len(outside):
-            highest = (inside.min(axis=0) >= outside.max(axis=0)) & (np.ptp(X, axis=0) > 0)
-            lowest = (inside.max(axis=0) <= outside.min(axis=0)) & (np.ptp(X, axis=0) > 0)
+            highest = (inside.min(axis=0) >= outside.max(axis=0)) & varies
+            lowest = (inside.max(axis=0) <= outside.min(axis=0)) & varies
             causes += [f"the highest values of {name} have {outcome}" for name in names[highest]]
-            if len(fold.design.labels.classes) > 2:  # With two, that is the other one's highest.
+            if len(fold.design.labels.classes) > 2:  # With two, this repeats the other class.
                 causes += [f"the lowest values of {name} have {outcome}" for name in names[lowest]]
     return causes
 
@@ -68,7 +69,7 @@ def _single_columns(
 def _combination(
     fold: Fold, columns: Bool[np.ndarray, " n"], model: Model, margins: Margins | None
 ) -> str:
-    """Columns that separate together, of which none can be spared if there is time to try."""
+    """Name columns that separate together: a minimal set, if the problem is small enough."""
     names = np.array(fold.design.features.names)[columns]
     effects = abs((model.centred or model).coef * deviations(fold.design)).max(axis=0)[columns]
     order = np.argsort(-effects, kind="stable")
@@ -88,9 +89,7 @@ def _outcomes(fold: Fold) -> list[tuple[str, np.ndarray]]:
     labels, y = fold.design.labels, fold.design.y
     if labels.classes:
         shares = (y == c for c in range(len(labels.classes))) if y.ndim == 1 else y.T
-        return [
-            (f"the class {c!r}", share) for c, share in zip(labels.classes, shares, strict=True)
-        ]
+        return list(zip((f"the class {c!r}" for c in labels.classes), shares, strict=True))
     return [
         (f"{name} = {value}", column == value)
         for name, column in zip(labels.targets, y.T, strict=True)

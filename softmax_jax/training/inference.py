@@ -1,4 +1,4 @@
-"""For unpenalised fits: how sure each coefficient is, and by which kind of standard error."""
+"""Standard errors, p-values and confidence intervals for the coefficients of unpenalised fits."""
 
 import enum
 from typing import Any
@@ -18,7 +18,12 @@ from softmax_jax.training.design import Design
 from softmax_jax.training.fold import Fold
 from softmax_jax.training.orthogonal import Basis
 
-FEW_GROUPS = 30
+FEW_GROUPS = 30  # With fewer, clustered errors get a warning.
+MOST_NAMED = 8  # Columns in a note.
+NEGLIGIBLE_SHARE = 1e-7  # A column with a smaller share in a combination is not named.
+HALF_THE_DIGITS = 1e8
+NORMAL_FREEDOM = 1e15  # At so many degrees of freedom, Student's t is the normal distribution.
+NO_ERRORS = "There are no standard errors or p-values, because"
 _hessian = compiled(hessian)
 
 
@@ -34,46 +39,47 @@ def repeated_columns(basis: Basis) -> list[str]:
     """A note for each column that is a combination of earlier ones."""
     names, notes = basis.fold.design.features.names, []
     for column, change in basis.relations.items():
-        parts = [names[j] for j in np.flatnonzero(abs(change[: len(names)]) > 1e-7) if j != column]
-        what = f"an exact combination of {', '.join(parts[:8])}" if parts else "constant"
+        involved = np.flatnonzero(abs(change[: len(names)]) > NEGLIGIBLE_SHARE)
+        parts = [names[j] for j in involved if j != column]
+        what = f"an exact combination of {', '.join(parts[:MOST_NAMED])}" if parts else "constant"
         notes.append(f"{names[column]!r} is {what}, so its coefficient is set to 0.")
     return notes
 
 
 def nearly_repeated_columns(basis: Basis) -> list[str]:
-    """A note for each column that keeps under half of its digits beside earlier ones."""
+    """A note for each column that earlier ones reproduce to more than half of its digits."""
     names, mixing = basis.fold.design.features.names, basis.mixing
     cancellation = np.zeros(0) if mixing is None else abs(mixing).max(axis=0)
     return [
         f"{names[column]!r} is a combination of earlier columns but for about "
         f"{1 / cancellation[column]:.0e} of its size. Leave it out, or add a penalty."
-        for column in np.flatnonzero(cancellation > 1e8)[:8]
+        for column in np.flatnonzero(cancellation > HALF_THE_DIGITS)[:MOST_NAMED]
     ]
 
 
 def why_no_errors(design: Design) -> str | None:
-    """What keeps this data from having honest standard errors, if anything does."""
+    """A note on why this data cannot have valid standard errors, or None if it can."""
     if with_gaps := [column.name for column in design.features.columns or () if column.missing]:
         return (
-            f"There are no standard errors or p-values, because {', '.join(with_gaps[:8])} had "
-            "gaps, and any stand-in for those can make a false effect look certain. Use "
-            f"{spelled('gaps', 'drop')} for the analysis of the complete rows."
+            f"{NO_ERRORS} {', '.join(with_gaps[:MOST_NAMED])} had gaps, and any stand-in for those "
+            f"can make a false effect look certain. Use {spelled('gaps', 'drop')} for the analysis "
+            "of the complete rows."
         )
     weights = design.data.weights
     whole = weights is not None and not (weights % 1).any() and (weights != 1).any()
     if whole and design.options.weight_kind is None:
         return (
-            "There are no standard errors or p-values, because whole-number weights can be of two "
-            f"kinds. Use {spelled('weight_kind', 'counts')} if each stands for so many identical "
+            f"{NO_ERRORS} whole-number weights can be of two kinds. "
+            f"Use {spelled('weight_kind', 'counts')} if each stands for so many identical "
             f"rows, or {spelled('weight_kind', 'sampling')} for survey or importance weights."
         )
     if design.data.groups is not None and _groups(design).max() == 0:
-        return "There are no standard errors or p-values, because all rows are in one group."
+        return f"{NO_ERRORS} all rows are in one group."
     return None
 
 
 def kind_of_errors(design: Design) -> Errors:
-    """Classical errors hold only for independent rows that all count as they were observed."""
+    """The kind that suits the data. Classical errors need independent rows, not reweighted."""
     options, weights = design.options, design.data.weights
     if design.data.groups is not None:
         return Errors.CLUSTERED
@@ -88,9 +94,10 @@ def kind_of_errors(design: Design) -> Errors:
 
 def wald_table(basis: Basis, theta: Theta) -> Table:
     """Each coefficient in the input's units, with its standard error, p-value and interval."""
-    design, model = basis.fold.design, basis.fold.model(basis.to_fold(theta))
-    notes = design.notes
-    names, n = [*design.features.names, "intercept"], design.features.count
+    design = basis.fold.design
+    model = basis.fold.model(basis.to_fold(theta))
+    notes, n = design.notes, design.features.count
+    names = [*design.features.names, "intercept"]
     values = np.column_stack([model.coef, model.intercept])[:, : n + design.options.intercept]
     outputs = design.labels.names
     if design.loss.shift_invariant:
@@ -115,15 +122,19 @@ def wald_table(basis: Basis, theta: Theta) -> Table:
 def _standard_errors(
     basis: Basis, theta: Theta, kind: Errors
 ) -> tuple[Float[np.ndarray, "c d"], float]:
-    """In the input's units, with NaN for columns that repeat others; and the degrees of freedom."""
-    fold, design, kept, (k, d) = basis.fold, basis.fold.design, basis.kept, theta.shape
-    outputs = range(int(design.loss.shift_invariant), k)
+    """The standard errors in the input's units, and their degrees of freedom.
+
+    A column that repeats others gets NaN.
+    """
+    fold, design, kept = basis.fold, basis.fold.design, basis.kept
+    k, d = theta.shape
+    outputs = range(1 if design.loss.shift_invariant else 0, k)  # Without the reference class.
     entries = np.array([c * d + j for c in outputs for j in kept])
     mean_information = _hessian(basis.problem.in_precision(np.float64), theta, entries)
     covariance = _inverse(np.asarray(mean_information) * fold.row_weights.sum())
     observations = _copies(design)[fold.row_weights > 0].sum()
-    spare = observations - len(kept) if observations > len(kept) else np.nan
-    freedom = spare if design.loss.quadratic else np.inf
+    residual_freedom = observations - len(kept) if observations > len(kept) else np.nan
+    freedom = residual_freedom if design.loss.quadratic else np.inf
     factor: Any = 1.0
     if kind != Errors.CLASSICAL:
         covariance = covariance @ _score_products(basis, theta, outputs) @ covariance
@@ -131,14 +142,13 @@ def _standard_errors(
         squares = np.zeros(k)
         for rows, _, residuals, _ in basis.derivatives(theta):
             squares += fold.row_weights[rows] @ residuals**2
-        factor = hosts.summed(squares)[:, None] / spare
+        factor = hosts.summed(squares)[:, None] / residual_freedom
     if kind == Errors.CLUSTERED:
         groups = len(np.unique(_groups(design)[fold.row_weights > 0]))
         unknowns = len(entries) if design.loss.shift_invariant else len(kept)
         with np.errstate(all="ignore"):
-            factor = (
-                groups / np.float64(groups - 1) * (observations - 1) / (observations - unknowns)
-            )
+            factor = groups / np.float64(groups - 1)
+            factor = factor * (observations - 1) / (observations - unknowns)
         freedom = groups - 1
     T = basis.to_fold(np.eye(d))[kept] @ _to_input_units(fold)
     blocks = covariance.reshape(len(outputs), len(kept), len(outputs), len(kept))
@@ -149,6 +159,7 @@ def _standard_errors(
 
 
 def _inverse(information: Float[np.ndarray, "s s"]) -> Float[np.ndarray, "s s"]:
+    """The pseudo-inverse, computed at a unit diagonal so that the columns' units do not matter."""
     size = np.sqrt(np.diag(information))
     sizes = np.outer(size, size)
     return np.linalg.pinv(information / sizes, 1e-15, hermitian=True) / sizes
@@ -159,7 +170,8 @@ def _score_products(basis: Basis, theta: Theta, outputs: range) -> Float[np.ndar
     import scipy.sparse
 
     design = basis.fold.design
-    weights, copies, size = basis.fold.row_weights, _copies(design), len(outputs) * len(basis.kept)
+    weights, copies = basis.fold.row_weights, _copies(design)
+    size = len(outputs) * len(basis.kept)
     groups = None if design.data.groups is None else _groups(design)
     lines = size if groups is None else groups.max() + 1
     require_memory(8 * lines * size, "Clustered errors", "Use fewer features.")
@@ -195,9 +207,8 @@ def _groups(design: Design) -> np.ndarray:
 def _to_input_units(fold: Fold) -> Float[np.ndarray, "d d"]:
     """The matrix that turns a row of the fold's θ into the model's coefficients and intercept."""
     features, d = fold.design.features, fold.unpenalised.shape[1]
-    T = np.diag(
-        np.append(np.broadcast_to(fold.coordinates.scale * features.divisor, features.count), 1)
-    )
+    scales = np.broadcast_to(fold.coordinates.scale * features.divisor, features.count)
+    T = np.diag(np.append(scales, 1))
     if fold.coordinates.shift is not None:
         T[:-1, -1] = -fold.coordinates.shift * fold.coordinates.scale
     if centring := features.centring:
@@ -208,17 +219,18 @@ def _to_input_units(fold: Fold) -> Float[np.ndarray, "d d"]:
 
 
 def _wald(values: np.ndarray, errors: np.ndarray, freedom: float) -> dict[str, np.ndarray]:
-    """z, two-sided p and the 95% interval: by Student's t, the normal at infinite freedom."""
+    """The Wald statistic z, its two-sided p-value and the 95% interval, by Student's t."""
     from scipy.special import stdtr, stdtrit
 
+    freedom = min(freedom, NORMAL_FREEDOM)
     with np.errstate(all="ignore"):
-        z, reach = values / errors, stdtrit(min(freedom, 1e15), 0.975) * errors
-    p = 2 * stdtr(min(freedom, 1e15), -np.abs(z))
+        z = values / errors
+        half_width = stdtrit(freedom, 0.975) * errors
     return {
         "coefficient": values,
         "standard_error": errors,
         "z": z,
-        "p_value": p,
-        "ci_low": values - reach,
-        "ci_high": values + reach,
+        "p_value": 2 * stdtr(freedom, -np.abs(z)),
+        "ci_low": values - half_width,
+        "ci_high": values + half_width,
     }

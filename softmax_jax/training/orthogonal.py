@@ -1,8 +1,8 @@
-"""Coordinates in which an unpenalised fit keeps its digits, from a QR factorisation.
+"""Well-conditioned coordinates for an unpenalised fit, from a QR factorisation.
 
-Solvers and proofs work with XᵀX, which squares the condition number. So a column that nearly
-repeats earlier ones is replaced by what is left of it, and one that repeats them is left out.
-Without a penalty that changes no optimum.
+Solvers and certificates work with XᵀX, which squares the condition number. So a column that nearly
+repeats earlier ones is replaced by its part orthogonal to them, and one that repeats them exactly
+is left out. Without a penalty, neither changes the optimum.
 """
 
 import dataclasses
@@ -28,54 +28,57 @@ Square = Float[np.ndarray, "d d"]
 HostBlock = Float[np.ndarray, "b d"]
 
 EPSILON = np.finfo(float).eps
-# What is left of a repeated column is rounding: of the factorisation, and of the data itself.
+# A column counts as repeated if its residual is within so many rounding errors: those of the
+# factorisation, and those of the data itself.
 FACTOR_ROUNDINGS, DATA_ROUNDINGS = 32, 2
 ILL_CONDITIONED = 1e4  # From this condition number on, the coordinates are changed.
-WORTH_REPLACING = 10  # The other columns stay, so that a huge cell stays within its own column.
-WILD = 1000  # A row is wild if a cell lies this many usual distances from its column's median.
-SMALLEST_USUAL, SAMPLED_ROWS = 1e-8, 2000
+# A column is replaced only if orthogonalising shrinks it by this factor. The others stay as they
+# are, so that a huge cell does not spread to other columns.
+WORTH_REPLACING = 10
+OUTLIER_SPREADS = 1000  # A row is an outlier if a cell is so many spreads from its column's median.
+SMALLEST_SPREAD = 1e-8
+SAMPLED_ROWS = 2000
 
 
-class Taming:
-    """Shrinks wild rows to an ordinary length.
+class RobustScaler:
+    """Scales columns by their median and spread, and shrinks outlying rows to an ordinary length.
 
     Neither the rank of a matrix nor the separation of classes depends on the lengths of rows. But
-    beside one huge row, a tolerance would take all the others for rounding.
+    beside one huge row, a tolerance would mistake all the others for rounding error.
     """
 
     def __init__(self, fold: Fold, columns: np.ndarray | slice = slice(None)) -> None:
         sample = fold.on_host(spaced_rows(fold.design.X, SAMPLED_ROWS), columns)
-        self.centre = (
-            np.quantile(sample, 0.5, axis=0, method="lower") * fold.design.options.intercept
-        )
-        if fold.design.options.intercept:
-            self.centre[-1] = 0
+        self.centre = np.zeros(sample.shape[1], sample.dtype)
+        if fold.design.options.intercept:  # Its column is the last, and is not centred.
+            self.centre[:-1] = np.quantile(sample[:, :-1], 0.5, axis=0, method="lower")
+        # A column's spread is the median of its non-zero distances from the centre.
         distances = np.sort(abs(sample - self.centre), axis=0)
         zeros = np.count_nonzero(distances == 0, axis=0)
         middle = (zeros + len(sample) - 1) // 2
-        usual = np.take_along_axis(distances, middle[None], axis=0)[0]
-        self.usual = np.where(usual > 0, np.maximum(usual, SMALLEST_USUAL), 1)
+        spread = np.take_along_axis(distances, middle[None], axis=0)[0]
+        self.spread = np.where(spread > 0, np.maximum(spread, SMALLEST_SPREAD), 1)
 
     def factors(self, block: HostBlock) -> Float[np.ndarray, " b"]:
-        """What to multiply each row by: 1, unless it is wild."""
-        length = abs((block - self.centre) / self.usual).max(axis=1)
-        return np.where(length > WILD, 1 / np.maximum(length, WILD), 1)
+        """What to multiply each row by: 1, unless it is an outlier."""
+        length = abs((block - self.centre) / self.spread).max(axis=1)
+        return np.where(length > OUTLIER_SPREADS, 1 / np.maximum(length, OUTLIER_SPREADS), 1)
 
-    def tamed(self, block: HostBlock) -> HostBlock:
+    def scaled(self, block: HostBlock) -> HostBlock:
         """Rows with the same rank and the same separations, and with no huge or tiny columns."""
-        return (block - self.centre) / self.usual * self.factors(block)[:, None]
+        return (block - self.centre) / self.spread * self.factors(block)[:, None]
 
 
 @dataclasses.dataclass(frozen=True)
 class Basis:
-    """The columns `fold.on_host(X) @ mixing`. The intercept's stays the last.
+    """The columns `fold.on_host(X) @ mixing`, of which the intercept's is still the last.
 
     Attributes:
-        fold: Whose columns are mixed.
+        fold: The fold whose columns are recombined.
         relations: For each column that is a combination of earlier ones, a change to a row of θ
             that sets it to −1 and leaves all outputs as they are. The intercept counts as first.
-        has_wild_rows: Whether any row is wild.
-        mixing: None where the fold's own columns will do.
+        has_wild_rows: Whether any row is an outlier, as `RobustScaler` defines it.
+        mixing: The change of basis, or None if the fold's own columns are good enough.
     """
 
     fold: Fold
@@ -86,17 +89,19 @@ class Basis:
     @classmethod
     def of(cls, fold: Fold) -> "Basis":
         """The fold's own columns or, if they are ill-conditioned, better ones."""
-        taming, roots = Taming(fold), np.sqrt(fold.row_weights)
-        R, wild = np.zeros((0, fold.unpenalised.shape[1])), 0
+        scaler = RobustScaler(fold)
+        root_weights = np.sqrt(fold.row_weights)
+        R = np.zeros((0, fold.unpenalised.shape[1]))
+        outliers = 0
         for rows, block in host_blocks(fold):
-            factors = taming.factors(block)
-            wild += int(np.count_nonzero(factors < 1))
-            R = _with_rows(R, (roots[rows] * factors)[:, None] * block)
+            factors = scaler.factors(block)
+            outliers += int(np.count_nonzero(factors < 1))
+            R = _with_rows(R, (root_weights[rows] * factors)[:, None] * block)
         mixing, relations = _orthogonalised(fold, hosts.joined(R), set())
-        return cls(fold, relations, bool(hosts.summed(np.array([wild]))[0]), mixing)
+        return cls(fold, relations, bool(hosts.summed(np.array([outliers]))[0]), mixing)
 
     def at(self, theta: Theta) -> "Basis":
-        """The basis that suits the Hessian at θ."""
+        """A basis in which the Hessian at θ is well conditioned."""
         R = np.zeros((0, self.fold.unpenalised.shape[1]))
         for rows, block, _, curvatures in self.derivatives(theta):
             R = _with_rows(R, np.sqrt(self.fold.row_weights[rows] * curvatures)[:, None] * block)
@@ -110,12 +115,13 @@ class Basis:
 
     @functools.cached_property
     def problem(self) -> Problem:
-        """The fold's problem in these columns. Those that repeat others are 0."""
+        """The fold's problem in this basis. Columns that repeat others are set to 0."""
         fold, own = self.fold, self.fold.unpenalised
         used = np.isin(np.arange(own.features), self.kept)
         if self.mixing is None:
             return own.replace(X=own.matrix.replace(scale=fold.coordinates.scale * used))
-        design, mixing = fold.design, self.mixing[:, : own.features] * used
+        design = fold.design
+        mixing = self.mixing[:, : own.features] * used
         blocks = (block @ mixing for _, block in host_blocks(fold, own=False))
         X = np.concatenate(list(blocks)) if _fits_in_memory(fold) else spilled(blocks)
         mixed = placed(design.problem(Strengths()).replace(X=X), fold.for_trials, design.max_memory)
@@ -135,23 +141,25 @@ class Basis:
         self, theta: Theta
     ) -> Iterator[tuple[slice, HostBlock, np.ndarray, np.ndarray]]:
         """This process's rows in the fold's columns, with the loss's slopes and curvatures at θ."""
-        design, theta, size = self.fold.design, self.to_fold(theta), 0
+        design = self.fold.design
+        theta = self.to_fold(theta)
         y = design.centred_targets[1] if self.fold.conditioned else design.y
         y = y if design.loss.target == "classes" else y.reshape(len(y), -1)
+        size = 0
         for rows, block in host_blocks(self.fold):
             if count := len(block):
-                size = max(size, count)  # The last block is padded, to share the others' program.
+                size = max(size, count)  # The last block is padded, to avoid compiling again.
                 padded = np.arange(size) % count
                 found = _derivatives(design.loss, (block @ theta.T)[padded], y[rows][padded])
                 slopes, curvatures = (np.asarray(part)[:count] for part in found)
                 yield rows, block, slopes, curvatures
 
     def shortest(self, theta: Theta) -> Theta:
-        """Of all the fold's θ with the same outputs, the one that a vanishing L2 would choose."""
+        """Of all the fold's θ with the same outputs, the one with the least L2 penalty."""
         if not self.relations:
             return theta
-        fold, changes = self.fold, np.array(list(self.relations.values()))
-        n, units = fold.unpenalised.features, fold.coordinates.weight_unit
+        changes = np.array(list(self.relations.values()))
+        n, units = self.fold.unpenalised.features, self.fold.coordinates.weight_unit
         amounts = np.linalg.lstsq((changes[:, :n] * units).T, (theta[:, :n] * units).T)[0]
         return theta - amounts.T @ changes
 
@@ -171,7 +179,7 @@ def _derivatives(
 
 
 def _with_rows(R: Float[np.ndarray, "r d"], rows: HostBlock) -> Float[np.ndarray, "s d"]:
-    """The triangular factor of a matrix, after more rows have joined it."""
+    """Update the triangular QR factor of a matrix for more rows."""
     return np.asarray(np.linalg.qr(np.vstack([R, rows]), "r"))
 
 
@@ -183,30 +191,35 @@ def _fits_in_memory(fold: Fold) -> bool:
 def _orthogonalised(
     fold: Fold, R: Float[np.ndarray, "r d"], skipped: set[int]
 ) -> tuple[Square | None, dict[int, Float[np.ndarray, " d"]]]:
-    """The `mixing` and the `relations` of columns with the factor R, by Gram and Schmidt."""
+    """A basis's `mixing` and `relations`, by Gram–Schmidt on the columns' QR factor R."""
     n, d = fold.unpenalised.features, R.shape[1]
     lengths, offsets = np.linalg.norm(R, axis=0), np.zeros(d)
     if fold.coordinates.shift is not None:
         offsets[:n] = abs(fold.coordinates.shift * fold.coordinates.scale) * lengths[n]
     roundings = EPSILON * (FACTOR_ROUNDINGS * lengths + DATA_ROUNDINGS * offsets)
     # Row i of Q is the unit vector R @ mixing @ recipes[i].
-    Q, recipes, found = np.zeros((min(R.shape), len(R))), np.zeros((min(R.shape), d)), 0
-    mixing, relations, condition = np.eye(d), {}, 1.0
+    Q = np.zeros((min(R.shape), len(R)))
+    recipes = np.zeros((min(R.shape), d))
+    mixing = np.eye(d)
+    relations = {}
+    rank, condition = 0, 1.0
     for column in (j for j in [*range(n, d), *range(n)] if j not in skipped):
-        rest, amounts = R[:, column], np.zeros(found)
-        for _ in range(2):  # The second round removes the rounding of the first.
-            along = Q[:found] @ rest
-            rest, amounts = rest - along @ Q[:found], amounts + along
-        unit, left = np.eye(1, d, column)[0], float(np.linalg.norm(rest))
-        recipe = unit - amounts @ recipes[:found]
+        residual, amounts = R[:, column], np.zeros(rank)
+        for _ in range(2):  # The second round removes the rounding error of the first.
+            along = Q[:rank] @ residual
+            residual, amounts = residual - along @ Q[:rank], amounts + along
+        norm = float(np.linalg.norm(residual))
+        unit = np.eye(1, d, column)[0]
+        recipe = unit - amounts @ recipes[:rank]
         of_own_columns = mixing @ recipe
-        if left <= abs(of_own_columns) @ roundings or found == len(Q):
+        if norm <= abs(of_own_columns) @ roundings or rank == len(Q):
             relations[column] = -of_own_columns
             continue
-        condition = max(condition, float(np.linalg.norm(of_own_columns * lengths)) / left)
-        if np.linalg.norm(recipe * lengths) > WORTH_REPLACING * left:
-            mixing[:, column] = of_own_columns * lengths[column] / left
-            recipe = unit * left / lengths[column]
-        Q[found], recipes[found], found = rest / left, recipe / left, found + 1
-    possible = _fits_in_memory(fold) or not is_sparse(fold.design.X)
-    return mixing if condition > ILL_CONDITIONED and possible else None, relations
+        condition = max(condition, float(np.linalg.norm(of_own_columns * lengths)) / norm)
+        if np.linalg.norm(recipe * lengths) > WORTH_REPLACING * norm:
+            mixing[:, column] = of_own_columns * lengths[column] / norm
+            recipe = unit * norm / lengths[column]
+        Q[rank], recipes[rank] = residual / norm, recipe / norm
+        rank += 1
+    possible = _fits_in_memory(fold) or not is_sparse(fold.design.X)  # Mixed columns are dense.
+    return (mixing if condition > ILL_CONDITIONED and possible else None), relations

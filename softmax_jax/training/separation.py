@@ -1,8 +1,8 @@
 """Whether the classes can be separated, so that an unpenalised loss has no minimum.
 
-They can if some direction raises the margin of a row against another class and lowers none: of
-all rows for complete separation, of some for quasi-complete. That is a linear program (Konis,
-2007). It is solved over a few of the margins at a time, adding those that a solution violates.
+They can if some direction of the weights lowers no row's margin against another class, and raises
+all of them (complete separation) or some (quasi-complete). That is a linear program (Konis, 2007).
+We solve it over a few of the margins at first, and add those that each solution violates.
 """
 
 import dataclasses
@@ -17,18 +17,21 @@ from softmax_jax.models.model import Model
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.placement import memory_budget
 from softmax_jax.training.fold import Fold
-from softmax_jax.training.orthogonal import Taming
+from softmax_jax.training.orthogonal import RobustScaler
 
 MOST_UNKNOWNS, MOST_CELLS, MOST_SECONDS = 1500, 2e8, 60
-CELL_BYTES = 48  # The X, its tamed copy and its singular vectors, with their workspace.
-SLACK = 1e-7  # Of a margin, on orthonormal columns with weights of at most 1.
+CELL_BYTES = 48  # For X, its scaled copy and its singular vectors, with their workspace.
+# Margins are measured on orthonormal columns, with weights of at most 1.
+SLACK = 1e-7  # A margin may be this far below 0.
+CLEAR_MARGIN = 1e3 * SLACK  # A margin above this counts as positive.
+RANK_TOLERANCE = 1e-11  # Relative to the largest singular value.
 
 
 def separable(fold: Fold, columns: Bool[np.ndarray, " n"], model: Model) -> bool | None:
     """Whether these columns and the intercept separate the classes. None if too large to tell."""
     if (margins := Margins.of(fold, columns, model)) is not None:
         return margins.separated_by(slice(None))
-    return True if absent_beside_columns(fold)[:, columns].any() else None
+    return True if zero_within_class(fold)[:, columns].any() else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,40 +40,41 @@ class Margins:
 
     Attributes:
         X: Some of a fold's columns, and the intercept's.
-        tamed: The same without huge rows or columns, for which no one slack would do.
-        outputs: Those of a fitted model. They only suggest which margins to try first.
+        scaled: X without huge rows or columns, so that one slack suits all margins.
+        outputs: The outputs of a fitted model. They only suggest which margins to try first.
         y: The targets.
         classes: How many classes share the outputs; 0 where each output stands alone.
     """
 
     X: Float[np.ndarray, "m d"]
-    tamed: Float[np.ndarray, "m d"]
+    scaled: Float[np.ndarray, "m d"]
     outputs: Float[np.ndarray, "m k"]
     y: Real[np.ndarray, "m ..."]
     classes: int
 
     @classmethod
     def of(cls, fold: Fold, columns: Bool[np.ndarray, " n"], model: Model) -> "Margins | None":
-        """None if the program would be too large."""
-        design, rows = fold.design, np.flatnonzero(fold.row_weights)
-        width, classes = int(columns.sum()) + 1, len(design.labels.classes) or 2
+        """The margins of these columns, or None if the linear program would be too large."""
+        design = fold.design
+        rows = np.flatnonzero(fold.row_weights)
+        width = int(columns.sum()) + 1
+        classes = len(design.labels.classes) or 2
         room = min(MOST_CELLS, memory_budget(design.max_memory) / CELL_BYTES)
         if width * (classes - 1) > MOST_UNKNOWNS or len(rows) * (width + classes) > room:
             return None
         blocks = list(model.output_blocks(design.data, [], own=True))
-        A = hosts.joined(
-            np.concatenate([fold.on_host(design.X[own], columns) for own, _ in blocks])
-        )[rows]
+        own_rows = np.concatenate([fold.on_host(design.X[own], columns) for own, _ in blocks])
+        X = hosts.joined(own_rows)[rows]
         H = hosts.joined(np.concatenate([H for _, H in blocks]))[rows]
         shared = classes if design.labels.kind == "classes" else 0
-        return cls(A, Taming(fold, columns).tamed(A), H, design.y[rows], shared)
+        return cls(X, RobustScaler(fold, columns).scaled(X), H, design.y[rows], shared)
 
     def separated_by(self, which: Bool[np.ndarray, " d"] | slice) -> bool | None:
         """Whether some of the columns separate the classes. None if time ran out."""
-        A, y = self.tamed[:, which], self.y
+        A, y = self.scaled[:, which], self.y
         lengths = np.linalg.norm(A, axis=0)
         U, sizes, _ = np.linalg.svd(A / np.where(lengths > 0, lengths, 1), full_matrices=False)
-        A = U[:, sizes > 1e-11 * sizes.max(initial=0)] * np.sqrt(len(A))
+        A = U[:, sizes > RANK_TOLERANCE * sizes.max(initial=0)] * np.sqrt(len(A))
         if self.classes:
             has = np.eye(self.classes, dtype=bool)[y] if y.ndim == 1 else y > 0
             return _separates(A, has, self.outputs)
@@ -79,20 +83,28 @@ class Margins:
             _separates(A, np.column_stack([t == 0, t == 1]), np.column_stack([0 * h, h]))
             for t, h in pairs
         ]
-        return True if any(found) else None if None in found else False
+        if any(found):
+            return True
+        return None if None in found else False
 
 
 def _separates(
     A: Float[np.ndarray, "m d"], has: Bool[np.ndarray, "m k"], guide: Float[np.ndarray, "m k"]
 ) -> bool | None:
-    """A margin is h_own − h_c. Where a row has several classes, theirs must be exactly 0."""
+    """Whether the columns A separate the classes that each row `has`. None if that stays open.
+
+    A margin is h_own − h_c. The margins between several classes of one row must be exactly 0.
+    Those that are lowest under the outputs `guide` are tried first.
+    """
     import scipy.sparse
     from scipy.optimize import linprog
 
-    (m, d), k, own = A.shape, has.shape[1], has.argmax(axis=1)
+    (m, d), k = A.shape, has.shape[1]
+    own = has.argmax(axis=1)
     is_own = own[:, None] == np.arange(k)
     total = ((k * is_own - 1).T @ A)[1:].ravel() / m  # Class 0 keeps the weights 0.
-    tied, batch = has & ~is_own, max(200, 2 * d * k)
+    tied = has & ~is_own
+    margins_per_round = max(200, 2 * d * k)
 
     def margins(H: Float[np.ndarray, "m k"]) -> Float[np.ndarray, "m k"]:
         return H[is_own][:, None] - H
@@ -103,46 +115,38 @@ def _separates(
         parts = np.hstack([-A[i], A[i]]).ravel(), places.ravel(), np.arange(len(i) + 1) * 2 * d
         return scipy.sparse.csr_array(parts, (len(i), k * d))[:, d:]
 
-    tried, worst = is_own.copy(), np.where(is_own, np.inf, margins(guide))
+    tried = is_own.copy()
+    worst = np.where(is_own, np.inf, margins(guide))
     deadline = time.monotonic() + MOST_SECONDS
     while d and time.monotonic() < deadline:
-        lowest = np.argsort(worst, axis=None)[:batch]
+        lowest = np.argsort(worst, axis=None)[:margins_per_round]
         tried.flat[lowest[np.isfinite(worst.flat[lowest])]] = True
-        at_least, exactly = constraints(tried & ~has), constraints(tried & tied)
-        options = {
-            "time_limit": max(deadline - time.monotonic(), 1),
-            "primal_feasibility_tolerance": 1e-9,
-        }
-        best = linprog(
-            -total,
-            at_least,
-            np.zeros(at_least.shape[0]),
-            exactly,
-            np.zeros(exactly.shape[0]),
-            (-1, 1),
-            options=options,
-        )
+        A_ub, A_eq = constraints(tried & ~has), constraints(tried & tied)
+        b_ub, b_eq = np.zeros(A_ub.shape[0]), np.zeros(A_eq.shape[0])
+        seconds_left = max(deadline - time.monotonic(), 1)
+        options = {"time_limit": seconds_left, "primal_feasibility_tolerance": 1e-9}
+        best = linprog(-total, A_ub, b_ub, A_eq, b_eq, bounds=(-1, 1), options=options)
         if not best.success:
             return None
         found = margins(A @ np.vstack([np.zeros(d), best.x.reshape(-1, d)]).T)
-        if -best.fun * m <= 1e3 * SLACK:
+        if -best.fun * m <= CLEAR_MARGIN:
             return False
         found = np.where(tied, -np.abs(found), found)
         worst = np.where(~tried & (found < -SLACK), found, np.inf)
         if not np.isfinite(worst).any():
-            return bool(found.max() > 1e3 * SLACK)
+            return bool(found.max() > CLEAR_MARGIN)
     return None if d else False
 
 
-def absent_beside_columns(fold: Fold) -> Bool[np.ndarray, "k n"]:
-    """Where a column of one sign is zero on all rows of a class, as a rare pixel is."""
-    design, counted = fold.design, fold.row_weights
+def zero_within_class(fold: Fold) -> Bool[np.ndarray, "k n"]:
+    """For each class, the columns of one sign that are zero on all its rows, like a rare pixel."""
+    design = fold.design
     if design.y.ndim > 1:
         return np.zeros((0, design.features.count), bool)
     import scipy.sparse
 
     shape = len(design.labels.classes), len(design.y)
-    by_class = scipy.sparse.csc_array((counted, (design.y, np.arange(len(design.y)))), shape)
+    by_class = scipy.sparse.csc_array((fold.row_weights, (design.y, np.arange(shape[1]))), shape)
 
     def classes_with(sign: int) -> Bool[np.ndarray, "k n"]:
         blocks = ((rows, design.X[rows]) for rows in row_blocks(design.X, own=True))
