@@ -7,6 +7,7 @@ import struct
 import numpy as np
 import pandas as pd
 
+import softmax_jax as sj
 from softmax_jax.data.features import Features
 
 IMAGES, LABELS = np.arange(24, dtype=np.uint8).reshape(6, 2, 2), np.arange(6, dtype=np.uint8) % 3
@@ -28,3 +29,16 @@ def idx(array, shape=None):
         struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *(shape or array.shape))
         + array.tobytes()
     )
+
+
+CLEAN = """dose,city,seen,outcome
+1.5,Köln,2024-01-13,ill
+,São Paulo,2024-02-01,well
+1250.25,Köln,2023-12-31,well
+-3,São Paulo,,ill
+"""
+
+
+def read(tmp_path, content, name="data.csv", **options):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return sj.load(tmp_path / name, **{"target": "outcome"} | options)

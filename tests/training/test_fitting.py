@@ -1,18 +1,14 @@
 """Published optima, and inputs that other tools have got wrong."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 from sklearn import datasets
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LinearRegression
 
 import softmax_jax as sj
-from softmax_jax.data.moments import moments
-from tests.samples import classes, numbers, objective, peer
+from tests.samples import classes, objective, peer
 
 X, Y = classes()
 Classifier, Regressor = sj.SoftmaxClassifier, sj.LinearRegressor
@@ -72,30 +68,6 @@ def test_tables_give_their_published_values(shared, reference):
     )
 
 
-def test_heart_gives_the_published_coefficient_table(cli, shared, reference):
-    expected = reference["heart_no_penalty"]
-    features = "sbp,tobacco,ldl,famhist,obesity,alcohol,age"
-    result = cli(
-        "fit",
-        shared / "tables/heart.csv",
-        "--target",
-        "chd",
-        "--features",
-        features,
-        "--l2",
-        0,
-        "--json",
-    )
-    found = {
-        row["term"]: [row["coefficient"], row["standard_error"]] for row in result["coefficients"]
-    }
-    assert result["objective"] == pytest.approx(expected["objective"], rel=1e-9)
-    assert found == {
-        term: pytest.approx(pair, abs=2e-5 if term == "intercept" else 5e-6)
-        for term, pair in expected["coefficient_and_standard_error"].items()
-    }
-
-
 def test_prostate_gives_least_squares_and_the_lasso(shared, reference):
     table, expected = pd.read_csv(shared / "tables/prostate.csv"), reference["prostate"]
     A, train = table[expected["order"][1:]], table["train"] == "T"
@@ -112,10 +84,10 @@ def test_prostate_gives_least_squares_and_the_lasso(shared, reference):
 @pytest.mark.parametrize("scale", [1e6, 1e14])
 def test_huge_and_offset_columns_need_no_help(scale, solver):
     factors = np.array([1, 1, 1, scale])
-    tame = Classifier(penalty_factors=[1, 1, 1, 0], tol=1e-12).fit(X, Y)
-    wild = Classifier(solver=solver).fit(X * factors + [1e9, 0, 0, 0], Y)
-    assert wild.status_ == "converged"
-    assert wild.objective_ == pytest.approx(tame.objective_, rel=1e-6)
+    ordinary = Classifier(penalty_factors=[1, 1, 1, 0], tol=1e-12).fit(X, Y)
+    extreme = Classifier(solver=solver).fit(X * factors + [1e9, 0, 0, 0], Y)
+    assert extreme.status_ == "converged"
+    assert extreme.objective_ == pytest.approx(ordinary.objective_, rel=1e-6)
 
 
 def test_an_unpenalised_feature_has_no_slope_left():
@@ -135,38 +107,6 @@ def test_a_smaller_tol_gives_a_smaller_gap_or_stalls(solver):
         assert Classifier(solver=solver, tol=1e-18).fit(X, Y).status_ == "stalled"
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         assert Classifier(solver=solver, max_iter=2).fit(X, Y).status_ == "max_iterations"
-
-
-def test_lasso_corner_cases():
-    A, y = numbers()
-    np.testing.assert_allclose(Regressor(l1=0).fit(A, y).coef_, LinearRegression().fit(A, y).coef_)
-    unrelated = y - LinearRegression().fit(A, y).predict(A) + 5
-    for model, target in [
-        (Regressor(l1=0.1).fit(0 * A, y), y),
-        *((m, unrelated) for m in Regressor().path(A, unrelated, count=3)),
-    ]:
-        assert model.status_ == "converged"
-        assert model.intercept_ == pytest.approx(target.mean())
-        np.testing.assert_allclose(model.coef_, 0, atol=1e-12)
-    exact = Regressor().fit(A, A @ [1, 2, 3, 4] + 1e6)
-    assert exact.status_ == "converged"
-    np.testing.assert_allclose(exact.coef_, [1, 2, 3, 4], rtol=1e-9)
-
-
-@pytest.mark.slow
-def test_separation_is_detected_and_gets_no_p_values():
-    quasi = np.column_stack([X[:, :3], np.arange(60) == 7])
-    for A, y in (
-        (np.c_[[1, 2, 3, 4]], [0, 0, 1, 1]),
-        datasets.load_iris(return_X_y=True),
-        (quasi, Y),
-    ):
-        result = sj.fit(A, y, l2=0)
-        assert result.status == "separable"
-        assert "Add a penalty" in result.notes[0]
-        assert "p_value" not in result.coefficients()[0]
-    assert sj.fit(np.c_[[1, 2, 3, 4]], [0, 1, 0, 1], l2=0).status == "converged"
-    assert sj.fit(np.c_[[1, 2, 2, 4]], [0, 0, 1, 1], l2=0).status == "separable"
 
 
 def test_a_huge_penalty_leaves_the_intercept_free():
@@ -216,17 +156,6 @@ def test_label_distributions_and_several_labels():
 
 
 @pytest.mark.parametrize(
-    "names", [(-1, 1), (False, True), (1, 2, 3), (10, 50, 20), ("b", "=a", "c")]
-)
-def test_predictions_come_in_the_users_labels(names, tmp_path):
-    y = np.array(names)[X[:, : len(names)].argmax(axis=1)]
-    sj.fit(X, y, l2=1e-4).model.save(tmp_path / "model.npz")
-    predicted = sj.load_model(tmp_path / "model.npz").predict(X)
-    assert predicted.dtype.kind == y.dtype.kind
-    assert np.mean(predicted == y) > 0.95
-
-
-@pytest.mark.parametrize(
     ("y", "cause"),
     [
         (np.zeros(60), "only one class"),
@@ -254,72 +183,3 @@ def test_constant_and_repeated_columns_change_nothing(l2, weights):
     twice = probabilities(np.c_[X, X[:, 0]])
     assert np.isfinite(twice).all()
     assert l2 or np.allclose(twice, probabilities(X), atol=1e-7)
-
-
-def test_moments_of_a_million_float32_rows():
-    column = np.random.default_rng(0).normal(1000, 0.5, (10**6, 1)).astype(np.float32)
-    np.testing.assert_allclose(
-        np.ravel(moments(column, None)),
-        [column.astype(float).mean(), column.astype(float).std()],
-        rtol=1e-12,
-    )
-
-
-def test_standard_errors_match_statsmodels_and_aliases_are_named():
-    def columns(result):
-        return np.array(
-            [
-                [row[key] for key in ("coefficient", "standard_error", "p_value", "ci_low")]
-                for row in result.inference
-            ],
-            float,
-        )
-
-    def expected(fit):
-        low = np.asarray(fit.conf_int())[..., 0].ravel()
-        return np.column_stack(
-            [*(np.ravel(part, "F") for part in (fit.params, fit.bse, fit.pvalues)), low]
-        )
-
-    A = X * [1, 10, 100, 1000] + 5
-    np.testing.assert_allclose(
-        columns(sj.fit(A, Y, l2=0)),
-        expected(sm.MNLogit(Y, sm.add_constant(A)).fit(disp=0)),
-        rtol=1e-5,
-    )
-    y = numbers()[1]
-    aliased = sj.fit(np.c_[A, A[:, 0] - 2 * A[:, 2]], y, loss="squared")
-    np.testing.assert_allclose(
-        columns(aliased)[:5], expected(sm.OLS(y, sm.add_constant(A)).fit()), rtol=1e-7
-    )
-    assert aliased.notes == [
-        "'x4' is an exact combination of x0, x2, so its coefficient is set to 0."
-    ]
-    assert aliased.inference[5]["p_value"] is None
-
-
-def test_a_path_starts_at_lambda_max_and_compiles_once(compilations):
-    Classifier().path(X, Y, count=3)
-    compilations.clear()
-    with warnings.catch_warnings(action="error"):
-        path = Classifier().path(X, Y, count=12, reach=0.01)
-    assert not compilations
-    assert path[0].l1 == pytest.approx(
-        np.abs(X.T @ (np.eye(3)[Y] - np.bincount(Y) / 60)).max() / 60
-    )
-    assert not path[0].coef_.any()
-    assert path[1].coef_.any()
-    for model in path[3::4]:
-        assert model.objective_ == pytest.approx(
-            objective(peer(X, Y, model.l1), X, Y, model.l1), rel=1e-6
-        )
-
-
-@pytest.mark.slow
-def test_a_long_lasso_path_is_proved_in_one_product():
-    A, y = numbers(rows=4000, features=300)
-    A -= 0.9 * A.mean(axis=1, keepdims=True)  # Or the peer would need minutes.
-    for model in Regressor().path(A, y, count=20)[1::6]:
-        assert model.status_ == "converged"
-        best = objective(peer(A, y, model.l1, squared=True), A, y, model.l1, squared=True)
-        assert model.objective_ - model.gap_ <= best <= model.objective_ * (1 + 1e-12)

@@ -124,3 +124,61 @@ def test_a_model_of_complete_rows_is_scored_on_complete_rows_and_predicts_all():
     assert (sj.evaluate(model, table)["rows"], len(model.predict(table))) == (50, 60)
     with pytest.raises(sj.InputError, match="Every row gets a prediction"):
         model.predict(table, gaps="drop")
+
+
+def test_heart_gives_the_published_coefficient_table(cli, shared, reference):
+    expected = reference["heart_no_penalty"]
+    features = "sbp,tobacco,ldl,famhist,obesity,alcohol,age"
+    result = cli(
+        "fit",
+        shared / "tables/heart.csv",
+        "--target",
+        "chd",
+        "--features",
+        features,
+        "--l2",
+        0,
+        "--json",
+    )
+    found = {
+        row["term"]: [row["coefficient"], row["standard_error"]] for row in result["coefficients"]
+    }
+    assert result["objective"] == pytest.approx(expected["objective"], rel=1e-9)
+    assert found == {
+        term: pytest.approx(pair, abs=2e-5 if term == "intercept" else 5e-6)
+        for term, pair in expected["coefficient_and_standard_error"].items()
+    }
+
+
+def test_standard_errors_match_statsmodels_and_aliases_are_named():
+    def columns(result):
+        return np.array(
+            [
+                [row[key] for key in ("coefficient", "standard_error", "p_value", "ci_low")]
+                for row in result.inference
+            ],
+            float,
+        )
+
+    def expected(fit):
+        low = np.asarray(fit.conf_int())[..., 0].ravel()
+        return np.column_stack(
+            [*(np.ravel(part, "F") for part in (fit.params, fit.bse, fit.pvalues)), low]
+        )
+
+    X, Y = classes(k=3)
+    A = X * [1, 10, 100, 1000] + 5
+    np.testing.assert_allclose(
+        columns(sj.fit(A, Y, l2=0)),
+        expected(sm.MNLogit(Y, sm.add_constant(A)).fit(disp=0)),
+        rtol=1e-5,
+    )
+    y = numbers()[1]
+    aliased = sj.fit(np.c_[A, A[:, 0] - 2 * A[:, 2]], y, loss="squared")
+    np.testing.assert_allclose(
+        columns(aliased)[:5], expected(sm.OLS(y, sm.add_constant(A)).fit()), rtol=1e-7
+    )
+    assert aliased.notes == [
+        "'x4' is an exact combination of x0, x2, so its coefficient is set to 0."
+    ]
+    assert aliased.inference[5]["p_value"] is None

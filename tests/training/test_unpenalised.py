@@ -36,9 +36,9 @@ def optimum(X, y, rows=None):
 def with_huge_cell(X, y, size):
     """A row whose huge cell agrees with the other rows' model costs that model nothing."""
     others = sm.MNLogit(y[1:], sm.add_constant(X[1:])).fit(disp=0)
-    y, wild = y.copy(), X.copy()
-    y[0], wild[0, 0] = np.argmax([0, *others.params[1]]), size
-    return wild, y, optimum(X[1:], y[1:], len(y)), others
+    y, with_outlier = y.copy(), X.copy()
+    y[0], with_outlier[0, 0] = np.argmax([0, *others.params[1]]), size
+    return with_outlier, y, optimum(X[1:], y[1:], len(y)), others
 
 
 @pytest.mark.parametrize("solver", ["newton", "lbfgs"])

@@ -1,4 +1,3 @@
-import csv
 import gzip
 import io
 import re
@@ -8,17 +7,10 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn import metrics
 
 import softmax_jax as sj
-from softmax_jax.data.features import Features
+from tests.data.helpers import CLEAN, read
 
-CLEAN = """dose,city,seen,outcome
-1.5,Köln,2024-01-13,ill
-,São Paulo,2024-02-01,well
-1250.25,Köln,2023-12-31,well
--3,São Paulo,,ill
-"""
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
 VARIANTS = {
     "semicolons": SEMICOLONS,
@@ -51,11 +43,6 @@ VARIANTS = {
 }
 
 
-def read(tmp_path, content, name="data.csv", **options):
-    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return sj.load(tmp_path / name, **{"target": "outcome"} | options)
-
-
 def assert_clean(data):
     np.testing.assert_array_equal(data.X.iloc[:, 0], [1.5, np.nan, 1250.25, -3])
     assert data.X.iloc[:, 1].tolist() == ["Köln", "São Paulo"] * 2
@@ -82,7 +69,7 @@ def test_other_formats_and_header_case(tmp_path):
 
 
 # For each remedy, the column that it affects and the values that this must then have.
-MENDED = {
+AFTER_REMEDY = {
     "missing": (0, [1.5, np.nan, np.nan, -3]),
     "drop": (0, ["Köln", "São Paulo"] * 2),
     "decimal": (0, [1500, np.nan, 7, -3]),
@@ -128,7 +115,7 @@ def test_an_ambiguous_or_broken_file_gets_its_cause_named(content, message, reme
         read(tmp_path, content)
     if remedy:
         data = read(tmp_path, content, **remedy)
-        column, expected = MENDED[next(iter(remedy))]
+        column, expected = AFTER_REMEDY[next(iter(remedy))]
         np.testing.assert_array_equal(data.y if column == "y" else data.X.iloc[:, column], expected)
 
 
@@ -167,96 +154,3 @@ def test_ids_and_free_text_are_left_out_unless_named():
         "Column 'comment' is left out: it holds free text or IDs",
     ]
     assert list(sj.load(table, features="patientid,comment").X) == ["PatientID", "comment"]
-
-
-def test_features_are_learned_on_training_rows_and_named(tmp_path):
-    data = read(tmp_path, CLEAN + "1e9,Oslo,,test\n", split="outcome=test", target=())
-    features, notes = Features.learn(data, degree=2, reference=True), []
-    assert features.names[:5] == ["dose", "city=São Paulo", "seen", "dose^2", "dose*city=São Paulo"]
-    assert features.matrix(data, notes)[1, 0] == pytest.approx(1248.75 / 3)
-    assert features.matrix(data.test, notes)[0, 1] == 0
-    assert "1 rows with a category that training never saw ('Oslo')" in notes[0]
-
-
-@pytest.fixture
-def patients(tmp_path):
-    random = np.random.default_rng(0)
-    table = pd.DataFrame(
-        {
-            "id": np.arange(120),
-            "char_freq_$": random.normal(size=120),
-            "<b>": random.choice(["x", "y"], 120),
-        }
-    )
-    table["diagnosis"] = np.where(table["char_freq_$"] + random.normal(size=120) > 0, "=1+1", "-1")
-    table["fever"] = np.where(random.random(120) < 0.3, "yes", "no")
-    table.to_csv(tmp_path / "patients.csv", index=False)
-    return table
-
-
-@pytest.mark.slow
-def test_from_a_file_to_predictions_and_metrics(cli, patients):
-    shown = cli(
-        "cv", "patients.csv", "--target", "Diagnosis", "--test-fraction", 0.25, "--out", "run"
-    )
-    assert "2 categories (x, y)" in shown.stdout
-    assert "'id' is left out" in shown.stderr
-    later = patients.iloc[:, ::-1].rename(columns=str.upper).assign(extra=1)
-    later.to_csv("later.csv", index=False, sep=";", decimal=",")
-    header, *rows = csv.reader(
-        io.StringIO(cli("predict", "run", "later.csv", "--keep", "id").stdout)
-    )
-    model = sj.load_model("run/model.npz")
-    labels, Z, truth = model.predict(patients), model.predict_proba(patients), patients["diagnosis"]
-    assert header == ["ID", "prediction", "p(-1)", "p(=1+1)"]
-    assert [row[1] for row in rows] == [{"=1+1": "'=1+1", "-1": "-1"}[label] for label in labels]
-    np.testing.assert_allclose([[float(p) for p in row[2:]] for row in rows], Z, rtol=1e-12)
-    assert [
-        row["prediction"] for row in cli("predict", "run", "later.csv", "--json")["predictions"]
-    ] == list(labels)
-
-    found = cli("evaluate", "run", "later.csv", "--json")
-    assert found["confusion"] == metrics.confusion_matrix(truth, labels).tolist()
-    assert [found["log_loss"], found["roc_auc"]] == pytest.approx(
-        [metrics.log_loss(truth, Z), metrics.roc_auc_score(truth, Z[:, 1])]
-    )
-    np.testing.assert_allclose(
-        [[c["precision"], c["recall"]] for c in found["per_class"]],
-        np.transpose(metrics.precision_recall_fscore_support(truth, labels)[:2]),
-    )
-    assert "Confusion matrix" in cli("evaluate", "run", "later.csv").stdout
-    later.drop(columns="<B>").to_csv("short.csv", index=False)
-    assert "no column '<b>'" in cli("predict", "run", "short.csv", status=2).stderr
-
-
-def test_several_targets_and_regression_through_predict(cli, patients):
-    patients.assign(cough=patients["char_freq_$"] > 0).to_csv("two.csv", index=False)
-    sj.fit("two.csv", target=["fever", "cough"]).model.save("labels.npz")
-    shown = pd.read_csv(io.StringIO(cli("predict", "labels.npz", "two.csv").stdout))
-    assert list(shown) == ["fever", "cough", "p(fever)", "p(cough)"]
-    probabilities = sj.load_model("labels.npz").predict_proba("two.csv")
-    np.testing.assert_allclose(shown, np.c_[probabilities > 0.5, probabilities], rtol=1e-9)
-    assert cli("evaluate", "labels.npz", "two.csv", "--json")["per_class"][1]["recall"] > 0.9
-    model = sj.fit("two.csv", target="char_freq_$", loss="squared").model
-    found, truth = sj.evaluate(model, "two.csv"), patients["char_freq_$"]
-    assert found["r2"] == pytest.approx(metrics.r2_score(truth, model.predict("two.csv")))
-
-
-def test_top_five_error_matches_scikit_learn():
-    data = sj.load("digits")
-    model = sj.SoftmaxClassifier(l2=1e3).fit(data.X.astype(float), data.y)
-    expected = 1 - metrics.top_k_accuracy_score(data.y, model.decision_function(data.X), k=5)
-    assert sj.evaluate(model.model_, data)["top5_error"] == pytest.approx(expected) != 0
-
-
-def test_counting_solves_exclusive_or_and_falls_back_on_the_majority():
-    rows = np.array([[0, 0], [0, 1], [1, 0], [1, 1], [1, 1]] * 12)
-    y = np.where(rows[:, 0] != rows[:, 1], "odd", "even")
-    assert sj.CountingClassifier().fit(rows, y).predict([[0, 1], [1, 1], [7, 7]]).tolist() == [
-        "odd",
-        "even",
-        "even",
-    ]
-    result = sj.fit(rows, y)
-    assert (result.counting_error, result.baseline_error) == (0, 0.4)
-    assert result.train_error > 0

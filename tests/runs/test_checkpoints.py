@@ -1,0 +1,92 @@
+"""A run that was stopped resumes to the results of one that was not."""
+
+import signal
+
+import numpy as np
+import pytest
+
+import softmax_jax as sj
+from softmax_jax.runs.checkpoints import Checkpoints
+from tests.samples import classes, wait_for
+
+X, Y = classes(rows=200)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
+def test_a_stopped_sweep_resumes_to_the_results_of_an_unbroken_one(
+    stop, status, cli, spawn, tmp_path
+):
+    np.savez("data.npz", X=X, y=Y)
+    command = [
+        "sweep",
+        "data.npz",
+        "--lr",
+        "0.01,0.1",
+        "--batch-size",
+        "20",
+        "--optimizer",
+        "adam",
+        "--seeds",
+        "2",
+        "--epochs",
+        "40",
+        "--json",
+        "--out",
+    ]
+    code = """
+import time
+from softmax_jax.cli import main
+from softmax_jax.runs import checkpoints
+from softmax_jax.training import moves
+checkpoints.CHECKPOINT_SECONDS, watch = 0, moves.watch
+moves.watch = lambda *given: time.sleep(0.04) or watch(*given)
+main()
+"""
+    process = spawn("-c", code, *command, "broken")
+    wait_for(lambda: len(list(tmp_path.glob("broken/checkpoints/*.npz"))) == 2)
+    process.send_signal(stop)
+    assert process.wait() == status
+    assert "Traceback" not in process.stderr.read()
+    assert not (tmp_path / "broken/results.json").exists()
+    assert cli(*command, "broken") == cli(*command, "whole") | {"folder": "broken"}
+    for name in ("trials.csv", "history.csv", "coefficients.csv"):
+        assert (tmp_path / "broken" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
+    assert not (tmp_path / "broken/checkpoints").exists()
+
+
+class Stop(Exception):
+    pass
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("run", "settings"),
+    [
+        (sj.fit, {"solver": "lbfgs", "tol": 1e-12}),
+        (sj.cross_validate, {"l2": [0.1, 0.01, 0.001], "folds": 3}),
+    ],
+)
+def test_fits_and_cross_validation_resume_from_their_checkpoints(
+    run, settings, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("softmax_jax.reports.page.report", lambda result: None)
+    monkeypatch.setattr("softmax_jax.training.runner.ROUND_SECONDS", 0)
+    monkeypatch.setattr(Checkpoints, "due", True)
+    saves, save = [], Checkpoints.save
+
+    def counted(*given):
+        save(*given)
+        saves.append(given[1])
+        if len(saves) == stop_at:
+            raise Stop
+
+    monkeypatch.setattr(Checkpoints, "save", counted)
+    stop_at = None
+    whole, total = run(X, Y, out=tmp_path / "whole", **settings), len(saves)
+    stop_at = total + total // 2
+    with pytest.raises(Stop):
+        run(X, Y, out=tmp_path / "broken", **settings)
+    resumed = run(X, Y, out=tmp_path / "broken", **settings)
+    assert (resumed.summary, resumed.tables) == (whole.summary, whole.tables)
+    assert len(saves) <= 2 * total + 1  # The first half was not done again.
