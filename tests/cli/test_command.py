@@ -41,15 +41,15 @@ def test_the_demo_writes_a_whole_run_folder(cli, tmp_path):
     with open("run/trials.csv") as file:
         trials = list(csv.DictReader(file))
     assert len(trials) == 21
-    assert trials[0].keys() >= {
-        "lr",
-        "batch_size",
-        "l2",
-        "seed",
-        "status",
-        "train_loss",
-        "validation_error",
-    }
+    chosen = str(result["lr"]), str(result["batch_size"])
+    [winner] = (trial for trial in trials if (trial["lr"], trial["batch_size"]) == chosen)
+    assert (winner["status"], winner["seed"], float(winner["l2"])) == (
+        "finished",
+        "0",
+        result["l2"],
+    )
+    for key in ("train_loss", "validation_error"):
+        assert float(winner[key]) == pytest.approx(result[key])
     assert cli("sweep", "--out", "run", "--json") == result
 
 

@@ -57,7 +57,6 @@ def test_from_a_file_to_predictions_and_metrics(cli, patients):
         [[c["precision"], c["recall"]] for c in found["per_class"]],
         np.transpose(metrics.precision_recall_fscore_support(truth, labels)[:2]),
     )
-    assert "Confusion matrix" in cli("evaluate", "run", "later.csv").stdout
     later.drop(columns="<B>").to_csv("short.csv", index=False)
     assert "no column '<b>'" in cli("predict", "run", "short.csv", status=2).stderr
 

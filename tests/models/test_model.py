@@ -15,7 +15,7 @@ X, Y = classes()
 def test_predicting_many_classes_holds_no_matrix_of_outputs():
     model, rows = sj.SoftmaxClassifier().fit(X, Y).model_, np.tile(X, (334, 1))
     labels = dataclasses.replace(model.labels, classes=tuple(range(1000)))
-    coef = np.random.default_rng(0).normal(size=(1000, 6))
+    coef = np.random.default_rng(0).normal(size=(1000, X.shape[1]))
     model = dataclasses.replace(model, coef=coef, intercept=np.zeros(1000), labels=labels)
     tracemalloc.start()
     found, peak = model.predict(rows), tracemalloc.get_traced_memory()[1]

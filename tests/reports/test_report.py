@@ -9,9 +9,11 @@ import matplotlib as mpl
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.colors import to_rgba
+from sklearn.metrics import confusion_matrix
 
 import softmax_jax as sj
-from softmax_jax.reports.style import Chart, styled
+from softmax_jax.reports.style import COLOURS, Chart, styled
 from tests.samples import classes
 
 HOSTILE = ["=1+1", "<img src=x onerror=alert(1)>", "$\\nonsense{$\x1b[2J"]
@@ -27,14 +29,69 @@ def runs(tmp_path_factory):
     return folder
 
 
-def test_each_kind_of_run_gets_its_figures(runs):
+@pytest.fixture(scope="module")
+def swept(runs):
+    return sj.load_run(runs / "sweep"), axes_of(runs / "sweep")
+
+
+@pytest.fixture(scope="module")
+def validated(runs):
+    return sj.load_run(runs / "cv"), axes_of(runs / "cv")
+
+
+def axes_of(run):
+    return {name: figure.axes[0] for name, figure in sj.figures(run).items()}
+
+
+def test_each_kind_of_run_gets_its_figures(swept, validated):
     shared = {"decision_boundary", "confusion", "calibration", "coefficients"}
-    assert set(sj.figures(runs / "sweep")) == shared | {"heat_map", "learning_curves"}
-    assert set(sj.figures(sj.load_run(runs / "cv"))) == shared | {
-        "validation_curve",
-        "coefficient_path",
-        "convergence",
-    }
+    assert set(swept[1]) == shared | {"heat_map", "learning_curves"}
+    assert set(validated[1]) == shared | {"validation_curve", "coefficient_path", "convergence"}
+
+
+def test_the_heat_map_shows_each_score_and_outlines_the_winner(swept):
+    result, axes = swept
+    scores = {row["lr"]: row[result.metric] for row in result.ranking}
+    drawn = axes["heat_map"].images[0].get_array().filled(np.nan)
+    np.testing.assert_array_equal(drawn, [[scores[0.01], scores[0.3], np.nan]])
+    assert axes["heat_map"].patches[0].get_x() + 0.5 == [0.01, 0.3].index(result.lr)
+
+
+def test_the_winner_s_learning_curves_are_means_over_its_seeds(swept):
+    result, axes = swept
+    history = pd.DataFrame(result.history)
+    winner = history[history["lr"] == result.lr].groupby("epoch")
+    first, *_, dotted = axes["learning_curves"].lines
+    np.testing.assert_allclose(first.get_ydata(), winner["validation_loss"].mean())
+    np.testing.assert_allclose(dotted.get_ydata(), winner["train_loss"].mean())
+
+
+def test_the_validation_curve_shows_each_score_and_marks_the_choice(validated):
+    result, axes = validated
+    curve = axes["validation_curve"].containers[0].lines[0]
+    expected = sorted([row["l2"], row[result.metric]] for row in result.ranking)
+    np.testing.assert_allclose(curve.get_xydata(), expected)
+    [chosen] = (line for line in axes["validation_curve"].lines if "chosen" in line.get_label())
+    np.testing.assert_allclose(chosen.get_xydata(), [[result.l2, result.cv_score]])
+
+
+def test_the_charts_of_a_model_show_what_it_predicts(validated):
+    result, axes = validated
+    model, (X, y) = result.model, classes(features=2)
+
+    def predicted(points):
+        return model.predict(pd.DataFrame(points, columns=model.features.names))
+
+    truth = np.array(HOSTILE)[y]
+    counts = confusion_matrix(truth, predicted(X), labels=model.classes)
+    assert [int(text.get_text()) for text in axes["confusion"].texts] == counts.ravel().tolist()
+    effects = sorted(bar.get_width() for bar in axes["coefficients"].patches)
+    np.testing.assert_allclose(effects, np.sort(model.coef * X.std(axis=0), axis=None))
+    image = axes["decision_boundary"].images[0]
+    left, right, bottom, top = image.get_extent()
+    corners = predicted([[left, bottom], [right, bottom], [left, top], [right, top]])
+    colours = [to_rgba(COLOURS[model.classes.index(name)]) for name in corners]
+    np.testing.assert_allclose(image.get_array()[[0, 0, -1, -1], [0, -1, 0, -1]], colours)
 
 
 def test_users_text_stays_text_in_figures_and_spreadsheets(runs, cli):

@@ -18,22 +18,8 @@ def test_a_stopped_sweep_resumes_to_the_results_of_an_unbroken_one(
     stop, status, cli, spawn, tmp_path
 ):
     np.savez("data.npz", X=X, y=Y)
-    command = [
-        "sweep",
-        "data.npz",
-        "--lr",
-        "0.01,0.1",
-        "--batch-size",
-        "20",
-        "--optimizer",
-        "adam",
-        "--seeds",
-        "2",
-        "--epochs",
-        "40",
-        "--json",
-        "--out",
-    ]
+    options = "--lr 0.01,0.1 --batch-size 20 --optimizer adam --seeds 2 --epochs 40 --json --out"
+    command = ["sweep", "data.npz", *options.split()]
     code = """
 import time
 from softmax_jax.cli import main

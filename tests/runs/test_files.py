@@ -20,6 +20,5 @@ def test_runs_of_every_format_version_open_whole(version, tmp_path):
         8,
         ("no", "yes"),
     )
-    assert (
-        "Validation loss" in sj.report(result, out=tmp_path / "page.html", formats=()).read_text()
-    )
+    page = sj.report(result, out=tmp_path / "page.html", formats=()).read_text()
+    assert f"<dt>Validation loss</dt><dd>{result.cv_score:.5g} ±" in page
