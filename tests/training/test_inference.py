@@ -98,7 +98,7 @@ def test_no_p_value_comes_from_a_stand_in_for_a_gap(with_gaps):
     for gaps in (None, "flag") if with_gaps == "a" else (None,):
         result = sj.fit(table, target="y", l2=0, gaps=gaps)
         assert set(column(result, "p_value")) == {None}
-        assert "--gaps drop" in result.notes[-1]
+        assert "gaps='drop'" in result.notes[-1]
     right = sm.formula.logit("y ~ a + site", table).fit(disp=0).pvalues.iloc[[0, 3, 1, 2]]
     complete = sj.fit(table, target="y", l2=0, gaps="drop", tol=1e-12)
     np.testing.assert_allclose(column(complete, "p_value"), right, rtol=1e-6)
