@@ -11,7 +11,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from softmax_jax.core.matrix.rows import Matrix, Stream
 from softmax_jax.core.matrix.sparse import SparseValues
 from softmax_jax.core.problem import Problem
-from softmax_jax.data.dataset import is_sparse
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.limits import machine_memory
 from softmax_jax.runtime.streaming import RowSource, read_rows
@@ -59,10 +58,11 @@ def placed(problem: Problem, for_trials: bool, max_memory: float | None) -> Prob
     of them.
     """
     X: Any = problem.X
-    if is_sparse(X) and math.prod(X.shape) <= max(SMALL_CELLS, 4 * X.nnz):
-        X = X.toarray()
+    sparse = hasattr(X, "nnz")  # A SciPy matrix, recognised without importing SciPy.
+    if sparse and math.prod(X.shape) <= max(SMALL_CELLS, 4 * X.nnz):
+        X, sparse = X.toarray(), False
     parts = jax.device_count() if hosts.several() or not for_trials else 1
-    if is_sparse(X):
+    if sparse:
         matrix = _sparse(X, parts, problem.outputs)
     else:
         matrix = _dense(X, parts, memory_budget(max_memory))
