@@ -77,7 +77,7 @@ def show_result(result: Result, as_json: bool) -> None:
         about = f" for {printable(coefficients[0]['output'])}" if one_output else ""
         show_table(coefficient_title(result, about), rows, rest=" in coefficients.csv")
     for label, value, remark in answer(result):
-        click.echo(f"{label + ':':<18}{click.style(printable(value), bold=True)}  ({remark})")
+        click.echo(f"{label + ':':<17} {click.style(printable(value), bold=True)}  ({remark})")
     click.echo(f"{'Saved:':<18}{printable(result.folder)}  (open report.html there)")
     show_notes(result.notes)
 

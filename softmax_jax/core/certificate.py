@@ -25,7 +25,7 @@ from softmax_jax.errors import InputError
 # A constraint holds if it is met to this many roundings of the terms that it sums.
 ROUNDINGS = 256
 STEP_ROUNDINGS = 100  # A step with cancelling terms is larger than the change that it makes.
-UNRESOLVED = 1000  # The gap includes this many times the fall that a step leaves unmade.
+UNRESOLVED = 1000  # The gap includes this many times the decrease that a step has left.
 MOST_CG_STEPS = 500
 # The factor c that shrinks u is found by bisection on log(1/c − 1). At these ends c rounds to 1
 # and to 0, and after these steps 1 − c is within 2% of the least that will do.
@@ -79,10 +79,10 @@ def duality_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
     floor = jnp.fmax(-conjugate_at_zero, -jnp.inf)  # NaN becomes −inf, which bounds nothing.
     loss_part = jnp.sum(residual * theta[:, free]) - mean_conjugate
     if penalty.absent:
-        # Along columns that nearly cancel, the step stops short and leaves a residual. The fall
-        # that it would have gone on to make is many times their product.
-        unmade = abs(jnp.sum(residual * problem.without_shift(step)))
-        bound = jnp.fmax(loss_part - UNRESOLVED * unmade, floor)
+        # Along columns that nearly cancel, the step stops short and leaves a residual. The
+        # objective could still decrease by many times the product of that step and residual.
+        remaining = abs(jnp.sum(residual * problem.without_shift(step)))
+        bound = jnp.fmax(loss_part - UNRESOLVED * remaining, floor)
     elif penalty.regulariser is not None:
         bound = _bound_with_regulariser(penalty, theta, loss_part, V, floor)
         lowest_penalty = -penalty.regulariser_conjugate(jnp.zeros_like(V))  # It may be below 0.
@@ -154,7 +154,7 @@ def gap_hint(problem: Problem, theta: Theta, objective: Scalar, gradient: Theta)
 
 
 def _dual_point(loss: Loss, h: Outputs, y: Target, d: Outputs) -> Outputs:
-    """∇ℓ + ∇²ℓ·d, with the digits that a row of huge features needs."""
+    """∇ℓ + ∇²ℓ·d, computed accurately enough for a row with huge features."""
     slope = loss.gradient(h, y)
     u = slope + loss.hessian_times(h, y, d)
     if loss.target != "real":
@@ -165,7 +165,7 @@ def _dual_point(loss: Loss, h: Outputs, y: Target, d: Outputs) -> Outputs:
 
 
 def _summing_to_zero(loss: Loss, h: Outputs, u: Outputs) -> Outputs:
-    """In z − e_y, the entry of a near-certain class has lost its digits. The others know them."""
+    """Recover a near-certain class's entry of z − e_y from the others, as all sum to 0."""
     return u - softmax(h) * u.sum() if loss.shift_invariant else u
 
 

@@ -96,7 +96,7 @@ def _tile_function(
     tiles: Index,
 ) -> Callable[[Index, Index], Float[Array, "side side"]]:
     """Tile (i, j) of Σ s·x_c·x_c'·∂²ℓ/∂h_o∂h_o' over a block, for entries (o, c) and (o', c')."""
-    features = jax.lax.optimization_barrier(block.dense.T)  # Or each gather below strides.
+    features = jax.lax.optimization_barrier(block.dense.T)  # So that gathers are contiguous.
     if loss.curvature is None:
         full = block.each(jax.jacfwd(loss.gradient), H)
 
@@ -141,7 +141,8 @@ def _diagonal(
         return d
     if not loss.shift_invariant or v.dtype != jnp.float64:
         return jnp.maximum(d - v * v, 0)
-    # Each row of this Hessian sums to 0, which spares a near-certain class the difference z − z².
+    # z − z² loses its digits for a near-certain class. Each row of this Hessian sums to 0, so the
+    # diagonal is also minus the sum of the other entries.
     certain = abs(v) > 0.75 * abs(v).sum(axis=0)
     others = jnp.where(certain, jnp.where(certain, 0, v).sum(axis=0), v.sum(axis=0) - v)
     return jnp.maximum(v * others, 0)

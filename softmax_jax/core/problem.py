@@ -290,7 +290,7 @@ class Problem(Pytree):
         return jax.value_and_grad(share_of_loss, (0, 1))(W, b)
 
     def _sum_devices(self, own_rows: Callable[[Matrix, Index], Sum]) -> Sum:
-        """The sum over devices of a function of the rows each holds, and the first's number."""
+        """The sum over devices of `own_rows(the rows it holds, the number of the first one)`."""
         if (mesh := self.mesh) is None:
             return own_rows(self.matrix, 0)
 
@@ -320,6 +320,6 @@ def _summed(term: Callable[[Index], Sum], count: int) -> Sum:
     """term(0) + … + term(count − 1)."""
     if count == 1:
         return term(0)
-    term, indices = jax.jit(term), jnp.arange(count)  # Traced once, for shapes and loop.
+    term, indices = jax.jit(term), jnp.arange(count)  # Traced once, though used twice.
     zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, indices[0]))
     return jax.lax.scan(lambda s, i: (jax.tree.map(jnp.add, s, term(i)), None), zero, indices)[0]

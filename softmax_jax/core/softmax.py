@@ -84,7 +84,7 @@ def cross_entropy_grad(h: Float[Array, "k *b"], y: Real[Array, "..."]) -> Float[
     total = _total(e, y)
     e_y = y.astype(h.dtype) if y.shape == h.shape else _is_own_class(h, y)
     if e_y.dtype == bool and h.dtype == jnp.float64:
-        # Where z is nearly 1, z − 1 loses digits that a proof needs. The other classes know them.
+        # Where z is nearly 1, z − 1 loses digits that a proof needs. So sum the other classes.
         return jnp.where(e_y, -jnp.where(e_y, 0, e).sum(axis=0), e) / total
     return e / total - e_y
 

@@ -17,7 +17,7 @@ from matplotlib.ticker import MaxNLocator
 from softmax_jax.reports import style
 from softmax_jax.reports.style import COLOURS, GREY, Chart, line_style, plain_text, values_of
 from softmax_jax.runs.result import Result, Table
-from softmax_jax.runs.wording import heading, is_rate, settings_text, shown
+from softmax_jax.runs.wording import heading, is_rate, settings_text, shown, title
 
 SWEPT = ("lr", "batch_size", "l2", "l1", "optimizer")
 NAMED_CURVES, GREY_CURVES = 5, 200
@@ -43,11 +43,11 @@ def heat_map(result: Result) -> Chart | None:
     diverged = [row["status"] == "diverged" for row in rows]
     scores = np.where(diverged, np.nan, values_of(rows, metric)).reshape(len(ys), len(xs))
 
-    title = f"{_title(metric)} by {heading(across)} and {heading(down)}"
+    headline = f"{title(metric)} by {heading(across)} and {heading(down)}"
     caption = "Brighter is better, the winner is outlined, and × marks a setting that diverged."
     if len(keys) > 2:
         caption += f" Each cell is the best over {' and '.join(map(heading, keys[2:]))}."
-    chart, ax = Chart.blank(title, caption, left=1.05, right=1.05)
+    chart, ax = Chart.blank(headline, caption, left=1.05, right=1.05)
     _plot_scores(chart, ax, scores, metric, result.higher_is_better)
     if result.model is not None:
         best = result.summary["best"]
@@ -142,7 +142,7 @@ def validation_curve(result: Result) -> Chart | None:
         return None
     metric = result.summary["metric"]
     caption = "Means over the folds, with bars of one standard error."
-    chart, ax = Chart.blank(f"{_title(metric)} by penalty", caption)
+    chart, ax = Chart.blank(f"{title(metric)} by penalty", caption)
     ranking = sorted(result.ranking, key=lambda row: (row["path"], _strength(row)))
     paths = [list(rows) for _, rows in itertools.groupby(ranking, lambda row: row["path"])]
     place = _penalty_axis(ax, [_strength(row) for row in ranking], result)
@@ -208,11 +208,6 @@ def _axes(result: Result) -> list[str]:
 def _varied(result: Result) -> list[str]:
     """The settings that a sweep tried several values of."""
     return [key for key in _axes(result) if len({row[key] for row in result.ranking}) > 1]
-
-
-def _title(metric: str) -> str:
-    """A validation score's name, to begin a title."""
-    return heading(metric).replace("v", "V", 1)
 
 
 def _described(row: dict[str, Any], *keys: str) -> str:

@@ -33,6 +33,12 @@ def heading(key: str) -> str:
     return NAMES.get(key) or key.replace("_mse", "_MSE").replace("_", " ")
 
 
+def title(key: str) -> str:
+    """A field's heading with a capital, to begin a line."""
+    text = heading(key)
+    return text[0].upper() + text[1:]
+
+
 def is_rate(key: str) -> bool:
     """Whether a field is a fraction of rows, to be shown as a percentage."""
     return RATE.fullmatch(key) is not None
@@ -69,9 +75,8 @@ def settings_text(settings: dict[str, Any]) -> str:
 
 def coefficient_title(result: "Result", about: str = "") -> str:
     """The heading of the coefficient table, which names its kind of standard error."""
-    title = f"Coefficients{about}, in the input's units"
-    kind = result.summary.get("standard_errors")
-    return f"{title}, with {kind} standard errors" if kind else title
+    text = f"Coefficients{about}, in the input's units"
+    return f"{text}, with {kind} standard errors" if (kind := result.standard_errors) else text
 
 
 def error_key(result: "Result") -> str:
@@ -99,9 +104,7 @@ def answer(result: "Result") -> list[tuple[str, str, str]]:
         key = summary["metric"]
         score = f"{shown(key, summary['cv_score'])} ± {shown(key, summary['cv_standard_error'])}"
         folds = f"{summary['folds']} folds" if summary["folds"] > 1 else "a fixed split"
-        points.append(
-            (heading(key).replace("v", "V", 1), score, f"over {folds}; rule: {summary['rule']}")
-        )
+        points.append((title(key), score, f"over {folds}; rule: {summary['rule']}"))
     error, split = error_key(result), summary["scored_on"]
     rivals = {
         "baseline_error": "error of the majority class",
@@ -114,10 +117,10 @@ def answer(result: "Result") -> list[tuple[str, str, str]]:
     if summary.get("weighted"):
         against += "; all weighted alike"
     key = f"{split}_{error}"
-    points.append((f"{split.capitalize()} {heading(error)}", shown(key, summary[key]), against))
+    points.append((title(key), shown(key, summary[key]), against))
     for own, value in summary.items():
         if own.startswith(f"{split}_") and not hasattr(result, own):
-            points.append((heading(own).capitalize(), shown(own, value), "your own metric"))
+            points.append((title(own), shown(own, value), "your own metric"))
     return [*points, ("Status", summary["status"], _proof(summary))]
 
 

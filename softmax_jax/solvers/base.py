@@ -28,9 +28,9 @@ class Solver(Pytree):
     handles_l1: ClassVar[bool] = True
     # The kinds of regulariser that it can take: "smooth" ones, and those with a "prox".
     regularisers: ClassVar[tuple[str, ...]] = ("smooth", "prox")
-    # Unmoved by the scale and offset of columns, so the loop may centre them.
+    # Whether its steps do not depend on the columns' scales and means, so they may be changed.
     second_order: ClassVar[bool] = False
-    # Gains from running many trials or folds as one `vmap`.
+    # Whether it gains from running many trials or folds as one `vmap`.
     wide: ClassVar[bool] = True
     # The smallest `tol` for which float32 products are worth a try on large data.
     float32_tol: ClassVar[float] = float("inf")

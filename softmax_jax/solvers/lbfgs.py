@@ -16,8 +16,8 @@ from softmax_jax.solvers.line_search import backtrack
 from softmax_jax.solvers.state import State
 
 KEPT_PAIRS = 3  # Older ones describe the curvature that a refresh has just replaced.
-# The preconditioner is rebuilt at doubling intervals, while the objective still moves or the
-# steps drag on.
+# The preconditioner is rebuilt at doubling intervals, if the objective has fallen by a notable
+# share since the last time or if the interval is long.
 FIRST_INTERVAL, LONG_INTERVAL = 4, 40
 FIRST_FALL, NOTABLE_FALL = 0.15, 0.02  # A warm start inherits one that is nearly right.
 # Along a path it is rebuilt once it has served this many steps; the more it costs, the later.
@@ -101,7 +101,7 @@ class LBFGS(Solver):
         memory = memory._replace(
             s=memory.s.at[place].set(s.astype(memory.s.dtype)),
             y=memory.y.at[place].set(y.astype(memory.y.dtype)),
-            # A step that found no way down empties the ring, and the next one starts afresh.
+            # After a step that could not lower F, all pairs are forgotten.
             usable=memory.usable.at[place].set(True) & s.any(),
             objective_then=jnp.where(state.iteration == 0, moved.objective, memory.objective_then),
         )

@@ -20,8 +20,8 @@ def objective_noise(problem: Problem, objective: Scalar) -> Scalar:
 def _down_flat_slopes(problem: Problem, state: State, direction: Theta) -> Theta:
     """The direction, with a gradient step for the weights that have a slope but no curvature.
 
-    A loss such as Huber's is linear far from its target. The step is Polyak's: as long as would
-    bring F to 0.
+    A loss such as Huber's is linear far from its target. The step has Polyak's length: the one
+    that would bring F to 0 if the slope stayed as it is.
     """
     slope = problem.theta_penalty.smooth_gradient(state.theta, state.gradient)
     flat = (direction == 0) & (slope != 0) & (problem.lasso() == 0)
@@ -45,7 +45,7 @@ def backtrack(problem: Problem, state: State, direction: Theta) -> State:
         return jnp.sum(penalty.smooth_gradient(point.theta, point.gradient) * direction + kink)
 
     slope = slope_at(state)
-    downhill = (slope < 0) & jnp.isfinite(state.objective)  # A fresh state only looks around.
+    downhill = (slope < 0) & jnp.isfinite(state.objective)  # A first step only evaluates F.
     direction, slope = jnp.where(downhill, direction, 0), jnp.where(downhill, slope, 0)
 
     def attempt(carry: tuple[State, Scalar, Array]) -> tuple[State, Scalar, Array]:

@@ -107,7 +107,7 @@ def members_of(run: Run, index: Any) -> Run:
 
 
 def start(batch: Batch, theta: Float[ArrayLike, "*members k d"], earlier: Run | None = None) -> Run:
-    """A run at θ. An earlier run on the same data lends what it has learned."""
+    """A run at θ. It reuses the curvature of an earlier run on the same data."""
 
     def one(job: Job, theta: Theta, earlier: Run | None) -> Run:
         problem, solver = job.problem, job.solver
@@ -160,7 +160,7 @@ def advance(
 
 
 def review(batch: Batch, run: Run) -> Run:
-    """Measure the objective and the gap in earnest, and give the run its status."""
+    """Measure the objective and the gap, and give the run its status."""
 
     def one(job: Job, run: Run) -> Progress:
         return job.stop.review(job.problem, run.state, run.progress)

@@ -83,7 +83,7 @@ class Shared(Pytree):
     """Output c's block as wᶜ·(S + μᶜμᶜᵀ) + l2·I, with one spread S for all outputs.
 
     wᶜ is the output's total curvature, and μᶜ the mean of the rows that give it. With many classes
-    those rows huddle around the class, so μᶜ is by far the block's steepest direction.
+    those rows lie close to the class's mean, so μᶜ is by far the block's steepest direction.
 
     Attributes:
         basis: Rows in which S and the penalty are both diagonal.
@@ -114,7 +114,7 @@ class Shared(Pytree):
         ridge, usual = rough.ridge()[0, : problem.features], totals.mean()
         basis = _inverse_factor(lower / len(totals), ridge, _damping(problem, 1))
         inverse = jnp.ones_like(sums)
-        if problem.outputs > 1 and not problem.loss.quadratic:  # Or all blocks are the same.
+        if problem.outputs > 1 and not problem.loss.quadratic:  # Otherwise all blocks are equal.
             # The usual block is now I; turn the basis until the penalty's part is diagonal too.
             part, turn = jnp.linalg.eigh(gram(basis * ridge, basis))
             part, basis = jnp.clip(part, 0, 1), gram(turn.T, basis.T)

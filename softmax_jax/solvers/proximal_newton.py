@@ -39,8 +39,8 @@ class Model(NamedTuple):
 class ProximalNewton(Solver):
     """Minimises a quadratic model plus the L1 term by coordinate descent, then backtracks.
 
-    The model covers the non-zero weights and the zeros that most want to move. BFGS updates keep
-    it true between rebuilds. Every step takes the whole gradient, so no weight is ever forgotten.
+    The model covers the non-zero weights and the zeros with the steepest slopes. BFGS updates keep
+    it accurate between rebuilds. Every step takes the whole gradient, so no weight is missed.
 
     Attributes:
         capacity: The largest working set. With more non-zeros than this, they take turns;
@@ -94,7 +94,7 @@ class ProximalNewton(Solver):
 
         before, after = (penalty.steepest(p.theta, p.gradient) ** 2 for p in (state, moved))
         slow_steps += inside(after).sum() > 0.1 * inside(before).sum()
-        # Rebuilding can wait while the weights inside are further from their places.
+        # The working set is outdated once most of the remaining slope lies outside it.
         outgrown = after.sum() > 2 * inside(after).sum()
         H = _bfgs_update(H, inside(moved.theta) - w, slopes(moved) - slopes(state))
         stale = outgrown | (slow_steps >= (1 if state.theta.size <= SMALL else 3)) | (count == 0)

@@ -135,7 +135,7 @@ def _solve(job: loop.Job, history_steps: int, start: Solution | None) -> Solutio
 def _centred(problem: Problem, wanted: bool) -> tuple[Problem, Float[Array, " n"], Array]:
     """The problem about a typical row and, for the squared loss, a typical target; and both.
 
-    They are medians over some rows, so that no outlier can cost the other rows their digits.
+    They are medians over some rows, so that subtracting them never adds an outlier's rounding.
     """
     centre, level = jnp.zeros(problem.features, problem.dtype), jnp.zeros((), problem.dtype)
     matrix = problem.matrix

@@ -40,7 +40,7 @@ class Status(enum.IntEnum):
 
 
 class Progress(Pytree):
-    """What a stopping rule knows about a run. A review is a pass that measures it in earnest.
+    """What a stopping rule knows about a run. A review is a pass that measures it exactly.
 
     Attributes:
         status: A `Status`, as of the last review.
@@ -137,7 +137,7 @@ class Tolerance(StoppingRule):
             hint = jnp.maximum(hint, jnp.linalg.norm(slope) * jnp.linalg.norm(theta))
         elif certifiable(problem) and not penalty.absent:
             hint = jnp.maximum(hint, gap_hint(problem, theta, state.objective, state.gradient))
-        # Behind a row of huge features, only the gradient shows that the steps lead anywhere.
+        # If a row has huge features, the objective can stand still while the gradient shrinks.
         signs = jnp.stack([state.objective, abs(slope).max() if penalty.absent else hint])
         spent = jnp.maximum(state.passes - before.passes, 1)
         idle = jnp.where(jnp.any(signs < progress.lowest), 0, progress.idle + spent)
@@ -193,7 +193,7 @@ def gap_floor(problem: Problem) -> Scalar:
 def _status(endings: dict[Status, Array], objective: Scalar, baseline: Scalar) -> Int[Array, ""]:
     """The first ending that holds, unless the run has diverged.
 
-    Softmax gradients are bounded, so a wild run can stay finite. It ends far above F(0).
+    Softmax gradients are bounded, so a diverging run can stay finite. It ends far above F(0).
     """
     status = jnp.select(list(endings.values()), [jnp.int32(s) for s in endings], jnp.int32(0))
     ceiling = jnp.where(status == Status.RUNNING, jnp.inf, baseline + abs(baseline))

@@ -77,13 +77,13 @@ class Basis:
         fold: The fold whose columns are recombined.
         relations: For each column that is a combination of earlier ones, a change to a row of θ
             that sets it to −1 and leaves all outputs as they are. The intercept counts as first.
-        has_wild_rows: Whether any row is an outlier, as `RobustScaler` defines it.
+        has_outliers: Whether any row is an outlier, as `RobustScaler` defines it.
         mixing: The change of basis, or None if the fold's own columns are good enough.
     """
 
     fold: Fold
     relations: dict[int, Float[np.ndarray, " d"]]
-    has_wild_rows: bool
+    has_outliers: bool
     mixing: Square | None = None
 
     @classmethod

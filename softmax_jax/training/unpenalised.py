@@ -48,13 +48,13 @@ def refined(
     if not solver.second_order:
         return basis, outcome
     for number in range(FURTHER_ROUNDS):
-        steps, status, wild = len(outcome.history), outcome.status, basis.has_wild_rows
+        steps, status, outliers = len(outcome.history), outcome.status, basis.has_outliers
         spent = steps >= (trainer.max_iterations or math.inf)
-        if (status == Status.CONVERGED and not wild) or status == Status.DIVERGED or spent:
+        if (status == Status.CONVERGED and not outliers) or status == Status.DIVERGED or spent:
             return basis, outcome
         new_basis = basis.at(outcome.theta)
         unchanged = new_basis.mixing is None and basis.mixing is None
-        if unchanged and not (status == Status.STALLED and wild):
+        if unchanged and not (status == Status.STALLED and outliers):
             return basis, outcome
         longer = trainer.replace(
             max_iterations=trainer.max_iterations or steps + solver.max_iterations
