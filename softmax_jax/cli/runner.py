@@ -15,7 +15,7 @@ import click
 
 import softmax_jax as sj
 from softmax_jax.cli.flags import DECLARED, given
-from softmax_jax.errors import InputError, as_keyword, spelling_options
+from softmax_jax.errors import InputError, as_keyword, spelling_options, suggestion
 from softmax_jax.text import printable
 
 FAILURES = ("diverged", "max_iterations", "stalled", "separable")
@@ -67,6 +67,8 @@ def with_users_code(options: dict[str, Any]) -> dict[str, Any]:
 
 def users_own(name: str) -> Any:
     """What FILE.py:NAME refers to. Any other text stays as it is."""
+    if name.endswith(".py"):
+        raise InputError(f"Say what to take from that file, as in {name}:NAME.")
     if ".py:" not in name:
         return name
     file, _, attribute = name.rpartition(":")
@@ -79,7 +81,7 @@ def users_own(name: str) -> Any:
     except (Exception, SystemExit) as error:  # Whatever it is, the user's own code raised it.
         raise InputError(_failure_in(file, error)) from error
     if attribute not in defined:
-        raise InputError(f"{file} does not define {attribute}.")
+        raise InputError(f"{file} does not define {attribute}.{suggestion(attribute, defined)}")
     kinds = str, sj.Loss, sj.Regulariser, sj.Metric, sj.Solver
     if not callable(found := defined[attribute]) and not isinstance(found, kinds):
         raise InputError(

@@ -118,7 +118,8 @@ class Loss(Part):
             found = jnp.asarray(self._call(self.predict, h))
             one_number = self.target == "classes"
             found = found if one_number else jnp.atleast_1d(found)
-            require_shape("The prediction for one example", found, () if one_number else h.shape)
+            what = f"Under target={self.target!r}, the prediction for one example"
+            require_shape(what, found, () if one_number else h.shape)
             return found
         if self.target == "real":
             return h

@@ -50,8 +50,9 @@ class Part(Pytree):
             borrowed = given.name in cls._registry and not given.registered
             return given.replace(name="custom") if borrowed else given
         if not callable(given) or isinstance(given, type):
+            found = f"a {type(given).__name__}" if isinstance(given, Part) else repr(given)
             raise InputError(
-                f"{spelled(option)} takes a name, a {cls.__name__} or a function, not {given!r}."
+                f"{spelled(option)} takes a name, a {cls.__name__} or a function, not {found}."
             )
         known = (part for part in cls._registry.values() if part.value is given)
         return next(known, None) or cls(given)

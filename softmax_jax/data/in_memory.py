@@ -50,7 +50,7 @@ def with_plain_arrays(data: Dataset, gaps_allowed: bool, format_1: bool) -> Data
 def with_duration_target(data: Dataset) -> Dataset:
     """Record that the targets were durations, and add a note that names their unit."""
     conventions = dataclasses.replace(data.conventions, target_unit=DURATION_UNIT)
-    note = f"The target of {data.name} is a duration. It is has_default in {DURATION_UNIT}."
+    note = f"The target of {data.name} is a duration. It is counted in {DURATION_UNIT}."
     return data.replace(conventions=conventions).with_note(note)
 
 

@@ -157,8 +157,8 @@ def _classes(y: np.ndarray, data: Dataset, trusted: bool) -> tuple[Any, ...]:
     if fractions and len(classes) > 2 and not (trusted and len(classes) <= len(y) / 2):
         raise InputError(
             f"{target} is a continuous number (such as {fractions[0]:g}), not a class. For "
-            f"regression, use {spelled('loss', 'squared')}. If these are the names of classes, "
-            f"name the column in {spelled('categorical')}."
+            f"regression, use {spelled('loss', 'squared')}, or your own Loss with target='real'. "
+            f"If these are the names of classes, name the column in {spelled('categorical')}."
         )
     if not trusted:
         _refuse_measurements(classes, np.bincount(numbers), data, target)

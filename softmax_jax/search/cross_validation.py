@@ -55,7 +55,7 @@ class CrossValidation:
         self._design = design = Design(self.rows, self._options_for(combinations(self.grid)[0]))
         self.solver = fingerprinted(solver, design, terms, folds=True)
         metric = design.criterion(MSE if design.labels.kind == "real" else LOSS)
-        require_comparable(metric, design.loss.param_names, self.grid)
+        require_comparable(metric, design.loss, self.grid)
         self.ranking = Ranking(metric, np.dtype(np.float64), _simplest_first)
         self._models: dict[tuple[Any, ...], Model] = {}  # Each candidate's, averaged over folds.
         self._deviations: list[np.ndarray] = []  # For each path, those of its features.
@@ -158,6 +158,7 @@ class CrossValidation:
                 errors[place] = ranking.spread(trials) / math.sqrt(len(trials))
             row = ranking.average(one, trials, standard_error=errors[place])
             row["path"] = len(self._deviations) - 1
+        ranking.require_scores()
 
     def _record(
         self, settings: Table, number: int, fold: Fold, outcomes: list[Outcome]

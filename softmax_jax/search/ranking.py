@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from softmax_jax.core.losses import Loss
 from softmax_jax.core.metrics import Metric
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runs.result import Row, Table
@@ -89,6 +90,16 @@ class Ranking:
         ties = (math.inf if math.isnan(value) else value for value in self.tie_break(row))
         return row["status"] == "diverged", rounded, *ties
 
+    def require_scores(self) -> None:
+        """Refuse to choose among settings of which none has a score."""
+        sane = [row for row in self.rows if row["status"] != "diverged"]
+        if sane and all(math.isnan(row[self.column]) for row in sane):
+            raise InputError(
+                f"The metric {self.metric.name} is not a number for any setting, so none can be "
+                "chosen. Perhaps the validation rows of some fold lack a class, and it divides 0 "
+                f"by 0. Use more validation rows, or another {spelled('metric')}."
+            )
+
     def best_first(self) -> Table:
         """The settings in order."""
         return sorted(self.rows, key=self.key)
@@ -100,11 +111,17 @@ class Ranking:
         return {"metric": self.column, **direction, **entries}
 
 
-def require_comparable(metric: Metric, loss_params: set[str], grid: dict[str, list[Any]]) -> None:
-    """Refuse to rank by a loss that the settings themselves change."""
-    varied = [name for name in loss_params if len(grid.get(name, ())) > 1]
-    if varied and metric.reads == "loss":
+def require_comparable(metric: Metric, loss: Loss, grid: dict[str, list[Any]]) -> None:
+    """Refuse to rank by a score whose meaning the settings themselves change."""
+    varied = {name for name, values in grid.items() if len(values) > 1}
+    if changing := varied & metric.param_names:
         raise InputError(
-            f"Each value of {varied[0]} makes another loss, so their losses cannot be compared. "
-            f"Choose by another metric, such as {spelled('metric', 'error')}."
+            f"Each value of {min(changing)} makes another metric, so their scores cannot be "
+            "compared. Give it one value."
+        )
+    if metric.reads == "loss" and (changing := varied & loss.param_names):
+        other = spelled("metric", "mse" if loss.target == "real" else "error")
+        raise InputError(
+            f"Each value of {min(changing)} makes another loss, so their losses cannot be "
+            f"compared. Choose by another metric, such as {other}."
         )

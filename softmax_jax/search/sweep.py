@@ -76,7 +76,7 @@ class Sweep:
         self.grid = self.solvers.axes | defaults | penalties | self.params
         self.trial_count = size_of(self.grid | {"seed": self.solvers.seeds})
         self.metric = design.criterion(ERROR)
-        require_comparable(self.metric, design.loss.param_names, self.grid)
+        require_comparable(self.metric, design.loss, self.grid)
         for kind, solver in self.solvers.kinds.items():
             self.solvers.kinds[kind] = fingerprinted(solver, design, self.terms)
 
@@ -118,6 +118,7 @@ class Sweep:
                 if best is None or ranking.key(row) < ranking.key(best[0]):
                     best = row, own[0], outcome
         assert best is not None
+        ranking.require_scores()
         return self._result(ranking, *best), self._fold(best[0])
 
     def _fold(self, setting: Row) -> Fold:

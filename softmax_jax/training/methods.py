@@ -71,10 +71,9 @@ def fit_solver(options: FitOptions) -> Solver | None:
         return _to_a_tolerance(solver, options)
     if options.seed and solver.seed not in (0, options.seed):
         raise InputError(f"The solver object has the seed {solver.seed}. Give one seed, not two.")
-    solver.stopping_rule(
-        None if options.tol == DEFAULT_TOL else options.tol, options.max_iterations
-    )
     solver = checked_for_epochs(solver.replace(seed=options.seed) if options.seed else solver)
+    tol = None if options.tol == DEFAULT_TOL else options.tol
+    solver.stopping_rule(tol, options.max_iterations)  # It refuses both.
     refuse_idle_settings([solver], given.keys() | changed_settings(solver))
     return solver
 

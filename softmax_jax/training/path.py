@@ -82,6 +82,9 @@ def walk(
         points = list(members)
         problems = [[fold.problem(path[i]) for i in points] for fold in folds]
         method = solver or choose(problems[0][0])
+        if problems[0][0].penalty.has_regulariser_prox and starts[0] is None:
+            # From any other point, the weights at λmax would only come close to 0.
+            starts = [_null_model(fold, trainer) for fold in folds]
         walked = trainer.paths(problems, method, f"{name}-{number}", starts)
         starts = [np.nan_to_num(own[-1].theta) for own in walked]
         found |= {i: (method, [own[place] for own in walked]) for place, i in enumerate(points)}
@@ -106,19 +109,24 @@ def _variances(fold: Fold) -> np.ndarray:
     return (fold.moments[1] * fold.coordinates.penalty_scale) ** 2
 
 
-def _null_gradient(fold: Fold, trainer: Trainer) -> np.ndarray:
-    """The loss's gradient where all penalised weights are 0, in the penalty's units."""
+def _null_model(fold: Fold, trainer: Trainer) -> Theta:
+    """The best θ whose penalised weights are all 0."""
     # Any L1 penalty above λmax leaves that model, and shares the program of a lasso path.
     problem, design = fold.problem(Strengths(l1=1e100)), fold.design
     if design.loss.quadratic and not problem.penalty.free:
         theta = np.zeros(problem.shape)
-        theta[:, problem.features :] = np.average(design.centred_targets[1], 0, fold.weights)[
-            :, None
-        ]
-    else:
-        exact = trainer.replace(tol=1e-13, max_iterations=None, checkpoints=Checkpoints())
-        theta = exact.solve(problem, ProximalNewton(), "null", None).theta
-        trainer.bar.update(-1)
+        targets = design.centred_targets[1] if fold.conditioned else design.y
+        theta[:, problem.features :] = np.average(targets, 0, fold.weights)[:, None]
+        return theta
+    exact = trainer.replace(tol=1e-13, max_iterations=None, checkpoints=Checkpoints())
+    theta = exact.solve(problem, ProximalNewton(), "null", None).theta
+    trainer.bar.update(-1)
+    return theta
+
+
+def _null_gradient(fold: Fold, trainer: Trainer) -> np.ndarray:
+    """The loss's gradient at the null model, in the penalty's units."""
+    problem, theta = fold.problem(Strengths(l1=1e100)), _null_model(fold, trainer)
     gradient = np.asarray(_loss_and_gradient(problem.in_precision(np.float64), theta)[1])
     return gradient[:, : problem.features] / fold.coordinates.weight_unit
 

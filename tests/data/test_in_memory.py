@@ -204,3 +204,9 @@ def test_held_out_tables_are_read_with_the_training_kinds():
     for held_out in (data.test, data.validation):
         assert held_out.X.to_dict("list") == {"a": [0, 0.25], "site": ["1", "2"]}
         assert held_out.y.tolist() == [0, 1]
+
+
+def test_a_note_gives_the_unit_of_a_target_that_is_a_duration():
+    data = sj.load(np.eye(2), np.array([12, 48], "timedelta64[h]"))
+    assert data.y.tolist() == [0.5, 2]
+    assert data.notes == ("The target of data is a duration. It is counted in days.",)

@@ -68,6 +68,7 @@ def test_weights_give_the_grid_and_scores_of_repeated_rows():
     ours = sj.cross_validate(X, Y, weights=counts, folds=FOLDS, **options)
     theirs = sj.cross_validate(X[origin], Y[origin], folds=repeated, **options)
     for a, b in zip(ours.ranking, theirs.ranking, strict=True):
+        assert a.pop("status") == b.pop("status") == "converged"
         assert a == pytest.approx(b, rel=1e-6)
 
 

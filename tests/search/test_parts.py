@@ -135,3 +135,18 @@ def test_a_user_s_stochastic_solver_is_swept_over_its_own_settings():
 def test_a_part_that_cannot_take_effect_is_refused(run, options, cause):
     with pytest.raises(sj.InputError, match=cause):
         run(X, Y, **options)
+
+
+def test_a_search_refuses_a_metric_that_is_never_a_number():
+    undefined = sj.Metric(lambda guess, y: 0.0 * guess, finish=lambda mean: mean / mean, name="f")
+    for search, grid in ((sj.cross_validate, {"folds": SPLIT}), (sj.sweep, {"batch_size": 10})):
+        with pytest.raises(sj.InputError, match="f is not a number for any setting"):
+            search(X, Y, l2=[0.1, 1], metric=undefined, **grid)
+
+
+def test_a_search_refuses_to_vary_its_own_metric():
+    def near(guess, y, reach):
+        return abs(guess - y) > reach
+
+    with pytest.raises(sj.InputError, match="Each value of reach makes another metric"):
+        sj.cross_validate(X, Y, metric=near, params={"reach": [0, 1]})

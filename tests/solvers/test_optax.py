@@ -142,7 +142,7 @@ def test_a_resumed_sweep_equals_an_unbroken_one(make, tmp_path, monkeypatch):
     resumed, whole = run(out=tmp_path), run()
     assert resumed.tables == whole.tables
     np.testing.assert_array_equal(resumed.model.coef, whole.model.coef)
-    assert len(saves) == 2 * EPOCHS  # No epoch was done twice.
+    assert len(saves) == EPOCHS  # One after each epoch, so none was done twice.
 
 
 @pytest.mark.parametrize(

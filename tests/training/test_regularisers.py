@@ -171,3 +171,9 @@ def test_a_new_strength_compiles_nothing_and_an_edit_gets_no_earlier_folder(
 def test_a_mistake_is_named(options, cause):
     with pytest.raises(sj.InputError, match=cause):
         sj.fit(X, Y, **options)
+
+
+def test_a_regularisers_path_begins_with_all_weights_at_zero():
+    first, second = sj.SoftmaxClassifier(regulariser="group").path(X, Y, count=2, reach=0.99)
+    assert not first.coef_.any()
+    assert second.coef_.any()
