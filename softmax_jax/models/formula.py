@@ -49,6 +49,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{"logistic": _special("expit"), "erf": _special("erf"), "erfc": _special("erfc")},
     **dict.fromkeys(("convert_element_type", "stop_gradient", "copy"), np.asarray),
     "rsqrt": lambda x: x**-0.5,
+    "clamp": lambda low, x, high: np.clip(x, low, high),
     "select_n": lambda which, *cases: np.choose(which.astype(int), cases),
 }
 REDUCTIONS: dict[str, Callable[..., Any]] = {
