@@ -50,6 +50,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("convert_element_type", "stop_gradient", "copy"), np.asarray),
     "rsqrt": lambda x: x**-0.5,
     "clamp": lambda low, x, high: np.clip(x, low, high),
+    "ndtr": _special("ndtr"),
     "select_n": lambda which, *cases: np.choose(which.astype(int), cases),
 }
 REDUCTIONS: dict[str, Callable[..., Any]] = {

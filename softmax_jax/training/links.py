@@ -63,7 +63,9 @@ def _write(formula: Formula, program: Any, inputs: list[int]) -> list[int]:
     for equation in jaxpr.eqns:
         name, settings = equation.primitive.name, equation.params
         operands, result = [place(atom) for atom in equation.invars], equation.outvars[0].aval
-        if name in ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call"):
+        if settings.get("name") == "ndtr":  # JAX 0.12 computes it by manipulating bits.
+            results = [_add(formula, "ndtr", operands, {}, result)]
+        elif name in ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call"):
             results = _write(formula, settings.get("jaxpr") or settings["call_jaxpr"], operands)
         elif name == "iota":
             counted = np.indices(result.shape)[settings["dimension"]]
