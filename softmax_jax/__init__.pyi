@@ -3,8 +3,11 @@ from .api import fit as fit
 from .api import gradcheck as gradcheck
 from .api import sweep as sweep
 from .core.certificate import duality_gap as duality_gap
+from .core.losses import FOCAL as FOCAL
 from .core.losses import LOGISTIC as LOGISTIC
 from .core.losses import MULTILABEL as MULTILABEL
+from .core.losses import ORDINAL as ORDINAL
+from .core.losses import POISSON as POISSON
 from .core.losses import SOFTMAX as SOFTMAX
 from .core.losses import SQUARED as SQUARED
 from .core.losses import Loss as Loss
@@ -12,6 +15,7 @@ from .core.metrics import Metric as Metric
 from .core.penalty import Penalty as Penalty
 from .core.problem import Problem as Problem
 from .core.pytree import static as static
+from .core.regularisers import GROUP as GROUP
 from .core.regularisers import Regulariser as Regulariser
 from .core.softmax import cross_entropy as cross_entropy
 from .core.softmax import cross_entropy_grad as cross_entropy_grad
@@ -45,6 +49,7 @@ from .solvers import LBFGS as LBFGS
 from .solvers import SGD as SGD
 from .solvers import CoordinateDescent as CoordinateDescent
 from .solvers import GradientDescent as GradientDescent
+from .solvers import GroupWise as GroupWise
 from .solvers import Newton as Newton
 from .solvers import OrthantWise as OrthantWise
 from .solvers import ProximalGradient as ProximalGradient

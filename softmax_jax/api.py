@@ -7,6 +7,7 @@ from softmax_jax.runs.release import release_of, this_release
 from softmax_jax.runs.result import Result
 from softmax_jax.runtime.compilation import in_float64
 from softmax_jax.search.cross_validation import CrossValidation
+from softmax_jax.search.growing import grown
 from softmax_jax.search.sweep import Sweep, load_with_validation
 from softmax_jax.training.fitting import train
 from softmax_jax.training.fold import Fold
@@ -42,9 +43,10 @@ def sweep(options: SweepOptions) -> Result:
     Without validation data, a stratified tenth of the rows is held out. The result's model is the
     winner's first seed. `log_range` makes an axis, and `seeds` may also be a list.
     """
+    options, earlier = grown(options)
     data = load_with_validation(options)
-    search = Sweep(data, options)
-    with open_folder("sweep", data, search.settings(), options) as folder:
+    search = Sweep(data, options, earlier)
+    with open_folder("sweep", data, search.settings(), options, earlier) as folder:
         if (result := folder.finished()) is None:
             with training("sweep", options, folder.checkpoints()) as trainer:
                 result, fold = search.run(trainer)

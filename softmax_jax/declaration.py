@@ -5,21 +5,20 @@ import functools
 import inspect
 import textwrap
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal, ParamSpec, Self, TypeVar
+from typing import Any, ClassVar, Literal, ParamSpec, Self, TypeVar, get_args
 
 from softmax_jax.errors import UnknownOptionError, suggestion
 
 # How the command line reads a value: as a type, as one of a tuple of words, or in a named way.
 # `cli/flags.py` defines the named ways.
-Shell = (
-    type
-    | tuple[str, ...]
-    | Literal["floats", "integers", "words", "names", "weights", "params", "code", "size", "sizes"]
-)
+List = Literal[
+    "floats", "integers", "sizes", "rates", "codes", "names", "weights", "params", "bounds"
+]
+Shell = type | tuple[str, ...] | List | Literal["code", "size"]
 P = ParamSpec("P")
 Options = TypeVar("Options")
 R = TypeVar("R")
-LISTS = ("floats", "integers", "words", "names", "weights", "params", "sizes")
+LISTS = get_args(List)
 
 
 @dataclasses.dataclass(frozen=True)

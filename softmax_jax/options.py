@@ -9,11 +9,11 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from softmax_jax.data.reading import Reading
+from softmax_jax.data.reading import Reading, are_names
 from softmax_jax.declaration import option
 from softmax_jax.errors import InputError, UnknownOptionError, one_of, spelled, within
 
@@ -29,10 +29,16 @@ Function = Callable[..., Any]
 DEFAULT_TOL = 1e-6
 DATA = "A name, a path, a DataFrame, a matrix, or whatever else `load` takes."
 SAMPLINGS = ("shuffle", "order", "replacement")
+HYPERPARAMETER_OPTIONS = ("label_smoothing", "momentum", "weight_decay")
+WEIGHTS = "a model, a run folder, or an n × k array or .npy file"
+MOMENTUM = "For momentum, nesterov, adam and adamw; by default 0.9. Alone, it selects momentum."
+WEIGHT_DECAY = "For adamw; by default 0.01. Alone, it selects adamw."
+SCHEDULES = "constant (the default), linear, cosine, exponential, inverse-sqrt, or your own."
+OPTIMIZERS = "sgd (the default), momentum, nesterov, adam, adamw, adagrad, or any from optax."
 # The options that define a model, apart from the strength of its penalty. A run records them.
 MODEL_OPTIONS = (
     *("loss", "regulariser", "params", "gradient", "intercept", "standardize", "degree"),
-    *("class_weight", "penalty_factors", "weight_kind", "metric"),
+    *("class_weight", "penalty_factors", "weight_kind", "metric", "label_smoothing"),
 )
 
 
@@ -46,12 +52,20 @@ class DataOptions(Reading):
     weights: Any = option(None, "Sample weights, if the data has none of its own.")
     loss: str | Loss | Function | None = option(
         None,
-        "softmax, logistic, multilabel, squared, or your own. By default the labels decide.",
+        "softmax, logistic, multilabel, squared, poisson, ordinal, focal, or your own. By default "
+        "the labels decide.",
         "code",
     )
-    params: Mapping[str, Numbers] | None = option(
+    classes: Sequence[Any] | None = option(
+        None, "All classes in order: for the ordinal loss, from the lowest up.", "names", "A,B,C"
+    )
+    label_smoothing: Numbers | None = option(
+        None, "The share of each target to spread evenly over all classes.", float
+    )
+    params: Mapping[str, Any] | None = option(
         None,
-        "Hyperparameters of your own loss, regulariser, metric or solver. A search takes lists.",
+        "Keywords for the loss, regulariser, metric, optimizer, schedule or solver that has them, "
+        "such as focal's gamma. A search takes lists.",
         "params",
         flag="--param",
     )
@@ -83,8 +97,8 @@ class DataOptions(Reading):
         super().__post_init__()
         for name in filter(self.is_set, self.unused):
             raise UnknownOptionError(f"{spelled(name)} has no use here.")
-        for name in ("intercept", "standardize"):
-            if not isinstance(value := getattr(self, name), bool | np.bool_ | None):
+        for name in ("intercept", "standardize", "prune", "keep_models", "extend"):
+            if not isinstance(value := getattr(self, name, None), bool | np.bool_ | None):
                 raise InputError(f"{spelled(name)} must be True or False, not {value!r}.")
         object.__setattr__(self, "class_weight", _by_name(self.class_weight, even_numbers=True))
         if not isinstance(self.class_weight, str | Mapping | None):
@@ -94,7 +108,24 @@ class DataOptions(Reading):
 
     def reading(self) -> dict[str, Any]:
         """Those options of `load` that are set."""
-        return {name: getattr(self, name) for name in Reading.declarations() if self.is_set(name)}
+        given = {name: getattr(self, name) for name in Reading.declarations() if self.is_set(name)}
+        return {name: v for name, v in given.items() if name != "offset" or are_names(v)}
+
+    @property
+    def hyperparameters(self) -> dict[str, Any]:
+        """`params`, with those options that reach a loss or an optimizer in the same way."""
+        params = dict(self.params or {})
+        for name in HYPERPARAMETER_OPTIONS:
+            if (value := getattr(self, name, None)) is not None:
+                if name in params:
+                    raise InputError(f"Give {name} as {spelled(name)} or in {spelled('params')}.")
+                params[name] = value
+        return params
+
+    def with_hyperparameters(self, values: Mapping[str, Any]) -> Self:
+        """A copy that has only these, as for one setting of a search."""
+        unset: Any = {name: None for name in HYPERPARAMETER_OPTIONS if hasattr(self, name)}
+        return dataclasses.replace(self, **unset, params=values)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -111,8 +142,14 @@ class TrainingOptions(DataOptions):
         "COL=F",
         "--penalty-factor",
     )
+    centre: Any = option(None, f"Weights to shrink towards, in place of 0: {WEIGHTS}.", str, "PATH")
+    bounds: Any = option(
+        None,
+        "The lowest and the highest weight, for all features or by name. Either may be left out.",
+        "bounds",
+    )
     metric: str | Metric | Function | None = option(
-        None, "A metric of your own, to report beside the loss and the error.", "code"
+        None, "log_loss or a metric of your own, to report beside the loss and the error.", "code"
     )
     gradient: Literal["closed-form", "autodiff"] = option(
         "closed-form", "Whether to differentiate by hand or by JAX.", ("closed-form", "autodiff")
@@ -159,8 +196,8 @@ class ToleranceOptions(TrainingOptions):
 
     solver: str | Solver | type[Solver] = option(
         "auto",
-        "auto, newton, lbfgs, prox-newton, owlqn, cd, fista, prox, gd, subgradient, or your own. "
-        "A single fit also takes sgd.",
+        "auto, newton, lbfgs, prox-newton, owlqn, group-lbfgs, cd, fista, prox, gd, subgradient, "
+        "or your own. A single fit also takes sgd.",
         "code",
     )
     tol: float = option(DEFAULT_TOL, "The relative gap that counts as converged.", float)
@@ -172,13 +209,26 @@ class EpochOptions(TrainingOptions):
     """For training on minibatches."""
 
     epochs: int | None = option(None, "Passes over the data, for SGD. By default 10.", int)
-    momentum: float | None = option(
-        None, "For momentum, nesterov and adam; by default 0.9. Alone, it selects momentum.", float
-    )
-    schedule: Schedule | None = option(
-        None, "constant (the default), linear, cosine, exponential or inverse-sqrt.", str, "NAME"
-    )
+    steps: int | None = option(None, "A budget of updates, in place of epochs.", int)
+    momentum: Numbers | None = option(None, MOMENTUM, float)
+    weight_decay: Numbers | None = option(None, WEIGHT_DECAY, float)
+    schedule: Any = option(None, SCHEDULES, "code")
     sampling: str | None = option(None, "How minibatches are drawn. By default shuffle.", SAMPLINGS)
+    start: Any = option(None, f"Weights to start from: {WEIGHTS}.", str, "PATH")
+    epoch: Literal["last", "best"] | None = option(
+        None, "Keep the last epoch (the default), or the best on validation rows.", ("last", "best")
+    )
+    callback: Function | None = option(
+        None, "A function to call after each epoch, with a row for each trial in training.", "code"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        one_of("epoch", "last" if self.epoch is None else self.epoch, ("last", "best"))
+        if self.epochs is not None and self.steps is not None:
+            raise InputError(f"Give {spelled('epochs')} or {spelled('steps')}, not both.")
+        if not (self.callback is None or callable(self.callback)):
+            raise InputError(f"{spelled('callback')} takes a function, not {self.callback!r}.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -197,9 +247,7 @@ class FitOptions(ToleranceOptions, EpochOptions):
         None, "The learning rate. By default 0.1 for SGD, and otherwise 1/L.", float
     )
     batch_size: int | str | None = option(None, "Rows per update, or full. By default 100.", "size")
-    optimizer: Optimizer | None = option(
-        None, "sgd (the default), momentum, nesterov, adam or adagrad.", str, "NAME"
-    )
+    optimizer: Optimizer | None = option(None, OPTIMIZERS, "code")
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -208,7 +256,11 @@ class SweepOptions(EpochOptions):
 
     data: Any = option("digits", DATA)
     _: dataclasses.KW_ONLY
-    lr: Numbers | None = option(None, "Learning rates. By default 7 from 0.001 to 1.", "floats")
+    lr: Numbers | Mapping[Any, Numbers] | None = option(
+        None,
+        "Learning rates, for all optimizers or by optimizer. By default 7 from 0.001 to 1.",
+        "rates",
+    )
     batch_size: int | str | Sequence[int | str] | None = option(
         None, "Batch sizes, among which full may be. By default 25, 100 and 400.", "sizes"
     )
@@ -217,15 +269,24 @@ class SweepOptions(EpochOptions):
         None, "Strengths of the L2 penalty. By default as in fit.", "floats"
     )
     strength: Numbers | None = option(None, "Strengths of the regulariser.", "floats")
-    optimizer: Optimizer | Sequence[Optimizer] | None = option(
-        None, "Some of sgd (the default), momentum, nesterov, adam and adagrad.", "words"
-    )
+    optimizer: Optimizer | Sequence[Optimizer] | None = option(None, OPTIMIZERS, "codes")
+    momentum: Numbers | None = option(None, MOMENTUM, "floats")
+    weight_decay: Numbers | None = option(None, WEIGHT_DECAY, "floats")
+    schedule: Schedule | Sequence[Schedule] | None = option(None, SCHEDULES, "codes")
+    label_smoothing: Numbers | None = option(None, "Amounts of label smoothing.", "floats")
     solver: str | Solver | type[Solver] | None = option(
         None, "A stochastic solver of your own, in place of SGD.", "code"
     )
     seeds: int | Sequence[int] = option(1, "How many seeds to average over.", int)
     metric: str | Metric | Function | None = option(
-        None, "What to rank by: error (the default), loss, mse, or your own.", "code"
+        None, "What to rank by: error (the default), loss, log_loss, mse, or your own.", "code"
+    )
+    prune: bool = option(False, "Stop the worse trials early, by successive halving.", bool)
+    keep_models: bool = option(False, "Keep the model of every trial, not only the best.", bool)
+    extend: bool = option(
+        False,
+        "Add these values and seeds to the sweep in the run folder, and train only those.",
+        bool,
     )
 
     unused = ("keep", "weight_kind")
@@ -251,9 +312,10 @@ class CrossValidationOptions(ToleranceOptions):
         None, "The size of the automatic grid. By default two per decade for l2, or else 20.", int
     )
     degree: int | Sequence[int] = option(1, "Polynomial degrees.", "integers")
+    label_smoothing: Numbers | None = option(None, "Amounts of label smoothing.", "floats")
     metric: str | Metric | Function | None = option(
         None,
-        "What to choose by: loss (the default), error, mse (for regression), or your own.",
+        "What to choose by: loss (the default), error, log_loss, mse, or your own.",
         "code",
     )
     rule: Literal["best", "1se"] = option(
@@ -272,7 +334,7 @@ class GradcheckOptions(DataOptions):
     batch_size: int = option(100, "How many rows to check on.", int)
     seed: int = option(0, "Decides the rows, the weights and the directions of differences.", int)
 
-    unused = ("keep", "group")
+    unused = ("keep", "group", "offset")
 
 
 def _by_name(values: Any, even_numbers: bool = False) -> Any:

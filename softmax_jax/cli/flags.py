@@ -14,7 +14,7 @@ Decorator = Callable[[Any], Any]
 CELL_FORMATS = ("missing", "decimal", "date_order")
 # The reading options that describe a file, and those that say where its labels and weights are.
 OF_FILES = ("format", "separator", "encoding", "header_row", "sheet", *CELL_FORMATS)
-OF_LABELS = ("target", "labels", "weight", "gaps", "split", "case")
+OF_LABELS = ("target", "labels", "weight", "offset", "gaps", "split", "case")
 
 
 class Values(click.ParamType):
@@ -36,7 +36,7 @@ class Values(click.ParamType):
 
     def _parsed(self, text: str) -> list[Any]:
         if self.kind is str or text.lower() in self.words:
-            return [text.lower()]
+            return [text if ".py:" in text else text.lower()]
         if ":" not in text:
             return [self.kind(text)]
         from softmax_jax.search.grid import log_range
@@ -60,9 +60,38 @@ def _weights(ctx: click.Context, param: click.Parameter, given: tuple[str, ...])
         raise click.BadParameter("write NAME=NUMBER.", ctx, param) from None
 
 
+def _number_or_word(text: str) -> Any:
+    if text.isidentifier() and text.lower() not in ("inf", "nan"):
+        return {"true": True, "false": False}.get(text.lower(), text)
+    return int(text) if text.isdecimal() else float(text)
+
+
+def _by_name_or_for_all(convert: Callable[[str, click.Parameter, click.Context], Any]) -> Any:
+    """A callback for a flag that takes one VALUE, or NAME=VALUE once for each of some names."""
+
+    def callback(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> Any:
+        pairs = [text.rpartition("=") for text in given]
+        values = {name.strip(): convert(value, param, ctx) for name, _, value in pairs}
+        if len(values) < len(given) or ("" in values and len(given) > 1):
+            raise click.BadParameter("give it once for all, or once for each NAME.", ctx, param)
+        return values.get("", values or None)
+
+    return callback
+
+
+def _pair(text: str, param: click.Parameter, ctx: click.Context) -> list[float | None]:
+    """LOW,HIGH, of which either may be empty."""
+    if len(sides := [side.strip() for side in text.split(",")]) != 2:
+        raise click.BadParameter(
+            "write LOW,HIGH, such as 0,1 or just 0, for no upper one.", ctx, param
+        )
+    number = click.types.convert_type(float)
+    return [number.convert(side, param, ctx) if side else None for side in sides]
+
+
 def _params(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> Any:
     """NAME=LIST options as a dictionary. A list of one is a number."""
-    numbers, params = Values(lambda text: int(text) if text.isdecimal() else float(text)), {}
+    numbers, params = Values(_number_or_word), {}
     for name, equals, text in (one.partition("=") for one in given):
         if not equals or name.strip() in params:
             raise click.BadParameter("write NAME=NUMBER or NAME=LIST, once per name.", ctx, param)
@@ -81,7 +110,17 @@ def _size(ctx: click.Context, param: click.Parameter, text: str | None) -> int |
 WAYS: dict[str, dict[str, Any]] = {
     "floats": {"type": Values(float)},
     "integers": {"type": Values(int)},
-    "words": {"type": Values(str)},
+    "codes": {"type": Values(str)},
+    "rates": {
+        "multiple": True,
+        "callback": _by_name_or_for_all(Values(float).convert),
+        "metavar": "[OPTIMIZER=]LIST",
+    },
+    "bounds": {
+        "multiple": True,
+        "callback": _by_name_or_for_all(_pair),
+        "metavar": "[COL=]LOW,HIGH",
+    },
     "sizes": {"type": Values(int, ("full",))},
     "size": {"callback": _size, "metavar": "N|full"},
     "names": {"multiple": True},

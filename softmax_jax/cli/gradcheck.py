@@ -1,5 +1,6 @@
 """softmax-jax gradcheck"""
 
+import dataclasses
 import sys
 from typing import Any
 
@@ -8,6 +9,7 @@ import click
 import softmax_jax as sj
 from softmax_jax.cli import flags, runner
 from softmax_jax.options import GradcheckOptions
+from softmax_jax.text import printable
 
 
 @click.command("gradcheck")
@@ -29,13 +31,15 @@ def command(data: str, as_json: bool, **chosen: Any) -> None:
 
     check = sj.gradcheck(data, **runner.with_users_code(flags.given(chosen)))
     if as_json:
-        output.show_json({"passed": check.passed, **vars(check)})
+        output.show_json({"passed": check.passed, **dataclasses.asdict(check)})
     else:
         rows = [row | {"passed": "ok" if row["passed"] else "FAILED"} for row in check.rows]
         output.show_table(f"The gradient of the {check.loss} loss", rows)
         click.echo(
             "All errors are within tolerance." if check.passed else "The gradients disagree."
         )
+        if check.mistake:
+            click.echo(printable(check.mistake))
     if not check.closed_form:
         output.show_notes(
             ["This loss has no closed form, so only autodiff was checked. Give one with --grad."]

@@ -10,7 +10,7 @@ from tabulate import tabulate
 
 from softmax_jax.models.storage import plain
 from softmax_jax.runs.result import Result, Table
-from softmax_jax.runs.wording import answer, coefficient_title, heading, shown
+from softmax_jax.runs.wording import COMPARISONS, answer, coefficient_title, heading, shown
 from softmax_jax.text import printable
 
 MOST_ROWS = 40
@@ -57,6 +57,7 @@ def show_result(result: Result, as_json: bool) -> None:
     coefficients = _listed_coefficients(result)
     if as_json:
         progress = {"history": result.history} if is_fit else {"ranking": result.ranking}
+        progress |= {name: getattr(result, name) for name in COMPARISONS}
         tables = {"columns": columns, "coefficients": coefficients, **progress}
         tables = {name: rows for name, rows in tables.items() if rows}
         show_json(result.summary | {"notes": result.notes, "folder": result.folder} | tables)
@@ -67,6 +68,9 @@ def show_result(result: Result, as_json: bool) -> None:
     if not is_fit:
         rest = " in the report and trials.csv"
         show_table("Settings, best first", _ranked(result.ranking), MOST_RANKED_ROWS, rest)
+        for name, title in COMPARISONS.items():
+            if table := getattr(result, name):
+                show_table(title, _compared(table, result))
     elif "epoch" in result.history[0]:
         step = math.ceil(len(result.history) / MOST_ROWS)
         show_table("After each epoch", result.history[::-step][::-1])  # Always with the last.
@@ -95,10 +99,17 @@ def _listed_coefficients(result: Result) -> Table:
 def _ranked(ranking: Table) -> Table:
     """The ranking, numbered, and without the settings that are the same in every row."""
     hidden = {"path"}
-    for key in ("optimizer", "degree", "l1", "l2", "strength", "status"):
+    for key in ("optimizer", "schedule", "degree", "l1", "l2", "strength", "status"):
         if len(ranking) > 1 and len({row.get(key) for row in ranking}) == 1:
             hidden.add(key)
     return [
         {"rank": i + 1} | {k: v for k, v in row.items() if k not in hidden}
         for i, row in enumerate(ranking)
     ]
+
+
+def _compared(table: Table, result: Result) -> Table:
+    """The settings that varied, the score that they were ranked by, and the edge note."""
+    varied = [key for key in result.best or () if len({row[key] for row in result.ranking}) > 1]
+    keys = dict.fromkeys([next(iter(table[0])), *varied, result.metric, "within_noise", "note"])
+    return [{key: row[key] for key in keys if key and key in row} for row in table]

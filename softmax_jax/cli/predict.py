@@ -17,7 +17,7 @@ from softmax_jax.text import printable, write_csv
 @click.command("predict")
 @click.argument("model")
 @click.argument("data")
-@flags.flags_of(Reading, only=("keep", *flags.OF_FILES))
+@flags.flags_of(Reading, only=("keep", "offset", *flags.OF_FILES))
 @flags.as_json
 def command(model: str, data: str, as_json: bool, **reading: Any) -> None:
     """Write a saved model's predictions as CSV on stdout.

@@ -19,6 +19,7 @@ from softmax_jax.errors import InputError, as_keyword, spelling_options, suggest
 from softmax_jax.text import printable
 
 FAILURES = ("diverged", "max_iterations", "stalled", "separable")
+CODE = ("code", "codes")
 _users_files: set[str] = set()
 
 
@@ -61,12 +62,14 @@ def _join(options: dict[str, Any]) -> None:
 
 def with_users_code(options: dict[str, Any]) -> dict[str, Any]:
     """The options, with each FILE.py:NAME replaced by what it refers to."""
-    own = [name for name in options if name in DECLARED and DECLARED[name].shell == "code"]
+    own = [name for name in options if name in DECLARED and DECLARED[name].shell in CODE]
     return options | {name: users_own(options[name]) for name in own}
 
 
-def users_own(name: str) -> Any:
-    """What FILE.py:NAME refers to. Any other text stays as it is."""
+def users_own(name: str | list[str]) -> Any:
+    """What FILE.py:NAME refers to, alone or in a list. Any other text stays as it is."""
+    if isinstance(name, list):
+        return [users_own(one) for one in name]
     if name.endswith(".py"):
         raise InputError(f"Say what to take from that file, as in {name}:NAME.")
     if ".py:" not in name:
@@ -82,7 +85,9 @@ def users_own(name: str) -> Any:
         raise InputError(_failure_in(file, error)) from error
     if attribute not in defined:
         raise InputError(f"{file} does not define {attribute}.{suggestion(attribute, defined)}")
-    kinds = str, sj.Loss, sj.Regulariser, sj.Metric, sj.Solver
+    import optax
+
+    kinds = str, optax.GradientTransformation, sj.Loss, sj.Regulariser, sj.Metric, sj.Solver
     if not callable(found := defined[attribute]) and not isinstance(found, kinds):
         raise InputError(
             f"{name} must be a function, a Loss, a Regulariser, a Metric or a Solver, not "

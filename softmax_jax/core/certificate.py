@@ -14,7 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from softmax_jax.core.curvature import block_hessian, newton_step, solve_semidefinite
+from softmax_jax.core.curvature import (
+    block_hessian,
+    newton_step,
+    shared_weights_hessian,
+    solve_semidefinite,
+)
 from softmax_jax.core.losses import Loss, Outputs, Scalar, Target
 from softmax_jax.core.matrix.block import Block
 from softmax_jax.core.penalty import Penalty, soft_threshold
@@ -60,8 +65,10 @@ def duality_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
 
     def block_part(block: Block) -> tuple[Float[Array, " 3"], Theta, Float[Array, "1 f"]]:
         free_part = _free_features(problem, block)
-        change = free_part.outputs(*problem.split(step))
+        change = free_part.changes(*problem.split(step))
         sums, U = block.each(terms, block.outputs(W, b), change)
+        if block.offset is not None:  # Moving h by c lowers ℓ*(u) by u·c.
+            sums = sums.at[1].add(-jnp.sum(U * block.offset.astype(U.dtype), axis=0))
         largest = jnp.abs(U).max(axis=0, keepdims=True)
         if loss.quadratic:
             # A row with a column to itself has u = 0, but for the rounding of the step. Another
@@ -72,9 +79,13 @@ def duality_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
         return sums.sum(axis=1), problem.join(*block.pull_back(U)), squares
 
     (mean_loss, mean_conjugate, conjugate_at_zero), V, squares = problem.sum_blocks(block_part)
-    objective = mean_loss + penalty.value(theta)
-    residual, size = elastic_net.subgradient(theta, V)[:, free], jnp.sqrt(squares / problem.rows)
-    feasible = jnp.all(jnp.isfinite(size) & (abs(residual) <= ROUNDINGS * problem.rounding * size))
+    if problem.origin is not None:
+        mean_conjugate -= jnp.sum(V * jnp.asarray(problem.origin, V.dtype))
+    objective, slope = mean_loss + penalty.value(theta), elastic_net.subgradient(theta, V)
+    residual, size = slope[:, free], jnp.sqrt(squares / problem.rows)
+    balanced = jnp.isfinite(size) & (abs(residual) <= ROUNDINGS * problem.rounding * size)
+    # A weight on its bound needs no balance, because it can move only uphill.
+    feasible = jnp.all(balanced | penalty.blocked(theta, slope)[:, free])
     # u = 0 is always feasible. It gives the mean of the lowest loss that each row could have.
     floor = jnp.fmax(-conjugate_at_zero, -jnp.inf)  # NaN becomes −inf, which bounds nothing.
     loss_part = jnp.sum(residual * theta[:, free]) - mean_conjugate
@@ -94,6 +105,12 @@ def duality_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
     return objective, gap + 4 * problem.rounding * abs(objective)
 
 
+def least_loss(problem: Problem) -> Scalar:
+    """The mean of the lowest loss that each row could have, if the loss has a conjugate."""
+    zero, theta = jnp.zeros(problem.outputs, problem.dtype), jnp.zeros(problem.shape, problem.dtype)
+    return -problem.mean(lambda _, y: problem.loss.conjugate_of(zero, y), theta)
+
+
 def lower_bound(penalty: Penalty, loss_part: Scalar, V: Theta, floor: Scalar | float) -> Scalar:
     """The dual objective, from −Σ sᵢℓ*(uᵢ) and V = Σ sᵢuᵢxᵢ; never below its `floor` at u = 0.
 
@@ -105,11 +122,16 @@ def lower_bound(penalty: Penalty, loss_part: Scalar, V: Theta, floor: Scalar | f
         zero if strength is None else jnp.asarray(strength) for strength in (penalty.l1, penalty.l2)
     )
     V = V.at[:, np.array(penalty.free, int)].set(0)
-    too_large = jnp.abs(V) > l1
+    low, high = (side.at[:, np.array(penalty.free, int)].set(0) for side in penalty.limits(V))
+    too_large = (jnp.abs(V) > l1) & jnp.isinf(jnp.where(V > 0, low, high))
 
     def shrunk(where: Array) -> Scalar:
+        """The bound if the L2 term is ignored in some columns."""
         c = jnp.where(where & too_large, l1 / jnp.abs(V), 1).min()
-        excess = jnp.where(where, 0, soft_threshold(c * V, l1) ** 2 / (2 * l2))
+        pull, ridge = soft_threshold(-c * V, l1), jnp.where(where, 0, l2)
+        # The weights at which the penalty's conjugate is attained.
+        best = jnp.clip(jnp.where((pull == 0) | where & too_large, 0, pull / ridge), low, high)
+        excess = -c * V * best - l1 * jnp.abs(best) - ridge * best * best / 2
         return c * loss_part + jnp.where(c < 1, (1 - c) * floor, 0) - excess.sum()
 
     # With a tiny l2 beside l1, shrinking beats paying for the excess.
@@ -187,8 +209,9 @@ def _only(theta: Theta, columns: np.ndarray) -> Theta:
 
 
 def _free_step(problem: Problem, theta: Theta) -> Float[Array, "k f"]:
-    """The Newton step of the objective in the unpenalised columns of θ."""
-    loss, (W, b), free = problem.loss, problem.split(theta), _free_columns(problem)
+    """The Newton step of the objective in the unpenalised entries that no bound blocks."""
+    loss, penalty, free = problem.loss, problem.theta_penalty, _free_columns(problem)
+    W, b = problem.split(theta)
 
     def slope(h: Outputs, y: Target) -> Outputs:
         return _summing_to_zero(loss, h, loss.gradient(h, y))
@@ -198,16 +221,23 @@ def _free_step(problem: Problem, theta: Theta) -> Float[Array, "k f"]:
         return block.each(loss.of, H).sum(), problem.join(*block.pull_back(block.each(slope, H)))
 
     def gradient_and_hessian(block: Block) -> tuple[Float[Array, "k f"], Float[Array, "kf kf"]]:
-        A, H = block.columns(jnp.asarray(free)), block.outputs(W, b)
-        g = jnp.matmul(block.each(slope, H), A, precision="highest")
-        return g, block_hessian(loss, block._replace(X=A), H, jnp.arange(g.size))
+        H, free_part = block.outputs(W, b), _free_features(problem, block)
+        g = problem.join(*free_part.pull_back(block.each(slope, H)))
+        if problem.shared_weights:
+            return g, shared_weights_hessian(problem, block, H, jnp.asarray(free))
+        columns = block._replace(X=block.columns(jnp.asarray(free)))
+        return g, block_hessian(loss, columns, H, jnp.arange(g.size))
 
     if problem.penalty.absent:
         value, g = problem.sum_blocks(value_and_gradient)
         accuracy = ROUNDINGS / 8 * problem.rounding * jnp.sqrt(abs(value))
-        return newton_step(problem, theta, g, MOST_CG_STEPS, accuracy=accuracy)[0]
+        moving = None if penalty.bounds is None else ~penalty.blocked(theta, g)
+        return newton_step(problem, theta, g, MOST_CG_STEPS, accuracy=accuracy, moving=moving)[0]
     if not len(free):
         return theta[:, :0]
     g, H = problem.sum_blocks(gradient_and_hessian)
-    g += problem.theta_penalty.elastic_net.subgradient(theta, 0 * theta)[:, free]
+    g += penalty.elastic_net.subgradient(theta, 0 * theta)[:, free]
+    if penalty.bounds is not None:
+        moving = ~penalty.blocked(theta, jnp.zeros_like(theta).at[:, free].set(g))[:, free].ravel()
+        H = jnp.where(moving & moving[:, None], H, 0)
     return solve_semidefinite(H, -g.ravel()).reshape(g.shape)

@@ -13,6 +13,7 @@ from softmax_jax.core.matrix.block import Block
 from softmax_jax.core.matrix.rows import Index
 from softmax_jax.core.problem import Problem, Theta
 
+Factors = tuple[Float[Array, "s s"], Float[Array, " s"]]
 # Products that sum over rows into a large square result want long blocks.
 GRAM_ROWS = 1024
 TILE = 128
@@ -42,6 +43,8 @@ def hessian(
 
     def block_part(block: Block) -> Float[Array, "s s"]:
         H, (outputs, columns) = block.outputs(W, b), jnp.divmod(entries, problem.shape[1])
+        if problem.shared_weights:
+            return shared_weights_hessian(problem, block, H, entries)
         if thinning > 1:
             importance = block.each(problem.loss.hessian_diagonal, H).sum(axis=0)
             rows, factors = block.sample(importance, len(importance) // thinning)
@@ -60,6 +63,22 @@ def hessian(
     lower = problem.sum_blocks(block_part, GRAM_ROWS * thinning if len(entries) > TILE else 0)
     # As a `where`, this takes JAX 0.10 minutes to compile at some sizes.
     return jnp.tril(lower) + jnp.tril(lower, -1).T
+
+
+def shared_weights_hessian(
+    problem: Problem, block: Block, H: Float[Array, "k b"], columns: Int[Array, " s"]
+) -> Float[Array, "s s"]:
+    """A block's part of `hessian` where a weight moves all outputs, and an intercept just one."""
+    moves = jnp.vstack([jnp.ones(len(H), H.dtype), jnp.eye(len(H), dtype=H.dtype)])
+
+    def along_moves(h: Array, y: Array) -> Float[Array, "moves moves"]:
+        return gram(moves, jax.vmap(problem.loss.hessian_times, (None, None, 0))(h, y, moves))
+
+    curvature, features = block.each(along_moves, H), block.columns(columns).T
+    move = jnp.maximum(columns - problem.features + 1, 0)  # Each column's row of `moves`.
+    of_weights = gram(features, features * curvature[0][move])
+    of_intercepts = jax.lax.map(lambda row: jnp.sum(features * row[move], axis=1), curvature)
+    return jnp.where(move[:, None] == 0, of_weights, of_intercepts[move])
 
 
 def block_hessian(
@@ -158,8 +177,12 @@ def hessian_diagonal(problem: Problem, theta: Theta) -> Theta:
     W, b = problem.split(theta)
 
     def block_part(block: Block) -> Theta:
-        curvature = block.each(problem.loss.hessian_diagonal, block.outputs(W, b))
-        return problem.join(*block.pull_back(curvature, squared=True))
+        H = block.outputs(W, b)
+        curvature = block.each(problem.loss.hessian_diagonal, H)
+        of_weights = curvature
+        if problem.shared_weights:
+            of_weights = block.each(problem.loss.hessian_times, H, jnp.ones_like(H))
+        return problem.join(block.pull_back(of_weights, squared=True)[0], curvature.sum(axis=1))
 
     return problem.sum_blocks(block_part)
 
@@ -204,7 +227,7 @@ def largest_eigenvalue(problem: Problem) -> tuple[Scalar, Int[Array, ""]]:
         return problem.sum_blocks(
             lambda block: problem.join(
                 *block.pull_back(
-                    block.outputs(*problem.split(v)) * block.share.astype(block.X.dtype)
+                    block.changes(*problem.split(v)) * block.share.astype(block.X.dtype)
                 )
             )
         )
@@ -225,7 +248,18 @@ def largest_eigenvalue(problem: Problem) -> tuple[Scalar, Int[Array, ""]]:
 
 
 def solve_semidefinite(H: Float[Array, "s s"], g: Float[Array, " s"]) -> Float[Array, " s"]:
-    """H⁻¹g, for an H that may be singular and badly scaled. Only its lower triangle is read.
+    """H⁻¹g, for an H that may be singular and badly scaled. Only its lower triangle is read."""
+    return solve_factored(factored(H), g)
+
+
+def solve_factored(factors: Factors, g: Float[Array, " s"]) -> Float[Array, " s"]:
+    """H⁻¹g, from `factored(H)`."""
+    L, scale = factors
+    return scale * cho_solve((L, True), scale * g)
+
+
+def factored(H: Float[Array, "s s"]) -> Factors:
+    """The Cholesky factor of H in other units, and the scale of each entry in those.
 
     H is scaled to a unit diagonal and gets the smallest ridge, from rounding level up, that lets
     it be factored. Entries without curvature get 0.
@@ -240,4 +274,4 @@ def solve_semidefinite(H: Float[Array, "s s"], g: Float[Array, " s"]) -> Float[A
 
     first = (jnp.asarray(8 * jnp.finfo(H.dtype).eps, H.dtype), jnp.full_like(H, jnp.nan))
     _, L = jax.lax.while_loop(lambda c: jnp.isnan(c[1][-1, -1]) & (c[0] < 1e6), factor, first)
-    return scale * cho_solve((L, True), scale * g)
+    return L, scale

@@ -1,5 +1,6 @@
 """How far above the optimum is θ? Estimates, for problems that have no duality gap."""
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
@@ -45,7 +46,7 @@ def slope_times_distance(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar
 def gradient_mapping(problem: Problem, theta: Theta, gradient: Theta, step: Scalar) -> Theta:
     """A proximal gradient step divided by its length. It is zero exactly at the optimum."""
     penalty = problem.theta_penalty
-    if not penalty.has_regulariser_prox:
+    if penalty.has_group_norms or not penalty.has_regulariser_prox:
         return penalty.steepest(theta, gradient)
     moved = penalty.prox(theta - step * penalty.smooth_gradient(theta, gradient), step)
     return (theta - moved) / step
@@ -59,7 +60,7 @@ def newton_decrement(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
     penalty = problem.theta_penalty
     mean_loss, gradient = problem.loss_and_gradient(theta)
     objective, g = mean_loss + penalty.value(theta), penalty.steepest(theta, gradient)
-    moving = None if penalty.l1 is None else (theta != 0) | (g != 0)
+    moving = ~penalty.resting(theta) | (g != 0) if penalty.has_kinks else None
     step, solved = newton_step(problem, theta, g, MOST_CG_STEPS, CG_TOLERANCE, moving=moving)
     # A slope without curvature, as on a hinge or far out on a sigmoid, says "not there yet".
     flat = jnp.any((step == 0) & (g != 0))
@@ -76,18 +77,18 @@ def _model_holds(problem: Problem, theta: Theta, g: Theta, step: Theta) -> Bool[
     """
     loss = problem.loss
 
-    def block_part(block: Block) -> tuple[Float[Array, "stacked d"], Theta, Int[Array, ""]]:
-        H, change = (block.outputs(*problem.split(point)) for point in (theta, step))
+    def block_part(block: Block) -> tuple[Float[Array, "3 k d"], Theta, Int[Array, ""]]:
+        H, change = block.outputs(*problem.split(theta)), block.changes(*problem.split(step))
         bend = problem.join(*block.pull_back(block.each(loss.hessian_times, H, change)))
         change = jnp.where(abs(change) > ROUNDINGS * problem.rounding * abs(H), change, 0)
         before, after = (block.each(loss.hessian_diagonal, at) for at in (H, H + change))
         fading = (after < LEAST_KEPT_CURVATURE * before).any(axis=0)
         slopes = problem.rows * block.each(loss.gradient, H) ** 2
-        by_squares = block.pull_back(jnp.concatenate([before, after, slopes]), squared=True)
-        return problem.join(*by_squares), bend, jnp.sum(fading & (abs(change).max(axis=0) > FAR))
+        by_squares = jax.vmap(lambda G: problem.join(*block.pull_back(G, squared=True)))
+        fading_rows = jnp.sum(fading & (abs(change).max(axis=0) > FAR))
+        return by_squares(jnp.stack([before, after, slopes])), bend, fading_rows
 
-    by_squares, bend, fading_rows = problem.sum_blocks(block_part)
-    before, after, squared_slopes = by_squares.reshape(3, *theta.shape)
+    (before, after, squared_slopes), bend, fading_rows = problem.sum_blocks(block_part)
     ridge = problem.ridge()
     lasts = jnp.all(after + ridge >= LEAST_KEPT_CURVATURE * (before + ridge)) & (fading_rows == 0)
     left = jnp.where(step == 0, 0, g + bend + ridge * step)

@@ -9,18 +9,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import xlogy
-from jaxtyping import Array, Float, Real, Shaped
+from jaxtyping import Array, ArrayLike, Float, Real, Shaped
 
+from softmax_jax.core.focal import USUAL_GAMMA, focal, focal_grad
+from softmax_jax.core.ordinal import ordinal, ordinal_conjugate, ordinal_grad, ordinal_probabilities
 from softmax_jax.core.part import Part
 from softmax_jax.core.pytree import static
 from softmax_jax.core.softmax import (
     cross_entropy,
     cross_entropy_grad,
     distribution,
+    one_hot,
     require_shape,
     softmax,
 )
-from softmax_jax.core.targets import TargetKind
+from softmax_jax.core.targets import CLASS_NUMBERS, TargetKind
 from softmax_jax.errors import one_of
 
 Outputs = Float[Array, " k"]
@@ -34,9 +37,9 @@ class Loss(Part):
     Attributes:
         value: The loss. It may go below zero.
         grad: Its gradient in h. Autodiff stands in for a missing one.
-        target: What y is. "classes": a class number, with an output per class. "binary": a
-            vector holding one 0 or 1, with one output. "multilabel": a 0 or 1 per output.
-            "real": a number per output.
+        target: What y is. "classes": a class number, with an output per class. "ordinal": the
+            same, with an output per threshold between two classes. "binary": a vector holding one
+            0 or 1, with one output. "multilabel": a 0 or 1 per output. "real": a number per output.
         conjugate: ℓ*(u, y) = sup over h of u·h − ℓ(h, y), infinite outside its domain. Give it
             for a convex loss only: it is what earns a fit a duality gap.
         curvature: The Hessian in h as a pair (d, v) that means diag(d) − vvᵀ; v may be None.
@@ -45,7 +48,7 @@ class Loss(Part):
         name: What output and saved runs call it.
         predict: From h to the prediction, which has the form of y. By default that is the most
             probable outcome, or without probabilities the largest output, the signs of h, or h.
-        probabilities: From h to a probability per output.
+        probabilities: From h to a probability per output or, for ordered classes, per class.
         quadratic: Whether the loss is ½‖h − y‖², which some solvers exploit.
         likelihood: Whether the loss is a negative log-likelihood. An unpenalised fit then gets
             standard errors.
@@ -53,6 +56,9 @@ class Loss(Part):
         boundary_loss: For a loss that only approaches 0 as margins grow, the least loss of a
             misclassified example. Separable classes, which leave no optimum, are then detected.
         always_curved: Whether the loss has no linear stretches, which a line search must look for.
+        counts: Whether y is a count or a rate, and h the logarithm of its mean.
+        soft_targets: Whether y may be a distribution or a proportion, as label smoothing needs.
+        label_smoothing: The share of each target that is spread evenly over all outcomes.
         params: Hyperparameters, which the functions get as keyword arguments if they name them.
     """
 
@@ -70,29 +76,49 @@ class Loss(Part):
     lower_bound: float | None = static(default=None)
     boundary_loss: float | None = static(default=None)
     always_curved: bool = static(default=False)
+    counts: bool = static(default=False)
+    soft_targets: bool = static(default=False)
+    label_smoothing: Float[ArrayLike, "..."] | None = None
 
     def __post_init__(self) -> None:
         one_of("target", self.target, get_args(TargetKind))
 
+    @property
+    def takes_class_numbers(self) -> bool:
+        """Whether one example's target may be a single number that names its class."""
+        return self.target in CLASS_NUMBERS
+
+    def smoothed(self, h: Float[Array, "k *b"], y: Target) -> Target:
+        """The target under label smoothing. Several examples lie along the last axis."""
+        if self.label_smoothing is None:
+            return y
+        share = jnp.asarray(self.label_smoothing, h.dtype)
+        if self.target != "classes":
+            return (1 - share) * y + share / 2
+        e_y = one_hot(y, len(h), h.dtype).T if jnp.ndim(y) < h.ndim else y
+        return (1 - share) * e_y + share / len(h)
+
     def of(self, h: Outputs, y: Target) -> Scalar:
         """ℓ(h, y)."""
-        return self._call(self.value, h, y)
+        return self._call(self.value, h, self.smoothed(h, y))
 
     def gradient(self, h: Outputs, y: Target) -> Outputs:
         """∂ℓ/∂h: the closed form if there is one."""
-        slope = jax.grad(self.of)(h, y) if self.grad is None else self._call(self.grad, h, y)
+        if self.grad is None:
+            return jax.grad(self.of)(h, y)
+        slope = self._call(self.grad, h, self.smoothed(h, y))
         require_shape("The gradient of a loss", slope := jnp.asarray(slope, h.dtype), h.shape)
         return slope
 
     def conjugate_of(self, u: Outputs, y: Target) -> Scalar:
         """ℓ*(u, y), for a loss that has a conjugate."""
         assert self.conjugate is not None
-        return self._call(self.conjugate, u, y)
+        return self._call(self.conjugate, u, self.smoothed(u, y))
 
     def curvature_of(self, h: Outputs, y: Target) -> tuple[Outputs, Outputs | None]:
         """The pair (d, v), for a loss that states its curvature."""
         assert self.curvature is not None
-        return self._call(self.curvature, h, y)
+        return self._call(self.curvature, h, self.smoothed(h, y))
 
     def hessian_times(self, h: Outputs, y: Target, direction: Outputs) -> Outputs:
         """∂²ℓ/∂h² times a direction."""
@@ -106,17 +132,18 @@ class Loss(Part):
         return d if v is None else jnp.maximum(d - v * v, 0)
 
     def probabilities_of(self, h: Outputs) -> Outputs:
-        """A probability per output, for a loss that has them."""
+        """A probability per output or per ordered class, for a loss that has them."""
         assert self.probabilities is not None
         found = jnp.atleast_1d(self._call(self.probabilities, h))
-        require_shape("The probabilities of one example", found, h.shape)
+        outcomes = len(h) + (self.target == "ordinal")
+        require_shape("The probabilities of one example", found, (outcomes,))
         return found
 
     def prediction_of(self, h: Outputs) -> Array:
         """A class number, a 0 or 1 per output, or a number per output."""
         if self.predict is not None:
             found = jnp.asarray(self._call(self.predict, h))
-            one_number = self.target == "classes"
+            one_number = self.takes_class_numbers
             found = found if one_number else jnp.atleast_1d(found)
             what = f"Under target={self.target!r}, the prediction for one example"
             require_shape(what, found, () if one_number else h.shape)
@@ -124,12 +151,16 @@ class Loss(Part):
         if self.target == "real":
             return h
         by_outputs = self.probabilities is None or self.probabilities in LOG_ODDS
+        if self.target == "ordinal":
+            if self.probabilities is None:
+                return jnp.sum(h > 0)
+            by_outputs = False
         scores = h if by_outputs else self.probabilities_of(h)
-        if self.target != "classes":
+        if not self.takes_class_numbers:
             return scores > (0 if by_outputs else 0.5)
         # This is `argmax`, in a form that XLA vectorises.
-        classes = jnp.arange(len(h), dtype=h.dtype)
-        return jnp.where(scores == scores.max(), classes, len(h) - 1).min().astype(jnp.int32)
+        classes = jnp.arange(len(scores), dtype=h.dtype)
+        return jnp.where(scores == scores.max(), classes, classes[-1]).min().astype(jnp.int32)
 
     def as_of_now(self, h: Float[np.ndarray, " k"], y: Real[np.ndarray, "..."]) -> "Loss":
         """The loss with a fingerprint of what it computes for an example like this one."""
@@ -155,19 +186,23 @@ LOG_ODDS: dict[Callable[..., Any], str] = {
     softmax: "softmax",
     jax.nn.softmax: "softmax",
     jax.nn.sigmoid: "sigmoid",
+    ordinal_probabilities: "cumulative",
 }
 
 
 def logistic(h: Outputs, y: Target) -> Scalar:
-    """Σ log(1 + exp(∓h)) over the outputs, with − where y is 1 and + where y is 0."""
-    z = _sign(h, y) * h
+    """Σ log(1 + exp h) − y·h over the outputs, where y is 0, 1 or a proportion."""
+    y = _proportions(h, y)
     # Not max and abs: their derivatives at 0 are conventions, and training starts at 0.
-    return jnp.sum(jnp.where(z > 0, z, 0) + jnp.log1p(jnp.exp(jnp.where(z > 0, -z, z))))
+    size, against = jnp.where(h > 0, h, -h), jnp.where(h > 0, 1 - y, y)
+    linear = against * jnp.where((against == 0) & jnp.isinf(size), 0, size)
+    return jnp.sum(linear + jnp.log1p(jnp.exp(-size)))
 
 
 def logistic_grad(h: Outputs, y: Target) -> Outputs:
     """σ(h) − y, in a form that keeps its digits when σ(h) is nearly y."""
-    return _sign(h, y) * jax.nn.sigmoid(_sign(h, y) * h)
+    y, smaller = _proportions(h, y), jax.nn.sigmoid(jnp.where(h > 0, -h, h))
+    return jnp.where(h > 0, (1 - y) - smaller, smaller - y)
 
 
 def squared(h: Outputs, y: Target) -> Scalar:
@@ -180,15 +215,31 @@ def squared_grad(h: Outputs, y: Target) -> Outputs:
     return h - _one_per_output(h, y).astype(h.dtype)
 
 
+def poisson(h: Outputs, y: Target) -> Scalar:
+    """Σ exp h − y·h over the outputs. The term log y! is left out, as it does not depend on h."""
+    return jnp.sum(jnp.exp(h) - _one_per_output(h, y).astype(h.dtype) * h)
+
+
+def poisson_grad(h: Outputs, y: Target) -> Outputs:
+    """exp h − y."""
+    return jnp.exp(h) - _one_per_output(h, y).astype(h.dtype)
+
+
+def poisson_conjugate(u: Outputs, y: Target) -> Scalar:
+    """Σ μ log μ − μ, for the means μ = u + y."""
+    return _negative_entropy(u + y) - jnp.sum(u + y)
+
+
 def _one_per_output(h: Outputs, y: Target) -> Target:
     allowed = [h.shape, ()] if h.size == 1 else [h.shape]
     require_shape("One example's target", y, *allowed)
     return jnp.asarray(y)
 
 
-def _sign(h: Outputs, y: Target) -> Outputs:
-    y = _one_per_output(h, y)
-    return jnp.where(y == 1, -1, jnp.where(y == 0, 1, jnp.nan)).astype(h.dtype)
+def _proportions(h: Outputs, y: Target) -> Target:
+    """y in the type of h, and NaN where it is outside 0 to 1."""
+    y = _one_per_output(h, y).astype(h.dtype)
+    return jnp.where((y >= 0) & (y <= 1), y, jnp.nan)
 
 
 def _negative_entropy(q: Float[Array, " c"]) -> Scalar:
@@ -210,6 +261,7 @@ SOFTMAX = Loss(
     lower_bound=0,
     boundary_loss=math.log(2),
     always_curved=True,
+    soft_targets=True,
 )
 LOGISTIC = Loss(
     logistic,
@@ -224,6 +276,7 @@ LOGISTIC = Loss(
     lower_bound=0,
     boundary_loss=math.log(2),
     always_curved=True,
+    soft_targets=True,
 )
 MULTILABEL = LOGISTIC.replace(target="multilabel", name="multilabel")
 SQUARED = Loss(
@@ -239,9 +292,46 @@ SQUARED = Loss(
     lower_bound=0,
     always_curved=True,
 )
+POISSON = Loss(
+    poisson,
+    poisson_grad,
+    target="real",
+    conjugate=poisson_conjugate,
+    curvature=lambda h, y: (jnp.exp(h), None),
+    name="poisson",
+    predict=jnp.exp,
+    likelihood=True,
+    always_curved=True,
+    counts=True,
+)
+ORDINAL = Loss(
+    ordinal,
+    ordinal_grad,
+    target="ordinal",
+    conjugate=ordinal_conjugate,
+    name="ordinal",
+    probabilities=ordinal_probabilities,
+    likelihood=True,
+    lower_bound=0,
+    boundary_loss=math.log(2),
+    always_curved=True,
+)
+GAMMA_LIMIT = 20
+FOCAL = Loss(
+    focal,
+    focal_grad,
+    shift_invariant=True,
+    name="focal",
+    probabilities=softmax,
+    lower_bound=0,
+    boundary_loss=math.log(2) / 2**GAMMA_LIMIT,
+    soft_targets=True,
+    params={"gamma": USUAL_GAMMA},
+    param_ranges=(("gamma", 0, GAMMA_LIMIT),),
+)
 
 # The first loss for each kind of target is the default for it.
-LOSSES = Loss.register(SOFTMAX, LOGISTIC, MULTILABEL, SQUARED)
+LOSSES = Loss.register(SOFTMAX, LOGISTIC, MULTILABEL, SQUARED, POISSON, ORDINAL, FOCAL)
 
 
 def default_loss(kind: TargetKind) -> Loss:

@@ -1,17 +1,16 @@
 """What losses, regularisers and metrics have in common: functions with hyperparameters."""
 
 import dataclasses
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
 
 from softmax_jax.core.fingerprint import fingerprint
+from softmax_jax.core.hyperparameters import Params, keywords_for, keywords_of, stored
 from softmax_jax.core.pytree import Pytree, static
-from softmax_jax.errors import InputError, one_of, spelled
+from softmax_jax.errors import InputError, one_of, spelled, within
 
 
 class Part(Pytree):
@@ -22,13 +21,15 @@ class Part(Pytree):
         name: What output and saved runs call it.
         params: Hyperparameters. Each function gets those that it names as keyword arguments.
             They are array leaves, so a new value never recompiles and a search can vary them.
+        param_ranges: For some of them the name, the least value, and a value to stay below.
         fingerprint: What a user's functions computed when the fit began. It is None for the parts
             that come with the package, whose functions never change.
     """
 
     value: Callable[..., Any] = static()
     name: str = static(default="custom", kw_only=True)
-    params: Mapping[str, ArrayLike] | None = dataclasses.field(default=None, kw_only=True)
+    params: Params | None = dataclasses.field(default=None, kw_only=True)
+    param_ranges: tuple[tuple[str, float, float], ...] = static(default=(), kw_only=True)
     fingerprint: str | None = static(default=None, kw_only=True, repr=False)
 
     inputs: ClassVar[int] = 2  # How many arguments `value` takes before its hyperparameters.
@@ -61,51 +62,32 @@ class Part(Pytree):
     def registered(self) -> bool:
         """Whether it comes with the package, so that it needs no fingerprint and no audit."""
         own = self._registry.get(self.name)
-        return own is not None and self.replace(params=None) == own.replace(params=None)
+        return own is not None and self._definition() == own._definition()
 
     @property
     def param_names(self) -> set[str]:
         """The hyperparameters that it has, or that its function `value` could take."""
-        return {*(self.params or ()), *_arguments_after(self.value, self.inputs)}
+        return {*(self.params or ()), *keywords_of(self.value, self.inputs)}
 
-    def with_params(self, params: Mapping[str, ArrayLike]) -> Self:
+    def with_params(self, params: Mapping[str, Any]) -> Self:
         """A copy that has those of some hyperparameters which it can take."""
-        # All numbers become floats, so that 1 and 0.5 get the same program.
-        own = {
-            name: value if np.ndim(value) else float(np.asarray(value))
-            for name, value in params.items()
-            if name in self.param_names
-        }
+        for name, least, below in self.param_ranges:
+            if name in params:
+                within(f"The hyperparameter {name}", params[name], least, below)
+        own = {name: stored(value) for name, value in params.items() if name in self.param_names}
         return self.replace(params={**(self.params or {}), **own}) if own else self
 
     def _call(self, function: Callable[..., Any], first: Array, *rest: Any) -> Any:
         """One of its functions, given its hyperparameters in the precision of `first`."""
-        if not self.params:
-            return function(first, *rest)
-        named = inspect.signature(function).parameters
-        takes_all = any(one.kind == one.VAR_KEYWORD for one in named.values())
-        keywords = {
-            name: _in_precision(value, first)
-            for name, value in self.params.items()
-            if takes_all or name in named
-        }
-        return function(first, *rest, **keywords)
+        precision = jnp.result_type(first, jnp.float32)
+        return function(first, *rest, **keywords_for(function, self.params, precision))
+
+    def _definition(self) -> list[Any]:
+        """Its functions and traits, without the numbers that a search may vary."""
+        return [getattr(self, field.name) for field in dataclasses.fields(self) if field.metadata]
 
     def _fingerprinted(self, every_function: Callable[..., Any], *inputs: Any) -> Self:
         """A copy with a fingerprint of `every_function(self, *inputs)` and of its own traits."""
         blank = self.replace(fingerprint=None)
-        traits = [value for value in vars(blank).values() if isinstance(value, str | int | float)]
+        traits = [value for value in blank._definition() if isinstance(value, str | int | float)]
         return self.replace(fingerprint=f"{fingerprint(every_function, blank, *inputs)} {traits}")
-
-
-def _arguments_after(function: Callable[..., Any], count: int) -> list[str]:
-    """The names by which a function takes further arguments, after its first few."""
-    later = list(inspect.signature(function).parameters.values())[count:]
-    return [one.name for one in later if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY)]
-
-
-def _in_precision(value: ArrayLike, like: Array) -> Array:
-    """Arrays of whole numbers stay as they are, because they may be indices."""
-    array = jnp.asarray(value)
-    is_index = array.ndim > 0 and jnp.issubdtype(array.dtype, jnp.integer)
-    return array if is_index else array.astype(jnp.result_type(like, jnp.float32))

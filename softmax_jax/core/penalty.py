@@ -1,4 +1,4 @@
-"""The whole penalty: l1·‖W‖₁ + (l2/2)·‖W‖² + strength·R(W).
+"""The whole penalty: l1·‖W‖₁ + (l2/2)·‖W‖² + strength·R(W), and any bounds on W.
 
 Solvers know it by its value, the gradient of its smooth terms, and the proximal step of the rest.
 """
@@ -7,11 +7,11 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Real
+from jaxtyping import Array, ArrayLike, Bool, Float, Real
 
 from softmax_jax.core.losses import Scalar
 from softmax_jax.core.pytree import Pytree, static
-from softmax_jax.core.regularisers import Regulariser
+from softmax_jax.core.regularisers import Regulariser, safe_root
 
 Weights = Float[Array, "*k n"]
 Strength = Real[ArrayLike, "..."]
@@ -29,6 +29,8 @@ class Penalty(Pytree):
             gap needs to know them.
         regulariser: R. One with a `prox` cannot be combined with the L1 term.
         strength: The number that multiplies R.
+        bounds: The lowest and the highest weights: numbers, or a number per feature or per weight.
+            They may be infinite, and cannot be combined with R.
         unit: R applies to unit·W. It lets the solvers work on features of ordinary size.
         features: If set, R applies to so many columns only, and leaves out the intercept's.
     """
@@ -39,13 +41,24 @@ class Penalty(Pytree):
     _: dataclasses.KW_ONLY
     regulariser: Regulariser | None = None
     strength: Real[ArrayLike, ""] | None = None
+    bounds: tuple[Strength, Strength] | None = None
     unit: Real[ArrayLike, ""] | None = None
     features: int | None = static(default=None)
 
     @property
     def absent(self) -> bool:
-        """Whether there is no penalty at all."""
+        """Whether there is no term at all. There may still be bounds."""
         return self.l1 is None and self.l2 is None and self.regulariser is None
+
+    @property
+    def has_kinks(self) -> bool:
+        """Whether single weights can come to rest: at 0 under the L1 term, or on a bound."""
+        return self.l1 is not None or self.bounds is not None
+
+    @property
+    def has_group_norms(self) -> bool:
+        """Whether R is the group lasso."""
+        return self.regulariser is not None and self.regulariser.group_norms
 
     @property
     def has_regulariser_prox(self) -> bool:
@@ -59,14 +72,21 @@ class Penalty(Pytree):
 
     @property
     def elastic_net(self) -> "Penalty":
-        """The penalty without its regulariser."""
+        """The penalty without its regulariser and bounds."""
         return Penalty(self.l1, self.l2, self.free)
 
     def value(self, W: Weights) -> Scalar:
-        """All terms."""
+        """All terms, for weights within their bounds."""
         lasso = jnp.sum(_or_zero(self.l1, W) * jnp.abs(W))
         rough = lasso + self._regularised(W) if self.has_regulariser_prox else lasso
         return rough + self.smooth_value(W)
+
+    def rough_change(self, W: Weights, step: Weights) -> Scalar:
+        """How much the terms that are not smooth change over a step."""
+        lasso = jnp.sum(_or_zero(self.l1, W) * (jnp.abs(W + step) - jnp.abs(W)))
+        if not self.has_regulariser_prox:
+            return lasso
+        return lasso + self._regularised(W + step) - self._regularised(W)
 
     def smooth_value(self, W: Weights) -> Scalar:
         """The L2 term, and R if it is smooth."""
@@ -86,22 +106,66 @@ class Penalty(Pytree):
         Under the L1 term, each weight moves step·l1 towards 0 and stops there.
         """
         if self.regulariser is None or self.regulariser.prox is None:
-            return W if self.l1 is None else soft_threshold(W, step * _or_zero(self.l1, W))
+            shrunk = W if self.l1 is None else soft_threshold(W, step * _or_zero(self.l1, W))
+            return self.bounded(shrunk)
         unit, strength = self._unit_and_strength(W)
         moved = self.regulariser.prox_of(self._as_users_see_it(W), step * strength * unit**2)
         return W.at[:, : self.features].set(moved.T / unit)
 
-    def subgradient(self, W: Weights, loss_gradient: Weights) -> Weights:
-        """A subgradient of the objective, which takes the slope of |w| at 0 to be 0.
+    def bounded(self, W: Weights) -> Weights:
+        """The nearest weights within the bounds."""
+        return W if self.bounds is None else jnp.clip(W, *self.limits(W))
 
-        This and `steepest` leave out a regulariser that has a proximal step.
+    def limits(self, W: Weights) -> tuple[Weights, Weights]:
+        """The bounds in the shape and type of W. Without any, they are infinite."""
+        low, high = self.bounds or (-jnp.inf, jnp.inf)
+        return jnp.full(W.shape, low, W.dtype), jnp.full(W.shape, high, W.dtype)
+
+    def blocked(self, W: Weights, slope: Weights) -> Bool[Array, "*k n"]:
+        """Which weights lie on a bound that their slope presses them against."""
+        low, high = self.limits(W)
+        return (low >= W) & (slope > 0) | (high <= W) & (slope < 0)
+
+    def resting(self, W: Weights) -> Bool[Array, "*k n"]:
+        """Which weights lie at a kink or on a bound, where a small push does not move them."""
+        if self.has_group_norms:
+            norms, strengths = self.groups(W)
+            return jnp.broadcast_to((norms == 0) & (strengths > 0), W.shape)
+        low, high = self.limits(W)
+        return (W == 0) & (_or_zero(self.l1, W) > 0) | (low >= W) | (high <= W)
+
+    def subgradient(self, W: Weights, loss_gradient: Weights) -> Weights:
+        """A subgradient of the objective, which takes the slope at a kink to be 0.
+
+        This and `steepest` leave out any regulariser with a proximal step but the group lasso.
         """
-        return self.smooth_gradient(W, loss_gradient) + _or_zero(self.l1, W) * jnp.sign(W)
+        slope = self.smooth_gradient(W, loss_gradient)
+        if self.has_group_norms:
+            norms, strengths = self.groups(W)
+            return slope + strengths * W / jnp.where(norms > 0, norms, 1)
+        return slope + _or_zero(self.l1, W) * jnp.sign(W)
 
     def steepest(self, W: Weights, loss_gradient: Weights) -> Weights:
         """The shortest subgradient of the objective: zero exactly at the optimum."""
-        slope, l1 = self.smooth_gradient(W, loss_gradient), _or_zero(self.l1, W)
-        return jnp.where(W == 0, soft_threshold(slope, l1), slope + l1 * jnp.sign(W))
+        slope = self.subgradient(W, loss_gradient)
+        if self.has_group_norms:
+            sizes, strengths = self.groups(slope)
+            left = jnp.where(sizes > strengths, 1 - strengths / sizes, 0)
+            return jnp.where(self.resting(W), left * slope, slope)
+        slope = jnp.where(W == 0, soft_threshold(slope, _or_zero(self.l1, W)), slope)
+        return slope if self.bounds is None else jnp.where(self.blocked(W, slope), 0, slope)
+
+    def groups(self, W: Weights) -> tuple[Float[Array, " n"], Float[Array, " n"]]:
+        """For each column under the group lasso: its group's norm, and the strength on that."""
+        unit, strength = self._unit_and_strength(W)
+        sizes = self.group_sums(jnp.ones_like(W[:1]))
+        return safe_root(self.group_sums(W * W)), unit * strength * jnp.sqrt(sizes)
+
+    def group_sums(self, values: Weights) -> Float[Array, " n"]:
+        """For each column, the sum of some values over its group. The intercepts get 0."""
+        assert self.regulariser is not None
+        sums = self.regulariser.group_sums(values[:, : self.features].sum(axis=0))
+        return jnp.pad(sums, (0, values.shape[1] - len(sums)))
 
     def regulariser_conjugate(self, V: Weights) -> Scalar:
         """The convex conjugate of the term strength·R."""

@@ -2,7 +2,8 @@
 
 Solvers see the unknowns as one array θ with a row per output: that output's weights, then its
 intercept. In this class-major layout a `vmap` over trials or folds stacks their rows, so all of
-them share one wide matrix product.
+them share one wide matrix product. The outputs for ordered classes share their weights, so there θ
+has one row: the weights, then all the intercepts.
 
 Solvers reach the data only through `sum_blocks` and `batch_terms`, so none of them knows whether
 it is dense, sparse, streamed or spread over devices.
@@ -21,7 +22,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, Real
 
 from softmax_jax.core.losses import SOFTMAX, Loss, Scalar
 from softmax_jax.core.matrix.block import Block
-from softmax_jax.core.matrix.rows import Dense, Index, Matrix, Stream
+from softmax_jax.core.matrix.rows import Dense, Index, Matrix, Rows, Stream
 from softmax_jax.core.matrix.sparse import SparseValues
 from softmax_jax.core.penalty import Penalty, Weights
 from softmax_jax.core.pytree import Pytree, static
@@ -31,6 +32,7 @@ from softmax_jax.errors import InputError
 Theta = Float[Array, "k d"]
 Intercepts = Float[Array, " k"] | None
 Terms = tuple[Scalar, tuple[Weights, Intercepts]]
+PerRow = tuple[Array, Array, Array | None]  # Targets, shares and offsets.
 Sum = TypeVar("Sum")
 
 # On a processor a block should stay in cache for both of its products; an accelerator needs
@@ -48,7 +50,8 @@ class Problem(Pytree):
     Attributes:
         X: Features, as an array or a `Matrix`.
         y: Targets, a row per example, as `loss` expects them.
-        outputs: k: the number of classes, labels or regression targets; 1 for the logistic loss.
+        outputs: k: the number of classes, labels or regression targets. It is 1 for the logistic
+            loss, and one less than the number of classes for the ordinal loss.
         loss: The loss of one example.
         penalty: On the weights only.
         weights: Sample weights. A weight of 3 equals the row three times; 0 equals no row.
@@ -57,6 +60,9 @@ class Problem(Pytree):
         mesh: Devices that hold equal parts of X's rows, the last part padded.
         autodiff: Whether `jax.grad` finds the gradient in the weights, through the loss and the
             product with X alike. Otherwise the chain rule is written out.
+        offset: Added to the outputs: a number per row, or per row and output.
+        origin: The model that θ = 0 stands for, laid out as θ is. The outputs are those of
+            origin + θ, and the penalty is that of θ, so it shrinks the weights towards the origin.
     """
 
     X: Dense | Matrix
@@ -69,6 +75,8 @@ class Problem(Pytree):
     precision: DTypeLike | None = static(default=None)
     mesh: Mesh | None = static(default=None)
     autodiff: bool = static(default=False)
+    offset: Real[ArrayLike, "m ..."] | None = None
+    origin: Float[ArrayLike, "..."] | None = None
 
     @property
     def matrix(self) -> Matrix:
@@ -88,7 +96,14 @@ class Problem(Pytree):
     @property
     def shape(self) -> tuple[int, int]:
         """The shape of θ."""
+        if self.shared_weights:
+            return 1, self.features + self.outputs
         return self.outputs, self.features + self.intercept
+
+    @property
+    def shared_weights(self) -> bool:
+        """Whether all outputs have the same weights, and differ only in their intercepts."""
+        return self.loss.target == "ordinal"
 
     @property
     def dtype(self) -> jnp.dtype:
@@ -104,14 +119,22 @@ class Problem(Pytree):
     def theta_penalty(self) -> Penalty:
         """The penalty as it applies to θ: a strength per column, with 0 for the intercept."""
 
-        def per_column(strength: ArrayLike) -> Float[Array, " d"]:
-            return jnp.pad(jnp.full(self.features, strength, self.dtype), (0, int(self.intercept)))
+        penalty, (r, d), n = self.penalty, self.shape, self.features
 
-        penalty = self.penalty
+        def per_column(strength: ArrayLike) -> Float[Array, " d"]:
+            return jnp.pad(jnp.full(n, strength, self.dtype), (0, d - n))
+
+        def per_entry(bound: ArrayLike, beyond: float) -> Theta:
+            weights = jnp.full((r, n), bound, self.dtype)
+            return jnp.pad(weights, ((0, 0), (0, d - n)), constant_values=beyond)
+
+        if penalty.bounds is not None:
+            low, high = penalty.bounds
+            penalty = penalty.replace(bounds=(per_entry(low, -np.inf), per_entry(high, np.inf)))
         l1, l2 = jax.tree.map(per_column, (penalty.l1, penalty.l2))
         free = penalty.free if penalty.regulariser is None else ()  # R bounds every weight.
-        free += (self.features,) * self.intercept
-        return penalty.replace(l1=l1, l2=l2, free=free, features=self.features)
+        free += tuple(range(n, d))
+        return penalty.replace(l1=l1, l2=l2, free=free, features=n)
 
     def check_shapes(self) -> None:
         """Refuse arrays that do not fit together, and would be broadcast or cut short."""
@@ -124,7 +147,15 @@ class Problem(Pytree):
         targets = [(m,), (m, k)] if label_per_row else [(m, k)]
         if self.loss.target == "real" and not self.loss.quadratic:  # y need not match h.
             targets = [(m, *jnp.shape(self.y)[1:])]
-        require_shape("y", self.y, *targets)
+        if self.shared_weights and not self.intercept:
+            raise InputError("The thresholds between ordered classes need intercept=True.")
+        require_shape("y", self.y, *([(m,)] if self.shared_weights else targets))
+        if self.offset is not None:
+            require_shape("The offset", self.offset, (m,), (m, 1), (m, k))
+        if self.origin is not None:
+            require_shape("The origin", self.origin, self.shape)
+        for bound in self.penalty.bounds or ():
+            require_shape("A bound", bound, (), (n,), (self.shape[0], n))
         if self.weights is not None:
             require_shape("The sample weights", self.weights, (m,))
         for strength in jax.tree.leaves(self.penalty.elastic_net):
@@ -155,11 +186,17 @@ class Problem(Pytree):
 
     def split(self, theta: Theta) -> tuple[Weights, Intercepts]:
         """θ as weights and intercepts."""
+        if self.shared_weights:
+            return theta[:, : -self.outputs], theta[0, -self.outputs :]
         return (theta[:, :-1], theta[:, -1]) if self.intercept else (theta, None)
 
     def join(self, W: Weights, b: Intercepts) -> Theta:
         """Weights and intercepts as θ."""
-        return jnp.column_stack([W, b]) if self.intercept and b is not None else W
+        if not self.intercept or b is None:
+            return W
+        return jnp.column_stack(
+            [W, jnp.broadcast_to(b, (1, self.outputs)) if self.shared_weights else b]
+        )
 
     def without_shift(self, theta: Theta) -> Theta:
         """θ less the part that all classes share, if the loss cannot see that part.
@@ -167,7 +204,7 @@ class Problem(Pytree):
         An L2 penalty is smallest without it, and with no penalty it is the usual choice of
         optimum. Other penalties may need it.
         """
-        unneeded = self.penalty.l1 is None and self.penalty.regulariser is None
+        unneeded = not self.penalty.has_kinks and self.penalty.regulariser is None
         return theta - theta.mean(axis=0) if self.loss.shift_invariant and unneeded else theta
 
     def shares(self) -> Float[Array, " m"]:
@@ -193,7 +230,8 @@ class Problem(Pytree):
         devices = self.mesh.size if self.mesh else 1
         rows = math.ceil(self.rows / devices)
 
-        def over(matrix: Matrix, y: Array, shares: Float[Array, " r"]) -> Sum:
+        def over(matrix: Matrix, per_row: PerRow) -> Sum:
+            y = per_row[0]
             stream = matrix.values if isinstance(matrix.values, Stream) else None
             most = self._chunk_rows(stream, least_rows) if stream else self.block_rows(least_rows)
             count = math.ceil(len(y) / most)
@@ -204,23 +242,25 @@ class Problem(Pytree):
 
             def term(index: Index) -> Sum:
                 start = start_of(index)
-                labels, share = (jax.lax.dynamic_slice_in_dim(v, start, size) for v in (y, shares))
+                labels, share, offset = _sliced(per_row, start, size)
                 # The last block reaches back into its neighbour, whose rows must not count twice.
                 share = jnp.where(start + jnp.arange(size) >= index * size, share, 0)
                 if stream:
                     now, then = start + jnp.arange(size), start_of(index + 1) + jnp.arange(size)
-                    return over(matrix.replace(values=stream.take(now, then)), labels, share)
-                terms = function(Block(matrix.slice(index, start, size), labels, share))
+                    chunk = matrix.replace(values=stream.take(now, then))
+                    return over(chunk, (labels, share, offset))
+                X = matrix.slice(index, start, size)
+                terms = function(self._block(X, labels, share, offset))
                 return jax.tree.map(lambda term: term.astype(self.dtype), terms)
 
             return _summed(term, count)
 
         def own_rows(matrix: Matrix, first: Index) -> Sum:
-            def own(v: Array) -> Array:
-                padding = [(0, rows * devices - self.rows)] + [(0, 0)] * (v.ndim - 1)
-                return jax.lax.dynamic_slice_in_dim(jnp.pad(v, padding), first, rows)
+            def padded(v: Array) -> Array:
+                return jnp.pad(v, [(0, rows * devices - self.rows)] + [(0, 0)] * (v.ndim - 1))
 
-            return over(matrix, own(self._targets()), own(self.shares()))
+            per_row = jax.tree.map(padded, (self._targets(), self.shares(), self._offsets()))
+            return over(matrix, _sliced(per_row, first, rows))
 
         return self._sum_devices(own_rows)
 
@@ -233,7 +273,7 @@ class Problem(Pytree):
         distinct: bool,
     ) -> Terms:
         """A minibatch's loss and gradient."""
-        y = self._targets(rows)
+        y, offset = self._targets(rows), self._offsets(rows)
 
         def own_rows(matrix: Matrix, first: Index) -> Terms:
             own: Any = True
@@ -241,7 +281,7 @@ class Problem(Pytree):
                 holder = rows // math.ceil(self.rows / self.mesh.size)
                 own = holder == jax.lax.axis_index(self.mesh.axis_names)
             X = matrix.take(jnp.where(own, rows - first, -1), distinct)
-            return self._terms(Block(X, y, share * own), W, b)
+            return self._terms(self._block(X, y, share * own, offset), W, b)
 
         return self._sum_devices(own_rows)
 
@@ -260,9 +300,31 @@ class Problem(Pytree):
         return self.mean(self.loss.of, theta) + self.theta_penalty.value(theta)
 
     def loss_at_zero(self) -> Scalar:
-        """The mean loss at θ = 0. It uses no features, so the compiler never reads them."""
-        zero = jnp.zeros(self.outputs, self.dtype)
-        return self.mean(lambda _, y: self.loss.of(zero, y), jnp.zeros(self.shape, self.dtype))
+        """The mean loss at θ = 0. If all outputs are then 0, the compiler reads no features."""
+        zero, theta = jnp.zeros(self.outputs, self.dtype), jnp.zeros(self.shape, self.dtype)
+        if self.offset is None and self.origin is None:
+            return self.mean(lambda _, y: self.loss.of(zero, y), theta)
+        return self.mean(self.loss.of, theta)
+
+    @property
+    def needs_origin(self) -> bool:
+        """Whether intercepts of 0 are no place to start: thresholds must differ, and counts may be
+        of any size."""
+        return self.intercept and (self.shared_weights or self.loss.counts)
+
+    def origin_at_mean(self) -> Theta:
+        """The origin, with intercepts that predict the mean target for a typical row."""
+        zero, tiny = jnp.zeros(self.shape, self.dtype), self.rounding
+
+        def terms(h: Array, y: Array) -> tuple[Array, Array]:
+            return h, (y > jnp.arange(len(h)) if self.shared_weights else y).astype(h.dtype)
+
+        typical, mean = self.mean(terms, zero)
+        wanted = jnp.log(jnp.maximum(mean, tiny))
+        if self.shared_weights:
+            wanted -= jnp.log(jnp.maximum(1 - mean, tiny))
+        W, b = self.split(zero if self.origin is None else jnp.asarray(self.origin, self.dtype))
+        return self.join(W, wanted - typical + b)
 
     def loss_and_gradient(self, theta: Theta) -> tuple[Scalar, Theta]:
         """The mean loss and its gradient, without the penalty, in one pass."""
@@ -273,6 +335,10 @@ class Problem(Pytree):
     def _chunk_rows(self, stream: Stream, least: int) -> int:
         fitting = FETCH_BYTES // (self.features * stream.dtype.itemsize)
         return min(stream.source.chunk_rows, max(fitting, self.block_rows(least)))
+
+    def _block(self, X: Rows, y: Array, share: Array, offset: Array | None) -> Block:
+        origin = None if self.origin is None else self.split(jnp.asarray(self.origin, self.dtype))
+        return Block(X, y, share, None if offset is None else offset.T, origin, self.shared_weights)
 
     def _terms(self, block: Block, W: Weights, b: Intercepts) -> Terms:
         """A block's share of the mean loss, and of its gradient in W and b."""
@@ -286,7 +352,6 @@ class Problem(Pytree):
             H = jnp.where(block.share == 0, 0, block.outputs(W, b))
             return block.losses(self.loss, H).sum(dtype=self.dtype)
 
-        b = jnp.zeros(len(W), W.dtype) if b is None else b
         return jax.value_and_grad(share_of_loss, (0, 1))(W, b)
 
     def _sum_devices(self, own_rows: Callable[[Matrix, Index], Sum]) -> Sum:
@@ -311,9 +376,18 @@ class Problem(Pytree):
 
     def _targets(self, rows: Any = slice(None)) -> Real[Array, "b ..."]:
         y = jnp.asarray(self.y)[rows]
-        if y.ndim == 1 and self.loss.target != "classes":
+        if y.ndim == 1 and not self.loss.takes_class_numbers:
             y = y[:, None]
         return y.astype(self.matrix.product_dtype) if jnp.issubdtype(y.dtype, jnp.floating) else y
+
+    def _offsets(self, rows: Any = slice(None)) -> Float[Array, "b offsets"] | None:
+        if self.offset is None:
+            return None
+        return jnp.asarray(self.offset, self.dtype).reshape(self.rows, -1)[rows]
+
+
+def _sliced(per_row: PerRow, start: Index, size: int) -> PerRow:
+    return jax.tree.map(lambda values: jax.lax.dynamic_slice_in_dim(values, start, size), per_row)
 
 
 def _summed(term: Callable[[Index], Sum], count: int) -> Sum:

@@ -25,6 +25,7 @@ class Regulariser(Part):
             smooth, and autodiff supplies its gradient.
         conjugate: R*(V) = sup over W of ⟨V, W⟩ − R(W), infinite outside its domain. It earns a fit
             a duality gap. For a norm it is 0 where the dual norm of V is at most 1.
+        group_norms: Whether R is the group lasso, for which one solver is made.
         name: What output and saved runs call it.
         params: Hyperparameters, which the functions get as keyword arguments if they name them.
             `fit` and its kin fill in `feature_groups`: for each feature the number of the column
@@ -33,6 +34,7 @@ class Regulariser(Part):
 
     prox: Callable[..., Weights] | None = static(default=None)
     conjugate: Callable[..., Scalar] | None = static(default=None)
+    group_norms: bool = static(default=False, kw_only=True)
 
     inputs: ClassVar[int] = 1
 
@@ -54,6 +56,11 @@ class Regulariser(Part):
         require_shape("The value of a conjugate", value := self._call(self.conjugate, V), ())
         return jnp.asarray(value, V.dtype)
 
+    def group_sums(self, values: Float[Array, " n"]) -> Float[Array, " n"]:
+        """For each feature, the sum of some values over its group."""
+        groups: Any = (self.params or {}).get("feature_groups")
+        return _group_sums(values, groups)
+
     def as_of_now(self, W: Float[np.ndarray, "n k"]) -> "Regulariser":
         """The regulariser with a fingerprint of what it computes for weights of this shape."""
         if self.registered:
@@ -66,16 +73,19 @@ class Regulariser(Part):
         return self._fingerprinted(every_function, W, np.ones((), W.dtype))
 
 
+def _group_sums(values: Float[Array, " n"], groups: Int[Array, " n"] | None) -> Float[Array, " n"]:
+    return values if groups is None else jax.ops.segment_sum(values, groups, len(values))[groups]
+
+
+def safe_root(squares: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """The square root, with the slope 0 at 0."""
+    return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
+
+
 def _group_norms(W: Weights, groups: Int[Array, " n"] | None) -> tuple[Array, Array]:
     """For each feature, the norm of its group's weights and the number of features in it."""
     squares = jnp.sum(W * W, axis=1)
-    if groups is None:
-        return jnp.sqrt(squares), jnp.ones_like(squares)
-    totals, sizes = (
-        jax.ops.segment_sum(each, groups, len(W))[groups]
-        for each in (squares, jnp.ones_like(squares))
-    )
-    return jnp.sqrt(totals), sizes
+    return safe_root(_group_sums(squares, groups)), _group_sums(jnp.ones_like(squares), groups)
 
 
 def group_lasso(W: Weights, feature_groups: Int[Array, " n"] | None = None) -> Scalar:
@@ -99,7 +109,9 @@ def group_lasso_conjugate(V: Weights, feature_groups: Int[Array, " n"] | None = 
     return jnp.where(jnp.all(norms <= jnp.sqrt(sizes)), 0.0, jnp.inf)
 
 
-GROUP = Regulariser(group_lasso, group_lasso_prox, group_lasso_conjugate, name="group")
+GROUP = Regulariser(
+    group_lasso, group_lasso_prox, group_lasso_conjugate, group_norms=True, name="group"
+)
 REGULARISERS = Regulariser.register(GROUP)
 
 

@@ -3,7 +3,9 @@
 from typing import Literal
 
 # "classes": a class number or a distribution over the classes, with an output per class.
-# "binary": a vector that holds one 0 or 1, with one output.
+# "ordinal": the number of one of k ordered classes, with k − 1 outputs that share their weights.
+# "binary": a vector that holds one 0 or 1 or a proportion, with one output.
 # "multilabel": a 0 or 1 per output.
 # "real": a number per output.
-TargetKind = Literal["classes", "binary", "multilabel", "real"]
+TargetKind = Literal["classes", "ordinal", "binary", "multilabel", "real"]
+CLASS_NUMBERS = ("classes", "ordinal")  # The kinds in which one example's target is one number.

@@ -19,7 +19,7 @@ from softmax_jax.runtime.streaming import ChosenRows, in_file, spilled
 
 BLOCK_CELLS = 1 << 21  # About how many values `row_blocks` puts in a block.
 COMPARED_ROWS = 64  # How many rows of a mapped file the processes of a distributed run compare.
-PER_ROW = ("y", "weights", "groups")
+PER_ROW = ("y", "weights", "groups", "offset")
 HELD_OUT = ("test", "validation")
 
 
@@ -47,6 +47,8 @@ class Dataset:
         classes: If the target was declared as categorical, its categories in their order.
         spellings: For labels that were text and became numbers, how each number was written.
         conventions: How it was read, so that later data can be read the same way.
+        offset: Added to a model's outputs: a number per row, or per row and output.
+        ordered: Whether the order of `classes` was declared to be their rank.
     """
 
     X: Any
@@ -68,6 +70,8 @@ class Dataset:
     classes: tuple[Any, ...] = ()
     spellings: dict[float, str] = dataclasses.field(default_factory=dict)
     conventions: Conventions = dataclasses.field(default_factory=Conventions)
+    offset: Shaped[np.ndarray, "m ..."] | None = None
+    ordered: bool = False
 
     def __len__(self) -> int:
         return self.X.shape[0]
@@ -97,7 +101,7 @@ class Dataset:
         return self.replace(notes=(*self.notes, note))
 
     def per_row(self) -> dict[str, Any]:
-        """The labels, weights and groups that it has, by field name."""
+        """The labels, weights, groups and offset that it has, by field name."""
         return {name: values for name in PER_ROW if (values := getattr(self, name)) is not None}
 
     def replace(self, **changes: Any) -> "Dataset":
@@ -145,7 +149,9 @@ class Dataset:
         if self.positions is not None or other.positions is not None:
             positions = np.concatenate([self.row_positions, other.row_positions])
         y = np.concatenate([self.y, other.y])
-        return self.replace(X=X, y=y, weights=weights, groups=groups, positions=positions)
+        offset = None if self.offset is None else np.concatenate([self.offset, other.offset])
+        per_row = {"y": y, "weights": weights, "groups": groups, "offset": offset}
+        return self.replace(X=X, positions=positions, **per_row)
 
     def fingerprint(self) -> str:
         """A hash of everything that a fit could depend on."""
@@ -165,6 +171,8 @@ class Dataset:
         )
         if any(settled):
             digest.update(repr(settled).encode())
+        if self.offset is not None:
+            digest.update(_digest(self.offset) + repr(self.conventions.offset).encode())
         for held_out in (self.test, self.validation):
             digest.update(b"-" if held_out is None else held_out.fingerprint().encode())
         return hashlib.sha256(b"".join(hosts.from_all(digest.digest()))).hexdigest()
@@ -226,6 +234,8 @@ def checked(data: Dataset) -> Dataset:
         data = data.replace(weights=_checked_weights(data.weights, data))
     if data.groups is not None:
         data = data.replace(groups=_checked_groups(data.groups, data))
+    if data.offset is not None:
+        data = data.replace(offset=_checked_offset(data.offset, data))
     return data.replace(**{name: checked(part) for name, part in data.held_out.items()})
 
 
@@ -248,8 +258,10 @@ def shaped(data: Dataset) -> Dataset:
         raise InputError(f"There are no {'features' if X.shape[0] else 'rows'} in {data.name}.")
     columns = {name: np.asarray(values) for name, values in data.per_row().items()}
     for name, column in columns.items():
-        what = "labels" if name == "y" else name
-        if name != "y" and column.ndim > 1:
+        what = {"y": "labels", "offset": "offsets"}.get(name, name)
+        if name == "offset" and column.ndim == 0:
+            column = columns[name] = np.full(X.shape[0], column)
+        if name != "y" and column.ndim > (2 if name == "offset" else 1):
             raise InputError(
                 f"The {what} of {data.name} have the shape {column.shape}, but must be one value "
                 f"per row, of the shape ({X.shape[0]},)."
@@ -320,6 +332,17 @@ def _checked_weights(values: np.ndarray, data: Dataset) -> np.ndarray:
     if not weights.any():
         raise InputError(f"All weights of {data.name} are zero, which leaves no rows.")
     return weights
+
+
+def _checked_offset(values: np.ndarray, data: Dataset) -> np.ndarray:
+    """As a matrix, with one column or with one per output."""
+    offset = _as_real_numbers(values, f"The offsets of {data.name}").reshape(len(values), -1)
+    if len(bad := np.flatnonzero(~np.isfinite(offset).all(axis=1))):
+        raise InputError(
+            f"The offset of example {data.row_positions[bad[0]] + 1} in {data.name} is missing or "
+            "infinite, as the log of an exposure of 0 is. Fill it in or remove the row."
+        )
+    return offset.astype(np.float64)
 
 
 def _checked_groups(values: np.ndarray, data: Dataset) -> np.ndarray:

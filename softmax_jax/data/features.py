@@ -98,7 +98,7 @@ class Features:
             centring = Centring(tuple(centring["centres"]), centring["through_origin"])
         conventions = FORMAT_1
         if saved := fields.get("conventions"):
-            names = {key: tuple(saved[key]) for key in ("options", "categorical")}
+            names = {key: tuple(value) for key, value in saved.items() if isinstance(value, list)}
             conventions = Conventions(**saved | names)
         return dataclasses.replace(
             cls(**fields),

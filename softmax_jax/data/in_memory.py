@@ -15,7 +15,13 @@ from softmax_jax.data.spelling import EXACT_INTEGERS
 from softmax_jax.errors import InputError, spelled
 
 DURATION_UNIT = "days"
-WHAT = {"X": "features", "y": "labels", "weights": "weights", "groups": "groups"}
+WHAT = {
+    "X": "features",
+    "y": "labels",
+    "weights": "weights",
+    "groups": "groups",
+    "offset": "offsets",
+}
 
 
 def with_plain_arrays(data: Dataset, gaps_allowed: bool, format_1: bool) -> Dataset:
@@ -33,7 +39,7 @@ def with_plain_arrays(data: Dataset, gaps_allowed: bool, format_1: bool) -> Data
         what = f"The {WHAT[field]} of {data.name}"
         values = unmasked(values, what, gaps_allowed and field in ("X", "y"))
         plain[field] = values if field == "X" else _as_array(values, what, format_1)
-    data = data.replace(**plain, classes=_declared_classes(data.y) or data.classes)
+    data = with_declared_classes(data, data.y).replace(**plain)
     if format_1:
         return data
     if isinstance(data.X, np.ndarray) and data.X.dtype.kind in "mM":
@@ -138,11 +144,13 @@ def plain_column(column: Any) -> Any:
     return column
 
 
-def _declared_classes(y: Any) -> tuple[Any, ...]:
+def with_declared_classes(data: Dataset, y: Any) -> Dataset:
+    """With the classes of labels that are a pandas Categorical, in their order."""
     if not _is_pandas(y) or (y.ndim == 2 and y.shape[1] != 1):
-        return ()
-    column = _columns(y)[0]
-    return tuple(column.cat.categories.tolist()) if column.dtype == "category" else ()
+        return data
+    if (column := _columns(y)[0]).dtype != "category":
+        return data
+    return data.replace(classes=tuple(column.cat.categories.tolist()), ordered=column.cat.ordered)
 
 
 def _is_pandas(values: Any) -> bool:

@@ -1,7 +1,9 @@
 """Encode a user's labels as the targets that a loss takes, and decode a model's outputs."""
 
 import dataclasses
+import itertools
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,7 @@ FEW_FOR_AN_ID = 10  # A target with no more different values than this is never 
 ABSENT_CLASSES, ABSENT_SHARE = 3, 0.15
 # Counts form a bell if, cut into this many bins, a middle bin is this many times both outer ones.
 BELL_BINS, BELL_HEIGHT = 7, 3
+MOST_ORDERED_CLASSES = 256
 SUM_TOLERANCE = 1e-3  # How far the sum of a label distribution may be from 1.
 CLASS_WORDS = {"class", "label", "category", "code", "id", "type", "group", "band"}
 QUANTITY_WORDS = {
@@ -48,17 +51,26 @@ class Labels:
     @property
     def outputs(self) -> int:
         """How many numbers the model computes per row."""
-        return len(self.names)
+        return len(self.classes) - 1 if self.kind == "ordinal" else len(self.names)
+
+    @property
+    def thresholds(self) -> list[str]:
+        """For ordered classes, a name for the boundary between each two."""
+        return [f"{lower}|{upper}" for lower, upper in itertools.pairwise(self.classes)]
 
     @property
     def names(self) -> list[str]:
-        """A name for each output. With two classes and one output, it stands for the second."""
+        """A name for each row of coefficients. Of two classes, one row stands for the second."""
+        if self.kind == "ordinal":
+            return [f"higher {self.targets[0] if self.targets else 'class'}"]
         classes = self.classes[1:] if self.kind == "binary" else self.classes
         return [str(name) for name in classes or self.targets]
 
     def encode(self, data: Dataset) -> np.ndarray:
         """A data set's labels as the loss takes them."""
         y = _checked_labels(data)
+        if self.kind == "binary" and self.classes == (0, 1) and _are_proportions(y, data):
+            return y.astype(np.float64)[:, None]
         if y.ndim == 1 and self.classes:
             return self._class_numbers(y, data)
         y = y.reshape(len(y), -1)
@@ -79,6 +91,14 @@ class Labels:
                 )
             return y / y.sum(axis=1, keepdims=True)
         return y
+
+    def check_offset(self, offset: Float[np.ndarray, "m offsets"], source: str) -> None:
+        """Refuse an offset that has neither one column nor one per row of coefficients."""
+        if offset.shape[1] not in (1, len(self.names)):
+            raise InputError(
+                f"The offset of {source} has {offset.shape[1]:,} columns. It needs one, or one for "
+                f"each of {abridged(self.names, 10)}."
+            )
 
     def decode(self, predictions: np.ndarray) -> np.ndarray:
         """Class numbers, or a prediction per output, in the user's own labels."""
@@ -112,9 +132,9 @@ def learn_labels(data: Dataset, kind: TargetKind | None) -> Labels:
             numbers = _as_numbers(y, data.name, yes_no=True)
             soft = not np.isin(numbers, (0, 1)).all() and _are_distributions(numbers)
             kind = "classes" if soft else "multilabel"
-        if kind == "binary":
+        if kind in ("binary", "ordinal"):
             raise InputError(
-                "The logistic loss takes one target column. For several, use "
+                "That loss takes one target column. For several, use "
                 f"{spelled('loss', 'multilabel')}."
             )
         names = data.targets or tuple(f"y{i}" for i in range(y.shape[1]))
@@ -122,20 +142,36 @@ def learn_labels(data: Dataset, kind: TargetKind | None) -> Labels:
         return Labels(kind, (data.targets or numbered) if kind == "classes" else (), names)
     if kind == "real" or kind == "multilabel":
         return Labels(kind, (), data.targets or ("y",))
+    if kind == "binary" and _are_proportions(y, data):
+        return Labels(kind, (0, 1), data.targets)
     classes = _classes(y, data, trusted=kind is not None or bool(data.classes))
     kind = kind or ("binary" if len(classes) == 2 else "classes")
     if kind == "binary" and len(classes) > 2:
         raise InputError(
-            f"The logistic loss takes two classes, but {data.name} has {len(classes):,}. Use "
-            f"{spelled('loss', 'softmax')}."
+            f"The logistic loss takes two classes or proportions from 0 to 1, but {data.name} has "
+            f"{len(classes):,} classes. Use {spelled('loss', 'softmax')}."
         )
-    return Labels(kind, classes, data.targets)
+    return Labels(kind, _ranked(classes, data) if kind == "ordinal" else classes, data.targets)
+
+
+def with_classes(data: Dataset, classes: Sequence[Any]) -> Dataset:
+    """The data with its classes in an order that the user has listed."""
+    y = _checked_labels(data)
+    present = _unique(y)[0] if y.ndim == 1 else []
+    places = places_among(classes, present, Conventions(), written=False)
+    if sorted(places) != list(range(len(classes))):
+        raise InputError(
+            f"{spelled('classes')} must list each class of {data.name} once: "
+            f"{abridged(map(repr, present), 20) or 'but it has no single column of classes'}."
+        )
+    return data.replace(classes=tuple(present[i] for i in np.argsort(places)), ordered=True)
 
 
 def strata(data: Dataset, kind: TargetKind | None) -> np.ndarray | None:
     """Each row's class number, if splits should be stratified."""
     y = _checked_labels(data)
-    return None if y.ndim > 1 or kind == "real" else _unique(y)[1]
+    continuous = kind == "real" or (kind == "binary" and _are_proportions(y, data))
+    return None if y.ndim > 1 or continuous else _unique(y)[1]
 
 
 def missing_labels(data: Dataset) -> Bool[np.ndarray, " m"]:
@@ -145,6 +181,27 @@ def missing_labels(data: Dataset) -> Bool[np.ndarray, " m"]:
     if y.dtype.kind == "O" and not data.classes:
         missing[~missing] = np.isin(y[~missing], np.array(SPELLED_OUT_GAPS, object))
     return np.asarray(missing.reshape(len(y), -1).any(axis=1))
+
+
+def _are_proportions(y: np.ndarray, data: Dataset) -> bool:
+    """Whether the labels are numbers from 0 to 1, some strictly between, and not named classes."""
+    if y.ndim > 1 or y.dtype.kind != "f" or data.classes:
+        return False
+    return bool(((y >= 0) & (y <= 1)).all() and (y % 1).any())
+
+
+def _ranked(classes: tuple[Any, ...], data: Dataset) -> tuple[Any, ...]:
+    """Classes from the lowest to the highest. The alphabet says nothing about that."""
+    limits.require_at_most(len(classes), MOST_ORDERED_CLASSES, "ordered classes", "Merge some.")
+    if data.ordered:
+        return classes
+    if any(isinstance(label_key(label), str) for label in classes):
+        raise InputError(
+            f"The classes {abridged(map(repr, classes), 10)} have no order of their own. List them "
+            f"from the lowest to the highest in {spelled('classes')}, or give them as an ordered "
+            "pandas Categorical."
+        )
+    return tuple(sorted(classes, key=label_key))
 
 
 def _classes(y: np.ndarray, data: Dataset, trusted: bool) -> tuple[Any, ...]:

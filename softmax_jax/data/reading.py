@@ -13,7 +13,7 @@ from softmax_jax.errors import InputError, one_of, spelled
 
 Names = str | Sequence[str]
 
-SEVERAL_COLUMNS = ("target", "features", "drop", "categorical", "keep")
+SEVERAL_COLUMNS = ("target", "features", "drop", "categorical", "keep", "offset")
 COLUMN_OPTIONS = (*SEVERAL_COLUMNS, "weight", "group", "split")
 TABLE_OPTIONS = (*COLUMN_OPTIONS, "missing", "case", "decimal", "date_order")
 CHOICES = {
@@ -24,7 +24,7 @@ CHOICES = {
 }
 SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
 # The argument of `load` that takes the values themselves, for each option that names their column.
-ARGUMENT_FOR = {"target": "y", "weight": "weights", "group": "groups"}
+ARGUMENT_FOR = {"target": "y", "weight": "weights", "group": "groups", "offset": "offset"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -45,6 +45,13 @@ class Reading(Declared):
     weight: str | None = option(None, "A column of sample weights.", str, "COL")
     group: str | None = option(
         None, "A column whose equal values stay on one side of every split.", str, "COL"
+    )
+    offset: Any = option(
+        (),
+        "A column to add to the outputs, such as the log of an exposure; or one column per output. "
+        "Python also takes the numbers.",
+        "names",
+        "COL",
     )
     split: str | None = option(None, "COL=VALUE marks the test rows.", str, "COL=VALUE")
     keep: Names = option(
@@ -87,7 +94,8 @@ class Reading(Declared):
 
     def __post_init__(self) -> None:
         for name in (*SEVERAL_COLUMNS, "missing"):
-            object.__setattr__(self, name, _as_names(name, getattr(self, name)))
+            if name != "offset" or are_names(self.offset):
+                object.__setattr__(self, name, _as_names(name, getattr(self, name)))
         for name in ("weight", "group", "split", "format", "separator", "encoding", "sheet"):
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, _checked_text(name, value))
@@ -120,8 +128,8 @@ class Reading(Declared):
 
     @property
     def side_columns(self) -> list[str | None]:
-        """The columns to keep, and those of the weights, the groups and the split."""
-        return [*self.keep, self.weight, self.group, self.split_column]
+        """The columns to keep, and those of the offset, the weights, the groups and the split."""
+        return [*self.keep, *self.offset, self.weight, self.group, self.split_column]
 
     def given(self) -> list[str]:
         """The names of the options that are set."""
@@ -143,6 +151,7 @@ class Conventions:
         categorical: The columns that were named as categories, in which "NA" is a real value.
         case: As in `Reading`.
         gaps: As in `Reading`.
+        offset: The columns that were added to the outputs.
         target_unit: The unit of a target that was a duration.
         by_value: Whether labels and levels match by value alone, so that 3.10 is 3.1. They do in
             models of format 1.
@@ -154,6 +163,7 @@ class Conventions:
     gaps: Literal["mean", "flag", "drop"] | None = None
     target_unit: str | None = None
     by_value: bool = False
+    offset: tuple[str, ...] = ()
 
     def updated(self, reading: Reading) -> "Conventions":
         """A copy that also records the options that are set in `reading`."""
@@ -163,7 +173,14 @@ class Conventions:
             categorical=tuple(dict.fromkeys([*self.categorical, *reading.categorical])),
             case=reading.case or self.case,
             gaps=reading.gaps or self.gaps,
+            offset=tuple(reading.offset) or self.offset,
         )
+
+
+def are_names(offset: Any) -> bool:
+    """Whether an offset is given as the names of columns, and not as numbers."""
+    several = isinstance(offset, list | tuple) and all(isinstance(one, str) for one in offset)
+    return several or isinstance(offset, str | None)
 
 
 def listed(names: Names) -> list[str]:

@@ -12,7 +12,7 @@ from softmax_jax.data.features import Features, is_format_1
 from softmax_jax.data.gaps import complete_rows
 from softmax_jax.data.in_memory import WHAT, with_plain_arrays
 from softmax_jax.data.readers.files import inapplicable, read_source
-from softmax_jax.data.reading import ARGUMENT_FOR, TABLE_OPTIONS, Reading, folded_names
+from softmax_jax.data.reading import ARGUMENT_FOR, TABLE_OPTIONS, Reading, are_names, folded_names
 from softmax_jax.data.schema import schema_of, with_schema
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime.streaming import ChosenRows
@@ -38,8 +38,12 @@ def load(
         like: The features of a trained model, to read new data as its training data was read.
         **reading: The fields of `Reading`, such as `target="diagnosis"`.
     """
+    offset = None if are_names(reading.get("offset")) else reading.pop("offset")
     options = Reading(**reading)
-    given = {"y": y, "weights": weights, "groups": groups}
+    if offset is not None and like is not None:  # The numbers replace the model's own column.
+        conventions = dataclasses.replace(like.conventions, offset=())
+        like = dataclasses.replace(like, conventions=conventions)
+    given = {"y": y, "weights": weights, "groups": groups, "offset": offset}
     given = {field: values for field, values in given.items() if values is not None}
     _refuse_given_twice(options, given)
     if y is not None and options.labels is not None:
@@ -69,7 +73,7 @@ def _is_matrix(X: Any) -> bool:
 
 
 def _with_training_options(reading: Reading, like: Features | None) -> Reading:
-    """Add the options that the training labels were read with: `case` and `categorical`."""
+    """Add what the training labels and offset were read with."""
     if like is None:
         return reading
     named = folded_names(like.conventions.categorical)
@@ -77,6 +81,7 @@ def _with_training_options(reading: Reading, like: Features | None) -> Reading:
     return dataclasses.replace(
         reading,
         case=reading.case or like.conventions.case,
+        offset=reading.offset or like.conventions.offset,
         categorical=[*reading.categorical, *literal_targets],
     )
 
@@ -128,7 +133,10 @@ def _refuse_table_options(data: Dataset, reading: Reading, like: Features | None
 
 
 def _with_values(data: Dataset, given: dict[str, Any]) -> Dataset:
-    """Add the labels, weights and groups that were given as arguments of `load`."""
+    """Add the labels, weights, groups and offset that were given as arguments of `load`."""
+    if "offset" in given and np.ndim(given["offset"]) == 0:  # One number suits all parts.
+        parts = data.held_out.items()
+        data = data.replace(**{name: part.replace(offset=given["offset"]) for name, part in parts})
     if (y := given.get("y")) is None:
         return data.replace(**given)
     if isinstance(y, str):
@@ -136,7 +144,9 @@ def _with_values(data: Dataset, given: dict[str, Any]) -> Dataset:
     names = y.columns if is_table(y) else filter(None, [getattr(y, "name", None)])
     targets = tuple(map(str, names))
     conventions = dataclasses.replace(data.conventions, target_unit=None)
-    return data.replace(**given, targets=targets, classes=(), spellings={}, conventions=conventions)
+    return data.replace(
+        **given, targets=targets, classes=(), ordered=False, spellings={}, conventions=conventions
+    )
 
 
 def _read_with_held_out(
@@ -198,13 +208,14 @@ def _with_typed_columns(data: Dataset, reading: Reading, like: Features | None) 
         own["y"] = in_one_case(own["y"], data.name, reading)
     typed = interpret(data.X, data.name, reading, like)
     data = shaped(data.replace(**own))
+    own = data.per_row()
 
     def with_given_values(part: Dataset) -> Dataset:
         """Give the training or test rows their share of what came beside the table."""
         rows = slice(None) if part.positions is None else part.positions
         part = part.replace(**{field: values[rows] for field, values in own.items()})
         if "y" in own:
-            about_y = ("targets", "classes", "spellings", "conventions")
+            about_y = ("targets", "classes", "ordered", "spellings", "conventions")
             part = part.replace(**{field: getattr(data, field) for field in about_y})
         if data.positions is not None:
             part = part.replace(positions=data.positions[rows], given_rows=data.given_rows)

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Float
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
@@ -19,7 +20,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from softmax_jax.core.losses import SQUARED, as_loss
 from softmax_jax.data.dataset import Dataset, row_blocks
-from softmax_jax.data.in_memory import require_same_index, unmasked
+from softmax_jax.data.in_memory import require_same_index, unmasked, with_declared_classes
 from softmax_jax.data.sources import load
 from softmax_jax.errors import InputError, as_keyword, spelling_options
 from softmax_jax.models.link import Outputs
@@ -57,6 +58,7 @@ class Linear(BaseEstimator):
     """A linear model as an estimator."""
 
     penalty_factors: Any
+    bounds: Any
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -69,10 +71,11 @@ class Linear(BaseEstimator):
             setattr(self, name, arguments[name])
 
     def _prepared(
-        self, X: Any, y: Any, sample_weight: Any, least_rows: int = 1
+        self, X: Any, y: Any, sample_weight: Any, offset: Any, least_rows: int = 1
     ) -> tuple[Dataset, dict[str, Any]]:
         """The checked data, and the estimator's parameters as options of `fit` and its kin."""
-        require_same_index({"X": X, "y": y, "sample_weight": sample_weight})
+        require_same_index({"X": X, "y": y, "sample_weight": sample_weight, "offset": offset})
+        given = y
         # `load` looks for NaN, with a message that says where it is.
         X, y = validate_data(
             self,
@@ -86,19 +89,27 @@ class Linear(BaseEstimator):
         y, loss = self._targets(y)
         if isinstance(sample_weight, numbers.Real):
             sample_weight = np.full(len(y), sample_weight)
-        data = load(Dataset(X, y, sample_weight, name="X"))
+        data = Dataset(X, y, sample_weight, name="X", offset=offset)
+        is_ordinal = getattr(as_loss(loss), "target", None) == "ordinal"
+        data = load(with_declared_classes(data, given) if is_ordinal else data)
         renamed = {own: name for name, own in OWN_NAMES.items()}
         options = {renamed.get(name, name): vars(self)[name] for name in self._get_param_names()}
         options.pop("warm_start", None)
-        return data, options | {"data": data, "loss": loss, "penalty_factors": self._factors()}
+        return data, options | {"data": data, "loss": loss} | self._by_own_names()
 
-    def _factors(self) -> Any:
-        """The penalty factors, with any names of a frame's columns turned into the model's own."""
-        factors, names = self.penalty_factors, getattr(self, "feature_names_in_", ())
+    def _by_own_names(self) -> dict[str, Any]:
+        """The penalty factors and bounds, with a frame's column names turned into the model's."""
+        names = getattr(self, "feature_names_in_", ())
         own = {name: f"x{place}" for place, name in enumerate(names)}
-        if not hasattr(factors, "items") or not own.keys() & set(factors.keys()):
-            return factors
-        return {own.get(name, name): factor for name, factor in factors.items()}
+
+        def renamed(values: Any) -> Any:
+            if not hasattr(values, "items") or not own.keys() & set(values.keys()):
+                return values
+            return {own.get(name, name): value for name, value in values.items()}
+
+        bounds = self.bounds
+        bounds = [*map(renamed, bounds)] if isinstance(bounds, tuple | list) else renamed(bounds)
+        return {"penalty_factors": renamed(self.penalty_factors), "bounds": bounds}
 
     def _targets(self, y: np.ndarray) -> tuple[np.ndarray, Any]:
         """The checked targets, and the loss for them."""
@@ -116,14 +127,16 @@ class Linear(BaseEstimator):
             warnings.warn(note, ConvergenceWarning, stacklevel=4)
         return self
 
-    def _outputs(self, X: Any, convert: Callable[[Outputs], np.ndarray] = np.asarray) -> np.ndarray:
+    def _outputs(
+        self, X: Any, offset: Any, convert: Callable[[Outputs], np.ndarray] = np.asarray
+    ) -> np.ndarray:
         """Converted a block at a time, so that predicting many classes needs little memory."""
         check_is_fitted(self)
-        X, W = (
-            validate_data(self, _plain(X, "X"), accept_sparse="csr", reset=False),
-            np.atleast_2d(self.coef_),
-        )
-        blocks = (X[rows] @ W.T + self.intercept_ for rows in row_blocks(X, len(W)))
+        require_same_index({"X": X, "offset": offset})
+        X = validate_data(self, _plain(X, "X"), accept_sparse="csr", reset=False)
+        offset = None if offset is None else load(Dataset(X, name="X", offset=offset)).offset
+        W, added = np.atleast_2d(self.coef_), self.model_.checked_offset(offset, X.shape[0], "X")
+        blocks = (X[rows] @ W.T + self.intercept_ + added[rows] for rows in row_blocks(X, len(W)))
         return np.concatenate([convert(H) for H in blocks])
 
 
@@ -138,37 +151,37 @@ class Classifier(ClassifierMixin, Linear):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def decision_function(self, X: Any) -> Float[np.ndarray, "m *k"]:
-        """The logits; for two classes, the log-odds of the second."""
-        H = self._outputs(X)
-        return (
-            H[:, -1] - (H[:, 0] if H.shape[1] == 2 else 0) if len(self.model_.classes) == 2 else H
-        )
+    def decision_function(self, X: Any, offset: Any = None) -> Float[np.ndarray, "m *k"]:
+        """The logits. Two classes give the second's log-odds, ordered ones log-probabilities."""
+        H = self._outputs(X, offset)
+        if len(self.model_.classes) == 2:
+            return H[:, -1] - (H[:, 0] if H.shape[1] == 2 else 0)
+        return self.model_.link.class_scores(H) if self.model_.thresholds is not None else H
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
         """The most probable class, or a 0 or 1 per label."""
         check_is_fitted(self)
-        return self._outputs(X, self.model_.predictions).astype(self._label_dtype)
+        return self._outputs(X, offset, self.model_.predictions).astype(self._label_dtype)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The accuracy of the predictions."""
         require_same_index({"X": X, "y": y, "sample_weight": sample_weight})
-        return super().score(X, _plain(y, "y"), sample_weight)
+        return accuracy_score(_plain(y, "y"), self.predict(X, offset), sample_weight=sample_weight)
 
     def _has_probabilities(self) -> bool:
         loss = as_loss(self.loss)
         return loss is None or loss.probabilities is not None
 
     @available_if(_has_probabilities)
-    def predict_proba(self, X: Any) -> Float[np.ndarray, "m k"]:
+    def predict_proba(self, X: Any, offset: Any = None) -> Float[np.ndarray, "m k"]:
         """A probability per entry of `classes_`."""
-        H = self._outputs(X)
+        H = self._outputs(X, offset)
         return self.model_.probabilities(H)
 
     @available_if(_has_probabilities)
-    def predict_log_proba(self, X: Any) -> Float[np.ndarray, "m k"]:
+    def predict_log_proba(self, X: Any, offset: Any = None) -> Float[np.ndarray, "m k"]:
         """The logarithm of `predict_proba`."""
-        H = self._outputs(X)
+        H = self._outputs(X, offset)
         return self.model_.link.log_probabilities_of(H)
 
     def _targets(self, y: np.ndarray) -> tuple[np.ndarray, Any]:
@@ -179,6 +192,9 @@ class Classifier(ClassifierMixin, Linear):
         if y.ndim == 2:
             self._label_dtype = y.dtype if np.isin(y, (0, 1)).all() else np.dtype(int)
             return y, self.loss
+        if getattr(as_loss(self.loss), "target", None) == "binary" and y.dtype.kind == "f":
+            self._label_dtype = y.dtype
+            return y, self.loss  # They may be proportions.
         check_classification_targets(y)
         self._label_dtype = y.dtype
         return y, self.loss or ("logistic" if len(np.unique(y)) == 2 else "softmax")
@@ -195,16 +211,16 @@ class Regressor(RegressorMixin, Linear):
 
     loss: Any
 
-    def predict(self, X: Any) -> Float[np.ndarray, "m *k"]:
+    def predict(self, X: Any, offset: Any = None) -> Float[np.ndarray, "m *k"]:
         """The predictions, shaped as the targets were."""
         check_is_fitted(self)
-        predictions = self._outputs(X, self.model_.link.predictions_of)
+        predictions = self._outputs(X, offset, self.model_.link.predictions_of)
         return predictions[:, 0] if self.coef_.ndim == 1 else predictions
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """R² of the predictions."""
         require_same_index({"X": X, "y": y, "sample_weight": sample_weight})
-        return super().score(X, _plain(y, "y"), sample_weight)
+        return r2_score(_plain(y, "y"), self.predict(X, offset), sample_weight=sample_weight)
 
     def _targets(self, y: np.ndarray) -> tuple[np.ndarray, Any]:
         self._flat = y.ndim == 1

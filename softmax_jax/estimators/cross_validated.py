@@ -22,11 +22,13 @@ from softmax_jax.training.trainer import training
 class CrossValidated(Linear):
     """Scores a grid on folds, then fits the chosen penalty to all rows."""
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None
+    ) -> Self:
         """Cross-validate and refit. Rows of one group stay in one fold."""
         with as_estimator():
             require_same_index({"X": X, "groups": groups})
-            data, keywords = self._prepared(X, y, sample_weight, least_rows=2)
+            data, keywords = self._prepared(X, y, sample_weight, offset, least_rows=2)
             data, folds, seed = load(data, groups=groups), keywords["folds"], keywords["seed"] or 0
             if are_own(folds):
                 folds, seed = list(check_cv(folds).split(data.X, data.y, groups)), 0
@@ -74,6 +76,7 @@ class SoftmaxClassifierCV(Classifier, CrossValidated):
         random_state: Decides the folds when `cv` is a number.
         strength: Strengths of the regulariser to try. By default its grid is automatic.
         params: Hyperparameters of your own loss or regulariser. Each may be a list.
+        label_smoothing: One amount, or a list to choose from.
 
     The other parameters are those of `SoftmaxClassifier`. After `fit`, `best_params_` holds the
     choice, and `cv_results_` every candidate's scores. Of losses and errors, lower is better.
@@ -100,6 +103,9 @@ class SoftmaxClassifierCV(Classifier, CrossValidated):
         regulariser: Any = None,
         strength: Any = None,
         params: dict[str, Any] | None = None,
+        centre: Any = None,
+        bounds: Any = None,
+        label_smoothing: Any = None,
     ) -> None:
         self._remember(locals())
 
@@ -127,5 +133,7 @@ class LinearRegressorCV(Regressor, CrossValidated):
         regulariser: Any = None,
         strength: Any = None,
         params: dict[str, Any] | None = None,
+        centre: Any = None,
+        bounds: Any = None,
     ) -> None:
         self._remember(locals())

@@ -11,7 +11,7 @@ from softmax_jax.training.design import Design, Strengths
 from softmax_jax.training.fitting import train
 from softmax_jax.training.fold import Fold
 from softmax_jax.training.held_out import weighted_rows
-from softmax_jax.training.methods import design_for_fit, fingerprinted, path_solver
+from softmax_jax.training.methods import check_params, design_for_fit, fingerprinted, path_solver
 from softmax_jax.training.path import automatic_path, fit_path
 from softmax_jax.training.trainer import training
 
@@ -22,15 +22,18 @@ class Single(Linear):
     """Fits once, or once per point of a path."""
 
     warm_start: bool
+    start: Any
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Minimise the objective. Warns with `ConvergenceWarning` if that falls short."""
         with as_estimator():
-            data, keywords = self._prepared(X, y, sample_weight)
+            data, keywords = self._prepared(X, y, sample_weight, offset)
             options = FitOptions(**keywords)
             design, strengths, solver = design_for_fit(weighted_rows(data), options)
             if self.warm_start and isinstance(solver, StochasticSolver):
-                raise InputError("SGD always starts from zero, so warm_start does not apply.")
+                raise InputError(
+                    "warm_start does not apply to SGD. To go on from a model, use start."
+                )
             start = getattr(self, "model_", None) if self.warm_start else None
             with training(type(self).__name__, options) as trainer:
                 return self._adopt(train(Fold(design, solver), strengths, solver, trainer, start))
@@ -44,6 +47,7 @@ class Single(Linear):
         l2: Any = None,
         strength: Any = None,
         sample_weight: Any = None,
+        offset: Any = None,
         count: int = PATH_POINTS,
         reach: float | None = None,
     ) -> list[Self]:
@@ -57,18 +61,20 @@ class Single(Linear):
         lists = {name: list(values) for name, values in lists.items() if values is not None}
         if len(lists) > 1:
             raise InputError("A path varies l1, l2 or strength. Set the others on the estimator.")
+        if self.start is not None:
+            raise InputError("A path begins at its strongest penalty, so start does not apply.")
         if lists and (count != PATH_POINTS or reach is not None):
             raise InputError("count and reach shape the automatic path, which a list replaces.")
         with as_estimator():
             blank = copy.copy(self)
-            data, keywords = blank._prepared(X, y, sample_weight)
+            data, keywords = blank._prepared(X, y, sample_weight, offset)
             options = FitOptions(**keywords)
             varied = next(iter(lists), "l1" if options.regulariser is None else "strength")
             own = {name: keywords[name] for name in Strengths._fields}
             design = Design.under(weighted_rows(data), options, **own | {varied: 1})
-            solver = fingerprinted(
-                path_solver(options), design, design.strengths(**own | {varied: 1})
-            )
+            solver = path_solver(options)
+            check_params(design, [])
+            solver = fingerprinted(solver, design, design.strengths(**own | {varied: 1}))
             fold = Fold(design, solver)
             with training(type(self).__name__, options) as trainer:
                 if not lists:
@@ -101,7 +107,11 @@ class SoftmaxClassifier(Classifier, Single):
         warm_start: Whether `fit` starts from the last fit.
         regulariser: A further penalty: "group", a smooth function of W, or a `Regulariser`.
         strength: The number that multiplies it. By default 1/rows, and l1 and l2 are then 0.
-        params: Hyperparameters of your own loss, regulariser or solver.
+        params: Hyperparameters of your own loss, regulariser or solver, or focal's gamma.
+        centre: Weights to shrink towards, in place of 0: an n × k array, or a model.
+        start: Weights to start from, likewise.
+        bounds: (low, high) for all weights or by feature name. Either may be None.
+        label_smoothing: The share of each target to spread evenly over all classes.
 
     After `fit` it has `coef_`, `intercept_`, `classes_`, `status_`, `gap_`, `objective_`, `l1_`,
     `l2_`, `strength_`, `n_iter_`, `history_`, and `model_`, which can be saved without pickle.
@@ -123,6 +133,10 @@ class SoftmaxClassifier(Classifier, Single):
         regulariser: Any = None,
         strength: float | None = None,
         params: dict[str, Any] | None = None,
+        centre: Any = None,
+        start: Any = None,
+        bounds: Any = None,
+        label_smoothing: Any = None,
     ) -> None:
         self._remember(locals())
 
@@ -149,5 +163,8 @@ class LinearRegressor(Regressor, Single):
         regulariser: Any = None,
         strength: float | None = None,
         params: dict[str, Any] | None = None,
+        centre: Any = None,
+        start: Any = None,
+        bounds: Any = None,
     ) -> None:
         self._remember(locals())

@@ -16,7 +16,7 @@ from softmax_jax.runtime import hosts
 
 MOST_CONFUSION_CLASSES = 1000
 CALIBRATION_BINS = 10
-MEANS = ("error", "log_loss", "top5_error", "mse")
+MEANS = ("error", "log_loss", "top5_error", "mse", "deviance", "mae")
 Rows = Float[np.ndarray, " m"]
 
 
@@ -25,10 +25,12 @@ def evaluate(model: Model, data: Any, y: Any = None, **reading: Any) -> dict[str
 
     Classes give `error`, `log_loss`, `per_class`, `confusion` (a row per true class) and
     `calibration`, with `top5_error` for over five classes and `roc_auc` for two. Multi-label data
-    gives `error` per label and `per_class`. Regression gives `mse` and `r2`. If the data has a test
-    part, only that part is scored.
+    gives `error` per label and `per_class`. Regression gives `mse` and `r2`, and counts also
+    `deviance`. Ordered classes add `mae`: by how many classes a prediction is off on average. If
+    the data has a test part, only that part is scored.
     """
-    named = model.features.columns or has_columns(data, Reading(**reading))
+    of_files = {name: value for name, value in reading.items() if name not in ("weights", "groups")}
+    named = model.features.columns or has_columns(data, Reading(**of_files))
     if y is None and named and not isinstance(data, Dataset | tuple):
         reading.setdefault("target", model.labels.targets)
     if model.features.conventions.gaps == "drop":
@@ -50,9 +52,17 @@ def evaluate(model: Model, data: Any, y: Any = None, **reading: Any) -> dict[str
     elif model.labels.kind == "multilabel":
         counts = (weights @ part for part in (each["guess"] * targets, each["guess"], targets))
         found["per_class"] = _per_class(model.labels.targets, *counts)
+    elif model.labels.kind == "binary" and targets.ndim > 1:
+        found |= _class_metrics(model, *_as_two_rows(each, targets[:, 0], weights))
     else:
         found |= _class_metrics(model, each, weights)
     return plain(found | {"notes": notes})
+
+
+def deviances(mean: Outputs, y: Outputs) -> Rows:
+    """Each row's Poisson deviance, 2·(y·log(y/μ) − y + μ), averaged over the outputs."""
+    with np.errstate(all="ignore"):
+        return 2 * np.mean(np.where(y == 0, 0, y * np.log(y / mean)) - y + mean, axis=1)
 
 
 def _per_row(model: Model, H: Outputs, y: np.ndarray) -> dict[str, np.ndarray]:
@@ -60,7 +70,10 @@ def _per_row(model: Model, H: Outputs, y: np.ndarray) -> dict[str, np.ndarray]:
     kind, link = model.labels.kind, model.link
     guess = link.predictions_of(H)
     if kind == "real":
-        return {"squares": (guess - y) ** 2, "mse": ((guess - y) ** 2).mean(axis=1)}
+        each = {"squares": (guess - y) ** 2, "mse": ((guess - y) ** 2).mean(axis=1)}
+        return each | {"deviance": deviances(guess, y)} if link.counts else each
+    if kind == "binary" and y.ndim > 1:  # A proportion is a distribution over the two classes.
+        y = np.hstack([1 - y, y])
     each = {"log_loss": link.log_losses(H, y)} if model.has_probabilities else {}
     if kind == "multilabel":
         return each | {"guess": guess, "error": (guess != y).mean(axis=1)}
@@ -70,6 +83,8 @@ def _per_row(model: Model, H: Outputs, y: np.ndarray) -> dict[str, np.ndarray]:
     truth = y if y.ndim == 1 else y.argmax(axis=1)
     error = guess != y if y.ndim == 1 else 1 - y[rows, guess]
     each |= {"guess": guess, "truth": truth, "error": error}
+    if kind == "ordinal":
+        each["mae"] = abs(guess - truth)
     if scores.shape[1] == 2:
         each["score"] = scores[:, 1] - scores[:, 0]
     if scores.shape[1] > 5:  # A tie counts against the true class.
@@ -78,6 +93,15 @@ def _per_row(model: Model, H: Outputs, y: np.ndarray) -> dict[str, np.ndarray]:
         claimed = np.ones_like(guess) if scores.shape[1] == 2 else guess
         each |= {"claim": model.probabilities(H)[rows, claimed], "came_true": truth == claimed}
     return each
+
+
+def _as_two_rows(
+    each: dict[str, np.ndarray], proportions: Rows, weights: Rows
+) -> tuple[dict[str, np.ndarray], Rows]:
+    """A row with a proportion counts as a row of each class, and they share its weight."""
+    doubled = {key: np.tile(values, 2) for key, values in each.items()}
+    doubled["truth"] = doubled["came_true"] = np.repeat([0, 1], len(weights))
+    return doubled, np.concatenate([weights * (1 - proportions), weights * proportions])
 
 
 def _class_metrics(model: Model, each: dict[str, np.ndarray], weights: Rows) -> dict[str, Any]:

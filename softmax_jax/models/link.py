@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from jaxtyping import Float
 
-from softmax_jax.core.targets import TargetKind
+from softmax_jax.core.targets import CLASS_NUMBERS, TargetKind
 from softmax_jax.models.formula import Formula, evaluated
 
 Outputs = Float[np.ndarray, "m k"]
@@ -20,18 +20,22 @@ class Link:
         kind: The kind of target.
         probabilities: The name of a function that reads the outputs as log-odds, or a formula.
         predict: By default the prediction is the largest output, the signs, or the outputs.
+        counts: Whether the predictions are the means of counts.
     """
 
     kind: TargetKind
-    probabilities: Literal["softmax", "sigmoid"] | Formula | None = None
+    probabilities: Literal["softmax", "sigmoid", "cumulative"] | Formula | None = None
     predict: Formula | None = None
+    counts: bool = False
 
     def predictions_of(self, H: Outputs) -> np.ndarray:
         """A class number per row, or a 0 or 1 or a number per output."""
         if self.predict is not None:
             return evaluated(self.predict, H)
-        if self.kind == "classes":
-            return H.argmax(axis=1)
+        if self.kind == "ordinal" and self.probabilities is None:
+            return np.sum(H > 0, axis=1)
+        if self.kind in CLASS_NUMBERS:
+            return self.class_scores(H).argmax(axis=1)
         return H if self.kind == "real" else H > 0
 
     def probabilities_of(self, H: Outputs) -> Float[np.ndarray, "m c"]:
@@ -42,6 +46,8 @@ class Link:
         if self.probabilities == "softmax":
             E = np.exp(H - H.max(axis=1, keepdims=True))
             return E / E.sum(axis=1, keepdims=True)
+        if self.probabilities == "cumulative":
+            return np.exp(self.log_probabilities_of(H))
         with np.errstate(over="ignore"):
             return 1 / (1 + np.exp(-self._both_classes(H)))
 
@@ -53,6 +59,8 @@ class Link:
         if self.probabilities == "sigmoid":
             return -np.logaddexp(0, -self._both_classes(H))
         with np.errstate(divide="ignore"):
+            if self.probabilities == "cumulative":
+                return _between_thresholds(H)
             return np.log(self.probabilities_of(H))
 
     def log_losses(self, H: Outputs, y: np.ndarray) -> Float[np.ndarray, " m"]:
@@ -60,7 +68,7 @@ class Link:
         logs = self.log_probabilities_of(H)
         if y.ndim == 1:
             return -logs[np.arange(len(y)), y]
-        if self.kind == "classes":
+        if self.kind != "multilabel":
             return -(y * np.where(y == 0, 0, logs)).sum(axis=1)
         with np.errstate(divide="ignore"):
             of_log_odds = self.probabilities == "sigmoid"
@@ -69,11 +77,16 @@ class Link:
 
     def class_scores(self, H: Outputs) -> Float[np.ndarray, "m c"]:
         """A number per class that is larger for a likelier one."""
-        return (
-            self.probabilities_of(H)
-            if isinstance(self.probabilities, list)
-            else self._both_classes(H)
-        )
+        if isinstance(self.probabilities, list):
+            return self.probabilities_of(H)
+        return _between_thresholds(H) if self.kind == "ordinal" else self._both_classes(H)
 
     def _both_classes(self, H: Outputs) -> Float[np.ndarray, "m c"]:
         return np.hstack([-H, H]) if self.kind == "binary" else H
+
+
+def _between_thresholds(H: Outputs) -> Float[np.ndarray, "m c"]:
+    """log(σ(a) − σ(b)) for each ordered class, where a and b are the outputs on its two sides."""
+    ends = np.zeros((len(H), 1))
+    above, below = np.hstack([ends, -np.logaddexp(0, -H)]), np.hstack([-np.logaddexp(0, H), ends])
+    return above + below + np.hstack([ends, np.log(-np.expm1(np.diff(H, axis=1))), ends])

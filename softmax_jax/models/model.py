@@ -14,7 +14,7 @@ from softmax_jax.data.dataset import Dataset, row_blocks
 from softmax_jax.data.features import Features
 from softmax_jax.data.labels import Labels
 from softmax_jax.data.sources import load
-from softmax_jax.errors import InputError, opened
+from softmax_jax.errors import InputError, opened, spelled
 from softmax_jax.models.formula import evaluated
 from softmax_jax.models.link import Link, Outputs
 from softmax_jax.models.storage import read_arrays, write_arrays
@@ -25,12 +25,13 @@ KEPT_READING = ("missing",)  # The rest describes one file, not the meaning of i
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Model:
-    """Outputs are  (features.matrix(data) / features.divisor) @ coef.T + intercept.
+    """Outputs are  (features.matrix(data) / features.divisor) @ coef.T + intercept + offset.
 
     Its methods take whatever `load` takes, and the same options.
 
     Attributes:
-        coef: A row per output, a column per entry of `features.names`.
+        coef: A row per output, a column per entry of `features.names`. The outputs for ordered
+            classes share one row.
         intercept: One per output.
         features: How columns become the matrix.
         labels: What the outputs mean.
@@ -39,6 +40,7 @@ class Model:
         reading: Options that its table was read with, and that new tables are read with too.
         centred: For an unpenalised polynomial, the same model about its columns' centres. That one
             computes the outputs, because a sum of plain powers can lose all its digits.
+        has_offset: Whether it was trained with an offset, which new data must then have too.
     """
 
     coef: Float[np.ndarray, "k n"]
@@ -49,15 +51,21 @@ class Model:
     link: Link
     reading: dict[str, Any] = dataclasses.field(default_factory=dict)
     centred: "Model | None" = None
+    has_offset: bool = False
 
     def __repr__(self) -> str:
-        outputs, features = self.coef.shape
+        outputs, features = self.labels.outputs, self.features.count
         return f"<Model: {self.loss} loss, {features:,} features, {outputs:,} outputs>"
 
     @property
     def classes(self) -> tuple[Any, ...]:
         """The user's labels, in the order of `predict_proba`'s columns."""
         return self.labels.classes
+
+    @property
+    def thresholds(self) -> Float[np.ndarray, " j"] | None:
+        """For ordered classes, the tⱼ in P(class ≤ j) = σ(tⱼ − xw). Otherwise None."""
+        return -self.intercept if self.labels.kind == "ordinal" else None
 
     @property
     def has_probabilities(self) -> bool:
@@ -72,10 +80,11 @@ class Model:
         T = polynomial.in_plain_powers(
             features.degree, features.divisor, features.centring, features.count
         )
-        plain = np.column_stack([self.coef, self.intercept]) @ T
+        coef = np.broadcast_to(self.coef, (self.labels.outputs, features.count))
+        plain = np.column_stack([coef, self.intercept]) @ T
         return dataclasses.replace(
             self,
-            coef=plain[:, :-1],
+            coef=plain[: len(self.coef), :-1],
             intercept=plain[:, -1],
             features=dataclasses.replace(features, centring=None),
             centred=self,
@@ -91,7 +100,21 @@ class Model:
         """The outputs for data from `read`, some rows at a time, as in `row_blocks`."""
         model = self.centred or self
         X, W = model.features.matrix(data, notes), model.coef.T / model.features.divisor
-        return ((rows, X[rows] @ W + model.intercept) for rows in row_blocks(X, W.shape[1], own))
+        offset = self.checked_offset(data.offset, len(data), data.name)
+        blocks = row_blocks(X, self.labels.outputs, own)
+        return ((rows, X[rows] @ W + model.intercept + offset[rows]) for rows in blocks)
+
+    def checked_offset(self, offset: Outputs | None, rows: int, source: str) -> Outputs:
+        """The offset of some rows, which is zeros if they need none."""
+        if offset is None and self.has_offset:
+            raise InputError(
+                f"The model was trained with an offset, but {source} has none. Give one with "
+                f"{spelled('offset')}."
+            )
+        if offset is None:
+            return np.broadcast_to(0.0, (rows, 1))
+        self.labels.check_offset(offset, source)
+        return offset
 
     def outputs(self, data: Any, **reading: Any) -> Outputs:
         """XW + b, before any link: the logits of a classifier."""
@@ -122,6 +145,7 @@ class Model:
             "labels": dataclasses.asdict(self.labels),
         }
         header |= {"loss": self.loss, "link": vars(self.link), "reading": self.reading}
+        header["has_offset"] = self.has_offset
         arrays = {"coef": self.coef, "intercept": self.intercept}
         if centred := self.centred:
             header["features"] = dataclasses.asdict(centred.features)
@@ -155,8 +179,10 @@ def load_model(path: str | Path) -> Model:
             header["loss"],
             Link(**header.get("link") or _link_of_format_1(labels["kind"], header["loss"])),
             {name: header["reading"][name] for name in KEPT_READING if name in header["reading"]},
+            has_offset=header.get("has_offset", False),
         )
-        if model.coef.shape != (model.labels.outputs, model.features.count):
+        shapes = (len(model.labels.names), model.features.count), (model.labels.outputs,)
+        if (model.coef.shape, model.intercept.shape) != shapes:
             raise ValueError("its coefficients do not match its features")
         for formula in (model.link.predict, model.link.probabilities):
             if isinstance(formula, list):  # A damaged one must fail now, and not when it predicts.

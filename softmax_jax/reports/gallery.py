@@ -5,17 +5,20 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from softmax_jax.reports import comparison_charts, model_charts, search_charts
+from softmax_jax.reports import comparison_charts, model_charts, path_charts, sweep_charts
 from softmax_jax.reports.style import Chart, styled
 from softmax_jax.runs.files import load_run
 from softmax_jax.runs.result import Result
 
 # Each function returns None for a run that its chart does not apply to.
 CHARTS = (
-    search_charts.heat_map,
-    search_charts.learning_curves,
-    search_charts.validation_curve,
-    search_charts.coefficient_path,
+    sweep_charts.heat_map,
+    sweep_charts.second_heat_map,
+    sweep_charts.third_heat_map,
+    sweep_charts.axis_panels,
+    sweep_charts.learning_curves,
+    path_charts.validation_curve,
+    path_charts.coefficient_path,
     model_charts.convergence,
     model_charts.decision_boundary,
     model_charts.confusion,

@@ -226,5 +226,4 @@ def _predicted_classes(model: Model, xs: np.ndarray, ys: np.ndarray) -> np.ndarr
     plane = np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)
     blocks = map(model.features.expanded, np.split(plane, 40))  # Polynomial terms can be many.
     H = np.vstack([X @ model.coef.T / model.features.divisor + model.intercept for X in blocks])
-    classes = H[:, 0] > 0 if H.shape[1] == 1 else H.argmax(axis=1)
-    return classes.reshape(len(ys), len(xs))
+    return model.link.predictions_of(H).astype(int).reshape(len(ys), len(xs))

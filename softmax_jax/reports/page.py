@@ -112,6 +112,9 @@ def _section(
 def _tables(result: Result) -> Iterator[dict[str, Any]]:
     if "trials" in result.tables:
         yield _table("Settings, best first", result.ranking, opened=True, hidden="path")
+        for name, title in wording.COMPARISONS.items():
+            if table := getattr(result, name):
+                yield _table(title, table, opened=True)
         yield _table("Trials", result.trials)
     if (model := result.model) is None:
         return

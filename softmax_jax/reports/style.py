@@ -27,6 +27,7 @@ GREY = "#B8BCC2"
 MARKERS = "os^Dv<>P"
 DASHES = ("-", "--", ":")
 WIDTH = 6.4  # In inches.
+LETTER_WIDTH = 0.08  # That of a digit in a tick's label.
 DPI = 130
 HOVER_REACH = 0.012  # How near to a point its text shows, as a fraction of the figure.
 STYLE: dict[Any, Any] = {
@@ -201,3 +202,10 @@ def some_ticks(axis: Axis, labels: Sequence[str], most: int, **style: Any) -> No
     """Put the labels at 0, 1, 2…, skipping evenly so that no more than `most` are shown."""
     step = math.ceil(len(labels) / most)
     axis.set_ticks(range(0, len(labels), step), labels[::step], **style)
+
+
+def ticks_that_fit(ax: Axes, labels: Sequence[str]) -> None:
+    """As `some_ticks` on the x axis, with as many as have room beside each other."""
+    room = ax.get_position().width * WIDTH / len(labels)  # Inches from one place to the next.
+    step = math.ceil(LETTER_WIDTH * (max(map(len, labels)) + 1.5) / room)
+    ax.xaxis.set_ticks(range(0, len(labels), step), labels[::step])

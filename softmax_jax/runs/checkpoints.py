@@ -16,10 +16,14 @@ CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 1.0, 0.05
 
 
 class Checkpoints:
-    """Named snapshots of unfinished work. Without a folder, none are kept."""
+    """Named snapshots of unfinished work. Without a folder, none are kept.
 
-    def __init__(self, folder: Path | None = None) -> None:
-        self.folder = folder
+    Args:
+        sharers: How many such objects are in use at once. They share the time for saving.
+    """
+
+    def __init__(self, folder: Path | None = None, sharers: int = 1) -> None:
+        self.folder, self._share = folder, CHECKPOINT_SHARE / sharers
         self._next = time.monotonic() + CHECKPOINT_SECONDS
 
     @property
@@ -31,11 +35,11 @@ class Checkpoints:
         """Replace the snapshot of this name."""
         if self.folder is not None and hosts.is_first():
             began = time.monotonic()
-            self.folder.mkdir(exist_ok=True)
+            self.folder.mkdir(parents=True, exist_ok=True)
             checksum = {"checksum": _checksum(header, arrays)}
             write_arrays(self.folder / f"{name}.npz", header | checksum, arrays)
             now = time.monotonic()
-            self._next = now + max(CHECKPOINT_SECONDS, (now - began) / CHECKPOINT_SHARE)
+            self._next = now + max(CHECKPOINT_SECONDS, (now - began) / self._share)
 
     def load(self, name: str) -> tuple[dict[str, Any], dict[str, np.ndarray]] | None:
         """The snapshot of this name, if there is a whole one. Otherwise its work is done again."""

@@ -23,15 +23,30 @@ def folder_for(out: str | Path, run: dict[str, Any]) -> Path:
     """`out`, with "{id}" made from the command, the data, the settings and the release."""
     if not isinstance(out, str | Path) or not str(out).strip() or "\0" in str(out):
         raise InputError(f"{spelled('out')} must name a folder, and {out!r} does not.")
-    identity = json.dumps([_identity(run), release_of(run)], sort_keys=True)
-    digest = hashlib.sha256(identity.encode()).hexdigest()
     stem = re.sub(r"\W+", "-", Path(run["data"]["name"]).name.split(".")[0])[:40]
     try:
-        return Path(str(out).replace("{id}", f"{run['kind']}-{stem}-{digest[:8]}")).expanduser()
+        return Path(
+            str(out).replace("{id}", f"{run['kind']}-{stem}-{digest_of_run(run)}")
+        ).expanduser()
     except RuntimeError as error:
         raise InputError(
             f"{spelled('out', out)} begins with a home folder that does not exist."
         ) from error
+
+
+def digest_of_run(run: dict[str, Any]) -> str:
+    """Eight characters that depend on the command, the data, the settings and the release."""
+    identity = json.dumps([_identity(run), release_of(run)], sort_keys=True)
+    return hashlib.sha256(identity.encode()).hexdigest()[:8]
+
+
+def differences(run: dict[str, Any], other: dict[str, Any]) -> list[str]:
+    """The names of what two runs differ in.
+
+    A setting that only one release knows does not count while it is unset.
+    """
+    ours, theirs = _identity(run), _identity(other)
+    return [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
 
 
 def without_rows(settings: dict[str, Any]) -> dict[str, Any]:
@@ -85,7 +100,7 @@ def _unusable(reason: str) -> InputError:
 
 def _prepare(folder: Path, run: dict[str, Any], earlier: dict[str, Any] | None) -> None:
     """Remove half-written files and unusable checkpoints, and make sure that run.json is whole."""
-    for pattern in (f".*{UNFINISHED}", f"figures/.*{UNFINISHED}"):
+    for pattern in (f".*{UNFINISHED}", f"figures/.*{UNFINISHED}", f"models/.*{UNFINISHED}"):
         for draft in folder.glob(pattern):
             draft.unlink(missing_ok=True)
     if earlier is None or not ((folder / RESULTS_FILE).exists() or _resumable(earlier, run)):
@@ -123,9 +138,7 @@ def _earlier_attempt(folder: Path, run: dict[str, Any]) -> dict[str, Any] | None
         if any(file.name != LOCK_FILE and file.suffix != UNFINISHED for file in files):
             raise _unusable(f"{folder} is not empty and is not a run folder.")
         return None
-    theirs, ours = _identity(earlier), _identity(run)
-    # A setting that only one release knows does not count as changed while it is unset.
-    if changed := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
+    if changed := differences(run, earlier):
         raise _unusable(f"{folder} holds another run, which differs in {', '.join(changed)}.")
     return earlier
 

@@ -8,7 +8,7 @@ from typing import Any
 from softmax_jax.errors import InputError, opened
 from softmax_jax.models.model import MODEL_FILE, load_model
 from softmax_jax.models.storage import atomic, read_arrays, read_json, unless_damaged, write_json
-from softmax_jax.runs.result import Result
+from softmax_jax.runs.result import TRIAL_MODEL_FILE, Result
 from softmax_jax.text import write_csv
 
 RUN_FILE, RESULTS_FILE = "run.json", "results.json"
@@ -27,6 +27,10 @@ def save_result(result: Result, folder: Path) -> None:
     else:
         result.model.save(folder / MODEL_FILE)
         written.append(MODEL_FILE)
+    for number, model in result.trial_models.items():
+        written.append(TRIAL_MODEL_FILE.format(number))
+        (folder / written[-1]).parent.mkdir(exist_ok=True)
+        model.save(folder / written[-1])
     saved = {name: getattr(result, name) for name in ("summary", "notes", "tables", "details")}
     saved |= {"has_model": result.model is not None, "run": result.run}
     saved["files"] = {name: _file_checksum(folder / name) for name in written}
@@ -44,13 +48,21 @@ def restored_run(folder: Path) -> Result | None:
     saved = verified_results(folder)
     files = saved["files"] if saved else {}
     damaged = [name for name in files if _file_checksum(folder / name) != files[name]]
-    if saved is None or MODEL_FILE in damaged:
+    if saved is None or any(name.endswith(".npz") for name in damaged):
         unless_damaged(read_arrays, folder / MODEL_FILE)  # Refuses a model of a newer format.
         return None
     result = _result_from(saved, folder)
     if damaged:
         _save_tables(result, folder)
     return result
+
+
+def run_to_grow(folder: Path) -> Result | None:
+    """A finished run as results.json has it. It lacks its model if that file has changed since."""
+    if (saved := verified_results(folder)) is None:
+        return None
+    whole = saved["has_model"] and _file_checksum(folder / MODEL_FILE) == saved["files"][MODEL_FILE]
+    return _result_from(saved | {"has_model": whole}, folder).adding(run=saved["run"])
 
 
 def load_run(folder: str | Path) -> Result:

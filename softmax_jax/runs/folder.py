@@ -16,17 +16,37 @@ from typing import Any
 import jax
 
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.models.storage import plain, read_json
-from softmax_jax.options import TrainingOptions
+from softmax_jax.errors import InputError, spelled
+from softmax_jax.models.storage import plain, read_json, write_json
+from softmax_jax.options import HYPERPARAMETER_OPTIONS, TrainingOptions
 from softmax_jax.runs.checkpoints import Checkpoints
-from softmax_jax.runs.claim import CHECKPOINTS, claimed, folder_for, without_rows
-from softmax_jax.runs.files import RUN_FILE, load_run, restored_run, save_result
+from softmax_jax.runs.claim import (
+    CHECKPOINTS,
+    claimed,
+    differences,
+    digest_of_run,
+    folder_for,
+    without_rows,
+)
+from softmax_jax.runs.files import (
+    RUN_FILE,
+    load_run,
+    restored_run,
+    run_to_grow,
+    save_result,
+    verified_results,
+)
 from softmax_jax.runs.identity import call_text, described
 from softmax_jax.runs.release import other_release_note, release_of, this_release
 from softmax_jax.runs.result import Result
 from softmax_jax.runtime import hosts
 
 FUNCTIONS = {"fit": "fit", "sweep": "sweep", "cv": "cross_validate"}
+# What may change when a sweep grows. The sweep itself compares the code of the earlier trials.
+GROWING_SETTINGS = {
+    *("optimizer", "batch_size", "lr", "schedule", "l1", "l2", "strength", "params", "seed"),
+    *("code", *HYPERPARAMETER_OPTIONS),
+}
 # The command line that started the run, if one did.
 command_line: contextvars.ContextVar[str | None] = contextvars.ContextVar("command", default=None)
 
@@ -37,18 +57,21 @@ class RunFolder:
 
     Attributes:
         run: The contents of run.json.
+        growing: Whether the folder holds an earlier, smaller sweep. That stays whole until `save`.
     """
 
     path: Path | None
     run: dict[str, Any]
+    growing: bool = False
 
     def checkpoints(self) -> Checkpoints:
         """Those of this run."""
-        return Checkpoints(self.path and self.path / CHECKPOINTS)
+        own = digest_of_run(self.run) if self.growing else ""  # Each way to grow has its own.
+        return Checkpoints(self.path and self.path / CHECKPOINTS / own)
 
     def finished(self) -> Result | None:
         """The result, if it is all there already."""
-        if self.path is None:
+        if self.path is None or self.growing:
             return None
         if release_of(self.run) != this_release():
             theirs = load_run(self.path)
@@ -66,10 +89,13 @@ class RunFolder:
             details=plain(result.details),
             run=self.run,
             folder=self.path,
+            trial_models=result.trial_models,
         )
         if self.path is None:
             return result
         save_result(result, self.path)
+        if self.growing:
+            write_json(self.path / RUN_FILE, self.run)
         return self._without_checkpoints(result)
 
     def _without_checkpoints(self, result: Result) -> Result:
@@ -84,12 +110,16 @@ class RunFolder:
 
 @contextlib.contextmanager
 def open_folder(
-    kind: str, data: Dataset, settings: dict[str, Any], options: TrainingOptions
+    kind: str,
+    data: Dataset,
+    settings: dict[str, Any],
+    options: TrainingOptions,
+    earlier: Result | None = None,
 ) -> Iterator[RunFolder]:
     """Claim the folder `options.out` for a run, which its data and settings identify.
 
     "{id}" in that name stands for one made from the command, the data, the settings and the
-    release.
+    release. `earlier` is the finished sweep in that folder, if this one is to replace it.
     """
     out = options.out
     run: dict[str, Any] = {
@@ -110,11 +140,52 @@ def open_folder(
     version, run["source"] = this_release()
     run["versions"] = {"softmax_jax": version, "python": platform.python_version(), **versions}
     path = folder_for(out, run)
+    if earlier is not None:
+        with _claimed_to_grow(path, run, earlier.run) as folder:
+            yield folder
+        return
     with contextlib.ExitStack() as stack:
         hosts.agreed(lambda: hosts.is_first() and stack.enter_context(claimed(path, run)))
         if hosts.several():
             path = stack.enter_context(_mirrored(path))
         yield RunFolder(path, read_json(path / RUN_FILE))
+
+
+def finished_sweep(out: str | Path | None) -> Result:
+    """The sweep that `extend` is to grow."""
+    extend, where = spelled("extend", True), spelled("out")
+    if not isinstance(out, str | Path) or "{id}" in str(out):
+        raise InputError(f"{extend} grows a finished sweep. Name its folder in {where}.")
+    if hosts.several():
+        raise InputError(f"{extend} works on one machine only.")
+    earlier = run_to_grow(Path(out).expanduser())
+    if earlier is None or earlier.run["kind"] != "sweep":
+        raise InputError(
+            f"{out} holds no finished sweep to grow. To begin or to resume one, leave out {extend}."
+        )
+    if release_of(earlier.run) != this_release():
+        raise InputError(
+            f"The sweep in {out} was trained by another release, whose trials may differ from this "
+            f"one's. Leave out {extend}, and choose another {where}."
+        )
+    return earlier
+
+
+@contextlib.contextmanager
+def _claimed_to_grow(
+    path: Path, run: dict[str, Any], earlier: dict[str, Any]
+) -> Iterator[RunFolder]:
+    changed = differences(run, earlier)
+    if fixed := [name for name in changed if name not in GROWING_SETTINGS]:
+        raise InputError(
+            f"The sweep in {path} differs in {', '.join(fixed)}. Only its axes and seeds can grow, "
+            "so repeat all its other options."
+        )
+    with claimed(path, read_json(path / RUN_FILE)):
+        if (now := verified_results(path)) is None or differences(now["run"], earlier):
+            raise InputError(f"Another process has just changed {path}. Try again.")
+        write_json(path / RUN_FILE, earlier)  # A kill may have come between the two files.
+        yield RunFolder(path, run, growing=True) if changed else RunFolder(path, earlier)
 
 
 @contextlib.contextmanager

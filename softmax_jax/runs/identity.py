@@ -11,28 +11,42 @@ import jax
 import numpy as np
 import optax
 
+from softmax_jax.core.hyperparameters import Choice
 from softmax_jax.core.part import Part
 from softmax_jax.declaration import LISTS, Declared
 from softmax_jax.models.storage import plain
 from softmax_jax.solvers import Solver
+from softmax_jax.solvers.sgd import USUAL_WEIGHT_DECAY
 
 LONG_ARRAY, MOST_LISTED = 1000, 100
+# Solvers' settings that format 1 lacks. At these values a run is the same as one without them.
+LATER_SETTINGS = {"steps": None, "params": None, "weight_decay": USUAL_WEIGHT_DECAY}
 
 
 def described(value: Any) -> Any:
     """A setting as JSON: functions by name, long arrays by a hash."""
     if isinstance(value, Solver):
         fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.repr}
+        for name in fields.keys() & LATER_SETTINGS.keys():
+            if fields[name] == LATER_SETTINGS[name]:
+                del fields[name]
         return {"name": value.name, **described(fields)}
+    if isinstance(value, Choice):
+        return value.value
     if isinstance(value, Part | optax.GradientTransformation) or callable(value):
         return label(value)
     if isinstance(value, Mapping):
         return {str(key): described(item) for key, item in value.items()}
     if isinstance(value, np.ndarray | jax.Array) and value.size > LONG_ARRAY:
-        return hashlib.sha256(np.ascontiguousarray(value).data).hexdigest()
+        return digest_of(value)
     if isinstance(value, list | tuple):
         return [described(item) for item in value]
     return plain(np.asarray(value) if hasattr(value, "__array__") else value)
+
+
+def digest_of(array: Any) -> str:
+    """A hash of an array's numbers."""
+    return hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()
 
 
 def label(value: Any) -> str:

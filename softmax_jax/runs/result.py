@@ -4,13 +4,23 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from softmax_jax.models.model import Model
+from softmax_jax.errors import InputError, spelled, within
+from softmax_jax.models.model import Model, load_model
 from softmax_jax.runs import wording
 
 Row = dict[str, Any]
 Table = list[Row]
-TABLES = ("history", "trials", "ranking", "refit", "inference")
-CONTEXT = ("model", "notes", "details", "run", "folder")
+TABLES = (
+    "history",
+    "trials",
+    "ranking",
+    "refit",
+    "inference",
+    "best_by_optimizer",
+    "best_by_batch_size",
+)
+CONTEXT = ("model", "notes", "details", "run", "folder", "trial_models")
+TRIAL_MODEL_FILE = "models/trial-{}.npz"
 
 
 def _empty(kind: type) -> Any:
@@ -36,6 +46,8 @@ class Result:
     gap_kind: str | None = None  # "duality gap", which is a proof, or "estimate".
     iterations: int | None = None
     passes: int | None = None
+    epochs_run: int | None = None
+    best_epoch: int | None = None
 
     # The model's settings and size.
     loss: str | None = None
@@ -44,26 +56,34 @@ class Result:
     l1: float | None = None
     l2: float | None = None
     strength: float | None = None
+    label_smoothing: float | None = None
     rows: int | None = None
     features: int | None = None
     non_zero: int | None = None
     standardized: bool | None = None
     standard_errors: str | None = None  # Their kind.
 
-    # Scores. Losses leave out the penalty, and errors are fractions.
+    # Scores. Losses leave out the penalty and label smoothing, and errors are fractions.
     train_loss: float | None = None
     train_error: float | None = None
     train_mse: float | None = None
+    train_deviance: float | None = None
+    train_log_loss: float | None = None
     validation_loss: float | None = None
     validation_error: float | None = None
     validation_mse: float | None = None
+    validation_deviance: float | None = None
+    validation_log_loss: float | None = None
     test_loss: float | None = None
     test_error: float | None = None
     test_mse: float | None = None
+    test_deviance: float | None = None
+    test_log_loss: float | None = None
     scored_on: str | None = None  # Which rows the headline score and the baselines refer to.
     weighted: bool | None = None
     baseline_error: float | None = None
     baseline_mse: float | None = None
+    baseline_deviance: float | None = None
     counting_error: float | None = None
 
     # Of either search.
@@ -71,6 +91,7 @@ class Result:
     metric: str | None = None
     higher_is_better: bool = False
     on_edge: list[str] | None = None  # The axes on which the best value is the first or the last.
+    within_noise: int | None = None  # The settings within a standard error of the best, and it.
 
     # Of a sweep: its size, the winner's settings, and its scores averaged over the seeds.
     trial_count: int | None = None
@@ -78,10 +99,17 @@ class Result:
     optimizer: str | None = None
     batch_size: int | str | None = None
     lr: float | None = None
+    momentum: float | None = None
+    weight_decay: float | None = None
+    schedule: str | None = None
     seed: int | None = None
+    best_trial: int | None = None  # The number of the trial whose model this is.
+    standard_error: float | None = None  # Of the score that it was chosen by.
     mean_validation_loss: float | None = None
     mean_validation_error: float | None = None
     mean_validation_mse: float | None = None
+    mean_validation_deviance: float | None = None
+    mean_validation_log_loss: float | None = None
 
     # Of cross-validation.
     folds: int | None = None
@@ -97,10 +125,13 @@ class Result:
     ranking: Table = _empty(list)  # A row per setting, best first.
     refit: Table = _empty(list)  # The history of cross-validation's final fit.
     inference: Table = _empty(list)  # Coefficients with standard errors.
+    best_by_optimizer: Table = _empty(list)  # The best setting of each, with its own edge note.
+    best_by_batch_size: Table = _empty(list)
 
     details: dict[str, Any] = _empty(dict)  # What the report draws beyond the tables.
     run: dict[str, Any] = _empty(dict)  # The contents of run.json.
     folder: Path | None = None
+    trial_models: dict[int, Model] = _empty(dict)  # Those in memory; see `trial_model`.
     summary: dict[str, Any] = _empty(dict)
 
     @classmethod
@@ -123,14 +154,28 @@ class Result:
         """A row per output and term, in the input's units; with standard errors if unpenalised."""
         if self.inference or self.model is None:
             return self.inference
-        model, terms = self.model, ["intercept", *self.model.features.names]
+        model, constants, terms = self.model, self.model.intercept[:, None], ["intercept"]
+        if model.thresholds is not None:
+            constants, terms = model.thresholds[None], model.labels.thresholds
+        terms += model.features.names
         return [
             {"output": output, "term": term, "coefficient": value}
-            for output, b, w in zip(
-                model.labels.names, model.intercept.tolist(), model.coef, strict=True
-            )
-            for term, value in zip(terms, [b, *w.tolist()], strict=True)
+            for output, b, w in zip(model.labels.names, constants, model.coef, strict=True)
+            for term, value in zip(terms, [*b.tolist(), *w.tolist()], strict=True)
         ]
+
+    def trial_model(self, trial: int | Row) -> Model:
+        """The model of a sweep's trial, given its number or its row in `trials`."""
+        number = trial.get("trial") if isinstance(trial, dict) else trial
+        if not self.run.get("settings", {}).get("keep_models"):
+            raise InputError(f"Only a sweep with {spelled('keep_models', True)} keeps every model.")
+        within("The number of a trial", number, 0, len(self.trials), whole=True)
+        assert number is not None
+        if self.trials[number]["status"] == "diverged":
+            raise InputError(f"Trial {number} diverged, so it has no model.")
+        if number in self.trial_models or self.folder is None:
+            return self.trial_models[number]
+        return load_model(self.folder / TRIAL_MODEL_FILE.format(number))
 
     def __repr__(self) -> str:
         return f"<Result: {wording.one_line(self)}>"

@@ -12,11 +12,16 @@ if TYPE_CHECKING:
 RATE = re.compile(
     r"precision|recall|((mean_)?(train|validation|test|baseline|counting|top5)_)?error"
 )
+COMPARISONS = {
+    "best_by_optimizer": "The best setting of each optimizer",
+    "best_by_batch_size": "The best setting of each batch size",
+}
 NAMES = {
     "mse": "MSE",
     "r2": "R²",
     "roc_auc": "ROC AUC",
     "top5_error": "top-5 error",
+    "mae": "classes off",
     "p_value": "p",
     "ci_low": "95% from",
     "ci_high": "to",
@@ -48,6 +53,8 @@ def shown(key: str, value: Any) -> str:
     """A field's value, with as many digits as mean something."""
     if value is None:
         return "–"
+    if key == "within_noise" and isinstance(value, bool):
+        return "yes" if value else "no"
     if not isinstance(value, float):
         return str(value)
     if is_rate(key):
@@ -73,6 +80,11 @@ def settings_text(settings: dict[str, Any]) -> str:
     return ", ".join(f"{heading(key)} {shown(key, value)}" for key, value in settings.items())
 
 
+def described(row: dict[str, Any], *keys: str) -> str:
+    """Some of a row's columns as in `settings_text`, without those that do not apply."""
+    return settings_text({key: row[key] for key in keys if row[key] is not None})
+
+
 def coefficient_title(result: "Result", about: str = "") -> str:
     """The heading of the coefficient table, which names its kind of standard error."""
     text = f"Coefficients{about}, in the input's units"
@@ -93,7 +105,9 @@ def answer(result: "Result") -> list[tuple[str, str, str]]:
         key: summary[key] for key in ("solver", "l1", "l2", "strength") if key in summary
     }
     usual = {"optimizer": "sgd", "degree": 1, "l1": 0}
-    best = {key: value for key, value in best.items() if usual.get(key) != value}
+    best = {key: value for key, value in best.items() if value not in (None, usual.get(key))}
+    if result.best_epoch is not None:
+        best["epoch"] = result.best_epoch
     how = f"{summary['loss']} loss, {summary['rows']:,} rows × {summary['features']:,} features"
     if result.regulariser:
         how = f"{result.regulariser} regulariser, {how}"
@@ -105,6 +119,8 @@ def answer(result: "Result") -> list[tuple[str, str, str]]:
         score = f"{shown(key, summary['cv_score'])} ± {shown(key, summary['cv_standard_error'])}"
         folds = f"{summary['folds']} folds" if summary["folds"] > 1 else "a fixed split"
         points.append((title(key), score, f"over {folds}; rule: {summary['rule']}"))
+    if result.within_noise is not None and len(result.ranking) > 1:
+        points.append(("Within noise", *_noise(result)))
     error, split = error_key(result), summary["scored_on"]
     rivals = {
         "baseline_error": "error of the majority class",
@@ -119,8 +135,11 @@ def answer(result: "Result") -> list[tuple[str, str, str]]:
     key = f"{split}_{error}"
     points.append((title(key), shown(key, summary[key]), against))
     for own, value in summary.items():
-        if own.startswith(f"{split}_") and not hasattr(result, own):
-            points.append((title(own), shown(own, value), "your own metric"))
+        if own.startswith(f"{split}_") and own not in (key, f"{split}_loss"):
+            remark = "the metric that you asked for"
+            if own == f"{split}_deviance" and result.baseline_deviance is not None:
+                remark = f"deviance of the mean: {shown(own, result.baseline_deviance)}"
+            points.append((title(own), shown(own, value), remark))
     return [*points, ("Status", summary["status"], _proof(summary))]
 
 
@@ -135,6 +154,26 @@ def as_html(result: "Result") -> str:
     cell = '<td style="text-align: left">{}</td>'
     lines = ("".join(cell.format(html.escape(text)) for text in row) for row in rows)
     return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
+
+
+def _noise(result: "Result") -> tuple[str, str]:
+    """How many settings the data cannot tell from the best, and where on each axis they lie."""
+    ranking, metric = result.ranking, str(result.metric)
+    close = [row for row in ranking if row["within_noise"]]
+    error = result.standard_error if result.folds is None else ranking[0]["standard_error"]
+    spans = []
+    for name in result.best or ():
+        values = {row[name] for row in close} - {None}
+        if len(close) > 1 and values and len({row[name] for row in ranking}) > 1:
+            numbers = sorted(value for value in values if not isinstance(value, str | bool))
+            ends = " to ".join(
+                shown(name, end) for end in dict.fromkeys(numbers[:1] + numbers[-1:])
+            )
+            words = sorted(str(value) for value in values.difference(numbers))
+            spans.append(f"{heading(name)} {', '.join(filter(None, [ends, *words]))}")
+    remark = f"at most one standard error, {shown(metric, error)}, from the best"
+    count = f"{len(close):,} of {len(ranking):,} settings"
+    return count, f"{remark}: {'; '.join(spans)}" if spans else remark
 
 
 def _proof(summary: dict[str, Any]) -> str:

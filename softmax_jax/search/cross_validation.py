@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from softmax_jax.core.losses import as_loss
 from softmax_jax.core.metrics import LOSS, MSE
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.errors import one_of
@@ -16,12 +17,12 @@ from softmax_jax.runs.identity import code_hash
 from softmax_jax.runs.result import Result, Row, Table
 from softmax_jax.search import penalties
 from softmax_jax.search.folds import are_own, rows_and_splits
-from softmax_jax.search.grid import axis, combinations, edge_notes, param_axes
+from softmax_jax.search.grid import Grid, axis, combinations, edge_notes, param_axes
 from softmax_jax.search.ranking import Ranking, require_comparable
 from softmax_jax.training.design import Design, Strengths
 from softmax_jax.training.fitting import train
 from softmax_jax.training.fold import Fold
-from softmax_jax.training.methods import fingerprinted, path_solver
+from softmax_jax.training.methods import check_params, fingerprinted, path_solver
 from softmax_jax.training.outcome import Outcome
 from softmax_jax.training.path import walk
 from softmax_jax.training.scoring import deviations, fold_scores
@@ -51,8 +52,12 @@ class CrossValidation:
         self.rows, self.splits = rows_and_splits(data, options, self.notes)
         # The highest degree comes first, so that one which is too large fails at once.
         degrees = sorted(axis("degree", options.degree, 1, whole=True), reverse=True)
-        self.grid = {"degree": degrees, **param_axes(options.params)}
+        self.grid = {"degree": degrees, **param_axes(options.hyperparameters)}
+        self.options = options = _with_comparable_metric(options, self.grid)
         self._design = design = Design(self.rows, self._options_for(combinations(self.grid)[0]))
+        check_params(design, [])
+        for setting in combinations(self.grid):  # This refuses a bad value before any training.
+            design.with_params(self._options_for(setting).hyperparameters)
         self.solver = fingerprinted(solver, design, terms, folds=True)
         metric = design.criterion(MSE if design.labels.kind == "real" else LOSS)
         require_comparable(metric, design.loss, self.grid)
@@ -65,6 +70,7 @@ class CrossValidation:
         options, ratio = self.options, self.options.l1_ratio
         names = *Strengths._fields, "count", "rule", "refit", "seed", "tol", "max_iterations"
         return options.settings(*names) | {
+            **self._design.settings(),
             "penalty": penalties.penalty_kind(options),
             "l1_ratio": penalties.DEFAULT_L1_RATIO if ratio is None else ratio,
             "folds": np.array(self.splits) if are_own(options.folds) else len(self.splits),
@@ -86,7 +92,9 @@ class CrossValidation:
         fold = Fold(Design.under(rows, self._options_for(chosen), **strengths), self.solver)
         result = train(fold, Strengths.of(chosen), self.solver, trainer, self._model(chosen), infer)
         fold.design.notes += [*self.notes, *self.convergence_notes(), *edges.values()]
+        within_noise = self.ranking.mark_noise(choices["best"]["standard_error"])
         return result.adding(
+            within_noise=within_noise,
             refit=result.history,
             **self.ranking.entries(),
             best=self._settings_of(chosen),
@@ -220,7 +228,9 @@ class CrossValidation:
 
     def _options_for(self, setting: Row) -> CrossValidationOptions:
         params = {name: setting[name] for name in self.grid if name != "degree"}
-        return dataclasses.replace(self.options, degree=setting["degree"], params=params)
+        return dataclasses.replace(
+            self.options.with_hyperparameters(params), degree=setting["degree"]
+        )
 
     def _settings_of(self, candidate: Row) -> Row:
         names = *self.grid, *Strengths._fields
@@ -241,6 +251,15 @@ class CrossValidation:
         """The candidates on a path, strongest penalty first."""
         candidates = [row for row in self.ranking.rows if row["path"] == path]
         return sorted(candidates, key=_simplest_first)
+
+
+def _with_comparable_metric(options: CrossValidationOptions, grid: Grid) -> CrossValidationOptions:
+    """If the grid changes a classifier's loss, the default metric is the log loss."""
+    loss, varied = as_loss(options.loss), {name for name in grid if len(grid[name]) > 1}
+    if options.metric is not None or loss is None or not varied & loss.param_names:
+        return options
+    has_log_loss = loss.probabilities is not None and loss.target != "multilabel"
+    return dataclasses.replace(options, metric="log_loss") if has_log_loss else options
 
 
 def _simplest_first(candidate: Row) -> tuple[float, float]:

@@ -47,14 +47,14 @@ def param_axes(params: Mapping[str, Any] | None) -> Grid:
     """An axis for each hyperparameter. Whole numbers stay whole, as a solver may count by them."""
     axes = {name: axis(name, values) for name, values in (params or {}).items()}
     for name, values in axes.items():
-        for value in values:
+        for value in (value for value in values if not isinstance(value, str | bool)):
             within(f"The hyperparameter {name}", value, ANY)
     return axes
 
 
-def size_of(grid: Grid) -> int:
-    """How many combinations a grid has. One that is too large is refused."""
-    size = math.prod(map(len, grid.values()))
+def size_of(*grids: Grid) -> int:
+    """How many combinations some grids have in all. Too many are refused."""
+    size = sum(math.prod(map(len, grid.values())) for grid in grids)
     require_at_most(size, MOST_TRIALS, "trials", "Use a coarser grid.")
     return size
 
@@ -69,9 +69,9 @@ def edge_notes(best: Row, grid: Grid, rows: int = 0) -> dict[str, str]:
     """A note for each axis on which a value beyond the grid might beat the best one."""
     notes = {}
     for name, values in grid.items():
-        if len(values) == 1:
+        sizes = [rows if (name, value) == ("batch_size", "full") else value for value in values]
+        if len(values) == 1 or any(isinstance(size, str | bool) for size in sizes):
             continue
-        sizes = [rows if value == "full" else value for value in values]
         chosen = sizes[values.index(best[name])]
         floor = 1 if name in ("batch_size", "degree") else 0
         if chosen == min(sizes) and chosen != floor:

@@ -85,10 +85,10 @@ class Ranking:
         return -score if self.metric.higher_is_better else score
 
     def key(self, row: Row) -> tuple[float, ...]:
-        """The best setting has the lowest key. One that diverged comes last, whatever its score."""
+        """The best setting has the lowest key. Pruned and then diverged ones come last."""
         rounded = float(f"{self.cost(row):.{DIGITS[self.precision]}g}")
         ties = (math.inf if math.isnan(value) else value for value in self.tie_break(row))
-        return row["status"] == "diverged", rounded, *ties
+        return row["status"] == "diverged", row["status"] == "pruned", rounded, *ties
 
     def require_scores(self) -> None:
         """Refuse to choose among settings of which none has a score."""
@@ -99,6 +99,15 @@ class Ranking:
                 "chosen. Perhaps the validation rows of some fold lack a class, and it divides 0 "
                 f"by 0. Use more validation rows, or another {spelled('metric')}."
             )
+
+    def mark_noise(self, standard_error: float) -> int:
+        """Mark the settings within a standard error of the best one, and say how many there are."""
+        best = min(self.rows, key=self.key)
+        limit = self.cost(best) + np.nan_to_num(standard_error)
+        for row in self.rows:
+            comparable = row["status"] not in ("diverged", "pruned")
+            row["within_noise"] = bool(row is best or (comparable and self.cost(row) <= limit))
+        return sum(row["within_noise"] for row in self.rows)
 
     def best_first(self) -> Table:
         """The settings in order."""

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -13,28 +13,31 @@ from softmax_jax.core.metrics import ERROR
 from softmax_jax.core.problem import Problem
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.errors import InputError, spelled
+from softmax_jax.models.model import Model
 from softmax_jax.options import SweepOptions
-from softmax_jax.runs.identity import code_hash
+from softmax_jax.runs.identity import code_hash, digest_of
 from softmax_jax.runs.result import Result, Row, Table
-from softmax_jax.runtime.placement import batch_budget
-from softmax_jax.search.grid import axis, combinations, edge_notes, param_axes, size_of
+from softmax_jax.runtime.limits import require_memory
+from softmax_jax.search import batches, growing, pruning
+from softmax_jax.search.batches import Heat
+from softmax_jax.search.comparisons import best_of_each, edges_of
+from softmax_jax.search.grid import axis
 from softmax_jax.search.ranking import Ranking, require_comparable
-from softmax_jax.search.solver_grid import SHARED, SolverGrid
-from softmax_jax.solvers import StochasticSolver
+from softmax_jax.search.record import Record
+from softmax_jax.search.solver_grid import SolverGrid
 from softmax_jax.training.design import Design, Strengths
-from softmax_jax.training.fitting import epoch_gap, epoch_history
+from softmax_jax.training.epochs import Watcher
+from softmax_jax.training.fitting import epoch_gap
 from softmax_jax.training.fold import Fold
 from softmax_jax.training.held_out import held_out_parts, load_data
-from softmax_jax.training.methods import fingerprinted
+from softmax_jax.training.methods import check_params, fingerprinted
 from softmax_jax.training.outcome import Outcome
-from softmax_jax.training.scoring import named_scores
+from softmax_jax.training.runner import Runner
+from softmax_jax.training.scoring import named_scores, standard_error
 from softmax_jax.training.trainer import Trainer
 
 VALIDATION_FRACTION, DEMO_TEST_FRACTION = 0.1, 0.2
 CURVE_ROWS = 2000  # Training curves come from a sample: all rows would add half to the time.
-# What one trial keeps in memory: copies of θ, without and with an optimizer's state, and of a
-# block's outputs.
-PLAIN_COPIES, STATEFUL_COPIES, OUTPUT_COPIES = 4, 8, 3
 
 
 def load_with_validation(options: SweepOptions) -> Dataset:
@@ -47,137 +50,226 @@ def load_with_validation(options: SweepOptions) -> Dataset:
     return load_data(options, VALIDATION_FRACTION)
 
 
-def batch_width(fold: Fold, solver: StochasticSolver, trials: int) -> int:
-    """How many trials train at once: all, or equal parts that fit the memory budget."""
-    problem, (k, d) = fold.unpenalised, fold.unpenalised.shape
-    rows = max(problem.block_rows(), min(solver.batch_size or 0, problem.rows))
-    copies = PLAIN_COPIES if getattr(solver, "optimizer", None) == "sgd" else STATEFUL_COPIES
-    each = k * (copies * d + OUTPUT_COPIES * rows) * problem.dtype.itemsize
-    fitting = max(1, batch_budget(fold.design.max_memory) // each)
-    return math.ceil(trials / math.ceil(trials / fitting))
-
-
 class Sweep:
     """Checks a grid when it is made, and trains it in `run`.
 
-    A setting is a value on each axis of `grid`, and a trial is a setting with a seed.
+    A setting is a value on each axis, and a trial is a setting with a seed.
+
+    Args:
+        earlier: A finished sweep over part of the grid. Its trials are not trained again.
     """
 
-    def __init__(self, data: Dataset, options: SweepOptions) -> None:
-        self.options, self.solvers = options, SolverGrid(options)
-        self.params = param_axes(options.params)
+    def __init__(self, data: Dataset, options: SweepOptions, earlier: Result | None = None) -> None:
+        self.options, self.earlier, self.solvers = options, earlier, SolverGrid(options)
         listed = filter(options.is_set, Strengths._fields)
         penalties = {name: axis(name, getattr(options, name), 0) for name in listed}
         strongest = {name: max(values) for name, values in penalties.items()}
-        first = dataclasses.replace(options, params=combinations(self.params)[0])
-        self.design = design = Design.under(data, first, **strongest)
+        first = {name: values[0] for name, values in self.solvers.params.items()}
+        self.design = design = Design.under(data, options.with_hyperparameters(first), **strongest)
+        check_params(design, self.solvers.kinds())
         self.terms = design.strengths(**strongest)
-        defaults = {name: [value] for name, value in design.named(self.terms).items()}
-        self.grid = self.solvers.axes | defaults | penalties | self.params
-        self.trial_count = size_of(self.grid | {"seed": self.solvers.seeds})
+        self.penalties = {name: [v] for name, v in design.named(self.terms).items()} | penalties
+        self.grid = self.solvers.settings(self.penalties, design.param_names)
         self.metric = design.criterion(ERROR)
-        require_comparable(self.metric, design.loss, self.grid)
-        for kind, solver in self.solvers.kinds.items():
-            self.solvers.kinds[kind] = fingerprinted(solver, design, self.terms)
+        require_comparable(self.metric, design.loss, self.solvers.params)
+        self._base, self._folds = Fold(design, self.solvers.common), dict[Any, Fold]()
+        for setting in self.grid:  # This refuses a bad hyperparameter before any training.
+            self._fold(setting)
+        self._code = self.solvers.check(
+            self.grid, lambda one: fingerprinted(one, design, self.terms)
+        )
+        layout = design.features.count, design.features.centring is None
+        self._code["model"] = f"{code_hash(*design.parts)} {layout}"
+        self._check_options()
 
     def settings(self) -> dict[str, Any]:
         """What run.json records."""
-        common = self.solvers.common
+        options, solvers, common = self.options, self.solvers, self.solvers.common
+        rates = list(solvers.rates.values())
+        single = {"schedule": list(solvers.schedules), **solvers.params}
+        own_code = len(self._code) > 1 or code_hash(*self.design.parts)
         return {
-            **self.options.settings(),
-            **{name: values for name, values in self.grid.items() if name not in self.params},
-            **{name: getattr(common, name, None) for name in SHARED},
-            "seed": self.solvers.seeds,
-            "solver": None if self.options.solver is None else common,
-            "metric": self.options.metric or "error",
-            "code": code_hash(*self.design.parts, *self.solvers.kinds.values()),
+            **options.settings("steps"),
+            **self.design.settings(),
+            "optimizer": list(solvers.optimizers),
+            "batch_size": solvers.batch_sizes,
+            "lr": rates[0] if all(own == rates[0] for own in rates) else solvers.rates,
+            **self.penalties,
+            "epochs": common.epochs,
+            "sampling": common.sampling,
+            "momentum": _one_or_all(single.get("momentum"), getattr(common, "momentum", None)),
+            "schedule": _one_or_all(single["schedule"], getattr(common, "schedule", None)),
+            **{name: _one_or_all(single.get(name)) for name in ("weight_decay", "label_smoothing")},
+            "seed": solvers.seeds,
+            "solver": None if options.solver is None else common,
+            "metric": options.metric or "error",
+            "epoch": "best" if options.epoch == "best" else None,
+            **{name: getattr(options, name) or None for name in ("prune", "keep_models")},
+            "code": digest_of(np.array(sorted(self._code.items()))) if own_code else None,
         }
 
     def run(self, trainer: Trainer) -> tuple[Result, Fold]:
-        """The winner, not yet tested, and its fold. Only the best weights so far are ever kept."""
-        base = Fold(self.design, self.solvers.common)
-        self._folds = {tuple(p.values()): base.with_params(p) for p in combinations(self.params)}
-        validation = held_out_parts(self.design.data)["validation"]
-        self._watched = [_training_sample(base), base.scored_on(validation)]
+        """The winner, not yet tested, and its fold."""
+        validation = self._base.scored_on(held_out_parts(self.design.data)["validation"])
+        self._watcher = Watcher(
+            self.design, {"train": _training_sample(self._base), "validation": validation}
+        )
+        record = Record(self._ranking(), self.grid, self.solvers.seeds, self.options)
+        if self.earlier is not None:
+            record.take_over(self.earlier, growing.usual_values(self.options))
+        heats = list(self._heats(record.missing(), len(record.ranking.trials)))
+        for trial, outcome in self._train(heats, trainer, self._watcher.report):
+            on_all_rows = named_scores(self.design, "train", outcome.scores)
+            scores = self._watcher.scores(outcome) | on_all_rows
+            history = self._watcher.history(self.solvers.solver(trial), outcome)
+            record.add(trial, outcome, scores, history, self._fold(trial))
+        record.ranking.require_scores()
+        return self._result(record, trainer), self._fold(record.best)
+
+    def _check_options(self) -> None:
+        options, problem = self.options, self._base.unpenalised
+        if options.keep_models:
+            size = 8 * math.prod(problem.shape) * len(self.grid) * len(self.solvers.seeds)
+            require_memory(size, "Every trial's model", f"Leave out {spelled('keep_models')}.")
+        if options.prune and not any(
+            len(alike) > 1 and pruning.rungs(self.solvers.solver(alike[0]).epoch_count(problem))
+            for alike in self._sharing_a_program(self.grid)
+        ):
+            raise InputError(
+                f"{spelled('prune')} compares settings with the same optimizer, batch size and "
+                "schedule after some of their epochs, so it needs several of both."
+            )
+        known = self.earlier.details["code"] if self.earlier else {}
+        if any(self._code.get(kind, code) != code for kind, code in known.items()):
+            raise InputError(
+                "The earlier trials cannot be compared with these: your own code has changed "
+                "since, or a first penalty changes how columns become features. Choose another "
+                f"{spelled('out')}."
+            )
+
+    def _ranking(self) -> Ranking:
+        """Ties go by the other of loss and error, unless the settings change the loss itself."""
         loss, error = (f"validation_{metric.name}" for metric in self.design.metrics[:2])
-        tie_break = error if self.metric.name == "loss" else loss
-        ranking = Ranking(self.metric, base.unpenalised.dtype, lambda row: (row[tie_break],))
-        trainer.expect(self.trial_count * self.solvers.common.epochs)
-        best: tuple[Row, Row, Outcome] | None = None
-        for number, (settings, width) in enumerate(self._batches(base)):
-            trials: list[Table] = [[] for _ in settings]
-            for seed in self.solvers.seeds:
-                outcomes = self._train(settings, seed, trainer, f"batch-{number}", width)
-                for own, setting, outcome in zip(trials, settings, outcomes, strict=True):
-                    own.append(self._record(ranking, setting | {"seed": seed}, outcome))
-                if seed == self.solvers.seeds[0]:
-                    of_first_seed = outcomes
-            for own, setting, outcome in zip(trials, settings, of_first_seed, strict=True):
-                spread = {"spread": ranking.spread(own)} if len(own) > 1 else {}
-                row = ranking.average(setting, own, **spread)
-                if best is None or ranking.key(row) < ranking.key(best[0]):
-                    best = row, own[0], outcome
-        assert best is not None
-        ranking.require_scores()
-        return self._result(ranking, *best), self._fold(best[0])
+        varied = {name for name, values in self.solvers.params.items() if len(values) > 1}
+        by_loss = self.metric.name != "loss" and not varied & self.design.loss.param_names
+        precision = self._base.unpenalised.dtype
+        return Ranking(self.metric, precision, lambda row: (row[loss if by_loss else error],))
 
     def _fold(self, setting: Row) -> Fold:
-        return self._folds[tuple(setting[name] for name in self.params)]
+        own = {
+            name: setting[name] for name in self.solvers.params if name in self.design.param_names
+        }
+        if (key := tuple(own.values())) not in self._folds:
+            self._folds[key] = self._base.with_params(own)
+        return self._folds[key]
 
-    def _batches(self, fold: Fold) -> Iterator[tuple[Table, int]]:
-        """Settings that can share a program, in equal parts that fit in memory, and that size."""
+    def _sharing_a_program(self, settings: Table) -> list[Table]:
         alike = collections.defaultdict(list)
-        for setting in combinations(self.grid):
-            alike[jax.tree.structure(self.solvers.solver(setting))].append(setting)
-        for settings in alike.values():
-            width = batch_width(fold, self.solvers.solver(settings[0]), len(settings))
-            for first in range(0, len(settings), width):
-                yield settings[first : first + width], width
+        for setting in settings:
+            parts = self.solvers.solver(setting), self._fold(setting).design.parts
+            alike[jax.tree.structure(parts)].append(setting)
+        return list(alike.values())
+
+    def _heats(self, missing: Mapping[tuple[int, ...], Table], first: int) -> Iterator[Heat]:
+        """The settings that lack some seeds, in batches. Only wholly new settings are pruned."""
+        for seeds, settings in missing.items():
+            prune = self.options.prune and len(seeds) == len(self.solvers.seeds)
+            for alike in self._sharing_a_program(settings):
+                solver = self.solvers.solver(alike[0])
+                yield from batches.heats(self._base, solver, alike, seeds, first, prune)
+                first += len(alike) * len(seeds)
 
     def _train(
-        self, settings: Table, seed: int, trainer: Trainer, name: str, width: int
-    ) -> list[Outcome]:
-        runs = [
-            (self._fold(one).problem(Strengths.of(one), self.terms), self.solvers.solver(one, seed))
-            for one in settings
-        ]
-        name = f"{name}-of-{width}-seed-{seed}"
-        runner = trainer.epochs(runs, self.design.metrics, self._watched, name, width)
-        return [outcome for (outcome,) in runner.finish()]
+        self, heats: Sequence[Heat], trainer: Trainer, report: Callable[[Table], None]
+    ) -> Iterator[tuple[Row, Outcome]]:
+        for heat in heats:
+            trainer.expect(
+                sum(map(len, heat.trials)) * heat.solver.epoch_count(self._base.unpenalised)
+            )
+        for wave in batches.waves(self._base, heats):
+            count = sum(len(heat.trials) for heat in wave)
+            runners = [
+                (
+                    heat,
+                    [
+                        self._runner(trials, heat.width, trainer.shared_by(count))
+                        for trials in heat.trials
+                    ],
+                )
+                for heat in wave
+            ]
+            batches.train_together(runners, self._watcher, report)
+            for heat, own in runners:
+                for trials, runner in zip(heat.trials, own, strict=True):
+                    yield from zip(trials, (ended for (ended,) in runner.outcomes), strict=True)
 
-    def _record(self, ranking: Ranking, trial: Row, outcome: Outcome) -> Row:
-        history = epoch_history(self.design, outcome, ("train", "validation"))
-        last = {key: value for key, value in history[-1].items() if key.startswith("validation_")}
-        scores = named_scores(self.design, "train", outcome.scores) | last
-        return ranking.record(trial, outcome, scores, history)
+    def _runner(self, trials: Table, width: int, trainer: Trainer) -> Runner:
+        runs = []
+        for trial in trials:
+            fold, solver = self._fold(trial), self.solvers.solver(trial, trial["seed"])
+            runs.append((fold, fold.problem(Strengths.of(trial), self.terms), solver))
+        name = f"trial-{trials[0]['trial']}-of-{width}-seed-{trials[0]['seed']}"
+        return self._watcher.runner(trainer, runs, name, width)
 
-    def _result(self, ranking: Ranking, row: Row, trial: Row, outcome: Outcome) -> Result:
-        notes, fold = self.design.notes, self._fold(row)
+    def _result(self, record: Record, trainer: Trainer) -> Result:
+        ranking, row, trial, notes = (
+            record.ranking,
+            record.best,
+            record.best_trial,
+            self.design.notes,
+        )
+        solvers = self.solvers
+        axes = {"lr": solvers.rates, "batch_size": solvers.batch_sizes, "seed": solvers.seeds}
+        axes |= {"schedule": list(solvers.schedules), "params": solvers.params, **self.penalties}
         result = Result().adding(
             status=row["status"],
-            trial_count=self.trial_count,
+            trial_count=len(ranking.trials),
             diverged=sum(one["status"] == "diverged" for one in ranking.trials),
             notes=notes,
-            **ranking.entries(),
+            details={"axes": axes, "code": self._code},
+            trial_models=record.models,
         )
         if row["status"] == "diverged":
             standardize = spelled("standardize", True)
             notes.append(f"Every setting diverged. Use smaller learning rates, or {standardize}.")
-            return result
-        best = {name: row[name] for name in self.grid}
-        numeric = {name: values for name, values in self.grid.items() if name != "optimizer"}
-        edges = edge_notes(best, numeric, len(self.design.y))
+            return result.adding(**ranking.entries())
+        if row["status"] == "pruned":
+            notes.append(
+                "Every setting that went on diverged, so the model is one that was stopped."
+            )
+        fold, model = self._fold(row), record.best_model or self._trained_again(trial, trainer)
+        theta = np.asarray(fold.theta(model), fold.unpenalised.dtype)
+        over_rows = standard_error(fold, self._watcher.watched["validation"], theta)
+        noise = math.hypot(over_rows, row.get("spread", 0) / math.sqrt(len(solvers.seeds)))
+        within_noise, best_first = ranking.mark_noise(noise), ranking.best_first()
+        names, rows = list(self.grid[0]), len(self.design.y)
+        edges = edges_of(row, best_first, names, rows)
         notes += edges.values()
-        gap = epoch_gap(fold.problem(Strengths.of(best)), outcome.theta)
+        gap = epoch_gap(fold.problem(Strengths.of(row)), theta)
         return result.adding(
-            model=fold.model(outcome.theta),
-            best=best,
+            **ranking.entries(),
+            **best_of_each(best_first, names, rows),
+            model=model,
+            best={name: row[name] for name in names},
+            best_trial=trial["trial"],
             on_edge=list(edges),
             **{key: value for key, value in trial.items() if key != "trial"},
             **{f"mean_{key}": value for key, value in row.items() if key.startswith("validation_")},
+            standard_error=noise,
+            within_noise=within_noise,
             gap=gap,
             gap_kind=None if math.isnan(gap) else "duality gap",
         )
+
+    def _trained_again(self, trial: Row, trainer: Trainer) -> Model:
+        """The model of an earlier trial that did not win then, and so was not saved."""
+        heat = Heat(self.solvers.solver(trial), 1, [[trial]], contested=False)
+        ((_, outcome),) = self._train([heat], trainer, lambda rows: None)
+        return self._fold(trial).model(outcome.theta)
+
+
+def _one_or_all(values: list[Any] | None, usual: Any = None) -> Any:
+    return usual if not values else values[0] if len(values) == 1 else values
 
 
 def _training_sample(fold: Fold) -> Problem:

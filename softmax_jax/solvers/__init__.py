@@ -4,6 +4,7 @@ from softmax_jax.solvers.auto import SOLVERS, choose
 from softmax_jax.solvers.base import Solver
 from softmax_jax.solvers.coordinate import CoordinateDescent
 from softmax_jax.solvers.gradient import FISTA, GradientDescent, ProximalGradient
+from softmax_jax.solvers.groupwise import GroupWise
 from softmax_jax.solvers.lbfgs import LBFGS
 from softmax_jax.solvers.newton import Newton
 from softmax_jax.solvers.orthant import OrthantWise
@@ -20,6 +21,7 @@ __all__ = [
     "SOLVERS",
     "CoordinateDescent",
     "GradientDescent",
+    "GroupWise",
     "Newton",
     "OrthantWise",
     "ProximalGradient",

@@ -6,6 +6,7 @@ from softmax_jax.core.problem import Problem
 from softmax_jax.solvers.base import Solver
 from softmax_jax.solvers.coordinate import CoordinateDescent
 from softmax_jax.solvers.gradient import FISTA, GradientDescent, ProximalGradient
+from softmax_jax.solvers.groupwise import GroupWise
 from softmax_jax.solvers.lbfgs import LBFGS
 from softmax_jax.solvers.newton import Newton
 from softmax_jax.solvers.orthant import OrthantWise
@@ -26,6 +27,7 @@ SOLVERS: dict[str, type[Solver]] = {
         LBFGS,
         ProximalNewton,
         OrthantWise,
+        GroupWise,
     )
 }
 
@@ -33,6 +35,7 @@ SOLVERS: dict[str, type[Solver]] = {
 # the non-zero weights could outgrow the working set of prox-newton.
 MOST_DENSE_L1_UNKNOWNS, MOST_SPARSE_L1_UNKNOWNS = 50_000, 4096
 ROOMY_WORKING_SET = 4096
+MOST_BOUNDED_UNKNOWNS = 1024  # Under bounds alone, the working set must hold nearly all of them.
 # Coordinate descent forms XᵀX, which pays unless it is large or far larger than X.
 MOST_GRAM_FEATURES, MOST_GRAM_FEATURES_PER_ROW = 2048, 2
 
@@ -46,10 +49,16 @@ MOST_UNPENALISED_NEWTON_UNKNOWNS, MOST_UNPENALISED_NEWTON_WORK = 1024, 2e11
 def choose(problem: Problem) -> Solver:
     """The fastest solver for a problem's loss, penalty and shape."""
     penalty = problem.penalty
+    if penalty.has_group_norms:
+        return GroupWise()
     if penalty.has_regulariser_prox:
         return FISTA(backtracking=True)
     if penalty.has_smooth_regulariser:
         return LBFGS() if penalty.l1 is None else OrthantWise()
+    if penalty.l1 is None and penalty.bounds is not None:  # Most weights stay free to move.
+        if math.prod(problem.shape) > MOST_BOUNDED_UNKNOWNS:
+            return OrthantWise()
+        return _for_l1(problem)
     if penalty.l1 is not None:
         return _for_l1(problem)
     return Newton() if _newton_pays(problem) else LBFGS()

@@ -1,17 +1,25 @@
 """What a solver is: `init` and `step` over a `State`."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jax.tree_util import Partial
+from jaxtyping import Array, Bool, Float, Int
 
+from softmax_jax.core.curvature import Factors, factored, hessian, hessian_diagonal, solve_factored
 from softmax_jax.core.fingerprint import fingerprint
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import Pytree, static
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.solvers.state import State
 from softmax_jax.solvers.stopping import StoppingRule, Tolerance
+
+COMMON_SETTINGS = {
+    *("fingerprint", "backtracking", "lr", "batch_size", "epochs", "steps", "sampling", "seed")
+}
+MOST_FACTORED_UNKNOWNS = 1024
 
 
 class Solver(Pytree):
@@ -25,7 +33,7 @@ class Solver(Pytree):
     fingerprint: str | None = static(default=None, kw_only=True, repr=False)
 
     name: ClassVar[str] = "custom"
-    handles_l1: ClassVar[bool] = True
+    handles_l1: ClassVar[bool] = True  # And bounds, which `prox` applies too.
     # The kinds of regulariser that it can take: "smooth" ones, and those with a "prox".
     regularisers: ClassVar[tuple[str, ...]] = ("smooth", "prox")
     # Whether its steps do not depend on the columns' scales and means, so they may be changed.
@@ -42,10 +50,14 @@ class Solver(Pytree):
         """Refuse a problem that this method cannot solve."""
         penalty = problem.penalty
         way_out = f"Use {spelled('solver', 'auto')}."
-        if penalty.l1 is not None and not self.handles_l1:
+        if penalty.bounds is not None and penalty.regulariser is not None:
+            raise InputError(
+                f"{spelled('bounds')} cannot be combined with a regulariser. Put them in its prox."
+            )
+        if penalty.has_kinks and not self.handles_l1:
             raise InputError(
                 f"The solver {self.name} needs a smooth objective, so it cannot take an L1 "
-                f"penalty. {way_out}"
+                f"penalty or bounds. {way_out}"
             )
         if penalty.l1 is not None and penalty.has_regulariser_prox:
             raise InputError(
@@ -56,10 +68,19 @@ class Solver(Pytree):
         if penalty.regulariser is not None and kind not in self.regularisers:
             raise InputError(f"The solver {self.name} cannot take this regulariser. {way_out}")
 
-    def stopping_rule(self, tol: Any, max_iterations: int | None) -> StoppingRule:
+    def stopping_rule(self, problem: Problem, tol: Any, max_iterations: int | None) -> StoppingRule:
         """When a run of this method ends."""
         limit = np.int32(max_iterations or self.max_iterations)
         return Tolerance(limit, tol, self.patience)
+
+    @property
+    def param_names(self) -> set[str]:
+        """The hyperparameters that it would read: its settings that are not options everywhere."""
+        return self.__dataclass_fields__.keys() - COMMON_SETTINGS
+
+    def with_params(self, params: Mapping[str, Any]) -> Self:
+        """A copy that has those of some hyperparameters which it would read."""
+        return self.replace(**{name: params[name] for name in params.keys() & self.param_names})
 
     @property
     def has_users_code(self) -> bool:
@@ -105,6 +126,33 @@ class Solver(Pytree):
         """The same method with more room. It starts afresh from the weights reached so far."""
         return self
 
+    def inverse_curvature(
+        self, problem: Problem, state: State, moving: Bool[Array, "k d"]
+    ) -> Partial:
+        """Roughly H⁻¹ in the moving entries of θ, as a function, for gradients through a fit."""
+        theta, ridge = state.theta, problem.ridge()
+        if theta.size > MOST_FACTORED_UNKNOWNS:
+            diagonal = hessian_diagonal(problem, theta) + ridge
+            return Partial(jnp.multiply, jnp.where(diagonal > 0, 1 / diagonal, 1))
+        entries = jnp.arange(theta.size)
+        H = hessian(problem, theta, entries) + jnp.diag(ridge.ravel())
+        return inverse_within(H, entries, moving.ravel())
+
     def traced(self, state: State) -> Float[Array, ""]:
         """The objective to record in the history."""
         return state.objective
+
+
+def inverse_within(
+    H: Float[Array, "s s"], entries: Int[Array, " s"], used: Bool[Array, " s"]
+) -> Partial:
+    """Roughly the inverse of a Hessian in some entries of θ, as a function of a whole θ."""
+    # The damping keeps rounding from being magnified along directions with no curvature.
+    damping = jnp.sqrt(jnp.finfo(H.dtype).eps) * jnp.diag(jnp.diag(H))
+    factors = factored(jnp.where(used & used[:, None], H + damping, 0))
+    return Partial(_times_inverse, factors, entries)
+
+
+def _times_inverse(factors: Factors, entries: Int[Array, " s"], v: Theta) -> Theta:
+    found = solve_factored(factors, v.ravel()[entries].astype(factors[0].dtype))
+    return jnp.zeros(v.size, v.dtype).at[entries].add(found.astype(v.dtype)).reshape(v.shape)

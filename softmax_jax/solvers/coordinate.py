@@ -1,6 +1,6 @@
 """Coordinate descent for the lasso and the elastic net, on the Gram matrix."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -74,11 +74,14 @@ class CoordinateDescent(Solver):
 
         strengths = Penalty(pad(problem.lasso())[0], pad(problem.ridge())[0])
         slopes = penalty.smooth_gradient(state.theta, state.gradient)
-        steps = jax.lax.map(
-            lambda row: descend(gram, row[0], row[1], strengths, d, REDUCTION, MOST_ROUNDS),
-            (pad(slopes), pad(state.theta)),
-        )
-        return self._at(problem, state, state.theta + steps[:, :d])
+
+        def of_output(row: tuple[Array, Array, Any]) -> Float[Array, " s"]:
+            slope, w, bounds = row
+            own = strengths.replace(bounds=bounds)
+            return descend(gram, slope, w, own, d, REDUCTION, MOST_ROUNDS)
+
+        steps = jax.lax.map(of_output, jax.tree.map(pad, (slopes, state.theta, penalty.bounds)))
+        return self._at(problem, state, penalty.bounded(state.theta + steps[:, :d]))
 
     def _at(self, problem: Problem, state: State, theta: Theta) -> State:
         value, gradient, gram, _ = state.curvature

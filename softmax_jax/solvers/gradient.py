@@ -106,12 +106,13 @@ class ProximalGradient(Solver):
         bound = launch.value + jnp.sum(launch.slope * move) + room / 2
         held = values[0] <= bound + objective_noise(problem, launch.value)
         held &= jnp.sum((slopes[0] - launch.slope) * move) <= room
+        ahead = jnp.where(jnp.isfinite(values[-1]), -1, 0)  # Momentum may leave the loss's domain.
         moved = state.replace(
             theta=theta,
             objective=losses[0] + penalty.value(theta),
             gradient=gradients[0],
             passes=state.passes + 1,
-            memory=Launch(points[-1], values[-1], slopes[-1], length, momentum),
+            memory=Launch(points[ahead], values[ahead], slopes[ahead], length, momentum),
         )
         return moved, held
 

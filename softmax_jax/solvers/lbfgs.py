@@ -1,10 +1,12 @@
 """L-BFGS, started at each step from a preconditioner instead of the identity."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int
 
 from softmax_jax.core.penalty import Penalty
@@ -92,11 +94,9 @@ class LBFGS(Solver):
         return state.replace(memory=memory, curvature=curvature, passes=state.passes + 1)
 
     def step(self, problem: Problem, state: State) -> State:
-        penalty, memory = problem.theta_penalty, state.memory
+        memory = state.memory
         moved = backtrack(problem, state, self.direction(problem, state))
-        s = moved.theta - state.theta
-        before, after = (penalty.smooth_gradient(p.theta, p.gradient) for p in (state, moved))
-        y = after - before
+        s, y = moved.theta - state.theta, self.slope_change(problem, state, moved)
         place = state.iteration % len(memory.usable)
         memory = memory._replace(
             s=memory.s.at[place].set(s.astype(memory.s.dtype)),
@@ -116,10 +116,25 @@ class LBFGS(Solver):
     def direction(self, problem: Problem, state: State) -> Theta:
         """Where to step."""
         slope = problem.theta_penalty.smooth_gradient(state.theta, state.gradient)
-        return -problem.without_shift(self.inverse_hessian_times(state, slope))
+        return -problem.without_shift(self.inverse_hessian_times(problem, state, slope))
+
+    def slope_change(self, problem: Problem, before: State, after: State) -> Theta:
+        """The change over a step in the gradient of the terms whose curvature is to be learned."""
+        penalty = problem.theta_penalty
+        old, new = (penalty.smooth_gradient(p.theta, p.gradient) for p in (before, after))
+        return new - old
+
+    def precondition(self, problem: Problem, state: State, q: Theta) -> Theta:
+        """The guess at H⁻¹q that the remembered steps then correct."""
+        return state.curvature.solve(q)
+
+    def inverse_curvature(
+        self, problem: Problem, state: State, moving: Bool[Array, "k d"]
+    ) -> Partial:
+        return Partial(type(self).inverse_hessian_times, self, problem, state, moving=moving)
 
     def inverse_hessian_times(
-        self, state: State, q: Theta, moving: Bool[Array, "k d"] | None = None
+        self, problem: Problem, state: State, q: Theta, moving: Bool[Array, "k d"] | None = None
     ) -> Theta:
         """The two-loop recursion of Nocedal (1980), over all entries or only the `moving` ones."""
         memory, order = state.memory, _newest_first(state)
@@ -142,7 +157,8 @@ class LBFGS(Solver):
         q, found = jax.lax.scan(backward, q.astype(memory.s.dtype), order)
         alphas, rhos = found
         y = pair(order[0])[1]
-        r, guess = jax.vmap(state.curvature.solve)(jnp.stack([q, y])).astype(q.dtype)
+        precondition = functools.partial(self.precondition, problem, state)
+        r, guess = jax.vmap(precondition)(jnp.stack([q, y])).astype(q.dtype)
         scale = jnp.where(rhos[0] > 0, 1 / (rhos[0] * jnp.sum(y * guess)), 1)
         r = jax.lax.scan(forward, scale * r, (order, alphas, rhos), reverse=True)[0]
         return r.astype(state.theta.dtype)
@@ -150,7 +166,7 @@ class LBFGS(Solver):
 
 def _with_ridge_only(problem: Problem, theta: Theta) -> Problem:
     """A preconditioner knows only the L2 term, so a regulariser's typical curvature joins that."""
-    if problem.penalty.regulariser is None:
+    if not problem.penalty.has_smooth_regulariser:
         return problem
     W = problem.split(theta)[0]
     probe = jnp.sign(jnp.sin(jnp.arange(1, W.size + 1, dtype=W.dtype) ** 2)).reshape(W.shape)

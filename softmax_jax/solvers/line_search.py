@@ -25,6 +25,7 @@ def _down_flat_slopes(problem: Problem, state: State, direction: Theta) -> Theta
     """
     slope = problem.theta_penalty.smooth_gradient(state.theta, state.gradient)
     flat = (direction == 0) & (slope != 0) & (problem.lasso() == 0)
+    flat &= ~problem.theta_penalty.resting(state.theta)
     length = abs(state.objective) / jnp.sum(jnp.where(flat, slope, 0) ** 2)
     return jnp.where(flat & jnp.isfinite(length), -length * slope, direction)
 
@@ -38,11 +39,10 @@ def backtrack(problem: Problem, state: State, direction: Theta) -> State:
     penalty = problem.theta_penalty
     if not problem.loss.always_curved:
         direction = _down_flat_slopes(problem, state, direction)
-    l1 = 0 if penalty.l1 is None else penalty.l1
-    kink = l1 * (jnp.abs(state.theta + direction) - jnp.abs(state.theta))
+    kink = penalty.rough_change(state.theta, direction)
 
     def slope_at(point: State) -> Scalar:
-        return jnp.sum(penalty.smooth_gradient(point.theta, point.gradient) * direction + kink)
+        return jnp.sum(penalty.smooth_gradient(point.theta, point.gradient) * direction) + kink
 
     slope = slope_at(state)
     downhill = (slope < 0) & jnp.isfinite(state.objective)  # A first step only evaluates F.
@@ -50,7 +50,7 @@ def backtrack(problem: Problem, state: State, direction: Theta) -> State:
 
     def attempt(carry: tuple[State, Scalar, Array]) -> tuple[State, Scalar, Array]:
         last, length, _ = carry
-        theta = state.theta + length * direction
+        theta = penalty.bounded(state.theta + length * direction)
         loss, gradient = problem.loss_and_gradient(theta)
         objective = loss + penalty.value(theta)
         point = last.replace(

@@ -111,6 +111,7 @@ def start(batch: Batch, theta: Float[ArrayLike, "*members k d"], earlier: Run | 
 
     def one(job: Job, theta: Theta, earlier: Run | None) -> Run:
         problem, solver = job.problem, job.solver
+        theta = problem.theta_penalty.bounded(theta)
         if earlier is None:
             return Run(solver.init(problem, theta), job.stop.start(problem))
         return Run(solver.warm(problem, theta, earlier.state), job.stop.start(problem))

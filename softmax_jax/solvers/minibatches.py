@@ -88,9 +88,10 @@ def scan_batches(
     def fetched(state: Any, group: tuple[Array, ...]) -> tuple[Any, None]:
         rows, shares, upcoming = group
         values = stream.take(rows.ravel(), upcoming.ravel())
-        held = problem.replace(
-            X=problem.matrix.replace(values=values), y=jnp.asarray(problem.y)[rows.ravel()]
+        y, offset = (
+            None if v is None else jnp.asarray(v)[rows.ravel()] for v in (problem.y, problem.offset)
         )
+        held = problem.replace(X=problem.matrix.replace(values=values), y=y, offset=offset)
         return scan(held, state, jnp.arange(rows.size).reshape(rows.shape), shares), None
 
     each = min(steps, max(1, stream.source.chunk_rows // size))

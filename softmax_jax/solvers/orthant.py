@@ -10,7 +10,8 @@ from softmax_jax.solvers.state import State
 
 
 class OrthantWise(LBFGS):
-    """While no weight changes its sign F is smooth, so L-BFGS applies; weights stop at zero.
+    """While no weight changes its sign F is smooth, so L-BFGS applies; weights stop at zero,
+    and at their bounds.
 
     It stores no Hessian, and so suits models with too many non-zeros for `ProximalNewton`.
     """
@@ -29,8 +30,10 @@ class OrthantWise(LBFGS):
         return "diagonal"
 
     def direction(self, problem: Problem, state: State) -> Theta:
-        theta, slope = state.theta, problem.theta_penalty.steepest(state.theta, state.gradient)
-        moving: Bool[Array, "k d"] = (theta != 0) | (slope != 0)
-        step = -self.inverse_hessian_times(state, slope, moving)
+        penalty, theta = problem.theta_penalty, state.theta
+        slope = penalty.steepest(theta, state.gradient)
+        moving: Bool[Array, "k d"] = ~penalty.resting(theta) | (slope != 0)
+        step = -self.inverse_hessian_times(problem, state, slope, moving)
         orthant = jnp.sign(jnp.where(theta == 0, -slope, theta))
-        return jnp.where((problem.lasso() > 0) & ((theta + step) * orthant <= 0), -theta, step)
+        step = jnp.where((problem.lasso() > 0) & ((theta + step) * orthant <= 0), -theta, step)
+        return step if penalty.bounds is None else penalty.bounded(theta + step) - theta

@@ -13,7 +13,7 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
-from softmax_jax.core.curvature import Index, gram, hessian_diagonal
+from softmax_jax.core.curvature import Index, gram, hessian, hessian_diagonal
 from softmax_jax.core.matrix.block import Block
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import Pytree
@@ -55,7 +55,12 @@ class Blocks(Pytree):
         """The same kind of preconditioner, at θ."""
         rough, (k, d) = problem.replace(precision=self.R.dtype), problem.shape
         ridge, damping, (W, b) = rough.ridge()[0], _damping(problem, k), problem.split(theta)
-        distinct = jnp.where(theta.any(), k, 1)  # At zero all outputs are alike.
+        if problem.shared_weights:  # There is one block, which is the whole Hessian.
+            H = hessian(rough, theta.astype(rough.dtype), jnp.arange(d))
+            R = _inverse_factor(H, ridge, damping)[None]
+            return Blocks(R, R.mT)
+        alike = ~theta.any() & (problem.origin is None and problem.offset is None)
+        distinct = jnp.where(alike, 1, k)
 
         def block_part(block: Block) -> Float[Array, "k d d"]:
             weights = block.each(problem.loss.hessian_diagonal, block.outputs(W, b))
@@ -142,6 +147,8 @@ def empty(problem: Problem, kind: str) -> Diagonal | Blocks | Shared:
     (k, d), dtype = problem.shape, problem.matrix.product_dtype
     if problem.matrix.sparse and kind != "diagonal":
         raise InputError("Sparse data takes only the diagonal preconditioner.")
+    if problem.shared_weights and kind == "shared":
+        raise InputError("Ordered classes take the preconditioner blocks or diagonal.")
     match kind:
         case "blocks":
             return Blocks(*[jnp.zeros((k, d, d), dtype)] * 2)
@@ -160,7 +167,7 @@ def best_kind(problem: Problem) -> str:
         return "diagonal"
     if k * d * d <= 16_000_000 and not problem.loss.quadratic:
         return "blocks"
-    return "shared" if d <= 4100 else "diagonal"
+    return "shared" if d <= 4100 and not problem.shared_weights else "diagonal"
 
 
 def _sample_size(problem: Problem, blocks: int) -> int:

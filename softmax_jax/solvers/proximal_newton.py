@@ -6,13 +6,14 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jax.tree_util import Partial
+from jaxtyping import Array, Bool, Float, Int
 
 from softmax_jax.core.curvature import hessian, hessian_diagonal
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import static
-from softmax_jax.solvers.base import Solver
+from softmax_jax.solvers.base import Solver, inverse_within
 from softmax_jax.solvers.line_search import backtrack
 from softmax_jax.solvers.quadratic import descend, padded
 from softmax_jax.solvers.state import State
@@ -87,8 +88,9 @@ class ProximalNewton(Solver):
         def slopes(point: State) -> Float[Array, " s"]:
             return inside(penalty.smooth_gradient(point.theta, point.gradient))
 
-        w, l1 = inside(state.theta), inside(problem.lasso())
-        step = descend(H, slopes(state), w, Penalty(l1=l1), count, REDUCTION, MOST_ROUNDS)
+        w = inside(state.theta)
+        kinks = Penalty(inside(problem.lasso()), bounds=jax.tree.map(inside, penalty.bounds))
+        step = descend(H, slopes(state), w, kinks, count, REDUCTION, MOST_ROUNDS)
         direction = jnp.zeros_like(state.theta.ravel()).at[entries].add(step)
         moved = backtrack(problem, state, direction.reshape(problem.shape))
 
@@ -99,6 +101,18 @@ class ProximalNewton(Solver):
         H = _bfgs_update(H, inside(moved.theta) - w, slopes(moved) - slopes(state))
         stale = outgrown | (slow_steps >= (1 if state.theta.size <= SMALL else 3)) | (count == 0)
         return moved.replace(memory=Model(entries, count, H, slow_steps), stale=stale)
+
+    def inverse_curvature(
+        self, problem: Problem, state: State, moving: Bool[Array, "k d"]
+    ) -> Partial:
+        if state.theta.size <= SMALL:
+            return super().inverse_curvature(problem, state, moving)
+        entries, count, H, _ = state.memory
+        modelled = moving.ravel()[entries] & (jnp.arange(len(entries)) < count)
+        outside = moving.ravel().at[jnp.where(modelled, entries, moving.size)].set(False)
+        diagonal = hessian_diagonal(problem, state.theta) + problem.ridge()
+        rest = jnp.where(outside.reshape(moving.shape) & (diagonal > 0), 1 / diagonal, 0)
+        return Partial(_with_diagonal, inverse_within(H, entries, modelled), rest)
 
     def outgrown(self, state: State) -> bool:
         could_grow = self.capacity < min(state.theta.size, MOST_CAPACITY)
@@ -113,7 +127,8 @@ class ProximalNewton(Solver):
         if theta.size <= min(SMALL, size):
             return jnp.minimum(places, theta.size - 1), jnp.int32(theta.size)
         pull = jnp.abs(state.gradient) - NEARLY * problem.lasso()
-        held = (theta != 0) | (problem.lasso() == 0)
+        pull = jnp.where(problem.theta_penalty.blocked(theta, state.gradient), 0, pull)
+        held = ~problem.theta_penalty.resting(theta)
         newcomers = jnp.minimum(
             jnp.sum(~held & (pull > 0)), jnp.maximum(held.sum(), LEAST_NEWCOMERS)
         )
@@ -123,6 +138,10 @@ class ProximalNewton(Solver):
         best = jax.lax.top_k(score.ravel().astype(jnp.float32), min(size, theta.size))[1]
         best = jnp.pad(best, (0, size - len(best)))
         return jnp.sort(jnp.where(places < count, best, theta.size - 1)), count
+
+
+def _with_diagonal(inverse: Partial, diagonal: Theta, v: Theta) -> Theta:
+    return inverse(v) + diagonal * v
 
 
 def _model_dtype(problem: Problem) -> jnp.dtype:

@@ -1,4 +1,7 @@
-"""Coordinate descent on  g·d + ½dᵀ(H + l2·I)d + l1·‖w + d‖₁,  for cd and prox-newton."""
+"""Coordinate descent on  g·d + ½dᵀ(H + l2·I)d + l1·‖w + d‖₁  within bounds.
+
+The solvers cd and prox-newton share it.
+"""
 
 from collections.abc import Callable
 
@@ -50,15 +53,21 @@ def descend(
     )
     # Slopes where w + d is above and below zero, and the step that ends at zero.
     above, below, to_zero = (v.astype(H.dtype) for v in (g + l1, g - l1, -w))
-    tiled = jnp.stack([above, below, to_zero, inverse]).reshape(4, tiles, side).swapaxes(0, 1)
+    lowest, highest = penalty.limits(w)
+    to_lowest, to_highest = ((bound - w).astype(H.dtype) for bound in (lowest, highest))
+    tiled = jnp.stack([above, below, to_zero, inverse, to_lowest, to_highest])
+    tiled = tiled.reshape(-1, tiles, side).swapaxes(0, 1)
+    kinks = Penalty(l1=l1, bounds=penalty.bounds)
 
     def update_tile(t: Array, point: Point) -> Point:
-        (d, Hd), (above, below, to_zero, inverse) = point.reshape(2, tiles, side)[:, t], tiled[t]
+        d, Hd = point.reshape(2, tiles, side)[:, t]
+        above, below, to_zero, inverse, to_lowest, to_highest = tiled[t]
         low, high, A = d - above * inverse, d - below * inverse, within[t]
 
         def best(Hd: Array, j: Array | slice) -> Array:
             shift = Hd[j] * inverse[j]
-            return jnp.clip(to_zero[j], low[j] - shift, high[j] - shift)
+            step = jnp.clip(to_zero[j], low[j] - shift, high[j] - shift)
+            return step if penalty.bounds is None else jnp.clip(step, to_lowest[j], to_highest[j])
 
         Hd = jax.lax.fori_loop(0, side, lambda j, Hd: Hd + (best(Hd, j) - d[j]) * A[j], Hd)
         new = best(Hd, slice(None))
@@ -67,10 +76,15 @@ def descend(
         return jnp.stack([d, point[1] + change + l2 * (d - point[0])])
 
     def full_step(d: Vector) -> Vector:
-        return jnp.where(d == to_zero, -w, d)  # Exact zeros, in the precision of w.
+        """In the precision of w, so that it ends exactly at zero or on a bound."""
+        ends = [d == to_zero, d <= to_lowest, d >= to_highest]
+        return jnp.select(ends, [-w, lowest - w, highest - w], d)
+
+    def reached(d: Vector) -> Vector:
+        return jnp.select([d <= to_lowest, d >= to_highest], [lowest, highest], w + full_step(d))
 
     def steepest(point: Point) -> Vector:
-        return Penalty(l1=l1).steepest(w + full_step(point[0]), g + point[1])
+        return kinks.steepest(reached(point[0]), g + point[1])
 
     def model(point: Point) -> Scalar:
         d = full_step(point[0])
@@ -80,12 +94,14 @@ def descend(
         return jnp.matmul(v, H, precision="highest") + l2 * v  # JAX 0.12 is slow at H @ v.
 
     def along_support(point: Point) -> Point:
-        """Towards the minimum among the weights that are not zero, as far as their signs allow."""
-        z = (w + full_step(point[0])).astype(H.dtype)
-        free = inverse * ((z != 0) | (l1 == 0))
+        """Towards the minimum among the weights that can move, as far as signs and bounds allow."""
+        z = reached(point[0])
+        free = inverse * ~kinks.resting(z)
         move = _conjugate_gradients(times, -steepest(point).astype(H.dtype), free)
-        room = jnp.where((l1 > 0) & (z * move[0] < 0), -z / move[0], jnp.inf)
-        d = jnp.where(room < 1, to_zero, point[0] + move[0])
+        stop = jnp.where((l1 > 0) & (z * move[0] < 0), to_zero, jnp.copysign(jnp.inf, move[0]))
+        stop = jnp.clip(stop, to_lowest, to_highest)
+        room = jnp.where(move[0] == 0, jnp.inf, abs((stop - point[0]) / move[0]))
+        d = jnp.where(room < 1, stop, point[0] + move[0])
         clipped, short = jnp.stack([d, times(d)]), point + jnp.minimum(room.min(), 1) * move
         return jnp.where(model(clipped) < model(short), clipped, short)
 

@@ -1,13 +1,15 @@
 """Minibatch training for a fixed number of epochs, with any optax optimizer."""
 
 import contextlib
-from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self, TypeAlias
 
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from softmax_jax.core.hyperparameters import keywords_for, keywords_of, stored
 from softmax_jax.core.losses import Scalar
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import static
@@ -27,17 +29,38 @@ from softmax_jax.solvers.stochastic import StochasticSolver
 # A name; a function of the learning rate, such as optax.adamw; or a finished optax optimizer.
 Optimizer: TypeAlias = str | Callable[..., Any] | optax.GradientTransformation | optax.MultiSteps
 # A name, or a factor for the learning rate from the step number and the number of steps.
-Schedule = str | Callable[[Array, Array], ArrayLike]
+Schedule = str | Callable[..., ArrayLike]
 
 ADAM_DECAY, ADAM_EPSILON, ADAGRAD_EPSILON = 0.999, 1e-8, 1e-7
-OPTIMIZERS: dict[str, Callable[[Any, Any], optax.GradientTransformation]] = {
-    "sgd": lambda lr, momentum: optax.sgd(lr),
+USUAL_MOMENTUM, USUAL_WEIGHT_DECAY = 0.9, 0.01
+
+
+def _adam(lr: Any, momentum: Any) -> optax.GradientTransformation:
+    return optax.adam(lr, b1=momentum, b2=ADAM_DECAY, eps=ADAM_EPSILON)
+
+
+def _adamw(lr: Any, momentum: Any, weight_decay: Any) -> optax.GradientTransformation:
+    """The decay leaves the intercepts alone, as every penalty does."""
+    return optax.adamw(
+        lr,
+        b1=momentum,
+        b2=ADAM_DECAY,
+        eps=ADAM_EPSILON,
+        weight_decay=weight_decay,
+        mask=lambda params: (True, None if params[1] is None else False),
+    )
+
+
+# Each takes the learning rate, and those of SGD's settings that it names.
+OPTIMIZERS: dict[str, Callable[..., optax.GradientTransformation]] = {
+    "sgd": lambda lr: optax.sgd(lr),
     "momentum": lambda lr, momentum: optax.sgd(lr, momentum),
     "nesterov": lambda lr, momentum: optax.sgd(lr, momentum, nesterov=True),
-    "adam": lambda lr, momentum: optax.adam(lr, b1=momentum, b2=ADAM_DECAY, eps=ADAM_EPSILON),
-    "adagrad": lambda lr, momentum: optax.adagrad(lr, eps=ADAGRAD_EPSILON),
+    "adam": _adam,
+    "adamw": _adamw,
+    "adagrad": lambda lr: optax.adagrad(lr, eps=ADAGRAD_EPSILON),
 }
-ADAPTIVE = ("adam", "adagrad")
+ADAPTIVE = ("adam", "adamw", "adagrad")
 
 SCHEDULES: dict[str, Callable[[Array, Array], ArrayLike]] = {
     "constant": lambda step, steps: 1.0,
@@ -60,11 +83,16 @@ class SGD(StochasticSolver):
             a finished optax optimizer, which brings its own learning rate.
         momentum: The decay of the velocity, which for Adam is β₁.
         schedule: One of `SCHEDULES`, or a function like them.
+        weight_decay: For "adamw": each step shrinks the weights by the learning rate times this.
+        params: Keyword arguments for an optimizer or a schedule that is a function.
     """
 
     optimizer: Optimizer = static(default="sgd")
-    momentum: Float[ArrayLike, ""] = 0.9
+    momentum: Float[ArrayLike, "..."] = USUAL_MOMENTUM
     schedule: Schedule = static(default="constant")
+    _: dataclasses.KW_ONLY
+    weight_decay: Float[ArrayLike, "..."] = USUAL_WEIGHT_DECAY
+    params: Mapping[str, Any] | None = None
 
     name = "sgd"
 
@@ -73,6 +101,15 @@ class SGD(StochasticSolver):
             # In the form of all other finished optimizers, which a run folder can record.
             finished = optax.GradientTransformationExtraArgs(made.init, made.update)
             object.__setattr__(self, "optimizer", finished)
+
+    @property
+    def param_names(self) -> set[str]:
+        return self._named_settings() | self._users_keywords()
+
+    def with_params(self, params: Mapping[str, Any]) -> Self:
+        settings = {name: params[name] for name in params.keys() & self._named_settings()}
+        keywords = {name: stored(params[name]) for name in params.keys() & self._users_keywords()}
+        return self.replace(**settings, params={**(self.params or {}), **keywords} or None)
 
     def check(self, problem: Problem) -> None:
         super().check(problem)
@@ -85,10 +122,10 @@ class SGD(StochasticSolver):
                     f"A regulariser's prox takes one step length, but {self.optimizer} has one per "
                     "weight. Use the optimizer sgd, momentum or nesterov."
                 )
-        elif problem.penalty.l1 is not None or problem.penalty.has_regulariser_prox:
+        elif problem.penalty.has_kinks or problem.penalty.has_regulariser_prox:
             raise InputError(
-                "The proximal step of an L1 penalty or a regulariser must know the optimizer's "
-                f"step length, so it needs one of {', '.join(OPTIMIZERS)}."
+                "The proximal step of an L1 penalty, bounds or a regulariser must know the "
+                f"optimizer's step length, so it needs one of {', '.join(OPTIMIZERS)}."
             )
         elif has_own_rate(self.optimizer) and self.schedule != "constant":
             raise InputError(
@@ -121,10 +158,19 @@ class SGD(StochasticSolver):
 
         with self._refusing():
             iterate, memory = self._optimizer(problem, batch.number).update(*carry, value_and_slope)
-        if penalty.l1 is not None or penalty.has_regulariser_prox:
+        if penalty.has_kinks or penalty.has_regulariser_prox:
             W, b = iterate
             iterate = penalty.prox(W, self._step_length(problem, memory, batch.number)), b
         return iterate, memory
+
+    def _named_settings(self) -> set[str]:
+        """Which of `momentum` and `weight_decay` an optimizer that is given by name reads."""
+        known = isinstance(self.optimizer, str) and self.optimizer in OPTIMIZERS
+        return keywords_of(OPTIMIZERS[str(self.optimizer)], 1) if known else set()
+
+    def _users_keywords(self) -> set[str]:
+        functions = (self.optimizer, 1), (self.schedule, 2)
+        return set().union(*(keywords_of(f, inputs) for f, inputs in functions if callable(f)))
 
     def _refusing(self) -> contextlib.AbstractContextManager[None]:
         """Only an optimizer of the user's can be bad input. In a named one, a failure is ours."""
@@ -136,7 +182,8 @@ class SGD(StochasticSolver):
         schedule = SCHEDULES[self.schedule] if isinstance(self.schedule, str) else self.schedule
         steps = self.updates(problem)
         with blamed_on("schedule", schedule, SCHEDULE_ADVICE):
-            factor = schedule(jnp.asarray(count, problem.dtype), jnp.asarray(steps, problem.dtype))
+            progress = (jnp.asarray(number, problem.dtype) for number in (count, steps))
+            factor = schedule(*progress, **keywords_for(schedule, self.params, problem.dtype))
             if shape := jnp.asarray(factor).shape:
                 raise ValueError(f"it returns an array of shape {shape}")
             return jnp.asarray(self.lr * factor, problem.dtype)
@@ -149,10 +196,11 @@ class SGD(StochasticSolver):
         # As a function, because some optimizers store a number once. It ignores their own count,
         # which under MultiSteps would never reach the end of the schedule.
         lr: Any = rate if self.schedule == "constant" else lambda _: rate
-        if callable(self.optimizer):
-            return Adapter(self.optimizer(lr))
-        momentum = jnp.asarray(self.momentum, problem.dtype)
-        return Adapter(OPTIMIZERS[str(self.optimizer)](lr, momentum))
+        make, params = self.optimizer, self.params
+        if not callable(make):
+            make = OPTIMIZERS[str(make)]
+            params = {"momentum": self.momentum, "weight_decay": self.weight_decay}
+        return Adapter(make(lr, **keywords_for(make, params, problem.dtype)))
 
     def _step_length(self, problem: Problem, memory: Any, count: Int[Array, ""]) -> Array:
         """How far a steady gradient of 1 moves each weight in a step.
@@ -163,7 +211,7 @@ class SGD(StochasticSolver):
         match self.optimizer:
             case "momentum" | "nesterov":
                 return lr / (1 - jnp.asarray(self.momentum, lr.dtype))
-            case "adam":
+            case "adam" | "adamw":
                 squares = memory[0].nu[0] / (1 - ADAM_DECAY ** (count + 1).astype(lr.dtype))
                 return lr / (jnp.sqrt(squares) + ADAM_EPSILON)
             case "adagrad":

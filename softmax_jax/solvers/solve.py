@@ -17,6 +17,7 @@ from softmax_jax.errors import within
 from softmax_jax.solvers import loop
 from softmax_jax.solvers.auto import choose
 from softmax_jax.solvers.base import Solver
+from softmax_jax.solvers.implicit import with_derivatives
 from softmax_jax.solvers.stochastic import StochasticSolver
 from softmax_jax.solvers.stopping import Status
 
@@ -28,7 +29,7 @@ class Solution(Pytree):
     """What `solve` found.
 
     Attributes:
-        weights: W, so that the outputs are XW + intercept.
+        weights: W, so that the outputs are XW + intercept. Ordered classes share one column.
         intercept: Zeros for a problem without one.
         objective: F at the answer.
         gap: A bound on F − F* if `certified`, else an estimate. NaN for SGD.
@@ -39,7 +40,7 @@ class Solution(Pytree):
         certified: Whether `gap` is a duality gap.
     """
 
-    weights: Float[Array, "n k"]
+    weights: Float[Array, "n r"]
     intercept: Float[Array, " k"]
     objective: Scalar
     gap: Scalar
@@ -59,6 +60,9 @@ def solve(
 ) -> Solution:
     """Minimise a problem's objective, in the precision of its arrays.
 
+    The weights, the intercept and the objective can be differentiated in any of the problem's
+    arrays. Those derivatives are NaN unless the status is `converged`.
+
     Args:
         problem: Its shapes are checked, but not its values; `fit` does that.
         solver: By default, the one that `auto` would choose.
@@ -73,10 +77,11 @@ def solve(
     if max_iterations is not None:
         within("max_iterations", max_iterations, 1, whole=True)
     if start is not None:
-        require_shape("The weights of start", start.weights, (problem.features, problem.outputs))
+        require_shape("The weights of start", start.weights, (problem.features, problem.shape[0]))
     if tol is None and not isinstance(solver, StochasticSolver):
         tol = 1e-6 if problem.rounding < 1e-10 else 1e-4
-    job = loop.Job(problem, solver.stopping_rule(tol, max_iterations), solver.as_of_now(problem))
+    stop = solver.stopping_rule(problem, tol, max_iterations)
+    job = loop.Job(problem, stop, solver.as_of_now(problem))
     return _solve(job, min(int(job.stop.limit), HISTORY_STEPS), start)
 
 
@@ -90,19 +95,37 @@ def _as_of_now(problem: Problem) -> Problem:
         problem = problem.replace(loss=problem.loss.as_of_now(*problem.example()))
     if (regulariser := problem.penalty.regulariser) is None:
         return problem
-    W = np.zeros((problem.features, problem.outputs), problem.dtype)
+    W = np.zeros((problem.features, problem.shape[0]), problem.dtype)
     return problem.replace(penalty=problem.penalty.replace(regulariser=regulariser.as_of_now(W)))
 
 
 @jax.jit(static_argnums=1)
 def _solve(job: loop.Job, history_steps: int, start: Solution | None) -> Solution:
-    problem, stop = job.problem, job.stop
-    centred, centre, level = _centred(problem, job.solver.second_order and problem.intercept)
+    problem, centre, level = _centred(
+        job.problem, job.solver.second_order and job.problem.intercept
+    )
+    if problem.needs_origin and problem.origin is None:
+        problem = problem.replace(origin=jax.lax.stop_gradient(problem.origin_at_mean()))
+    origin = jnp.asarray(0 if problem.origin is None else problem.origin, problem.dtype)
     theta: Theta = jnp.zeros(problem.shape, problem.dtype)
     if start is not None:
         moved = start.intercept + jnp.matmul(centre, start.weights, precision="highest") - level
-        theta = problem.join(start.weights.T, moved).astype(problem.dtype)
-    batch = loop.Batch(job.replace(problem=centred))
+        theta = problem.join(start.weights.T, moved).astype(problem.dtype) - origin
+    job, theta = jax.lax.stop_gradient((job.replace(problem=problem), theta))
+    run, history = jax.lax.stop_gradient(_run(job, theta, history_steps))
+    theta, objective = with_derivatives(problem, job, run)
+    W, b = problem.split(origin + theta)
+    b = jnp.zeros(len(W), W.dtype) if b is None else b + level - jnp.sum(W * centre, axis=1)
+    if problem.loss.shift_invariant and not job.stop.fixed_length:
+        b -= b.mean()  # Of all the equivalent intercepts, these vary smoothly with the problem.
+    progress, certified = run.progress, certifiable(problem) and not job.stop.fixed_length
+    steps = run.state.iteration
+    return Solution(W.T, b, objective, progress.gap, progress.status, steps, history, certified)
+
+
+def _run(job: loop.Job, theta: Theta, history_steps: int) -> tuple[loop.Run, Array]:
+    """The loop's moves, from θ until the run has a status; and the history."""
+    batch, stop = loop.Batch(job), job.stop
 
     def unless(done: Array, move: loop.Move, run: loop.Run) -> loop.Run:
         return jax.lax.cond(done, lambda: run, lambda: move(batch, run))
@@ -114,22 +137,16 @@ def _solve(job: loop.Job, history_steps: int, start: Solution | None) -> Solutio
         run, history, due = advanced(*carry)
         return unless(~due, loop.review, run), history
 
-    carry = loop.start(batch, theta), jnp.full((history_steps, 2), jnp.nan, problem.dtype)
+    carry = loop.start(batch, theta), jnp.full((history_steps, 2), jnp.nan, theta.dtype)
     if stop.fixed_length:
         # Outside a loop on the status, the members of a user's `vmap` share their minibatches.
         run, history = jax.lax.while_loop(
             lambda c: c[0].state.iteration < stop.limit, lambda c: advanced(*c)[:2], carry
         )
-        run = loop.review(batch, run)
-    else:
-        run, history = jax.lax.while_loop(
-            lambda c: c[0].progress.status == int(Status.RUNNING), reviewed, carry
-        )
-    W, b = problem.split(run.state.theta)
-    b = jnp.zeros(len(W), W.dtype) if b is None else b + level - jnp.sum(W * centre, axis=1)
-    progress, certified = run.progress, certifiable(problem) and not stop.fixed_length
-    objective, gap, status = progress.objective, progress.gap, progress.status
-    return Solution(W.T, b, objective, gap, status, run.state.iteration, history, certified)
+        return loop.review(batch, run), history
+    return jax.lax.while_loop(
+        lambda c: c[0].progress.status == int(Status.RUNNING), reviewed, carry
+    )
 
 
 def _centred(problem: Problem, wanted: bool) -> tuple[Problem, Float[Array, " n"], Array]:
@@ -146,12 +163,13 @@ def _centred(problem: Problem, wanted: bool) -> tuple[Problem, Float[Array, " n"
     evenly = (jnp.arange(TYPICAL_ROWS) + 0.5) / TYPICAL_ROWS * counted_so_far[-1]
     rows = jnp.searchsorted(counted_so_far, evenly, side="right")
     sample = Block(matrix.take(rows, distinct=False), rows, evenly)
-    centre = jnp.median(sample.columns(jnp.arange(problem.features)), axis=0).astype(problem.dtype)
+    columns = jax.lax.stop_gradient(sample.columns(jnp.arange(problem.features)))
+    centre = jnp.median(columns, axis=0).astype(problem.dtype)
     problem = problem.replace(
         X=matrix.replace(shift=centre / (1 if matrix.scale is None else matrix.scale))
     )
     if problem.loss.quadratic:
-        level = jnp.median(jnp.asarray(problem.y, problem.dtype)[rows], axis=0)
+        level = jnp.median(jax.lax.stop_gradient(jnp.asarray(problem.y, problem.dtype)[rows]), 0)
         problem = problem.replace(y=problem.y - level)
     return problem, centre, level
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from softmax_jax.core.certificate import certifiable, duality_gap, gap_hint
+from softmax_jax.core.certificate import certifiable, duality_gap, gap_hint, least_loss
 from softmax_jax.core.estimates import estimated_gap, gradient_mapping
 from softmax_jax.core.losses import Scalar
 from softmax_jax.core.metrics import LOSS, Metric, scores
@@ -21,6 +21,7 @@ HINT_MARGIN = 0.7
 # After a failed review, the next waits for this share of the steps so far. It waits longer if it
 # takes a Newton step in so many unknowns.
 WAIT_SHARE, COSTLY_WAIT_SHARE, COSTLY_UNKNOWNS = 16, 2, 1024
+LEAST_ROUNDINGS = 64  # Of the lowest possible loss, which a gap cannot resolve.
 
 
 class Status(enum.IntEnum):
@@ -49,6 +50,7 @@ class Progress(Pytree):
         scores: The metrics on the training rows at the last review, if the rule takes any.
         baseline: F(0).
         floor: The gap that is mere rounding.
+        least: The lowest that the mean loss could be, where that is needed to judge the gap.
         hint: A guess at the gap that costs no pass.
         lowest: The lowest objective and hint so far; without a penalty, objective and slope.
         idle: Passes, or steps without one, since either fell.
@@ -61,6 +63,7 @@ class Progress(Pytree):
     scores: Float[Array, "... metrics"]
     baseline: Float[Array, "..."]
     floor: Float[Array, "..."]
+    least: Float[Array, "..."]
     hint: Float[Array, "..."]
     lowest: Float[Array, "... 2"]
     idle: Int[Array, "..."]
@@ -79,8 +82,10 @@ class StoppingRule(Pytree):
         inf, zero = jnp.full((), jnp.inf, problem.dtype), jnp.int32(0)
         origin = jnp.zeros(problem.shape, problem.dtype)
         baseline = problem.loss_at_zero() + problem.theta_penalty.value(origin)
+        if problem.penalty.bounds is not None:  # They may rule out 0.
+            baseline = problem.objective(problem.theta_penalty.bounded(origin))
         none, lowest = jnp.zeros(0, problem.dtype), jnp.stack([inf, inf])
-        return Progress(zero, inf, inf, none, baseline, inf, inf, lowest, zero, zero)
+        return Progress(zero, inf, inf, none, baseline, inf, -inf, inf, lowest, zero, zero)
 
     def after_step(
         self, problem: Problem, before: State, state: State, progress: Progress
@@ -111,6 +116,8 @@ class Budget(StoppingRule):
     def review(self, problem: Problem, state: State, progress: Progress) -> Progress:
         found = scores(problem, state.theta, self.metrics)
         objective = found[0] + problem.theta_penalty.value(state.theta)
+        if problem.loss.label_smoothing is not None:  # Scores leave that out.
+            objective = problem.objective(state.theta)
         endings = {Status.FINISHED: state.iteration >= self.limit}
         status = _status(endings, objective, progress.baseline)
         return progress.replace(status=status, objective=objective, scores=found)
@@ -125,7 +132,14 @@ class Tolerance(StoppingRule):
     fixed_length = False
 
     def start(self, problem: Problem) -> Progress:
-        return super().start(problem).replace(floor=gap_floor(problem))
+        progress, loss = super().start(problem).replace(floor=gap_floor(problem)), problem.loss
+        if loss.conjugate is None or loss.lower_bound is not None:
+            return progress
+        least = least_loss(problem)
+        rounding = jnp.where(
+            jnp.isfinite(least), LEAST_ROUNDINGS * problem.rounding * abs(least), 0
+        )
+        return progress.replace(least=least, floor=progress.floor + rounding)
 
     def after_step(
         self, problem: Problem, before: State, state: State, progress: Progress
@@ -144,7 +158,7 @@ class Tolerance(StoppingRule):
         return progress.replace(hint=hint, lowest=jnp.fmin(signs, progress.lowest), idle=idle)
 
     def due(self, problem: Problem, state: State, progress: Progress) -> Bool[Array, ""]:
-        near = progress.hint <= HINT_MARGIN * largest_gap(self.tol, state.objective, progress.floor)
+        near = progress.hint <= HINT_MARGIN * largest_gap(self.tol, state.objective, progress)
         near &= state.iteration >= jnp.maximum(progress.next_review, 1)
         lost = (state.iteration > 0) & ~jnp.isfinite(state.objective)
         stuck = progress.idle >= self.patience
@@ -156,7 +170,7 @@ class Tolerance(StoppingRule):
         objective, gap = measure(problem, state.theta)
         endings = {
             Status.SEPARABLE: _separated(problem, objective),
-            Status.CONVERGED: gap <= largest_gap(self.tol, objective, progress.floor),
+            Status.CONVERGED: gap <= largest_gap(self.tol, objective, progress),
             Status.STALLED: progress.idle >= self.patience,
             Status.MAX_ITERATIONS: state.iteration >= self.limit,
         }
@@ -169,9 +183,12 @@ class Tolerance(StoppingRule):
         )
 
 
-def largest_gap(tol: Any, objective: Any, floor: Any) -> Any:
-    """The gap that counts as converged."""
-    return tol * abs(objective) + floor
+def largest_gap(tol: Any, objective: Any, progress: Progress) -> Any:
+    """The gap that counts as converged.
+
+    With large counts, most of Poisson's objective is a constant, which must not excuse a poor fit.
+    """
+    return tol * jnp.fmin(abs(objective), abs(objective - progress.least)) + progress.floor
 
 
 def gap_floor(problem: Problem) -> Scalar:
@@ -203,10 +220,13 @@ def _status(endings: dict[Status, Array], objective: Scalar, baseline: Scalar) -
 
 def _separated(problem: Problem, objective: Scalar) -> Bool[Array, ""]:
     """Whether an unpenalised loss is so low that every row must be on its right side."""
-    if not problem.penalty.absent or problem.loss.boundary_loss is None:
+    loss, penalty = problem.loss, problem.penalty
+    if not penalty.absent or penalty.bounds is not None or loss.boundary_loss is None:
         return jnp.bool_(False)
-    shares = problem.shares()
-    return objective < 0.5 * problem.loss.boundary_loss * jnp.where(shares > 0, shares, 1).min()
+    shares, smoothing = problem.shares(), loss.label_smoothing
+    low = objective < 0.5 * loss.boundary_loss * jnp.where(shares > 0, shares, 1).min()
+    # An offset can put every row on its right side, and smoothing always leaves a minimum.
+    return low & (problem.offset is None) & (True if smoothing is None else smoothing == 0)
 
 
 def _costly_review(problem: Problem) -> bool:

@@ -52,13 +52,14 @@ class Subgradient(Solver):
         length = first / (state.iteration + 1).astype(first.dtype) ** jnp.asarray(
             self.decay, first.dtype
         )
+        following = penalty.bounded(theta - length * penalty.subgradient(theta, gradient))
         better = objective < state.objective
         return state.replace(
             theta=jnp.where(better, theta, state.theta),
             objective=jnp.where(better, objective, state.objective),
             gradient=jnp.where(better, gradient, state.gradient),
             passes=state.passes + 1,
-            memory=Walk(theta - length * penalty.subgradient(theta, gradient), objective, first),
+            memory=Walk(following, objective, first),
         )
 
     def traced(self, state: State) -> Scalar:

@@ -37,6 +37,7 @@ FAULTS = {
     "prox": "The regulariser's prox is wrong: {}, it does not minimise step·R(V) + ½‖V − W‖².",
     "kink": "The regulariser has no prox, so it must be smooth, but it has a kink at 0 ({}). Give "
     "it a prox.",
+    "groups": "The regulariser is declared group_norms, but it differs from the group lasso {}.",
     "dual": "The conjugate given with the regulariser is wrong: it is below ⟨V, W⟩ − R(W) {}, so "
     "it would prove false optima. Mend it or leave it out.",
 }
@@ -55,9 +56,13 @@ def checked_loss(loss: Loss, outputs: int, y: Targets) -> Loss:
         return loss
     loss, random = traced(loss, outputs, y), np.random.default_rng(0)
     y = y[random.integers(len(y), size=POINTS)]
-    y = y if loss.target == "classes" else y.reshape(POINTS, -1)
+    y = y if loss.takes_class_numbers else y.reshape(POINTS, -1)
     H = random.normal(size=(POINTS, outputs)) * np.resize(SIZES, POINTS)[:, None]
-    if loss.target == "real":  # Such a loss often changes its form near the target.
+    if loss.target == "ordinal":
+        H = -np.sort(-H) - np.arange(outputs)
+    if (
+        loss.target == "real" and not loss.counts
+    ):  # Such a loss often changes its form near the target.
         H[POINTS // 2 :] += y[POINTS // 2 :]
     if jax.eval_shape(_loss_faults, loss, H[0], y[0], H[0]):
         _refuse(_of_each_point(_loss_faults, loss, H, y, random.normal(size=H.shape)))
@@ -86,7 +91,7 @@ def checked_metric(metric: Metric, loss: Loss, outputs: int, y: Targets) -> Metr
 
 
 def _example(loss: Loss, outputs: int, y: Targets) -> tuple[np.ndarray, np.ndarray]:
-    return np.zeros(outputs), np.asarray(y[0]) if loss.target == "classes" else np.atleast_1d(y[0])
+    return np.zeros(outputs), np.asarray(y[0]) if loss.takes_class_numbers else np.atleast_1d(y[0])
 
 
 @contextlib.contextmanager
@@ -140,7 +145,7 @@ def _loss_faults(loss: Loss, h: Outputs, y: Target, direction: Outputs) -> Fault
     if loss.lower_bound is not None:
         faults["lower_bound"] = _exceeds(loss.lower_bound - value, value)
     if loss.predict is not None and loss.target != "real":
-        outcomes = jnp.arange(len(h) if loss.target == "classes" else 2)
+        outcomes = jnp.arange({"classes": len(h), "ordinal": len(h) + 1}.get(loss.target, 2))
         faults["predict"] = ~jnp.isin(loss.prediction_of(h), outcomes).all()
     return faults if loss.probabilities is None else faults | _probability_faults(loss, h, y)
 
@@ -148,11 +153,11 @@ def _loss_faults(loss: Loss, h: Outputs, y: Target, direction: Outputs) -> Fault
 def _probability_faults(loss: Loss, h: Outputs, y: Target) -> Faults:
     if loss.target == "real":
         raise InputError("A loss for real targets has no probabilities. Give it predict.")
-    p, exclusive = loss.probabilities_of(h), loss.target == "classes"
+    p, exclusive = loss.probabilities_of(h), loss.takes_class_numbers
     excess = jnp.maximum(abs(p - 0.5).max() - 0.5, abs(p.sum() - 1) if exclusive else 0)
     faults = {"probabilities": _exceeds(excess, p)}
     if loss.likelihood:
-        seen = jnp.prod(p ** distribution(y, p) if exclusive else jnp.where(y == 1, p, 1 - p))
+        seen = jnp.prod(p ** distribution(y, p) if exclusive else p**y * (1 - p) ** (1 - y))
         faults["likelihood"] = _exceeds(abs(jnp.exp(-loss.of(h, y)) - seen), seen)
     return faults
 
@@ -181,6 +186,10 @@ def _regulariser_faults(regulariser: Regulariser, W: Weights, step: Float[Array,
             [short > 1e-6 * (abs(R(P)) + abs(at)) + 1e-9 for short, at in below_tangent]
         )
         faults = {"prox": wrong.any() | ~jnp.isfinite(R(P))}
+    if regulariser.group_norms:
+        norms = jnp.sqrt(regulariser.group_sums(jnp.sum(W * W, axis=1)))
+        expected = jnp.sum(norms / jnp.sqrt(regulariser.group_sums(jnp.ones_like(norms))))
+        faults["groups"] = _exceeds(abs(R(W) - expected), expected)
     if regulariser.conjugate is not None:
         # Far along P, any V outside the conjugate's true domain shows itself.
         pairs = [(stretch * G, far * P) for stretch in (0.5, 0.999, 1.01, 2) for far in (1, 1000)]

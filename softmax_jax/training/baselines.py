@@ -4,6 +4,7 @@ import numpy as np
 
 from softmax_jax.data.dataset import Dataset, is_sparse, spaced_rows
 from softmax_jax.models.counting import CountingClassifier, rows_as_tuples
+from softmax_jax.models.evaluation import deviances
 from softmax_jax.runtime.placement import memory_budget
 from softmax_jax.training.design import Design
 
@@ -27,7 +28,10 @@ def baselines(design: Design, scored: Dataset) -> dict[str, float]:
     else:
         usual = np.average(design.y, 0, training_weights)
     if labels.kind == "real":
-        return {"baseline_mse": np.average(((y - usual) ** 2).mean(axis=1), weights=weights)}
+        return _of_mean(design, scored, y, usual, weights)
+    if labels.kind == "binary":  # Either side may have proportions.
+        usual = np.append(1 - usual, usual) if len(usual) == 1 else usual
+        y = np.hstack([1 - y, y]) if y.ndim > 1 else y
     if labels.kind == "multilabel":
         return {"baseline_error": np.average((y != (usual > 0.5)).mean(axis=1), weights=weights)}
     missed = y != usual.argmax() if y.ndim == 1 else 1 - y[:, usual.argmax()]
@@ -35,6 +39,21 @@ def baselines(design: Design, scored: Dataset) -> dict[str, float]:
     if design.y.ndim == y.ndim == 1 and _countable(design):
         guess = CountingClassifier().fit(data.X, design.y, training_weights).predict(scored.X)
         found["counting_error"] = np.average(guess != y, weights=weights)
+    return found
+
+
+def _of_mean(
+    design: Design, scored: Dataset, y: np.ndarray, mean: np.ndarray, weights: np.ndarray | None
+) -> dict[str, float]:
+    """The scores of the mean target. With an offset, they are those of the best intercept."""
+    trained, offset = design.data.offset, scored.offset
+    if trained is not None and offset is not None and design.loss.counts:
+        mean = mean / np.average(np.exp(trained), 0, design.data.weights) * np.exp(offset)
+    elif trained is not None and offset is not None and design.loss.quadratic:
+        mean = mean - np.average(trained, 0, design.data.weights) + offset
+    found = {"baseline_mse": np.average(((y - mean) ** 2).mean(axis=1), weights=weights)}
+    if design.loss.counts:
+        found["baseline_deviance"] = np.average(deviances(mean, y), weights=weights)
     return found
 
 

@@ -52,6 +52,8 @@ def _single_columns(
             f"{names[j]} is always 0 in the class {classes[c]!r}"
             for c, j in np.argwhere(zero_within_class(fold)[:, columns])
         ]
+    if margins.kind in ("real", "ordinal"):  # There one split of the outcomes proves nothing.
+        return []
     X = margins.X[:, : len(names)]
     varies = np.ptp(X, axis=0) > 0
     for outcome, occurs in _outcomes(fold):
@@ -87,7 +89,14 @@ def _combination(
 def _outcomes(fold: Fold) -> list[tuple[str, np.ndarray]]:
     """Each outcome in words, and each row's share in it."""
     labels, y = fold.design.labels, fold.design.y
+    if labels.kind == "real":
+        counted = zip(labels.targets, y.T, strict=True)
+        return [(f"{name} above 0", column > 0) for name, column in counted]
+    if labels.kind == "ordinal":
+        above_lowest = f"a class above {labels.classes[0]!r}", y > 0
+        return [above_lowest, (f"a class below {labels.classes[-1]!r}", y < labels.outputs)]
     if labels.classes:
+        y = np.hstack([1 - y, y]) if y.shape[1:] == (1,) else y  # Proportions.
         shares = (y == c for c in range(len(labels.classes))) if y.ndim == 1 else y.T
         return list(zip((f"the class {c!r}" for c in labels.classes), shares, strict=True))
     return [

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from softmax_jax.core.losses import as_loss, default_loss
-from softmax_jax.core.metrics import ERROR, LOSS, MSE, Metric, as_metric
+from softmax_jax.core.hyperparameters import is_choice
+from softmax_jax.core.losses import Loss, as_loss, default_loss
+from softmax_jax.core.metrics import DEVIANCE, ERROR, LOG_LOSS, LOSS, MSE, Metric, as_metric
 from softmax_jax.core.part import Part
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem
@@ -18,12 +19,15 @@ from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features import Features
 from softmax_jax.data.labels import learn_labels
 from softmax_jax.data.moments import typical_values
+from softmax_jax.data.spelling import abridged
 from softmax_jax.errors import ANY, InputError, spelled, within
 from softmax_jax.models.link import Link
 from softmax_jax.options import TrainingOptions
+from softmax_jax.runs.identity import digest_of
 from softmax_jax.runtime.limits import in_bytes, require_memory
 from softmax_jax.runtime.placement import placed
 from softmax_jax.training import audit
+from softmax_jax.training.anchors import anchor_of, bounds_of
 from softmax_jax.training.held_out import held_out_parts, target_kind
 from softmax_jax.training.links import link_of
 from softmax_jax.training.weights import class_weights, penalty_factors
@@ -58,7 +62,7 @@ class Design:
         imputed_from: The weight of each row in the means that fill gaps, for a single fold.
 
     Attributes:
-        metrics: The loss, the error or the MSE, and any other metric that was asked for.
+        metrics: The loss, the error or the MSE, the deviance of counts, and any that was asked for.
         notes: What the user should know. Every later step adds to this one list.
     """
 
@@ -75,16 +79,24 @@ class Design:
         self.y = self.labels.encode(data)
         size = options.max_memory
         self.max_memory = None if size is None else in_bytes("max_memory", size)
-        self.features = self._learn_features(penalised, centred, imputed_from)
-        self._take_parts(options.params or {})
+        start = getattr(options, "start", None)
+        in_plain_powers = any(one is not None for one in (options.centre, options.bounds, start))
+        self.features = self._learn_features(
+            penalised, centred and not in_plain_powers, imputed_from
+        )
+        self._take_parts(options.hyperparameters)
+        self.centre = anchor_of("centre", options.centre, self.features, self.labels, self.notes)
+        self.start = anchor_of("start", start, self.features, self.labels, self.notes)
+        self.bounds = bounds_of(options.bounds, self.features)
         self.factors = penalty_factors(options.penalty_factors, self.features)
         is_table = self.features.columns is not None
         self.standardize = is_table if options.standardize is None else options.standardize
         # Where it can, the matrix keeps its gaps, and each fold fills them with its own means.
         self.keeps_gaps = self.has_gaps and options.degree == 1 and not self.features.sparse
         self.X = self.features.matrix(data, self.notes, self.keeps_gaps)
+        self._check_targets(data, self.y)
         for part in held_out_parts(data).values():  # Refuse them now, not after days of training.
-            self.labels.encode(part)
+            self._check_targets(part, self.labels.encode(part))
             self.features.matrix(part.take(np.arange(min(len(part), TRIED_ROWS))), [])
         self._placed: dict[bool, Problem] = {}
 
@@ -105,6 +117,11 @@ class Design:
             )
         regularised = options.regulariser is not None and named.get("strength") != 0
         penalised = has_elastic_net or regularised
+        if options.centre is not None and not penalised:
+            raise InputError(
+                f"{spelled('centre')} is what a penalty shrinks towards, but there is none. Give "
+                f"{spelled('l2')}."
+            )
         return cls(data, options, penalised, centred=not penalised)
 
     def strengths(
@@ -125,7 +142,7 @@ class Design:
         """Strengths as columns of a table. Without a regulariser there are two."""
         return dict(list(strengths._asdict().items())[: 2 if self.regulariser is None else 3])
 
-    def with_params(self, params: Mapping[str, float]) -> "Design":
+    def with_params(self, params: Mapping[str, Any]) -> "Design":
         """The same design with other hyperparameters. It shares the matrix."""
         other = copy.copy(self)
         other._take_parts(params)
@@ -137,6 +154,24 @@ class Design:
         return [part for part in (self.loss, self.regulariser, *self.metrics) if part is not None]
 
     @property
+    def param_names(self) -> set[str]:
+        """The hyperparameters that those parts take from the user."""
+        names = set().union(*(part.param_names for part in self.parts)) - {"feature_groups"}
+        return names | {"label_smoothing"} if self.loss.soft_targets else names
+
+    @property
+    def has_likelihood(self) -> bool:
+        """Whether the loss is a negative log-likelihood of the targets as they were given."""
+        return self.loss.likelihood and not self.loss.label_smoothing
+
+    def settings(self) -> dict[str, Any]:
+        """What run.json records of the weights that the user gave."""
+        anchors = {"centre": self.centre, "start": self.start}
+        numbers = {name: anchor and anchor.numbers() for name, anchor in anchors.items()}
+        numbers["bounds"] = self.bounds and np.array(self.bounds)
+        return {name: digest_of(array) for name, array in numbers.items() if array is not None}
+
+    @property
     def has_gaps(self) -> bool:
         """Whether any number is missing."""
         return any(c.missing for c in self.features.columns or () if c.kind != "category")
@@ -145,6 +180,7 @@ class Design:
         """A problem on the host that has only the shapes and terms of the real one."""
         regulariser = self.regulariser if strengths.strength else None
         penalty = Penalty(strengths.l1 or None, strengths.l2 or None, regulariser=regulariser)
+        penalty = penalty.replace(bounds=self.bounds)
         return Problem(
             self.X,
             self.y,
@@ -153,6 +189,7 @@ class Design:
             penalty,
             intercept=self.options.intercept,
             autodiff=self.options.gradient == "autodiff",
+            offset=self.data.offset,
         )
 
     def placed(self, for_trials: bool) -> Problem:
@@ -161,7 +198,7 @@ class Design:
             self._placed[for_trials] = placed(
                 self.problem(Strengths()), for_trials, self.max_memory
             )
-        return self._placed[for_trials].replace(loss=self.loss)
+        return self._placed[for_trials].replace(loss=self.loss, penalty=Penalty())
 
     @functools.cached_property
     def ordinary_size(self) -> tuple[Vector | None, Vector]:
@@ -192,8 +229,33 @@ class Design:
 
     def criterion(self, default: Metric) -> Metric:
         """Which of `metrics` a search goes by. For regression the error is the MSE."""
-        asked = as_metric(self.options.metric) or default
-        return self.metrics[0] if asked is LOSS else self.metrics[-1]
+        asked = as_metric(self.options.metric) or (DEVIANCE if self.loss.counts else default)
+        return next((one for one in self.metrics if one.name == asked.name), self.metrics[1])
+
+    def _check_targets(self, part: Dataset, y: np.ndarray) -> None:
+        """Refuse targets or an offset that the loss cannot take."""
+        if self.loss.counts and (y.min() < 0 or (part is self.data and not y.any(axis=0).all())):
+            found = f"the target {y.min():g}" if y.min() < 0 else "only zeros"
+            raise InputError(
+                f"The {self.loss.name} loss takes counts, but {part.name} has {found}."
+            )
+        if self.labels.kind == "ordinal" and not self.options.intercept:
+            raise InputError(
+                f"The thresholds between ordered classes are intercepts, so "
+                f"{spelled('intercept', False)} does not apply."
+            )
+        if (part.offset is None) != (self.data.offset is None):
+            raise InputError(
+                f"Only one of {self.data.name} and {part.name} has an offset. Name its column in "
+                f"{spelled('offset')}, or give both as sj.Dataset(X, y, offset=...)."
+            )
+        if part.offset is not None:
+            self.labels.check_offset(part.offset, part.name)
+            if self.loss.shift_invariant and part.offset.shape[1] == 1:
+                raise InputError(
+                    f"The {self.loss.name} loss cannot see an offset that all classes share. Give "
+                    f"{spelled('offset')} a column for each of {abridged(self.labels.names, 10)}."
+                )
 
     def _learn_features(self, penalised: bool, centred: bool, weights: Rows | None) -> Features:
         data, degree, intercept = self.data, self.options.degree, self.options.intercept
@@ -214,27 +276,51 @@ class Design:
         """Set the loss, the regulariser and the metrics, each checked if it is a user's."""
         options, outputs = self.options, self.labels.outputs
         for name, value in params.items():
-            within(f"The hyperparameter {name}", value, ANY)
+            if not is_choice(value):
+                within(f"The hyperparameter {name}", value, ANY)
         loss = as_loss(options.loss) or default_loss(self.labels.kind)
-        self.loss = audit.checked_loss(loss.with_params(params), outputs, self.y)
-        self.link: Link = link_of(self.loss, outputs)
+        loss = audit.checked_loss(loss.with_params(params), outputs, self.y)
+        self.link: Link = link_of(loss, outputs)
+        self.loss = _smoothed(loss, params.get("label_smoothing"))
         self.regulariser = as_regulariser(options.regulariser)
         if self.regulariser is not None:
             own = self.regulariser.with_params({"feature_groups": self._groups(), **params})
-            self.regulariser = audit.checked_regulariser(own, self.features.count, outputs)
-        self.metrics: tuple[Metric, ...] = (LOSS, MSE if self.labels.kind == "real" else ERROR)
-        metric = as_metric(options.metric)
-        if metric is MSE and self.labels.kind != "real":
-            raise InputError(
-                "The metric mse is for regression, and these targets are classes. Choose error or "
-                f"loss, or use {spelled('loss', 'squared')}."
+            shape = self.features.count, len(self.labels.names)
+            self.regulariser = audit.checked_regulariser(own, *shape)
+        usual = [LOSS, MSE if self.labels.kind == "real" else ERROR, *[DEVIANCE] * loss.counts]
+        metrics = {metric.name: metric for metric in usual}
+        if (asked := as_metric(options.metric)) not in (None, ERROR, *usual):
+            assert asked is not None
+            self._require_suitable(asked)
+            metrics[asked.name] = audit.checked_metric(
+                asked.with_params(params), loss, outputs, self.y
             )
-        if metric is not None and metric not in (LOSS, ERROR, MSE):
-            checked = audit.checked_metric(metric.with_params(params), self.loss, outputs, self.y)
-            self.metrics += (checked,)
+        self.metrics: tuple[Metric, ...] = tuple(metrics.values())
+
+    def _require_suitable(self, metric: Metric) -> None:
+        if metric in (MSE, DEVIANCE) and self.labels.kind != "real":
+            raise InputError(
+                f"The metric {metric.name} is for regression, and these targets are classes. "
+                f"Choose error or loss, or use {spelled('loss', 'squared')}."
+            )
+        if metric is LOG_LOSS and self.labels.kind == "multilabel":
+            raise InputError("The metric log_loss is for one class per row. Choose loss or error.")
 
     def _groups(self) -> np.ndarray:
         """A number for each feature, which the levels of one category share."""
         levels = [len(c.levels) for c in self.features.columns or () if c.kind == "category"]
         sizes = [1] * (self.features.count - sum(levels)) + [count for count in levels if count]
         return np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+
+
+def _smoothed(loss: Loss, amount: Any) -> Loss:
+    """The loss with label smoothing, unless its own function takes that as a keyword."""
+    if amount is None or "label_smoothing" in loss.param_names:
+        return loss
+    within("label_smoothing", amount, 0, 1)
+    if not loss.soft_targets:
+        raise InputError(
+            f"{spelled('label_smoothing')} needs a loss whose targets may be distributions, such "
+            f"as softmax. The {loss.name} loss is not declared to have soft_targets."
+        )
+    return loss.replace(label_smoothing=float(amount))

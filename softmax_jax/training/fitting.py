@@ -1,7 +1,6 @@
 """One model from one fold, by any solver. `fit`, `cross_validate` and the estimators end here."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,18 +8,18 @@ from softmax_jax.core.certificate import certifiable, duality_gap
 from softmax_jax.core.problem import Problem
 from softmax_jax.errors import spelled
 from softmax_jax.models.model import Model
-from softmax_jax.runs.result import Result, Row, Table
+from softmax_jax.runs.result import Result, Table
 from softmax_jax.runtime.compilation import compiled
 from softmax_jax.solvers import Solver, StochasticSolver, choose
 from softmax_jax.solvers.stopping import Status
 from softmax_jax.training import inference, unpenalised
 from softmax_jax.training.causes import cause_of_separation
 from softmax_jax.training.coordinates import Theta
-from softmax_jax.training.design import Design, Strengths
+from softmax_jax.training.design import Strengths
+from softmax_jax.training.epochs import Watcher
 from softmax_jax.training.fold import Fold
 from softmax_jax.training.held_out import held_out_parts
 from softmax_jax.training.outcome import Outcome
-from softmax_jax.training.scoring import named_scores
 from softmax_jax.training.separation import separable
 from softmax_jax.training.trainer import Trainer
 
@@ -72,17 +71,21 @@ def train(
         strengths: Under which penalty.
         solver: None for the automatic choice.
         trainer: Its tolerance, checkpoints and progress bar.
-        start: A model to start from, if it has the right shape. SGD always starts from zero.
+        start: A model for a solver with a tolerance to start from, if it has the right shape. By
+            default it is the one in the options.
         infer: Whether an unpenalised fit gets standard errors.
     """
     problem = fold.problem(strengths)
     solver = solver or choose(problem)
     if isinstance(solver, StochasticSolver):
         return _by_epochs(fold, strengths, solver, trainer)
-    theta = None if start is None else fold.theta(start)
-    if problem.penalty.absent and math.prod(problem.shape) <= unpenalised.MOST_UNKNOWNS:
+    theta = fold.start() if start is None else fold.theta(start)
+    if problem.penalty.absent and problem.penalty.bounds is not None:
+        if infer and fold.design.has_likelihood:
+            fold.design.notes.append(str(inference.why_no_errors(fold.design)))
+    elif problem.penalty.absent and math.prod(problem.shape) <= unpenalised.MOST_UNKNOWNS:
         return _without_penalty(fold, strengths, solver, trainer, theta, infer)
-    if problem.penalty.absent and infer:
+    elif problem.penalty.absent and infer:
         limit = unpenalised.MOST_UNKNOWNS
         fold.design.notes.append(f"Standard errors are limited to {limit:,} coefficients.")
     return result_of(fold, strengths, solver, trainer.solve(problem, solver, "fit", theta))
@@ -92,6 +95,8 @@ def result_of(fold: Fold, strengths: Strengths, solver: Solver, outcome: Outcome
     """An outcome as a result, checked for separation where no penalty rules that out."""
     factors = fold.design.factors
     free = factors == 0 if strengths.l1 or strengths.l2 else np.ones(len(factors), bool)
+    if (bounds := fold.design.bounds) is not None:
+        free = free & np.isinf(bounds).all(axis=0)
     if not strengths.strength and _is_separable(fold, free, outcome.theta, outcome.status):
         outcome = outcome.replace(status=Status.SEPARABLE)
     return _described(fold, strengths, solver, outcome)
@@ -102,15 +107,6 @@ def epoch_gap(problem: Problem, theta: Theta) -> float:
     if not certifiable(problem) or problem.penalty.absent:  # Its Newton step could outlast SGD.
         return np.nan
     return float(_duality_gap(problem.in_precision(np.float64), theta.astype(float))[1])
-
-
-def epoch_history(design: Design, outcome: Outcome, watched: Sequence[str]) -> Table:
-    """A row per epoch, with the scores on the rows that were watched."""
-    names = [name for split in watched for name in named_scores(design, split, outcome.scores)]
-    return [
-        {"epoch": epoch, **dict(zip(names, row, strict=True))}
-        for epoch, row in enumerate(outcome.history[:, 2:].tolist(), start=1)
-    ]
 
 
 def _step_history(outcome: Outcome) -> Table:
@@ -125,16 +121,17 @@ def _by_epochs(
     fold: Fold, strengths: Strengths, solver: StochasticSolver, trainer: Trainer
 ) -> Result:
     design, problem = fold.design, fold.problem(strengths)
-    watched = {name: fold.scored_on(part) for name, part in held_out_parts(design.data).items()}
-    watched = {"train": fold.unpenalised} | watched
-    trainer.expect(solver.epochs)
-    runner = trainer.epochs([(problem, solver)], design.metrics, list(watched.values()), "fit")
-    ((outcome,),) = runner.finish()
+    held_out = {name: fold.scored_on(part) for name, part in held_out_parts(design.data).items()}
+    watcher = Watcher(design, {"train": fold.unpenalised} | held_out)
+    trainer.expect(solver.epoch_count(problem))
+    runner = watcher.runner(trainer, [(fold, problem, solver)], "fit")
+    for _ in runner.rounds():
+        watcher.report([watcher.row(solver, len(runner.history), runner.history[-1][0])])
+    ((outcome,),) = runner.outcomes
     outcome = outcome.replace(gap=epoch_gap(problem, outcome.theta))
-    history = epoch_history(design, outcome, list(watched))
-    last_scores: Row = {key: value for key, value in history[-1].items() if key != "epoch"}
     with np.errstate(all="ignore"):
-        return _described(fold, strengths, solver, outcome, history).adding(**last_scores)
+        result = _described(fold, strengths, solver, outcome, watcher.history(solver, outcome))
+    return result.adding(**watcher.scores(outcome))
 
 
 def _without_penalty(
@@ -161,7 +158,7 @@ def _without_penalty(
     if not infer or outcome.status == Status.DIVERGED:
         return result
     design.notes += inference.repeated_columns(basis)
-    if outcome.status != Status.CONVERGED or not design.loss.likelihood:
+    if outcome.status != Status.CONVERGED or not design.has_likelihood:
         return result
     if reason := inference.why_no_errors(design):
         design.notes.append(reason)
@@ -173,7 +170,9 @@ def _without_penalty(
 def _is_separable(fold: Fold, free: np.ndarray, theta: Theta, status: Status) -> bool:
     """Whether the unpenalised columns separate the classes. If so, a note says how."""
     design = fold.design
-    if not free.any() or design.loss.boundary_loss is None or status == Status.DIVERGED:
+    loss = design.loss
+    can_separate = (loss.boundary_loss is not None or loss.counts) and not loss.label_smoothing
+    if not free.any() or not can_separate or status == Status.DIVERGED:
         return False
     model = fold.model(theta)
     found = True if status == Status.SEPARABLE else separable(fold, free, model)
@@ -183,7 +182,10 @@ def _is_separable(fold: Fold, free: np.ndarray, theta: Theta, status: Status) ->
         )
     elif found:
         cause = cause_of_separation(fold, free, model)
-        design.notes.append(f"{advice(Status.SEPARABLE)} The cause: {cause}.")
+        note = str(advice(Status.SEPARABLE))
+        if loss.counts:
+            note = note.replace("The classes are separable", "Some counts of 0 can be set apart")
+        design.notes.append(f"{note} The cause: {cause}.")
     return bool(found)
 
 

@@ -1,6 +1,7 @@
 """Some of a design's rows as a problem for the solvers, and their answers as models."""
 
 import copy
+import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -13,10 +14,13 @@ from softmax_jax.core.problem import Problem
 from softmax_jax.data.dataset import Dataset, is_sparse
 from softmax_jax.data.moments import moments
 from softmax_jax.data.reading import listed
+from softmax_jax.errors import InputError
 from softmax_jax.models.model import KEPT_READING, Model
+from softmax_jax.runtime.compilation import compiled
 from softmax_jax.runtime.limits import require_at_most
 from softmax_jax.runtime.placement import placed
 from softmax_jax.solvers import Solver, StochasticSolver
+from softmax_jax.training.anchors import Anchor
 from softmax_jax.training.coordinates import Coordinates, Theta
 from softmax_jax.training.design import Design, Rows, Strengths, Vector
 
@@ -24,6 +28,7 @@ from softmax_jax.training.design import Design, Rows, Strengths, Vector
 NEGLIGIBLE_L1, NEGLIGIBLE_L2 = 1e-10, 1e-13
 # The proof takes a Newton step in the weights that are unpenalised, or as good as unpenalised.
 MOST_FREE_UNKNOWNS, MOST_NEARLY_FREE_UNKNOWNS = 10_000, 1024
+_origin_at_mean = compiled(Problem.origin_at_mean)
 
 
 class Fold:
@@ -52,6 +57,13 @@ class Fold:
         )
         y = design.centred_targets[1] if self.coordinates.level.any() else whole.y
         self.unpenalised = whole.replace(X=matrix, weights=self.weights, y=y)
+        self._set_origin()
+        self._bounds: Any = design.bounds and tuple(map(self.coordinates.bound, design.bounds))
+
+    @property
+    def width(self) -> int:
+        """The number of columns of `on_host`."""
+        return self.design.features.count + self.coordinates.intercept
 
     @functools.cached_property
     def row_weights(self) -> Rows:
@@ -63,7 +75,7 @@ class Fold:
         """The weighted mean and standard deviation of each column over the fold's rows."""
         return moments(self.design.X, self.weights)
 
-    def with_params(self, params: Mapping[str, float]) -> "Fold":
+    def with_params(self, params: Mapping[str, Any]) -> "Fold":
         """The same fold with other hyperparameters. It shares every other array."""
         if not params:
             return self
@@ -81,12 +93,12 @@ class Fold:
         design, terms = self.design, terms or strengths
         unit = np.broadcast_to(self.coordinates.weight_unit, design.factors.shape)
         l1, l2 = strengths.l1 * design.factors * unit, strengths.l2 * design.factors * unit**2
-        penalty = Penalty(l1 if terms.l1 else None, l2 if terms.l2 else None)
+        penalty = Penalty(l1 if terms.l1 else None, l2 if terms.l2 else None, bounds=self._bounds)
         if terms.strength:
             own = {"strength": strengths.strength, "unit": float(unit[0])}
             penalty = penalty.replace(regulariser=design.regulariser, **own)
         elif penalty.absent or not design.factors.any():
-            return self.unpenalised
+            penalty = Penalty(bounds=self._bounds)
         else:
             penalty = penalty.replace(free=self._free_features(l1, l2))
         return self.unpenalised.replace(penalty=penalty)
@@ -100,7 +112,8 @@ class Fold:
         on_host = design.problem(Strengths()).replace(X=X, y=y)
         other = placed(on_host, self.for_trials, design.max_memory)
         matrix = other.matrix.replace(shift=own.shift, scale=own.scale, dtype=own.product_dtype)
-        return other.replace(X=matrix, weights=data.weights)
+        given = {"weights": data.weights, "offset": data.offset, "origin": self.coordinates.origin}
+        return other.replace(X=matrix, penalty=Penalty(), **given)
 
     def on_host(self, X: Any, columns: Any = slice(None)) -> Float[np.ndarray, "r c"]:
         """Rows of the design's matrix in this fold's coordinates, with the column of ones."""
@@ -118,21 +131,65 @@ class Fold:
         design, (coef, intercept) = self.design, self.coordinates.coefficients(theta)
         if design.loss.shift_invariant:
             intercept = intercept - intercept.mean()
+        if design.bounds is not None:  # The change of units may have rounded them.
+            coef = np.clip(coef, *design.bounds)
         reading = {name: listed(getattr(design.options, name)) for name in KEPT_READING}
         parts = design.features, design.labels, design.loss.name, design.link
-        return Model(coef, intercept, *parts, reading).in_plain_powers()
+        has_offset = design.data.offset is not None
+        return Model(coef, intercept, *parts, reading, has_offset=has_offset).in_plain_powers()
 
     def theta(self, model: Model) -> Theta | None:
         """The inverse of `model`; None for a model with other outputs or features."""
         model, features = model.centred or model, self.design.features
-        fits = model.coef.shape == (self.design.labels.outputs, features.count)
+        labels = self.design.labels
+        fits = (*model.coef.shape, len(model.intercept)) == (
+            len(labels.names),
+            features.count,
+            labels.outputs,
+        )
         if not fits or model.features.centring != features.centring:
             return None
         return self.coordinates.theta(model.coef, model.intercept)
 
+    def start(self) -> Theta | None:
+        """The θ that the user asked to start from, if any."""
+        if (start := self.design.start) is None:
+            return None
+        if start.intercept is not None:
+            return self.coordinates.theta(start.coef, start.intercept)
+        moved = self._origin_with(start)
+        return moved - self.coordinates.absolute(0 * moved)
+
+    def _set_origin(self) -> None:
+        """Measure θ from the user's centre, and from intercepts that suit the loss."""
+        design, problem = self.design, self.unpenalised
+        if problem.shared_weights and not np.bincount(design.y, self.weights).all():
+            raise InputError(
+                "Every ordered class needs training rows with some weight, in every fold. Merge a "
+                "rare class with its neighbour."
+            )
+        if design.centre is not None or problem.needs_origin:
+            origin = self._origin_with(design.centre)
+            self.coordinates = dataclasses.replace(self.coordinates, origin=origin)
+            self.unpenalised = problem.replace(origin=origin)
+
+    def _origin_with(self, anchor: Anchor | None) -> Theta:
+        """Some weights measured from zero, with their own intercepts or else with suitable ones."""
+        from_zero = dataclasses.replace(self.coordinates, origin=None)
+        origin = np.zeros(self.unpenalised.shape)
+        if anchor is not None:
+            if anchor.intercept is not None:
+                return from_zero.theta(anchor.coef, anchor.intercept)
+            origin = from_zero.theta(anchor.coef, from_zero.level)
+        if not self.unpenalised.needs_origin:
+            return origin
+        return np.asarray(
+            _origin_at_mean(self.unpenalised.in_precision(float).replace(origin=origin))
+        )
+
     def _free_features(self, l1: Vector, l2: Vector) -> tuple[int, ...]:
         """The features whose weights these strengths do not bound."""
-        design, outputs = self.design, self.design.labels.outputs
+        design, outputs = self.design, len(self.design.labels.names)
         free = design.factors == 0
         require_at_most(
             int(free.sum()) * outputs,

@@ -18,17 +18,22 @@ from softmax_jax.runtime.compilation import compiled
 from softmax_jax.solvers import GradientDescent
 from softmax_jax.training import audit
 from softmax_jax.training.design import Design
+from softmax_jax.training.diagnosis import Mistake, kind_of_mistake, worst_entry
 from softmax_jax.training.fold import Fold
 from softmax_jax.training.held_out import load_data
 from softmax_jax.training.methods import check_params
 
 # The largest output under each kind of weights.
 OUTPUT_SIZES = {"zero": 0.0, "random": 3.0, "extreme": 1e4}
+# A loss such as Poisson's grows exponentially, and would rightly overflow there. It is checked at
+# this size, and known by how many times larger it is there than at the random weights.
+EXPONENTIAL_SIZE, EXPONENTIAL_GROWTH = 30.0, 1e6
 # Errors allowed against autodiff and against finite differences, which are always in float64.
 TOLERANCES = {"float32": (1e-4, 1e-3), "float64": (1e-11, 1e-5)}
 DIRECTIONS = 8  # Finite differences are taken along so many random directions.
 STEP = 1e-4
 TIMED_CALLS = 5
+Functions = tuple[Callable[..., Any], ...]
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -39,11 +44,13 @@ class GradientCheck:
         loss: The name of the loss.
         rows: One per precision, kind of weights and level ("example" or "batch").
         closed_form: Whether the loss has a closed-form gradient. If not, autodiff was checked.
+        mistake: If the gradient is wrong: its worst entry, and what the error looks like.
     """
 
     loss: str
     rows: Table
     closed_form: bool
+    mistake: Mistake | None = None
 
     @property
     def passed(self) -> bool:
@@ -52,7 +59,8 @@ class GradientCheck:
 
     def __repr__(self) -> str:
         failed = sum(not row["passed"] for row in self.rows)
-        return f"<GradientCheck: {self.loss} loss, {failed} of {len(self.rows)} checks failed>"
+        verdict = f"{self.loss} loss, {failed} of {len(self.rows)} checks failed"
+        return f"<GradientCheck: {verdict}{f'. {self.mistake}' if self.mistake else ''}>"
 
 
 def check_gradient(options: GradcheckOptions) -> GradientCheck:
@@ -67,7 +75,7 @@ def check_gradient(options: GradcheckOptions) -> GradientCheck:
     shared = {name: getattr(options, name) for name in DataOptions.declarations()}
     training = dataclasses.replace(TrainingOptions(**shared), loss=given)
     design = Design(load_data(training), training)
-    check_params(design, None)
+    check_params(design, [])
     checked = design.loss if grad is None else design.loss.replace(grad=grad)
     checked = audit.traced(checked, design.labels.outputs, design.y)
     random = np.random.default_rng(options.seed)
@@ -76,26 +84,83 @@ def check_gradient(options: GradcheckOptions) -> GradientCheck:
     block = fold.on_host(design.X[rows])
     # Every number is a float32, so that both precisions see the same problem.
     X = block[:, : design.features.count].astype(np.float32)
-    y = design.y[rows] if checked.target == "classes" else design.y[rows].reshape(len(rows), -1)
+    y = design.y[rows] if checked.takes_class_numbers else design.y[rows].reshape(len(rows), -1)
     shares = None if fold.weights is None else fold.weights[rows]
     outputs, intercept = design.labels.outputs, design.options.intercept
     batch = Problem(X, y, outputs, checked, weights=shares, intercept=intercept)
     functions = {"example": _per_example(), "batch": _per_batch()}
-    table = []
+    table, mistake = [], None
     for weights, size in OUTPUT_SIZES.items():
         theta = random.normal(size=batch.shape)
-        H = block @ theta.T
+        if batch.shared_weights:
+            theta[:, batch.features :] = 0
+        H = block @ fold.coordinates.by_output(theta).T
         unit = 1 / (np.abs(H).max() or 1)
+        if size > EXPONENTIAL_SIZE and _grows_exponentially(
+            functions["example"][0], batch, H * unit
+        ):
+            size = EXPONENTIAL_SIZE
+        H, theta = H * size * unit, theta * size * unit
+        if batch.shared_weights:  # Thresholds must be in order, and far enough apart for float32.
+            theta[0, batch.features :] = _thresholds(outputs) * max(1, size / 10)
+            H += theta[0, batch.features :]
         # Each level's point, and a step that moves the outputs by about STEP.
-        points = {"example": (H * size * unit, STEP), "batch": (theta * size * unit, STEP * unit)}
-        for level, (point, step) in points.items():
+        for level, (point, step) in {"example": (H, STEP), "batch": (theta, STEP * unit)}.items():
             found = _compare(functions[level], batch, point.astype(np.float32), step, random)
             table += [{"level": level, "weights": weights, **row} for row in found]
+        # At zero many mistakes look alike, so that is the last place to look for one.
+        failed = any(not row["passed"] for row in table if row["weights"] == weights)
+        if failed and (mistake is None or weights == "random"):
+            mistake = _mistake(functions["example"], batch, H, design, rows, weights) or mistake
     table.sort(key=lambda row: (row["dtype"], row["level"] == "batch"))
-    return GradientCheck(checked.name, table, closed_form=checked.grad is not None)
+    return GradientCheck(checked.name, table, checked.grad is not None, mistake)
 
 
-Functions = tuple[Callable[..., Any], ...]
+def _thresholds(count: int) -> np.ndarray:
+    return (count - 1) / 2 - np.arange(count)
+
+
+def _grows_exponentially(value: Callable[..., Any], batch: Problem, H: np.ndarray) -> bool:
+    """Whether the loss does so along some outputs, of which the largest has the size 1."""
+    exact = _in_precision(batch, "float64")
+    near, far = (
+        np.max(np.abs([value(exact, sign * size * H) for sign in (1, -1)]))
+        for size in (OUTPUT_SIZES["random"], EXPONENTIAL_SIZE)
+    )
+    return bool(EXPONENTIAL_GROWTH * near < far < np.inf)
+
+
+def _mistake(
+    functions: Functions,
+    batch: Problem,
+    H: np.ndarray,
+    design: Design,
+    rows: np.ndarray,
+    weights: str,
+) -> Mistake | None:
+    """What is wrong with the gradient of single examples at these outputs, if anything."""
+    (value, closed_form, autodiff), exact = functions, _in_precision(batch, "float64")
+    found, expected = (np.asarray(function(exact, H)) for function in (closed_form, autodiff))
+    if not np.isfinite(expected).all() or worst_entry(found, expected) is None:
+        steps = STEP * np.eye(batch.outputs)
+        sides = np.array([[value(exact, H + sign * step) for sign in (1, -1)] for step in steps])
+        expected = (sides[:, 0] - sides[:, 1]).T / (2 * STEP)
+    if (worst := worst_entry(found, expected)) is None:
+        return None
+    kind, explanation = kind_of_mistake(found, expected, design.y[rows], design.labels.classes)
+    if weights == "extreme":
+        kind = "large outputs"
+        explanation = (
+            "It is right for ordinary outputs, and only large ones upset the loss or its gradient. "
+            "If it takes exponentials, subtract the largest output first."
+        )
+    elif weights == "zero":
+        explanation += " It fails only at zero outputs, where the loss may have a kink."
+    example, data = rows[worst[0]], design.data
+    target = np.asarray(data.y)[example : example + 1].tolist()[0]
+    number = int(data.row_positions[example]) + 1
+    at, ours, theirs = (float(array[worst]) for array in (H, found, expected))
+    return Mistake(number, target, worst[1], at, ours, theirs, kind, explanation)
 
 
 def _per_example() -> Functions:

@@ -9,9 +9,9 @@ from softmax_jax.core.targets import TargetKind
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features import Features
 from softmax_jax.data.label_lists import with_label_set
-from softmax_jax.data.labels import strata
+from softmax_jax.data.labels import strata, with_classes
 from softmax_jax.data.readers.files import inapplicable
-from softmax_jax.data.reading import Reading
+from softmax_jax.data.reading import Reading, are_names
 from softmax_jax.data.sources import load
 from softmax_jax.data.splits import holdout
 from softmax_jax.errors import InputError, spelled, within
@@ -32,7 +32,11 @@ def load_data(options: TrainingOptions, default_validation: float | None = None)
     if options.test is not None and options.split:
         raise InputError(f"Give {spelled('test')} or {spelled('split')}, not both.")
     own = {"weights": options.weights, "groups": options.groups}
+    if not are_names(options.offset):
+        own["offset"] = options.offset
     data = load(options.data, options.y, **own, **_reading_for(options.data, options))
+    if options.classes is not None:
+        data = with_classes(data, _listed_classes(options))
     _check_weight_kind(data, options.weight_kind)
     fractions = {name: getattr(options, f"{name}_fraction") for name in PARTS}
     if options.validation is None and fractions["validation"] is None and data.validation is None:
@@ -91,12 +95,22 @@ def _reading_for(source: Any, options: TrainingOptions) -> dict[str, Any]:
     return {name: value for name, value in reading.items() if name not in for_others}
 
 
+def _listed_classes(options: TrainingOptions) -> list[Any]:
+    """The option `classes`, where one text may hold several with commas between them."""
+    classes = np.atleast_1d(np.array(options.classes, object)).tolist()
+    if not classes or target_kind(options) in ("real", "multilabel"):
+        raise InputError(f"{spelled('classes')} takes the classes of a classifier, in their order.")
+    if len(classes) == 1 and isinstance(classes[0], str):
+        return [name.strip() for name in classes[0].split(",")]
+    return classes
+
+
 def _check_weight_kind(data: Dataset, kind: str | None) -> None:
-    if kind is None:
+    if kind != "counts":  # Without weights, "sampling" still asks for sandwich errors.
         return
     if data.weights is None:
         raise InputError(f"{spelled('weight_kind')} describes sample weights, but there are none.")
-    if kind == "counts" and len(fractions := data.weights[data.weights % 1 != 0]):
+    if len(fractions := data.weights[data.weights % 1 != 0]):
         raise InputError(
             f"Counts are whole numbers, but one weight is {fractions[0]:g}. Use "
             f"{spelled('weight_kind', 'sampling')}."

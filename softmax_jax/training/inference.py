@@ -19,6 +19,7 @@ from softmax_jax.training.fold import Fold
 from softmax_jax.training.orthogonal import Basis
 
 FEW_GROUPS = 30  # With fewer, clustered errors get a warning.
+NOTABLE_DISPERSION = 1.5
 MOST_NAMED = 8  # Columns in a note.
 NEGLIGIBLE_SHARE = 1e-7  # A column with a smaller share in a combination is not named.
 HALF_THE_DIGITS = 1e8
@@ -59,6 +60,8 @@ def nearly_repeated_columns(basis: Basis) -> list[str]:
 
 def why_no_errors(design: Design) -> str | None:
     """A note on why this data cannot have valid standard errors, or None if it can."""
+    if design.bounds is not None:
+        return f"{NO_ERRORS} they do not hold for weights that may lie on a bound."
     if with_gaps := [column.name for column in design.features.columns or () if column.missing]:
         return (
             f"{NO_ERRORS} {', '.join(with_gaps[:MOST_NAMED])} had gaps, and any stand-in for those "
@@ -88,7 +91,7 @@ def kind_of_errors(design: Design) -> Errors:
     if options.weight_kind == "counts":
         return Errors.CLASSICAL
     weighted = weights is not None and (weights != 1).any()
-    distributions = design.labels.kind == "classes" and design.y.ndim > 1 and (design.y % 1).any()
+    distributions = bool(design.labels.classes) and design.y.ndim > 1 and (design.y % 1).any()
     return Errors.SANDWICH if weighted or distributions else Errors.CLASSICAL
 
 
@@ -98,7 +101,8 @@ def wald_table(basis: Basis, theta: Theta) -> Table:
     model = basis.fold.model(basis.to_fold(theta))
     notes, n = design.notes, design.features.count
     names = [*design.features.names, "intercept"]
-    values = np.column_stack([model.coef, model.intercept])[:, : n + design.options.intercept]
+    coef = np.broadcast_to(model.coef, (design.labels.outputs, n))
+    values = np.column_stack([coef, model.intercept])[:, : basis.fold.width]
     outputs = design.labels.names
     if design.loss.shift_invariant:
         notes.append(
@@ -109,6 +113,12 @@ def wald_table(basis: Basis, theta: Theta) -> Table:
     errors, freedom = _standard_errors(basis, theta, kind)
     if kind == Errors.CLUSTERED and freedom + 1 < FEW_GROUPS:
         notes.append(f"With only {freedom + 1:g} groups, clustered errors tend to be too small.")
+    if design.loss.counts and kind == Errors.CLASSICAL:
+        notes += _overdispersion(basis, theta)
+    if model.thresholds is not None:  # One row: the weights, then the thresholds.
+        names[n:] = design.labels.thresholds
+        values = np.append(model.coef, model.thresholds)[None]
+        errors = basis.fold.coordinates.packed(errors)
     statistics = _wald(values, errors, freedom)
     return [
         {"output": output, "term": names[j]}
@@ -127,11 +137,14 @@ def _standard_errors(
     A column that repeats others gets NaN.
     """
     fold, design, kept = basis.fold, basis.fold.design, basis.kept
-    k, d = theta.shape
+    k, d = design.labels.outputs, fold.width
     outputs = range(1 if design.loss.shift_invariant else 0, k)  # Without the reference class.
-    entries = np.array([c * d + j for c in outputs for j in kept])
+    numbered = fold.coordinates.by_output(np.arange(theta.size).reshape(theta.shape))
+    # Ordered classes have each weight in all outputs. `places` says where it is among `entries`.
+    entries, places = np.unique(numbered[outputs][:, kept].ravel(), return_inverse=True)
     mean_information = _hessian(basis.problem.in_precision(np.float64), theta, entries)
     covariance = _inverse(np.asarray(mean_information) * fold.row_weights.sum())
+    covariance = covariance[np.ix_(places, places)]
     observations = _copies(design)[fold.row_weights > 0].sum()
     residual_freedom = observations - len(kept) if observations > len(kept) else np.nan
     freedom = residual_freedom if design.loss.quadratic else np.inf
@@ -145,17 +158,33 @@ def _standard_errors(
         factor = hosts.summed(squares)[:, None] / residual_freedom
     if kind == Errors.CLUSTERED:
         groups = len(np.unique(_groups(design)[fold.row_weights > 0]))
-        unknowns = len(entries) if design.loss.shift_invariant else len(kept)
+        unknowns = len(entries) if design.labels.classes else len(kept)
         with np.errstate(all="ignore"):
             factor = groups / np.float64(groups - 1)
             factor = factor * (observations - 1) / (observations - unknowns)
         freedom = groups - 1
-    T = basis.to_fold(np.eye(d))[kept] @ _to_input_units(fold)
+    T = (np.eye(d) if basis.mixing is None else basis.mixing.T)[kept] @ _to_input_units(fold)
     blocks = covariance.reshape(len(outputs), len(kept), len(outputs), len(kept))
     variances = np.array([np.sum(T * (blocks[i, :, i] @ T), axis=0) for i in range(len(outputs))])
     variances[:, list(basis.relations)] = np.nan
     with np.errstate(invalid="ignore"):
         return np.sqrt(variances * factor) if freedom > 0 else np.nan * variances, freedom
+
+
+def _overdispersion(basis: Basis, theta: Theta) -> list[str]:
+    """A note if counts vary far more than their means, as Pearson's statistic shows."""
+    design, weights, total = basis.fold.design, basis.fold.row_weights, np.zeros(1)
+    for rows, _, residuals, _ in basis.derivatives(theta):
+        total += np.sum(weights[rows] @ (residuals**2 / (residuals + design.y[rows])))
+    freedom = max(weights.sum() - len(basis.kept), 1) * design.labels.outputs
+    dispersion = float(hosts.summed(total)[0] / freedom)
+    if not dispersion > max(NOTABLE_DISPERSION, 1 + 3 * np.sqrt(2 / freedom)):
+        return []
+    return [
+        f"The counts vary {dispersion:.3g} times as much as Poisson's law allows, so the standard "
+        f"errors are about {np.sqrt(dispersion):.2g} times too small. "
+        f"{spelled('weight_kind', 'sampling')} gives sandwich errors, which allow for that."
+    ]
 
 
 def _inverse(information: Float[np.ndarray, "s s"]) -> Float[np.ndarray, "s s"]:
@@ -206,7 +235,7 @@ def _groups(design: Design) -> np.ndarray:
 
 def _to_input_units(fold: Fold) -> Float[np.ndarray, "d d"]:
     """The matrix that turns a row of the fold's θ into the model's coefficients and intercept."""
-    features, d = fold.design.features, fold.unpenalised.shape[1]
+    features, d = fold.design.features, fold.width
     scales = np.broadcast_to(fold.coordinates.scale * features.divisor, features.count)
     T = np.diag(np.append(scales, 1))
     if fold.coordinates.shift is not None:

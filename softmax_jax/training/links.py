@@ -23,8 +23,9 @@ def link_of(loss: Loss, outputs: int) -> Link:
     if own_probabilities:
         probabilities = _formula(loss, Loss.probabilities_of, outputs, "probabilities")
     if loss.predict is None and not own_probabilities:
-        return Link(loss.target, probabilities)
-    return Link(loss.target, probabilities, _formula(loss, Loss.prediction_of, outputs, "predict"))
+        return Link(loss.target, probabilities, counts=loss.counts)
+    predict = _formula(loss, Loss.prediction_of, outputs, "predict")
+    return Link(loss.target, probabilities, predict, loss.counts)
 
 
 def _formula(loss: Loss, method: Callable[..., Any], outputs: int, name: str) -> Formula:
@@ -32,6 +33,7 @@ def _formula(loss: Loss, method: Callable[..., Any], outputs: int, name: str) ->
     formula: Formula = []
     program = jax.make_jaxpr(lambda h: method(loss, h))(np.zeros(outputs))
     H = 3 * np.random.default_rng(0).normal(size=(CHECKED_POINTS, outputs))
+    H = -np.sort(-H) if loss.target == "ordinal" else H
     try:
         (last,) = _write(formula, program, [0])
         _add(formula, "copy", [last], {}, program.out_avals[0])

@@ -1,7 +1,7 @@
 """From a user's options to a solver. An option that would change nothing is refused."""
 
 import dataclasses
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import jax
@@ -9,19 +9,23 @@ import numpy as np
 
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.errors import POSITIVE, InputError, one_of, spelled, suggestion, within
-from softmax_jax.options import DEFAULT_TOL, FitOptions, ToleranceOptions
+from softmax_jax.options import DEFAULT_TOL, HYPERPARAMETER_OPTIONS, FitOptions, ToleranceOptions
 from softmax_jax.runs.identity import code_hash
 from softmax_jax.runs.result import Result
 from softmax_jax.solvers import SGD, SOLVERS, Solver, StochasticSolver
 from softmax_jax.solvers.optax_adapter import has_own_rate
 from softmax_jax.training.design import Design, Strengths
+from softmax_jax.training.epochs import NORMS
 from softmax_jax.training.fold import Fold
 
-WITH_MOMENTUM = ("momentum", "nesterov", "adam")
-OF_EPOCHS = {"epochs", "optimizer", "momentum", "schedule"}
+OF_EPOCHS = {"epochs", "steps", "optimizer", "momentum", "weight_decay", "schedule"}
+READERS = {
+    "momentum": "the optimizers momentum, nesterov, adam and adamw",
+    "weight_decay": "the optimizer adamw",
+}
 SOLVER_OPTIONS = ("backtracking", "lr", "batch_size", "sampling", *sorted(OF_EPOCHS))
 # Tables have columns of these names, and of the names of a result's fields.
-COLUMNS = ("trial", "fold", "epoch", "path", "rank", "spread", "standard_error")
+COLUMNS = ("trial", "fold", "epoch", "path", "rank", "spread", "step", "note", *NORMS)
 
 
 def design_for_fit(data: Dataset, options: FitOptions) -> tuple[Design, Strengths, Solver | None]:
@@ -30,14 +34,15 @@ def design_for_fit(data: Dataset, options: FitOptions) -> tuple[Design, Strength
     given = {name: getattr(options, name) for name in Strengths._fields}
     design = Design.under(data, options, **given)
     strengths = design.strengths(**given)
-    if options.metric is not None and len(design.metrics) == 2:
+    check_params(design, [solver] if solver else [])
+    adds_none = len(design.metrics) == 2 + design.loss.counts and options.epoch != "best"
+    if options.metric is not None and adds_none:
         raise InputError(
             f"A fit reports the loss and the error anyway. {spelled('metric')} adds another metric."
         )
     penalised = strengths.strength or (any(strengths) and design.factors.any())
-    has_errors = (
-        design.loss.likelihood and not penalised and not isinstance(solver, StochasticSolver)
-    )
+    to_optimum = not isinstance(solver, StochasticSolver)
+    has_errors = design.has_likelihood and not penalised and to_optimum and design.bounds is None
     if options.weight_kind and not has_errors:
         raise InputError(
             f"{spelled('weight_kind')} decides the standard errors, and only an unpenalised fit to "
@@ -51,6 +56,7 @@ def fit_settings(
 ) -> dict[str, Any]:
     """What run.json records of a single fit."""
     own = {"solver": solver or "auto", "code": code_hash(*design.parts, solver)}
+    own |= design.settings() | {"epoch": "best" if options.epoch == "best" else None}
     return design.named(strengths) | options.settings("tol", "max_iterations", "seed") | own
 
 
@@ -61,8 +67,10 @@ def fit_solver(options: FitOptions) -> Solver | None:
         name: value for name, value in given.items() if value is not None and value is not False
     }
     solver = made(options.solver, given)
-    solver = solver and with_params(solver, options.params or {})
+    solver = solver and solver.with_params(options.hyperparameters)
     if not isinstance(solver, StochasticSolver):
+        for name in filter(options.is_set, ("epoch", "callback")):
+            raise InputError(f"{spelled(name)} goes with epochs. Use {spelled('solver', 'sgd')}.")
         if options.seed:
             raise InputError(
                 f"{spelled('seed')} decides the minibatches of sgd, and this solver draws nothing "
@@ -72,8 +80,9 @@ def fit_solver(options: FitOptions) -> Solver | None:
     if options.seed and solver.seed not in (0, options.seed):
         raise InputError(f"The solver object has the seed {solver.seed}. Give one seed, not two.")
     solver = checked_for_epochs(solver.replace(seed=options.seed) if options.seed else solver)
-    tol = None if options.tol == DEFAULT_TOL else options.tol
-    solver.stopping_rule(tol, options.max_iterations)  # It refuses both.
+    solver.refuse_tolerance(
+        None if options.tol == DEFAULT_TOL else options.tol, options.max_iterations
+    )
     refuse_idle_settings([solver], given.keys() | changed_settings(solver))
     return solver
 
@@ -110,16 +119,16 @@ def made(solver: Any, settings: dict[str, Any]) -> Solver | None:
         raise InputError(
             f"{spelled(foreign[0])} does not apply to the solver {name}. It goes with {owner}."
         )
-    if kind is SGD and "momentum" in settings:
-        settings = {"optimizer": "momentum"} | settings
+    if kind is SGD:
+        settings = {"optimizer": optimizer_for(settings)} | settings
     if isinstance(size := settings.get("batch_size"), str) and size == "full":
         settings = settings | {"batch_size": None}
     return kind(**settings)
 
 
-def with_params(solver: Solver, params: Mapping[str, Any]) -> Solver:
-    """The solver with those hyperparameters that are settings of its own."""
-    return solver.replace(**{name: params[name] for name in params.keys() & own_settings(solver)})
+def optimizer_for(given: Collection[str]) -> str:
+    """The optimizer that some options select, if none is named."""
+    return "adamw" if "weight_decay" in given else "momentum" if "momentum" in given else "sgd"
 
 
 def changed_settings(solver: Solver) -> set[str]:
@@ -133,7 +142,9 @@ def checked_for_epochs(solver: Any) -> StochasticSolver:
     within("lr", solver.lr, POSITIVE)
     within("batch_size", 1 if solver.batch_size is None else solver.batch_size, 1, whole=True)
     within("epochs", solver.epochs, 1, 2**31, whole=True)
+    within("steps", 1 if solver.steps is None else solver.steps, 1, 2**31, whole=True)
     within("momentum", getattr(solver, "momentum", 0), 0, 1)
+    within("weight_decay", getattr(solver, "weight_decay", 0), 0)
     within("seed", solver.seed, 0, 2**31, whole=True)
     return jax.tree.map(lambda v: v.item() if getattr(v, "ndim", None) == 0 else v, solver)
 
@@ -146,10 +157,9 @@ def refuse_idle_settings(solvers: Sequence[StochasticSolver], given: Collection[
             f"A finished optax optimizer has its own learning rate, which {spelled('lr')} cannot "
             "reach. Pass the function that makes it, such as optax.adam, or leave the rate out."
         )
-    if "momentum" in given and optimizers and not any(one in WITH_MOMENTUM for one in optimizers):
-        raise InputError(
-            f"{spelled('momentum')} goes with the optimizers {', '.join(WITH_MOMENTUM)} only."
-        )
+    for name in READERS.keys() & set(given):
+        if not any(name in solver.param_names for solver in solvers):
+            raise _unread(name)
     if all(solver.sampling == "order" for solver in solvers) and any(s.seed for s in solvers):
         raise InputError(
             f"A seed decides the order of the rows, but {spelled('sampling', 'order')} fixes that. "
@@ -159,7 +169,6 @@ def refuse_idle_settings(solvers: Sequence[StochasticSolver], given: Collection[
 
 def fingerprinted(solver: Any, design: Design, strengths: Strengths, folds: bool = False) -> Any:
     """A solver that has been checked against the model, with a fingerprint of any user's code."""
-    check_params(design, solver if not folds else None)
     if solver is None:
         return None
     solver.check(design.problem(strengths))
@@ -170,25 +179,26 @@ def fingerprinted(solver: Any, design: Design, strengths: Strengths, folds: bool
     return solver.as_of_now(problem if fold.for_trials else problem.in_precision(np.float64))
 
 
-def check_params(design: Design, solver: Solver | None) -> None:
-    """Refuse a hyperparameter that nothing would read."""
-    takers = [part.param_names for part in design.parts if not part.registered]
-    known = set().union(*takers, own_settings(solver) if solver else ())
-    for name in design.options.params or ():
-        if name in COLUMNS or name in Result.__dataclass_fields__:
+def check_params(design: Design, solvers: Sequence[Solver]) -> None:
+    """Refuse a hyperparameter that neither the model nor any of these solvers would read."""
+    known = design.param_names.union(*(solver.param_names for solver in solvers))
+    taken = {*COLUMNS, *Result.__dataclass_fields__} - {*HYPERPARAMETER_OPTIONS}
+    for name in design.options.hyperparameters:
+        if name in taken:
             raise InputError(
                 f"Results have a column {name!r}, so no hyperparameter may be called so."
             )
+        if name in READERS and name not in known:
+            raise _unread(name)
         if name not in known:
             raise InputError(
-                f"{spelled('params')} names {name!r}, but no loss, regulariser, metric or solver "
-                f"here takes that.{suggestion(name, known)}"
+                f"{spelled('params')} names {name!r}, but no loss, regulariser, metric, optimizer, "
+                f"schedule or solver here takes that.{suggestion(name, known)}"
             )
 
 
-def own_settings(solver: Solver) -> set[str]:
-    """Those that have no option of their own."""
-    return solver.__dataclass_fields__.keys() - {*SOLVER_OPTIONS, "seed", "fingerprint"}
+def _unread(name: str) -> InputError:
+    return InputError(f"{spelled(name)} goes with {READERS[name]}, or a function that names it.")
 
 
 def _to_a_tolerance(solver: Solver | None, options: ToleranceOptions) -> Solver | None:

@@ -6,7 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from softmax_jax.core.metrics import scores
+from softmax_jax.core.estimates import gradient_mapping
+from softmax_jax.core.metrics import scores, scores_and_gradient
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.runtime.compilation import compiled
 from softmax_jax.solvers import loop
@@ -60,11 +61,22 @@ def review_at(batch: Batch, thetas: Float[Array, "members k d"]) -> Progress:
 def watch(
     batch: Batch, watched: Sequence[Problem], theta: Array
 ) -> Float[Array, "*members scores"]:
-    """Each member's metrics on each of some other sets of rows."""
+    """Each member's metrics on each of some sets of rows, and then two norms.
+
+    Those are of the objective's gradient on the first set, and of the weights as the penalty sees
+    them.
+    """
 
     def one(job: Job, theta: Theta) -> Float[Array, " scores"]:
         assert isinstance(job.stop, Budget)
-        own = [problem.replace(loss=job.problem.loss) for problem in watched]
-        return jnp.concatenate([scores(problem, theta, job.stop.metrics) for problem in own])
+        problem, metrics = job.problem, job.stop.metrics
+        first, *others = (rows.replace(loss=problem.loss) for rows in watched)
+        on_first, gradient = scores_and_gradient(first, theta, metrics)
+        slope = gradient_mapping(problem, theta, gradient, jnp.ones((), theta.dtype))
+        W = problem.split(theta if problem.origin is None else theta + problem.origin)[0]
+        norms = jnp.stack([jnp.linalg.norm(slope), jnp.linalg.norm(W)]).astype(theta.dtype)
+        return jnp.concatenate(
+            [on_first, *(scores(rows, theta, metrics) for rows in others), norms]
+        )
 
     return batch.each(one, theta, axes=(0,), out=0)

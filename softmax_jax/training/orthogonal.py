@@ -91,7 +91,7 @@ class Basis:
         """The fold's own columns or, if they are ill-conditioned, better ones."""
         scaler = RobustScaler(fold)
         root_weights = np.sqrt(fold.row_weights)
-        R = np.zeros((0, fold.unpenalised.shape[1]))
+        R = np.zeros((0, fold.width))
         outliers = 0
         for rows, block in host_blocks(fold):
             factors = scaler.factors(block)
@@ -102,7 +102,7 @@ class Basis:
 
     def at(self, theta: Theta) -> "Basis":
         """A basis in which the Hessian at θ is well conditioned."""
-        R = np.zeros((0, self.fold.unpenalised.shape[1]))
+        R = np.zeros((0, self.fold.width))
         for rows, block, _, curvatures in self.derivatives(theta):
             R = _with_rows(R, np.sqrt(self.fold.row_weights[rows] * curvatures)[:, None] * block)
         mixing, _ = _orthogonalised(self.fold, hosts.joined(R), set(self.relations))
@@ -111,7 +111,7 @@ class Basis:
     @property
     def kept(self) -> list[int]:
         """The columns that repeat no others."""
-        return [j for j in range(self.fold.unpenalised.shape[1]) if j not in self.relations]
+        return [j for j in range(self.fold.width) if j not in self.relations]
 
     @functools.cached_property
     def problem(self) -> Problem:
@@ -125,32 +125,39 @@ class Basis:
         blocks = (block @ mixing for _, block in host_blocks(fold, own=False))
         X = np.concatenate(list(blocks)) if _fits_in_memory(fold) else spilled(blocks)
         mixed = placed(design.problem(Strengths()).replace(X=X), fold.for_trials, design.max_memory)
-        return mixed.replace(y=own.y, weights=own.weights)
+        return mixed.replace(y=own.y, weights=own.weights, origin=own.origin)
 
     def to_fold(self, theta: Theta) -> Theta:
         """θ in the fold's own coordinates."""
-        return theta if self.mixing is None else theta @ self.mixing.T
+        if self.mixing is None:
+            return theta
+        coordinates = self.fold.coordinates
+        return coordinates.packed(coordinates.by_output(theta) @ self.mixing.T)
 
     def from_fold(self, theta: Theta) -> Theta:
         """The inverse of `to_fold`, with 0 for each column that repeats others."""
+        rows = self.fold.coordinates.by_output(theta)
         for column, change in self.relations.items():
-            theta = theta + np.outer(theta[:, column], change)
-        return theta if self.mixing is None else np.linalg.solve(self.mixing, theta.T).T
+            rows = rows + np.outer(rows[:, column], change)
+        rows = rows if self.mixing is None else np.linalg.solve(self.mixing, rows.T).T
+        return self.fold.coordinates.packed(rows)
 
     def derivatives(
         self, theta: Theta
     ) -> Iterator[tuple[slice, HostBlock, np.ndarray, np.ndarray]]:
         """This process's rows in the fold's columns, with the loss's slopes and curvatures at θ."""
-        design = self.fold.design
-        theta = self.to_fold(theta)
+        design, coordinates = self.fold.design, self.fold.coordinates
+        theta = coordinates.by_output(coordinates.absolute(self.to_fold(theta)))
+        offset = design.data.offset
         y = design.centred_targets[1] if self.fold.conditioned else design.y
-        y = y if design.loss.target == "classes" else y.reshape(len(y), -1)
+        y = y if design.loss.takes_class_numbers else y.reshape(len(y), -1)
         size = 0
         for rows, block in host_blocks(self.fold):
             if count := len(block):
                 size = max(size, count)  # The last block is padded, to avoid compiling again.
                 padded = np.arange(size) % count
-                found = _derivatives(design.loss, (block @ theta.T)[padded], y[rows][padded])
+                H = block @ theta.T + (0 if offset is None else offset[rows])
+                found = _derivatives(design.loss, H[padded], y[rows][padded])
                 slopes, curvatures = (np.asarray(part)[:count] for part in found)
                 yield rows, block, slopes, curvatures
 
@@ -160,13 +167,14 @@ class Basis:
             return theta
         changes = np.array(list(self.relations.values()))
         n, units = self.fold.unpenalised.features, self.fold.coordinates.weight_unit
-        amounts = np.linalg.lstsq((changes[:, :n] * units).T, (theta[:, :n] * units).T)[0]
-        return theta - amounts.T @ changes
+        rows = self.fold.coordinates.by_output(theta)
+        amounts = np.linalg.lstsq((changes[:, :n] * units).T, (rows[:, :n] * units).T)[0]
+        return self.fold.coordinates.packed(rows - amounts.T @ changes)
 
 
 def host_blocks(fold: Fold, own: bool = True) -> Iterator[tuple[slice, HostBlock]]:
     """The fold's matrix on the host, some rows at a time, as in `row_blocks`."""
-    width = max(min(fold.unpenalised.shape[1], 256), fold.unpenalised.outputs)
+    width = max(min(fold.width, 256), fold.unpenalised.outputs)
     for rows in row_blocks(np.broadcast_to(0, (len(fold.design.y), width)), own=own):
         yield rows, fold.on_host(fold.design.X[rows])
 

@@ -21,8 +21,8 @@ class Outcome:
 
     Attributes:
         scores: The metrics on the training rows, if the stopping rule takes any.
-        history: A row per step: the passes so far, the objective, and then each metric on each set
-            of rows that was watched.
+        history: A row per step: the passes so far, the objective, and then whatever `moves.watch`
+            measured.
     """
 
     theta: Float[np.ndarray, "k d"]
@@ -69,11 +69,20 @@ def unpacked_outcomes(arrays: Arrays) -> list[Outcome]:
     return outcomes_of(arrays["theta"], progress, histories)
 
 
+def on_host(run: Run) -> Run:
+    """A run with NumPy's arrays, but for random keys, which NumPy does not know."""
+    return jax.tree.map(lambda leaf: leaf if _is_key(leaf.dtype) else np.asarray(leaf), run)
+
+
+def _is_key(dtype: Any) -> bool:
+    return jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+
+
 def packed_run(run: Run) -> Arrays:
     """An .npy file knows neither random keys nor types such as bfloat16, so they go as bits."""
 
     def storable(leaf: jax.Array) -> np.ndarray:
-        if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        if _is_key(leaf.dtype):
             return np.asarray(jax.random.key_data(leaf))
         array = np.asarray(leaf)
         return array if array.dtype.isbuiltin == 1 else array.view(f"u{array.itemsize}")
@@ -85,7 +94,7 @@ def unpacked_run(like: Run, arrays: Arrays) -> Run:
     """The inverse of `packed_run`, given the shapes of any run of the same batch."""
 
     def in_type(stored: np.ndarray, dtype: Any) -> Any:
-        if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
+        if _is_key(dtype):
             return jax.random.wrap_key_data(jax.numpy.asarray(stored), dtype=dtype)
         return stored if np.dtype(dtype).isbuiltin == 1 else stored.view(dtype)
 

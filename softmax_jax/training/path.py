@@ -82,7 +82,8 @@ def walk(
         points = list(members)
         problems = [[fold.problem(path[i]) for i in points] for fold in folds]
         method = solver or choose(problems[0][0])
-        if problems[0][0].penalty.has_regulariser_prox and starts[0] is None:
+        penalty, centred = problems[0][0].penalty, folds[0].design.centre is not None
+        if starts[0] is None and (penalty.has_regulariser_prox or (centred and penalty.has_kinks)):
             # From any other point, the weights at λmax would only come close to 0.
             starts = [_null_model(fold, trainer) for fold in folds]
         walked = trainer.paths(problems, method, f"{name}-{number}", starts)
@@ -113,7 +114,9 @@ def _null_model(fold: Fold, trainer: Trainer) -> Theta:
     """The best θ whose penalised weights are all 0."""
     # Any L1 penalty above λmax leaves that model, and shares the program of a lasso path.
     problem, design = fold.problem(Strengths(l1=1e100)), fold.design
-    if design.loss.quadratic and not problem.penalty.free:
+    problem = problem.replace(penalty=problem.penalty.replace(bounds=None))
+    shifted = problem.offset is not None or problem.origin is not None
+    if design.loss.quadratic and not problem.penalty.free and not shifted:
         theta = np.zeros(problem.shape)
         targets = design.centred_targets[1] if fold.conditioned else design.y
         theta[:, problem.features :] = np.average(targets, 0, fold.weights)[:, None]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -66,6 +66,8 @@ class Runner:
         float32: Whether to try float32 products first.
         reviewed: If not, a stage ends when its review is due, and the caller must make it.
         history: That of a single run which this one continues.
+        keep_best: From a step's rows of history to their costs. Each member then ends at the step
+            where its cost was lowest.
 
     Attributes:
         outcomes: For each member, those of the stages that it has ended.
@@ -89,6 +91,7 @@ class Runner:
         float32: bool = False,
         reviewed: bool = True,
         history: Sequence[np.ndarray] = (),
+        keep_best: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> None:
         self.stages, self.starts, self.name = stages, starts, name
         self.checkpoints, self.bar = checkpoints, bar
@@ -102,6 +105,13 @@ class Runner:
         self._round_steps = FIRST_SMALL_ROUND if small else FIRST_LARGE_ROUND
         self._compiling: Future[Any] | None = None
         self._work_shown = 0
+        self._keep_best = keep_best
+        # For each member, its lowest cost so far and the θ that had it.
+        self._best = (
+            {"costs": np.full(len(starts), np.inf), "thetas": np.array(starts)} if keep_best else {}
+        )
+        if not self._restore():
+            self._start(np.stack([self.starts[member] for member in self._lanes]))
 
     def finish(self) -> list[list[Outcome]]:
         """Take all the rounds that are left, and return `outcomes`."""
@@ -114,14 +124,12 @@ class Runner:
 
         A round is one step if rows are watched, and otherwise about half a second.
         """
-        if not self._restore():
-            self._start(np.stack([self.starts[member] for member in self._lanes]))
-        elif self._finished:
+        if self.finished:
             return
-        while not self._finished:
+        while not self.finished:
             due = self._advance()
             yield
-            if self._finished:
+            if self.finished:
                 break
             at_rest = due or np.asarray(self._run.state.stale).any()
             if at_rest and self._stepping.job.solver.outgrown(self._run.state):
@@ -129,7 +137,7 @@ class Runner:
                 self._restart(self._thetas())
             elif due and (not self.reviewed or self._review_ends_stage()):
                 self._end_stage()
-            if self.checkpoints.due and not self._finished:
+            if self.checkpoints.due and not self.finished:
                 self._save()
         if self.checkpoints.due or len(self.stages) * len(self.starts) > 1:
             self._save()
@@ -143,14 +151,28 @@ class Runner:
                 status = Status.PRUNED if ended.status == Status.RUNNING else ended.status
                 self.outcomes[member].append(ended.replace(status=status))
         self.position.live = [member for member in live if member not in members]
-        if not self._finished:
+        if not self.finished:
             kept = np.array([before.index(member) for member in self._lanes])
             self.history = [step[kept] for step in self.history]
-            self._run = members_of(self._run, kept) if not self._single else self._run
+            if not self._single:  # On the host, where picking needs no program.
+                self._run = jax.device_put(members_of(outcome.on_host(self._run), kept))
             self._make_batches()
 
+    def history_of(self, member: int) -> Float[np.ndarray, "steps columns"]:
+        """That of a member's latest stage, whether or not it has ended."""
+        if self.finished or member not in self.position.live:
+            return self.outcomes[member][-1].history
+        place = self.position.live.index(member)
+        return np.array([step[place] for step in self.history], float)
+
     @property
-    def _finished(self) -> bool:
+    def limit(self) -> int:
+        """The most steps of a stage."""
+        return int(self.stages[0][0].stop.limit)
+
+    @property
+    def finished(self) -> bool:
+        """Whether every member has ended."""
         return self.position.stage == len(self.stages) or not self.position.live
 
     @property
@@ -209,14 +231,26 @@ class Runner:
         if self.watched and len(taken):
             scores = moves.watch(self._reviewing, self.watched, self._run.state.theta)
             rows = np.concatenate([rows, np.reshape(np.asarray(scores), (*rows.shape[:2], -1))], 2)
+        if self._keep_best is not None:
+            self._remember_best(self._keep_best(rows[-1]))
         self.history.extend(rows)
         self._show()
         return due
 
+    def _remember_best(self, costs: Float[np.ndarray, " lanes"]) -> None:
+        lanes = np.array(self._lanes)
+        better = (costs < self._best["costs"][lanes]) | (not self.history)
+        self._best["costs"][lanes[better]] = costs[better]
+        self._best["thetas"][lanes[better]] = self._latest_thetas()[better]
+
     def _review(self) -> None:
         if self._compiling is not None:
             self._compiling.result()
-        self._run = self._run.replace(progress=moves.review(self._reviewing, self._bare_run()))
+        run = self._bare_run()
+        if self._best:
+            theta = self._thetas().reshape(run.state.theta.shape)
+            run = run.replace(state=run.state.replace(theta=theta))
+        self._run = self._run.replace(progress=moves.review(self._reviewing, run))
 
     def _review_ends_stage(self) -> bool:
         """Review the runs. If float32 has held them back, they go on in float64."""
@@ -239,12 +273,14 @@ class Runner:
         position.reviews = position.restarted_at = 0
         self.history = []
         self._show()
-        if not self._finished:
+        if not self.finished:
             self._start(self._guess(), earlier=self._run)
 
     def _guess(self) -> Float[np.ndarray, "lanes k d"]:
         """Where the next stage's optima may be, from the last few. A lost run starts at 0."""
         recent = [self.outcomes[member][-3:] for member in self._lanes]
+        if self.stages[0][0].problem.shared_weights:  # Extrapolated thresholds could cross.
+            recent = [own[-1:] for own in recent]
         stage, known = self.position.stage, len(recent[0])
         penalties = [jobs[0].problem.penalty for jobs in self.stages[stage - known : stage + 1]]
         thetas = [np.stack([own[i].theta for own in recent]) for i in range(known)]
@@ -252,6 +288,10 @@ class Runner:
         return np.where(lost[:, None, None], 0, next_on_path(thetas, penalties))
 
     def _thetas(self) -> Float[np.ndarray, "lanes k d"]:
+        """Where the runs would end now."""
+        return self._best["thetas"][self._lanes] if self._best else self._latest_thetas()
+
+    def _latest_thetas(self) -> Float[np.ndarray, "lanes k d"]:
         return np.asarray(self._run.state.theta).reshape(-1, *self.starts[0].shape)
 
     def _outcomes(self) -> list[Outcome]:
@@ -270,7 +310,7 @@ class Runner:
             return
         work = sum(map(len, self.outcomes))
         if self._fixed_length:
-            work *= int(self.stages[0][0].stop.limit)
+            work *= self.limit
             work += len(self.position.live) * len(self.history)
         elif self.history:
             hint, objective = (
@@ -288,8 +328,9 @@ class Runner:
         counts = [len(own) for own in self.outcomes]
         header = {"position": vars(self.position), "outcomes": counts, "lanes": self._lanes}
         arrays = outcome.packed_outcomes([one for own in self.outcomes for one in own])
-        if not self._finished:
+        if not self.finished:
             arrays |= {"history": np.array(self.history)} | outcome.packed_run(self._run)
+            arrays |= {f"best_{name}": array for name, array in self._best.items()}
         self.checkpoints.save(self.name, header, arrays)
 
     def _restore(self) -> bool:
@@ -298,13 +339,14 @@ class Runner:
             return False
         (header, arrays), fresh = saved, self.position
         self.position = Position(**header["position"])
-        if not self._finished and header["lanes"] != self._lanes:
+        if not self.finished and header["lanes"] != self._lanes:
             self.position = fresh
             return False
         ended = iter(outcome.unpacked_outcomes(arrays))
         self.outcomes = [[next(ended) for _ in range(count)] for count in header["outcomes"]]
         self.history = list(arrays.get("history", ()))
-        if not self._finished:
+        if not self.finished:
+            self._best = {name: np.array(arrays[f"best_{name}"]) for name in self._best}
             self._make_batches()
             theta = (
                 self.starts[0] if self._single else np.stack([self.starts[0]] * len(self._lanes))

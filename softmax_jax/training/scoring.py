@@ -23,7 +23,7 @@ from softmax_jax.training.held_out import held_out_parts
 from softmax_jax.training.trainer import WIDE_OUTPUTS
 
 PLOTTED_ROWS, SAMPLED_ROWS, EVALUATED_ROWS = 500, 5000, 10_000
-_scores = compiled(metrics.scores)
+_scores, _variance = compiled(metrics.scores), compiled(metrics.variance)
 
 
 def score(result: Result, fold: Fold) -> Result:
@@ -70,6 +70,15 @@ def named_scores(
     """A score for each of the design's metrics, under names such as `test_error`."""
     pairs = zip(design.metrics, scores, strict=True)
     return {f"{split}_{metric.name}": float(value) for metric, value in pairs}
+
+
+def standard_error(fold: Fold, rows: Problem, theta: Theta) -> float:
+    """That of the score which a sweep ranks by, over some held-out rows."""
+    metric, weights = fold.design.criterion(metrics.ERROR), np.ones(rows.rows)
+    weights = weights if rows.weights is None else np.asarray(rows.weights)
+    effective_rows = weights.sum() ** 2 / np.sum(weights**2)
+    variance = _variance(rows.replace(loss=fold.design.loss), theta, metric)
+    return float(np.sqrt(np.asarray(variance, float) / max(effective_rows - 1, 1)))
 
 
 def fold_scores(

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Real
 
+from softmax_jax.core.targets import TargetKind
 from softmax_jax.data.dataset import is_sparse, row_blocks
 from softmax_jax.models.model import Model
 from softmax_jax.runtime import hosts
@@ -43,14 +44,14 @@ class Margins:
         scaled: X without huge rows or columns, so that one slack suits all margins.
         outputs: The outputs of a fitted model. They only suggest which margins to try first.
         y: The targets.
-        classes: How many classes share the outputs; 0 where each output stands alone.
+        kind: The kind of target. Where it is "real", the targets are counts.
     """
 
     X: Float[np.ndarray, "m d"]
     scaled: Float[np.ndarray, "m d"]
     outputs: Float[np.ndarray, "m k"]
     y: Real[np.ndarray, "m ..."]
-    classes: int
+    kind: TargetKind
 
     @classmethod
     def of(cls, fold: Fold, columns: Bool[np.ndarray, " n"], model: Model) -> "Margins | None":
@@ -60,32 +61,48 @@ class Margins:
         width = int(columns.sum()) + 1
         classes = len(design.labels.classes) or 2
         room = min(MOST_CELLS, memory_budget(design.max_memory) / CELL_BYTES)
-        if width * (classes - 1) > MOST_UNKNOWNS or len(rows) * (width + classes) > room:
+        unknowns = width + classes if design.labels.kind == "ordinal" else width * (classes - 1)
+        if unknowns > MOST_UNKNOWNS or len(rows) * (width + classes) > room:
             return None
         blocks = list(model.output_blocks(design.data, [], own=True))
         own_rows = np.concatenate([fold.on_host(design.X[own], columns) for own, _ in blocks])
         X = hosts.joined(own_rows)[rows]
         H = hosts.joined(np.concatenate([H for _, H in blocks]))[rows]
-        shared = classes if design.labels.kind == "classes" else 0
-        return cls(X, RobustScaler(fold, columns).scaled(X), H, design.y[rows], shared)
+        scaled = RobustScaler(fold, columns).scaled(X)
+        return cls(X, scaled, H, design.y[rows], design.labels.kind)
 
     def separated_by(self, which: Bool[np.ndarray, " d"] | slice) -> bool | None:
         """Whether some of the columns separate the classes. None if time ran out."""
-        A, y = self.scaled[:, which], self.y
+        A, y, H = self.scaled[:, which], self.y, self.outputs
+        if self.kind == "ordinal":
+            A, y, H = _at_thresholds(A, y, H)
         lengths = np.linalg.norm(A, axis=0)
         U, sizes, _ = np.linalg.svd(A / np.where(lengths > 0, lengths, 1), full_matrices=False)
         A = U[:, sizes > RANK_TOLERANCE * sizes.max(initial=0)] * np.sqrt(len(A))
-        if self.classes:
-            has = np.eye(self.classes, dtype=bool)[y] if y.ndim == 1 else y > 0
-            return _separates(A, has, self.outputs)
-        pairs = zip(y.reshape(len(y), -1).T, self.outputs.T, strict=True)
+        if self.kind == "classes":
+            return _separates(A, np.eye(H.shape[1], dtype=bool)[y] if y.ndim == 1 else y > 0, H)
+        # A count of 0 is like the class 0. Any other pins its output, as a proportion does.
+        highest = np.inf if self.kind == "real" else 1
         found = [
-            _separates(A, np.column_stack([t == 0, t == 1]), np.column_stack([0 * h, h]))
-            for t, h in pairs
+            _separates(A, np.column_stack([t < highest, t > 0]), np.column_stack([0 * h, h]))
+            for t, h in zip(y.reshape(len(y), -1).T, H.T, strict=True)
         ]
         if any(found):
             return True
         return None if None in found else False
+
+
+def _at_thresholds(
+    A: Float[np.ndarray, "m d"], y: Real[np.ndarray, " m"], H: Float[np.ndarray, "m j"]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Ordered classes as two: each row is above the threshold before it, and below the next."""
+    rows = np.tile(np.arange(len(y)), 2)
+    thresholds, above = np.concatenate([y - 1, y]), np.repeat([1, 0], len(y))
+    real = (thresholds >= 0) & (thresholds < H.shape[1])
+    rows, thresholds = rows[real], thresholds[real]
+    # The last column is the intercept's. It is smaller in a row that was shrunk.
+    ones = np.eye(H.shape[1])[thresholds] * A[rows, -1:]
+    return np.hstack([A[rows, :-1], ones]), above[real], H[rows, thresholds, None]
 
 
 def _separates(
@@ -141,7 +158,7 @@ def _separates(
 def zero_within_class(fold: Fold) -> Bool[np.ndarray, "k n"]:
     """For each class, the columns of one sign that are zero on all its rows, like a rare pixel."""
     design = fold.design
-    if design.y.ndim > 1:
+    if design.y.ndim > 1 or design.labels.kind == "ordinal":
         return np.zeros((0, design.features.count), bool)
     import scipy.sparse
 

@@ -68,22 +68,26 @@ class Trainer:
         self.bar.total = (self.bar.total or 0) + work
         self.bar.bar_format = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
 
+    def shared_by(self, runners: int) -> "Trainer":
+        """A trainer for one of several runners that take turns, and share the time for saving."""
+        return self.replace(checkpoints=Checkpoints(self.checkpoints.folder, runners))
+
     def epochs(
         self,
         runs: Sequence[tuple[Problem, StochasticSolver]],
-        metrics: tuple[Metric, ...],
-        watched: Sequence[Problem],
+        metrics: Sequence[tuple[Metric, ...]],
+        start: Theta,
         name: str,
-        width: int = 0,
+        **watching: Any,
     ) -> Runner:
-        """A runner for trials that share their minibatches and start from zero."""
+        """A runner for trials that share their minibatches and their start."""
         problem, solver = runs[0]
-        stop = solver.stopping_rule(None, None).replace(metrics=metrics)
-        jobs = [Job(problem, stop, solver) for problem, solver in runs]
-        starts = [np.zeros(problem.shape, problem.dtype)] * len(jobs)
-        return Runner(
-            [jobs], starts, name, self.checkpoints, self.bar, watched=watched, width=width
-        )
+        stop = solver.stopping_rule(problem, None, None)
+        jobs = [
+            Job(problem, stop.replace(metrics=own), solver)
+            for (problem, solver), own in zip(runs, metrics, strict=True)
+        ]
+        return Runner([jobs], [start] * len(jobs), name, self.checkpoints, self.bar, **watching)
 
     def solve(self, problem: Problem, solver: Solver, name: str, start: Theta | None) -> Outcome:
         """One fit to the tolerance."""
@@ -116,7 +120,7 @@ class Trainer:
         return self._resumed(self._jobs([[problem]], solver)[0][0], outcome, name)
 
     def _jobs(self, folds: Sequence[Sequence[Problem]], solver: Solver) -> list[list[Job]]:
-        stop = solver.stopping_rule(np.float64(self.tol), self.max_iterations)
+        stop = solver.stopping_rule(folds[0][0], np.float64(self.tol), self.max_iterations)
         return [[Job(p.in_precision(np.float64), stop, solver) for p in path] for path in folds]
 
     def _run(

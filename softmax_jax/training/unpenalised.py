@@ -10,7 +10,7 @@ import numpy as np
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.compilation import compiled
 from softmax_jax.solvers import Solver
-from softmax_jax.solvers.stopping import Status, gap_floor, largest_gap
+from softmax_jax.solvers.stopping import Status, Tolerance, largest_gap
 from softmax_jax.training.coordinates import Theta
 from softmax_jax.training.fold import Fold
 from softmax_jax.training.orthogonal import EPSILON, Basis
@@ -19,7 +19,7 @@ from softmax_jax.training.trainer import Trainer
 
 MOST_UNKNOWNS = 4000  # Beyond these there is no factorisation, and no standard error.
 FURTHER_ROUNDS = 4
-_gap_floor = compiled(gap_floor)
+_first_progress = compiled(Tolerance.start)
 
 
 def first_attempt(
@@ -80,15 +80,14 @@ def with_rounding(basis: Basis, outcome: Outcome, tol: float) -> Outcome:
     if basis.mixing is None:
         return outcome
     shares = basis.fold.row_weights / basis.fold.row_weights.sum()
-    sizes, sums = abs(basis.to_fold(outcome.theta)), np.zeros(2)
+    sizes, sums = abs(basis.fold.coordinates.by_output(basis.to_fold(outcome.theta))), np.zeros(2)
     for rows, block, slopes, curvatures in basis.derivatives(outcome.theta):
         errors = EPSILON * abs(block) @ sizes.T
         sums[0] += np.sum((shares[rows, None] * slopes * errors) ** 2)
         sums[1] += np.sum((shares[rows] * curvatures) @ errors**2) / 2
     squared_slope_terms, curvature_terms = hosts.summed(sums)
     gap = float(outcome.gap + np.sqrt(squared_slope_terms) + curvature_terms)
-    floor = _gap_floor(basis.problem.in_precision(np.float64))
-    undone = outcome.status == Status.CONVERGED and not gap <= largest_gap(
-        tol, outcome.objective, floor
-    )
+    progress = _first_progress(Tolerance(np.int32(0), tol, 0), basis.problem.in_precision(float))
+    allowed = largest_gap(tol, outcome.objective, progress)
+    undone = outcome.status == Status.CONVERGED and not gap <= allowed
     return outcome.replace(gap=gap, status=Status.STALLED if undone else outcome.status)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from softmax_jax.data.features import Features
 from softmax_jax.data.spelling import label_key
@@ -42,18 +42,21 @@ def class_weights(
     return per_class
 
 
+def features_named(name: Any, features: Features, subject: str) -> Bool[np.ndarray, " n"]:
+    """The feature of this name in any letter case, or all levels of the category."""
+    key, names = str(name).casefold(), features.names
+    named = np.array([n.casefold() == key or n.casefold().startswith(key + "=") for n in names])
+    if not named.any():
+        raise InputError(f"{subject} names {name!r}, which is not among {names[:10]}.")
+    return named
+
+
 def penalty_factors(given: Any, features: Features) -> Float[np.ndarray, " n"]:
     """A factor per feature. The name of a category stands for all its levels."""
     factors = np.ones(features.count)
     if isinstance(given, Mapping):
-        names = [name.casefold() for name in features.names]
         for name, factor in given.items():
-            key = str(name).casefold()
-            named = np.array([n == key or n.startswith(key + "=") for n in names])
-            if not named.any():
-                raise InputError(
-                    f"A penalty factor names {name!r}, which is not among {features.names[:10]}."
-                )
+            named = features_named(name, features, "A penalty factor")
             within(f"The penalty factor of {name!r}", factor, 0)
             factors[named] = factor
     elif given is not None:

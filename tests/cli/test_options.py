@@ -36,6 +36,17 @@ VALUES = {
     "--batch-size": "20",
     "--optimizer": "adam",
     "--epochs": "3",
+    "--steps": "7",
+    "--epoch": "best",
+    "--prune": "",
+    "--extend": "",
+    "--weight-decay": "0.5",
+    "--label-smoothing": "0.2",
+    "--classes": "2,0,1",
+    "--offset": "n",
+    "--bounds": "0,",
+    "--centre": "model.npz",
+    "--start": "model.npz",
     "--momentum": "0.5",
     "--schedule": "cosine",
     "--sampling": "replacement",
@@ -91,6 +102,7 @@ VALUES = {
 }
 # These say where or how a result is made and shown, and must not change it.
 SAME_RESULT = {"--json", "--out", "--device", "--max-memory", "--gradient"}
+SAME_RESULT |= {"--callback", "--keep-models"}
 # These settle a doubt, without which the file is refused: test_table.py has such files.
 FOR_DOUBTS = {"--case", "--date-order"}
 

@@ -55,3 +55,59 @@ def test_the_command_takes_a_users_code_and_fails_on_overflow(cli, tmp_path):
         "gradcheck", "--loss", "mine.py:loss", "--grad", "mine.py:naive", "--json", status=1
     )["rows"]
     assert {row["weights"] for row in rows if not row["passed"]} == {"extreme"}
+
+
+def right(h, y):
+    return sj.cross_entropy_grad(h, y)
+
+
+def naive(h, y):
+    return jnp.exp(h) / jnp.exp(h).sum() - sj.one_hot(y, len(h), h.dtype)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("grad", "kind", "words"),
+    [
+        (lambda h, y: -right(h, y), "sign", "sign is wrong"),
+        (lambda h, y: right(h, y) / 3, "factor", "0.333333, or one over the number of outputs"),
+        (lambda h, y: right(h, y).at[1].mul(0.5), "one output", "that of the class 'b'"),
+        (lambda h, y: right(h, y) * jnp.where(y == 2, 2, 1), "one class", "of the class 'c'"),
+        (lambda h, y: sj.softmax(h), "own class", "own class"),
+        (naive, "large outputs", "subtract the largest output"),
+    ],
+)
+def test_it_names_the_kind_of_mistake(grad, kind, words):
+    X, y = classes()
+    mistake = sj.gradcheck(X, np.array(list("abc"))[y], grad=grad).mistake
+    assert (mistake.kind, mistake.target) == (kind, "abc"[y[mistake.example - 1]])
+    assert words in str(mistake)
+
+
+def test_it_finds_the_worst_example_and_shows_both_values():
+    X, y = classes()[0], np.where(np.arange(60) == 41, 9.0, 1.0)
+    check = sj.gradcheck(X, y, loss="poisson", grad=lambda h, y: jnp.exp(h) - y**2)
+    mistake = check.mistake
+    assert (check.passed, mistake.example, mistake.output, mistake.target) == (False, 42, 0, 9)
+    expected = np.exp(mistake.at) - np.array([81, 9])
+    assert [mistake.found, mistake.expected] == pytest.approx(expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"loss": "poisson"},
+        {"loss": lambda h, y: jnp.sum(jnp.exp(h) - y * h), "grad": lambda h, y: jnp.exp(h) - y},
+        {"loss": "ordinal"},
+        {"loss": "focal"},
+        {"loss": "focal", "params": {"gamma": 0.5}, "label_smoothing": 0.1},
+        {"label_smoothing": 0.1},
+        {"loss": "logistic", "y": np.linspace(0, 1, 60)},
+    ],
+    ids=" ".join,
+)
+def test_correct_gradients_pass(options):
+    X, y = classes()
+    check = sj.gradcheck(X, **{"y": y} | options)
+    assert (check.passed, check.closed_form, check.mistake) == (True, True, None)

@@ -10,7 +10,7 @@ import softmax_jax as sj
 from softmax_jax.core.losses import LOSSES
 from softmax_jax.core.regularisers import REGULARISERS
 from softmax_jax.solvers import SOLVERS
-from tests.parts import NUCLEAR, POISSON, RIDGE, SVRG, counts_for
+from tests.parts import NUCLEAR, RIDGE, SVRG, counts_for
 from tests.samples import classes
 
 X, CLASSES = classes()
@@ -19,6 +19,19 @@ ONE_HOT, STRENGTH = np.eye(3)[CLASSES], 0.05
 
 def logistic(H, Y):
     return np.sum(np.logaddexp(0, H) - Y * H), expit(H) - Y
+
+
+def ordinal(H, Y):
+    """H has the log-odds of being above each threshold."""
+    above = np.pad(expit(H), ((0, 0), (1, 1)), constant_values=((0, 0), (1, 0)))
+    p = np.sum(Y * -np.diff(above), axis=1, keepdims=True)
+    return -np.log(p).sum(), -np.diff(Y) * expit(H) * expit(-H) / p
+
+
+def focal(H, Y):
+    p = np.sum(Y * softmax(H, 1), axis=1, keepdims=True)
+    pull = (1 - p) ** 2 - 2 * p * (1 - p) * np.log(p)
+    return -np.sum((1 - p) ** 2 * np.log(p)), pull * (softmax(H, 1) - Y)
 
 
 # For each loss: what `fit` gets as y, that as a matrix, and the summed loss with its gradient.
@@ -35,6 +48,8 @@ DATA = {
         Z,
         lambda H, Y: (np.sum((H - Y) ** 2) / 2, H - Y),
     ),
+    "ordinal": (CLASSES, ONE_HOT, ordinal),
+    "focal": (CLASSES, ONE_HOT, focal),
     "poisson": (
         N := counts_for(X),
         N[:, None],
@@ -84,6 +99,7 @@ TAKES = {
     "lbfgs": {"l2", "smooth"},
     "subgradient": {"l2", "l1", "smooth"},
     "owlqn": {"l2", "l1", "smooth"},
+    "group-lbfgs": {"group"},
     "newton": {"l2"},
     "prox-newton": {"l2", "l1"},
     "cd": {"l2", "l1"},
@@ -100,9 +116,12 @@ def optimum(loss, penalty, step=0.05):
     """By proximal gradient descent."""
     (_, Y, function), prox = DATA[loss], PENALTIES[penalty][2]
     W, b = np.zeros((4, Y.shape[1])), np.zeros(Y.shape[1])
-    for _ in range(6000):
+    if loss == "ordinal":
+        W, b = W[:, :1], np.array([1.0, -1.0])
+    for _ in range(8000):
         G = function(X @ W + b, Y)[1] / len(X)
-        W, b = prox(W - step * X.T @ G, step * STRENGTH), b - step * G.sum(axis=0)
+        of_weights = G.sum(axis=1, keepdims=True) if loss == "ordinal" else G
+        W, b = prox(W - step * X.T @ of_weights, step * STRENGTH), b - step * G.sum(axis=0)
     return objective(W, b, loss, penalty)
 
 
@@ -117,7 +136,7 @@ def is_taken(solver, loss, penalty):
 
 
 def fit(solver, loss, penalty):
-    options = PENALTIES[penalty][0] | {"loss": POISSON if loss == "poisson" else loss}
+    options = PENALTIES[penalty][0] | {"loss": loss}
     if solver in ("sgd", "svrg"):
         options |= {"lr": 0.05, "batch_size": 20 if solver == "svrg" else "full", "epochs": 1500}
     if solver == "subgradient":
@@ -140,8 +159,9 @@ def test_every_other_combination_reaches_the_optimum(solver, loss, penalty):
     result, best = fit(solver, loss, penalty), optimum(loss, penalty)
     reached = objective(result.model.coef.T, result.model.intercept, loss, penalty)
     assert result.objective == pytest.approx(reached, rel=1e-10)
-    assert result.gap_kind == "duality gap"
-    assert reached - result.gap <= best + 1e-12
+    if loss != "focal":  # It is not convex, and has no proof.
+        assert result.gap_kind == "duality gap"
+        assert reached - result.gap <= best + 1e-12
     if solver in ("sgd", "svrg", "subgradient"):
         assert reached == pytest.approx(best, rel=2e-3)
     else:

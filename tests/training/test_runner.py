@@ -26,12 +26,13 @@ def trials(checkpoints=None):
         (fold.problem(Strengths(l2=0.1)), solver.replace(lr=lr)) for lr in (0.01, 0.03, 0.1, 0.3)
     ]
     trainer = Trainer(tqdm(disable=True), checkpoints or Checkpoints())
-    return trainer.epochs(runs, fold.design.metrics, [fold.unpenalised], "trials")
+    metrics, start = [fold.design.metrics] * 4, np.zeros((3, 5))
+    return trainer.epochs(runs, metrics, start, "trials", watched=[fold.unpenalised])
 
 
 def paths(checkpoints=None):
     fold, solver = Fold(design_of(X, Y), None), sj.LBFGS()
-    stop = solver.stopping_rule(1e-10, None)
+    stop = solver.stopping_rule(fold.unpenalised, 1e-10, None)
     stages = [
         [Job(fold.problem(Strengths(l2=l2 * factor)), stop, solver) for factor in (1, 2, 3, 4)]
         for l2 in (0.1, 0.01)
@@ -89,7 +90,7 @@ def test_dropping_every_member_ends_the_run():
 
 def test_only_the_leaves_that_differ_get_an_axis():
     problem, solver = sj.Problem(X, Y, 3, penalty=sj.Penalty(l2=0.1)), sj.SGD(optimizer="momentum")
-    stop = solver.stopping_rule(None, None)
+    stop = solver.stopping_rule(problem, None, None)
     batch = Batch.of([Job(problem, stop, solver.replace(momentum=m)) for m in (0.1, 0.5)])
     assert sum(batch.varying) == 1
     assert batch.job.solver.momentum.tolist() == [0.1, 0.5]

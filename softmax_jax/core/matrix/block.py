@@ -15,11 +15,20 @@ from softmax_jax.core.matrix.sparse import SparseRows
 
 
 class Block(NamedTuple):
-    """Some rows, each with its share of the mean."""
+    """Some rows, each with its share of the mean.
+
+    Attributes:
+        offset: Added to the outputs. It has one row for all of them, or a row for each.
+        origin: The weights and intercepts that those given to `outputs` are measured from.
+        shared_weights: Whether all outputs have the same weights, and differ only in intercepts.
+    """
 
     X: Rows
     y: Real[Array, "b ..."]
     share: Float[Array, " b"]
+    offset: Float[Array, "offsets b"] | None = None
+    origin: tuple[Float[Array, "r n"], Float[Array, " k"] | None] | None = None
+    shared_weights: bool = False
 
     @property
     def dense(self) -> Float[Array, "b n"]:
@@ -27,8 +36,15 @@ class Block(NamedTuple):
         assert not isinstance(self.X, SparseRows)
         return self.X
 
-    def outputs(self, W: Float[Array, "k n"], b: Float[Array, " k"] | None) -> Float[Array, "k b"]:
-        """(XW + b)ᵀ."""
+    def outputs(self, W: Float[Array, "r n"], b: Float[Array, " k"] | None) -> Float[Array, "k b"]:
+        """(XW + b)ᵀ, with the origin and the offset."""
+        if self.origin is not None:
+            W, b = jax.tree.map(jnp.add, (W, b), self.origin)
+        H = self.changes(W, b)
+        return H if self.offset is None else H + self.offset.astype(H.dtype)
+
+    def changes(self, W: Float[Array, "r n"], b: Float[Array, " k"] | None) -> Float[Array, "k b"]:
+        """(XW + b)ᵀ: how the outputs change along a direction."""
         W = W.astype(self.X.dtype)
         H = self.X.times(W) if isinstance(self.X, SparseRows) else products.forward(W, self.X)
         return H if b is None else H + b.astype(H.dtype)[:, None]
@@ -43,22 +59,23 @@ class Block(NamedTuple):
 
     def losses(self, loss: Loss, H: Float[Array, "k b"]) -> Float[Array, " b"]:
         """`each` of the loss."""
-        return self._by_columns(loss.value, loss.of, H)
+        return self._by_columns(loss, loss.value, loss.of, H)
 
     def slopes(self, loss: Loss, H: Float[Array, "k b"]) -> Float[Array, "k b"]:
         """`each` of the loss's gradient."""
-        return self._by_columns(loss.grad, loss.gradient, H)
+        return self._by_columns(loss, loss.grad, loss.gradient, H)
 
     def pull_back(
         self, G: Float[Array, "k b"], squared: bool = False
-    ) -> tuple[Float[Array, "k n"], Float[Array, " k"]]:
+    ) -> tuple[Float[Array, "r n"], Float[Array, " k"]]:
         """The chain rule from outputs to weights and intercepts: (XᵀG)ᵀ and the sums of G.
 
         With `squared`, X's entries are: that is the rule for the Hessian's diagonal.
         """
+        of_weights = G.sum(axis=0, keepdims=True) if self.shared_weights else G
         if isinstance(self.X, SparseRows):
-            return self.X.pull_back(G, squared), G.sum(axis=1)
-        return products.backward(G, self.X**2 if squared else self.X), G.sum(axis=1)
+            return self.X.pull_back(of_weights, squared), G.sum(axis=1)
+        return products.backward(of_weights, self.X**2 if squared else self.X), G.sum(axis=1)
 
     def sample(
         self, importance: Float[Array, " b"], size: int
@@ -77,19 +94,21 @@ class Block(NamedTuple):
         return rows[:-1], jnp.where(kept > 0, jnp.maximum(1, priority[-1] / kept), 0)
 
     def columns(self, which: Int[Array, " s"]) -> Float[Array, "b s"]:
-        """Some columns, dense. The one past the last feature is the intercept's column of ones."""
+        """Some columns, dense. Those past the last feature are the intercepts' columns of ones."""
         if isinstance(self.X, SparseRows):
             n = len(self.X.scale)
             return jnp.where(which < n, self.X.columns(jnp.minimum(which, n - 1)), 1)
         return jnp.where(which < self.X.shape[1], self.X.at[:, which].get(mode="clip"), 1)
 
     def _by_columns(
-        self, given: Any, of_one_example: Callable[..., Array], H: Float[Array, "k b"]
+        self, loss: Loss, given: Any, of_one_example: Callable[..., Array], H: Float[Array, "k b"]
     ) -> Array:
         """A function marked `columnwise` takes the whole block at once, which is faster."""
         if hasattr(given, "on_columns"):
-            return self._weighted(given.on_columns(H, self.y.T))
+            return self._weighted(given.on_columns(H, loss.smoothed(H, self.y.T)))
         return self.each(of_one_example, H)
 
     def _weighted(self, values: Float[Array, "*each b"]) -> Float[Array, "*each b"]:
-        return jnp.where(self.share == 0, 0, self.share.astype(values.dtype) * values)
+        # Finite values stay, so that a share of 0 still has its derivative.
+        harmless = jnp.where((self.share == 0) & ~jnp.isfinite(values), 0, values)
+        return self.share.astype(values.dtype) * harmless

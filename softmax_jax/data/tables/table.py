@@ -62,7 +62,8 @@ def interpret(
     kept = find_columns(table, reading.keep, source)
     conventions = (like.conventions if like else Conventions()).updated(reading)
     literal = _present_columns(table, conventions.categorical)
-    roles = {name for name in (weight, group, split) if name}
+    offset = find_columns(table, reading.offset, source)
+    roles = {name for name in (weight, group, split, *offset) if name}
     notes: list[str] = []
     if like is None:
         X, kinds = _learned_columns(cells, set(targets), roles, notes)
@@ -86,6 +87,10 @@ def interpret(
         groups = cells.text(group, literal=group in literal).to_numpy(object)
         require_complete(cells, group, groups, "group")
         data = data.replace(groups=groups)
+    if offset:
+        data = data.replace(
+            offset=np.column_stack([np.asarray(cells.numbers(o, required=True)) for o in offset])
+        )
     return _split_off_test(data, cells, split) if split else data
 
 
@@ -176,6 +181,7 @@ def _with_targets(data: Dataset, cells: Cells, literal: set[str], like: Features
     if len(columns) == 1:
         (only,) = columns
         data = data.replace(y=only.values, classes=only.classes, spellings=only.spellings)
+        data = data.replace(ordered=getattr(cells.table[data.targets[0]].dtype, "ordered", False))
     else:
         data = data.replace(y=np.column_stack([column.values.astype(object) for column in columns]))
     return with_duration_target(data) if any(column.is_duration for column in columns) else data

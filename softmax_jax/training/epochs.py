@@ -1,0 +1,117 @@
+"""What is measured after each epoch of a stochastic solver, and which epoch is kept."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from softmax_jax.core.metrics import ERROR
+from softmax_jax.core.problem import Problem
+from softmax_jax.errors import InputError, spelled
+from softmax_jax.options import EpochOptions
+from softmax_jax.runs.result import Row, Table
+from softmax_jax.runtime import hosts
+from softmax_jax.solvers import StochasticSolver
+from softmax_jax.training.design import Design
+from softmax_jax.training.fold import Fold
+from softmax_jax.training.outcome import Outcome
+from softmax_jax.training.runner import Runner
+from softmax_jax.training.trainer import Trainer
+
+NORMS = ("gradient_norm", "weight_norm")
+FIRST_SCORE = 2  # In a row of a runner's history, the passes and the objective come before it.
+
+
+@dataclasses.dataclass(frozen=True)
+class Watcher:
+    """Scores some sets of rows after each epoch, for a single fit and for a sweep alike.
+
+    Attributes:
+        watched: Those rows by name. The first are training rows, which also give the gradient.
+    """
+
+    design: Design
+    watched: dict[str, Problem]
+
+    def __post_init__(self) -> None:
+        if self.options.epoch == "best" and "validation" not in self.watched:
+            raise InputError(
+                f"{spelled('epoch', 'best')} chooses on validation rows. Give "
+                f"{spelled('validation')} or {spelled('validation_fraction')}."
+            )
+
+    @property
+    def options(self) -> EpochOptions:
+        """Those of the design."""
+        assert isinstance(self.design.options, EpochOptions)
+        return self.design.options
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of what is measured."""
+        metrics = self.design.metrics
+        return [*(f"{rows}_{metric.name}" for rows in self.watched for metric in metrics), *NORMS]
+
+    def runner(
+        self,
+        trainer: Trainer,
+        runs: Sequence[tuple[Fold, Problem, StochasticSolver]],
+        name: str,
+        width: int = 0,
+    ) -> Runner:
+        """A runner for trials that share their minibatches."""
+        fold, problem, _ = runs[0]
+        start = np.zeros(problem.shape) if (given := fold.start()) is None else given
+        return trainer.epochs(
+            [(problem, solver) for _, problem, solver in runs],
+            [fold.design.metrics for fold, _, _ in runs],
+            start.astype(problem.dtype),
+            name,
+            watched=list(self.watched.values()),
+            width=width,
+            keep_best=self.costs if self.options.epoch == "best" else None,
+        )
+
+    def costs(self, history: Float[np.ndarray, "*rows columns"]) -> Float[np.ndarray, "*rows"]:
+        """The validation scores in some rows of a history. Lower is better, and NaN the worst."""
+        metric = self.design.criterion(ERROR)
+        scores = history[..., FIRST_SCORE + self.columns.index(f"validation_{metric.name}")]
+        return np.where(np.isnan(scores), np.inf, -scores if metric.higher_is_better else scores)
+
+    def cost_so_far(self, history: Float[np.ndarray, "epochs columns"]) -> float:
+        """The cost of the epoch that would be kept if a run ended here."""
+        return float(self.costs(history)[self._kept(history)])
+
+    def row(self, solver: StochasticSolver, epoch: int, measured: np.ndarray) -> Row:
+        """One epoch in a history. Under a budget of steps, it says how many have been taken."""
+        row: Row = {"epoch": epoch}
+        if solver.steps is not None:
+            rows = len(self.design.y)
+            per_epoch = -(-rows // min(solver.batch_size or rows, rows))
+            row["step"] = min(epoch * per_epoch, solver.steps)
+        return row | dict(zip(self.columns, measured[FIRST_SCORE:].tolist(), strict=True))
+
+    def history(self, solver: StochasticSolver, outcome: Outcome) -> Table:
+        """A row per epoch."""
+        return [
+            self.row(solver, i, measured) for i, measured in enumerate(outcome.history, start=1)
+        ]
+
+    def scores(self, outcome: Outcome) -> Row:
+        """The scores of the epoch that was kept, and how long the run was."""
+        kept = self._kept(outcome.history)
+        measured = zip(self.columns, outcome.history[kept, FIRST_SCORE:].tolist(), strict=True)
+        scores: Row = {name: value for name, value in measured if name not in NORMS}
+        scores["epochs_run"] = len(outcome.history)
+        return scores | {"best_epoch": kept + 1} if self.options.epoch == "best" else scores
+
+    def report(self, rows: Table) -> None:
+        """Pass an epoch's rows to the user's callback. Of several processes, the first does."""
+        if rows and self.options.callback is not None and hosts.is_first():
+            self.options.callback(rows)
+
+    def _kept(self, history: Float[np.ndarray, "epochs columns"]) -> int:
+        return (
+            int(self.costs(history).argmin()) if self.options.epoch == "best" else len(history) - 1
+        )

@@ -1,0 +1,126 @@
+"""Gradients through `solve`, against finite differences of whole fits."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import softmax_jax as sj
+from tests.parts import NUCLEAR, counts_for
+from tests.samples import classes
+
+pytestmark = pytest.mark.usefixtures("x64")
+X, Y = classes()
+HELD_X, HELD_Y = classes(seed=1)
+RANDOM = np.random.default_rng(0)
+
+
+def softmax_under(**penalty):
+    return sj.Problem(X, Y, 3, penalty=sj.Penalty(**penalty))
+
+
+RIDGED = softmax_under(l2=0.05)
+
+
+def closing_over(scale):
+    return sj.Loss(lambda h, y: sj.cross_entropy(scale * h, y), shift_invariant=True)
+
+
+# For each case: the problem as a function of one array, that array, and the solver.
+CASES = {
+    "l2": (lambda v: softmax_under(l2=v), 0.05, None),
+    "l1": (lambda v: softmax_under(l1=v, l2=1e-3), 0.03, None),
+    "l1 by owlqn": (lambda v: softmax_under(l1=v), 0.03, sj.OrthantWise()),
+    "l2 per feature": (lambda v: softmax_under(l2=v), np.array([0.01, 0.1, 1, 3]), sj.LBFGS()),
+    "weights": (lambda v: RIDGED.replace(weights=v), RANDOM.uniform(0.5, 2, 60), None),
+    "X": (lambda v: RIDGED.replace(X=v), X, sj.LBFGS()),
+    "X without a penalty": (lambda v: sj.Problem(v, Y, 3), X, None),
+    "gamma": (lambda v: RIDGED.replace(loss=sj.FOCAL.replace(params={"gamma": v})), 1.5, None),
+    "smoothing": (lambda v: RIDGED.replace(loss=sj.SOFTMAX.replace(label_smoothing=v)), 0.1, None),
+    "a closure": (lambda v: RIDGED.replace(loss=closing_over(v)), 1.3, None),
+    "group": (lambda v: softmax_under(regulariser=sj.GROUP, strength=v), 0.12, None),
+    "a bound": (lambda v: softmax_under(l2=0.01, bounds=(-v, np.inf)), 0.2, None),
+    "centre": (lambda v: RIDGED.replace(origin=v), RANDOM.normal(size=(3, 5)), None),
+    "lasso": (
+        lambda v: sj.Problem(X, v, 1, sj.SQUARED, sj.Penalty(l1=0.1)),
+        X[:, 0] + RANDOM.normal(size=60),
+        None,
+    ),
+    "offset": (lambda v: sj.Problem(X, counts_for(X), 1, sj.POISSON, offset=v), X[:, 1] ** 2, None),
+    "ordinal": (lambda v: sj.Problem(X, Y, 2, sj.ORDINAL, sj.Penalty(l2=v)), 0.05, None),
+}
+QUICK = ("l2", "l1")
+
+
+def outer(solution):
+    """A function of all that can be differentiated."""
+    H = HELD_X @ solution.weights + solution.intercept
+    return jnp.mean(jnp.sin(H)) + solution.intercept[0] + solution.objective
+
+
+@pytest.mark.parametrize(
+    "case", [pytest.param(c, marks=() if c in QUICK else pytest.mark.slow) for c in CASES]
+)
+def test_a_gradient_through_a_fit_matches_finite_differences(case):
+    make, at, solver = CASES[case]
+    both = jax.jit(jax.value_and_grad(lambda v: outer(sj.solve(make(v), solver, tol=1e-13))))
+    direction, step = np.random.default_rng(1).normal(size=np.shape(at)), 1e-4
+    direction *= np.abs(at).mean() / np.abs(direction).mean()
+    ahead, behind, here = (both(np.asarray(at + s * direction)) for s in (step, -step, 0))
+    slope = float(ahead[0] - behind[0]) / (2 * step)
+    assert abs(slope) > 1e-4
+    assert float(np.sum(here[1] * direction)) == pytest.approx(slope, rel=2e-3)
+
+
+def ridge(l2, weights=None, **options):
+    problem = sj.Problem(X, Y * 1.0, 1, sj.SQUARED, sj.Penalty(l2=l2), weights, intercept=False)
+    return sj.solve(problem, **options).weights[:, 0]
+
+
+def ridge_by_algebra(l2, weights=None):
+    shares = jnp.ones(60) / 60 if weights is None else weights / weights.sum()
+    return jnp.linalg.solve(X.T * shares @ X + l2 * jnp.eye(4), X.T * shares @ Y)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("derivative", [jax.jacfwd, jax.jacrev, jax.hessian])
+def test_every_mode_of_differentiation_works_under_vmap(derivative):
+    strengths = np.array([0.01, 1.0])
+    found, exact = (jax.vmap(derivative(f))(strengths) for f in (ridge, ridge_by_algebra))
+    np.testing.assert_allclose(found, exact, rtol=1e-5)
+
+
+def test_a_row_without_weight_still_has_its_derivative():
+    weights = np.r_[0, np.ones(59)]
+    found, exact = (jax.jacrev(f, 1)(0.1, weights) for f in (ridge, ridge_by_algebra))
+    assert abs(exact[:, 0]).max() > 1e-3
+    np.testing.assert_allclose(found, exact, atol=1e-8)
+
+
+def test_a_fit_that_fell_short_has_no_gradient_and_spoils_no_other():
+    def value(l2):
+        return outer(sj.solve(softmax_under(l2=l2), sj.GradientDescent(), max_iterations=40))
+
+    slopes = jax.vmap(jax.grad(value))(np.array([1e-6, 0.3]))
+    assert np.isnan(slopes).tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("regulariser", "solver", "cause"),
+    [(None, sj.SGD(), "stochastic solver"), (NUCLEAR, None, "regulariser")],
+)
+def test_a_fit_without_a_known_optimum_refuses_to_be_differentiated(regulariser, solver, cause):
+    def value(l2):
+        return sj.solve(softmax_under(l2=l2, regulariser=regulariser), solver).objective
+
+    with pytest.raises(sj.InputError, match=cause):
+        jax.grad(value)(0.1)
+
+
+@pytest.mark.slow
+def test_memory_does_not_grow_with_the_steps():
+    def memory(steps):
+        gradient = jax.grad(lambda l2: ridge(l2, solver=sj.FISTA(), max_iterations=steps).sum())
+        return jax.jit(gradient).lower(0.1).compile().memory_analysis().temp_size_in_bytes
+
+    assert memory(1_000_000) == memory(10_000)  # The history holds so many steps.
