@@ -224,6 +224,10 @@ class EpochOptions(TrainingOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if isinstance(self.epoch, int):
+            raise InputError(
+                f"{spelled('epoch')} is last or best. Did you mean {spelled('epochs', self.epoch)}?"
+            )
         one_of("epoch", "last" if self.epoch is None else self.epoch, ("last", "best"))
         if self.epochs is not None and self.steps is not None:
             raise InputError(f"Give {spelled('epochs')} or {spelled('steps')}, not both.")

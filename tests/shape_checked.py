@@ -23,6 +23,7 @@ jaxtyping.install_import_hook(LAYERS, "__main__.check")
 
 
 def exercise():
+    import jax
     import numpy as np
     import pytest
     import scipy.sparse
@@ -43,6 +44,7 @@ def exercise():
     for name, solver in SOLVERS.items():
         data = numbers() if name == "cd" else (X, y)
         penalty = {"l1" if solver.handles_l1 else "l2": 0.05}
+        penalty = {"regulariser": "group"} if name == "group-lbfgs" else penalty
         sj.fit(*data, solver=name, loss="squared" if name == "cd" else None, **penalty)
     for kind in ("shared", "diagonal"):
         sj.fit(X, y == 0, solver=sj.LBFGS(preconditioner=kind))
@@ -55,7 +57,11 @@ def exercise():
     sj.sweep(X, y, solver=SVRG, regulariser="group", lr=[0.1, 0.2], batch_size=20)
     sj.cross_validate(X, y, regulariser=NUCLEAR, count=3, validation_fraction=0.3)
     sj.cross_validate(X, y, solver="lbfgs", count=4, folds=2)
-    sj.gradcheck(X, y)
+    sj.gradcheck(X, y, grad=lambda h, y: -sj.cross_entropy_grad(h, y))
+    sj.evaluate(sj.fit(X, y, loss="ordinal", l2=0, offset=X[:, 0]).model, X, y, offset=0)
+    sj.fit(X, y, loss="focal", centre=np.ones((4, 3)), bounds=(0, None))
+    sj.sweep(X, y, lr=[0.1, 1], batch_size=20, label_smoothing=[0, 0.1], prune=True, epoch="best")
+    jax.grad(lambda l2: sj.solve(sj.Problem(X, y, 3, penalty=sj.Penalty(l2=l2))).objective)(0.1)
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ def test_python_and_the_shell_offer_the_same_options_in_the_same_words(command):
     ("call", "meant"),
     [
         (lambda: sj.fit(X, Y, standardise=True), "standardize"),
-        (lambda: sj.sweep(X, Y, epoch=3), "epochs"),
+        (lambda: sj.sweep(X, Y, epohcs=3), "epochs"),
         (lambda: sj.cross_validate(X, Y, regularizer="group"), "regulariser"),
         (lambda: sj.load(X, Y, traget="y"), "target"),
         (lambda: sj.fit(X, Y, solver="LBFGS"), "lbfgs"),

@@ -12,12 +12,15 @@ from experiments import (
     bayes,
     common,
     convergence_rate,
+    equal_steps,
+    flipped_labels,
     gradients,
     lasso,
     minibatch_noise,
     mnist,
     multilabel,
     optimizers,
+    penalty_per_feature,
     pipeline,
     polynomial,
     regression_or_classification,
@@ -130,3 +133,21 @@ def test_refitting_and_folds_each_help():
     fixed, refitted, folds = pipeline.run(repeats=12)[0].values()
     assert fixed["test_loss"] > refitted["test_loss"] > folds["test_loss"]
     assert folds["choice_spread"] < fixed["choice_spread"]
+
+
+def test_at_equal_steps_a_larger_batch_takes_a_larger_rate_and_gets_further():
+    found = equal_steps.run(sizes=(2, 64), steps=100)[0]
+    assert 3 * found["best_lr"][0] < found["best_lr"][1] < 32 * found["best_lr"][0]
+    assert found["validation_loss"][1] < 0.5 * found["validation_loss"][0]
+
+
+def test_a_penalty_per_feature_beats_a_single_one():
+    found = penalty_per_feature.run(steps=20)[0]
+    assert found["test_loss"]["per_feature"] < 0.85 * found["test_loss"]["single"]
+    assert found["median_l2"]["noise"] > 30 * found["median_l2"]["useful"]
+
+
+def test_the_gradient_in_the_sample_weights_finds_flipped_labels():
+    found = flipped_labels.run()[0]
+    assert found["found"] > 0.8 * found["flipped"]
+    assert found["test_loss"]["without_suspects"] < 0.7 * found["test_loss"]["with_them"]

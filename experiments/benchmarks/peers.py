@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import os
 import shutil
 import subprocess
 import tempfile
@@ -30,8 +31,20 @@ X <- matrix(readBin("X", "double", shape[1] * shape[2]), shape[1])
 y <- factor(readBin("y", "integer", shape[1]))
 lambda <- readBin("lambda", "double", shape[3])
 seconds <- sapply(list(as(X, "CsparseMatrix"), X), function(Z) system.time(
-  fit <<- glmnet(Z, y, family = "multinomial", standardize = FALSE, lambda = lambda))[["elapsed"]])
+  fit <<- glmnet(Z, y, family = "multinomial", standardize = FALSE, lambda = lambda,
+                 type.multinomial = commandArgs(TRUE)))[["elapsed"]])
 writeBin(c(min(seconds), unlist(lapply(coef(fit), as.vector), use.names = FALSE)), "out")
+"""
+ADELIE = """
+import os, time
+import adelie, numpy as np
+X, y, strengths = (np.load(f"{name}.npy") for name in ("X", "y", "strengths"))
+k, began = y.max() + 1, time.perf_counter()
+fit = adelie.grpnet(
+    np.asfortranarray(X), adelie.glm.multinomial(np.eye(k)[y]), penalty=np.ones(X.shape[1]),
+    lmda_path=strengths / k, n_threads=os.cpu_count(), early_exit=False, progress_bar=False)
+seconds, W = time.perf_counter() - began, fit.betas.toarray().reshape(len(strengths), -1, k)
+np.savez("out.npz", seconds=seconds, found=np.hstack([fit.intercepts[:, None], W]).swapaxes(1, 2))
 """
 
 
@@ -112,7 +125,9 @@ def loosest(
     return math.inf, math.nan
 
 
-def glmnet_path(X: np.ndarray, y: np.ndarray, strengths: list[float]) -> tuple[float, np.ndarray]:
+def glmnet_path(
+    X: np.ndarray, y: np.ndarray, strengths: list[float], kind: str = "ungrouped"
+) -> tuple[float, np.ndarray]:
     """The faster of dense and sparse input, and per strength each class's intercept and weights."""
     if not shutil.which("Rscript"):
         raise Missing("R with glmnet is not installed (Debian: r-cran-glmnet)")
@@ -125,6 +140,18 @@ def glmnet_path(X: np.ndarray, y: np.ndarray, strengths: list[float]) -> tuple[f
         }
         for name, array in arrays.items():
             array.tofile(Path(folder, name))
-        subprocess.run(["Rscript", "-e", GLMNET], cwd=folder, check=True)
+        subprocess.run(["Rscript", "-e", GLMNET, kind], cwd=folder, check=True)
         out = np.fromfile(Path(folder, "out"))
     return out[0], out[1:].reshape(-1, len(strengths), X.shape[1] + 1).swapaxes(0, 1)
+
+
+def adelie_path(X: np.ndarray, y: np.ndarray, strengths: list[float]) -> tuple[float, np.ndarray]:
+    """As `glmnet_path`, for the group lasso. adelie needs NumPy 1, and so a Python of its own."""
+    if not (interpreter := os.environ.get("SOFTMAX_JAX_ADELIE_PYTHON")):
+        raise Missing("set SOFTMAX_JAX_ADELIE_PYTHON to a Python that has adelie")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, array in {"X": np.float64(X), "y": y, "strengths": strengths}.items():
+            np.save(Path(folder, f"{name}.npy"), array)
+        subprocess.run([interpreter, "-c", ADELIE], cwd=folder, check=True)
+        with np.load(Path(folder, "out.npz")) as out:
+            return float(out["seconds"]), out["found"]

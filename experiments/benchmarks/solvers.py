@@ -1,10 +1,12 @@
 """Time to the optimum."""
 
+import functools
 import itertools
 import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
 import numpy as np
 from sklearn import datasets
 from sklearn.linear_model import LogisticRegression, lasso_path
@@ -13,7 +15,14 @@ from threadpoolctl import threadpool_limits
 import softmax_jax as sj
 from experiments.benchmarks import harness
 from experiments.benchmarks.harness import Missing, at_least, at_most, objective, timed
-from experiments.benchmarks.peers import SAME, THREADS, glmnet_path, loosest, scikit_learn_to
+from experiments.benchmarks.peers import (
+    SAME,
+    THREADS,
+    adelie_path,
+    glmnet_path,
+    loosest,
+    scikit_learn_to,
+)
 
 TOLERANCES = [10.0**-power for power in range(2, 11)]
 
@@ -127,6 +136,79 @@ def l1_path() -> Iterator[str]:
     )
 
 
+def group_path() -> Iterator[str]:
+    """A grouped multinomial path: the first 10,000 MNIST rows, 30 values down to 0.01·λmax"""
+    X, y = (part[:10_000] for part in harness.images(harness.mnist_source()))
+
+    def ours(tol: float) -> list[sj.SoftmaxClassifier]:
+        return sj.SoftmaxClassifier(regulariser="group", tol=tol).path(X, y, count=30, reach=0.01)
+
+    def values(found: Any) -> np.ndarray:
+        losses = [objective(c[:, 1:], c[:, 0], X, y) for c in found]
+        return losses + strengths * np.linalg.norm(np.array(found)[..., 1:], axis=1).sum(axis=1)
+
+    def our_values(path: list[sj.SoftmaxClassifier]) -> np.ndarray:
+        return values([np.column_stack([model.intercept_, model.coef_]) for model in path])
+
+    first, tight = timed(lambda: ours(1e-6))
+    strengths, best = np.array([model.strength for model in tight]), None
+    peers = {"glmnet": functools.partial(glmnet_path, kind="grouped"), "adelie": adelie_path}
+    for name, peer in peers.items():
+        try:
+            theirs, found = peer(X, y, strengths.tolist())
+        except Missing as reason:
+            yield f"{name} is left out: {reason}"
+            continue
+        above = np.max(values(found) / our_values(tight)) - 1
+        yield f"{name}: {theirs:.1f} s, ending up to {above:.0e} above the optimum"
+        if best is None or theirs < best[0]:
+            best = theirs, np.maximum(values(found), our_values(tight) * (1 + SAME))
+    if best is None:
+        raise Missing("there is no peer")
+    theirs, goal = best
+    later = timed(lambda: ours(1e-6))[0]
+    yield at_least(f"every point certified to 1e-6, compiled, {later:.1f} s", theirs / later, 1)
+    yield at_least(f"the same on a first call, {first:.1f} s", theirs / first, 1)
+    seconds, tol = loosest(ours, lambda path: bool((our_values(path) <= goal).all()), TOLERANCES)
+    yield at_least(
+        f"to the faster peer's objectives, {seconds:.1f} s at tol {tol:g}", theirs / seconds, 1
+    )
+
+
+def implicit_gradient() -> Iterator[str]:
+    """A held-out loss and its gradient through a fit, against that fit alone, compiled"""
+    X, y = harness.images(harness.mnist_source())
+    cancer = datasets.load_breast_cancer()
+    standard = (cancer.data - cancer.data.mean(axis=0)) / cancer.data.std(axis=0)
+    with jax.enable_x64(True):
+        for name, A, labels, rows, term, strength in (
+            ("MNIST, 10,000 rows, l2", X, y, 10_000, "l2", 1e-3),
+            ("MNIST, 2,000 rows, l1", X, y, 2000, "l1", 5e-3),
+            ("breast cancer, l2", standard, cancer.target, 400, "l2", 1e-2),
+        ):
+            yield from _gradient_race(name, np.float64(A[: 2 * rows]), labels, rows, term, strength)
+
+
+def _gradient_race(
+    name: str, X: np.ndarray, y: np.ndarray, rows: int, term: str, strength: float
+) -> Iterator[str]:
+    def held_out_loss(strengths: Any, weights: Any, X: Any) -> Any:
+        penalty = sj.Penalty(**{term: strengths})
+        fit = sj.solve(
+            sj.Problem(X[:rows], y[:rows], y.max() + 1, penalty=penalty, weights=weights)
+        )
+        return jax.vmap(sj.cross_entropy)(
+            X[rows:] @ fit.weights + fit.intercept, y[rows : len(X)]
+        ).mean()
+
+    inputs = jax.device_put((np.full(X.shape[1], strength), np.ones(rows), X))
+    both = jax.jit(held_out_loss), jax.jit(jax.value_and_grad(held_out_loss, (0, 1)))
+    assert np.isfinite(both[0](*inputs) + both[1](*inputs)[1][0]).all()
+    alone, with_gradient = (timed(functools.partial(f, *inputs), 5)[0] for f in both)
+    what = f"{name} per feature and a weight per row: {with_gradient:.3g} s against {alone:.3g} s"
+    yield at_most(what, with_gradient / alone, 2)
+
+
 def lasso() -> Iterator[str]:
     """A lasso path: 10,000 × 1,000, neighbouring columns correlated, 100 values to 0.001·λmax"""
     try:
@@ -180,4 +262,13 @@ def _lasso_race(correlation: float, skglm_lasso: Any) -> Iterator[str]:
     )
 
 
-BENCHMARKS = (mnist, fashion_mnist, embeddings, small_tables, l1_path, lasso)
+BENCHMARKS = (
+    mnist,
+    fashion_mnist,
+    embeddings,
+    small_tables,
+    l1_path,
+    group_path,
+    lasso,
+    implicit_gradient,
+)

@@ -1,5 +1,6 @@
-"""SGD on MNIST: one run, a team of 64, and the whole command."""
+"""SGD on MNIST: one run, a batch of 64, and the whole command."""
 
+import functools
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 import softmax_jax as sj
 from experiments.benchmarks.harness import (
+    Usage,
     at_least,
     at_most,
     command,
@@ -108,43 +110,35 @@ def single_run() -> Iterator[str]:
     yield at_least(f"{ours:.2f} s against NumPy's {theirs:.2f} s", theirs / ours, 1)
 
 
+def mnist_sweep(*flags: str) -> tuple[Usage, sj.Result]:
+    """The command for 64 learning rates × 3 batch sizes, with an empty cache."""
+    grid = "--lr", "0.01:1:64", "--batch-size", ",".join(map(str, BATCH_SIZES))
+    with tempfile.TemporaryDirectory() as folder:
+        out = f"{folder}/run"
+        usage = command(
+            "sweep", mnist_source(), *grid, *flags, "--out", out, SOFTMAX_JAX_CACHE=folder
+        )
+        return usage, sj.load_run(out)
+
+
+def numpy_loop(X: np.ndarray, y: np.ndarray, validation: np.ndarray, size: int) -> float:
+    """The seconds for 64 learning rates. Each costs the same, so it runs a sample of them."""
+    sample = RATES[::16]
+    with threadpool_limits(best_threads(lambda: numpy_run(X, y, 0.1, size, 2))):
+        return (
+            16 * timed(lambda: [numpy_run(X, y, lr, size, EPOCHS, validation) for lr in sample])[0]
+        )
+
+
 def sweep_command() -> Iterator[str]:
     """64 learning rates × 3 batch sizes × 10 epochs: the whole command, with an empty cache"""
     X, y = images(mnist_source())
     X, y, validation = X[:54_000], y[:54_000], X[54_000:]
-    with tempfile.TemporaryDirectory() as folder:
-        ours = command(
-            "sweep",
-            mnist_source(),
-            "--lr",
-            "0.01:1:64",
-            "--batch-size",
-            "50,100,500",
-            "--out",
-            f"{folder}/run",
-            SOFTMAX_JAX_CACHE=folder,
-        )
-    loop = naive = 0.0
-    for (
-        size
-    ) in BATCH_SIZES:  # Every trial and epoch costs the peers the same, so they run a sample.
-        with threadpool_limits(best_threads(lambda size=size: numpy_run(X, y, 0.1, size, 2))):
-            loop += (
-                16
-                * timed(
-                    lambda size=size: [
-                        numpy_run(X, y, lr, size, EPOCHS, validation) for lr in RATES[::16]
-                    ]
-                )[0]
-            )
-        inputs = jax.device_put(
-            (
-                jnp.zeros((64, 784, 10)),
-                X,
-                y,
-                np.random.default_rng(0).permutation(54_000).reshape(-1, size),
-            )
-        )
+    (ours, whole), (pruned, survivors) = mnist_sweep(), mnist_sweep("--prune")
+    loop, naive = sum(numpy_loop(X, y, validation, size) for size in BATCH_SIZES), 0.0
+    for size in BATCH_SIZES:
+        batches = np.random.default_rng(0).permutation(54_000).reshape(-1, size)
+        inputs = jax.device_put((jnp.zeros((64, 784, 10)), X, y, batches))
         naive += EPOCHS * timed(lambda inputs=inputs: naive_epoch(*inputs), 3)[0]
     with warnings.catch_warnings(action="ignore"):
         one = timed(
@@ -156,6 +150,29 @@ def sweep_command() -> Iterator[str]:
     yield f"a naive vmap of autodiff, training only: {naive:.1f} s"
     yield f"SGDClassifier: {one:.1f} s per trial, against {ours.seconds / 192:.2f} s"
     yield at_most("peak memory", ours.peak_gb, 1.2, " GB")
+    yield at_least(f"with --prune, {pruned.seconds:.1f} s", loop / pruned.seconds, 8)
+    behind = (survivors.validation_error - whole.validation_error) / whole.standard_error
+    errors = f"{survivors.validation_error:.2%} against {whole.validation_error:.2%}"
+    yield at_most(f"its winner's validation error, {errors}", behind, 1, " standard errors")
+    yield f"{whole.within_noise} of the 192 settings are within one standard error of the best"
+
+
+def smoothing_sweep() -> Iterator[str]:
+    """16 learning rates × 4 amounts of label smoothing, against 64 rates: 3 epochs, compiled"""
+    data = sj.load(mnist_source())
+    grids = (
+        {"lr": sj.log_range(0.01, 1, 16), "label_smoothing": [0, 0.05, 0.1, 0.2]},
+        {"lr": sj.log_range(0.01, 1, 64)},
+    )
+    runs = [functools.partial(sj.sweep, data, batch_size=100, epochs=3, **grid) for grid in grids]
+    # In turns, because a shared machine's speed drifts. The first turn compiles.
+    turns = np.array(
+        [[timed(lambda run=run: run().objective)[0] for run in runs] for _ in range(6)]
+    )[1:]
+    smoothed, plain = np.median(turns, axis=0)
+    yield at_most(
+        f"{smoothed:.1f} s against {plain:.1f} s", np.median(turns[:, 0] / turns[:, 1]), 1.15
+    )
 
 
 def digits_demo() -> Iterator[str]:
@@ -176,4 +193,4 @@ def digits_demo() -> Iterator[str]:
     )
 
 
-BENCHMARKS = (sweep_rate, single_run, sweep_command, digits_demo)
+BENCHMARKS = (sweep_rate, single_run, sweep_command, smoothing_sweep, digits_demo)

@@ -120,7 +120,9 @@ def as_metric(given: Any) -> Metric | None:
 
 def scores(problem: Problem, theta: Theta, metrics: Sequence[Metric]) -> Float[Array, " metrics"]:
     """Several metrics of one model, in one pass. None of them includes the penalty."""
-    return scores_and_gradient(problem, theta, metrics)[0]  # The compiler drops the gradient.
+    return _scores_of(
+        problem.mean(functools.partial(_terms, problem.loss, metrics), theta), metrics
+    )
 
 
 def scores_and_gradient(
@@ -130,13 +132,20 @@ def scores_and_gradient(
 
     def block_part(block: Block) -> tuple[list[Array], Theta]:
         H = block.outputs(*problem.split(theta))
-        terms = block.each(lambda h, y: [m.terms(problem.loss, h, y) for m in metrics], H)
+        terms = block.each(functools.partial(_terms, problem.loss, metrics), H)
         sums = [term.sum(axis=-1, dtype=problem.dtype) for term in terms]
         return sums, problem.join(*block.pull_back(block.slopes(problem.loss, H)))
 
     means, gradient = problem.sum_blocks(block_part)
-    found = [metric.score(mean) for metric, mean in zip(metrics, means, strict=True)]
-    return jnp.stack(found), gradient
+    return _scores_of(means, metrics), gradient
+
+
+def _terms(loss: Loss, metrics: Sequence[Metric], h: Outputs, y: Target) -> list[Array]:
+    return [metric.terms(loss, h, y) for metric in metrics]
+
+
+def _scores_of(means: Sequence[Array], metrics: Sequence[Metric]) -> Float[Array, " metrics"]:
+    return jnp.stack([metric.score(mean) for metric, mean in zip(metrics, means, strict=True)])
 
 
 def variance(problem: Problem, theta: Theta, metric: Metric) -> Scalar:

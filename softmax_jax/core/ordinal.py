@@ -18,7 +18,7 @@ Scalar = Float[Array, ""]
 def ordinal(h: Outputs, y: Label) -> Scalar:
     """−log(σ(a) − σ(b)), in a form that keeps its digits. It is NaN if thresholds have crossed."""
     is_a, is_b = _sides(h, y)
-    tails = jnp.where(is_a, -jax.nn.log_sigmoid(h), 0) - jnp.where(is_b, jax.nn.log_sigmoid(-h), 0)
+    tails = jnp.where(is_a | is_b, _softplus(jnp.where(is_a, -h, h)), 0)
     between, width = _width(h, is_a, is_b)
     return _if_label(h, y, tails.sum() - jnp.where(between, jnp.log(-jnp.expm1(-width)), 0))
 
@@ -51,6 +51,11 @@ def ordinal_probabilities(h: Outputs) -> Float[Array, " k"]:
     above = jnp.concatenate([jnp.ones(1, h.dtype), jax.nn.sigmoid(h)])
     below = jnp.concatenate([jax.nn.sigmoid(-h), jnp.ones(1, h.dtype)])
     return above * below * jnp.pad(-jnp.expm1(jnp.diff(h)), 1, constant_values=1)
+
+
+def _softplus(z: Outputs) -> Outputs:
+    """log(1 + exp z), with no custom derivative that `gradcheck` would take on trust."""
+    return jnp.where(z > 0, z, 0) + jnp.log1p(jnp.exp(jnp.where(z > 0, -z, z)))
 
 
 def _sides(h: Outputs, y: Label) -> tuple[Bool[Array, " j"], Bool[Array, " j"]]:

@@ -82,11 +82,19 @@ class Penalty(Pytree):
         return rough + self.smooth_value(W)
 
     def rough_change(self, W: Weights, step: Weights) -> Scalar:
-        """How much the terms that are not smooth change over a step."""
-        lasso = jnp.sum(_or_zero(self.l1, W) * (jnp.abs(W + step) - jnp.abs(W)))
-        if not self.has_regulariser_prox:
-            return lasso
-        return lasso + self._regularised(W + step) - self._regularised(W)
+        """How much the terms that are not smooth change over a step, as `steepest` knows them.
+
+        It takes no difference of two norms, which would round a tiny step away.
+        """
+        if self.has_group_norms:
+            (before, strengths), after = self.groups(W), self.groups(W + step)[0]
+            of_squares = step * (2 * W + step)
+            return jnp.sum(
+                jnp.where(before + after > 0, strengths * of_squares / (before + after), 0)
+            )
+        same_sign = jnp.sign(W + step) == jnp.sign(W)
+        change = jnp.where(same_sign, jnp.sign(W) * step, jnp.abs(W + step) - jnp.abs(W))
+        return jnp.sum(_or_zero(self.l1, W) * change)
 
     def smooth_value(self, W: Weights) -> Scalar:
         """The L2 term, and R if it is smooth."""

@@ -336,7 +336,9 @@ def _checked_weights(values: np.ndarray, data: Dataset) -> np.ndarray:
 
 def _checked_offset(values: np.ndarray, data: Dataset) -> np.ndarray:
     """As a matrix, with one column or with one per output."""
-    offset = _as_real_numbers(values, f"The offsets of {data.name}").reshape(len(values), -1)
+    if values.dtype.kind not in "fiu":
+        raise InputError(f"The offsets of {data.name} must be numbers, or the name of a column.")
+    offset = values.reshape(len(values), -1)
     if len(bad := np.flatnonzero(~np.isfinite(offset).all(axis=1))):
         raise InputError(
             f"The offset of example {data.row_positions[bad[0]] + 1} in {data.name} is missing or "

@@ -119,8 +119,11 @@ class Sweep:
             record.take_over(self.earlier, growing.usual_values(self.options))
         heats = list(self._heats(record.missing(), len(record.ranking.trials)))
         for trial, outcome in self._train(heats, trainer, self._watcher.report):
-            on_all_rows = named_scores(self.design, "train", outcome.scores)
-            scores = self._watcher.scores(outcome) | on_all_rows
+            scores = self._watcher.scores(outcome)
+            if scores["epochs_run"] == self.solvers.solver(trial).epoch_count(
+                self._base.unpenalised
+            ):
+                scores |= named_scores(self.design, "train", outcome.scores)  # On all rows.
             history = self._watcher.history(self.solvers.solver(trial), outcome)
             record.add(trial, outcome, scores, history, self._fold(trial))
         record.ranking.require_scores()

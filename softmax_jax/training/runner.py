@@ -143,12 +143,19 @@ class Runner:
             self._save()
 
     def drop(self, members: Collection[int]) -> None:
-        """End some members' runs as `pruned`. The others are repacked, and end as they would."""
+        """End some members' runs as `pruned`. The others are repacked, and end as they would.
+
+        If rows are watched, the history has scores already, and the dropped get no review.
+        """
         live, before = self.position.live, self._lanes
-        self._review()
+        if not self.watched:
+            self._review()
         for member, ended in zip(live, self._outcomes(), strict=True):
             if member in members:
                 status = Status.PRUNED if ended.status == Status.RUNNING else ended.status
+                if self.watched:
+                    ended = ended.replace(objective=np.nan)
+                    status = status if np.isfinite(ended.theta).all() else Status.DIVERGED
                 self.outcomes[member].append(ended.replace(status=status))
         self.position.live = [member for member in live if member not in members]
         if not self.finished:

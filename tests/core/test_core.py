@@ -18,6 +18,9 @@ TARGETS = {
     "logistic": np.ones(3),
     "multilabel": np.array([0.0, 1, 1]),
     "squared": np.array([0.5, -2, 3]),
+    "poisson": np.array([0.0, 2, 7]),
+    "ordinal": 1,
+    "focal": 1,
 }
 
 
@@ -77,14 +80,15 @@ def test_slopes_at_exactly_zero():
     assert sj.Penalty(l1=2.0).subgradient(jnp.zeros((1, 1)), jnp.zeros((1, 1))) == 0
 
 
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("name", [name for name in LOSSES if LOSSES[name].curvature])
 def test_conjugate_and_curvature_belong_to_the_loss(name, x64):
     loss, h, y = LOSSES[name], jnp.array([0.3, -1.2, 2.0]), jnp.asarray(TARGETS[name])
     u, H = loss.gradient(h, y), jax.hessian(loss.value)(h, y)
     assert loss.value(h, y) + loss.conjugate(u, y) == pytest.approx(u @ h)  # Fenchel and Young.
     d, v = loss.curvature(h, y)
     np.testing.assert_allclose(np.diag(d) - (0 if v is None else np.outer(v, v)), H, atol=1e-14)
-    assert np.linalg.eigvalsh(jax.hessian(loss.value)(0 * h, y)).max() <= loss.smoothness + 1e-12
+    steepest = np.linalg.eigvalsh(jax.hessian(loss.value)(0 * h, y)).max()
+    assert loss.smoothness is None or steepest <= loss.smoothness + 1e-12
 
 
 def test_a_pass_in_ragged_blocks_is_the_pure_gradient(x64, monkeypatch):

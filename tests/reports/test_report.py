@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import shutil
@@ -45,7 +46,7 @@ def axes_of(run):
 
 def test_each_kind_of_run_gets_its_figures(swept, validated):
     shared = {"decision_boundary", "confusion", "calibration", "coefficients"}
-    assert set(swept[1]) == shared | {"heat_map", "learning_curves"}
+    assert set(swept[1]) == shared | {"heat_map", "axis_panels", "learning_curves"}
     assert set(validated[1]) == shared | {"validation_curve", "coefficient_path", "convergence"}
 
 
@@ -195,3 +196,21 @@ def test_the_page_works_in_a_browser(runs, tmp_path):
     assert [
         r["request"]["url"] for r in requests if not r["request"]["url"].startswith("data:")
     ] == [page.as_uri()]
+
+
+@pytest.mark.slow
+def test_a_sweep_over_many_axes_gets_a_panel_for_each_and_labels_that_do_not_collide():
+    X, y = classes(rows=100)
+    axes = {"lr": sj.log_range(1e-3, 1, 64), "l2": [1e-3, 100], "label_smoothing": [0, 0.001]}
+    result = sj.sweep(X, y, **axes, momentum=[0.5, 0.8], batch_size=30, epochs=2, metric="loss")
+    figures = sj.figures(result)
+    panels = [ax.get_xlabel() for ax in figures["axis_panels"].axes]
+    assert (set(panels[:2]), panels[2:]) == ({"lr", "l2"}, ["momentum", "label smoothing"])
+    maps = [figures[f"{which}heat_map"].axes[0] for which in ("", "second_", "third_")]
+    pairs = {(ax.get_xlabel(), ax.get_ylabel()) for ax in maps}
+    assert pairs == {("lr", "l2"), ("lr", "momentum"), ("l2", "momentum")}
+    for ax in (*maps, *figures["axis_panels"].axes):
+        ax.figure.draw_without_rendering()
+        boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
+        assert len(boxes) > 1
+        assert all(left.x1 < right.x0 for left, right in itertools.pairwise(boxes))

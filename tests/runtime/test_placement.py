@@ -11,7 +11,7 @@ import scipy.special
 
 import softmax_jax as sj
 from softmax_jax.runtime import placement
-from softmax_jax.search.sweep import batch_width
+from softmax_jax.search.batches import batch_width
 from softmax_jax.training.fold import Fold
 from tests.runtime.samples import SWEEP, X, Y, losses
 from tests.samples import classes, design_of, objective, peer

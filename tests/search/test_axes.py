@@ -174,7 +174,7 @@ def test_the_callback_gets_every_trial_once_per_epoch_and_the_folder_every_model
         (sj.sweep, {"schedule": ["cosine", "cosin"]}, "Did you mean"),
         (sj.sweep, {"lr": {"adm": 0.1}, "optimizer": ["sgd", "adam"]}, "Did you mean 'adam'"),
         (sj.sweep, {"params": {"b1": [0.5]}}, "names 'b1'"),
-        (sj.sweep, {"epoch": 3}, "epoch= cannot be 3"),
+        (sj.sweep, {"epoch": 3}, "Did you mean epochs=3"),
         (sj.sweep, {"callback": "log"}, "takes a function"),
         (sj.sweep, {"prune": True, "lr": 0.1}, "several of both"),
         (sj.sweep, {"prune": True, "epochs": 1}, "several of both"),

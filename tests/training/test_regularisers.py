@@ -177,3 +177,19 @@ def test_a_regularisers_path_begins_with_all_weights_at_zero():
     first, second = sj.SoftmaxClassifier(regulariser="group").path(X, Y, count=2, reach=0.99)
     assert not first.coef_.any()
     assert second.coef_.any()
+
+
+@pytest.mark.slow
+def test_the_group_lasso_is_glmnets_grouped_multinomial(shared):
+    vowel = pd.read_csv(shared / "tables/vowel.csv")
+    A, y = vowel.filter(regex=r"^x\.").to_numpy(), vowel["y"].to_numpy()
+    path = sj.SoftmaxClassifier(regulariser="group", tol=1e-12).path(A, y, count=3, reach=0.04)
+    # From glmnet 4.1.6 with type.multinomial = "grouped", standardize = FALSE and thresh = 1e-14.
+    assert path[0].strength == pytest.approx(0.290108761)
+    norms = [np.linalg.norm(model.coef_, axis=0) for model in path[1:]]
+    expected = [
+        [2.60559, 3.07368, 0.0, 0.0, 0.80209, 0.0, 0.0, 0.0, 0.0, 0.0],
+        [6.87018, 7.00048, 1.41148, 1.78291, 3.98869, 3.43655, 0.09641, 2.83059, 0.57692, 0.53281],
+    ]
+    np.testing.assert_allclose(norms, expected, atol=2e-4)
+    assert (np.array(norms) == 0).tolist() == (np.array(expected) == 0).tolist()
