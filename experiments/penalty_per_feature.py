@@ -1,4 +1,4 @@
-"""One L2 penalty per feature, tuned by the gradient of the validation loss, against a single one."""
+"""One L2 penalty per feature, tuned by the validation loss's gradient, against a single one."""
 
 import jax
 import jax.numpy as jnp

@@ -23,6 +23,7 @@ from softmax_jax.runs.wording import described, heading, is_rate, shown, title
 SWEPT = ("lr", "batch_size", "l2", "l1", "optimizer")
 NAMED_CURVES, GREY_CURVES, MOST_DOTS = 5, 200, 3000
 COLOUR_BAR = (0.86, 0.141, 0.022, 0.756)  # Left, bottom, width and height in the figure.
+TALLEST_CURVE = 5  # Times the largest final loss of the settings in colour.
 PANEL_HEIGHT = 1.9  # In inches.
 UNSCORED = ("diverged", "pruned")
 
@@ -63,6 +64,8 @@ def _heat_map_of(result: Result, number: int) -> Chart | None:
     caption = "Brighter is better, the winner is outlined, and × marks a setting that diverged."
     if any(row["status"] == "pruned" for row in places.values()):
         caption += " A grey cell with a dash was pruned."
+    if len(places) < scores.size:
+        caption += " An empty cell is not in the grid."
     if others := [heading(key) for key in keys if key not in (across, down)]:
         caption += f" Each cell is the best over {' and '.join(others)}."
     chart, ax = Chart.blank(plain_text(headline, 70), caption, left=1.05, right=1.05)
@@ -184,14 +187,13 @@ def learning_curves(result: Result) -> Chart | None:
     chart, ax = Chart.blank(f"Validation loss by {unit}", caption)
     grey = [mean_curve(row) for row in settings[NAMED_CURVES :: 1 + len(settings) // GREY_CURVES]]
     ax.add_collection(LineCollection(grey, colors=GREY, linewidths=0.6), autolim=False)
-    points, texts = [], []
+    keys, points, texts = _varied(result) or SWEPT[:2], [], []
+    brief = len(keys) > 2  # The legend's title then names the settings.
     for place, row in enumerate(named):
-        name, losses = (
-            described(row, *(_varied(result) or SWEPT[:2])),
-            curves(row, "validation_loss"),
-        )
+        name, losses = described(row, *keys), curves(row, "validation_loss")
+        label = ", ".join(shown(key, row[key]) for key in keys) if brief else name
         xs, mean = mean_curve(row).T
-        look = {"lw": 2.4 if place == 0 else 1.4, "label": plain_text(name, 90)}
+        look = {"lw": 2.4 if place == 0 else 1.4, "label": plain_text(label, 70)}
         style.plot_line(ax, xs, mean, place, most_dots=20, **look)
         ax.fill_between(xs, losses.min(0), losses.max(0), color=COLOURS[place], alpha=0.15, lw=0)
         for x, loss in mean_curve(row)[:: 1 + len(xs) // 50]:
@@ -199,9 +201,20 @@ def learning_curves(result: Result) -> Chart | None:
             texts.append(f"{name}: {loss:.5g} after {unit} {x:,.0f}")
     ax.plot(*mean_curve(named[0], "train_loss").T, ":", color=COLOURS[0])
     low, high = ax.get_ylim()
+    ends = [mean_curve(row)[-1, 1] for row in named]
+    if 0 < TALLEST_CURVE * max(ends) < high:  # A poor first epoch must not flatten the rest.
+        low, high = 0, TALLEST_CURVE * max(ends)
     ax.set(xlabel=unit, ylabel="loss", ylim=(low, high + 0.3 * (high - low)))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.legend(loc="upper right", frameon=True, edgecolor="none", framealpha=0.9)
+    named_keys = plain_text(", ".join(map(heading, keys)), 80) if brief else None
+    ax.legend(
+        title=named_keys,
+        title_fontsize=8,
+        loc="upper right",
+        frameon=True,
+        edgecolor="none",
+        framealpha=0.9,
+    )
     chart.hover(ax, points, texts)
     return chart
 
@@ -221,10 +234,10 @@ def _by_importance(result: Result) -> list[str]:
     """Those settings, first the one whose values differ most in the best score that they allow."""
 
     def spread(key: str) -> float:
-        best = _best_by_value(result, key)
-        scores = [row[result.summary["metric"]] for row in best.values()]
-        hopeless = len(_values(result, key)) > len(best)  # Nothing was left of some value.
-        return math.inf if hopeless else float(np.ptp(scores))
+        best, values = _best_by_value(result, key), set(_values(result, key)) - {None}
+        if not values <= best.keys():  # All settings with some value diverged or were pruned.
+            return math.inf
+        return float(np.ptp([best[value][result.summary["metric"]] for value in values]))
 
     return sorted(_varied(result), key=spread, reverse=True)
 

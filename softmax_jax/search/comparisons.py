@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 
 from softmax_jax.runs.result import Row, Table
-from softmax_jax.search.grid import edge_notes
+from softmax_jax.search.grid import edges
 
 COMPARED = ("optimizer", "batch_size")
 
 
 def edges_of(best: Row, ranking: Table, axes: Sequence[str], rows: int) -> dict[str, str]:
-    """A note for each of some axes on which a setting is at the end of its optimizer's grid."""
+    """Those of some axes on which a setting is at an end of its optimizer's grid, and which end."""
     alike = [row for row in ranking if row["optimizer"] == best["optimizer"]]
     grid = {
         name: list({row[name] for row in alike} - {None}) for name in axes if best[name] is not None
     }
-    return edge_notes(best, grid, rows)
+    return edges(best, grid, rows)
 
 
 def best_of_each(ranking: Table, axes: Sequence[str], rows: int) -> dict[str, Table]:
@@ -30,8 +30,9 @@ def best_of_each(ranking: Table, axes: Sequence[str], rows: int) -> dict[str, Ta
         table = []
         for row in best.values():
             others = [axis for axis in axes if axis != name and row["status"] != "diverged"]
-            edges = edges_of(row, ranking, others, rows)
-            table.append({name: row[name]} | row | {"note": " ".join(edges.values())})
+            sides = edges_of(row, ranking, others, rows)
+            ends = ", ".join(f"the {side} {axis}" for axis, side in sides.items())
+            table.append({name: row[name]} | row | {"note": ends and f"on the edge: {ends}"})
         if len(table) > 1:
             tables[f"best_by_{name}"] = table
     return tables

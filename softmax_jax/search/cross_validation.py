@@ -17,7 +17,7 @@ from softmax_jax.runs.identity import code_hash
 from softmax_jax.runs.result import Result, Row, Table
 from softmax_jax.search import penalties
 from softmax_jax.search.folds import are_own, rows_and_splits
-from softmax_jax.search.grid import Grid, axis, combinations, edge_notes, param_axes
+from softmax_jax.search.grid import Grid, axis, combinations, edge_notes, edges, param_axes
 from softmax_jax.search.ranking import Ranking, require_comparable
 from softmax_jax.training.design import Design, Strengths
 from softmax_jax.training.fitting import train
@@ -86,12 +86,16 @@ class CrossValidation:
             self._try_paths(self._design, setting, trainer)
         del self._design  # Its matrix is freed before the refit makes another.
         choices = self._choices()
-        chosen, edges = choices[self.options.rule], self._edge_notes(choices["best"])
+        chosen, sides = choices[self.options.rule], self._edges(choices["best"])
         strengths = {name: chosen[name] for name in Strengths._fields if name in chosen}
         rows = self.rows if self.options.refit else self.data
         fold = Fold(Design.under(rows, self._options_for(chosen), **strengths), self.solver)
         result = train(fold, Strengths.of(chosen), self.solver, trainer, self._model(chosen), infer)
-        fold.design.notes += [*self.notes, *self.convergence_notes(), *edges.values()]
+        fold.design.notes += [
+            *self.notes,
+            *self.convergence_notes(),
+            *edge_notes(choices["best"], sides),
+        ]
         within_noise = self.ranking.mark_noise(choices["best"]["standard_error"])
         return result.adding(
             within_noise=within_noise,
@@ -101,7 +105,7 @@ class CrossValidation:
             choices={rule: self._settings_of(row) for rule, row in choices.items()},
             rule=self.options.rule,
             folds=len(self.splits),
-            on_edge=list(edges),
+            on_edge=list(sides),
             cv_score=chosen[self.ranking.column],
             cv_standard_error=chosen["standard_error"],
             degree=chosen["degree"],
@@ -207,10 +211,10 @@ class CrossValidation:
         close = [row for row in candidates if cost(row) <= cost(best) + best["standard_error"]]
         return {"best": best, "1se": min(close, key=_simplest_first, default=best)}
 
-    def _edge_notes(self, best: Row) -> dict[str, str]:
+    def _edges(self, best: Row) -> dict[str, str]:
         path = [self._settings_of(row) for row in self._on_path(best["path"])]
         along = {name: axis(name, [row[name] for row in path]) for name in path[0]}
-        return edge_notes(best, along | self.grid)
+        return edges(best, along | self.grid)
 
     def _coefficient_path(self, chosen: Row) -> dict[str, Any]:
         """Along the chosen candidate's path, the effects that are largest at its weak end."""

@@ -10,6 +10,7 @@ import optax
 
 from softmax_jax.errors import ANY, POSITIVE, InputError, spelled, within
 from softmax_jax.runs.result import Row
+from softmax_jax.runs.wording import shown
 from softmax_jax.runtime.limits import MOST_TRIALS, require_at_most
 
 Grid = dict[str, list[Any]]
@@ -65,9 +66,9 @@ def combinations(grid: Grid) -> list[Row]:
     return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
 
 
-def edge_notes(best: Row, grid: Grid, rows: int = 0) -> dict[str, str]:
-    """A note for each axis on which a value beyond the grid might beat the best one."""
-    notes = {}
+def edges(best: Row, grid: Grid, rows: int = 0) -> dict[str, str]:
+    """The axes on which a value beyond the grid might beat the best, as "smallest" or "largest"."""
+    sides = {}
     for name, values in grid.items():
         sizes = [rows if (name, value) == ("batch_size", "full") else value for value in values]
         if len(values) == 1 or any(isinstance(size, str | bool) for size in sizes):
@@ -75,12 +76,15 @@ def edge_notes(best: Row, grid: Grid, rows: int = 0) -> dict[str, str]:
         chosen = sizes[values.index(best[name])]
         floor = 1 if name in ("batch_size", "degree") else 0
         if chosen == min(sizes) and chosen != floor:
-            side = "smallest"
+            sides[name] = "smallest"
         elif chosen == max(sizes) and not (name == "batch_size" and chosen >= rows):
-            side = "largest"
-        else:
-            continue
-        notes[name] = (
-            f"The best {name}, {chosen:g}, is on the edge of the grid: it is the {side} tried."
-        )
-    return notes
+            sides[name] = "largest"
+    return sides
+
+
+def edge_notes(best: Row, sides: Mapping[str, str]) -> list[str]:
+    """A note for each of the `edges`."""
+    return [
+        f"The best {name}, {shown(name, best[name])}, is on the edge of the grid: it is the {side} tried."
+        for name, side in sides.items()
+    ]

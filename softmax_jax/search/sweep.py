@@ -21,7 +21,7 @@ from softmax_jax.runtime.limits import require_memory
 from softmax_jax.search import batches, growing, pruning
 from softmax_jax.search.batches import Heat
 from softmax_jax.search.comparisons import best_of_each, edges_of
-from softmax_jax.search.grid import axis
+from softmax_jax.search.grid import axis, edge_notes
 from softmax_jax.search.ranking import Ranking, require_comparable
 from softmax_jax.search.record import Record
 from softmax_jax.search.solver_grid import SolverGrid
@@ -247,7 +247,7 @@ class Sweep:
         within_noise, best_first = ranking.mark_noise(noise), ranking.best_first()
         names, rows = list(self.grid[0]), len(self.design.y)
         edges = edges_of(row, best_first, names, rows)
-        notes += edges.values()
+        notes += edge_notes(row, edges)
         gap = epoch_gap(fold.problem(Strengths.of(row)), theta)
         return result.adding(
             **ranking.entries(),

@@ -92,8 +92,8 @@ def test_each_optimizer_has_its_own_rates_and_its_own_edge_note(cli, tmp_path):
     assert tried == {("sgd", 1e-5), ("sgd", 1e-4), ("adam", 1e-4), ("adam", 0.1), ("adam", 30)}
     adam, sgd = result["best_by_optimizer"]
     assert (adam["lr"], sgd["lr"]) == (0.1, 1e-4)
-    assert "best lr, 0.0001, is on the edge of the grid: it is the largest" in sgd["note"]
-    assert "best lr" not in adam["note"]
+    assert sgd["note"] == "on the edge: the smallest batch_size, the largest lr"
+    assert "lr" not in adam["note"]
     for row in result["best_by_batch_size"]:
         alike = [r for r in result["ranking"] if r["batch_size"] == row["batch_size"]]
         assert row["validation_loss"] == min(r["validation_loss"] for r in alike)
