@@ -30,7 +30,7 @@ from softmax_jax.core.softmax import require_shape
 from softmax_jax.errors import InputError
 
 Theta = Float[Array, "k d"]
-Intercepts = Float[Array, " k"] | None
+Intercepts = Float[Array, " outputs"] | None
 Terms = tuple[Scalar, tuple[Weights, Intercepts]]
 PerRow = tuple[Array, Array, Array | None]  # Targets, shares and offsets.
 Sum = TypeVar("Sum")

@@ -85,6 +85,7 @@ def edges(best: Row, grid: Grid, rows: int = 0) -> dict[str, str]:
 def edge_notes(best: Row, sides: Mapping[str, str]) -> list[str]:
     """A note for each of the `edges`."""
     return [
-        f"The best {name}, {shown(name, best[name])}, is on the edge of the grid: it is the {side} tried."
+        f"The best {name}, {shown(name, best[name])}, is on the edge of the grid: it is the "
+        f"{side} tried."
         for name, side in sides.items()
     ]

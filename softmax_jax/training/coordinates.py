@@ -4,12 +4,12 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Real
 
 from softmax_jax.training.design import Design, Vector
 
 Theta = Float[np.ndarray, "k d"]
-Coefficients = tuple[Float[np.ndarray, "r n"], Float[np.ndarray, " k"]]
+Coefficients = tuple[Float[np.ndarray, "k n"], Float[np.ndarray, " outputs"]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,14 +63,14 @@ class Coordinates:
         """What a weight of 1 in θ amounts to for the penalty."""
         return np.asarray(self.scale / self.penalty_scale)
 
-    def by_output(self, theta: Theta) -> Float[np.ndarray, "k width"]:
+    def by_output(self, theta: Real[np.ndarray, "r d"]) -> Real[np.ndarray, "k width"]:
         """θ with a row for each output, which for ordered classes repeats the weights."""
         if not self.thresholds:
             return theta
         W, b = np.split(theta[0], [-self.thresholds])
         return np.column_stack([np.tile(W, (len(b), 1)), b])
 
-    def packed(self, rows: Float[np.ndarray, "k width"]) -> Theta:
+    def packed(self, rows: Float[np.ndarray, "outputs width"]) -> Theta:
         """The inverse of `by_output`."""
         return np.append(rows[0, :-1], rows[:, -1])[None] if self.thresholds else rows
 
@@ -86,7 +86,9 @@ class Coordinates:
         W = rows[: len(theta), :-1] * self.scale
         return W * self.divisor, rows[:, -1] + self.level - self._at_shift(W)
 
-    def theta(self, coef: Float[np.ndarray, "r n"], intercept: Float[np.ndarray, " k"]) -> Theta:
+    def theta(
+        self, coef: Float[np.ndarray, "r n"], intercept: Float[np.ndarray, " outputs"]
+    ) -> Theta:
         """The inverse of `coefficients`."""
         W = np.broadcast_to(coef / self.divisor, (len(intercept), coef.shape[1]))
         rows = W / self.scale

@@ -8,25 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from softmax_jax.core.hyperparameters import is_choice
-from softmax_jax.core.losses import Loss, as_loss, default_loss
-from softmax_jax.core.metrics import DEVIANCE, ERROR, LOG_LOSS, LOSS, MSE, Metric, as_metric
+from softmax_jax.core.metrics import DEVIANCE, Metric, as_metric
 from softmax_jax.core.part import Part
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem
-from softmax_jax.core.regularisers import as_regulariser
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features import Features
 from softmax_jax.data.labels import learn_labels
 from softmax_jax.data.moments import typical_values
-from softmax_jax.data.spelling import abridged
-from softmax_jax.errors import ANY, InputError, spelled, within
-from softmax_jax.models.link import Link
+from softmax_jax.errors import InputError, spelled, within
 from softmax_jax.options import TrainingOptions
 from softmax_jax.runs.identity import digest_of
 from softmax_jax.runtime.limits import in_bytes, require_memory
 from softmax_jax.runtime.placement import placed
-from softmax_jax.training import audit
+from softmax_jax.training import parts
 from softmax_jax.training.anchors import anchor_of, bounds_of
 from softmax_jax.training.held_out import held_out_parts, target_kind
 from softmax_jax.training.links import link_of
@@ -77,6 +72,11 @@ class Design:
         self.data, self.options, self.notes = data, options, list(data.notes)
         self.labels = learn_labels(data, target_kind(options))
         self.y = self.labels.encode(data)
+        if self.labels.kind == "ordinal" and not options.intercept:
+            raise InputError(
+                "The thresholds between ordered classes are intercepts, so "
+                f"{spelled('intercept', False)} does not apply."
+            )
         size = options.max_memory
         self.max_memory = None if size is None else in_bytes("max_memory", size)
         start = getattr(options, "start", None)
@@ -94,9 +94,9 @@ class Design:
         # Where it can, the matrix keeps its gaps, and each fold fills them with its own means.
         self.keeps_gaps = self.has_gaps and options.degree == 1 and not self.features.sparse
         self.X = self.features.matrix(data, self.notes, self.keeps_gaps)
-        self._check_targets(data, self.y)
+        parts.check_targets(data, self.y, data, self.labels, self.loss)
         for part in held_out_parts(data).values():  # Refuse them now, not after days of training.
-            self._check_targets(part, self.labels.encode(part))
+            parts.check_targets(part, self.labels.encode(part), data, self.labels, self.loss)
             self.features.matrix(part.take(np.arange(min(len(part), TRIED_ROWS))), [])
         self._placed: dict[bool, Problem] = {}
 
@@ -232,31 +232,6 @@ class Design:
         asked = as_metric(self.options.metric) or (DEVIANCE if self.loss.counts else default)
         return next((one for one in self.metrics if one.name == asked.name), self.metrics[1])
 
-    def _check_targets(self, part: Dataset, y: np.ndarray) -> None:
-        """Refuse targets or an offset that the loss cannot take."""
-        if self.loss.counts and (y.min() < 0 or (part is self.data and not y.any(axis=0).all())):
-            found = f"the target {y.min():g}" if y.min() < 0 else "only zeros"
-            raise InputError(
-                f"The {self.loss.name} loss takes counts, but {part.name} has {found}."
-            )
-        if self.labels.kind == "ordinal" and not self.options.intercept:
-            raise InputError(
-                f"The thresholds between ordered classes are intercepts, so "
-                f"{spelled('intercept', False)} does not apply."
-            )
-        if (part.offset is None) != (self.data.offset is None):
-            raise InputError(
-                f"Only one of {self.data.name} and {part.name} has an offset. Name its column in "
-                f"{spelled('offset')}, or give both as sj.Dataset(X, y, offset=...)."
-            )
-        if part.offset is not None:
-            self.labels.check_offset(part.offset, part.name)
-            if self.loss.shift_invariant and part.offset.shape[1] == 1:
-                raise InputError(
-                    f"The {self.loss.name} loss cannot see an offset that all classes share. Give "
-                    f"{spelled('offset')} a column for each of {abridged(self.labels.names, 10)}."
-                )
-
     def _learn_features(self, penalised: bool, centred: bool, weights: Rows | None) -> Features:
         data, degree, intercept = self.data, self.options.degree, self.options.intercept
         within("degree", degree, 1, 1001, whole=True)
@@ -273,54 +248,17 @@ class Design:
         return features.centred(data, intercept) if centred else features
 
     def _take_parts(self, params: Mapping[str, Any]) -> None:
-        """Set the loss, the regulariser and the metrics, each checked if it is a user's."""
-        options, outputs = self.options, self.labels.outputs
-        for name, value in params.items():
-            if not is_choice(value):
-                within(f"The hyperparameter {name}", value, ANY)
-        loss = as_loss(options.loss) or default_loss(self.labels.kind)
-        loss = audit.checked_loss(loss.with_params(params), outputs, self.y)
-        self.link: Link = link_of(loss, outputs)
-        self.loss = _smoothed(loss, params.get("label_smoothing"))
-        self.regulariser = as_regulariser(options.regulariser)
-        if self.regulariser is not None:
-            own = self.regulariser.with_params({"feature_groups": self._groups(), **params})
-            shape = self.features.count, len(self.labels.names)
-            self.regulariser = audit.checked_regulariser(own, *shape)
-        usual = [LOSS, MSE if self.labels.kind == "real" else ERROR, *[DEVIANCE] * loss.counts]
-        metrics = {metric.name: metric for metric in usual}
-        if (asked := as_metric(options.metric)) not in (None, ERROR, *usual):
-            assert asked is not None
-            self._require_suitable(asked)
-            metrics[asked.name] = audit.checked_metric(
-                asked.with_params(params), loss, outputs, self.y
-            )
-        self.metrics: tuple[Metric, ...] = tuple(metrics.values())
-
-    def _require_suitable(self, metric: Metric) -> None:
-        if metric in (MSE, DEVIANCE) and self.labels.kind != "real":
-            raise InputError(
-                f"The metric {metric.name} is for regression, and these targets are classes. "
-                f"Choose error or loss, or use {spelled('loss', 'squared')}."
-            )
-        if metric is LOG_LOSS and self.labels.kind == "multilabel":
-            raise InputError("The metric log_loss is for one class per row. Choose loss or error.")
+        """Set the loss, its link, the regulariser and the metrics, under some hyperparameters."""
+        options, labels = self.options, self.labels
+        self.loss = parts.loss_for(options.loss, params, labels, self.y)
+        self.link = link_of(self.loss, labels.outputs)
+        self.regulariser = parts.regulariser_for(
+            options.regulariser, params, labels, self._groups()
+        )
+        self.metrics = parts.metrics_for(options.metric, params, labels, self.y, self.loss)
 
     def _groups(self) -> np.ndarray:
         """A number for each feature, which the levels of one category share."""
         levels = [len(c.levels) for c in self.features.columns or () if c.kind == "category"]
         sizes = [1] * (self.features.count - sum(levels)) + [count for count in levels if count]
         return np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
-
-
-def _smoothed(loss: Loss, amount: Any) -> Loss:
-    """The loss with label smoothing, unless its own function takes that as a keyword."""
-    if amount is None or "label_smoothing" in loss.param_names:
-        return loss
-    within("label_smoothing", amount, 0, 1)
-    if not loss.soft_targets:
-        raise InputError(
-            f"{spelled('label_smoothing')} needs a loss whose targets may be distributions, such "
-            f"as softmax. The {loss.name} loss is not declared to have soft_targets."
-        )
-    return loss.replace(label_smoothing=float(amount))

@@ -131,7 +131,7 @@ def wald_table(basis: Basis, theta: Theta) -> Table:
 
 def _standard_errors(
     basis: Basis, theta: Theta, kind: Errors
-) -> tuple[Float[np.ndarray, "c d"], float]:
+) -> tuple[Float[np.ndarray, "c width"], float]:
     """The standard errors in the input's units, and their degrees of freedom.
 
     A column that repeats others gets NaN.
