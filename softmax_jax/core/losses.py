@@ -131,7 +131,7 @@ class Loss(Part):
         d, v = self.curvature_of(h, y)
         return d if v is None else jnp.maximum(d - v * v, 0)
 
-    def probabilities_of(self, h: Outputs) -> Outputs:
+    def probabilities_of(self, h: Outputs) -> Float[Array, " outcomes"]:
         """A probability per output or per ordered class, for a loss that has them."""
         assert self.probabilities is not None
         found = jnp.atleast_1d(self._call(self.probabilities, h))

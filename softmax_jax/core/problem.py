@@ -323,6 +323,9 @@ class Problem(Pytree):
         wanted = jnp.log(jnp.maximum(mean, tiny))
         if self.shared_weights:
             wanted -= jnp.log(jnp.maximum(1 - mean, tiny))
+        else:  # It is the mean of exp h that must match.
+            excess = jnp.log(self.mean(lambda h, _: jnp.exp(h - typical), zero))
+            typical += jnp.where(jnp.isfinite(excess), excess, 0)
         W, b = self.split(zero if self.origin is None else jnp.asarray(self.origin, self.dtype))
         return self.join(W, wanted - typical + b)
 

@@ -20,6 +20,8 @@ def complete_rows(data: Dataset) -> Dataset:
     gaps = _gaps_by_column(data.X) if is_table(data.X) else {"the features": _has_nan(data.X)}
     if data.y is not None:
         gaps["the target"] = missing_labels(data)
+    if data.offset is not None and data.offset.dtype.kind == "f":
+        gaps["the offset"] = np.isnan(data.offset).reshape(len(data), -1).any(axis=1)
     dropped = np.logical_or.reduce(list(gaps.values()))
     if not dropped.any():
         return data

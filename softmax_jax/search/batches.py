@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from softmax_jax.runs.result import Row, Table
 from softmax_jax.runtime.placement import batch_budget
 from softmax_jax.search import pruning
+from softmax_jax.search.ranking import Ranking
 from softmax_jax.solvers import StochasticSolver
 from softmax_jax.training.epochs import Watcher
 from softmax_jax.training.fold import Fold
@@ -84,7 +85,10 @@ def waves(fold: Fold, all_heats: Iterable[Heat]) -> Iterator[list[Heat]]:
 
 
 def train_together(
-    wave: Sequence[tuple[Heat, list[Runner]]], watcher: Watcher, report: Callable[[Table], None]
+    wave: Sequence[tuple[Heat, list[Runner]]],
+    watcher: Watcher,
+    ranking: Ranking,
+    report: Callable[[Table], None],
 ) -> None:
     """Take every runner through one epoch after another, reporting and pruning in between."""
     rounds = {runner: runner.rounds() for _, runners in wave for runner in runners}
@@ -99,7 +103,7 @@ def train_together(
         report(rows)
         for heat, runners in wave:
             if heat.contested and epoch in pruning.rungs(runners[0].limit):
-                pruning.prune(runners, epoch, watcher)
+                pruning.prune(runners, epoch, watcher, ranking)
     for remaining in rounds.values():
         list(remaining)
 

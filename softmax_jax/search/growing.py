@@ -2,10 +2,11 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from softmax_jax.core.losses import as_loss
+from softmax_jax.core.regularisers import as_regulariser
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.options import HYPERPARAMETER_OPTIONS, SweepOptions
 from softmax_jax.runs.folder import finished_sweep
@@ -15,6 +16,7 @@ from softmax_jax.search.solver_grid import labelled, rates_by_label, seeds_of
 from softmax_jax.solvers import SGD
 from softmax_jax.solvers.sgd import OPTIMIZERS, SCHEDULES
 from softmax_jax.training.design import Strengths
+from softmax_jax.training.methods import optimizer_for
 
 
 def grown(options: SweepOptions) -> tuple[SweepOptions, Result | None]:
@@ -33,14 +35,20 @@ def grown(options: SweepOptions) -> tuple[SweepOptions, Result | None]:
         for name in ("batch_size", *Strengths._fields)
         if name in axes
     }
-    seeds = seeds_of(options) if options.is_set("seeds") or options.seed else []
-    changes |= _optimizers_and_rates(options, axes["lr"]) | _hyperparameters(
-        options, axes["params"]
-    )
-    if schedules := labelled("schedule", options.schedule) or axes["schedule"]:
-        given = schedules if isinstance(schedules, dict) else {}
+    changes |= _optimizers_and_rates(options, axes["lr"])
+    schedules = labelled("schedule", options.schedule)
+    if schedules or axes["schedule"]:
         before = axes["schedule"] or [usual_values(options)["schedule"]]
-        changes["schedule"] = list(_by_label("schedule", before, given, SCHEDULES).values())
+        schedules = _by_label("schedule", before, schedules, SCHEDULES)
+        changes["schedule"] = list(schedules.values())
+    optimizers = labelled("optimizer", changes.get("optimizer"))
+    used = [
+        SGD(optimizer=optimizers[optimizer], schedule=schedules.get(schedule, "constant"))
+        for optimizer in optimizers.keys() & axes["lr"].keys()
+        for schedule in axes["schedule"] or ["constant"]
+    ]
+    changes |= _hyperparameters(options, axes["params"], used)
+    seeds = seeds_of(options) if options.is_set("seeds") or options.seed else []
     seeds = [*axes["seed"], *(seed for seed in seeds if seed not in axes["seed"])]
     return dataclasses.replace(options, **changes, seeds=seeds, seed=0), earlier
 
@@ -89,7 +97,7 @@ def _optimizers_and_rates(options: SweepOptions, earlier: dict[str, list[Any]]) 
     optimizers: dict[str, Any] = dict.fromkeys(earlier)
     changes = {}
     if options.solver is None or options.optimizer is not None:
-        named = list(options.lr) if isinstance(options.lr, Mapping) else None
+        named = list(options.lr) if isinstance(options.lr, Mapping) else _selected(options, earlier)
         given = labelled("optimizer", named if options.optimizer is None else options.optimizer)
         optimizers = _by_label("optimizer", list(earlier), given, OPTIMIZERS)
         changes["optimizer"] = list(optimizers.values())
@@ -106,15 +114,32 @@ def _optimizers_and_rates(options: SweepOptions, earlier: dict[str, list[Any]]) 
     return changes | {"lr": {name: own for name, own in rates.items() if None not in own} or None}
 
 
-def _hyperparameters(options: SweepOptions, earlier: dict[str, list[Any]]) -> dict[str, Any]:
-    """Their earlier values come first, because a run is known by the code of its first setting."""
+def _selected(options: SweepOptions, earlier: Collection[str]) -> list[str] | None:
+    """The optimizer that `momentum` or `weight_decay` selects, unless an earlier one reads them."""
+    read = set().union(*(SGD(optimizer=name).param_names for name in earlier))
+    unread = {*filter(options.is_set, ("momentum", "weight_decay"))} - read
+    return [optimizer_for(unread)] if unread else None
+
+
+def _hyperparameters(
+    options: SweepOptions, earlier: dict[str, list[Any]], solvers: list[SGD]
+) -> dict[str, Any]:
+    """Their earlier values come first, because a run is known by the code of its first setting.
+
+    On a new axis, that is the value which the earlier trials used, if `solvers` or the model did.
+    """
     usual, joined = usual_values(options), dict(earlier)
+    parts = as_loss(options.loss), as_regulariser(options.regulariser)
+    of_model = {"label_smoothing"}.union(*(part.param_names for part in parts if part))
     for name, values in param_axes(options.hyperparameters).items():
-        if name not in earlier and name not in usual:
-            raise InputError(
-                f"The earlier sweep had no axis {name}, so there is no telling which value its "
-                f"trials had. Choose another {spelled('out')}."
-            )
-        joined[name] = list(dict.fromkeys([*earlier.get(name, [usual.get(name)]), *values]))
+        readers = [solver for solver in solvers if name in solver.param_names]
+        if name not in earlier and (readers or name in of_model or not solvers):
+            if name not in usual or any(callable(solver.optimizer) for solver in readers):
+                raise InputError(
+                    f"The earlier sweep had no axis {name}, so there is no telling which value its "
+                    f"trials had. Choose another {spelled('out')}."
+                )
+            joined[name] = [usual[name]]
+        joined[name] = list(dict.fromkeys([*joined.get(name, ()), *values]))
     own = {name: joined.pop(name, None) for name in HYPERPARAMETER_OPTIONS}
     return own | {"params": joined or None}

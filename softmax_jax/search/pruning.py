@@ -3,8 +3,7 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
+from softmax_jax.search.ranking import Ranking
 from softmax_jax.training.epochs import Watcher
 from softmax_jax.training.runner import Runner
 
@@ -18,18 +17,20 @@ def rungs(epochs: int) -> list[int]:
     return sorted({math.ceil(round(share * epochs, 9)) for share in RUNGS} - {epochs})
 
 
-def prune(runners: Sequence[Runner], epoch: int, watcher: Watcher) -> None:
-    """Stop the settings that score worst at this epoch, on average over a runner for each seed.
+def prune(runners: Sequence[Runner], epoch: int, watcher: Watcher, ranking: Ranking) -> None:
+    """Stop the settings that would rank worst if they ended now. There is a runner for each seed.
 
     The choice depends on the histories alone, so a resumed sweep makes it again in the same way.
     """
-    costs = {}
+    keys = {}
     for member in range(len(runners[0].starts)):
         histories = [runner.history_of(member)[:epoch] for runner in runners]
         if all(len(history) == epoch for history in histories):
-            costs[member] = np.mean([watcher.cost_so_far(history) for history in histories])
-    kept = math.ceil(len(costs) / (2 if len(costs) <= FEW_SETTINGS else 4))
-    worst = set(sorted(costs, key=costs.__getitem__)[kept:])
+            scores = [watcher.scores(history) for history in histories]
+            means = {name: sum(one[name] for one in scores) / len(scores) for name in scores[0]}
+            keys[member] = ranking.key(means | {"status": "running"})
+    kept = math.ceil(len(keys) / (2 if len(keys) <= FEW_SETTINGS else 4))
+    worst = set(sorted(keys, key=keys.__getitem__)[kept:])
     for runner in runners:
         if worst & set(runner.position.live):
             runner.drop(worst)

@@ -18,13 +18,14 @@ from softmax_jax.options import SweepOptions
 from softmax_jax.runs.identity import code_hash, digest_of
 from softmax_jax.runs.result import Result, Row, Table
 from softmax_jax.runtime.limits import require_memory
-from softmax_jax.search import batches, growing, pruning
+from softmax_jax.search import batches, growing
 from softmax_jax.search.batches import Heat
 from softmax_jax.search.comparisons import best_of_each, edges_of
 from softmax_jax.search.grid import axis, edge_notes
 from softmax_jax.search.ranking import Ranking, require_comparable
 from softmax_jax.search.record import Record
 from softmax_jax.search.solver_grid import SolverGrid
+from softmax_jax.solvers import StochasticSolver
 from softmax_jax.training.design import Design, Strengths
 from softmax_jax.training.epochs import Watcher
 from softmax_jax.training.fitting import epoch_gap
@@ -78,16 +79,19 @@ class Sweep:
         self._code = self.solvers.check(
             self.grid, lambda one: fingerprinted(one, design, self.terms)
         )
-        layout = design.features.count, design.features.centring is None
-        self._code["model"] = f"{code_hash(*design.parts)} {layout}"
+        self._code["model"] = str(code_hash(*design.parts))
+        self._code["features"] = f"{design.features.count} {design.features.centring is None}"
         self._check_options()
+        self._note_mixed_penalties()
 
     def settings(self) -> dict[str, Any]:
         """What run.json records."""
         options, solvers, common = self.options, self.solvers, self.solvers.common
         rates = list(solvers.rates.values())
         single = {"schedule": list(solvers.schedules), **solvers.params}
-        own_code = len(self._code) > 1 or code_hash(*self.design.parts)
+        own_code = any(solver.has_users_code for solver in solvers.kinds()) or code_hash(
+            *self.design.parts
+        )
         return {
             **options.settings("steps"),
             **self.design.settings(),
@@ -119,12 +123,10 @@ class Sweep:
             record.take_over(self.earlier, growing.usual_values(self.options))
         heats = list(self._heats(record.missing(), len(record.ranking.trials)))
         for trial, outcome in self._train(heats, trainer, self._watcher.report):
-            scores = self._watcher.scores(outcome)
-            if scores["epochs_run"] == self.solvers.solver(trial).epoch_count(
-                self._base.unpenalised
-            ):
-                scores |= named_scores(self.design, "train", outcome.scores)  # On all rows.
-            history = self._watcher.history(self.solvers.solver(trial), outcome)
+            solver, scores = self.solvers.solver(trial), self._watcher.scores(outcome.history)
+            if scores["epochs_run"] == self._epochs(solver):  # Then all rows have been scored.
+                scores |= named_scores(self.design, "train", outcome.scores)
+            history = self._watcher.history(solver, outcome)
             record.add(trial, outcome, scores, history, self._fold(trial))
         record.ranking.require_scores()
         return self._result(record, trainer), self._fold(record.best)
@@ -134,21 +136,39 @@ class Sweep:
         if options.keep_models:
             size = 8 * math.prod(problem.shape) * len(self.grid) * len(self.solvers.seeds)
             require_memory(size, "Every trial's model", f"Leave out {spelled('keep_models')}.")
-        if options.prune and not any(
-            len(alike) > 1 and pruning.rungs(self.solvers.solver(alike[0]).epoch_count(problem))
-            for alike in self._sharing_a_program(self.grid)
-        ):
+        contested = [alike for alike in self._sharing_a_program(self.grid) if len(alike) > 1]
+        if options.prune and not contested:
             raise InputError(
                 f"{spelled('prune')} compares settings with the same optimizer, batch size and "
-                "schedule after some of their epochs, so it needs several of both."
+                "schedule, but there are no two such. Add learning rates, or leave it out."
+            )
+        if options.prune and all(self._epochs(self.solvers.solver(a[0])) == 1 for a in contested):
+            raise InputError(
+                f"{spelled('prune')} stops trials between epochs, but there is only one."
             )
         known = self.earlier.details["code"] if self.earlier else {}
-        if any(self._code.get(kind, code) != code for kind, code in known.items()):
+        changed = [kind for kind, code in known.items() if self._code.get(kind, code) != code]
+        if changed:
+            cause = "your own code has changed since"
+            if changed == ["features"]:
+                cause = "a first penalty changes how categories and polynomials become features"
             raise InputError(
-                "The earlier trials cannot be compared with these: your own code has changed "
-                "since, or a first penalty changes how columns become features. Choose another "
+                f"The earlier trials cannot be compared with these: {cause}. Choose another "
                 f"{spelled('out')}."
             )
+
+    def _note_mixed_penalties(self) -> None:
+        """Unpenalised trials in a penalised grid do not get the features that a fit would."""
+        features = self.design.features
+        differs = features.degree > 1 or not features.numeric.all()
+        if differs and any(self.terms) and not all(any(Strengths.of(one)) for one in self.grid):
+            self.design.notes.append(
+                "All trials share their features, so those without a penalty keep every level of "
+                "a category and plain powers too. A single fit without a penalty would differ."
+            )
+
+    def _epochs(self, solver: StochasticSolver) -> int:
+        return solver.epoch_count(self._base.unpenalised)
 
     def _ranking(self) -> Ranking:
         """Ties go by the other of loss and error, unless the settings change the loss itself."""
@@ -186,41 +206,30 @@ class Sweep:
         self, heats: Sequence[Heat], trainer: Trainer, report: Callable[[Table], None]
     ) -> Iterator[tuple[Row, Outcome]]:
         for heat in heats:
-            trainer.expect(
-                sum(map(len, heat.trials)) * heat.solver.epoch_count(self._base.unpenalised)
-            )
+            trainer.expect(sum(map(len, heat.trials)) * self._epochs(heat.solver))
         for wave in batches.waves(self._base, heats):
-            count = sum(len(heat.trials) for heat in wave)
-            runners = [
-                (
-                    heat,
-                    [
-                        self._runner(trials, heat.width, trainer.shared_by(count))
-                        for trials in heat.trials
-                    ],
-                )
-                for heat in wave
-            ]
-            batches.train_together(runners, self._watcher, report)
+            shared = trainer.shared_by(sum(len(heat.trials) for heat in wave))
+            runners = [(heat, self._runners(heat, shared)) for heat in wave]
+            batches.train_together(runners, self._watcher, self._ranking(), report)
             for heat, own in runners:
                 for trials, runner in zip(heat.trials, own, strict=True):
                     yield from zip(trials, (ended for (ended,) in runner.outcomes), strict=True)
 
-    def _runner(self, trials: Table, width: int, trainer: Trainer) -> Runner:
-        runs = []
-        for trial in trials:
-            fold, solver = self._fold(trial), self.solvers.solver(trial, trial["seed"])
-            runs.append((fold, fold.problem(Strengths.of(trial), self.terms), solver))
-        name = f"trial-{trials[0]['trial']}-of-{width}-seed-{trials[0]['seed']}"
-        return self._watcher.runner(trainer, runs, name, width)
+    def _runners(self, heat: Heat, trainer: Trainer) -> list[Runner]:
+        """One for each of a heat's seeds."""
+        runners = []
+        for trials in heat.trials:
+            runs = []
+            for trial in trials:
+                fold, solver = self._fold(trial), self.solvers.solver(trial, trial["seed"])
+                runs.append((fold, fold.problem(Strengths.of(trial), self.terms), solver))
+            name = f"trial-{trials[0]['trial']}-of-{heat.width}-seed-{trials[0]['seed']}"
+            runners.append(self._watcher.runner(trainer, runs, name, heat.width))
+        return runners
 
     def _result(self, record: Record, trainer: Trainer) -> Result:
-        ranking, row, trial, notes = (
-            record.ranking,
-            record.best,
-            record.best_trial,
-            self.design.notes,
-        )
+        ranking, row, trial = record.ranking, record.best, record.best_trial
+        notes = self.design.notes
         solvers = self.solvers
         axes = {"lr": solvers.rates, "batch_size": solvers.batch_sizes, "seed": solvers.seeds}
         axes |= {"schedule": list(solvers.schedules), "params": solvers.params, **self.penalties}

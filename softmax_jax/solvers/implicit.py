@@ -40,8 +40,11 @@ def with_derivatives(problem: Problem, job: Job, run: Run) -> tuple[Theta, Scala
         return _refusing(problem, theta, objective, "This regulariser's kinks are not known")
     moving = ~penalty.resting(theta)
     precondition = job.solver.inverse_curvature(job.problem, run.state, moving)
+    status, gap = run.progress.status, run.progress.gap / abs(objective)
+    # Rounding can stall a fit short of a very small `tol`, and yet far beyond the usual one.
+    all_but_exact = (status == Status.STALLED) & (gap <= problem.rounding ** (3 / 5))
+    trust = jnp.where((status == Status.CONVERGED) | all_but_exact, 1, jnp.nan).astype(theta.dtype)
     accuracy = jnp.maximum(job.stop.tol, (ROUNDINGS * problem.rounding) ** 2)
-    trust = jnp.where(run.progress.status == Status.CONVERGED, 1, jnp.nan).astype(theta.dtype)
     # A user's loss may read traced variables. This makes them arguments, like the problem's arrays.
     conditions, variables = jax.closure_convert(
         lambda *inputs: _conditions(*inputs), theta, problem

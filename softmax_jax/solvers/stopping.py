@@ -195,9 +195,11 @@ def gap_floor(problem: Problem) -> Scalar:
     """A gap that is mere rounding, for problems whose optimum is 0.
 
     It goes by the loss without features. For numbers that is the loss about their mean, as an
-    offset in the targets must not excuse a poor fit.
+    offset in the targets must not excuse a poor fit. Nor must a poor offset or origin, so those
+    count only for ordered classes, which have no loss without thresholds.
     """
-    eps, at_zero = float(jnp.finfo(problem.dtype).eps), abs(problem.loss_at_zero())
+    plain = problem if problem.shared_weights else problem.replace(offset=None, origin=None)
+    eps, at_zero = float(jnp.finfo(problem.dtype).eps), abs(plain.loss_at_zero())
     h, y = problem.example()
     if problem.loss.target != "real" or h.shape != y.shape:
         return eps**1.25 * at_zero
@@ -207,13 +209,18 @@ def gap_floor(problem: Problem) -> Scalar:
     return eps**1.25 * jnp.fmin(at_mean, at_zero) + 16 * eps**2 * at_zero
 
 
+def highest_sane(baseline: Any) -> Any:
+    """The objective above which a run has diverged, given that at θ = 0."""
+    return baseline + abs(baseline)
+
+
 def _status(endings: dict[Status, Array], objective: Scalar, baseline: Scalar) -> Int[Array, ""]:
     """The first ending that holds, unless the run has diverged.
 
     Softmax gradients are bounded, so a diverging run can stay finite. It ends far above F(0).
     """
     status = jnp.select(list(endings.values()), [jnp.int32(s) for s in endings], jnp.int32(0))
-    ceiling = jnp.where(status == Status.RUNNING, jnp.inf, baseline + abs(baseline))
+    ceiling = jnp.where(status == Status.RUNNING, jnp.inf, highest_sane(baseline))
     sane = (objective <= ceiling) & jnp.isfinite(objective)
     return jnp.where(sane, status, jnp.int32(Status.DIVERGED))
 

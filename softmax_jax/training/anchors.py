@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from softmax_jax.data.column import NO_VALUE
 from softmax_jax.data.features import Features
 from softmax_jax.data.labels import Labels
 from softmax_jax.data.readers.arrays import read_npy
@@ -81,11 +82,26 @@ def _aligned(
         raise InputError(
             f"{what} has other features than this data: {abridged(model.features.names, 10)}."
         )
-    if places:
-        notes.append(f"{what} has features that this one lacks: {abridged(places, 10)}.")
     coef = np.where(columns < 0, 0, model.coef[rows][:, columns])
     intercept = model.intercept[rows] if by_name else model.intercept
+    for name, reference in _references(features).items():
+        if reference in places:  # Its effect moves into the intercept.
+            effect = model.coef[rows, places.pop(reference)]
+            coef[:, features_named(name, features, "A category")] -= effect[:, None]
+            intercept = intercept + effect
+    if places:
+        notes.append(f"{what} has features that this one lacks: {abridged(places, 10)}.")
     return Anchor(coef * (features.divisor / model.features.divisor), intercept)
+
+
+def _references(features: Features) -> dict[str, str]:
+    """For each category that has one, the level without a column of its own, named as a feature."""
+    names, found = set(features.names), {}
+    for column in features.columns or ():
+        levels = [f"{column.name}={level or NO_VALUE}" for level in column.known]
+        if (absent := [level for level in levels if level not in names]) and absent != levels:
+            found[column.name] = absent[0]
+    return found
 
 
 def bounds_of(given: Any, features: Features) -> tuple[Vector, Vector] | None:

@@ -61,6 +61,8 @@ def kind_of_mistake(
     factor = float(np.sum(found * expected) / (np.sum(expected**2) or np.nan))
     if not _wrong(found, -expected).any():
         return "sign", "The sign is wrong in every entry."
+    if not found.any():
+        return "factor", "It is 0 in every entry."
     if factor and not _wrong(found / factor, expected).any():
         sizes = {k: "the number of outputs", m: "the number of examples"}
         hints = [f"which is {name}" for size, name in sizes.items() if np.isclose(factor, size)]

@@ -15,12 +15,11 @@ from softmax_jax.runtime import hosts
 from softmax_jax.solvers import StochasticSolver
 from softmax_jax.training.design import Design
 from softmax_jax.training.fold import Fold
-from softmax_jax.training.outcome import Outcome
+from softmax_jax.training.outcome import FIRST_SCORE, Outcome
 from softmax_jax.training.runner import Runner
 from softmax_jax.training.trainer import Trainer
 
 NORMS = ("gradient_norm", "weight_norm")
-FIRST_SCORE = 2  # In a row of a runner's history, the passes and the objective come before it.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,10 +78,6 @@ class Watcher:
         scores = history[..., FIRST_SCORE + self.columns.index(f"validation_{metric.name}")]
         return np.where(np.isnan(scores), np.inf, -scores if metric.higher_is_better else scores)
 
-    def cost_so_far(self, history: Float[np.ndarray, "epochs columns"]) -> float:
-        """The cost of the epoch that would be kept if a run ended here."""
-        return float(self.costs(history)[self._kept(history)])
-
     def row(self, solver: StochasticSolver, epoch: int, measured: np.ndarray) -> Row:
         """One epoch in a history. Under a budget of steps, it says how many have been taken."""
         row: Row = {"epoch": epoch}
@@ -98,20 +93,16 @@ class Watcher:
             self.row(solver, i, measured) for i, measured in enumerate(outcome.history, start=1)
         ]
 
-    def scores(self, outcome: Outcome) -> Row:
-        """The scores of the epoch that was kept, and how long the run was."""
-        kept = self._kept(outcome.history)
-        measured = zip(self.columns, outcome.history[kept, FIRST_SCORE:].tolist(), strict=True)
+    def scores(self, history: Float[np.ndarray, "epochs columns"]) -> Row:
+        """The scores of the epoch that a run with this history keeps, and how long the run is."""
+        best = self.options.epoch == "best"
+        kept = int(self.costs(history).argmin()) if best else len(history) - 1
+        measured = zip(self.columns, history[kept, FIRST_SCORE:].tolist(), strict=True)
         scores: Row = {name: value for name, value in measured if name not in NORMS}
-        scores["epochs_run"] = len(outcome.history)
-        return scores | {"best_epoch": kept + 1} if self.options.epoch == "best" else scores
+        scores["epochs_run"] = len(history)
+        return scores | {"best_epoch": kept + 1} if best else scores
 
     def report(self, rows: Table) -> None:
         """Pass an epoch's rows to the user's callback. Of several processes, the first does."""
         if rows and self.options.callback is not None and hosts.is_first():
             self.options.callback(rows)
-
-    def _kept(self, history: Float[np.ndarray, "epochs columns"]) -> int:
-        return (
-            int(self.costs(history).argmin()) if self.options.epoch == "best" else len(history) - 1
-        )

@@ -79,7 +79,7 @@ def train(
     solver = solver or choose(problem)
     if isinstance(solver, StochasticSolver):
         return _by_epochs(fold, strengths, solver, trainer)
-    theta = fold.start() if start is None else fold.theta(start)
+    theta = fold.best_start(problem) if start is None else fold.theta(start)
     if problem.penalty.absent and problem.penalty.bounds is not None:
         if infer and fold.design.has_likelihood:
             fold.design.notes.append(str(inference.why_no_errors(fold.design)))
@@ -96,7 +96,13 @@ def result_of(fold: Fold, strengths: Strengths, solver: Solver, outcome: Outcome
     factors = fold.design.factors
     free = factors == 0 if strengths.l1 or strengths.l2 else np.ones(len(factors), bool)
     if (bounds := fold.design.bounds) is not None:
-        free = free & np.isinf(bounds).all(axis=0)
+        half_free, free = (free & test(np.isinf(bounds), axis=0) for test in (np.any, np.all))
+        could_run_off = _can_separate(fold) and (half_free != free).any()
+        if could_run_off and separable(fold, half_free, fold.model(outcome.theta)):
+            fold.design.notes.append(
+                "Without the bounds there would be no minimum. If a coefficient is large on its "
+                "unbounded side, there is none with them either, and it needs a penalty."
+            )
     if not strengths.strength and _is_separable(fold, free, outcome.theta, outcome.status):
         outcome = outcome.replace(status=Status.SEPARABLE)
     return _described(fold, strengths, solver, outcome)
@@ -131,7 +137,7 @@ def _by_epochs(
     outcome = outcome.replace(gap=epoch_gap(problem, outcome.theta))
     with np.errstate(all="ignore"):
         result = _described(fold, strengths, solver, outcome, watcher.history(solver, outcome))
-    return result.adding(**watcher.scores(outcome))
+    return result.adding(**watcher.scores(outcome.history))
 
 
 def _without_penalty(
@@ -167,12 +173,15 @@ def _without_penalty(
     return result.adding(inference=table, standard_errors=str(inference.kind_of_errors(design)))
 
 
+def _can_separate(fold: Fold) -> bool:
+    loss = fold.design.loss
+    return (loss.boundary_loss is not None or loss.counts) and not loss.label_smoothing
+
+
 def _is_separable(fold: Fold, free: np.ndarray, theta: Theta, status: Status) -> bool:
     """Whether the unpenalised columns separate the classes. If so, a note says how."""
     design = fold.design
-    loss = design.loss
-    can_separate = (loss.boundary_loss is not None or loss.counts) and not loss.label_smoothing
-    if not free.any() or not can_separate or status == Status.DIVERGED:
+    if not free.any() or not _can_separate(fold) or status == Status.DIVERGED:
         return False
     model = fold.model(theta)
     found = True if status == Status.SEPARABLE else separable(fold, free, model)
@@ -183,7 +192,7 @@ def _is_separable(fold: Fold, free: np.ndarray, theta: Theta, status: Status) ->
     elif found:
         cause = cause_of_separation(fold, free, model)
         note = str(advice(Status.SEPARABLE))
-        if loss.counts:
+        if design.loss.counts:
             note = note.replace("The classes are separable", "Some counts of 0 can be set apart")
         design.notes.append(f"{note} The cause: {cause}.")
     return bool(found)

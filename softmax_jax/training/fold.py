@@ -28,7 +28,7 @@ from softmax_jax.training.design import Design, Rows, Strengths, Vector
 NEGLIGIBLE_L1, NEGLIGIBLE_L2 = 1e-10, 1e-13
 # The proof takes a Newton step in the weights that are unpenalised, or as good as unpenalised.
 MOST_FREE_UNKNOWNS, MOST_NEARLY_FREE_UNKNOWNS = 10_000, 1024
-_origin_at_mean = compiled(Problem.origin_at_mean)
+_origin_at_mean, _objective = compiled(Problem.origin_at_mean), compiled(Problem.objective)
 
 
 class Fold:
@@ -159,6 +159,19 @@ class Fold:
             return self.coordinates.theta(start.coef, start.intercept)
         moved = self._origin_with(start)
         return moved - self.coordinates.absolute(0 * moved)
+
+    def best_start(self, problem: Problem) -> Theta | None:
+        """Whichever has the lowest objective: the user's start, the centre, or weights of 0.
+
+        Far from the optimum a loss is flat or overflows, and Newton's method would be lost there.
+        """
+        if self.design.start is None and self.design.centre is None:
+            return None
+        at_centre = np.zeros(problem.shape)
+        at_zero = self._origin_with(None) - self.coordinates.absolute(at_centre)
+        candidates = [theta for theta in (self.start(), at_centre, at_zero) if theta is not None]
+        objectives = [_objective(problem.in_precision(float), theta) for theta in candidates]
+        return candidates[np.argmin(np.nan_to_num(objectives, nan=np.inf))]
 
     def _set_origin(self) -> None:
         """Measure θ from the user's centre, and from intercepts that suit the loss."""

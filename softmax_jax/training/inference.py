@@ -16,7 +16,7 @@ from softmax_jax.runtime.limits import require_memory
 from softmax_jax.training.coordinates import Theta
 from softmax_jax.training.design import Design
 from softmax_jax.training.fold import Fold
-from softmax_jax.training.orthogonal import Basis
+from softmax_jax.training.orthogonal import EPSILON, Basis
 
 FEW_GROUPS = 30  # With fewer, clustered errors get a warning.
 NOTABLE_DISPERSION = 1.5
@@ -175,7 +175,9 @@ def _overdispersion(basis: Basis, theta: Theta) -> list[str]:
     """A note if counts vary far more than their means, as Pearson's statistic shows."""
     design, weights, total = basis.fold.design, basis.fold.row_weights, np.zeros(1)
     for rows, _, residuals, _ in basis.derivatives(theta):
-        total += np.sum(weights[rows] @ (residuals**2 / (residuals + design.y[rows])))
+        y = design.y[rows]
+        means = np.maximum(residuals + y, EPSILON * (y + EPSILON))
+        total += np.sum(weights[rows] @ (residuals**2 / means))
     freedom = max(weights.sum() - len(basis.kept), 1) * design.labels.outputs
     dispersion = float(hosts.summed(total)[0] / freedom)
     if not dispersion > max(NOTABLE_DISPERSION, 1 + 3 * np.sqrt(2 / freedom)):

@@ -13,6 +13,7 @@ from softmax_jax.solvers.loop import Run
 from softmax_jax.solvers.stopping import Progress, Status
 
 Arrays = dict[str, np.ndarray]
+FIRST_SCORE = 2  # Its place in a row of history. It is the loss on the first rows that are watched.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -17,6 +17,7 @@ from softmax_jax.errors import ANY, InputError, spelled, within
 from softmax_jax.training import audit
 
 Params = Mapping[str, Any]
+WIDEST_LOG_EXPOSURE = 50  # No two real exposures differ by a factor of exp(50) = 5e21.
 
 
 def loss_for(given: Any, params: Params, labels: Labels, y: np.ndarray) -> Loss:
@@ -86,6 +87,11 @@ def check_targets(
     if rows.offset is None:
         return
     labels.check_offset(rows.offset, rows.name)
+    if loss.counts and rows is training and np.ptp(rows.offset) > WIDEST_LOG_EXPOSURE:
+        raise InputError(
+            f"The offset of {rows.name} runs from {rows.offset.min():g} to {rows.offset.max():g}, "
+            "but it is added to the logarithm of the mean. Give the logarithm of the exposure."
+        )
     if loss.shift_invariant and rows.offset.shape[1] == 1:
         raise InputError(
             f"The {loss.name} loss cannot see an offset that all classes share. Give "

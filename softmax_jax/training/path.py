@@ -86,6 +86,8 @@ def walk(
         if starts[0] is None and (penalty.has_regulariser_prox or (centred and penalty.has_kinks)):
             # From any other point, the weights at λmax would only come close to 0.
             starts = [_null_model(fold, trainer) for fold in folds]
+        elif starts[0] is None:
+            starts = [fold.best_start(own[0]) for fold, own in zip(folds, problems, strict=True)]
         walked = trainer.paths(problems, method, f"{name}-{number}", starts)
         starts = [np.nan_to_num(own[-1].theta) for own in walked]
         found |= {i: (method, [own[place] for own in walked]) for place, i in enumerate(points)}

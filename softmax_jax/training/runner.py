@@ -17,7 +17,7 @@ from softmax_jax.runtime import hosts
 from softmax_jax.runtime.compilation import compile_ahead
 from softmax_jax.runtime.placement import across_trials, on_device, trial_devices
 from softmax_jax.solvers.loop import Batch, Job, Run, members_of
-from softmax_jax.solvers.stopping import Status
+from softmax_jax.solvers.stopping import Status, highest_sane
 from softmax_jax.training import moves, outcome
 from softmax_jax.training.extrapolation import next_on_path
 from softmax_jax.training.outcome import Outcome
@@ -150,12 +150,11 @@ class Runner:
         live, before = self.position.live, self._lanes
         if not self.watched:
             self._review()
-        for member, ended in zip(live, self._outcomes(), strict=True):
+        baselines = np.ravel(np.asarray(self._run.progress.baseline))
+        for member, ended, baseline in zip(live, self._outcomes(), baselines, strict=False):
             if member in members:
+                ended = self._judged_by_history(ended, baseline) if self.watched else ended
                 status = Status.PRUNED if ended.status == Status.RUNNING else ended.status
-                if self.watched:
-                    ended = ended.replace(objective=np.nan)
-                    status = status if np.isfinite(ended.theta).all() else Status.DIVERGED
                 self.outcomes[member].append(ended.replace(status=status))
         self.position.live = [member for member in live if member not in members]
         if not self.finished:
@@ -243,6 +242,12 @@ class Runner:
         self.history.extend(rows)
         self._show()
         return due
+
+    def _judged_by_history(self, ended: Outcome, baseline: float) -> Outcome:
+        """An outcome without a review: it has no objective, and its loss says if it diverged."""
+        kept = self._keep_best(ended.history).argmin() if self._keep_best else -1
+        sane = ended.history[kept, outcome.FIRST_SCORE] <= highest_sane(baseline)
+        return ended.replace(objective=np.nan, status=Status.RUNNING if sane else Status.DIVERGED)
 
     def _remember_best(self, costs: Float[np.ndarray, " lanes"]) -> None:
         lanes = np.array(self._lanes)

@@ -138,3 +138,25 @@ def test_only_the_axes_of_a_finished_sweep_can_grow(tmp_path):
         with pytest.raises(sj.InputError, match=cause):
             sj.sweep(**same | change | {"lr": 1}, extend=True)
     assert sj.load_run(tmp_path).trials == first.trials
+
+
+def test_equal_errors_are_pruned_by_their_losses():
+    y = np.arange(200) % 3
+    apart = X + 20 * np.eye(4)[y]
+    result = sj.sweep(apart, y, lr=[1e-4, 1e-3, 0.01, 0.1], batch_size=20, prune=True)
+    assert {row["validation_error"] for row in result.history} == {0}
+    assert result.lr == 0.1
+
+
+def test_a_trial_that_has_blown_up_when_it_is_stopped_cannot_win():
+    result = sj.sweep(X, X[:, 0], loss="squared", lr=[1e3, 1e6], batch_size=20, prune=True)
+    assert (result.status, result.model, result.diverged) == ("diverged", None, 2)
+
+
+@pytest.mark.slow
+def test_a_new_axis_gets_a_default_value_only_if_earlier_trials_used_it(tmp_path):
+    same = SAME | {"batch_size": 20, "epochs": 2, "out": tmp_path, "lr": 0.1}
+    sj.sweep(**same)
+    grown = sj.sweep(**same, momentum=0.5, extend=True)
+    tried = [(trial["optimizer"], trial["momentum"]) for trial in grown.trials]
+    assert tried == [("sgd", None), ("momentum", 0.5)]

@@ -124,3 +124,15 @@ def test_memory_does_not_grow_with_the_steps():
         return jax.jit(gradient).lower(0.1).compile().memory_analysis().temp_size_in_bytes
 
     assert memory(1_000_000) == memory(10_000)  # The history holds so many steps.
+
+
+def test_a_fit_that_only_rounding_has_stalled_keeps_its_gradient():
+    def lasso(l1):
+        problem = sj.Problem(X, X[:, 0] + Y, 1, sj.SQUARED, sj.Penalty(l1=l1), intercept=False)
+        solution = sj.solve(problem, tol=1e-15)
+        return solution.weights[:, 0], solution
+
+    slopes, solution = jax.jacfwd(lasso, has_aux=True)(1e-4)
+    assert solution.status == sj.Status.STALLED
+    exact = -np.linalg.solve(X.T @ X / 60, np.sign(solution.weights[:, 0]))
+    np.testing.assert_allclose(slopes, exact)

@@ -196,3 +196,44 @@ def test_a_run_folder_knows_its_centre(tmp_path, monkeypatch):
 def test_bad_values_are_refused(options, cause):
     with pytest.raises(sj.InputError, match=cause):
         sj.fit(X, Y, **options)
+
+
+def test_a_wild_offset_is_refused_for_counts_and_never_passes_as_converged(x64):
+    wild = np.where(np.arange(60) == 0, 99.0, 0)
+    with pytest.raises(sj.InputError, match="logarithm of the exposure"):
+        sj.fit(X, counts_for(X), loss="poisson", offset=wild)
+    problem = sj.Problem(X, counts_for(X), 1, sj.POISSON, offset=wild, origin=np.zeros((1, 5)))
+    solution = sj.solve(problem, max_iterations=80)
+    assert solution.status != sj.Status.CONVERGED or solution.gap <= 1e-6 * abs(solution.objective)
+
+
+def test_a_row_without_its_offset_can_be_dropped():
+    offset = np.where(np.arange(60) == 0, np.nan, OFFSET[:, 0])
+    dropped = sj.fit(A, Z, loss="squared", offset=offset, gaps="drop")
+    assert dropped.objective == pytest.approx(
+        sj.fit(A[1:], (Z - offset)[1:], loss="squared").objective
+    )
+
+
+@pytest.mark.slow
+def test_a_start_is_restated_against_another_reference_level():
+    table = TABLE.assign(site=np.array(list("pqr"))[(Y + (np.arange(60) % 4 == 0)) % 3], y=Y == 0)
+    earlier = sj.fit(table, target="y", l2=0.01).model
+    for rows in (table, table[table["site"] != "p"]):
+        still = sj.fit(rows, target="y", l2=0, start=earlier, lr=1e-12, epochs=1)
+        np.testing.assert_allclose(still.model.outputs(rows), earlier.outputs(rows), atol=1e-8)
+
+
+@pytest.mark.parametrize("option", ["start", "centre"])
+def test_weights_far_from_the_optimum_do_not_keep_a_fit_from_it(option):
+    incomes, y = np.exp(10 + X), Y == 0
+    result = sj.fit(incomes, y, **{option: np.full(4, 0.1)})
+    assert result.status == "converged"
+    assert result.train_loss == pytest.approx(sj.fit(incomes, y).train_loss, rel=1e-5)
+
+
+def test_a_level_that_runs_off_on_its_unbounded_side_gets_a_note():
+    site = np.array(["north", "south", "west"])[np.arange(60) % 3]
+    table = TABLE.assign(site=site, n=counts_for(X) * (site != "west"))
+    result = sj.fit(table, target="n", loss="poisson", bounds={"site": (None, 1)})
+    assert "there would be no minimum" in " ".join(result.notes)
