@@ -149,6 +149,10 @@ class Tolerance(StoppingRule):
         hint = jnp.abs(before.objective - state.objective)
         if penalty.regulariser is not None:
             hint = jnp.maximum(hint, jnp.linalg.norm(slope) * jnp.linalg.norm(theta))
+            if penalty.has_group_norms:  # The proof shrinks its dual point by this share.
+                sizes, strengths = penalty.groups(penalty.smooth_gradient(theta, state.gradient))
+                excess = jnp.max(jnp.where(sizes > strengths, 1 - strengths / sizes, 0))
+                hint = jnp.maximum(hint, excess * abs(state.objective))
         elif certifiable(problem) and not penalty.absent:
             hint = jnp.maximum(hint, gap_hint(problem, theta, state.objective, state.gradient))
         # If a row has huge features, the objective can stand still while the gradient shrinks.
