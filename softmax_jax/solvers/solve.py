@@ -61,7 +61,7 @@ def solve(
     """Minimise a problem's objective, in the precision of its arrays.
 
     The weights, the intercept and the objective can be differentiated in any of the problem's
-    arrays. Those derivatives are NaN unless the status is `converged`.
+    arrays. Those derivatives are NaN if the fit falls short of the optimum.
 
     Args:
         problem: Its shapes are checked, but not its values; `fit` does that.

@@ -48,7 +48,7 @@ class Progress(Pytree):
         objective: F(θ) at the last review.
         gap: The bound or estimate of F(θ) − F* at the last review.
         scores: The metrics on the training rows at the last review, if the rule takes any.
-        baseline: F(0).
+        baseline: F(0), by which divergence is judged.
         floor: The gap that is mere rounding.
         least: The lowest that the mean loss could be, where that is needed to judge the gap.
         hint: A guess at the gap that costs no pass.
@@ -84,6 +84,9 @@ class StoppingRule(Pytree):
         baseline = problem.loss_at_zero() + problem.theta_penalty.value(origin)
         if problem.penalty.bounds is not None:  # They may rule out 0.
             baseline = problem.objective(problem.theta_penalty.bounded(origin))
+        if problem.offset is not None or problem.origin is not None:
+            # To end somewhat above an excellent start is not to diverge.
+            baseline = jnp.fmax(baseline, _without_head_start(problem).loss_at_zero())
         none, lowest = jnp.zeros(0, problem.dtype), jnp.stack([inf, inf])
         return Progress(zero, inf, inf, none, baseline, inf, -inf, inf, lowest, zero, zero)
 
@@ -199,11 +202,10 @@ def gap_floor(problem: Problem) -> Scalar:
     """A gap that is mere rounding, for problems whose optimum is 0.
 
     It goes by the loss without features. For numbers that is the loss about their mean, as an
-    offset in the targets must not excuse a poor fit. Nor must a poor offset or origin, so those
-    count only for ordered classes, which have no loss without thresholds.
+    offset in the targets must not excuse a poor fit. Nor must a poor offset or origin.
     """
-    plain = problem if problem.shared_weights else problem.replace(offset=None, origin=None)
-    eps, at_zero = float(jnp.finfo(problem.dtype).eps), abs(plain.loss_at_zero())
+    eps = float(jnp.finfo(problem.dtype).eps)
+    at_zero = abs(_without_head_start(problem).loss_at_zero())
     h, y = problem.example()
     if problem.loss.target != "real" or h.shape != y.shape:
         return eps**1.25 * at_zero
@@ -211,6 +213,11 @@ def gap_floor(problem: Problem) -> Scalar:
     mean = problem.mean(lambda _, y: y.astype(problem.dtype), zero)
     at_mean = abs(problem.mean(lambda _, y: problem.loss.of(mean, y), zero))
     return eps**1.25 * jnp.fmin(at_mean, at_zero) + 16 * eps**2 * at_zero
+
+
+def _without_head_start(problem: Problem) -> Problem:
+    """Without its offset and origin. Ordered classes keep them, as they need their thresholds."""
+    return problem if problem.shared_weights else problem.replace(offset=None, origin=None)
 
 
 def highest_sane(baseline: Any) -> Any:

@@ -49,11 +49,15 @@ def advice(status: Status, proved: bool = True) -> str | None:
         case Status.DIVERGED:
             return f"Training diverged. Use a smaller {spelled('lr')}, or {auto}."
         case Status.SEPARABLE:
-            return (
-                "The classes are separable, so the loss has no minimum and some coefficients grow "
-                f"without bound. Add a penalty, such as {spelled('l2', 0.001)}."
-            )
+            return _no_minimum("The classes are separable")
     return None
+
+
+def _no_minimum(reason: str) -> str:
+    return (
+        f"{reason}, so the loss has no minimum and some coefficients grow without bound. Add a "
+        f"penalty, such as {spelled('l2', 0.001)}."
+    )
 
 
 def train(
@@ -96,7 +100,8 @@ def result_of(fold: Fold, strengths: Strengths, solver: Solver, outcome: Outcome
     factors = fold.design.factors
     free = factors == 0 if strengths.l1 or strengths.l2 else np.ones(len(factors), bool)
     if (bounds := fold.design.bounds) is not None:
-        half_free, free = (free & test(np.isinf(bounds), axis=0) for test in (np.any, np.all))
+        unbounded = np.isinf(bounds)
+        half_free, free = free & unbounded.any(axis=0), free & unbounded.all(axis=0)
         could_run_off = _can_separate(fold) and (half_free != free).any()
         if could_run_off and separable(fold, half_free, fold.model(outcome.theta)):
             fold.design.notes.append(
@@ -191,9 +196,8 @@ def _is_separable(fold: Fold, free: np.ndarray, theta: Theta, status: Status) ->
         )
     elif found:
         cause = cause_of_separation(fold, free, model)
-        note = str(advice(Status.SEPARABLE))
-        if design.loss.counts:
-            note = note.replace("The classes are separable", "Some counts of 0 can be set apart")
+        of_counts = _no_minimum("Some counts of 0 can be set apart")
+        note = of_counts if design.loss.counts else advice(Status.SEPARABLE)
         design.notes.append(f"{note} The cause: {cause}.")
     return bool(found)
 

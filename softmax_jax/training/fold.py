@@ -142,11 +142,8 @@ class Fold:
         """The inverse of `model`; None for a model with other outputs or features."""
         model, features = model.centred or model, self.design.features
         labels = self.design.labels
-        fits = (*model.coef.shape, len(model.intercept)) == (
-            len(labels.names),
-            features.count,
-            labels.outputs,
-        )
+        fits = model.coef.shape == (len(labels.names), features.count)
+        fits = fits and len(model.intercept) == labels.outputs
         if not fits or model.features.centring != features.centring:
             return None
         return self.coordinates.theta(model.coef, model.intercept)

@@ -37,6 +37,8 @@ def score(result: Result, fold: Fold) -> Result:
     )
     if design.regulariser is not None:
         result = result.adding(regulariser=design.regulariser.name)
+    if design.loss.label_smoothing is not None:
+        result = result.adding(label_smoothing=design.loss.label_smoothing)
     if model is None or result.status == "diverged":
         return result.adding(model=None)
     parts, precision = {"train": data} | held_out_parts(data), np.dtype(np.float64)

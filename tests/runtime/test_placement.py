@@ -13,7 +13,7 @@ import softmax_jax as sj
 from softmax_jax.runtime import placement
 from softmax_jax.search.batches import batch_width
 from softmax_jax.training.fold import Fold
-from tests.runtime.samples import SWEEP, X, Y, losses
+from tests.runtime.samples import SWEEP, X, Y, losses, with_head_starts
 from tests.samples import classes, design_of, objective, peer
 
 
@@ -98,3 +98,14 @@ def test_asking_for_a_missing_gpu(cli):
     if jax.default_backend() == "gpu":
         pytest.skip("there is one")
     assert "no GPU" in cli("fit", "digits", "--device", "gpu", status=2).stderr
+
+
+@pytest.mark.slow
+def test_offsets_and_pruning_give_the_same_answers_streamed_and_on_several_devices(spawn):
+    code = "from tests.runtime.samples import with_head_starts as run; print(run())"
+    process = spawn("-c", code, JAX_NUM_CPU_DEVICES="2", JAX_PLATFORMS="cpu")
+    expected = pytest.approx(with_head_starts(), rel=1e-6)
+    assert with_head_starts(max_memory="150kB") == expected
+    out, errors = process.communicate(timeout=300)
+    assert out, errors
+    assert json.loads(out) == expected

@@ -237,3 +237,10 @@ def test_a_level_that_runs_off_on_its_unbounded_side_gets_a_note():
     table = TABLE.assign(site=site, n=counts_for(X) * (site != "west"))
     result = sj.fit(table, target="n", loss="poisson", bounds={"site": (None, 1)})
     assert "there would be no minimum" in " ".join(result.notes)
+
+
+def test_ending_above_an_excellent_offset_is_not_divergence():
+    result = sj.fit(X, Y, offset=8 * np.eye(3)[Y], start=CENTRE, lr=1e-9, epochs=1, l2=0)
+    at_zero = np.log1p(2 * np.exp(-8))
+    assert 2 * at_zero < result.objective < np.log(3)
+    assert result.status == "finished"
