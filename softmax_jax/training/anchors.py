@@ -40,6 +40,8 @@ def anchor_of(
     """The value of `centre` or `start`: a model or its path, an n × k array, or an .npy file."""
     if given is None:
         return None
+    if isinstance(given, str) and not given.strip():
+        raise InputError(f"{spelled(option)} is empty. Give it a path, or leave the option out.")
     if isinstance(given, str | Path):
         path = Path(given).expanduser()
         given = read_npy(path) if path.suffix.lower() == ".npy" else load_model(path)
