@@ -82,8 +82,7 @@ class Watcher:
         """One epoch in a history. Under a budget of steps, it says how many have been taken."""
         row: Row = {"epoch": epoch}
         if solver.steps is not None:
-            rows = len(self.design.y)
-            per_epoch = -(-rows // min(solver.batch_size or rows, rows))
+            per_epoch = solver.updates_per_epoch(self.design.placed(for_trials=True))
             row["step"] = min(epoch * per_epoch, solver.steps)
         return row | dict(zip(self.columns, measured[FIRST_SCORE:].tolist(), strict=True))
 

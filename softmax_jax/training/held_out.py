@@ -6,7 +6,7 @@ import numpy as np
 
 from softmax_jax.core.losses import as_loss
 from softmax_jax.core.targets import TargetKind
-from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.dataset import HELD_OUT, Dataset
 from softmax_jax.data.features import Features
 from softmax_jax.data.label_lists import with_label_set
 from softmax_jax.data.labels import strata, with_classes
@@ -18,8 +18,6 @@ from softmax_jax.errors import InputError, spelled, within
 from softmax_jax.options import TrainingOptions
 from softmax_jax.runs.identity import described
 from softmax_jax.runtime import hosts
-
-PARTS = ("test", "validation")
 
 
 def load_data(options: TrainingOptions, default_validation: float | None = None) -> Dataset:
@@ -38,7 +36,7 @@ def load_data(options: TrainingOptions, default_validation: float | None = None)
     if options.classes is not None:
         data = with_classes(data, _listed_classes(options))
     _check_weight_kind(data, options.weight_kind)
-    fractions = {name: getattr(options, f"{name}_fraction") for name in PARTS}
+    fractions = {name: getattr(options, f"{name}_fraction") for name in HELD_OUT}
     if options.validation is None and fractions["validation"] is None and data.validation is None:
         fractions["validation"] = default_validation
     if options.split_seed and not any(fractions.values()):
@@ -68,7 +66,7 @@ def load_data(options: TrainingOptions, default_validation: float | None = None)
 
 def held_out_parts(data: Dataset) -> dict[str, Dataset]:
     """The validation and the test rows, in that order, as far as there are any."""
-    return {name: part for name in PARTS[::-1] if (part := getattr(data, name)) is not None}
+    return {name: part for name in HELD_OUT[::-1] if (part := getattr(data, name)) is not None}
 
 
 def target_kind(options: TrainingOptions) -> TargetKind | None:
