@@ -53,7 +53,7 @@ def duality_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
     if not certifiable(problem):
         raise InputError("A duality gap needs the conjugates of the loss and of any regulariser.")
     elastic_net, conjugate = penalty.elastic_net, loss.conjugate_of
-    W, b = problem.split(theta)
+    (W, b), m = problem.split(theta), problem.real_rows
     step = _free_step(problem, theta)
 
     def terms(h: Outputs, y: Target, d: Outputs) -> tuple[Array, Outputs]:
@@ -75,14 +75,14 @@ def duality_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
             # loss cannot be granted that: on its plateau, this rounding could hide the slope.
             rounded = STEP_ROUNDINGS * abs(jnp.where(block.share > 0, change, 0)).max()
             largest = jnp.maximum(largest, (block.share * rounded).astype(largest.dtype))
-        squares = problem.join(*free_part.pull_back((largest * problem.rows) ** 2, squared=True))
+        squares = problem.join(*free_part.pull_back((largest * m) ** 2, squared=True))
         return sums.sum(axis=1), problem.join(*block.pull_back(U)), squares
 
     (mean_loss, mean_conjugate, conjugate_at_zero), V, squares = problem.sum_blocks(block_part)
     if problem.origin is not None:
         mean_conjugate -= jnp.sum(V * jnp.asarray(problem.origin, V.dtype))
     objective, slope = mean_loss + penalty.value(theta), elastic_net.subgradient(theta, V)
-    residual, size = slope[:, free], jnp.sqrt(squares / problem.rows)
+    residual, size = slope[:, free], jnp.sqrt(squares / m)
     balanced = jnp.isfinite(size) & (abs(residual) <= ROUNDINGS * problem.rounding * size)
     # A weight on its bound needs no balance, because it can move only uphill.
     feasible = jnp.all(balanced | penalty.blocked(theta, slope)[:, free])
@@ -169,6 +169,11 @@ def _bound_with_regulariser(
 def gap_hint(problem: Problem, theta: Theta, objective: Scalar, gradient: Theta) -> Scalar:
     """What the duality gap would be if the unpenalised unknowns were optimal. Needs no pass."""
     penalty = problem.theta_penalty
+    if not penalty.has_kinks:  # It is then ‖∇F‖²/(2·l2).
+        ridge = jnp.asarray(penalty.l2).at[np.array(penalty.free, int)].set(0)
+        return jnp.sum(
+            penalty.smooth_gradient(theta, gradient) ** 2 * jnp.where(ridge > 0, 0.5 / ridge, 0)
+        )
     penalised = theta - _only(theta, np.array(penalty.free, int))
     tangent = objective - penalty.value(penalised) - jnp.sum(penalised * gradient)
     guessed_floor = jnp.minimum(2 * objective, 0)  # The true one would take a pass.

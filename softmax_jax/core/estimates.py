@@ -83,7 +83,7 @@ def _model_holds(problem: Problem, theta: Theta, g: Theta, step: Theta) -> Bool[
         change = jnp.where(abs(change) > ROUNDINGS * problem.rounding * abs(H), change, 0)
         before, after = (block.each(loss.hessian_diagonal, at) for at in (H, H + change))
         fading = (after < LEAST_KEPT_CURVATURE * before).any(axis=0)
-        slopes = problem.rows * block.each(loss.gradient, H) ** 2
+        slopes = problem.real_rows * block.each(loss.gradient, H) ** 2
         by_squares = jax.vmap(lambda G: problem.join(*block.pull_back(G, squared=True)))
         fading_rows = jnp.sum(fading & (abs(change).max(axis=0) > FAR))
         return by_squares(jnp.stack([before, after, slopes])), bend, fading_rows

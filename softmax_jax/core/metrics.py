@@ -154,3 +154,12 @@ def variance(problem: Problem, theta: Theta, metric: Metric) -> Scalar:
     means = problem.mean(terms, theta)
     slope = jax.grad(metric.score)(means)
     return problem.mean(lambda h, y: jnp.sum(slope * (terms(h, y) - means)) ** 2, theta)
+
+
+def mean_square(metric: Metric) -> Metric:
+    """The mean of the squares of a metric's terms."""
+
+    def square(read: Array, y: Target) -> Array:
+        return jnp.square(1.0 * metric._call(metric.value, read, y))
+
+    return Metric(square, reads=metric.reads)

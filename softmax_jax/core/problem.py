@@ -40,6 +40,7 @@ Sum = TypeVar("Sum")
 CPU_BLOCK_BYTES = 2_000_000
 DEVICE_BLOCK_BYTES = 256_000_000
 LEAST_BLOCK_ROWS = 256
+SKIPPABLE_BLOCKS = 8  # A padded problem is cut into at least so many.
 # Each fetch from a stream stalls the device, but chunks over 32 MB are slow to allocate.
 FETCH_BYTES = 30_000_000
 
@@ -63,6 +64,8 @@ class Problem(Pytree):
         offset: Added to the outputs: a number per row, or per row and output.
         origin: The model that θ = 0 stands for, laid out as θ is. The outputs are those of
             origin + θ, and the penalty is that of θ, so it shrinks the weights towards the origin.
+        filled: If set, the rows from this one on are padding with the weight 0. Passes skip them.
+        platform: Where X lies, such as "cpu" or "gpu", if not on JAX's default platform.
     """
 
     X: Dense | Matrix
@@ -77,6 +80,8 @@ class Problem(Pytree):
     autodiff: bool = static(default=False)
     offset: Real[ArrayLike, "m ..."] | None = None
     origin: Float[ArrayLike, "..."] | None = None
+    filled: Int[Array, ""] | np.int32 | None = None
+    platform: str | None = static(default=None)
 
     @property
     def matrix(self) -> Matrix:
@@ -87,6 +92,21 @@ class Problem(Pytree):
     def rows(self) -> int:
         """m."""
         return jnp.shape(self.y)[0]
+
+    @property
+    def real_rows(self) -> Int[ArrayLike, ""]:
+        """m without the padding that passes skip."""
+        return self.rows if self.filled is None else self.filled
+
+    @property
+    def on_accelerator(self) -> bool:
+        """Whether the products run on a GPU or the like."""
+        return (self.platform or jax.default_backend()) != "cpu"
+
+    @property
+    def dense_on_one_device(self) -> bool:
+        """Whether X is one array: not sparse, streamed or spread."""
+        return self.mesh is None and not isinstance(self.matrix.values, SparseValues | Stream)
 
     @property
     def features(self) -> int:
@@ -205,7 +225,10 @@ class Problem(Pytree):
         optimum. Other penalties may need it.
         """
         unneeded = not self.penalty.has_kinks and self.penalty.regulariser is None
-        return theta - theta.mean(axis=0) if self.loss.shift_invariant and unneeded else theta
+        if not (self.loss.shift_invariant and unneeded):
+            return theta
+        evenly = jnp.full(len(theta), 1 / len(theta), theta.dtype)
+        return theta - jnp.matmul(evenly, theta, precision="highest")  # Faster than `mean`.
 
     def shares(self) -> Float[Array, " m"]:
         """sᵢ / Σ sᵢ."""
@@ -219,10 +242,11 @@ class Problem(Pytree):
         values = self.matrix.values
         if isinstance(values, SparseValues):
             return values.by_row.lines
-        room = CPU_BLOCK_BYTES if jax.default_backend() == "cpu" else DEVICE_BLOCK_BYTES
+        room = DEVICE_BLOCK_BYTES if self.on_accelerator else CPU_BLOCK_BYTES
         fitting = room // (sum(self.shape) * self.matrix.product_dtype.itemsize)
         wanted = max(least, LEAST_BLOCK_ROWS, fitting, min(16 * self.outputs, 2048))
-        return min(wanted, self.rows)
+        skips = self.filled is not None and not self.on_accelerator
+        return min(wanted, self.rows // SKIPPABLE_BLOCKS if skips else self.rows)
 
     def sum_blocks(self, function: Callable[[Block], Sum], least_rows: int = 0) -> Sum:
         """One pass over the data: the sum of `function` over blocks of rows, in θ's precision."""
@@ -253,7 +277,7 @@ class Problem(Pytree):
                 terms = function(self._block(X, labels, share, offset))
                 return jax.tree.map(lambda term: term.astype(self.dtype), terms)
 
-            return _summed(term, count)
+            return _summed(term, count, None if self.filled is None else -(-self.filled // size))
 
         def own_rows(matrix: Matrix, first: Index) -> Sum:
             def padded(v: Array) -> Array:
@@ -263,6 +287,11 @@ class Problem(Pytree):
             return over(matrix, _sliced(per_row, first, rows))
 
         return self._sum_devices(own_rows)
+
+    def whole_block(self) -> Block:
+        """All rows at once, for dense data that lies on one device."""
+        X = self.matrix.slice(0, 0, self.rows)
+        return self._block(X, self._targets(), self.shares(), self._offsets())
 
     def batch_terms(
         self,
@@ -393,10 +422,11 @@ def _sliced(per_row: PerRow, start: Index, size: int) -> PerRow:
     return jax.tree.map(lambda values: jax.lax.dynamic_slice_in_dim(values, start, size), per_row)
 
 
-def _summed(term: Callable[[Index], Sum], count: int) -> Sum:
-    """term(0) + … + term(count − 1)."""
+def _summed(term: Callable[[Index], Sum], count: int, needed: Any) -> Sum:
+    """term(0) + … + term(count − 1). If given, only the first `needed` are not 0."""
     if count == 1:
         return term(0)
-    term, indices = jax.jit(term), jnp.arange(count)  # Traced once, though used twice.
-    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, indices[0]))
-    return jax.lax.scan(lambda s, i: (jax.tree.map(jnp.add, s, term(i)), None), zero, indices)[0]
+    term, first = jax.jit(term), np.int32(0)  # Traced once, though used twice.
+    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, first))
+    last = np.int32(count) if needed is None else needed
+    return jax.lax.fori_loop(first, last, lambda i, s: jax.tree.map(jnp.add, s, term(i)), zero)

@@ -65,6 +65,8 @@ def choose(problem: Problem) -> Solver:
 
 
 def _for_l1(problem: Problem) -> Solver:
+    if problem.on_accelerator:  # The others loop over coordinates, at a kernel launch for each.
+        return OrthantWise()
     most_unknowns = MOST_SPARSE_L1_UNKNOWNS if problem.matrix.sparse else MOST_DENSE_L1_UNKNOWNS
     many_targets = problem.rows * problem.outputs > ROOMY_WORKING_SET
     if math.prod(problem.shape) > most_unknowns and many_targets:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,25 +12,27 @@ from jaxtyping import Array, Bool, Float, Int
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import static
-from softmax_jax.solvers import preconditioner
 from softmax_jax.solvers.base import Solver
 from softmax_jax.solvers.line_search import backtrack
+from softmax_jax.solvers.preconditioners.choice import Plan, best_plan
 from softmax_jax.solvers.state import State
 
 KEPT_PAIRS = 3  # Older ones describe the curvature that a refresh has just replaced.
 # The preconditioner is rebuilt at doubling intervals, if the objective has fallen by a notable
 # share since the last time or if the interval is long.
-FIRST_INTERVAL, LONG_INTERVAL = 4, 40
+FIRST_INTERVAL, LONG_INTERVAL = 5, 40
 FIRST_FALL, NOTABLE_FALL = 0.15, 0.02  # A warm start inherits one that is nearly right.
 # Along a path it is rebuilt once it has served this many steps; the more it costs, the later.
-INHERITED_STEPS = {"blocks": LONG_INTERVAL, "shared": 8, "diagonal": 8}
+INHERITED_STEPS = {"blocks": LONG_INTERVAL, "rows": 16, "shared": 8, "centred": 8, "diagonal": 8}
+_times = functools.partial(jnp.matmul, precision="highest")
 
 
 class Pairs(NamedTuple):
     """A ring of recent steps s and changes of gradient y, and notes on the last refresh."""
 
-    s: Float[Array, "pairs k d"]
-    y: Float[Array, "pairs k d"]
+    s: Float[Array, "pairs size"]
+    y: Float[Array, "pairs size"]
+    products: Float[Array, "pairs pairs"]  # sᵢ·yⱼ, wherever pair i is not newer than pair j.
     usable: Bool[Array, " pairs"]
     built_at: Int[Array, ""]
     objective_then: Float[Array, ""]
@@ -42,7 +44,8 @@ class LBFGS(Solver):
 
     Attributes:
         pairs: How many steps it remembers: by default 16, or 5 where they cost as much as a pass.
-        preconditioner: "blocks", "shared" or "diagonal"; by default the best that fits and pays.
+        preconditioner: "blocks", "rows", "shared", "centred" or "diagonal". By default it is the
+            one that should be fastest.
     """
 
     pairs: int | None = static(default=None)
@@ -55,22 +58,20 @@ class LBFGS(Solver):
     float32_tol = 1e-8
     max_iterations = 5_000
 
-    def kind(self, problem: Problem) -> str:
+    def plan(self, problem: Problem) -> Plan:
         """Which preconditioner to use."""
-        return self.preconditioner or preconditioner.best_kind(problem)
+        return best_plan(problem, self.preconditioner)
 
     def init(self, problem: Problem, theta: Theta) -> State:
         costly = math.prod(problem.shape) > 500_000 and (
             problem.matrix.sparse or problem.rows < 5000
         )
         pairs = self.pairs or (5 if costly else 16)
-        ring, inf = (
-            jnp.zeros((pairs, *theta.shape), problem.matrix.product_dtype),
-            jnp.full((), jnp.inf, theta.dtype),
-        )
-        memory = Pairs(ring, ring, jnp.zeros(pairs, bool), jnp.int32(0), inf, jnp.int32(0))
-        theta = problem.without_shift(theta)
-        state = State.at(theta, memory, preconditioner.empty(problem, self.kind(problem)))
+        ring = jnp.zeros((pairs, theta.size), problem.matrix.product_dtype)
+        products, usable = jnp.zeros((pairs, pairs), ring.dtype), jnp.zeros(pairs, bool)
+        inf, zero = jnp.full((), jnp.inf, theta.dtype), jnp.int32(0)
+        memory = Pairs(ring, ring, products, usable, zero, inf, zero)
+        state = State.at(problem.without_shift(theta), memory, self.plan(problem).empty(problem))
         return state.replace(stale=jnp.bool_(True))
 
     def warm(self, problem: Problem, theta: Theta, earlier: State) -> State:
@@ -79,7 +80,7 @@ class LBFGS(Solver):
         return state.replace(
             memory=state.memory._replace(inherited=age),
             curvature=earlier.curvature,
-            stale=age >= INHERITED_STEPS[self.kind(problem)],
+            stale=age >= INHERITED_STEPS[self.plan(problem).kind],
         )
 
     def refresh(self, problem: Problem, state: State) -> State:
@@ -97,12 +98,16 @@ class LBFGS(Solver):
         memory = state.memory
         moved = backtrack(problem, state, self.direction(problem, state))
         s, y = moved.theta - state.theta, self.slope_change(problem, state, moved)
+        s, y = (change.astype(memory.s.dtype).ravel() for change in (s, y))
         place = state.iteration % len(memory.usable)
+        S = jax.lax.dynamic_update_index_in_dim(memory.s, s, place, 0)
+        products = _times(S, y)
         memory = memory._replace(
-            s=memory.s.at[place].set(s.astype(memory.s.dtype)),
-            y=memory.y.at[place].set(y.astype(memory.y.dtype)),
+            s=S,
+            y=jax.lax.dynamic_update_index_in_dim(memory.y, y, place, 0),
+            products=memory.products.at[:, place].set(products),
             # After a step that could not lower F, all pairs are forgotten.
-            usable=memory.usable.at[place].set(True) & s.any(),
+            usable=memory.usable.at[place].set(True) & (products[place] != 0),
             objective_then=jnp.where(state.iteration == 0, moved.objective, memory.objective_then),
         )
         steps = state.iteration - memory.built_at
@@ -136,32 +141,37 @@ class LBFGS(Solver):
     def inverse_hessian_times(
         self, problem: Problem, state: State, q: Theta, moving: Bool[Array, "k d"] | None = None
     ) -> Theta:
-        """The two-loop recursion of Nocedal (1980), over all entries or only the `moving` ones."""
+        """The two-loop recursion of Nocedal (1980), over all entries or only the `moving` ones.
+
+        Its loops run on the pairs' products with one another, so each ring is read only twice.
+        """
         memory, order = state.memory, _newest_first(state)
+        S, Y, products = memory.s, memory.y, memory.products
+        if moving is not None:
+            S, Y = S * moving.ravel(), Y * moving.ravel()
+            products = jax.lax.map(lambda y: _times(S, y), Y).T
+        bends = jnp.diag(products)
+        rho = jnp.where(memory.usable & (bends > jnp.finfo(S.dtype).tiny), 1 / bends, 0)
+        flat = q.astype(S.dtype).ravel()
 
-        def pair(i: Array) -> tuple[Theta, Theta]:
-            s, y = memory.s[i], memory.y[i]
-            return (s, y) if moving is None else (s * moving, y * moving)
+        def precondition(v: Float[Array, " size"]) -> Float[Array, " size"]:
+            return self.precondition(problem, state, v.reshape(q.shape)).astype(S.dtype).ravel()
 
-        def backward(q: Theta, i: Array) -> tuple[Theta, Any]:
-            s, y = pair(i)
-            bend = jnp.sum(s * y)
-            rho = jnp.where(memory.usable[i] & (bend > jnp.finfo(bend.dtype).tiny), 1 / bend, 0)
-            alpha = rho * jnp.sum(s * q)
-            return q - alpha * y, (alpha, rho)
+        def backward(alpha: Float[Array, " pairs"], i: Array) -> tuple[Array, None]:
+            return alpha.at[i].set(rho[i] * (along_steps[i] - jnp.sum(products[i] * alpha))), None
 
-        def forward(r: Theta, entry: tuple[Array, Array, Array]) -> tuple[Theta, None]:
-            (s, y), (alpha, rho) = pair(entry[0]), entry[1:]
-            return r + (alpha - rho * jnp.sum(y * r)) * s, None
+        def forward(gain: Float[Array, " pairs"], i: Array) -> tuple[Array, None]:
+            beta = rho[i] * (along_changes[i] + jnp.sum(products[:, i] * gain))
+            return gain.at[i].set(alpha[i] - beta), None
 
-        q, found = jax.lax.scan(backward, q.astype(memory.s.dtype), order)
-        alphas, rhos = found
-        y = pair(order[0])[1]
-        precondition = functools.partial(self.precondition, problem, state)
-        r, guess = jax.vmap(precondition)(jnp.stack([q, y])).astype(q.dtype)
-        scale = jnp.where(rhos[0] > 0, 1 / (rhos[0] * jnp.sum(y * guess)), 1)
-        r = jax.lax.scan(forward, scale * r, (order, alphas, rhos), reverse=True)[0]
-        return r.astype(state.theta.dtype)
+        along_steps = _times(S, flat)
+        alpha = jax.lax.scan(backward, jnp.zeros_like(rho), order)[0]
+        y, newest = Y[order[0]], rho[order[0]]
+        scale = jnp.where(newest > 0, 1 / (newest * jnp.sum(y * precondition(y))), 1)
+        r = scale * precondition(flat - _times(alpha, Y))
+        along_changes = _times(Y, r)
+        gain = jax.lax.scan(forward, jnp.zeros_like(rho), order, reverse=True)[0]
+        return (r + _times(gain, S)).reshape(q.shape).astype(state.theta.dtype)
 
 
 def _with_ridge_only(problem: Problem, theta: Theta) -> Problem:

@@ -66,7 +66,7 @@ class ProximalNewton(Solver):
         entries, count = self._working_set(problem, state)
         dtype = _model_dtype(problem)
         rough = problem.in_precision(dtype)
-        large = len(entries) > SMALL and not problem.matrix.sparse
+        large = len(entries) > SMALL and not problem.matrix.sparse and problem.filled is None
         thinning = (
             int(np.clip(problem.rows // (ROWS_PER_ENTRY * len(entries)), 1, 16)) if large else 1
         )

@@ -72,6 +72,7 @@ class Matrix(Pytree):
         fill: Stands in for NaN in each column of dense values.
         dtype: The precision of products with this matrix. By default, that of `values`, and at
             least float32.
+        uncorrelated: Whether the features are known to be orthogonal to one another.
     """
 
     values: Dense | SparseValues | Stream
@@ -79,6 +80,7 @@ class Matrix(Pytree):
     scale: Float[ArrayLike, "*n"] | None = None
     fill: Float[ArrayLike, " n"] | None = None
     dtype: DTypeLike | None = static(default=None)
+    uncorrelated: bool = static(default=False)
 
     @property
     def features(self) -> int:
