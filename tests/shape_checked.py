@@ -46,8 +46,9 @@ def exercise():
         penalty = {"l1" if solver.handles_l1 else "l2": 0.05}
         penalty = {"regulariser": "group"} if name == "group-lbfgs" else penalty
         sj.fit(*data, solver=name, loss="squared" if name == "cd" else None, **penalty)
-    for kind in ("shared", "diagonal"):
+    for kind in ("rows", "shared", "centred", "diagonal"):
         sj.fit(X, y == 0, solver=sj.LBFGS(preconditioner=kind))
+    sj.few_shot(np.tile(X, 80), y, shots=3, episodes=2)
     sj.fit(X, y, l2=0, groups=np.arange(60) % 7).model.predict_proba(X)
     sj.fit(X, np.eye(3)[y], gradient="autodiff")
     sj.fit(X, counts_for(X), loss=POISSON.replace(conjugate=None)).model.predict(X)

@@ -8,7 +8,18 @@ import softmax_jax
 
 PACKAGE = Path(softmax_jax.__file__).parent
 LAYERS = [
-    *("version", "text", "errors", "declaration", "core", "solvers", "runtime", "data", "options"),
+    *(
+        "version",
+        "text",
+        "progress",
+        "errors",
+        "declaration",
+        "core",
+        "solvers",
+        "runtime",
+        "data",
+        "options",
+    ),
     *("models", "runs", "training", "search", "reports", "api", "estimators", "cli", "__main__"),
 ]
 FILES = [file for file in PACKAGE.rglob("*.py") if file != PACKAGE / "__init__.py"]

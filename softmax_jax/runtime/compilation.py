@@ -1,5 +1,6 @@
 """Compiling with a bounded cache of programs, ahead of time, and with float64 enabled."""
 
+import contextvars
 import functools
 import gc
 import itertools
@@ -8,6 +9,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
 
 import jax
+
+from softmax_jax.runtime.traces import Traces
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -18,7 +21,9 @@ OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 1
 MOST_PROGRAMS = 128
 PROGRAMS_BETWEEN_PURGES = 512
 _program_numbers = itertools.count(1)
-_helper = ThreadPoolExecutor(1)
+_helper = ThreadPoolExecutor(2)
+# Where traces are kept from one process to the next, if anywhere.
+saved_traces: contextvars.ContextVar[Traces | None] = contextvars.ContextVar("traces", default=None)
 
 
 class Compiled:
@@ -62,7 +67,9 @@ def _jitted(function: Callable[..., Any], static: tuple[int, ...], signature: Ha
 
     @functools.wraps(function)
     def copy(*args: Any, **kwargs: Any) -> Any:
-        return function(*args, **kwargs)
+        if (traces := saved_traces.get()) is None or static:
+            return function(*args, **kwargs)
+        return traces.call(function, args, kwargs)
 
     return jax.jit(copy, static_argnums=static, compiler_options=OPTIONS)
 

@@ -17,15 +17,20 @@ from softmax_jax.runtime.streaming import RowSource, read_rows
 
 CPU_BATCH_BYTES = 128e6  # Larger batches of trials are no faster on a CPU.
 CHUNK_BYTES = 256e6
+# A step is about a hundred small kernels, of some microseconds each. In that time a processor
+# makes a pass of so many multiplications.
+LEAST_ACCELERATED_PASS = 5e6
 SPARSE_BLOCK_ROWS, SPARSE_BLOCK_CELLS = 32_768, 4_000_000
 SMALL_CELLS = 1 << 20  # A sparse matrix this small, or a quarter full, is faster dense.
 
 
 def memory_budget(max_memory: float | None) -> float:
-    """The bytes that a run may take on each device: as asked, or half of what it has."""
-    own = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or machine_memory()
+    """The bytes that a run may take on each device: as asked, a card's, or half the machine's."""
+    of_card = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    own = of_card or machine_memory()
+    usual = of_card or own / 2  # JAX's limit for a card has left a quarter to others already.
     # Take the smallest of all hosts, so that they all make the same choices.
-    return float(hosts.joined(np.array([min(max_memory or own / 2, own)], float)).min())
+    return float(hosts.joined(np.array([min(max_memory or usual, own)], float)).min())
 
 
 def batch_budget(max_memory: float | None) -> float:
@@ -51,6 +56,11 @@ def on_device(tree: Any) -> Any:
     return jax.tree.map(lambda a: a if isinstance(a, jax.Array) else jax.device_put(a), tree)
 
 
+def beside(other: Any, array: np.ndarray) -> jax.Array:
+    """An array on the device where another was put."""
+    return jax.device_put(array, other.sharding if other.committed else None)
+
+
 def placed(problem: Problem, for_trials: bool, max_memory: float | None) -> Problem:
     """Move a problem's X and y from the host to where the solvers read them.
 
@@ -61,6 +71,10 @@ def placed(problem: Problem, for_trials: bool, max_memory: float | None) -> Prob
     sparse = hasattr(X, "nnz")  # A SciPy matrix, recognised without importing SciPy.
     if sparse and math.prod(X.shape) <= max(SMALL_CELLS, 4 * X.nnz):
         X, sparse = X.toarray(), False
+    if not sparse and not for_trials and (processor := _processor_if_tiny(problem)):
+        values, y = jax.device_put((np.asarray(X).view(), problem.y), processor)
+        matrix = Matrix(values, dtype=np.result_type(X.dtype, np.float32))
+        return problem.replace(X=matrix, y=y, platform="cpu")
     parts = jax.device_count() if hosts.several() or not for_trials else 1
     if sparse:
         matrix = _sparse(X, parts, problem.outputs)
@@ -68,6 +82,19 @@ def placed(problem: Problem, for_trials: bool, max_memory: float | None) -> Prob
         matrix = _dense(X, parts, memory_budget(max_memory))
     mesh = _sharding().mesh if parts > 1 else None
     return problem.replace(X=matrix, y=_everywhere(problem.y), mesh=mesh)
+
+
+def _processor_if_tiny(problem: Problem) -> Any:
+    """The processor, if the usual device is an accelerator that this problem could not keep busy.
+
+    A device that the user has named stays, and so does one beside which JAX has no processor.
+    """
+    tiny = problem.rows * math.prod(problem.shape) < LEAST_ACCELERATED_PASS
+    chosen = jax.config.values["jax_default_device"] is not None
+    platforms = jax.config.values["jax_platforms"] or "cpu"
+    if not tiny or chosen or "cpu" not in platforms or hosts.several():
+        return None
+    return jax.devices("cpu")[0] if problem.on_accelerator else None
 
 
 def _sparse(X: Any, parts: int, outputs: int) -> Matrix:

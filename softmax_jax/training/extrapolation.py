@@ -11,8 +11,13 @@ Theta = Float[np.ndarray, "*batch k d"]
 LONGEST_STRIDE = np.log(3.5)  # A parabola overshoots on a coarser grid.
 
 
-def next_on_path(thetas: Sequence[Theta], penalties: Sequence[Penalty]) -> Theta:
-    """Extrapolate up to three solutions. `penalties` holds theirs, followed by the next one."""
+def next_on_path(
+    thetas: Sequence[Theta], penalties: Sequence[Penalty], loose: bool = False
+) -> Theta:
+    """Extrapolate up to three solutions. `penalties` holds theirs, followed by the next one.
+
+    A parabola would magnify the errors of `loose` solutions, so through them it bends half as much.
+    """
     if len(thetas) == 1:
         return thetas[0]
     strengths = np.array([_total_strength(penalty) for penalty in penalties], float)
@@ -20,7 +25,10 @@ def next_on_path(thetas: Sequence[Theta], penalties: Sequence[Penalty]) -> Theta
     if smooth and strengths.all():
         strides = -np.diff(np.log(strengths))
         if 0 < strides.max() <= min(LONGEST_STRIDE, 2 * strides.min()):
-            return _polynomial(thetas, np.log(strengths))
+            curve = _polynomial(thetas, np.log(strengths))
+            return (
+                (curve + _polynomial(thetas[-2:], np.log(strengths[-3:]))) / 2 if loose else curve
+            )
     # A lasso path is straight until a weight reaches zero.
     a, b, c = strengths[-3:]
     before, last = thetas[-2:]

@@ -16,6 +16,7 @@ from softmax_jax.data.sources import load
 from softmax_jax.data.splits import holdout
 from softmax_jax.errors import InputError, spelled, within
 from softmax_jax.options import TrainingOptions
+from softmax_jax.progress import showing_progress
 from softmax_jax.runs.identity import described
 from softmax_jax.runtime import hosts
 
@@ -32,7 +33,8 @@ def load_data(options: TrainingOptions, default_validation: float | None = None)
     own = {"weights": options.weights, "groups": options.groups}
     if not are_names(options.offset):
         own["offset"] = options.offset
-    data = load(options.data, options.y, **own, **_reading_for(options.data, options))
+    with showing_progress(hosts.is_first() and options.progress):
+        data = load(options.data, options.y, **own, **_reading_for(options.data, options))
     if options.classes is not None:
         data = with_classes(data, _listed_classes(options))
     _check_weight_kind(data, options.weight_kind)

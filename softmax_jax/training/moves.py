@@ -1,15 +1,17 @@
 """The loop's moves, compiled for the host to call."""
 
 from collections.abc import Sequence
+from concurrent.futures import Future
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from softmax_jax.core.estimates import gradient_mapping
 from softmax_jax.core.metrics import scores, scores_and_gradient
 from softmax_jax.core.problem import Problem, Theta
-from softmax_jax.runtime.compilation import compiled
+from softmax_jax.runtime.compilation import compile_ahead, compiled
 from softmax_jax.solvers import loop
 from softmax_jax.solvers.loop import Batch, Job, Run, with_curvature
 from softmax_jax.solvers.stopping import Budget, Progress
@@ -38,6 +40,11 @@ def advance(batch: Batch, run: Run, until: Any) -> tuple[Run, Array, bool]:
     """As `loop.advance`, with a history of `MOST_ROUND_STEPS` rows."""
     moved, history, due = _advance(batch, run, until)
     return with_curvature(moved, run.state.curvature), history, bool(due)
+
+
+def compile_advance(batch: Batch, run: Run) -> Future[Any]:
+    """Begin to compile `advance` on another core."""
+    return compile_ahead(_advance, batch, run, np.int32(0))
 
 
 def warm_start(batch: Batch, theta: Any, earlier: Run) -> Run:

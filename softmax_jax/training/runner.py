@@ -22,10 +22,12 @@ from softmax_jax.training import moves, outcome
 from softmax_jax.training.extrapolation import next_on_path
 from softmax_jax.training.outcome import Outcome
 
-ROUND_SECONDS = 0.5
+# Every round allocates the solver's state anew, so with many unknowns rounds are longer.
+ROUND_SECONDS, LONGEST_ROUND_SECONDS, UNKNOWNS_PER_SECOND = 0.5, 4, 500_000
 # The length of a first round, which has no timing to go by, and of every round on several
 # machines, whose clocks differ.
 SMALL_PASS, FIRST_SMALL_ROUND, FIRST_LARGE_ROUND, DISTRIBUTED_ROUND = 1e6, 64, 2, 4
+LOOSE_GAP = 1e-4
 FLOAT32_REVIEWS = 3  # After so many have failed, the products change to float64.
 COMPILING_SECONDS = 0.03  # A start that takes longer has met a new shape.
 
@@ -103,7 +105,7 @@ class Runner:
         self._fixed_length = stages[0][0].stop.fixed_length
         small = stages[0][0].problem.rows * starts[0].size * len(starts) < SMALL_PASS
         self._round_steps = FIRST_SMALL_ROUND if small else FIRST_LARGE_ROUND
-        self._compiling: Future[Any] | None = None
+        self._compiling: dict[str, Future[Any]] = {}
         self._work_shown = 0
         self._keep_best = keep_best
         # For each member, its lowest cost so far and the θ that had it.
@@ -215,7 +217,10 @@ class Runner:
         spread = self._fixed_length and not self._single
         self._run = moves.start(self._stepping, across_trials(theta) if spread else theta)
         if self.reviewed and time.monotonic() - began > COMPILING_SECONDS:
-            self._compiling = compile_ahead(moves.review, self._reviewing, self._bare_run())
+            if np.asarray(self._run.state.stale).any():  # A refresh will be compiled first.
+                self._compiling["advance"] = moves.compile_advance(self._stepping, self._run)
+            bare = self._bare_run()
+            self._compiling["review"] = compile_ahead(moves.review, self._reviewing, bare)
 
     def _restart(self, thetas: Float[np.ndarray, "lanes k d"]) -> None:
         self.position.restarted_at = len(self.history)
@@ -225,12 +230,15 @@ class Runner:
         """Take one round, and say whether a review is due."""
         if np.asarray(self._run.state.stale).any():
             self._run = jax.block_until_ready(moves.refresh(self._stepping, self._run))
+        self._wait_for("advance")
         steps = 1 if self.watched else DISTRIBUTED_ROUND if hosts.several() else self._round_steps
         began, first = time.monotonic(), int(self._run.state.iteration)
         self._run, ring, due = moves.advance(self._stepping, self._run, np.int32(first + steps))
         taken = np.arange(first, int(self._run.state.iteration))
         pace = (time.monotonic() - began) / max(len(taken), 1)
-        self._round_steps = int(np.clip(ROUND_SECONDS / (pace + 1e-9), 1, moves.MOST_ROUND_STEPS))
+        seconds = self._run.state.theta.size / UNKNOWNS_PER_SECOND
+        seconds = min(max(seconds, ROUND_SECONDS), LONGEST_ROUND_SECONDS)
+        self._round_steps = int(np.clip(seconds / (pace + 1e-9), 1, moves.MOST_ROUND_STEPS))
         rows = np.asarray(ring)[taken % len(ring)].reshape(len(taken), len(self._lanes), 2)
         if self.position.restarted_at:
             rows[..., 0] += self.history[self.position.restarted_at - 1][:, 0]
@@ -242,6 +250,10 @@ class Runner:
         self.history.extend(rows)
         self._show()
         return due
+
+    def _wait_for(self, move: str) -> None:
+        if move in self._compiling:
+            self._compiling.pop(move).result()
 
     def _judged_by_history(self, ended: Outcome, baseline: float) -> Outcome:
         """An outcome without a review: it has no objective, and its loss says if it diverged."""
@@ -256,8 +268,7 @@ class Runner:
         self._best["thetas"][lanes[better]] = self._latest_thetas()[better]
 
     def _review(self) -> None:
-        if self._compiling is not None:
-            self._compiling.result()
+        self._wait_for("review")
         run = self._bare_run()
         if self._best:
             theta = self._thetas().reshape(run.state.theta.shape)
@@ -297,7 +308,8 @@ class Runner:
         penalties = [jobs[0].problem.penalty for jobs in self.stages[stage - known : stage + 1]]
         thetas = [np.stack([own[i].theta for own in recent]) for i in range(known)]
         lost = np.array([any(one.status == Status.DIVERGED for one in own) for own in recent])
-        return np.where(lost[:, None, None], 0, next_on_path(thetas, penalties))
+        loose = any(own[-1].gap > LOOSE_GAP * abs(own[-1].objective) for own in recent)
+        return np.where(lost[:, None, None], 0, next_on_path(thetas, penalties, loose))
 
     def _thetas(self) -> Float[np.ndarray, "lanes k d"]:
         """Where the runs would end now."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -20,10 +21,11 @@ from softmax_jax.training.coordinates import Theta
 from softmax_jax.training.design import Design, Rows
 from softmax_jax.training.fold import Fold
 from softmax_jax.training.held_out import held_out_parts
+from softmax_jax.training.padding import Padding, compiled_padded
 from softmax_jax.training.trainer import WIDE_OUTPUTS
 
 PLOTTED_ROWS, SAMPLED_ROWS, EVALUATED_ROWS = 500, 5000, 10_000
-_scores, _variance = compiled(metrics.scores), compiled(metrics.variance)
+_scores, _variance = compiled_padded(metrics.scores), compiled_padded(metrics.variance)
 
 
 def score(result: Result, fold: Fold) -> Result:
@@ -74,6 +76,13 @@ def named_scores(
     return {f"{split}_{metric.name}": float(value) for metric, value in pairs}
 
 
+def held_out_scores(fold: Fold, split: str, data: Dataset, thetas: list[Theta]) -> Table:
+    """Each model's scores on other rows, named after that split."""
+    problem, design = fold.scored_on(data).in_precision(np.float64), fold.design
+    found = [np.asarray(_scores(problem, theta, design.metrics)) for theta in thetas]
+    return [named_scores(design, split, scores) for scores in found]
+
+
 def standard_error(fold: Fold, rows: Problem, theta: Theta) -> float:
     """That of the score which a sweep ranks by, over some held-out rows."""
     metric, weights = fold.design.criterion(metrics.ERROR), np.ones(rows.rows)
@@ -94,7 +103,12 @@ def fold_scores(
     weights = held_out if design.data.weights is None else held_out * design.data.weights
     width = min(len(thetas), max(1, WIDE_OUTPUTS // problem.outputs))
     batches = np.reshape(thetas + thetas[-1:] * (-len(thetas) % width), (-1, width, *problem.shape))
-    found = [_fold_scores(problem, weights, batch, design.metrics, spread_of) for batch in batches]
+    padding = Padding(problem)
+    problem, weights = padding.problem(problem), padding.weights(weights)
+    found = [
+        _fold_scores(problem, weights, padding.theta(batch), design.metrics, spread_of)
+        for batch in batches
+    ]
     trained, held, variances = (np.concatenate(part) for part in zip(*found, strict=True))
     rows = [
         named_scores(design, "train", trained[i]) | named_scores(design, "validation", held[i])
@@ -111,11 +125,25 @@ def _fold_scores(
     scored: Sequence[metrics.Metric],
     spread_of: metrics.Metric | None,
 ) -> tuple[Array, Array, Array]:
-    held = problem.replace(weights=weights)
+    is_mean = spread_of is not None and spread_of.finish is None
+    squares = [metrics.mean_square(spread_of)] if spread_of is not None and is_mean else []
 
     def one(theta: Float[Array, "k d"]) -> tuple[Array, Array, Any]:
-        variance = np.nan if spread_of is None else metrics.variance(held, theta, spread_of)
-        return metrics.scores(problem, theta, scored), metrics.scores(held, theta, scored), variance
+        def weighted_by(weights: Float[Array, " m"]) -> Array:
+            return metrics.scores(problem.replace(weights=weights), theta, [*scored, *squares])
+
+        # The outputs do not depend on the weights, so one pass serves both.
+        trained, held = jax.vmap(weighted_by)(jnp.stack([problem.shares(), weights]))
+        if spread_of is None:
+            return trained, held, np.nan
+        if not is_mean:
+            return (
+                trained,
+                held,
+                metrics.variance(problem.replace(weights=weights), theta, spread_of),
+            )
+        mean = held[[metric.name for metric in scored].index(spread_of.name)]
+        return trained[:-1], held[:-1], jnp.maximum(held[-1] - mean**2, 0)
 
     return jax.vmap(one)(thetas)
 

@@ -2,31 +2,34 @@
 
 import contextlib
 import dataclasses
+import itertools
 import math
-import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
+from softmax_jax import progress
 from softmax_jax.core.certificate import certifiable
 from softmax_jax.core.metrics import Metric
 from softmax_jax.core.problem import Problem
 from softmax_jax.options import DEFAULT_TOL, TrainingOptions
 from softmax_jax.runs.checkpoints import Checkpoints
 from softmax_jax.runtime import hosts
-from softmax_jax.solvers import Solver, StochasticSolver
+from softmax_jax.solvers import LBFGS, Solver, StochasticSolver
 from softmax_jax.solvers.loop import Batch, Job
 from softmax_jax.solvers.stopping import Status
 from softmax_jax.training import moves
 from softmax_jax.training.coordinates import Theta
 from softmax_jax.training.outcome import Outcome, outcomes_of
+from softmax_jax.training.padding import Padding
 from softmax_jax.training.runner import Runner
+from softmax_jax.training.span import Span
 
 # Multiplications per pass. Below the first, float32 saves less than it costs to compile. From the
 # second on, proving many points of a path in one product pays.
-FLOAT32_PASS, JOINT_PROOF_PASS = 2e7, 1e6
+FLOAT32_PASS, JOINT_PROOF_PASS = 5e6, 1e6
 WIDE_OUTPUTS = 128  # A product with this many outputs gains nothing from more.
 
 
@@ -35,15 +38,10 @@ def training(
     description: str, options: TrainingOptions, checkpoints: Checkpoints | None = None
 ) -> Iterator["Trainer"]:
     """A trainer for these options, with a bar on stderr that appears after a second."""
-    shown = sys.stderr.isatty() if options.progress is None else options.progress
-    with tqdm(
-        desc=description,
-        disable=not (shown and hosts.is_first()),
-        delay=1,
-        leave=not sys.stderr.isatty(),
-        mininterval=0.2 if sys.stderr.isatty() else 10,
-        bar_format="{desc} {elapsed}{postfix}",
-    ) as bar:
+    with (
+        progress.showing_progress(hosts.is_first() and options.progress),
+        progress.bar(description, bar_format="{desc} {elapsed}{postfix}") as bar,
+    ):
         stopping = {
             name: vars(options)[name] for name in ("tol", "max_iterations") if name in vars(options)
         }
@@ -108,6 +106,10 @@ class Trainer:
         solver.check(first)
         paths = self._jobs(folds, solver.as_of_now(first.in_precision(np.float64)))
         starts = [np.zeros(first.shape) if guess is None else guess for guess in guesses]
+        if type(solver) is LBFGS and (span := Span.of(folds[0])) is not None:
+            spans = itertools.chain([span], map(Span.of, folds[1:]))
+            each = enumerate(zip(paths, starts, spans, strict=True))
+            return [self._path_within(*own, f"{name}-{i}") for i, own in each]
         wide = solver.wide and solver.second_order and 2 * first.outputs <= WIDE_OUTPUTS
         if len(folds) == 1 or not (wide and all(_same_matrix(path[0], first) for path in folds)):
             return [self._path(path, starts[i], f"{name}-{i}") for i, path in enumerate(paths)]
@@ -128,8 +130,11 @@ class Trainer:
     ) -> list[list[Outcome]]:
         problem, solver = stages[0][0].problem, stages[0][0].solver
         float32 = _pass_size(problem) >= FLOAT32_PASS and self.tol >= solver.float32_tol
-        more = {"float32": float32} | more
-        return Runner(stages, starts, name, self.checkpoints, self.bar, **more).finish()
+        more, padding = {"float32": float32} | more, _padding(stages[0][0])
+        stages = [[_padded(job, padding) for job in jobs] for jobs in stages]
+        starts = [padding.theta(start) for start in starts]
+        outcomes = Runner(stages, starts, name, self.checkpoints, self.bar, **more).finish()
+        return [[one.replace(theta=padding.trimmed(one.theta)) for one in own] for own in outcomes]
 
     def _path(self, jobs: list[Job], start: Theta, name: str) -> list[Outcome]:
         """Where a proof costs as much as the steps before it, all points are proved at the end."""
@@ -138,6 +143,17 @@ class Trainer:
         later = worth_it and certifiable(problem)
         (outcomes,) = self._run([[job] for job in jobs], [start], name, reviewed=not later)
         return self._completed(jobs, _proved_together(jobs, outcomes), name) if later else outcomes
+
+    def _path_within(
+        self, jobs: list[Job], start: Theta, span: Span | None, name: str
+    ) -> list[Outcome]:
+        """A path solved in the span of its rows, and then proved on the whole problem."""
+        if span is None:
+            return self._path(jobs, start, name)
+        reduced = [job.replace(problem=span.problem(job.problem)) for job in jobs]
+        outcomes = self._path(reduced, span.projected(start), f"{name}-span")
+        outcomes = [one.replace(theta=span.expanded(one.theta)) for one in outcomes]
+        return self._completed(jobs, _proved_together(jobs, outcomes), name)
 
     def _completed(self, jobs: list[Job], outcomes: list[Outcome], name: str) -> list[Outcome]:
         """Continue on its own each fit that did not converge in its batch."""
@@ -161,6 +177,17 @@ def _pass_size(problem: Problem) -> int:
     return problem.rows * math.prod(problem.shape)
 
 
+def _padding(job: Job) -> Padding:
+    """The steps of other solvers may depend on the shape. L-BFGS samples rows, padding and all."""
+    solver = job.solver
+    exact = not solver.second_order or solver.has_users_code
+    return Padding(job.problem, roomy=not isinstance(solver, LBFGS), exact=exact)
+
+
+def _padded(job: Job, padding: Padding) -> Job:
+    return job.replace(problem=padding.problem(job.problem))
+
+
 def _same_matrix(one: Problem, other: Problem) -> bool:
     """Whether two folds multiply by the same numbers, but for those that fill gaps."""
     return all(vars(one.matrix)[part] is vars(other.matrix)[part] for part in ("values", "scale"))
@@ -169,10 +196,11 @@ def _same_matrix(one: Problem, other: Problem) -> bool:
 def _proved_together(jobs: list[Job], outcomes: list[Outcome]) -> list[Outcome]:
     """The outcomes of a path with their objectives and gaps, from a pass for each batch of them."""
     batches = math.ceil(len(jobs) / max(1, WIDE_OUTPUTS // jobs[0].problem.outputs))
-    size, proved = math.ceil(len(jobs) / batches), []
+    size, padding, proved = math.ceil(len(jobs) / batches), _padding(jobs[0]), []
     for first in range(0, len(jobs), size):
-        padded = [min(place, len(jobs) - 1) for place in range(first, first + size)]
-        thetas = np.stack([outcomes[place].theta for place in padded])
-        progress = moves.review_at(Batch.of([jobs[place] for place in padded]), thetas)
-        proved += outcomes_of(thetas, progress, [o.history for o in outcomes[first : first + size]])
+        places = [min(place, len(jobs) - 1) for place in range(first, first + size)]
+        thetas = np.stack([outcomes[place].theta for place in places])
+        batch = Batch.of([_padded(jobs[place], padding) for place in places])
+        reviewed = moves.review_at(batch, padding.theta(thetas))
+        proved += outcomes_of(thetas, reviewed, [o.history for o in outcomes[first : first + size]])
     return proved
