@@ -110,6 +110,16 @@ def learn_column(
     return dataclasses.replace(column, fill=float(mean[0]), missing=int(np.isnan(numbers).sum()))
 
 
+def learn_numbers(
+    names: list[str], X: Float[np.ndarray, "m c"], weights: Float[np.ndarray, " m"] | None
+) -> dict[str, Column]:
+    """As `learn_column`, for many number columns at once."""
+    each = zip(
+        names, moments(X, weights)[0].tolist(), np.isnan(X).sum(axis=0).tolist(), strict=True
+    )
+    return {name: Column(name, "number", mean, missing) for name, mean, missing in each}
+
+
 def _levels_in_order(values: Any) -> tuple[str, ...]:
     """The levels in their declared order, or else numbers before words. "" comes last."""
     levels = [str(level) for level in values.cat.remove_unused_categories().cat.categories]

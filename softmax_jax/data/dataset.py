@@ -376,7 +376,8 @@ def _bytes_to_hash(part: Any) -> Iterator[Any]:
         yield repr(list(part.columns)).encode()
         declared = [dtype for dtype in part.dtypes if getattr(dtype, "ordered", False)]
         yield from (repr(list(dtype.categories)).encode() for dtype in declared)
-        yield sys.modules["pandas"].util.hash_pandas_object(part, index=False).to_numpy().data
+        pd = sys.modules["pandas"]  # Its own type of frame is the quickest to take apart.
+        yield pd.util.hash_pandas_object(pd.DataFrame(part), index=False).to_numpy().data
     elif is_sparse(part):
         for array in (part.data, part.indices, part.indptr):
             yield from _bytes_to_hash(array)

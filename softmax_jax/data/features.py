@@ -8,11 +8,12 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from softmax_jax.data import polynomial
-from softmax_jax.data.column import NO_VALUE, Column, learn_column
+from softmax_jax.data.column import NO_VALUE, Column, learn_column, learn_numbers
 from softmax_jax.data.dataset import Dataset, is_sparse, is_table
 from softmax_jax.data.moments import moments, typical_values
 from softmax_jax.data.polynomial import Centring
 from softmax_jax.data.reading import Conventions
+from softmax_jax.data.schema import WIDE
 from softmax_jax.data.spelling import abridged
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import limits
@@ -87,9 +88,14 @@ class Features:
             limits.require_at_most(terms, limits.MOST_TERMS, "polynomial terms", _fewer_terms())
         return features
 
+    def to_json(self) -> dict[str, Any]:
+        """As `dataclasses.asdict`, which would be slow to copy thousands of columns."""
+        columns = self.columns and [vars(column) for column in self.columns]
+        return dataclasses.asdict(dataclasses.replace(self, columns=None)) | {"columns": columns}
+
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Features":
-        """The inverse of `dataclasses.asdict`."""
+        """The inverse of `to_json`."""
         fields = {"format_version": 1} | fields
         columns, shape = fields["columns"], fields["image_shape"]
         if columns is not None:
@@ -159,9 +165,10 @@ class Features:
                 f"The model takes a table with named columns ({names}), but {data.name} is not one."
             )
         numbers = np.empty((len(X), len(self._numbers)))
-        gaps = []
+        gaps, stored = [], _stored_numbers(X, [c.name for c in self._numbers if c.kind != "binary"])
         for place, column in enumerate(self._numbers):
-            values = column.numbers(X[column.name], data.name, notes)
+            if (values := stored.get(column.name)) is None:
+                values = column.numbers(X[column.name], data.name, notes)
             missing = np.isnan(values)
             numbers[:, place] = values if keep_gaps else np.where(missing, column.fill, values)
             if column.flagged:
@@ -255,12 +262,20 @@ def _fewer_terms() -> str:
     return f"Lower {spelled('degree')} or use fewer {spelled('features')}."
 
 
+def _stored_numbers(X: Any, names: list[str]) -> dict[str, Float[np.ndarray, " m"]]:
+    """Some number columns of a wide table, taken at once. Of a narrow one, none."""
+    return dict(zip(names, X[names].to_numpy(float).T, strict=True)) if len(names) >= WIDE else {}
+
+
 def _learn_columns(data: Dataset, reference: bool, intercept: bool) -> tuple[Column, ...]:
     columns = []
     has_constant = intercept  # A full set of one-hot columns sums to a constant too.
-    for name, kind in data.schema.kinds.items():
-        column = learn_column(data.X[name], kind, data.weights, intercept)
-        if name in data.schema.percentages:
+    schema, learned = data.schema, {}
+    if len(names := [name for name, kind in schema.kinds.items() if kind == "number"]) >= WIDE:
+        learned = learn_numbers(names, data.X[names].to_numpy(float), data.weights)
+    for name, kind in schema.kinds.items():
+        column = learned.get(name) or learn_column(data.X[name], kind, data.weights, intercept)
+        if name in schema.percentages:
             column = dataclasses.replace(column, unit="%")
         if column.kind == "category":
             if reference and has_constant:

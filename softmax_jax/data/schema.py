@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+WIDE = 200  # From so many columns on, a table's numbers are handled as one block.
+
 
 @dataclasses.dataclass(frozen=True)
 class Schema:

@@ -141,14 +141,14 @@ class Model:
     def save(self, path: str | Path) -> None:
         """Write the .npz file that `load_model` reads."""
         header: dict[str, Any] = {
-            "features": dataclasses.asdict(self.features),
+            "features": self.features.to_json(),
             "labels": dataclasses.asdict(self.labels),
         }
         header |= {"loss": self.loss, "link": vars(self.link), "reading": self.reading}
         header["has_offset"] = self.has_offset
         arrays = {"coef": self.coef, "intercept": self.intercept}
         if centred := self.centred:
-            header["features"] = dataclasses.asdict(centred.features)
+            header["features"] = centred.features.to_json()
             arrays |= {"centred_coef": centred.coef, "centred_intercept": centred.intercept}
         write_arrays(Path(path), header, arrays)
 

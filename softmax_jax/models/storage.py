@@ -54,7 +54,7 @@ def atomic(path: Path, binary: bool = False) -> Iterator[IO[Any]]:
 
 def plain(value: Any) -> Any:
     """The value in JSON's types. Numbers that are not finite become None."""
-    if type(value) is int:  # First, as a confusion matrix has up to a million of them.
+    if value is None or type(value) in (int, str, bool):  # First, as there may be millions.
         return value
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}

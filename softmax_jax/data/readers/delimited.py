@@ -15,11 +15,13 @@ from softmax_jax.data.readers.containers import read_text
 from softmax_jax.data.readers.formats import asked_format
 from softmax_jax.data.readers.records import SPACES, Dialect, Record
 from softmax_jax.data.reading import Reading
-from softmax_jax.data.schema import Schema, with_schema
+from softmax_jax.data.schema import WIDE, Schema, with_schema
 from softmax_jax.data.tables.headers import SAMPLE_ROWS, find_header, named_cells
+from softmax_jax.data.tables.wide import with_number_columns
 from softmax_jax.errors import InputError
 
 SEPARATORS = ",;\t|"
+SAMPLE_CHARACTERS, LEAST_SAMPLE_ROWS = 2_000_000, 20
 BLOCK_BYTES = 1 << 24  # How much text Arrow parses at a time.
 
 
@@ -38,7 +40,9 @@ def read_delimited(path: Path, reading: Reading, like: Features | None) -> pd.Da
     sample = _sample(text, dialect)
     if not any(record.is_multiline for record in sample):
         top, header = header_of(sample)
-        frame = _parse_with_arrow(text, separator, top, len(header))
+        if (table := _parse_with_arrow(text, separator, top, len(header))) is not None:
+            frame = _as_frame(table, header, separator, reading, like)
+            frame = frame.set_axis(frame.index + top + 1)
     if frame is None:
         parsed = records.without_joined_rows(list(dialect.records(text)), dialect, path)
         top, header = header_of(parsed)
@@ -48,10 +52,16 @@ def read_delimited(path: Path, reading: Reading, like: Features | None) -> pd.Da
 
 
 def _sample(text: str, dialect: Dialect) -> list[Record]:
-    return list(itertools.islice(dialect.records(text), SAMPLE_ROWS))
+    return list(itertools.islice(dialect.records(text), _sample_rows(text)))
 
 
-def _parse_with_arrow(text: str, separator: str, skipped: int, width: int) -> pd.DataFrame | None:
+def _sample_rows(text: str) -> int:
+    """How many rows show a file's layout. Where they are very long, a few will do."""
+    lines = max(text.count(end, 0, SAMPLE_CHARACTERS) for end in "\n\r")
+    return min(max(lines + 1, LEAST_SAMPLE_ROWS), SAMPLE_ROWS)
+
+
+def _parse_with_arrow(text: str, separator: str, skipped: int, width: int) -> pa.Table | None:
     """The fast path. Returns None unless every line after the header is one whole record."""
     if not separator.isascii() or (separator == SPACES and "\t" in text):
         return None
@@ -69,10 +79,19 @@ def _parse_with_arrow(text: str, separator: str, skipped: int, width: int) -> pd
     except pa.ArrowInvalid:
         return None
     lines = raw.count(b"\n") + (0 if raw.endswith(b"\n") else 1)
-    if table.num_rows + skipped != lines:
-        return None
-    frame = table.to_pandas()
-    return frame.set_axis(frame.index + skipped + 1)
+    return table if table.num_rows + skipped == lines else None
+
+
+def _as_frame(
+    table: pa.Table, header: list[str], separator: str, reading: Reading, like: Features | None
+) -> pd.DataFrame:
+    """Of a wide table, the columns that can only be number features are parsed right away."""
+    if len(header) < WIDE or is_format_1(like):
+        return table.to_pandas()
+    as_text = [*reading.target, *reading.categorical, *filter(None, reading.side_columns)]
+    if like is not None:
+        as_text += [column.name for column in like.columns or () if column.kind != "number"]
+    return with_number_columns(table, header, as_text, reading, separator)
 
 
 def _frame_of_records(
@@ -106,7 +125,7 @@ def _separator(text: str, reading: Reading, like: Features | None) -> str:
         separator: [record.cells for record in _sample(text, Dialect(separator))]
         for separator in SEPARATORS
     }
-    first_lines = itertools.islice(re.finditer(r"[^\r\n]+", text), SAMPLE_ROWS)
+    first_lines = itertools.islice(re.finditer(r"[^\r\n]+", text), _sample_rows(text))
     lines = [line for match in first_lines if not (line := match.group()).isspace()]
     # Commas that only ever stand between digits may be decimal marks, so they lose a tie.
     decimal = _only_decimal_commas(lines)

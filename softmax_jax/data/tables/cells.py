@@ -1,7 +1,9 @@
 """Parse the text of a column: missing values, numbers, dates and durations."""
 
 import functools
+import itertools
 import re
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -10,7 +12,7 @@ from jaxtyping import Bool, Float
 
 from softmax_jax.data.in_memory import in_days
 from softmax_jax.data.reading import Reading
-from softmax_jax.data.schema import schema_of
+from softmax_jax.data.schema import WIDE, schema_of
 from softmax_jax.errors import InputError, spelled
 
 MISSING = (
@@ -189,11 +191,7 @@ class Cells:
         """A fast path for stored numbers and plain text such as -1.5. None for anything else."""
         column = self.table[name]
         if column.dtype.kind in "iufb":
-            values = column.to_numpy(float, na_value=np.nan)
-            if not self._user_missing:
-                return values
-            codes = pd.to_numeric(pd.Series(self._user_missing), errors="coerce")
-            return np.where(np.isin(values, codes), np.nan, values)
+            return self._without_missing_codes(column.to_numpy(float, na_value=np.nan))
         if not isinstance(column.dtype, pd.StringDtype) or self.reading.missing:
             return None
         if self.reading.decimal == "," or (
@@ -204,6 +202,22 @@ class Cells:
             return _floats(column)
         except pa.ArrowInvalid:
             return None
+
+    def stored_numbers(self, names: Sequence[str]) -> tuple[list[str], Float[np.ndarray, "c m"]]:
+        """In a wide table, those of some columns that hold finite numbers or gaps, all at once."""
+        dtypes = self.table.dtypes.to_dict() if len(names) >= WIDE else {}
+        names = [name for name in names if name in dtypes and dtypes[name].kind in "iuf"]
+        values = self._without_missing_codes(self.table[names].to_numpy(float, na_value=np.nan)).T
+        finite = ~np.isinf(values).any(axis=1)
+        return list(itertools.compress(names, finite)), values[finite]
+
+    def _without_missing_codes(
+        self, values: Float[np.ndarray, "*rows"]
+    ) -> Float[np.ndarray, "*rows"]:
+        if not self._user_missing:
+            return values
+        codes = pd.to_numeric(pd.Series(self._user_missing), errors="coerce")
+        return np.where(np.isin(values, codes), np.nan, values)
 
     def _may_use_commas(self) -> bool:
         return self.schema.separator == ";" or "," in self._marks_in_file

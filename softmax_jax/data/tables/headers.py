@@ -12,6 +12,7 @@ import pandas as pd
 from softmax_jax.data.features import Features, column_names_of
 from softmax_jax.data.tables.cells import DATE, MISSING
 from softmax_jax.errors import InputError, spelled
+from softmax_jax.progress import bar
 
 SAMPLE_ROWS, SAMPLE_COLUMNS = 200, 100
 NUMBER = re.compile(r"[-+−(]?[$€£¥]? ?[-+]?[\d.,]*\d\.?([eE][-+]?\d+)? ?[%€)]?")
@@ -75,23 +76,22 @@ def column_names(header: Sequence[object]) -> list[str]:
 
 def named_cells(frame: pd.DataFrame, header: Sequence[object], path: Path) -> pd.DataFrame:
     """The cells under their names, without stray spaces, empty rows and empty unnamed columns."""
-    columns = {}
-    blank = np.ones(len(frame), bool)
-    for place, name in enumerate(column_names(header)):
-        column = frame.iloc[:, place]
-        if isinstance(column.dtype, pd.StringDtype):
-            column = column.str.strip().fillna("")
-            empty = (column == "").to_numpy()
-        else:
-            empty = column.isna().to_numpy()
-        if not str(header[place]).strip() and empty.all():
-            continue
-        if name in columns:
-            raise InputError(f"{path} has two columns named {name!r}. Rename one.")
-        columns[name] = column
-        blank &= empty
-    table = pd.DataFrame(columns, copy=False)
-    if blank.any():
+    table, empty = (
+        frame.set_axis(range(len(header)), axis=1),
+        np.array(frame.isna(), bool, order="F"),
+    )
+    dtypes = enumerate(table.dtypes)
+    texts = [place for place, dtype in dtypes if isinstance(dtype, pd.StringDtype)]
+    stripped = {place: table[place].str.strip().fillna("") for place in bar("columns", texts)}
+    for place, column in stripped.items():
+        empty[:, place] = column == ""
+    others = table.drop(columns=texts)
+    table = pd.concat([others, pd.DataFrame(stripped, table.index, copy=False)], axis=1)
+    used = np.array([bool(str(name).strip()) for name in header]) | ~empty.all(axis=0)
+    table = table[np.flatnonzero(used)].set_axis(np.array(column_names(header))[used], axis=1)
+    if len(twice := table.columns[table.columns.duplicated()]):
+        raise InputError(f"{path} has two columns named {twice[0]!r}. Rename one.")
+    if (blank := empty.all(axis=1)).any():
         table = table[~blank]
     if table.empty:
         raise InputError(f"{path} has a header but no rows.")

@@ -11,6 +11,7 @@ from softmax_jax.data.reading import Conventions
 from softmax_jax.data.spelling import PADDED, garbled, merge_key, places_among, words_of
 from softmax_jax.data.tables.cells import Cells, are_serial_dates
 from softmax_jax.errors import InputError, spelled
+from softmax_jax.progress import bar
 
 ID_HEADER = re.compile(
     r"(.* )?(id|uuid|guid)|id .*|unnamed \d+|#|"
@@ -45,7 +46,11 @@ def read_features(
         advice = f"Name it in {spelled('features')} to use it."
         notes.append(f"Column {name!r} is left out: it {reason}. {advice}")
 
-    for name in names:
+    measurements = _plain_measurements(cells, [name for name in names if name not in categorical])
+    for name in bar("columns", names):
+        if name in measurements:
+            kinds[name], X[name] = "number", measurements[name]
+            continue
         forced = name in chosen or name in categorical
         if not forced and (reason := _why_not_a_feature(cells, name)):
             leave_out(name, reason)
@@ -116,6 +121,17 @@ def one_case(cells: Cells, name: str, text: pd.Series) -> pd.Series:
         f"stop: {pairs}. Use {spelled('case', 'merge')} if they mean the same, or "
         f"{spelled('case', 'keep')} if they do not."
     )
+
+
+def _plain_measurements(cells: Cells, names: list[str]) -> dict[str, Float[np.ndarray, " m"]]:
+    """The number columns of a wide table that can be neither empty, nor dates, nor IDs."""
+    names, values = cells.stored_numbers(names)
+    undated = np.count_nonzero((values < FIRST_COMPACT_DATE) | (values > LAST_COMPACT_DATE), axis=1)
+    return {
+        name: column
+        for name, column, plain in zip(names, values, undated, strict=True)
+        if plain and "date" not in name.casefold() and not _looks_like_id(name)
+    }
 
 
 def _looks_like_id(name: str) -> bool:

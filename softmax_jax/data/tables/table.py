@@ -1,8 +1,8 @@
 """Turn a table into a data set, sorting its columns into features, targets and other roles."""
 
+import collections
 import contextlib
 import difflib
-import re
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -12,22 +12,24 @@ from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features import Features, column_names_of, is_format_1
 from softmax_jax.data.in_memory import plain_column, with_duration_target
 from softmax_jax.data.reading import Conventions, Reading
-from softmax_jax.data.schema import Schema, schema_of, with_schema
+from softmax_jax.data.schema import WIDE, Schema, schema_of, with_schema
 from softmax_jax.data.spelling import abridged, garbled, places_among
 from softmax_jax.data.tables.cells import Cells
 from softmax_jax.data.tables.kinds import one_case, read_features, read_like
 from softmax_jax.data.tables.target import require_complete, target_column
+from softmax_jax.data.tables.wide import bare_name
 from softmax_jax.errors import InputError, spelled
+from softmax_jax.progress import bar
 
 
 def find_column(table: Iterable[str], name: str, source: str) -> str:
     """The column of this name, or the only one that differs from it in letter case or spacing."""
-    names = list(table)
-    if name in names:
+    if name in table:
         return name
+    names = list(table)
     for fold in (
         lambda text: " ".join(text.casefold().split()),
-        lambda text: re.sub(r"[\s_-]+", "", text.casefold()),
+        bare_name,
     ):
         if len(alike := [other for other in names if fold(other) == fold(name)]) == 1:
             return alike[0]
@@ -39,6 +41,15 @@ def find_column(table: Iterable[str], name: str, source: str) -> str:
 def find_columns(table: Iterable[str], names: Iterable[str | None], source: str) -> list[str]:
     """Find several columns. "a,b" is two names, unless it is itself the name of a column."""
     return [find_column(table, name, source) for name in _split_at_commas(table, names)]
+
+
+def find_columns_named(table: Iterable[str], names: Iterable[str], source: str) -> list[str]:
+    """`find_column` for each of many names, in a time that grows only with their number."""
+    alike = collections.defaultdict(list)
+    for name in table:
+        alike[bare_name(name)].append(name)
+    found = ((name, alike[bare_name(name)]) for name in names)
+    return [own[0] if len(own) == 1 else find_column(table, name, source) for name, own in found]
 
 
 def _split_at_commas(table: Iterable[str], names: Iterable[str | None]) -> Iterator[str]:
@@ -73,7 +84,8 @@ def interpret(
     else:
         X, kinds = _columns_like(cells, like, conventions)
     schema = Schema(kinds, frozenset(cells.percentages & set(kinds)), cells.schema.from_file)
-    frame = with_schema(pd.DataFrame(X, table.index, copy=False), schema)
+    # A copy joins the columns into one block, on which pandas is far faster.
+    frame = with_schema(pd.DataFrame(X, table.index, copy=len(X) >= WIDE), schema)
     as_written = {name: _as_written(table[name]) for name in kept}
     data = Dataset(frame, name=source, targets=tuple(targets), kept=as_written, notes=tuple(notes))
     if targets:
@@ -167,10 +179,17 @@ def _columns_like(
     cells: Cells, like: Features, conventions: Conventions
 ) -> tuple[dict[str, object], dict[str, str]]:
     literal = _present_columns(cells.table, like.conventions.categorical)
-    X, kinds = {}, {}
-    for column in like.columns or ():
-        name = find_column(cells.table, column.name, cells.source)
-        X[column.name] = read_like(cells, name, column, name in literal, conventions)
+    columns = like.columns or ()
+    names = find_columns_named(cells.table, column_names_of(like), cells.source)
+    plain = [n for n, c in zip(names, columns, strict=True) if c.kind == "number" and not c.unit]
+    numbers = dict(zip(*cells.stored_numbers(plain), strict=True))
+    X: dict[str, object] = {}
+    kinds = {}
+    for name, column in zip(bar("columns", names), columns, strict=True):
+        if name in numbers:
+            X[column.name] = numbers[name]
+        else:
+            X[column.name] = read_like(cells, name, column, name in literal, conventions)
         kinds[column.name] = "category" if column.kind == "binary" else column.kind
     return X, kinds
 
