@@ -1,4 +1,5 @@
 from .api import cross_validate as cross_validate
+from .api import few_shot as few_shot
 from .api import fit as fit
 from .api import gradcheck as gradcheck
 from .api import sweep as sweep
@@ -43,6 +44,7 @@ from .reports.style import COLOURS as COLOURS
 from .runs.files import load_run as load_run
 from .runs.result import Result as Result
 from .runtime.cluster import connect as connect
+from .search.episodes import FewShot as FewShot
 from .search.grid import log_range as log_range
 from .solvers import FISTA as FISTA
 from .solvers import LBFGS as LBFGS

@@ -1,12 +1,24 @@
-"""`fit`, `sweep`, `cross_validate` and `gradcheck`. options.py declares what each of them takes."""
+"""`fit`, `sweep`, `cross_validate`, `few_shot` and `gradcheck`. options.py says what each takes."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from pathlib import Path
 
 from softmax_jax.declaration import takes
-from softmax_jax.options import CrossValidationOptions, FitOptions, GradcheckOptions, SweepOptions
+from softmax_jax.options import (
+    CrossValidationOptions,
+    FewShotOptions,
+    FitOptions,
+    GradcheckOptions,
+    SweepOptions,
+)
 from softmax_jax.runs.folder import open_folder
 from softmax_jax.runs.release import release_of, this_release
 from softmax_jax.runs.result import Result
 from softmax_jax.runtime.compilation import in_float64
 from softmax_jax.search.cross_validation import CrossValidation
+from softmax_jax.search.episodes import Episodes, FewShot
 from softmax_jax.search.growing import grown
 from softmax_jax.search.sweep import Sweep, load_with_validation
 from softmax_jax.training.fitting import train
@@ -16,6 +28,8 @@ from softmax_jax.training.held_out import load_data
 from softmax_jax.training.methods import design_for_fit, fit_settings
 from softmax_jax.training.scoring import score
 from softmax_jax.training.trainer import training
+
+_painter: ContextVar[Callable[[Path], bool] | None] = ContextVar("painter", default=None)
 
 
 @takes(FitOptions)
@@ -75,6 +89,18 @@ def cross_validate(options: CrossValidationOptions) -> Result:
     return _with_report(result)
 
 
+@takes(FewShotOptions)
+@in_float64
+def few_shot(options: FewShotOptions) -> FewShot:
+    """Train on a few rows of each class, in many episodes, and average the test scores.
+
+    Without test data, an episode is scored on the rows of its classes that it did not draw.
+    """
+    episodes = Episodes(load_data(options), options)
+    with training("few-shot", options) as trainer:
+        return episodes.run(trainer)
+
+
 @takes(GradcheckOptions)
 @in_float64
 def gradcheck(options: GradcheckOptions) -> GradientCheck:
@@ -85,9 +111,21 @@ def gradcheck(options: GradcheckOptions) -> GradientCheck:
     return check_gradient(options)
 
 
+@contextlib.contextmanager
+def drawing_elsewhere(draw: Callable[[Path], bool]) -> Iterator[None]:
+    """Leave a run's report to a function of its folder, unless that returns False."""
+    token = _painter.set(draw)
+    try:
+        yield
+    finally:
+        _painter.reset(token)
+
+
 def _with_report(result: Result) -> Result:
     """Draw the page and the figures of a saved run, which also restores any that were lost."""
-    if result.folder is not None and release_of(result.run) == this_release():
+    if result.folder is None or release_of(result.run) != this_release():
+        return result
+    if (draw := _painter.get()) is None or not draw(result.folder):
         from softmax_jax.reports.page import redraw  # Matplotlib is slow to import.
 
         redraw(result, result.folder)

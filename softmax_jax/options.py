@@ -1,4 +1,4 @@
-"""Every option of `fit`, `sweep`, `cross_validate` and `gradcheck`, declared once.
+"""Every option of `fit`, `sweep`, `cross_validate`, `few_shot` and `gradcheck`, declared once.
 
 These classes give the functions their signatures and docstrings, and the commands their flags.
 This file imports no JAX, so that `--help` is quick.
@@ -86,7 +86,7 @@ class DataOptions(Reading):
     max_memory: float | str | None = option(
         None,
         "A size such as 8GB. Data that would take over half of it is streamed. By default half of "
-        "the memory.",
+        "the memory, or a GPU's.",
         str,
         "SIZE",
     )
@@ -97,7 +97,7 @@ class DataOptions(Reading):
         super().__post_init__()
         for name in filter(self.is_set, self.unused):
             raise UnknownOptionError(f"{spelled(name)} has no use here.")
-        for name in ("intercept", "standardize", "prune", "keep_models", "extend"):
+        for name in ("intercept", "standardize", "prune", "keep_models", "extend", "screen"):
             if not isinstance(value := getattr(self, name, None), bool | np.bool_ | None):
                 raise InputError(f"{spelled(name)} must be True or False, not {value!r}.")
         object.__setattr__(self, "class_weight", _by_name(self.class_weight, even_numbers=True))
@@ -326,6 +326,25 @@ class CrossValidationOptions(ToleranceOptions):
         "best", "1se takes the simplest model within a standard error of the best.", ("best", "1se")
     )
     refit: bool = option(True, "Train the final model on the validation rows too.", bool)
+    screen: bool = option(
+        True, "Leave the fits of a large search at a loose gap once they cannot win.", bool
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class FewShotOptions(ToleranceOptions):
+    """The options of `few_shot`."""
+
+    shots: int | Sequence[int] = option(5, "Training rows per class.", "integers")
+    episodes: int = option(20, "How many draws of those rows to average over.", int)
+    ways: int | None = option(None, "Classes per episode, drawn at random. By default all.", int)
+    l2: Numbers | None = option(None, "Strengths of the L2 penalty. By default 1/rows.", "floats")
+    seed: int = option(0, "Decides the draws.", int)
+
+    unused = (
+        *("keep", "out", "classes", "weight_kind", "regulariser", "centre", "bounds"),
+        *("validation", "validation_labels", "validation_fraction"),
+    )
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)

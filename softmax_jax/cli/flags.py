@@ -8,7 +8,13 @@ import click
 
 from softmax_jax.declaration import Declaration, Declared
 from softmax_jax.errors import InputError
-from softmax_jax.options import CrossValidationOptions, FitOptions, GradcheckOptions, SweepOptions
+from softmax_jax.options import (
+    CrossValidationOptions,
+    FewShotOptions,
+    FitOptions,
+    GradcheckOptions,
+    SweepOptions,
+)
 
 Decorator = Callable[[Any], Any]
 CELL_FORMATS = ("missing", "decimal", "date_order")
@@ -130,7 +136,7 @@ WAYS: dict[str, dict[str, Any]] = {
 }
 DECLARED = {
     name: declaration
-    for kind in (FitOptions, SweepOptions, CrossValidationOptions, GradcheckOptions)
+    for kind in (FewShotOptions, FitOptions, SweepOptions, CrossValidationOptions, GradcheckOptions)
     for name, (_, declaration) in kind.declarations().items()
 }
 
@@ -189,7 +195,11 @@ as_json = click.option(
 )
 no_shuffle = click.option("--no-shuffle", is_flag=True, help="The same as --sampling order.")
 machines = together(
-    click.option("--device", type=click.Choice(["cpu", "gpu"]), help="[default: all GPUs, if any]"),
+    click.option(
+        "--device",
+        type=click.Choice(["cpu", "gpu"]),
+        help="[default: all GPUs, unless the problem is tiny]",
+    ),
     click.option("--coordinator", metavar="HOST:PORT", help="For several machines: process 0."),
     click.option("--processes", type=int, help="How many processes take part."),
     click.option("--process-id", type=int, help="This one's number, from 0."),

@@ -1,5 +1,6 @@
 """The group of commands, and how each of them ends."""
 
+import gc
 import sys
 from typing import Any
 
@@ -7,6 +8,7 @@ import click
 
 from softmax_jax.cli import (
     evaluate,
+    few_shot,
     flags,
     gradcheck,
     interrupts,
@@ -19,6 +21,8 @@ from softmax_jax.errors import InputError, spelling_options
 from softmax_jax.text import printable
 from softmax_jax.version import VERSION
 
+OBJECTS_BETWEEN_COLLECTIONS = 100_000
+
 
 class Commands(click.Group):
     """Gives bad input a short message and the exit status 2, and Ctrl-C the status 130."""
@@ -26,7 +30,12 @@ class Commands(click.Group):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run as the process's own program."""
         interrupts.exit_at_once_from_now_on()
-        return super().__call__(*args, **kwargs)
+        # Imports make many objects that last. Searching them for garbage took a fifth of a run.
+        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+        try:
+            return super().__call__(*args, **kwargs)
+        finally:
+            gc.freeze()
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -48,6 +57,7 @@ class Commands(click.Group):
         training.fit,
         training.sweep,
         training.cv,
+        few_shot.command,
         predict.command,
         evaluate.command,
         gradcheck.command,

@@ -8,12 +8,17 @@ import contextlib
 import os
 import re
 import warnings
+from collections.abc import Iterator
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import jax
 
+from softmax_jax.runs.release import source_digest
 from softmax_jax.runtime.cache import cache_folder
+from softmax_jax.runtime.compilation import saved_traces
+from softmax_jax.runtime.traces import Traces
 
 CACHE_BYTES = 1 << 30
 UNREADABLE_ENTRY = "Error reading persistent compilation cache entry for '(.+?)'"
@@ -30,6 +35,21 @@ def use_program_cache() -> None:
         _replace_unreadable_entries(Path(folder))
         if jax.config.values["jax_compilation_cache_max_size"] != -1:
             _add_missing_times(Path(folder))
+
+
+@contextlib.contextmanager
+def saving_traces() -> Iterator[None]:
+    """Keep traces in our own folder too, where the one device is a processor."""
+    folder, traces = cache_folder() / "traces", None
+    if jax.default_backend() == "cpu" and jax.device_count() == 1 and _private(folder):
+        versions = [metadata.version(name) for name in ("jax", "jaxlib", "optax", "numpy")]
+        settings = sorted(item for item in os.environ.items() if item[0].startswith("JAX_"))
+        traces = Traces(folder, repr((source_digest(), versions, settings)))
+    token = saved_traces.set(traces)
+    try:
+        yield
+    finally:
+        saved_traces.reset(token)
 
 
 def _private(folder: Path) -> bool:

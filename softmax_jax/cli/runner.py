@@ -7,13 +7,14 @@ import shlex
 import sys
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
 import click
 
 import softmax_jax as sj
+from softmax_jax.cli import painter
 from softmax_jax.cli.flags import DECLARED, given
 from softmax_jax.errors import InputError, as_keyword, spelling_options, suggestion
 from softmax_jax.text import printable
@@ -33,6 +34,13 @@ def start_jax(device: str | None = None) -> None:
     if device == "cpu":
         jax.config.update("jax_platforms", "cpu")
     use_program_cache()
+
+
+def saving_traces() -> contextlib.AbstractContextManager[None]:
+    """Keep traces on disk, unless a user's file was read, whose code they would not tell apart."""
+    from softmax_jax.cli import program_cache
+
+    return contextlib.nullcontext() if _users_files else program_cache.saving_traces()
 
 
 def _join(options: dict[str, Any]) -> None:
@@ -58,6 +66,8 @@ def _join(options: dict[str, Any]) -> None:
             "JAX finds no GPU here. For an NVIDIA card, install this package with its 'cuda' "
             "or 'cuda12' extra; otherwise use --device cpu."
         )
+    if device == "gpu":  # Otherwise a tiny problem would go to the processor.
+        jax.config.update("jax_default_device", "gpu")
 
 
 def with_users_code(options: dict[str, Any]) -> dict[str, Any]:
@@ -120,8 +130,15 @@ def _failure_in(file: str, error: BaseException) -> str:
 
 def train(function: str, data: str, as_json: bool, options: dict[str, Any]) -> None:
     """Run `fit`, `sweep` or `cross_validate`, show the result, and exit with its status."""
-    options = given(options)
+    with painter.started() as draw:
+        _train(function, data, as_json, given(options), draw)
+
+
+def _train(
+    function: str, data: str, as_json: bool, options: dict[str, Any], draw: Callable[[Path], bool]
+) -> None:
     _join(options)
+    from softmax_jax.api import drawing_elsewhere
     from softmax_jax.cli import output
     from softmax_jax.runs.folder import command_line
     from softmax_jax.runtime import hosts
@@ -131,7 +148,8 @@ def train(function: str, data: str, as_json: bool, options: dict[str, Any]) -> N
         options = with_users_code({"out": "runs/{id}"} | options)
         if options.pop("no_shuffle", False) and options.setdefault("sampling", "order") != "order":
             raise InputError("--no-shuffle contradicts --sampling. Give one of them.")
-        result = getattr(sj, function)(data, progress=True, **options)
+        with drawing_elsewhere(draw), saving_traces():
+            result = getattr(sj, function)(data, progress=True, **options)
     except (Exception, KeyboardInterrupt) as error:
         if not hosts.several():
             raise

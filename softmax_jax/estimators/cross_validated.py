@@ -53,6 +53,7 @@ def _columns(ranking: Ranking, settings: list[str], folds: int) -> dict[str, np.
     rows, score = ranking.rows, ranking.column
     columns = {name: [row[name] for row in rows] for name in (*settings, "standard_error")}
     columns["mean_score"] = [row[score] for row in rows]
+    columns["status"] = [row["status"] for row in rows]
     best_first = sorted(range(len(rows)), key=lambda place: ranking.key(rows[place]))
     columns["rank"] = list(1 + np.argsort(best_first))
     for fold in range(folds):
@@ -77,6 +78,7 @@ class SoftmaxClassifierCV(Classifier, CrossValidated):
         strength: Strengths of the regulariser to try. By default its grid is automatic.
         params: Hyperparameters of your own loss or regulariser. Each may be a list.
         label_smoothing: One amount, or a list to choose from.
+        screen: Whether a large search leaves its fits at a loose gap once they cannot win.
 
     The other parameters are those of `SoftmaxClassifier`. After `fit`, `best_params_` holds the
     choice, and `cv_results_` every candidate's scores. Of losses and errors, lower is better.
@@ -106,6 +108,7 @@ class SoftmaxClassifierCV(Classifier, CrossValidated):
         centre: Any = None,
         bounds: Any = None,
         label_smoothing: Any = None,
+        screen: bool = True,
     ) -> None:
         self._remember(locals())
 
@@ -135,5 +138,6 @@ class LinearRegressorCV(Regressor, CrossValidated):
         params: dict[str, Any] | None = None,
         centre: Any = None,
         bounds: Any = None,
+        screen: bool = True,
     ) -> None:
         self._remember(locals())

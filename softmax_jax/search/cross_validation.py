@@ -15,10 +15,13 @@ from softmax_jax.models.model import Model
 from softmax_jax.options import CrossValidationOptions
 from softmax_jax.runs.identity import code_hash
 from softmax_jax.runs.result import Result, Row, Table
-from softmax_jax.search import penalties
+from softmax_jax.search import penalties, screening
+from softmax_jax.search.candidate import Candidate, FoldGroups
 from softmax_jax.search.folds import are_own, rows_and_splits
 from softmax_jax.search.grid import Grid, axis, combinations, edge_notes, edges, param_axes
 from softmax_jax.search.ranking import Ranking, require_comparable
+from softmax_jax.solvers.stopping import Status
+from softmax_jax.training.coordinates import Theta
 from softmax_jax.training.design import Design, Strengths
 from softmax_jax.training.fitting import train
 from softmax_jax.training.fold import Fold
@@ -28,8 +31,6 @@ from softmax_jax.training.path import walk
 from softmax_jax.training.scoring import deviations, fold_scores
 from softmax_jax.training.trainer import Trainer
 
-# Makes the folds, by their numbers, in groups that share a matrix.
-FoldGroups = Callable[[], Iterator[dict[int, Fold]]]
 # An automatic path grows while its best point is at an end and beats its neighbour by this share.
 EXTENSIONS, EXTENSION_POINTS, NOTABLE_GAIN = 3, 4, 1e-5
 PLOTTED_TERMS = 10
@@ -62,7 +63,7 @@ class CrossValidation:
         metric = design.criterion(MSE if design.labels.kind == "real" else LOSS)
         require_comparable(metric, design.loss, self.grid)
         self.ranking = Ranking(metric, np.dtype(np.float64), _simplest_first)
-        self._models: dict[tuple[Any, ...], Model] = {}  # Each candidate's, averaged over folds.
+        self._candidates: dict[tuple[Any, ...], Candidate] = {}
         self._deviations: list[np.ndarray] = []  # For each path, those of its features.
 
     def settings(self) -> dict[str, Any]:
@@ -75,6 +76,7 @@ class CrossValidation:
             "l1_ratio": penalties.DEFAULT_L1_RATIO if ratio is None else ratio,
             "folds": np.array(self.splits) if are_own(options.folds) else len(self.splits),
             "solver": self.solver or "auto",
+            "screen": None if options.screen else False,
             "code": code_hash(*self._design.parts, self.solver),
         }
 
@@ -85,7 +87,7 @@ class CrossValidation:
                 self._design = Design(self.rows, self._options_for(setting))
             self._try_paths(self._design, setting, trainer)
         del self._design  # Its matrix is freed before the refit makes another.
-        choices = self._choices()
+        choices = _choices(self.ranking, self.ranking.rows)
         chosen, sides = choices[self.options.rule], self._edges(choices["best"])
         strengths = {name: chosen[name] for name in Strengths._fields if name in chosen}
         rows = self.rows if self.options.refit else self.data
@@ -115,7 +117,8 @@ class CrossValidation:
     def convergence_notes(self) -> list[str]:
         """A note if any fold's fit fell short."""
         trials = self.ranking.trials
-        if not (short := [trial["status"] for trial in trials if trial["status"] != "converged"]):
+        sound = "converged", screening.SCREENED
+        if not (short := [trial["status"] for trial in trials if trial["status"] not in sound]):
             return []
         return [
             f"{len(short)} of {len(trials)} fold fits did not converge "
@@ -133,7 +136,10 @@ class CrossValidation:
             for _ in range(1 + EXTENSIONS):
                 if points:
                     self._try(groups, setting, points, trainer)
+                    self._settle(trainer)
                     points = self._beyond_edge() if penalties.is_automatic(self.options) else []
+            for row in self._on_path(len(self._deviations) - 1):
+                self._candidate(row).release()
 
     def _fold_groups(self, design: Design) -> FoldGroups:
         """All folds share the design's matrix, unless gaps are filled before it is built."""
@@ -154,42 +160,97 @@ class CrossValidation:
         self, groups: FoldGroups, setting: Row, points: penalties.Path, trainer: Trainer
     ) -> None:
         """Fit and score some points of the latest path on every fold."""
-        ranking = self.ranking
+        ranking, design = self.ranking, self._design
         trainer.expect(len(points) * len(self.splits))
-        start, first = self._nearest_model(points[0]), len(ranking.trials)
-        for folds in groups():
-            starts = [None if start is None else fold.theta(start) for fold in folds.values()]
-            name = f"cv-{first}-{min(folds)}"
-            walked = walk(list(folds.values()), points, self.solver, trainer, name, starts)
-            for place, (number, fold) in enumerate(folds.items()):
-                settings = [setting | fold.design.named(point) for point in points]
-                errors = self._record(settings, number, fold, [own[place] for _, own in walked])
-        for place, one in enumerate(settings):
-            trials = ranking.trials[first + place :: len(points)]
-            if len(trials) > 1:
-                errors[place] = ranking.spread(trials) / math.sqrt(len(trials))
-            row = ranking.average(one, trials, standard_error=errors[place])
-            row["path"] = len(self._deviations) - 1
+        start, name = self._nearest_model(points[0]), f"cv-{len(ranking.trials)}"
+        tol = screening.next_tolerance(math.inf if self._screens(points) else 0, trainer.tol)
+        candidates = [Candidate(setting | design.named(point), groups, tol) for point in points]
+
+        def starts(folds: dict[int, Fold]) -> list[Theta | None]:
+            return [None if start is None else fold.theta(start) for fold in folds.values()]
+
+        self._fit(candidates, starts, trainer, name)
+        for candidate in candidates:
+            self._candidates[tuple(candidate.settings.values())] = candidate
+            ranking.rows.append(self._row(candidate) | {"path": len(self._deviations) - 1})
         ranking.require_scores()
 
+    def _screens(self, points: penalties.Path) -> bool:
+        """The rule 1se draws its line across all paths, so only a single path can settle that."""
+        options = self.options
+        several = len(combinations(self.grid)) * penalties.path_count(options) > 1
+        if not options.screen or (several and options.rule == "1se") or Strengths() in points:
+            return False
+        problem, fits = self._design.problem(points[0]), len(points) * len(self.splits)
+        return len(points) > 2 and screening.pays(problem, fits)
+
+    def _settle(self, trainer: Trainer) -> None:
+        """Tighten the fits on the latest path until the choice among them is certain."""
+        path, ranking = self._on_path(len(self._deviations) - 1), self.ranking
+
+        def leeway(row: Row) -> float:
+            return screening.leeway(row, self._candidate(row).trials, ranking)
+
+        def chosen_but_loose() -> Table:
+            chosen = _choices(ranking, path)[self.options.rule]
+            return [chosen] if chosen["status"] == screening.SCREENED else []
+
+        while rows := screening.undecided(ranking, path, leeway) or chosen_but_loose():
+            for row in rows:
+                candidate = self._candidate(row)
+                # Each new start costs a preconditioner, so the likely winner goes all the way.
+                leads = row is min(path, key=ranking.key)
+                candidate.tol = screening.next_tolerance(0 if leads else candidate.tol, trainer.tol)
+                trainer.expect(len(self.splits))
+                name = f"cv-{candidate.trials[0]['trial']}-to-{candidate.tol:g}"
+                self._fit([candidate], candidate.starts, trainer, name)
+                row |= self._row(candidate)
+
+    def _fit(
+        self,
+        candidates: list[Candidate],
+        starts: Callable[[dict[int, Fold]], list[Theta | None]],
+        trainer: Trainer,
+        name: str,
+    ) -> None:
+        """Fit candidates of one path to their tolerance on every fold, and record the trials."""
+        points = [Strengths.of(candidate.settings) for candidate in candidates]
+        loose = trainer.replace(tol=candidates[0].tol)
+        for folds in candidates[0].groups():
+            own = [*folds.values()]
+            walked = walk(own, points, self.solver, loose, f"{name}-{min(folds)}", starts(folds))
+            for place, (number, fold) in enumerate(folds.items()):
+                self._record(candidates, number, fold, [found[place] for _, found in walked])
+
     def _record(
-        self, settings: Table, number: int, fold: Fold, outcomes: list[Outcome]
-    ) -> list[float]:
-        """Add one fold's fits. For a single split, return their standard errors over its rows."""
+        self, candidates: list[Candidate], number: int, fold: Fold, outcomes: list[Outcome]
+    ) -> None:
+        """Add one fold's fits, or revise them."""
         spread_of = self.ranking.metric if len(self.splits) == 1 else None
         thetas = [outcome.theta for outcome in outcomes]
         scores, errors = fold_scores(fold, self.splits[number][1], thetas, spread_of)
-        for setting, outcome, own in zip(settings, outcomes, scores, strict=True):
+        for candidate, outcome, own, error in zip(
+            candidates, outcomes, scores, errors, strict=True
+        ):
             steps = [{"passes": int(p), "objective": f} for p, f in outcome.history.tolist()]
-            trial = setting | {"fold": number}
-            self.ranking.record(trial, outcome, {"gap": outcome.gap, **own}, steps)
-            model, key = fold.model(outcome.theta), tuple(setting.values())
-            coef, intercept = model.coef / len(self.splits), model.intercept / len(self.splits)
-            if so_far := self._models.get(key) if number else None:
-                coef, intercept = coef + so_far.coef, intercept + so_far.intercept
-            mean = dataclasses.replace(model, coef=coef, intercept=intercept, centred=None)
-            self._models[key] = mean
-        return errors
+            found = outcome, {"gap": outcome.gap, **own}, steps
+            if number < len(candidate.trials):
+                self.ranking.revise(candidate.trials[number], *found)
+            else:
+                trial = candidate.settings | {"fold": number}
+                candidate.trials.append(self.ranking.record(trial, *found))
+            if candidate.tol > self.options.tol:
+                candidate.thetas[number] = outcome.theta.astype(np.float32)
+                if outcome.status == Status.CONVERGED:
+                    candidate.trials[number]["status"] = screening.SCREENED
+            candidate.error_over_rows = error
+            candidate.add_to_mean(fold.model(outcome.theta), number, len(self.splits))
+
+    def _row(self, candidate: Candidate) -> Row:
+        trials, error = candidate.trials, candidate.error_over_rows
+        if len(trials) > 1:
+            error = self.ranking.spread(trials) / math.sqrt(len(trials))
+        return self.ranking.averaged(candidate.settings, trials, standard_error=error)
 
     def _beyond_edge(self) -> penalties.Path:
         """More penalties past an end of the latest path, if the scores still improve there."""
@@ -203,13 +264,6 @@ class CrossValidation:
         if ranking.cost(inner) - ranking.cost(best) <= NOTABLE_GAIN * abs(ranking.cost(best)):
             return []
         return penalties.continued(Strengths.of(best), Strengths.of(inner), EXTENSION_POINTS)
-
-    def _choices(self) -> dict[str, Row]:
-        """The candidate that each rule picks."""
-        cost, candidates = self.ranking.cost, self.ranking.best_first()
-        best = candidates[0]
-        close = [row for row in candidates if cost(row) <= cost(best) + best["standard_error"]]
-        return {"best": best, "1se": min(close, key=_simplest_first, default=best)}
 
     def _edges(self, best: Row) -> dict[str, str]:
         path = [self._settings_of(row) for row in self._on_path(best["path"])]
@@ -240,8 +294,11 @@ class CrossValidation:
         names = *self.grid, *Strengths._fields
         return {name: candidate[name] for name in names if name in candidate}
 
-    def _model(self, candidate: Row) -> Model:
-        return self._models[tuple(self._settings_of(candidate).values())]
+    def _candidate(self, row: Row) -> Candidate:
+        return self._candidates[tuple(self._settings_of(row).values())]
+
+    def _model(self, row: Row) -> Model:
+        return self._candidate(row).model
 
     def _nearest_model(self, point: Strengths) -> Model | None:
         """An extension starts from the end of the path that it continues."""
@@ -255,6 +312,14 @@ class CrossValidation:
         """The candidates on a path, strongest penalty first."""
         candidates = [row for row in self.ranking.rows if row["path"] == path]
         return sorted(candidates, key=_simplest_first)
+
+
+def _choices(ranking: Ranking, candidates: Table) -> dict[str, Row]:
+    """The candidate that each rule picks."""
+    cost, in_order = ranking.cost, sorted(candidates, key=ranking.key)
+    best = in_order[0]
+    close = [row for row in in_order if cost(row) <= cost(best) + best["standard_error"]]
+    return {"best": best, "1se": min(close, key=_simplest_first, default=best)}
 
 
 def _with_comparable_metric(options: CrossValidationOptions, grid: Grid) -> CrossValidationOptions:

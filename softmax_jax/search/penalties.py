@@ -84,6 +84,12 @@ def paths_for(options: CrossValidationOptions, fold: Fold, trainer: Trainer) -> 
     ]
 
 
+def path_count(options: CrossValidationOptions) -> int:
+    """How many paths `paths_for` gives."""
+    by_share = is_automatic(options) and options.regulariser is None
+    return len(_l1_shares(options) if by_share else listed_paths(options))
+
+
 def continued(end: Strengths, inner: Strengths, count: int) -> Path:
     """Points past the end of a path, in the ratio of its last two."""
     ratios = [a / b if b else 1 for a, b in zip(end, inner, strict=True)]

@@ -23,6 +23,7 @@ WORST_FIRST = (
     "stalled",
     "max_iterations",
     "finished",
+    "screened",
     "converged",
 )
 
@@ -60,17 +61,29 @@ class Ranking:
         self.trials.append(trial)
         return trial
 
+    def revise(self, trial: Row, outcome: Outcome, scores: Row, history: Table) -> None:
+        """Continue a trial with further steps, and give it their outcome."""
+        last = max(i for i, step in enumerate(self.history) if step["trial"] == trial["trial"])
+        before = self.history[last]
+        self.history[last + 1 : last + 1] = [
+            before | step | {"passes": before["passes"] + step["passes"]} for step in history
+        ]
+        trial |= {"status": str(outcome.status), "objective": outcome.objective, **scores}
+
     def average(self, settings: Row, trials: Table, **about: Any) -> Row:
         """Add a setting with the means of its trials, and return its row."""
+        self.rows.append(self.averaged(settings, trials, **about))
+        return self.rows[-1]
+
+    def averaged(self, settings: Row, trials: Table, **about: Any) -> Row:
+        """A setting's row, without adding it."""
         status = min((trial["status"] for trial in trials), key=WORST_FIRST.index)
         names = [
             key for start in ("validation_", "train_") for key in trials[0] if key.startswith(start)
         ]
         with np.errstate(all="ignore"):
             means = {name: float(np.mean([trial[name] for trial in trials])) for name in names}
-        row = settings | {"status": status, self.column: means[self.column]} | about | means
-        self.rows.append(row)
-        return row
+        return settings | {"status": status, self.column: means[self.column]} | about | means
 
     def spread(self, trials: Table) -> float:
         """The standard deviation of some trials' scores."""

@@ -102,7 +102,7 @@ VALUES = {
 }
 # These say where or how a result is made and shown, and must not change it.
 SAME_RESULT = {"--json", "--out", "--device", "--max-memory", "--gradient"}
-SAME_RESULT |= {"--callback", "--keep-models"}
+SAME_RESULT |= {"--callback", "--keep-models", "--no-screen"}
 # These settle a doubt, without which the file is refused: test_table.py has such files.
 FOR_DOUBTS = {"--case", "--date-order"}
 

@@ -1,6 +1,13 @@
-"""The cache of compiled programs on disk repairs itself."""
+"""What makes the command start quickly: programs and traces on disk, and a second process."""
 
+import json
+
+import numpy as np
 import pytest
+
+import softmax_jax as sj
+from softmax_jax.cli import painter
+from tests.samples import classes
 
 
 @pytest.mark.slow
@@ -30,3 +37,44 @@ print(sum(hits))
     entry("cos", "cache").write_bytes(b"")
     entry("exp", "atime").unlink()
     assert (hits(), hits()) == (1, 3)
+
+
+@pytest.mark.slow
+def test_saved_traces_serve_tables_of_about_one_size_and_no_other_model(spawn, tmp_path):
+    def fit(rows, *options):
+        X, y = classes(rows=rows)
+        np.savez(tmp_path / "t.npz", X=X, y=y)
+        out = tmp_path / f"run{len(list(tmp_path.iterdir()))}"
+        arguments = "fit", tmp_path / "t.npz", "--out", out, "--json", *options
+        found = spawn("-m", "softmax_jax", *arguments, SOFTMAX_JAX_CACHE=str(tmp_path / "cache"))
+        assert found.wait() == 0
+        assert (out / "report.html").exists()
+        return json.loads(found.stdout.read())["objective"], X, y
+
+    def entries():
+        return {file: file.stat().st_mtime_ns for file in tmp_path.glob("cache/traces/*")}
+
+    fit(60)
+    first = entries()
+    found, X, y = fit(90, "--l2", "0.3")
+    assert first
+    assert entries() == first
+    assert found == pytest.approx(sj.fit(X, y, l2=0.3).objective)
+    for file in first:
+        file.write_bytes(file.read_bytes()[:-9])
+    assert fit(90, "--l2", "0.3")[0] == found
+    assert fit(90, "--loss", "focal")[0] == pytest.approx(sj.fit(X, y, loss="focal").objective)
+    kept = entries()
+    for factor in (1, 2):  # The same name, and another function.
+        code = f"import softmax_jax as sj\ndef own(h, y): return {factor} * sj.cross_entropy(h, y)"
+        (tmp_path / "own.py").write_text(code)
+        scaled = fit(90, "--loss", f"{tmp_path}/own.py:own", "--l2", 0.3 * factor)[0]
+        assert scaled == pytest.approx(factor * found)
+        assert entries() == kept
+
+
+def test_the_report_is_drawn_here_if_the_other_process_fails(cli, monkeypatch, tmp_path):
+    monkeypatch.setattr(painter, "PROGRAM", "raise SystemExit(3)")
+    np.savez("t.npz", **dict(zip("Xy", classes(), strict=True)))
+    cli("fit", "t.npz", "--out", "run")
+    assert (tmp_path / "run" / "report.html").exists()

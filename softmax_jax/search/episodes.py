@@ -1,0 +1,158 @@
+"""Few-shot probes: fit a few rows of each class, many times over, and average the test scores."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.labels import learn_labels
+from softmax_jax.errors import POSITIVE, InputError, spelled, within
+from softmax_jax.options import FewShotOptions
+from softmax_jax.runs import wording
+from softmax_jax.runs.result import Row, Table
+from softmax_jax.search.grid import axis
+from softmax_jax.solvers import Solver
+from softmax_jax.training.design import Design
+from softmax_jax.training.fold import Fold
+from softmax_jax.training.held_out import target_kind
+from softmax_jax.training.methods import check_params, fingerprinted, path_solver
+from softmax_jax.training.path import walk
+from softmax_jax.training.scoring import held_out_scores
+from softmax_jax.training.trainer import Trainer
+
+CONFIDENCE = 0.95
+MOST_EPISODES = 100_000
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class FewShot:
+    """What `few_shot` returns. Its tables are lists of rows, which `pandas.DataFrame` takes.
+
+    Attributes:
+        means: A row per number of shots and penalty. Each test score, such as `test_error`, is the
+            mean over the episodes. `test_error_low` and `test_error_high` are its 95% interval.
+        episodes: A row per fit, with its status, its gap and its test scores.
+        ways: The number of classes in an episode.
+        notes: What the command prints on stderr.
+    """
+
+    means: Table
+    episodes: Table
+    ways: int
+    notes: list[str]
+
+    @property
+    def converged(self) -> bool:
+        """Whether every fit did."""
+        return all(row["status"] == "converged" for row in self.episodes)
+
+    def __repr__(self) -> str:
+        each = (wording.described(row, "shots", "l2", "test_error") for row in self.means)
+        return f"<FewShot: {'; '.join(each)}>"
+
+
+class Episodes:
+    """Checks its options when it is made, and trains in `run`.
+
+    An episode shuffles each class and takes its first rows. So all numbers of shots and all
+    penalties see the same draws, and their differences are not blurred by luck.
+    """
+
+    def __init__(self, data: Dataset, options: FewShotOptions) -> None:
+        self.data, self.options, self.solver = data, options, path_solver(options)
+        self.shots = axis("shots", options.shots, 1, whole=True)
+        self.penalties = [None] if options.l2 is None else axis("l2", options.l2, POSITIVE)
+        within("episodes", options.episodes, 2, MOST_EPISODES + 1, whole=True)
+        labels = learn_labels(data, target_kind(options))
+        if labels.kind not in ("classes", "binary") or not labels.classes:
+            raise InputError("Few-shot probes need one class per row, and classes with no order.")
+        self.ways = len(labels.classes) if options.ways is None else options.ways
+        within("ways", self.ways, 2, len(labels.classes) + 1, whole=True)
+        self.y = _class_numbers(labels.encode(data))
+        self.test_y = None if data.test is None else _class_numbers(labels.encode(data.test))
+        self.members = [np.flatnonzero(self.y == c) for c in range(len(labels.classes))]
+        self._require_rows(labels.classes)
+
+    def run(self, trainer: Trainer) -> FewShot:
+        """Fit and score every episode."""
+        count, rows = self.options.episodes, []
+        trainer.expect(count * len(self.shots) * len(self.penalties))
+        for shots in self.shots:
+            for episode in range(count):
+                fits = self._fitted(self._drawn(shots, episode), trainer)
+                rows += [{"shots": shots, "episode": episode} | fit for fit in fits]
+        width = len(self.penalties)
+        means = [
+            _summary(rows[first + place : first + count * width : width])
+            for first in range(0, len(rows), count * width)
+            for place in range(width)
+        ]
+        notes = list(self.data.notes)
+        if short := sum(row["status"] != "converged" for row in rows):
+            notes.append(f"{short} of {len(rows)} fits did not converge, so the means are rough.")
+        return FewShot(means, rows, self.ways, notes)
+
+    def _require_rows(self, classes: tuple[Any, ...]) -> None:
+        smallest = int(np.argmin([len(rows) for rows in self.members]))
+        rows, needed = len(self.members[smallest]), max(self.shots) + (self.test_y is None)
+        if rows < needed:
+            purpose = " and a row to score" if self.test_y is None else ""
+            raise InputError(
+                f"The class {classes[smallest]!r} has {rows} rows, which is too few for "
+                f"{max(self.shots)} shots{purpose}. Lower {spelled('shots')}, or leave it out."
+            )
+
+    def _drawn(self, shots: int, episode: int) -> Dataset:
+        """An episode's training rows, with the rows to score as their test part."""
+        data, random = self.data, np.random.default_rng([self.options.seed, episode])
+        classes = random.permutation(len(self.members))[: self.ways]
+        drawn = np.concatenate([random.permutation(self.members[c])[:shots] for c in classes])
+        scored = np.isin(self.y if self.test_y is None else self.test_y, classes)
+        if data.test is None:
+            scored[drawn] = False
+            if data.groups is not None:
+                scored &= ~np.isin(data.groups, data.groups[drawn])
+        if not scored.any():
+            raise InputError(f"Episode {episode} has no rows of its classes left to score.")
+        test = data.test if data.test is not None else data
+        test = test if scored.all() else test.take(np.flatnonzero(scored))
+        return data.take(np.sort(drawn)).replace(test=test, classes=())
+
+    def _fitted(self, data: Dataset, trainer: Trainer) -> Table:
+        """A row for each penalty."""
+        design = Design(data, self.options)
+        check_params(design, [])
+        path = [design.strengths(l2=l2) for l2 in self.penalties]
+        solver: Solver | None = fingerprinted(self.solver, design, path[0])
+        fold = Fold(design, solver)
+        outcomes = [own for _, (own,) in walk([fold], path, solver, trainer, "episode", [None])]
+        assert data.test is not None
+        scores = held_out_scores(fold, "test", data.test, [one.theta for one in outcomes])
+        return [
+            {"l2": point.l2, "status": str(one.status), "objective": one.objective, "gap": one.gap}
+            | own
+            for point, one, own in zip(path, outcomes, scores, strict=True)
+        ]
+
+
+def _class_numbers(encoded: np.ndarray) -> Int[np.ndarray, " m"]:
+    return encoded.reshape(len(encoded)).astype(int)
+
+
+def _summary(fits: Table) -> Row:
+    """The means of one setting's scores, with Student's interval over the episodes."""
+    from scipy.special import stdtrit
+
+    row = {"shots": fits[0]["shots"], "l2": float(np.median([fit["l2"] for fit in fits]))}
+    reach = stdtrit(len(fits) - 1, (1 + CONFIDENCE) / 2) / math.sqrt(len(fits))
+    for name in (name for name in fits[0] if name.startswith("test_")):
+        scores = [fit[name] for fit in fits]
+        mean, margin = float(np.mean(scores)), float(reach * np.std(scores, ddof=1))
+        low, high = mean - margin, mean + margin
+        if wording.is_rate(name):
+            low, high = max(low, 0.0), min(high, 1.0)
+        row |= {name: mean, f"{name}_low": low, f"{name}_high": high}
+    return row
