@@ -8,12 +8,11 @@ from importlib.metadata import version
 import jax
 import psutil
 
-from experiments.benchmarks import pipeline, probe, scale, solvers, sweeps
+from experiments.benchmarks import pipeline, probe, real_data, scale, small_jobs, solvers, sweeps
 from experiments.benchmarks.harness import Missing
 
-ALL = {
-    b.__name__: b for module in (sweeps, solvers, pipeline, scale, probe) for b in module.BENCHMARKS
-}
+MODULES = real_data, small_jobs, sweeps, solvers, pipeline, scale, probe
+ALL = {benchmark.__name__: benchmark for module in MODULES for benchmark in module.BENCHMARKS}
 
 # PyTorch and the commands that are timed need room on the GPU too.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

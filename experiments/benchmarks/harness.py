@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,6 +33,13 @@ class Usage(NamedTuple):
     output: str
 
 
+class Split(NamedTuple):
+    X: Any
+    y: np.ndarray
+    X_test: Any
+    y_test: np.ndarray
+
+
 def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
     """The median time, and the last result."""
     seconds = []
@@ -43,13 +50,19 @@ def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
     return statistics.median(seconds), result
 
 
+def in_turns(contestants: Sequence[Callable[[], Any]], turns: int) -> list[float]:
+    """Each one's median time. They take turns, so that a drift in the machine's speed hits all."""
+    seconds = [[timed(work)[0] for work in contestants] for _ in range(turns)]
+    return np.median(seconds, axis=0).tolist()
+
+
 def python(*arguments: object, **environment: str) -> Usage:
     """Run Python in a process of its own, and watch its memory (on Linux)."""
     began, peaks = time.perf_counter(), [0.0, 0.0]
     command = [sys.executable, *map(str, arguments)]
     with subprocess.Popen(
         command,
-        env=os.environ | environment,
+        env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | environment,  # As once installed.
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -93,6 +106,18 @@ def mnist_source() -> str:
     return (
         str(Path(data) / "mnist") if (data := os.environ.get("SOFTMAX_JAX_TEST_DATA")) else "mnist"
     )
+
+
+def fashion_mnist_source() -> str | Path:
+    return FASHION_MNIST if FASHION_MNIST.exists() else "fashion_mnist"
+
+
+def shared_file(name: str) -> Path:
+    """A file in the folder of reference data."""
+    path = Path(os.environ.get("SOFTMAX_JAX_TEST_DATA", ""), name)
+    if not path.exists():
+        raise Missing(f"set SOFTMAX_JAX_TEST_DATA to a folder that holds {name}")
+    return path
 
 
 def images(source: str | Path) -> tuple[np.ndarray, np.ndarray]:

@@ -19,9 +19,10 @@ from experiments.benchmarks.peers import THREADS
 def cross_validation() -> Iterator[str]:
     """10 penalties × 5 folds and a refit on the first 10,000 MNIST rows"""
     X, y = (part[:10_000] for part in images(mnist_source()))
+    test = sj.load(mnist_source()).test
     Cs, folds = np.geomspace(1e-3, 10, 10), StratifiedKFold(5)
     ours = sj.SoftmaxClassifierCV(l2=1 / (8000 * Cs), cv=folds)
-    with warnings.catch_warnings(action="error"):  # A fold that is not certified would warn.
+    with warnings.catch_warnings(action="error"):  # A fit that fell short would warn.
         first, later = (timed(lambda: ours.fit(X, y))[0] for _ in range(2))
     times = {}
     for solver, threads, jobs in (
@@ -39,10 +40,11 @@ def cross_validation() -> Iterator[str]:
     yield "LogisticRegressionCV at its default tolerance: " + "; ".join(
         f"{s:.1f} s ({how})" for how, s in times.items()
     )
+    yield "accuracies " + " and ".join(f"{m.score(test.X / 255, test.y):.2%}" for m in (ours, peer))
     yield at_least(
-        f"certified, compiled, {later:.1f} s (first call {first:.1f} s)",
+        f"compiled, {later:.1f} s (first call {first:.1f} s)",
         min(times.values()) / later,
-        4,
+        8,
     )
 
 

@@ -19,6 +19,7 @@ from experiments.benchmarks.peers import (
     SAME,
     THREADS,
     adelie_path,
+    fastest_setting,
     glmnet_path,
     loosest,
     scikit_learn_to,
@@ -66,10 +67,24 @@ def mnist() -> Iterator[str]:
     )
 
 
+def mnist_newton_cg() -> Iterator[str]:
+    """The same against newton-cg at tol 1e-5, as a user would set it"""
+    (X, y), test = harness.images(harness.mnist_source()), sj.load(harness.mnist_source()).test
+    ours, peer = sj.SoftmaxClassifier(), LogisticRegression(solver="newton-cg", tol=1e-5)
+    first, later = timed(lambda: ours.fit(X, y))[0], timed(lambda: ours.fit(X, y), 3)[0]
+    dtype, threads = fastest_setting(X, y)
+    with threadpool_limits(threads):
+        theirs = timed(functools.partial(peer.fit, X.astype(dtype), y))[0]
+    accuracies = " and ".join(f"{m.score(test.X / 255, test.y):.2%}" for m in (ours, peer))
+    above = objective(peer.coef_, peer.intercept_, X, y, l2=ours.l2_) / ours.objective_ - 1
+    yield f"the peer takes {theirs:.1f} s and ends {above:.0e} above; accuracies {accuracies}"
+    yield at_least(f"compiled, {later:.2f} s", theirs / later, 15)
+    yield at_least(f"first call, {first:.1f} s", theirs / first, 6)
+
+
 def fashion_mnist() -> Iterator[str]:
     """Fashion-MNIST to the optimum at l2 = 1/m"""
-    source = harness.FASHION_MNIST if harness.FASHION_MNIST.exists() else "fashion_mnist"
-    yield from race(*harness.images(source), 1 / 60_000, 10, 5)
+    yield from race(*harness.images(harness.fashion_mnist_source()), 1 / 60_000, 10, 5)
 
 
 def embeddings() -> Iterator[str]:
@@ -264,6 +279,7 @@ def _lasso_race(correlation: float, skglm_lasso: Any) -> Iterator[str]:
 
 BENCHMARKS = (
     mnist,
+    mnist_newton_cg,
     fashion_mnist,
     embeddings,
     small_tables,

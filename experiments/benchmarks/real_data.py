@@ -1,0 +1,125 @@
+"""Real embeddings and text, raced at each side's defaults and to an equal objective."""
+
+import csv
+import functools
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.model_selection import train_test_split
+from threadpoolctl import threadpool_limits
+
+import softmax_jax as sj
+from experiments.benchmarks.encoder import fashion_embeddings
+from experiments.benchmarks.harness import Split, at_least, in_turns, objective, shared_file, timed
+from experiments.benchmarks.peers import fastest_setting, scikit_learn_to
+
+PENALTIES = np.geomspace(1e-3, 1e-9, 13)
+ENOUGH_ITERATIONS = 10_000  # The default of 100 would stop the peer short of its own tolerance.
+
+
+def banking_embeddings() -> Split:
+    with np.load(shared_file("banking77/minilm.npz")) as arrays:
+        X, X_test = (arrays[name].astype(np.float32) for name in ("X_train", "X_test"))
+        return Split(X, arrays["y_train"].astype(int), X_test, arrays["y_test"].astype(int))
+
+
+def banking_queries(part: str) -> tuple[list[str], list[str]]:
+    with shared_file(f"banking77/{part}.csv").open(newline="", encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    return [row["text"] for row in rows], [row["category"] for row in rows]
+
+
+def few_rows(data: Split, shots: int) -> Split:
+    random = np.random.default_rng(0)
+    drawn = [random.choice(np.flatnonzero(data.y == c), shots, False) for c in np.unique(data.y)]
+    return data._replace(X=data.X[np.concatenate(drawn)], y=data.y[np.concatenate(drawn)])
+
+
+def at_its_best(data: Split, work: Callable[[Any], Any]) -> Callable[[], Any]:
+    """The peer's work on the training rows, with its fastest precision and threads."""
+    dtype, threads = fastest_setting(data.X, data.y)
+    X = data.X.astype(dtype)
+
+    def run() -> Any:
+        with threadpool_limits(threads), warnings.catch_warnings(action="ignore"):
+            return work(X)
+
+    return run
+
+
+def both_races(name: str, data: Split, C: float, target: float, turns: int) -> Iterator[str]:
+    X, y, X_test, y_test = data
+    l2, peer = 1 / (C * len(y)), LogisticRegression(C=C, max_iter=ENOUGH_ITERATIONS)
+    ours = functools.partial(sj.SoftmaxClassifier(l2=l2).fit, X, y)
+    first, model = timed(ours)
+    assert model.status_ == "converged"
+    later, theirs = in_turns([ours, at_its_best(data, lambda X: peer.fit(X, y))], turns)
+    goal, reached = (objective(m.coef_, m.intercept_, X, y, l2=l2) for m in (model, peer))
+    yield (
+        f"{name}, {X.shape[0]:,} × {X.shape[1]:,}: {later:.3g} s compiled, {first:.1f} s on a "
+        f"first call, {model.history_[-1]['passes']} passes, accuracy "
+        f"{model.score(X_test, y_test):.2%}"
+    )
+    at_defaults = (
+        f"  at the peer's default tolerance: {theirs:.3g} s, {reached / goal - 1:.0e} above the "
+        f"optimum, accuracy {peer.score(X_test, y_test):.2%}"
+    )
+    yield at_least(at_defaults, theirs / later, target)
+    equal, setting = scikit_learn_to(goal, X, y, l2, patience=6 * max(theirs, later))
+    yield f"  to an equal objective: {equal:.3g} s ({setting}): {equal / later:.3g}×"
+
+
+def probes() -> Iterator[str]:
+    """Linear probes at C = 100: Banking77 through MiniLM, and Fashion-MNIST through ResNet-18"""
+    for name, load in (("Banking77", banking_embeddings), ("Fashion-MNIST", fashion_embeddings)):
+        data = load()
+        yield from both_races(name, data, 100, 1.5, turns=3)
+        for shots in (4, 16):
+            yield from both_races(f"{shots} rows per class", few_rows(data, shots), 100, 1, 9)
+
+
+def text() -> Iterator[str]:
+    """Banking77 as TF-IDF of words and word pairs, at C = 30"""
+    (texts, labels), (test_texts, test_labels) = map(banking_queries, ("train", "test"))
+    words, classes = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True), np.unique(labels)
+    y, y_test = (np.searchsorted(classes, part) for part in (labels, test_labels))
+    data = Split(words.fit_transform(texts), y, words.transform(test_texts), y_test)
+    yield from both_races("TF-IDF", data, 30, 1.5, turns=2)
+
+
+def probe_search() -> Iterator[str]:
+    """13 penalties on one split, then the refit, against a warm-started loop"""
+    for name, load in (("Banking77", banking_embeddings), ("Fashion-MNIST", fashion_embeddings)):
+        yield from _search_race(name, load())
+
+
+def _search_race(name: str, data: Split) -> Iterator[str]:
+    X, y, X_test, y_test = data
+    train, held = train_test_split(np.arange(len(y)), test_size=0.1, stratify=y, random_state=0)
+    ours = functools.partial(sj.SoftmaxClassifierCV(l2=PENALTIES, cv=[(train, held)]).fit, X, y)
+    peer = LogisticRegression(max_iter=ENOUGH_ITERATIONS)
+
+    def loop(X: np.ndarray) -> None:
+        walker, losses = LogisticRegression(max_iter=ENOUGH_ITERATIONS, warm_start=True), []
+        X_train, X_held = X[train], X[held]
+        for l2 in PENALTIES:
+            walker.set_params(C=1 / (l2 * len(train))).fit(X_train, y[train])
+            losses.append(log_loss(y[held], walker.predict_proba(X_held)))
+        peer.set_params(C=1 / (PENALTIES[np.argmin(losses)] * len(y))).fit(X, y)
+
+    first, model = timed(ours)
+    later, theirs = in_turns([ours, at_its_best(data, loop)], 2)
+    yield (
+        f"{name}: we choose l2 {model.l2_:.1e}, accuracy {model.score(X_test, y_test):.2%}; the "
+        f"loop takes {theirs:.1f} s, {1 / (peer.C * len(y)):.1e}, {peer.score(X_test, y_test):.2%}"
+    )
+    yield at_least(f"  compiled, {later:.1f} s", theirs / later, 3)
+    yield at_least(f"  first call, {first:.1f} s", theirs / first, 1.5)
+
+
+BENCHMARKS = (probes, probe_search, text)
