@@ -45,20 +45,24 @@ pd.DataFrame(joblib.load(sys.argv[2]).predict_proba(X)).to_csv(sys.stdout)
 
 
 def many_small_fits() -> Iterator[str]:
-    """200 fits of 100 to 2,000 rows × 12 in a new process, with compiling but without imports"""
+    """200 fits of 100 to 2,000 rows × 12 in a new process, with compiling"""
+    programs = (
+        MANY_FITS.format(module="softmax_jax", name="SoftmaxClassifier"),
+        MANY_FITS.format(module="sklearn.linear_model", name="LogisticRegression"),
+    )
     for classes in (2, 3):
-        (ours, our_accuracy), (theirs, accuracy) = (
-            map(float, python("-c", MANY_FITS.format(module=m, name=name), classes).output.split())
-            for m, name in (
-                ("softmax_jax", "SoftmaxClassifier"),
-                ("sklearn.linear_model", "LogisticRegression"),
-            )
+        runs = [[python("-c", program, classes) for program in programs] for _ in range(3)]
+        figures = [
+            [[run.seconds, *map(float, run.output.split())] for run in turn] for turn in runs
+        ]
+        (whole, fits, accuracy), (their_whole, their_fits, theirs) = np.median(figures, axis=0)
+        yield f"{classes} classes: accuracy {accuracy:.2%} against {theirs:.2%}"
+        yield at_most(
+            f"  the process, {whole:.1f} s against {their_whole:.1f} s", whole / their_whole, 5
         )
-        what = (
-            f"{classes} classes: {ours:.2f} s against {theirs:.2f} s, accuracy {our_accuracy:.2%} "
-            f"against {accuracy:.2%}"
+        yield at_most(
+            f"  the fits alone, {fits:.1f} s against {their_fits:.2f} s", fits / their_fits, 5
         )
-        yield at_most(what, ours / theirs, 5)
 
 
 def small_command() -> Iterator[str]:

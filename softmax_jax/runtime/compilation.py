@@ -4,6 +4,7 @@ import contextvars
 import functools
 import gc
 import itertools
+import math
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
@@ -16,7 +17,11 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 # JAX 0.10 has two code generators for CPUs. The older one takes two thirds of the time.
-OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+OPTIONS: dict[str, Any] = (
+    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+)
+# Without LLVM's optimisations, compiling takes under half as long and running twice as long.
+UNOPTIMISED, SMALL_INPUT = {"xla_backend_optimization_level": 0}, 2048 * 16
 # A program takes megabytes and up to a few hundred memory maps, of which Linux allows 65,530.
 MOST_PROGRAMS = 128
 PROGRAMS_BETWEEN_PURGES = 512
@@ -27,13 +32,19 @@ saved_traces: contextvars.ContextVar[Traces | None] = contextvars.ContextVar("tr
 
 
 class Compiled:
-    """A function under `jax.jit`, except that the least recently used programs are freed."""
+    """A function under `jax.jit`, except that the least recently used programs are freed.
+
+    One that is `brief` makes a pass or two. On small inputs it is compiled without optimising.
+    """
 
     def __init__(
-        self, function: Callable[..., Any], static_argnums: int | Sequence[int] = ()
+        self,
+        function: Callable[..., Any],
+        static_argnums: int | Sequence[int] = (),
+        brief: bool = False,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function = function
+        self._function, self._brief = function, brief
         self._static = (static_argnums,) if isinstance(static_argnums, int) else (*static_argnums,)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -49,14 +60,17 @@ class Compiled:
             return self._function  # Only the outermost jit may have compiler options.
         types = [(leaf.shape, leaf.dtype) for leaf in leaves if hasattr(leaf, "dtype")]
         static = [args[i] for i in self._static if i < len(args)]
-        return _jitted(self._function, self._static, (structure, *types, *static))
+        plain = self._brief and all(math.prod(shape) <= SMALL_INPUT for shape, _ in types)
+        return _jitted(self._function, self._static, plain, (structure, *types, *static))
 
 
 compiled = Compiled
 
 
 @functools.lru_cache(MOST_PROGRAMS)
-def _jitted(function: Callable[..., Any], static: tuple[int, ...], signature: Hashable) -> Any:
+def _jitted(
+    function: Callable[..., Any], static: tuple[int, ...], plain: bool, signature: Hashable
+) -> Any:
     """A jitted copy of the function, to be called with inputs of this one signature.
 
     JAX keeps a function's programs for as long as the function lives. So dropping the copy frees
@@ -71,7 +85,8 @@ def _jitted(function: Callable[..., Any], static: tuple[int, ...], signature: Ha
             return function(*args, **kwargs)
         return traces.call(function, args, kwargs)
 
-    return jax.jit(copy, static_argnums=static, compiler_options=OPTIONS)
+    options = OPTIONS | (UNOPTIMISED if plain else {})
+    return jax.jit(copy, static_argnums=static, compiler_options=options or None)
 
 
 def _purge_library_traces() -> None:

@@ -19,7 +19,7 @@ SMOOTH_LEEWAY, ROUGH_LEEWAY = 0.5, 2.0
 SMOOTH_METRICS = ("loss", "log_loss", "deviance")
 STANDARD_ERRORS = 10  # The size of a score near 0 is taken as so many.
 # Multiplications in one pass for every point and fold. A smaller search is quick in any case.
-LEAST_WORK = 1e9
+LEAST_WORK = 1e8
 
 
 def pays(problem: Problem, fits: int) -> bool:

@@ -1,5 +1,6 @@
 """The loop's moves, compiled for the host to call."""
 
+import functools
 from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
@@ -18,7 +19,7 @@ from softmax_jax.solvers.stopping import Budget, Progress
 
 MOST_ROUND_STEPS = 1024
 
-start = compiled(loop.start)
+start = compiled(loop.start, brief=True)
 refresh = compiled(loop.refresh)
 
 
@@ -52,7 +53,7 @@ def warm_start(batch: Batch, theta: Any, earlier: Run) -> Run:
     return with_curvature(_warm_start(batch, theta, earlier), earlier.state.curvature)
 
 
-@compiled
+@functools.partial(compiled, brief=True)
 def review(batch: Batch, run: Run) -> Progress:
     """The progress after a review."""
     return loop.review(batch, run).progress

@@ -122,8 +122,8 @@ class Padding:
 
 
 def compiled_padded(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compiles a function of a problem, a θ and more, whose result does not have θ's shape."""
-    program = compiled(function)
+    """Compiles a brief function of a problem and a θ, whose result does not have θ's shape."""
+    program = compiled(function, brief=True)
 
     @functools.wraps(function)
     def padded(problem: Problem, theta: Any, *more: Any) -> Any:

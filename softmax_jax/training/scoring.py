@@ -114,7 +114,8 @@ def fold_scores(
         named_scores(design, "train", trained[i]) | named_scores(design, "validation", held[i])
         for i in range(len(thetas))
     ]
-    return rows, np.sqrt(variances / max(np.count_nonzero(held_out) - 1, 1)).tolist()
+    errors = np.sqrt(variances[: len(thetas)] / max(np.count_nonzero(held_out) - 1, 1))
+    return rows, errors.tolist()
 
 
 @compiled

@@ -64,3 +64,10 @@ def test_other_paths_choose_alike_too(options):
     loose, tight = both(1, **options)
     assert loose.best == tight.best
     np.testing.assert_allclose(loose.model.coef, tight.model.coef, atol=5e-3)
+
+
+@pytest.mark.parametrize("count", [33, 40])
+def test_more_points_than_one_product_scores(count):
+    loose, tight = both(0, l2=np.geomspace(1, 1e-4, count), validation_fraction=0.3)
+    assert loose.best == tight.best
+    assert loose.cv_standard_error == pytest.approx(tight.cv_standard_error, rel=1e-3)

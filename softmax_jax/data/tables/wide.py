@@ -64,16 +64,18 @@ def _decimal_mark(table: pa.Table, reading: Reading, separator: str) -> tuple[st
     if reading.decimal:
         return reading.decimal, -1
     cells = _cells(table.columns)
-    used = [mark for mark in ".," if _matching(cells, rf"\d[{mark}]\d").any()]
-    if not used or (used == ["."] and separator != ";"):
+    commas = _matching(cells.filter(pc.match_substring(cells, ",")), r"\d,\d").any()
+    if not commas and separator != ";":
         return ".", -1
-    if len(used) > 1:
-        return None, -1
+    points = _matching(cells, r"\d\.\d").any()
+    if commas == points:
+        return None if commas else ".", -1
+    used = "," if commas else "."
     fits = {mark: _matching(cells, f"^(?:{s})$") for mark, s in NUMBER_PATTERNS.items()}
     by_column = {mark: found.reshape(table.num_columns, -1) for mark, found in fits.items()}
-    own, other = by_column.pop(used[0]), by_column.popitem()[1]
+    own, other = by_column.pop(used), by_column.popitem()[1]
     proves = (own & ~other).any(axis=1) & own.all(axis=1)
-    return (used[0], int(proves.argmax())) if proves.any() else (None, -1)
+    return (used, int(proves.argmax())) if proves.any() else (None, -1)
 
 
 def _numbers(
