@@ -89,12 +89,12 @@ def _processor_if_tiny(problem: Problem) -> Any:
 
     A device that the user has named stays, and so does one beside which JAX has no processor.
     """
+    if not problem.on_accelerator or hosts.several():
+        return None
     tiny = problem.rows * math.prod(problem.shape) < LEAST_ACCELERATED_PASS
     chosen = jax.config.values["jax_default_device"] is not None
     platforms = jax.config.values["jax_platforms"] or "cpu"
-    if not tiny or chosen or "cpu" not in platforms or hosts.several():
-        return None
-    return jax.devices("cpu")[0] if problem.on_accelerator else None
+    return jax.devices("cpu")[0] if tiny and not chosen and "cpu" in platforms else None
 
 
 def _sparse(X: Any, parts: int, outputs: int) -> Matrix:

@@ -22,6 +22,7 @@ KEPT_PAIRS = 3  # Older ones describe the curvature that a refresh has just repl
 # share since the last time or if the interval is long.
 FIRST_INTERVAL, LONG_INTERVAL = 5, 40
 FIRST_FALL, NOTABLE_FALL = 0.15, 0.02  # A warm start inherits one that is nearly right.
+NEARLY_THERE = 1e-5  # Once a step gains less than this share, few steps are left to save.
 # Along a path it is rebuilt once it has served this many steps; the more it costs, the later.
 INHERITED_STEPS = {"blocks": LONG_INTERVAL, "rows": 16, "shared": 8, "centred": 8, "diagonal": 8}
 _times = functools.partial(jnp.matmul, precision="highest")
@@ -115,6 +116,7 @@ class LBFGS(Solver):
             memory.objective_then
             > (1 + jnp.where(memory.built_at, NOTABLE_FALL, FIRST_FALL)) * moved.objective
         )
+        fell &= state.objective > (1 + NEARLY_THERE) * moved.objective
         stale = (steps >= FIRST_INTERVAL + memory.built_at) & (fell | (steps >= LONG_INTERVAL))
         return moved.replace(memory=memory, stale=stale)
 

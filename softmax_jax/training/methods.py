@@ -181,6 +181,8 @@ def fingerprinted(solver: Any, design: Design, strengths: Strengths, folds: bool
 
 def check_params(design: Design, solvers: Sequence[Solver]) -> None:
     """Refuse a hyperparameter that neither the model nor any of these solvers would read."""
+    if not design.options.hyperparameters:
+        return
     known = design.param_names.union(*(solver.param_names for solver in solvers))
     taken = {*COLUMNS, *Result.__dataclass_fields__} - {*HYPERPARAMETER_OPTIONS}
     for name in design.options.hyperparameters:

@@ -18,7 +18,7 @@ from softmax_jax.solvers.preconditioners.shared import Shared
 
 KINDS = ("blocks", "rows", "shared", "centred", "diagonal")
 KEPT_ROWS = (16, 32, 64, 128, 256)
-MOST_STORED = 32_000_000  # Numbers in a preconditioner.
+MOST_STORED = 16_000_000  # Numbers in a preconditioner.
 MOST_WHOLE_CELLS = 64_000_000  # "rows" takes all features and outputs at once.
 
 READING, SOFTMAX = 4, 60  # Per number that comes from memory, and per output of a row.
