@@ -112,7 +112,7 @@ def gradcheck(options: GradcheckOptions) -> GradientCheck:
 
 
 @contextlib.contextmanager
-def drawing_elsewhere(draw: Callable[[Path], bool]) -> Iterator[None]:
+def drawing_elsewhere(draw: Callable[[Path], bool] | None) -> Iterator[None]:
     """Leave a run's report to a function of its folder, unless that returns False."""
     token = _painter.set(draw)
     try:

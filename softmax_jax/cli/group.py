@@ -30,10 +30,10 @@ class Commands(click.Group):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run as the process's own program."""
         interrupts.exit_at_once_from_now_on()
-        # Imports make many objects that last. Searching them for garbage took a fifth of a run.
+        # Imports make many objects that last. Searching them for garbage is time lost.
         gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
         try:
-            return super().__call__(*args, **kwargs)
+            return super().__call__(*args, obj=runner.OWN_PROCESS, **kwargs)
         finally:
             gc.freeze()
 

@@ -1,6 +1,7 @@
 """A second process that draws a run's report, and so can import Matplotlib while the run trains."""
 
 import contextlib
+import gc
 import os
 import subprocess
 import sys
@@ -35,15 +36,12 @@ def started() -> Iterator[Callable[[Path], bool]]:
 
 def wait_and_draw() -> None:
     """Draw for the folder named on stdin. If the command is killed first, none is named."""
-    import gc
-
-    gc.disable()
     from softmax_jax.reports.page import redraw
     from softmax_jax.runs.files import load_run
 
+    gc.freeze()
     if name := sys.stdin.buffer.read():
         folder = Path(os.fsdecode(name))
         redraw(load_run(folder), folder)
-    os._exit(
-        0
-    )  # Every file is closed, and tidying up the modules would only keep the user waiting.
+    # Every file is closed, and tidying up the modules would only keep the user waiting.
+    os._exit(0)

@@ -21,6 +21,7 @@ from softmax_jax.text import printable
 
 FAILURES = ("diverged", "max_iterations", "stalled", "separable")
 CODE = ("code", "codes")
+OWN_PROCESS = "own process"  # Marks a command that is not run from within another program.
 _users_files: set[str] = set()
 
 
@@ -130,12 +131,17 @@ def _failure_in(file: str, error: BaseException) -> str:
 
 def train(function: str, data: str, as_json: bool, options: dict[str, Any]) -> None:
     """Run `fit`, `sweep` or `cross_validate`, show the result, and exit with its status."""
-    with painter.started() as draw:
+    is_program = click.get_current_context().obj == OWN_PROCESS
+    with painter.started() if is_program else contextlib.nullcontext() as draw:
         _train(function, data, as_json, given(options), draw)
 
 
 def _train(
-    function: str, data: str, as_json: bool, options: dict[str, Any], draw: Callable[[Path], bool]
+    function: str,
+    data: str,
+    as_json: bool,
+    options: dict[str, Any],
+    draw: Callable[[Path], bool] | None,
 ) -> None:
     _join(options)
     from softmax_jax.api import drawing_elsewhere

@@ -335,29 +335,6 @@ class Problem(Pytree):
             return self.mean(lambda _, y: self.loss.of(zero, y), theta)
         return self.mean(self.loss.of, theta)
 
-    @property
-    def needs_origin(self) -> bool:
-        """Whether intercepts of 0 are no place to start: thresholds must differ, and counts may be
-        of any size."""
-        return self.intercept and (self.shared_weights or self.loss.counts)
-
-    def origin_at_mean(self) -> Theta:
-        """The origin, with intercepts that predict the mean target for a typical row."""
-        zero, tiny = jnp.zeros(self.shape, self.dtype), self.rounding
-
-        def terms(h: Array, y: Array) -> tuple[Array, Array]:
-            return h, (y > jnp.arange(len(h)) if self.shared_weights else y).astype(h.dtype)
-
-        typical, mean = self.mean(terms, zero)
-        wanted = jnp.log(jnp.maximum(mean, tiny))
-        if self.shared_weights:
-            wanted -= jnp.log(jnp.maximum(1 - mean, tiny))
-        else:  # It is the mean of exp h that must match.
-            excess = jnp.log(self.mean(lambda h, _: jnp.exp(h - typical), zero))
-            typical += jnp.where(jnp.isfinite(excess), excess, 0)
-        W, b = self.split(zero if self.origin is None else jnp.asarray(self.origin, self.dtype))
-        return self.join(W, wanted - typical + b)
-
     def loss_and_gradient(self, theta: Theta) -> tuple[Scalar, Theta]:
         """The mean loss and its gradient, without the penalty, in one pass."""
         W, b = self.split(theta.astype(self.matrix.product_dtype))

@@ -17,6 +17,7 @@ from typing import Any
 import jax
 
 MOST_ENTRIES = 1000
+UNNAMED = re.compile("<locals>| object at ")  # What these print as does not identify them.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Traces:
         """`function(*args, **kwargs)` within a `jit`, from its saved trace if there is one."""
         leaves, structure = jax.tree.flatten((args, kwargs))
         name, types = f"{function.__module__}.{function.__qualname__}", [*map(jax.typeof, leaves)]
-        if "<" in name or " object at " in str(structure):  # Names do not identify these.
+        if "<" in name or UNNAMED.search(str(structure)):
             return function(*args, **kwargs)
         key = name, structure, types, jax.config.values["jax_enable_x64"], self.context
         text = re.sub(r" at 0x[0-9a-f]+", "", repr(key))

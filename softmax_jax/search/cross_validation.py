@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,19 +16,22 @@ from softmax_jax.options import CrossValidationOptions
 from softmax_jax.runs.identity import code_hash
 from softmax_jax.runs.result import Result, Row, Table
 from softmax_jax.search import penalties, screening
-from softmax_jax.search.candidate import Candidate, FoldGroups
+from softmax_jax.search.candidates import (
+    Candidate,
+    Candidates,
+    FoldGroups,
+    choices_among,
+    simplest_first,
+)
 from softmax_jax.search.folds import are_own, rows_and_splits
 from softmax_jax.search.grid import Grid, axis, combinations, edge_notes, edges, param_axes
 from softmax_jax.search.ranking import Ranking, require_comparable
-from softmax_jax.solvers.stopping import Status
 from softmax_jax.training.coordinates import Theta
 from softmax_jax.training.design import Design, Strengths
 from softmax_jax.training.fitting import train
 from softmax_jax.training.fold import Fold
 from softmax_jax.training.methods import check_params, fingerprinted, path_solver
-from softmax_jax.training.outcome import Outcome
-from softmax_jax.training.path import walk
-from softmax_jax.training.scoring import deviations, fold_scores
+from softmax_jax.training.scoring import deviations
 from softmax_jax.training.trainer import Trainer
 
 # An automatic path grows while its best point is at an end and beats its neighbour by this share.
@@ -62,8 +65,8 @@ class CrossValidation:
         self.solver = fingerprinted(solver, design, terms, folds=True)
         metric = design.criterion(MSE if design.labels.kind == "real" else LOSS)
         require_comparable(metric, design.loss, self.grid)
-        self.ranking = Ranking(metric, np.dtype(np.float64), _simplest_first)
-        self._candidates: dict[tuple[Any, ...], Candidate] = {}
+        self.ranking = Ranking(metric, np.dtype(np.float64), simplest_first)
+        self._candidates = Candidates(self.ranking, self.splits, self.solver, options.tol)
         self._deviations: list[np.ndarray] = []  # For each path, those of its features.
 
     def settings(self) -> dict[str, Any]:
@@ -87,7 +90,7 @@ class CrossValidation:
                 self._design = Design(self.rows, self._options_for(setting))
             self._try_paths(self._design, setting, trainer)
         del self._design  # Its matrix is freed before the refit makes another.
-        choices = _choices(self.ranking, self.ranking.rows)
+        choices = choices_among(self.ranking, self.ranking.rows)
         chosen, sides = choices[self.options.rule], self._edges(choices["best"])
         strengths = {name: chosen[name] for name in Strengths._fields if name in chosen}
         rows = self.rows if self.options.refit else self.data
@@ -96,6 +99,7 @@ class CrossValidation:
         fold.design.notes += [
             *self.notes,
             *self.convergence_notes(),
+            *screening.notes(self.ranking.trials),
             *edge_notes(choices["best"], sides),
         ]
         within_noise = self.ranking.mark_noise(choices["best"]["standard_error"])
@@ -136,10 +140,10 @@ class CrossValidation:
             for _ in range(1 + EXTENSIONS):
                 if points:
                     self._try(groups, setting, points, trainer)
-                    self._settle(trainer)
+                    self._candidates.settle(self._latest_path(), self.options.rule, trainer)
                     points = self._beyond_edge() if penalties.is_automatic(self.options) else []
-            for row in self._on_path(len(self._deviations) - 1):
-                self._candidate(row).release()
+            for row in self._latest_path():
+                self._candidates.of(row).release()
 
     def _fold_groups(self, design: Design) -> FoldGroups:
         """All folds share the design's matrix, unless gaps are filled before it is built."""
@@ -169,92 +173,24 @@ class CrossValidation:
         def starts(folds: dict[int, Fold]) -> list[Theta | None]:
             return [None if start is None else fold.theta(start) for fold in folds.values()]
 
-        self._fit(candidates, starts, trainer, name)
-        for candidate in candidates:
-            self._candidates[tuple(candidate.settings.values())] = candidate
-            ranking.rows.append(self._row(candidate) | {"path": len(self._deviations) - 1})
+        for row in self._candidates.add(candidates, starts, trainer, name):
+            row["path"] = len(self._deviations) - 1
         ranking.require_scores()
 
     def _screens(self, points: penalties.Path) -> bool:
         """The rule 1se draws its line across all paths, so only a single path can settle that."""
         options = self.options
         several = len(combinations(self.grid)) * penalties.path_count(options) > 1
-        if not options.screen or (several and options.rule == "1se") or Strengths() in points:
+        if not options.screen or (several and options.rule == "1se"):
+            return False
+        if Strengths() in points or options.max_iterations is not None:
             return False
         problem, fits = self._design.problem(points[0]), len(points) * len(self.splits)
         return len(points) > 2 and screening.pays(problem, fits)
 
-    def _settle(self, trainer: Trainer) -> None:
-        """Tighten the fits on the latest path until the choice among them is certain."""
-        path, ranking = self._on_path(len(self._deviations) - 1), self.ranking
-
-        def leeway(row: Row) -> float:
-            return screening.leeway(row, self._candidate(row).trials, ranking)
-
-        def chosen_but_loose() -> Table:
-            chosen = _choices(ranking, path)[self.options.rule]
-            return [chosen] if chosen["status"] == screening.SCREENED else []
-
-        while rows := screening.undecided(ranking, path, leeway) or chosen_but_loose():
-            for row in rows:
-                candidate = self._candidate(row)
-                # Each new start costs a preconditioner, so the likely winner goes all the way.
-                leads = row is min(path, key=ranking.key)
-                candidate.tol = screening.next_tolerance(0 if leads else candidate.tol, trainer.tol)
-                trainer.expect(len(self.splits))
-                name = f"cv-{candidate.trials[0]['trial']}-to-{candidate.tol:g}"
-                self._fit([candidate], candidate.starts, trainer, name)
-                row |= self._row(candidate)
-
-    def _fit(
-        self,
-        candidates: list[Candidate],
-        starts: Callable[[dict[int, Fold]], list[Theta | None]],
-        trainer: Trainer,
-        name: str,
-    ) -> None:
-        """Fit candidates of one path to their tolerance on every fold, and record the trials."""
-        points = [Strengths.of(candidate.settings) for candidate in candidates]
-        loose = trainer.replace(tol=candidates[0].tol)
-        for folds in candidates[0].groups():
-            own = [*folds.values()]
-            walked = walk(own, points, self.solver, loose, f"{name}-{min(folds)}", starts(folds))
-            for place, (number, fold) in enumerate(folds.items()):
-                self._record(candidates, number, fold, [found[place] for _, found in walked])
-
-    def _record(
-        self, candidates: list[Candidate], number: int, fold: Fold, outcomes: list[Outcome]
-    ) -> None:
-        """Add one fold's fits, or revise them."""
-        spread_of = self.ranking.metric if len(self.splits) == 1 else None
-        thetas = [outcome.theta for outcome in outcomes]
-        scores, errors = fold_scores(fold, self.splits[number][1], thetas, spread_of)
-        for candidate, outcome, own, error in zip(
-            candidates, outcomes, scores, errors, strict=True
-        ):
-            steps = [{"passes": int(p), "objective": f} for p, f in outcome.history.tolist()]
-            found = outcome, {"gap": outcome.gap, **own}, steps
-            if number < len(candidate.trials):
-                self.ranking.revise(candidate.trials[number], *found)
-            else:
-                trial = candidate.settings | {"fold": number}
-                candidate.trials.append(self.ranking.record(trial, *found))
-            if candidate.tol > self.options.tol:
-                candidate.thetas[number] = outcome.theta.astype(np.float32)
-                if outcome.status == Status.CONVERGED:
-                    candidate.trials[number]["status"] = screening.SCREENED
-            candidate.error_over_rows = error
-            candidate.add_to_mean(fold.model(outcome.theta), number, len(self.splits))
-
-    def _row(self, candidate: Candidate) -> Row:
-        trials, error = candidate.trials, candidate.error_over_rows
-        if len(trials) > 1:
-            error = self.ranking.spread(trials) / math.sqrt(len(trials))
-        return self.ranking.averaged(candidate.settings, trials, standard_error=error)
-
     def _beyond_edge(self) -> penalties.Path:
         """More penalties past an end of the latest path, if the scores still improve there."""
-        ranking, points = self.ranking, self._on_path(len(self._deviations) - 1)
+        ranking, points = self.ranking, self._latest_path()
         best = min(points, key=ranking.key)
         # Nothing changes above λmax, where a path with L1 or a norm begins.
         could_be_stronger = not best["l1"] and self._model(best).coef.any()
@@ -294,32 +230,22 @@ class CrossValidation:
         names = *self.grid, *Strengths._fields
         return {name: candidate[name] for name in names if name in candidate}
 
-    def _candidate(self, row: Row) -> Candidate:
-        return self._candidates[tuple(self._settings_of(row).values())]
-
     def _model(self, row: Row) -> Model:
-        return self._candidate(row).model
+        return self._candidates.of(row).model
 
     def _nearest_model(self, point: Strengths) -> Model | None:
         """An extension starts from the end of the path that it continues."""
-        earlier = [
-            row for row in self._on_path(len(self._deviations) - 1) if any(Strengths.of(row))
-        ]
+        earlier = [row for row in self._latest_path() if any(Strengths.of(row))]
         distances = [abs(sum(Strengths.of(row)) - sum(point)) for row in earlier]
         return self._model(earlier[np.argmin(distances)]) if earlier else None
+
+    def _latest_path(self) -> Table:
+        return self._on_path(len(self._deviations) - 1)
 
     def _on_path(self, path: int) -> Table:
         """The candidates on a path, strongest penalty first."""
         candidates = [row for row in self.ranking.rows if row["path"] == path]
-        return sorted(candidates, key=_simplest_first)
-
-
-def _choices(ranking: Ranking, candidates: Table) -> dict[str, Row]:
-    """The candidate that each rule picks."""
-    cost, in_order = ranking.cost, sorted(candidates, key=ranking.key)
-    best = in_order[0]
-    close = [row for row in in_order if cost(row) <= cost(best) + best["standard_error"]]
-    return {"best": best, "1se": min(close, key=_simplest_first, default=best)}
+        return sorted(candidates, key=simplest_first)
 
 
 def _with_comparable_metric(options: CrossValidationOptions, grid: Grid) -> CrossValidationOptions:
@@ -329,8 +255,3 @@ def _with_comparable_metric(options: CrossValidationOptions, grid: Grid) -> Cros
         return options
     has_log_loss = loss.probabilities is not None and loss.target != "multilabel"
     return dataclasses.replace(options, metric="log_loss") if has_log_loss else options
-
-
-def _simplest_first(candidate: Row) -> tuple[float, float]:
-    """The lowest degree, and then the strongest penalty."""
-    return candidate["degree"], -sum(Strengths.of(candidate))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -66,11 +67,12 @@ class Episodes:
         self.shots = axis("shots", options.shots, 1, whole=True)
         self.penalties = [None] if options.l2 is None else axis("l2", options.l2, POSITIVE)
         within("episodes", options.episodes, 2, MOST_EPISODES + 1, whole=True)
-        labels = learn_labels(data, target_kind(options))
+        kind = target_kind(options)
+        labels = learn_labels(data, "classes" if kind == "binary" and options.ways == 2 else kind)
         if labels.kind not in ("classes", "binary") or not labels.classes:
             raise InputError("Few-shot probes need one class per row, and classes with no order.")
         self.ways = len(labels.classes) if options.ways is None else options.ways
-        within("ways", self.ways, 2, len(labels.classes) + 1, whole=True)
+        self._check_ways(len(labels.classes))
         self.y = _class_numbers(labels.encode(data))
         self.test_y = None if data.test is None else _class_numbers(labels.encode(data.test))
         self.members = [np.flatnonzero(self.y == c) for c in range(len(labels.classes))]
@@ -94,6 +96,20 @@ class Episodes:
         if short := sum(row["status"] != "converged" for row in rows):
             notes.append(f"{short} of {len(rows)} fits did not converge, so the means are rough.")
         return FewShot(means, rows, self.ways, notes)
+
+    def _check_ways(self, classes: int) -> None:
+        within("ways", self.ways, 2, whole=True)
+        ways, offset = spelled("ways", self.ways), self.data.offset
+        if self.ways > classes:
+            raise InputError(
+                f"{ways} asks for more than the {classes} classes of {self.data.name}."
+            )
+        by_class = isinstance(self.options.class_weight, Mapping)
+        if self.ways < classes and (by_class or (offset is not None and offset.size > len(offset))):
+            raise InputError(
+                f"With {ways} the classes change from episode to episode, so they cannot have "
+                "weights or offsets of their own."
+            )
 
     def _require_rows(self, classes: tuple[Any, ...]) -> None:
         smallest = int(np.argmin([len(rows) for rows in self.members]))

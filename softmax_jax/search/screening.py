@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 from softmax_jax.core.certificate import certifiable
 from softmax_jax.core.problem import Problem
+from softmax_jax.errors import spelled
 from softmax_jax.runs.result import Row, Table
 from softmax_jax.search.ranking import Ranking
 
@@ -38,13 +39,11 @@ def leeway(row: Row, trials: Table, ranking: Ranking) -> float:
     loose = [trial for trial in trials if trial["status"] == SCREENED]
     if not loose:
         return 0
-    gap = max(
-        trial["gap"] / abs(trial["objective"]) if trial["objective"] else 1 for trial in loose
-    )
+    gap = max(one["gap"] / abs(one["objective"]) if one["objective"] else 1 for one in loose)
     size = max(abs(row[ranking.column]), STANDARD_ERRORS * row["standard_error"])
     is_smooth = ranking.metric.name in SMOOTH_METRICS
     room = (SMOOTH_LEEWAY if is_smooth else ROUGH_LEEWAY) * math.sqrt(gap) * size
-    return room if math.isfinite(room) else math.inf
+    return room if room > 0 else math.inf  # A score of exactly 0, or NaN, says nothing.
 
 
 def undecided(
@@ -63,3 +62,13 @@ def undecided(
     limit = cost(best) + best["standard_error"]
     within = next((row for row in path if cost(row) - leeway_of(row) <= limit), best)
     return [within] if cost(within) + leeway_of(within) > limit else []
+
+
+def notes(trials: Table) -> list[str]:
+    """What the status means, if any trial has it."""
+    if not (count := sum(trial["status"] == SCREENED for trial in trials)):
+        return []
+    return [
+        f"{count} of {len(trials)} fold fits are screened: they could not win, and were left at a "
+        f"looser gap. For their exact scores, use {spelled('screen', False)}."
+    ]

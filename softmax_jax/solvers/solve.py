@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from softmax_jax.core.certificate import certifiable
 from softmax_jax.core.losses import Scalar
 from softmax_jax.core.matrix.block import Block
+from softmax_jax.core.origin import needs_origin, origin_at_mean
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import Pytree, static
 from softmax_jax.core.softmax import require_shape
@@ -104,8 +105,8 @@ def _solve(job: loop.Job, history_steps: int, start: Solution | None) -> Solutio
     problem, centre, level = _centred(
         job.problem, job.solver.second_order and job.problem.intercept
     )
-    if problem.needs_origin and problem.origin is None:
-        problem = problem.replace(origin=jax.lax.stop_gradient(problem.origin_at_mean()))
+    if needs_origin(problem) and problem.origin is None:
+        problem = problem.replace(origin=jax.lax.stop_gradient(origin_at_mean(problem)))
     origin = jnp.asarray(0 if problem.origin is None else problem.origin, problem.dtype)
     theta: Theta = jnp.zeros(problem.shape, problem.dtype)
     if start is not None:

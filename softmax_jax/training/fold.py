@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from softmax_jax.core.origin import needs_origin, origin_at_mean
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem
 from softmax_jax.data.dataset import Dataset, is_sparse
@@ -28,7 +29,7 @@ from softmax_jax.training.design import Design, Rows, Strengths, Vector
 NEGLIGIBLE_L1, NEGLIGIBLE_L2 = 1e-10, 1e-13
 # The proof takes a Newton step in the weights that are unpenalised, or as good as unpenalised.
 MOST_FREE_UNKNOWNS, MOST_NEARLY_FREE_UNKNOWNS = 10_000, 1024
-_origin_at_mean, _objective = compiled(Problem.origin_at_mean), compiled(Problem.objective)
+_origin_at_mean, _objective = compiled(origin_at_mean), compiled(Problem.objective)
 
 
 class Fold:
@@ -178,7 +179,7 @@ class Fold:
                 "Every ordered class needs training rows with some weight, in every fold. Merge a "
                 "rare class with its neighbour."
             )
-        if design.centre is not None or problem.needs_origin:
+        if design.centre is not None or needs_origin(problem):
             origin = self._origin_with(design.centre)
             self.coordinates = dataclasses.replace(self.coordinates, origin=origin)
             self.unpenalised = problem.replace(origin=origin)
@@ -191,7 +192,7 @@ class Fold:
             if anchor.intercept is not None:
                 return from_zero.theta(anchor.coef, anchor.intercept)
             origin = from_zero.theta(anchor.coef, from_zero.level)
-        if not self.unpenalised.needs_origin:
+        if not needs_origin(self.unpenalised):
             return origin
         return np.asarray(
             _origin_at_mean(self.unpenalised.in_precision(float).replace(origin=origin))

@@ -121,6 +121,8 @@ def _with_part(data: Dataset, name: str, other: Dataset) -> Dataset:
     """With another source, or that source's own part of this name, as its held-out part."""
     part = (getattr(other, name) or other).replace(notes=other.notes)
     part = with_label_set(part, data.targets)
+    if part.name == Dataset.name:  # Arrays have no name to tell them from the training rows by.
+        part = part.replace(name=f"the {name} data")
     return data.replace(**{name: part}, notes=data.notes + part.notes)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import softmax_jax as sj
+from softmax_jax.api import drawing_elsewhere
 from softmax_jax.cli import painter
 from tests.samples import classes
 
@@ -73,8 +74,12 @@ def test_saved_traces_serve_tables_of_about_one_size_and_no_other_model(spawn, t
         assert entries() == kept
 
 
-def test_the_report_is_drawn_here_if_the_other_process_fails(cli, monkeypatch, tmp_path):
-    monkeypatch.setattr(painter, "PROGRAM", "raise SystemExit(3)")
-    np.savez("t.npz", **dict(zip("Xy", classes(), strict=True)))
-    cli("fit", "t.npz", "--out", "run")
-    assert (tmp_path / "run" / "report.html").exists()
+@pytest.mark.parametrize(
+    "program", [painter.PROGRAM, "raise SystemExit(3)"], ids=["works", "fails"]
+)
+def test_the_report_is_the_same_whichever_process_draws_it(program, monkeypatch, tmp_path):
+    monkeypatch.setattr(painter, "PROGRAM", program)
+    with painter.started() as draw, drawing_elsewhere(draw):
+        result = sj.fit(*classes(), out=tmp_path / "run")
+    page = (tmp_path / "run" / "report.html").read_bytes()
+    assert sj.report(result).read_bytes() == page

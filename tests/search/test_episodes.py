@@ -52,7 +52,10 @@ def test_rows_that_share_a_group_with_a_drawn_one_are_not_scored():
     [
         ({"shots": 200}, "too few for 200 shots"),
         ({"shots": 0}, "shots"),
-        ({"ways": 5}, "ways"),
+        ({"ways": 5}, "more than the 4 classes"),
+        ({"ways": 2, "class_weight": {3: 5}}, "change from episode to episode"),
+        ({"ways": 2, "offset": np.zeros((300, 4))}, "change from episode to episode"),
+        ({"test": (X[:2], [0, 9])}, "the test data has the label"),
         ({"episodes": 1}, "episodes"),
         ({"l2": 0}, "l2"),
         ({"loss": "squared"}, "one class per row"),
@@ -75,3 +78,8 @@ def test_the_command_gives_the_same_means_from_a_table(cli):
         f"{expected['test_error']:.2%} ({expected['test_error_low']:.2%} to"
         in cli(*arguments).stdout
     )
+
+
+def test_two_ways_take_the_logistic_loss():
+    asked, usual = (sj.few_shot(*TRAIN, ways=2, episodes=2, loss=one) for one in ("logistic", None))
+    assert asked.means == usual.means

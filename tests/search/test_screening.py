@@ -43,9 +43,10 @@ def test_each_trial_has_a_true_gap_and_is_converged_only_within_the_tolerance():
     assert {trial["status"] for trial in tight.trials} == {"converged"}
     for ours, best in zip(loose.trials, tight.trials, strict=True):
         assert -best["gap"] <= ours["objective"] - best["objective"] <= ours["gap"]
-        assert ours["status"] == "screened" or ours["gap"] <= 1.01e-8 * ours["objective"]
+        assert (ours["status"] == "screened") == (ours["gap"] > 1e-8 * ours["objective"])
         steps = [step for step in loose.history if step["trial"] == ours["trial"]]
         assert (np.diff([step["passes"] for step in steps]) > 0).all()
+    assert any("fold fits are screened" in note for note in loose.notes)
     assert len(loose.history) < 0.7 * len(tight.history)
 
 

@@ -69,6 +69,7 @@ def test_every_kind_reaches_the_peers_optimum(kind):
     [
         ((60_000, 784, 10), {"blocks"}),
         ((10_000, 384, 77), {"rows"}),
+        ((600, 384, 150), {"rows"}),
         ((15_000, 768, 150), {"rows"}),
         ((1_280_000, 1024, 1000), {"shared"}),
         ((5000, 20_000, 10), {"centred"}),

@@ -145,8 +145,8 @@ class Cells:
     def days(self, name: str, required: bool = False) -> Float[np.ndarray, " m"] | None:
         """A column of dates as days since 1970-01-01; None if most of it is something else."""
         column = self.table[name]
-        if column.dtype.kind != "M" and required and are_serial_dates(self.plain_numbers(name)):
-            return np.asarray(self.plain_numbers(name)) - SERIAL_1970
+        if column.dtype.kind != "M" and required and are_serial_dates(self.numbers(name)):
+            return np.asarray(self.numbers(name)) - SERIAL_1970
         if column.dtype.kind != "M":
             text = self._quantity_text(name)
             present = (text != "").to_numpy()

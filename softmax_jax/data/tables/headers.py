@@ -76,12 +76,9 @@ def column_names(header: Sequence[object]) -> list[str]:
 
 def named_cells(frame: pd.DataFrame, header: Sequence[object], path: Path) -> pd.DataFrame:
     """The cells under their names, without stray spaces, empty rows and empty unnamed columns."""
-    table, empty = (
-        frame.set_axis(range(len(header)), axis=1),
-        np.array(frame.isna(), bool, order="F"),
-    )
-    dtypes = enumerate(table.dtypes)
-    texts = [place for place, dtype in dtypes if isinstance(dtype, pd.StringDtype)]
+    table = frame.set_axis(range(len(header)), axis=1)
+    empty = np.array(table.isna(), bool, order="F")
+    texts = [i for i, dtype in enumerate(table.dtypes) if isinstance(dtype, pd.StringDtype)]
     stripped = {place: table[place].str.strip().fillna("") for place in bar("columns", texts)}
     for place, column in stripped.items():
         empty[:, place] = column == ""

@@ -22,6 +22,7 @@ MOST_STORED = 16_000_000  # Numbers in a preconditioner.
 MOST_WHOLE_CELLS = 64_000_000  # "rows" takes all features and outputs at once.
 
 READING, SOFTMAX = 4, 60  # Per number that comes from memory, and per output of a row.
+BOOKKEEPING = 1500  # Per unknown: the rest of a step, which reads θ dozens of times.
 CHOLESKY, EIGENVECTORS = 0.7, 14  # Per cube of a matrix's side. The first includes the inverse.
 SMALL_CHOLESKY = 4
 LOWER_PART = 2 / 3  # Of a Gram matrix, which is all that is computed.
@@ -68,7 +69,7 @@ def best_plan(problem: Problem, kind: str | None = None) -> Plan:
 def cost(problem: Problem, plan: Plan) -> float:
     """That of a whole fit."""
     m, (k, d), r = problem.rows, problem.shape, plan.kept_rows
-    one_pass = m * (2 * k * d + 3 * READING * d + SOFTMAX * k)
+    one_pass = m * (2 * k * d + 3 * READING * d + SOFTMAX * k) + BOOKKEEPING * k * d
     slowness = ACCELERATOR_FACTORING if problem.on_accelerator else 1
 
     def factored_gram(blocks: int, per_cube: float) -> float:

@@ -114,3 +114,10 @@ def test_a_gap_beside_two_words_is_a_third_level():
     features = Features.learn(data)
     np.testing.assert_array_equal(features.matrix(data, [])[:3, -3:], np.eye(3))
     assert features.names[-3:] == ["alley=gravel", "alley=paved", "alley=(missing)"]
+
+
+@pytest.mark.parametrize(("gap", "missing"), [("NA", ()), ("-999", "-999"), ("", "unk")])
+def test_a_spreadsheets_day_numbers_may_have_gaps(gap, missing, tmp_path):
+    (tmp_path / "t.csv").write_text(f"visit date,y\n25570,a\n{gap},b\n25579,a\n")
+    data = sj.load(tmp_path / "t.csv", target="y", missing=missing)
+    np.testing.assert_array_equal(data.X["visit date"], [1, np.nan, 10])
