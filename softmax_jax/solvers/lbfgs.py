@@ -112,10 +112,8 @@ class LBFGS(Solver):
             objective_then=jnp.where(state.iteration == 0, moved.objective, memory.objective_then),
         )
         steps = state.iteration - memory.built_at
-        fell = (
-            memory.objective_then
-            > (1 + jnp.where(memory.built_at, NOTABLE_FALL, FIRST_FALL)) * moved.objective
-        )
+        notable = jnp.where(memory.built_at, NOTABLE_FALL, FIRST_FALL)
+        fell = memory.objective_then > (1 + notable) * moved.objective
         fell &= state.objective > (1 + NEARLY_THERE) * moved.objective
         stale = (steps >= FIRST_INTERVAL + memory.built_at) & (fell | (steps >= LONG_INTERVAL))
         return moved.replace(memory=memory, stale=stale)

@@ -72,6 +72,8 @@ def test_every_kind_reaches_the_peers_optimum(kind):
         ((600, 384, 150), {"rows"}),
         ((15_000, 768, 150), {"rows"}),
         ((1_280_000, 1024, 1000), {"shared"}),
+        ((10_000, 3000, 1), {"blocks", "shared"}),
+        ((1_280_000, 4096, 1000), {"shared"}),
         ((5000, 20_000, 10), {"centred"}),
     ],
 )

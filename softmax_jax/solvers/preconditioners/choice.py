@@ -18,7 +18,8 @@ from softmax_jax.solvers.preconditioners.shared import Shared
 
 KINDS = ("blocks", "rows", "shared", "centred", "diagonal")
 KEPT_ROWS = (16, 32, 64, 128, 256)
-MOST_STORED = 16_000_000  # Numbers in a preconditioner.
+MOST_STORED = 16_000_000  # Numbers in all blocks, or in all kept rows.
+MOST_BASIS_FEATURES = 4100
 MOST_WHOLE_CELLS = 64_000_000  # "rows" takes all features and outputs at once.
 
 READING, SOFTMAX = 4, 60  # Per number that comes from memory, and per output of a row.
@@ -30,8 +31,9 @@ LOWER_PART = 2 / 3  # Of a Gram matrix, which is all that is computed.
 ACCELERATOR_FACTORING = 30
 
 BUILDS = 3
-# The steps of a fit grow as the root of the rows per class, from so many, up to a limit.
-STEPS = {"blocks": (8, 40), "shared": (12, 150), "centred": (24, 400), "diagonal": (30, 500)}
+# The steps of a fit grow as the root of the rows per class, from so many, up to a limit. That
+# of the diagonals is high, because on correlated columns nothing else bounds their steps.
+STEPS = {"blocks": (8, 40), "shared": (12, 150), "centred": (24, 1500), "diagonal": (30, 2000)}
 
 
 class Plan(NamedTuple):
@@ -48,7 +50,7 @@ class Plan(NamedTuple):
         if self.kind == "centred":
             return Centred(*(jnp.zeros(shape, dtype) for shape in ((k, d - 1), (k, d - 1), k)))
         if self.kind == "diagonal":
-            return Diagonal(jnp.zeros((k, d), dtype))
+            return Diagonal(jnp.zeros((k, d), problem.dtype))
         return Shared.empty(problem, self.kept_rows)
 
 
@@ -112,8 +114,9 @@ def _suits(problem: Problem, plan: Plan) -> bool:
         return False
     if kind == "rows" and (k == 1 or problem.rows * (k + d) > MOST_WHOLE_CELLS):
         return False
-    stored = k * d * d if kind == "blocks" else d * d + k * plan.kept_rows * d
-    return kind in ("centred", "diagonal") or stored <= MOST_STORED
+    if kind in ("shared", "rows") and d > MOST_BASIS_FEATURES and not problem.matrix.uncorrelated:
+        return False
+    return k * d * (d if kind == "blocks" else plan.kept_rows) <= MOST_STORED
 
 
 def _obstacle(problem: Problem, kind: str) -> str | None:

@@ -19,8 +19,7 @@ class Diagonal(Pytree):
 
     def rebuilt(self, problem: Problem, theta: Theta) -> "Diagonal":
         """The same kind of preconditioner, at θ."""
-        inverse = reciprocal(hessian_diagonal(problem, theta) + problem.ridge())
-        return Diagonal(inverse.astype(self.inverse.dtype))
+        return Diagonal(reciprocal(hessian_diagonal(problem, theta) + problem.ridge()))
 
     def solve(self, g: Theta) -> Theta:
         """Roughly H⁻¹g."""
