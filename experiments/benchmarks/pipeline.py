@@ -40,7 +40,9 @@ def cross_validation() -> Iterator[str]:
     yield "LogisticRegressionCV at its default tolerance: " + "; ".join(
         f"{s:.1f} s ({how})" for how, s in times.items()
     )
-    yield "accuracies " + " and ".join(f"{m.score(test.X / 255, test.y):.2%}" for m in (ours, peer))
+    yield "accuracies " + " and ".join(
+        f"{np.mean(m.predict(test.X / 255) == test.y):.2%}" for m in (ours, peer)
+    )
     yield at_least(
         f"compiled, {later:.1f} s (first call {first:.1f} s)",
         min(times.values()) / later,

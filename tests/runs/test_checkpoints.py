@@ -57,7 +57,8 @@ def test_fits_and_cross_validation_resume_from_their_checkpoints(
     run, settings, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("softmax_jax.reports.page.report", lambda result: None)
-    monkeypatch.setattr("softmax_jax.training.runner.ROUND_SECONDS", 0)
+    monkeypatch.setattr("softmax_jax.training.runner.LONGEST_ROUND_SECONDS", 0)
+    monkeypatch.setattr("softmax_jax.training.runner.FIRST_SMALL_ROUND", 1)
     monkeypatch.setattr(Checkpoints, "due", True)
     saves, save = [], Checkpoints.save
 

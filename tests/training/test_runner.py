@@ -43,7 +43,7 @@ def paths(checkpoints=None):
 
 @pytest.fixture(autouse=True)
 def short_rounds(monkeypatch):
-    monkeypatch.setattr(runner_module, "ROUND_SECONDS", 0)
+    monkeypatch.setattr(runner_module, "LONGEST_ROUND_SECONDS", 0)
     monkeypatch.setattr(runner_module, "FIRST_SMALL_ROUND", 1)
 
 
