@@ -1,5 +1,6 @@
 """Parse the text of a column: missing values, numbers, dates and durations."""
 
+import contextlib
 import functools
 import itertools
 import re
@@ -145,8 +146,10 @@ class Cells:
     def days(self, name: str, required: bool = False) -> Float[np.ndarray, " m"] | None:
         """A column of dates as days since 1970-01-01; None if most of it is something else."""
         column = self.table[name]
-        if column.dtype.kind != "M" and required and are_serial_dates(self.numbers(name)):
-            return np.asarray(self.numbers(name)) - SERIAL_1970
+        if column.dtype.kind != "M" and required:
+            with contextlib.suppress(InputError):  # 20240113 beside 2024-01-14 is no number column.
+                if are_serial_dates(numbers := self.numbers(name)):
+                    return np.asarray(numbers) - SERIAL_1970
         if column.dtype.kind != "M":
             text = self._quantity_text(name)
             present = (text != "").to_numpy()

@@ -121,3 +121,11 @@ def test_a_spreadsheets_day_numbers_may_have_gaps(gap, missing, tmp_path):
     (tmp_path / "t.csv").write_text(f"visit date,y\n25570,a\n{gap},b\n25579,a\n")
     data = sj.load(tmp_path / "t.csv", target="y", missing=missing)
     np.testing.assert_array_equal(data.X["visit date"], [1, np.nan, 10])
+
+
+def test_new_data_may_mix_compact_dates_with_others(tmp_path):
+    (tmp_path / "a.csv").write_text("seen,y\n1970-01-02,a\n1970-01-05,b\n1970-01-09,a\n")
+    (tmp_path / "b.csv").write_text("seen,y\n19700102,a\n19700103,b\n1970-01-11,a\n")
+    like = Features.learn(sj.load(tmp_path / "a.csv", target="y"))
+    new = sj.load(tmp_path / "b.csv", target="y", like=like)
+    np.testing.assert_array_equal(new.X["seen"], [1, 2, 10])
