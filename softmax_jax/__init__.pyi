@@ -41,6 +41,7 @@ from .models.model import load_model as load_model
 from .reports.gallery import figures as figures
 from .reports.page import report as report
 from .reports.style import COLOURS as COLOURS
+from .runs.comparison import compare as compare
 from .runs.files import load_run as load_run
 from .runs.result import Result as Result
 from .runtime.cluster import connect as connect

@@ -18,6 +18,7 @@ from softmax_jax.runs.release import release_of, this_release
 from softmax_jax.runs.result import Result
 from softmax_jax.runtime.compilation import in_float64
 from softmax_jax.search.cross_validation import CrossValidation
+from softmax_jax.search.decisions import decided, require_held_out_rows
 from softmax_jax.search.episodes import Episodes, FewShot
 from softmax_jax.search.growing import grown
 from softmax_jax.search.sweep import Sweep, load_with_validation
@@ -38,12 +39,14 @@ def fit(options: FitOptions) -> Result:
     """Train one model. With no options that is the optimum, with a duality gap to prove it."""
     data = load_data(options)
     design, strengths, solver = design_for_fit(data, options)
+    require_held_out_rows(design, solver)
     settings = fit_settings(design, strengths, solver, options)
     with open_folder("fit", data, settings, options) as folder:
         if (result := folder.finished()) is None:
             fold = Fold(design, solver)
             with training("fit", options, folder.checkpoints()) as trainer:
                 result = train(fold, strengths, solver, trainer, infer=True)
+                result = decided(result, fold, solver, trainer)
             result = score(result, fold)
             result = folder.save(result)
     return _with_report(result)
@@ -64,6 +67,7 @@ def sweep(options: SweepOptions) -> Result:
         if (result := folder.finished()) is None:
             with training("sweep", options, folder.checkpoints()) as trainer:
                 result, fold = search.run(trainer)
+                result = decided(result, fold, None, trainer)
             result = score(result, fold)
             result = folder.save(result)
     return _with_report(result)

@@ -12,9 +12,18 @@ from softmax_jax.errors import UnknownOptionError, suggestion
 # How the command line reads a value: as a type, as one of a tuple of words, or in a named way.
 # `cli/flags.py` defines the named ways.
 List = Literal[
-    "floats", "integers", "sizes", "rates", "codes", "names", "weights", "params", "bounds"
+    "floats",
+    "integers",
+    "sizes",
+    "rates",
+    "codes",
+    "names",
+    "weights",
+    "params",
+    "bounds",
+    "levels",
 ]
-Shell = type | tuple[str, ...] | List | Literal["code", "size"]
+Shell = type | tuple[str, ...] | List | Literal["code", "size", "word"]
 P = ParamSpec("P")
 Options = TypeVar("Options")
 R = TypeVar("R")

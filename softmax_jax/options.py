@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from softmax_jax.data.reading import Reading, are_names
+from softmax_jax.data.in_memory import from_tensor
+from softmax_jax.data.reading import NAMES_OR_VALUES, Reading, are_names
 from softmax_jax.declaration import option
-from softmax_jax.errors import InputError, UnknownOptionError, one_of, spelled, within
+from softmax_jax.errors import POSITIVE, InputError, UnknownOptionError, one_of, spelled, within
 
 if TYPE_CHECKING:
     from softmax_jax.core.losses import Loss
@@ -28,6 +29,9 @@ Numbers = float | Sequence[float]
 Function = Callable[..., Any]
 DEFAULT_TOL = 1e-6
 DATA = "A name, a path, a DataFrame, a matrix, or whatever else `load` takes."
+SWITCHES = ("intercept", "standardize", "prune", "keep_models", "extend", "screen", "calibrate")
+THRESHOLD_METRICS = ("f1", "balanced_error", "error")
+CLASS_METRICS = "log_loss, auc, average_precision, balanced_error, f1, top5_error"
 SAMPLINGS = ("shuffle", "order", "replacement")
 HYPERPARAMETER_OPTIONS = ("label_smoothing", "momentum", "weight_decay")
 WEIGHTS = "a model, a run folder, or an n × k array or .npy file"
@@ -39,6 +43,7 @@ OPTIMIZERS = "sgd (the default), momentum, nesterov, adam, adamw, adagrad, or an
 MODEL_OPTIONS = (
     *("loss", "regulariser", "params", "gradient", "intercept", "standardize", "degree"),
     *("class_weight", "penalty_factors", "weight_kind", "metric", "label_smoothing"),
+    *("threshold", "calibrate"),
 )
 
 
@@ -94,10 +99,12 @@ class DataOptions(Reading):
     unused: ClassVar[tuple[str, ...]] = ("keep",)
 
     def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            object.__setattr__(self, name, from_tensor(value))
         super().__post_init__()
         for name in filter(self.is_set, self.unused):
             raise UnknownOptionError(f"{spelled(name)} has no use here.")
-        for name in ("intercept", "standardize", "prune", "keep_models", "extend", "screen"):
+        for name in SWITCHES:
             if not isinstance(value := getattr(self, name, None), bool | np.bool_ | None):
                 raise InputError(f"{spelled(name)} must be True or False, not {value!r}.")
         object.__setattr__(self, "class_weight", _by_name(self.class_weight, even_numbers=True))
@@ -109,7 +116,12 @@ class DataOptions(Reading):
     def reading(self) -> dict[str, Any]:
         """Those options of `load` that are set."""
         given = {name: getattr(self, name) for name in Reading.declarations() if self.is_set(name)}
-        return {name: v for name, v in given.items() if name != "offset" or are_names(v)}
+        return {name: value for name, value in given.items() if name not in self.row_values()}
+
+    def row_values(self) -> dict[str, Any]:
+        """What was given beside the data with a value for each row, apart from the labels."""
+        either = {name: getattr(self, name) for name in NAMES_OR_VALUES}
+        return {name: values for name, values in either.items() if not are_names(values)}
 
     @property
     def hyperparameters(self) -> dict[str, Any]:
@@ -149,7 +161,23 @@ class TrainingOptions(DataOptions):
         "bounds",
     )
     metric: str | Metric | Function | None = option(
-        None, "log_loss or a metric of your own, to report beside the loss and the error.", "code"
+        None, f"One more score to report: {CLASS_METRICS}, or your own.", "code"
+    )
+    positive: Any = option(None, "Of two classes, the one that is modelled.", str, "CLASS")
+    reference: Mapping[Any, Any] | None = option(
+        None,
+        "The level of a category, or the class of the target, that the others are compared with.",
+        "levels",
+    )
+    threshold: float | str | None = option(
+        None,
+        "Predict the positive class from this probability on. f1, balanced_error or error chooses "
+        "it on held-out rows.",
+        "word",
+        "P|METRIC",
+    )
+    calibrate: bool | None = option(
+        None, "Correct the probabilities on held-out rows, so that they come true.", bool
     )
     gradient: Literal["closed-form", "autodiff"] = option(
         "closed-form", "Whether to differentiate by hand or by JAX.", ("closed-form", "autodiff")
@@ -184,6 +212,26 @@ class TrainingOptions(DataOptions):
             one_of("weight_kind", self.weight_kind, ("counts", "sampling"))
         for name in ("seed", "split_seed"):
             within(name, getattr(self, name), 0, 2**31, whole=True)
+        object.__setattr__(self, "calibrate", self.calibrate or None)
+        if isinstance(self.threshold, str):
+            one_of("threshold", self.threshold, THRESHOLD_METRICS)
+        elif self.threshold is not None:
+            within("threshold", self.threshold, POSITIVE, 1)
+        if self.reference is not None and not (
+            isinstance(self.reference, Mapping) and self.reference
+        ):
+            raise InputError(f"{spelled('reference')} takes a level for each of some columns.")
+
+    @property
+    def asked_metric(self) -> Any:
+        """`metric`, or else the one that chooses the threshold."""
+        by_threshold = self.metric is None and isinstance(self.threshold, str)
+        return self.threshold if by_threshold else self.metric
+
+    @property
+    def tunes_decisions(self) -> bool:
+        """Whether a threshold or a calibration is to be chosen, which needs held-out rows."""
+        return bool(self.calibrate) or isinstance(self.threshold, str)
 
     def settings(self, *more: str) -> dict[str, Any]:
         """The model's options and some more, for run.json. The data's show in its fingerprint."""
@@ -283,7 +331,9 @@ class SweepOptions(EpochOptions):
     )
     seeds: int | Sequence[int] = option(1, "How many seeds to average over.", int)
     metric: str | Metric | Function | None = option(
-        None, "What to rank by: error (the default), loss, log_loss, mse, or your own.", "code"
+        None,
+        f"What to rank by: error (the default), loss, mse, {CLASS_METRICS}, or your own.",
+        "code",
     )
     prune: bool = option(False, "Stop the worse trials early, by successive halving.", bool)
     keep_models: bool = option(False, "Keep the model of every trial, not only the best.", bool)
@@ -319,7 +369,7 @@ class CrossValidationOptions(ToleranceOptions):
     label_smoothing: Numbers | None = option(None, "Amounts of label smoothing.", "floats")
     metric: str | Metric | Function | None = option(
         None,
-        "What to choose by: loss (the default), error, log_loss, mse, or your own.",
+        f"What to choose by: loss (the default), error, mse, {CLASS_METRICS}, or your own.",
         "code",
     )
     rule: Literal["best", "1se"] = option(
@@ -344,6 +394,7 @@ class FewShotOptions(ToleranceOptions):
     unused = (
         *("keep", "out", "classes", "weight_kind", "regulariser", "centre", "bounds"),
         *("validation", "validation_labels", "validation_fraction"),
+        *("order", "positive", "reference", "threshold", "calibrate"),
     )
 
 
@@ -357,7 +408,7 @@ class GradcheckOptions(DataOptions):
     batch_size: int = option(100, "How many rows to check on.", int)
     seed: int = option(0, "Decides the rows, the weights and the directions of differences.", int)
 
-    unused = ("keep", "group", "offset")
+    unused = ("keep", "group", "order", "offset")
 
 
 def _by_name(values: Any, even_numbers: bool = False) -> Any:

@@ -7,15 +7,17 @@ import click
 import softmax_jax as sj
 from softmax_jax.cli import flags
 from softmax_jax.data.reading import Reading
+from softmax_jax.runs.wording import heading, shown
 from softmax_jax.text import printable
 
 MOST_SHOWN_CLASSES = 20
+ENDS = {"value": "", "ci_low": "_low", "ci_high": "_high"}
 
 
 @click.command("evaluate")
 @click.argument("model")
 @click.argument("data")
-@flags.flags_of(Reading, only=(*flags.OF_LABELS, *flags.OF_FILES))
+@flags.flags_of(Reading, only=(*flags.OF_LABELS, "group", *flags.OF_FILES))
 @flags.as_json
 def command(model: str, data: str, as_json: bool, **reading: Any) -> None:
     """Score a saved model on labelled data.
@@ -38,6 +40,13 @@ def command(model: str, data: str, as_json: bool, **reading: Any) -> None:
                 trained.classes,
                 metrics["confusion"],
             )
-        scores = {key: value for key, value in metrics.items() if not isinstance(value, list | str)}
-        output.show_table(f"Scores on {printable(metrics['data'])}", [scores])
+        scores = [
+            {"score": heading(name)}
+            | {column: shown(name, metrics[name + end]) for column, end in ENDS.items()}
+            for name in metrics
+            if f"{name}_low" in metrics
+        ]
+        output.show_table(
+            f"Scores on {metrics['rows']:,} rows of {printable(metrics['data'])}", scores
+        )
     output.show_notes(metrics["notes"])

@@ -106,6 +106,14 @@ def _params(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) 
     return params or None
 
 
+def _levels(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> Any:
+    """COL=LEVEL options as a dictionary."""
+    pairs = [[side.strip() for side in text.split("=", 1)] for text in given]
+    if not all(len(pair) == 2 and all(pair) for pair in pairs) or len(dict(pairs)) < len(pairs):
+        raise click.BadParameter("write COL=LEVEL, once per column.", ctx, param)
+    return dict(pairs) or None
+
+
 def _size(ctx: click.Context, param: click.Parameter, text: str | None) -> int | str | None:
     return (
         text if text in (None, "full") else click.types.convert_type(int).convert(text, param, ctx)
@@ -132,6 +140,8 @@ WAYS: dict[str, dict[str, Any]] = {
     "names": {"multiple": True},
     "weights": {"multiple": True, "callback": _weights},
     "params": {"multiple": True, "callback": _params, "metavar": "NAME=LIST"},
+    "levels": {"multiple": True, "callback": _levels, "metavar": "COL=LEVEL"},
+    "word": {"type": _number_or_word},
     "code": {"metavar": "NAME|FILE.py:NAME"},
 }
 DECLARED = {

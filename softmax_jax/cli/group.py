@@ -8,6 +8,7 @@ import click
 
 from softmax_jax.cli import (
     evaluate,
+    export,
     few_shot,
     flags,
     gradcheck,
@@ -60,6 +61,7 @@ class Commands(click.Group):
         few_shot.command,
         predict.command,
         evaluate.command,
+        export.command,
         gradcheck.command,
         report.command,
     ],

@@ -1,21 +1,25 @@
 """Results on the terminal."""
 
+import collections
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import click
 from tabulate import tabulate
 
+from softmax_jax.data.column import Column, described_together
 from softmax_jax.models.storage import plain
+from softmax_jax.runs.answer import answer, selects
 from softmax_jax.runs.result import Result, Table
-from softmax_jax.runs.wording import COMPARISONS, answer, coefficient_title, heading, shown
+from softmax_jax.runs.wording import COMPARISONS, coefficient_title, heading, shown
 from softmax_jax.text import printable
 
 MOST_ROWS = 40
 MOST_RANKED_ROWS = 10
 MOST_COLUMNS = 200
+MOST_READ_ALIKE = 20
 MOST_COEFFICIENTS = 5000
 FEW_FEATURES = 20  # With more, the coefficients of unnamed features are not listed.
 
@@ -58,13 +62,14 @@ def show_result(result: Result, as_json: bool) -> None:
     if as_json:
         progress = {"history": result.history} if is_fit else {"ranking": result.ranking}
         progress |= {name: getattr(result, name) for name in COMPARISONS}
-        tables = {"columns": columns, "coefficients": coefficients, **progress}
+        tables = {"columns": columns, "coefficients": coefficients, "words": result.words}
+        tables |= progress
         tables = {name: rows for name, rows in tables.items() if rows}
         show_json(result.summary | {"notes": result.notes, "folder": result.folder} | tables)
         show_notes(result.notes)
         return
-    if columns:
-        show_table("How each column was read", columns, MOST_COLUMNS, " in the report")
+    if read:
+        show_table("How each column was read", _read_alike(read), MOST_COLUMNS, " in the report")
     if not is_fit:
         rest = " in the report and trials.csv"
         show_table("Settings, best first", _ranked(result.ranking), MOST_RANKED_ROWS, rest)
@@ -74,16 +79,51 @@ def show_result(result: Result, as_json: bool) -> None:
     elif "epoch" in result.history[0]:
         step = math.ceil(len(result.history) / MOST_ROWS)
         show_table("After each epoch", result.history[::-step][::-1])  # Always with the last.
-    if coefficients:
-        one_output = len({row["output"] for row in coefficients}) == 1
-        in_title = {"errors", "output"} if one_output else {"errors"}
-        rows = [{k: v for k, v in row.items() if k not in in_title} for row in coefficients]
-        about = f" for {printable(coefficients[0]['output'])}" if one_output else ""
-        show_table(coefficient_title(result, about), rows, rest=" in coefficients.csv")
-    for label, value, remark in answer(result):
-        click.echo(f"{label + ':':<17} {click.style(printable(value), bold=True)}  ({remark})")
-    click.echo(f"{'Saved:':<18}{printable(result.folder)}  (open report.html there)")
+    _show_coefficients(result, coefficients)
+    if result.words:
+        show_table("The most telling words", result.words, MOST_RANKED_ROWS, " in the report")
+    points = answer(result)
+    width = max(17, *(len(point.label) + 1 for point in points))
+    for label, value, remark in points:
+        value = click.style(printable(value), bold=True)
+        click.echo(f"{label + ':':<{width}} {value}  ({printable(remark)})")
+    click.echo(f"{'Saved:':<{width}} {printable(result.folder)}  (open report.html there)")
     show_notes(result.notes)
+
+
+def _read_alike(columns: Sequence[Column]) -> Table:
+    """A row for each column, or one for all columns of a kind if they are many."""
+    by_kind = collections.defaultdict(list)
+    for column in columns:
+        by_kind[column.kind, column.unit].append(column)
+    rows = []
+    for column in columns:
+        if len(alike := by_kind[column.kind, column.unit]) <= MOST_READ_ALIKE:
+            rows.append({"column": column.name, "read_as": str(column)})
+        elif column is alike[0]:
+            names = f"{alike[0].name}, {alike[1].name} … {alike[-1].name} ({len(alike):,} columns)"
+            rows.append({"column": names, "read_as": described_together(alike)})
+    return rows
+
+
+def _show_coefficients(result: Result, rows: Table) -> None:
+    """Of a lasso those that it kept, and of text none, since its words have their own table."""
+    about, model = "", result.model
+    if model is not None and selects(result) and not model.features.image_shape:
+        about, rows = " that are not 0", result.coefficients(zeros=False)
+    if model is not None and (words := model.features.word_count):
+        hidden = set(model.features.names[-words:])
+        rows = [row for row in rows if row["term"] not in hidden and words < model.features.count]
+    if not rows:
+        return
+    left_out = {"errors"}
+    if len({row["output"] for row in rows}) == 1:
+        about += f" for {printable(rows[0]['output'])}"
+        left_out.add("output")
+    if rows[0].keys() & {"odds_ratio", "rate_ratio"}:  # One interval is enough.
+        left_out |= {"ci_low", "ci_high"}
+    rows = [{key: value for key, value in row.items() if key not in left_out} for row in rows]
+    show_table(coefficient_title(result, about), rows, rest=" in coefficients.csv")
 
 
 def _listed_coefficients(result: Result) -> Table:

@@ -18,8 +18,9 @@ from softmax_jax.text import printable, write_csv
 @click.argument("model")
 @click.argument("data")
 @flags.flags_of(Reading, only=("keep", "offset", *flags.OF_FILES))
+@click.option("--explain", type=int, metavar="N", help="Add each row's N most telling terms.")
 @flags.as_json
-def command(model: str, data: str, as_json: bool, **reading: Any) -> None:
+def command(model: str, data: str, explain: int | None, as_json: bool, **reading: Any) -> None:
     """Write a saved model's predictions as CSV on stdout.
 
     MODEL is a run folder or its model.npz. Columns are matched by name. Of a source with a test
@@ -32,7 +33,9 @@ def command(model: str, data: str, as_json: bool, **reading: Any) -> None:
     from softmax_jax.models.prediction import prediction_table
 
     notes: list[str] = []
-    header, rows = prediction_table(sj.load_model(model), data, notes, **flags.given(reading))
+    header, rows = prediction_table(
+        sj.load_model(model), data, notes, explain, **flags.given(reading)
+    )
     if as_json:
         output.show_json(
             {"predictions": [dict(zip(header, row, strict=True)) for row in rows], "notes": notes}

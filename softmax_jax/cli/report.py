@@ -23,9 +23,13 @@ from softmax_jax.text import printable
 )
 @flags.as_json
 def command(runs: tuple[str, ...], out: str | None, figures: list[str], as_json: bool) -> None:
-    """Rebuild a run's report and figures, or compare several runs."""
+    """Rebuild a run's report and figures, or compare several runs.
+
+    Of runs with the same test rows, it says whether each differs from the first by more than noise.
+    """
     from softmax_jax.cli import output
     from softmax_jax.reports.gallery import discard_damaged_page
+    from softmax_jax.reports.page import differences
 
     if out is not None and not out.strip():
         raise click.BadParameter("name a file.", param_hint="--out")
@@ -33,7 +37,8 @@ def command(runs: tuple[str, ...], out: str | None, figures: list[str], as_json:
     if out is None and len(runs) == 1:
         discard_damaged_page(Path(runs[0]))
     page = sj.report(*results, out=out, formats=figures)
+    table, sentences = differences(results)
     if as_json:
-        output.show_json({"report": page})
+        output.show_json({"report": page} | ({"differences": table} if sentences else {}))
     else:
-        click.echo(printable(page))
+        click.echo("\n".join(map(printable, [*sentences, page])))

@@ -1,5 +1,6 @@
-"""Scores that can be taken during training, in one pass and for many models at once."""
+"""`Metric`: a score that can be taken during training, in one pass and for many models at once."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, get_args
@@ -7,18 +8,42 @@ from typing import Any, Literal, get_args
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import xlogy
-from jaxtyping import Array, Float, Real
+from jaxtyping import Array, ArrayLike, Float, Real
 
-from softmax_jax.core.losses import Loss, Outputs, Scalar, Target
+from softmax_jax.core.class_scores import Estimate
+from softmax_jax.core.losses import LOG_ODDS, Loss, Outputs, Scalar, Target
 from softmax_jax.core.matrix.block import Block
 from softmax_jax.core.part import Part
 from softmax_jax.core.problem import Problem, Theta
-from softmax_jax.core.pytree import static
+from softmax_jax.core.pytree import Pytree, static
 from softmax_jax.core.softmax import distribution, require_shape
 from softmax_jax.errors import one_of
 
-Reads = Literal["prediction", "probabilities", "outputs", "loss"]
+Reads = Literal["prediction", "probabilities", "outputs", "loss", "classes"]
+
+
+class Decision(Pytree):
+    """What a model does with its outputs beyond what its loss says.
+
+    Attributes:
+        slope: The calibrated outputs are slope·h + shift.
+        threshold: The probability from which the second of two classes is predicted.
+    """
+
+    slope: Float[ArrayLike, "..."] = 1.0
+    shift: Float[ArrayLike, "..."] = 0.0
+    threshold: Float[ArrayLike, ""] | None = None
+
+    def outputs(self, h: Outputs) -> Outputs:
+        """The calibrated outputs."""
+        return jnp.asarray(self.slope, h.dtype) * h + jnp.asarray(self.shift, h.dtype)
+
+    def prediction(self, loss: Loss, h: Outputs) -> Array:
+        """The prediction for calibrated outputs."""
+        if self.threshold is None:
+            return loss.prediction_of(h)
+        flagged = loss.probabilities_of(h)[-1:] >= self.threshold
+        return flagged[0].astype(jnp.int32) if loss.takes_class_numbers else flagged
 
 
 class Metric(Part):
@@ -29,23 +54,33 @@ class Metric(Part):
         name: What output calls it, as in `validation_NAME`.
         higher_is_better: Its direction. By default lower is better.
         reads: What the first argument of `value` is: the loss's "prediction" or "probabilities",
-            the raw "outputs", or the example's "loss", without any label smoothing.
+            the raw "outputs", or the example's "loss", without any label smoothing. "classes" is
+            three rows with a column per class or label: a score that is higher for a likelier
+            one, whether it is predicted, and whether it is true. Two classes have one column.
         finish: From the means of the terms to the score, for one that is not itself a mean, such
             as F1 from the rates of true and false positives.
+        over_rows: For a score that depends on the order of the rows, such as AUC: from every
+            row's terms and share of the weight to an `Estimate`.
+        decision: The model's calibration and threshold, if it has any.
         params: Hyperparameters, which the functions get as keyword arguments if they name them.
     """
 
     higher_is_better: bool = static(default=False, kw_only=True)
     reads: Reads = static(default="prediction", kw_only=True)
     finish: Callable[..., Scalar] | None = static(default=None, kw_only=True)
+    over_rows: Callable[..., Estimate] | None = static(default=None, kw_only=True)
+    decision: Decision | None = dataclasses.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         one_of("reads", self.reads, get_args(Reads))
 
     def terms(self, loss: Loss, h: Outputs, y: Target) -> Float[Array, "..."]:
         """What one example adds to the means. It is NaN for a model that has diverged."""
+        decision = self.decision or Decision()
+        h = h if self.decision is None else decision.outputs(h)
         read: dict[Reads, Callable[[Outputs], Array]] = {
-            "prediction": loss.prediction_of,
+            "prediction": lambda h: decision.prediction(loss, h),
+            "classes": lambda h: _by_class(loss, h, y, decision.prediction(loss, h)),
             "probabilities": loss.probabilities_of,
             "outputs": lambda h: h,
             "loss": lambda h: loss.replace(label_smoothing=None).of(h, y),
@@ -65,64 +100,37 @@ class Metric(Part):
         """The metric with a fingerprint of what it computes for an example like this one."""
         if self.registered:
             return self
-        return self._fingerprinted(lambda own, *inputs: own.score(own.terms(*inputs)), loss, h, y)
+
+        def every_function(metric: Metric, *inputs: Any) -> Scalar:
+            terms = metric.terms(*inputs)
+            if metric.over_rows is None:
+                return metric.score(terms)
+            return metric.over_rows(terms[None], jnp.ones(1)).value
+
+        return self._fingerprinted(every_function, loss, h, y)
 
 
-def wrong(prediction: Array, y: Target) -> Array:
-    """Whether the class is wrong, or else the fraction of the labels that are.
-
-    Against a distribution or a proportion, it is the share of the outcomes not predicted.
-    """
-    if prediction.ndim < y.ndim:
-        return 1 - jnp.sum(jnp.where(jnp.arange(len(y)) == prediction, y, 0))
-    return prediction != y if y.ndim == 0 else jnp.mean(jnp.where(prediction, 1.0 - y, y))
-
-
-def squared_error(prediction: Outputs, y: Target) -> Scalar:
-    """The mean over the outputs of (prediction − y)²."""
-    return jnp.mean((prediction - y) ** 2)
-
-
-def deviance(mean: Outputs, y: Target) -> Scalar:
-    """Poisson's 2·(y·log(y/μ) − y + μ), averaged over the outputs."""
-    return 2 * jnp.mean(xlogy(y, y) - xlogy(y, mean) - y + mean)
-
-
-def log_loss(p: Float[Array, " c"], y: Target) -> Scalar:
-    """Minus the log-probability of one class, or its mean over a distribution or a proportion."""
-    if len(p) == 1:
-        p, y = jnp.concatenate([1 - p, p]), jnp.concatenate([1.0 - y, y])
-    return -jnp.sum(xlogy(distribution(y, p), jnp.maximum(p, jnp.finfo(p.dtype).tiny)))
-
-
-LOSS = Metric(lambda loss, y: loss, name="loss", reads="loss")
-ERROR = Metric(wrong, name="error")
-MSE = Metric(squared_error, name="mse")
-DEVIANCE = Metric(deviance, name="deviance")
-LOG_LOSS = Metric(log_loss, name="log_loss", reads="probabilities")
-METRICS = Metric.register(LOSS, ERROR, MSE, DEVIANCE, LOG_LOSS)
-RESERVED = ("loss", "error", "mse")  # Every result has these, so no other metric may be called so.
-
-
-def as_metric(given: Any) -> Metric | None:
-    """A metric from its name, from a function `(prediction, y) -> scalar`, or as it is."""
-    if given is None:
-        return None
-    if isinstance(given, Metric) and given.name not in (*RESERVED, "custom"):
-        return given
-    metric = Metric.resolved("metric", given)
-    own_name = getattr(metric.value, "__name__", "")
-    named_by_function = (
-        metric.name == "custom" and own_name.isidentifier() and own_name not in RESERVED
-    )
-    return metric.replace(name=own_name) if named_by_function else metric
+def _by_class(loss: Loss, h: Outputs, y: Target, prediction: Array) -> Float[Array, "3 c"]:
+    if loss.probabilities is not None and (
+        loss.target == "ordinal" or loss.probabilities not in LOG_ODDS
+    ):
+        scores = loss.probabilities_of(h)
+    elif not loss.takes_class_numbers:
+        scores = h
+    elif loss.target == "ordinal":  # A class is as likely as the nearer of its two thresholds.
+        scores = jnp.minimum(jnp.append(jnp.inf, h), jnp.append(-h, jnp.inf))
+    else:
+        scores = h - h[0] if len(h) == 2 else jax.nn.log_softmax(h)
+    if not loss.takes_class_numbers:
+        return jnp.stack([scores, prediction, y], dtype=h.dtype)
+    rows = jnp.stack([scores, distribution(prediction, scores), distribution(y, scores)])
+    return rows[:, 1:] if len(scores) == 2 else rows
 
 
 def scores(problem: Problem, theta: Theta, metrics: Sequence[Metric]) -> Float[Array, " metrics"]:
-    """Several metrics of one model, in one pass. None of them includes the penalty."""
-    return _scores_of(
-        problem.mean(functools.partial(_terms, problem.loss, metrics), theta), metrics
-    )
+    """Several metrics of one model, without the penalty. Those that are means share one pass."""
+    means = problem.mean(functools.partial(_terms, problem.loss, metrics), theta)
+    return _scores_of(problem, theta, means, metrics)
 
 
 def scores_and_gradient(
@@ -130,30 +138,48 @@ def scores_and_gradient(
 ) -> tuple[Float[Array, " metrics"], Theta]:
     """`scores`, and from the same pass the gradient of the mean loss."""
 
-    def block_part(block: Block) -> tuple[list[Array], Theta]:
+    def block_part(block: Block) -> tuple[list[Array | None], Theta]:
         H = block.outputs(*problem.split(theta))
         terms = block.each(functools.partial(_terms, problem.loss, metrics), H)
-        sums = [term.sum(axis=-1, dtype=problem.dtype) for term in terms]
+        sums = jax.tree.map(lambda term: term.sum(axis=-1, dtype=problem.dtype), terms)
         return sums, problem.join(*block.pull_back(block.slopes(problem.loss, H)))
 
     means, gradient = problem.sum_blocks(block_part)
-    return _scores_of(means, metrics), gradient
+    return _scores_of(problem, theta, means, metrics), gradient
 
 
-def _terms(loss: Loss, metrics: Sequence[Metric], h: Outputs, y: Target) -> list[Array]:
-    return [metric.terms(loss, h, y) for metric in metrics]
+def _terms(loss: Loss, metrics: Sequence[Metric], h: Outputs, y: Target) -> list[Array | None]:
+    return [None if metric.over_rows else metric.terms(loss, h, y) for metric in metrics]
 
 
-def _scores_of(means: Sequence[Array], metrics: Sequence[Metric]) -> Float[Array, " metrics"]:
-    return jnp.stack([metric.score(mean) for metric, mean in zip(metrics, means, strict=True)])
+def _scores_of(
+    problem: Problem, theta: Theta, means: Sequence[Array | None], metrics: Sequence[Metric]
+) -> Float[Array, " metrics"]:
+    return jnp.stack(
+        [
+            estimate(problem, theta, metric).value if mean is None else metric.score(mean)
+            for metric, mean in zip(metrics, means, strict=True)
+        ]
+    )
+
+
+def estimate(problem: Problem, theta: Theta, metric: Metric) -> Estimate:
+    """A metric with each row's influence on it, by the delta method."""
+    terms, shares = functools.partial(metric.terms, problem.loss), problem.shares()
+    if metric.over_rows is not None:
+        return metric.over_rows(problem.each_row(terms, theta), shares)
+    if metric.finish is None:
+        each = problem.each_row(lambda h, y: terms(h, y).reshape(()), theta)
+        return Estimate(shares @ each, each - shares @ each)
+    means = problem.mean(terms, theta)
+    value, slope = jax.value_and_grad(metric.score)(means)
+    influence = problem.each_row(lambda h, y: jnp.sum(slope * (terms(h, y) - means)), theta)
+    return Estimate(value, influence)
 
 
 def variance(problem: Problem, theta: Theta, metric: Metric) -> Scalar:
-    """The variance of a metric from one example to the next, by the delta method."""
-    terms = functools.partial(metric.terms, problem.loss)
-    means = problem.mean(terms, theta)
-    slope = jax.grad(metric.score)(means)
-    return problem.mean(lambda h, y: jnp.sum(slope * (terms(h, y) - means)) ** 2, theta)
+    """The variance of a metric from one example to the next."""
+    return jnp.sum(problem.shares() * estimate(problem, theta, metric).influence ** 2)
 
 
 def mean_square(metric: Metric) -> Metric:
@@ -162,4 +188,4 @@ def mean_square(metric: Metric) -> Metric:
     def square(read: Array, y: Target) -> Array:
         return jnp.square(1.0 * metric._call(metric.value, read, y))
 
-    return Metric(square, reads=metric.reads)
+    return Metric(square, reads=metric.reads, decision=metric.decision)

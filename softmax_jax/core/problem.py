@@ -41,6 +41,7 @@ CPU_BLOCK_BYTES = 2_000_000
 DEVICE_BLOCK_BYTES = 256_000_000
 LEAST_BLOCK_ROWS = 256
 SKIPPABLE_BLOCKS = 8  # A padded problem is cut into at least so many.
+MOST_GATHERED_BLOCKS = 64  # In `each_row`, every block adds an array with all rows.
 # Each fetch from a stream stalls the device, but chunks over 32 MB are slow to allocate.
 FETCH_BYTES = 30_000_000
 
@@ -254,7 +255,7 @@ class Problem(Pytree):
         devices = self.mesh.size if self.mesh else 1
         rows = math.ceil(self.rows / devices)
 
-        def over(matrix: Matrix, per_row: PerRow) -> Sum:
+        def over(matrix: Matrix, per_row: PerRow, first: Index) -> Sum:
             y = per_row[0]
             stream = matrix.values if isinstance(matrix.values, Stream) else None
             most = self._chunk_rows(stream, least_rows) if stream else self.block_rows(least_rows)
@@ -272,9 +273,11 @@ class Problem(Pytree):
                 if stream:
                     now, then = start + jnp.arange(size), start_of(index + 1) + jnp.arange(size)
                     chunk = matrix.replace(values=stream.take(now, then))
-                    return over(chunk, (labels, share, offset))
+                    return over(chunk, (labels, share, offset), first + start)
                 X = matrix.slice(index, start, size)
-                terms = function(self._block(X, labels, share, offset))
+                terms = function(
+                    self._block(X, labels, share, offset)._replace(first=first + start)
+                )
                 return jax.tree.map(lambda term: term.astype(self.dtype), terms)
 
             return _summed(term, count, None if self.filled is None else -(-self.filled // size))
@@ -284,7 +287,7 @@ class Problem(Pytree):
                 return jnp.pad(v, [(0, rows * devices - self.rows)] + [(0, 0)] * (v.ndim - 1))
 
             per_row = jax.tree.map(padded, (self._targets(), self.shares(), self._offsets()))
-            return over(matrix, _sliced(per_row, first, rows))
+            return over(matrix, _sliced(per_row, first, rows), first)
 
         return self._sum_devices(own_rows)
 
@@ -323,6 +326,18 @@ class Problem(Pytree):
             return jax.tree.map(lambda v: v.sum(axis=-1, dtype=self.dtype), values)
 
         return self.sum_blocks(total)
+
+    def each_row(self, function: Callable[..., Array], theta: Theta) -> Float[Array, "m ..."]:
+        """`function(h, y)` for every row. It is 0 for a row of weight 0."""
+        W, b = self.split(theta)
+
+        def in_place(block: Block) -> Array:
+            values = jax.vmap(function, (1, 0))(block.outputs(W, b), block.y)
+            rows = jnp.where(block.share > 0, block.first + jnp.arange(len(values)), self.rows)
+            blank = jnp.zeros((self.rows, *values.shape[1:]), values.dtype)
+            return blank.at[rows].set(values, mode="drop")
+
+        return self.sum_blocks(in_place, self.rows // MOST_GATHERED_BLOCKS)
 
     def objective(self, theta: Theta) -> Scalar:
         """F(θ)."""

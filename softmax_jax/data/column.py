@@ -1,6 +1,7 @@
 """What training learns about one column of a table."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from jaxtyping import Float, Int
 from softmax_jax.data.in_memory import DURATION_UNIT
 from softmax_jax.data.moments import moments
 from softmax_jax.data.spelling import abridged, label_key, truth_value
+from softmax_jax.data.words import Vocabulary
 
 NO_VALUE = "(missing)"
 # What `Column.places` returns for the categories that have no one-hot column.
@@ -21,14 +23,15 @@ class Column:
 
     Attributes:
         name: Its header.
-        kind: "number", "date" (days since 1970-01-01), "duration", "category", or "binary" for a
-            category of two levels that is one number: 0 for its reference and 1 for the other.
+        kind: "number", "date" (days since 1970-01-01), "duration", "category", "text", or "binary"
+            for a category of two levels that is one number: 0 for its reference, 1 for the other.
         fill: The training mean, which replaces missing values. A category does not use it.
         missing: How many training rows had no value.
         levels: The categories that get a one-hot column. "" is a missing value.
         reference: The category that gets no column, if there is one.
         unit: The unit of a duration, or "%" for numbers that were written with that sign.
         flagged: Whether another column marks its gaps.
+        words: The vocabulary of a text.
     """
 
     name: str
@@ -39,6 +42,23 @@ class Column:
     reference: str | None = None
     unit: str | None = None
     flagged: bool = False
+    words: Vocabulary | None = None
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Column":
+        """The inverse of `to_json`."""
+        words = fields.get("words")
+        words = words and Vocabulary(tuple(words["terms"]), tuple(words["idf"]))
+        return dataclasses.replace(cls(**fields), levels=tuple(fields["levels"]), words=words)
+
+    def to_json(self) -> dict[str, Any]:
+        """As `dataclasses.asdict`, which would be slow for thousands of columns or words."""
+        return vars(self) | {"words": self.words and vars(self.words)}
+
+    @property
+    def is_number(self) -> bool:
+        """Whether it becomes one number, and not a column per level or word."""
+        return self.kind not in ("category", "text")
 
     @property
     def known(self) -> tuple[str, ...]:
@@ -51,6 +71,8 @@ class Column:
         return f"{self.name}={self.levels[0]}" if self.kind == "binary" else self.name
 
     def __str__(self) -> str:
+        if self.words is not None:
+            return f"text, as {len(self.words.terms):,} words and word pairs"
         if self.kind == "category":
             shown = abridged((level or NO_VALUE for level in self.known), 5)
             against = "" if self.reference is None else f"; reference {self.reference or NO_VALUE}"
@@ -66,6 +88,10 @@ class Column:
         if self.missing:
             text += f"; {self.missing:,} missing, set to the mean {self.fill:.6g}"
         return text + " and flagged" if self.flagged else text
+
+    def shown(self, value: float) -> str:
+        """One of its numbers, for a message."""
+        return str(np.datetime64(int(value // 1), "D")) if self.kind == "date" else f"{value:.7g}"
 
     def numbers(self, values: Any, source: str, notes: list[str]) -> Float[np.ndarray, " m"]:
         """Its interpreted values as numbers, with NaN where missing. Not for a category."""
@@ -93,10 +119,28 @@ class Column:
         return places
 
 
+def described_together(columns: Sequence[Column]) -> str:
+    """As `str` of one column, for many of one kind."""
+    first = columns[0]
+    if first.is_number and first.kind != "binary":
+        text = str(Column("", first.kind, unit=first.unit))
+    elif first.kind == "category":
+        fewest, most = (end(len(column.known) for column in columns) for end in (min, max))
+        return f"{fewest:,} to {most:,} categories" if fewest < most else f"{most:,} categories"
+    else:
+        text = "2 categories, as 0 and 1" if first.kind == "binary" else "text"
+    if with_gaps := [column for column in columns if column.missing]:
+        text += f"; gaps in {len(with_gaps):,} of them, set to their means"
+        text += " and flagged" * with_gaps[0].flagged
+    return text
+
+
 def learn_column(
     values: Any, kind: str, weights: Float[np.ndarray, " m"] | None, intercept: bool
 ) -> Column:
     """Describe an interpreted column from its training rows. A category gets no reference yet."""
+    if kind == "text":
+        return Column(values.name, kind, words=Vocabulary.learn(values, weights))
     if kind != "category":
         column = Column(values.name, kind, unit=DURATION_UNIT if kind == "duration" else None)
     else:

@@ -19,7 +19,7 @@ from softmax_jax.runtime.streaming import ChosenRows, in_file, spilled
 
 BLOCK_CELLS = 1 << 21  # About how many values `row_blocks` puts in a block.
 COMPARED_ROWS = 64  # How many rows of a mapped file the processes of a distributed run compare.
-PER_ROW = ("y", "weights", "groups", "offset")
+PER_ROW = ("y", "weights", "groups", "offset", "order")
 HELD_OUT = ("test", "validation")
 
 
@@ -49,6 +49,7 @@ class Dataset:
         conventions: How it was read, so that later data can be read the same way.
         offset: Added to a model's outputs: a number per row, or per row and output.
         ordered: Whether the order of `classes` was declared to be their rank.
+        order: Each row's time. Splits then train on the past and score the future.
     """
 
     X: Any
@@ -72,6 +73,7 @@ class Dataset:
     conventions: Conventions = dataclasses.field(default_factory=Conventions)
     offset: Shaped[np.ndarray, "m ..."] | None = None
     ordered: bool = False
+    order: Shaped[np.ndarray, " m"] | None = None
 
     def __len__(self) -> int:
         return self.X.shape[0]
@@ -101,7 +103,7 @@ class Dataset:
         return self.replace(notes=(*self.notes, note))
 
     def per_row(self) -> dict[str, Any]:
-        """The labels, weights, groups and offset that it has, by field name."""
+        """The labels, weights, groups, offset and order that it has, by field name."""
         return {name: values for name in PER_ROW if (values := getattr(self, name)) is not None}
 
     def replace(self, **changes: Any) -> "Dataset":
@@ -140,18 +142,18 @@ class Dataset:
             )
         else:
             X = np.concatenate([self.X, other.X])
-        weights = groups = positions = None
+        weights = positions = None
         if self.weights is not None or other.weights is not None:
             each = [np.ones(len(p)) if p.weights is None else p.weights for p in (self, other)]
             weights = np.concatenate(each)
-        if self.groups is not None and other.groups is not None:
-            groups = np.concatenate([self.groups, other.groups])
         if self.positions is not None or other.positions is not None:
             positions = np.concatenate([self.row_positions, other.row_positions])
-        y = np.concatenate([self.y, other.y])
-        offset = None if self.offset is None else np.concatenate([self.offset, other.offset])
-        per_row = {"y": y, "weights": weights, "groups": groups, "offset": offset}
-        return self.replace(X=X, positions=positions, **per_row)
+        theirs = other.per_row()
+        per_row: dict[str, Any] = {
+            name: np.concatenate([ours, theirs[name]]) if name in theirs else None
+            for name, ours in self.per_row().items()
+        }
+        return self.replace(X=X, positions=positions, **per_row | {"weights": weights})
 
     def fingerprint(self) -> str:
         """A hash of everything that a fit could depend on."""
@@ -173,6 +175,10 @@ class Dataset:
             digest.update(repr(settled).encode())
         if self.offset is not None:
             digest.update(_digest(self.offset) + repr(self.conventions.offset).encode())
+        if self.order is not None:
+            digest.update(_digest(self.order))
+        if self.conventions.referenced:
+            digest.update(repr(self.conventions.referenced).encode())
         for held_out in (self.test, self.validation):
             digest.update(b"-" if held_out is None else held_out.fingerprint().encode())
         return hashlib.sha256(b"".join(hosts.from_all(digest.digest()))).hexdigest()
@@ -236,6 +242,8 @@ def checked(data: Dataset) -> Dataset:
         data = data.replace(groups=_checked_groups(data.groups, data))
     if data.offset is not None:
         data = data.replace(offset=_checked_offset(data.offset, data))
+    if data.order is not None:
+        _check_order(data.order, data)
     return data.replace(**{name: checked(part) for name, part in data.held_out.items()})
 
 
@@ -258,7 +266,7 @@ def shaped(data: Dataset) -> Dataset:
         raise InputError(f"There are no {'features' if X.shape[0] else 'rows'} in {data.name}.")
     columns = {name: np.asarray(values) for name, values in data.per_row().items()}
     for name, column in columns.items():
-        what = {"y": "labels", "offset": "offsets"}.get(name, name)
+        what = {"y": "labels", "offset": "offsets", "order": "times"}.get(name, name)
         if name == "offset" and column.ndim == 0:
             column = columns[name] = np.full(X.shape[0], column)
         if name != "y" and column.ndim > (2 if name == "offset" else 1):
@@ -345,6 +353,16 @@ def _checked_offset(values: np.ndarray, data: Dataset) -> np.ndarray:
             "infinite, as the log of an exposure of 0 is. Fill it in or remove the row."
         )
     return offset.astype(np.float64)
+
+
+def _check_order(times: np.ndarray, data: Dataset) -> None:
+    if times.dtype.kind not in "fiu":
+        raise InputError(f"{spelled('order')} takes dates or numbers, or the name of a column.")
+    if len(bad := np.flatnonzero(~np.isfinite(times))):
+        raise InputError(
+            f"Example {data.row_positions[bad[0]] + 1} of {data.name} has no time. Fill it in or "
+            "remove the row."
+        )
 
 
 def _checked_groups(values: np.ndarray, data: Dataset) -> np.ndarray:

@@ -15,10 +15,11 @@ from softmax_jax.data.polynomial import Centring
 from softmax_jax.data.reading import Conventions
 from softmax_jax.data.schema import WIDE
 from softmax_jax.data.spelling import abridged
+from softmax_jax.data.words import Vocabulary
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import limits
 
-DENSE_LEVELS = 256  # With more one-hot columns than this, the matrix is sparse.
+DENSE_LEVELS = 256  # With more one-hot columns and words than this, the matrix is sparse.
 FEWER_LEVELS = "Drop the widest category."
 PIXEL_SAMPLE_ROWS = 1000  # How many rows are checked for pixels that were scaled already.
 # A model of format 1 saved only its spellings of a missing value, and reads new data with them.
@@ -29,7 +30,8 @@ FORMAT_1 = Conventions(options=("missing",), by_value=True)
 class Features:
     """How a data set becomes a matrix.
 
-    Its columns are the numbers, their products up to `degree`, flags of gaps, and one-hot levels.
+    Its columns are the numbers, their products up to `degree`, flags of gaps, one-hot levels
+    and words.
 
     Attributes:
         width: How many input columns there are.
@@ -89,8 +91,8 @@ class Features:
         return features
 
     def to_json(self) -> dict[str, Any]:
-        """As `dataclasses.asdict`, which would be slow to copy thousands of columns."""
-        columns = self.columns and [vars(column) for column in self.columns]
+        """Its fields, as JSON's types."""
+        columns = self.columns and [column.to_json() for column in self.columns]
         return dataclasses.asdict(dataclasses.replace(self, columns=None)) | {"columns": columns}
 
     @classmethod
@@ -99,7 +101,7 @@ class Features:
         fields = {"format_version": 1} | fields
         columns, shape = fields["columns"], fields["image_shape"]
         if columns is not None:
-            columns = tuple(Column(**c | {"levels": tuple(c["levels"])}) for c in columns)
+            columns = tuple(map(Column.from_json, columns))
         if centring := fields.get("centring"):
             centring = Centring(tuple(centring["centres"]), centring["through_origin"])
         conventions = FORMAT_1
@@ -127,16 +129,19 @@ class Features:
     @property
     def count(self) -> int:
         """The number of columns of the matrix."""
-        return self._term_count + len(self._flagged) + self._level_count
+        return self._term_count + len(self._flagged) + self._level_count + self.word_count
 
     @property
     def numeric(self) -> Bool[np.ndarray, " n"]:
-        """Which columns of the matrix hold numbers rather than one-hot levels."""
+        """Which columns of the matrix hold numbers rather than one-hot levels or words."""
         return np.arange(self.count) < self._term_count + len(self._flagged)
 
     @property
     def names(self) -> list[str]:
-        """A name for each column of the matrix: `age`, `age^2`, `age*bmi`, `sex=female`."""
+        """A name for each column of the matrix: `age`, `age^2`, `age*bmi`, `sex=female`.
+
+        A word has the name of its column before it, as in `message:lost card`.
+        """
         if self.columns:
             base = [column.term for column in self._numbers]
         else:
@@ -144,7 +149,8 @@ class Features:
         terms = [polynomial.name(term, base) for term in polynomial.terms(len(base), self.degree)]
         flags = [f"{c.name}={NO_VALUE}" for c in self._flagged]
         levels = [f"{c.name}={level or NO_VALUE}" for c in self._categories for level in c.levels]
-        return terms + flags + levels
+        words = [f"{name}:{term}" for name, own in self.vocabularies.items() for term in own.terms]
+        return terms + flags + levels + words
 
     def matrix(self, data: Dataset, notes: list[str], keep_gaps: bool = False) -> Any:
         """The data's matrix, not yet divided. Unseen categories are counted in `notes`.
@@ -176,16 +182,27 @@ class Features:
         numbers = self.expanded(numbers)
         if gaps:
             numbers[:, self._term_count :] = np.transpose(gaps)
-        return self._with_levels(numbers, data, notes) if self._level_count else numbers
+        all_numbers = numbers.shape[1] == self.count
+        return numbers if all_numbers else self._with_levels_and_words(numbers, data, notes)
 
     @property
     def sparse(self) -> bool:
-        """Whether a table has so many one-hot columns that its matrix is sparse."""
-        return self._level_count > DENSE_LEVELS
+        """Whether a table has so many one-hot columns or words that its matrix is sparse."""
+        return self._level_count + self.word_count > DENSE_LEVELS
+
+    @property
+    def vocabularies(self) -> dict[str, Vocabulary]:
+        """Those of the text columns, by name."""
+        return {column.name: column.words for column in self.columns or () if column.words}
+
+    @property
+    def word_count(self) -> int:
+        """How many columns at the end of the matrix are words."""
+        return sum(len(own.terms) for own in self.vocabularies.values())
 
     @property
     def _numbers(self) -> list[Column]:
-        return [column for column in self.columns or () if column.kind != "category"]
+        return [column for column in self.columns or () if column.is_number]
 
     @property
     def _flagged(self) -> list[Column]:
@@ -229,7 +246,7 @@ class Features:
             X = polynomial.expanded(X, self.degree, self.divisor, self.centring)
         return np.pad(X, ((0, 0), (0, len(self._flagged)))) if self._flagged else X
 
-    def _with_levels(
+    def _with_levels_and_words(
         self, numbers: Float[np.ndarray, "m t"], data: Dataset, notes: list[str]
     ) -> Any:
         import scipy.sparse
@@ -240,6 +257,8 @@ class Features:
             rows = np.flatnonzero(places >= 0)
             shape = len(places), len(column.levels)
             parts.append(scipy.sparse.coo_array((np.ones(len(rows)), (rows, places[rows])), shape))
+        for name, vocabulary in self.vocabularies.items():
+            parts.append(vocabulary.matrix(data.X[name]))
         levels = scipy.sparse.hstack(parts)
         if self.sparse:
             return scipy.sparse.hstack([scipy.sparse.coo_array(numbers), levels], format="csr")
@@ -278,10 +297,10 @@ def _learn_columns(data: Dataset, reference: bool, intercept: bool) -> tuple[Col
         if name in schema.percentages:
             column = dataclasses.replace(column, unit="%")
         if column.kind == "category":
-            if reference and has_constant:
+            if (reference and has_constant) or name in data.conventions.referenced:
                 first, *others = column.levels
                 column = dataclasses.replace(column, levels=tuple(others), reference=first)
-            has_constant = True
+            has_constant |= column.reference is None
         elif column.missing and data.conventions.gaps == "flag":
             column = dataclasses.replace(column, flagged=True)
         columns.append(column)

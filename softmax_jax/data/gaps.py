@@ -42,7 +42,7 @@ def complete_rows(data: Dataset) -> Dataset:
 
 def _gaps_by_column(X: Any) -> dict[str, Rows]:
     return {
-        repr(name): (column == "" if column.dtype == "category" else column.isna()).to_numpy()
+        repr(name): (column == "" if column.dtype.kind == "O" else column.isna()).to_numpy()
         for name, column in X.items()
     }
 

@@ -1,4 +1,4 @@
-"""Convert arrays and pandas objects to plain arrays, heeding their masks, types and indexes."""
+"""Convert arrays, tensors and pandas objects to plain arrays, heeding masks, types and indexes."""
 
 import dataclasses
 import itertools
@@ -21,6 +21,7 @@ WHAT = {
     "weights": "weights",
     "groups": "groups",
     "offset": "offsets",
+    "order": "times",
 }
 
 
@@ -32,7 +33,7 @@ def with_plain_arrays(data: Dataset, gaps_allowed: bool, format_1: bool) -> Data
         gaps_allowed: Whether masked features and labels become gaps. Otherwise they are refused.
         format_1: Whether it is for a model of format 1, whose arrays of times keep their own unit.
     """
-    given = {"X": data.X, **data.per_row()}
+    given = {name: from_tensor(values) for name, values in {"X": data.X, **data.per_row()}.items()}
     require_same_index(given)
     plain = {}
     for field, values in given.items():
@@ -48,9 +49,31 @@ def with_plain_arrays(data: Dataset, gaps_allowed: bool, format_1: bool) -> Data
         data = data.replace(X=np.where(are_missing(data.X), np.nan, data.X))
     if data.weights is not None and data.weights.dtype.kind == "m":
         data = data.replace(weights=in_days(data.weights))
+    if data.order is not None:
+        data = data.replace(order=_as_times(data.order))
     if data.y is not None and data.y.dtype.kind == "m":
         data = with_duration_target(data.replace(y=in_days(data.y)))
     return data
+
+
+def from_tensor(values: Any) -> Any:
+    """A PyTorch tensor, or a list of them, in NumPy or SciPy. Anything else stays as it is."""
+    if (torch := sys.modules.get("torch")) is None:
+        return values
+    if type(values) in (list, tuple) and values and isinstance(values[0], torch.Tensor):
+        return type(values)(map(from_tensor, values))
+    if not isinstance(values, torch.Tensor):
+        return values
+    values = values.detach()
+    if values.is_floating_point() and values.dtype not in (torch.float16, torch.float64):
+        values = values.float()  # NumPy has no bfloat16.
+    if values.layout == torch.strided:
+        return values.numpy(force=True)
+    import scipy.sparse
+
+    cells = values.to_sparse_coo().coalesce()
+    entries, places = from_tensor(cells.values()), tuple(from_tensor(cells.indices()))
+    return scipy.sparse.coo_array((entries, places), tuple(cells.shape))
 
 
 def with_duration_target(data: Dataset) -> Dataset:
@@ -151,6 +174,16 @@ def with_declared_classes(data: Dataset, y: Any) -> Dataset:
     if (column := _columns(y)[0]).dtype != "category":
         return data
     return data.replace(classes=tuple(column.cat.categories.tolist()), ordered=column.cat.ordered)
+
+
+def _as_times(times: np.ndarray) -> np.ndarray:
+    """Dates and durations in days. Numbers stay, and anything else is refused later."""
+    if times.dtype.kind == "O":
+        import pandas as pd
+
+        if pd.api.types.infer_dtype(times) in ("datetime", "date"):
+            times = pd.to_datetime(times, utc=True).tz_localize(None).to_numpy()
+    return in_days(times) if times.dtype.kind in "mM" else times
 
 
 def _is_pandas(values: Any) -> bool:

@@ -13,8 +13,8 @@ from softmax_jax.errors import InputError, one_of, spelled
 
 Names = str | Sequence[str]
 
-SEVERAL_COLUMNS = ("target", "features", "drop", "categorical", "keep", "offset")
-COLUMN_OPTIONS = (*SEVERAL_COLUMNS, "weight", "group", "split")
+SEVERAL_COLUMNS = ("target", "features", "drop", "categorical", "text", "keep", "offset")
+COLUMN_OPTIONS = (*SEVERAL_COLUMNS, "weight", "group", "order", "split")
 TABLE_OPTIONS = (*COLUMN_OPTIONS, "missing", "case", "decimal", "date_order")
 CHOICES = {
     "gaps": ("mean", "flag", "drop"),
@@ -24,7 +24,9 @@ CHOICES = {
 }
 SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
 # The argument of `load` that takes the values themselves, for each option that names their column.
-ARGUMENT_FOR = {"target": "y", "weight": "weights", "group": "groups", "offset": "offset"}
+ARGUMENT_FOR = {"target": "y", "weight": "weights", "group": "groups"}
+NAMES_OR_VALUES = ("offset", "order")  # From Python, these options also take the values.
+ARGUMENT_FOR |= {name: name for name in NAMES_OR_VALUES}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,14 +39,22 @@ class Reading(Declared):
     target: Names = option(
         (), "The column to predict. Several make a multi-label model.", "names", "COL"
     )
-    features: Names = option((), "Use only these columns, even IDs and free text.", "names", "A,B")
+    features: Names = option((), "Use only these columns, even if they hold IDs.", "names", "A,B")
     drop: Names = option((), "Leave these columns out.", "names", "A,B")
     categorical: Names = option(
         (), "Read these columns as categories, whatever they hold.", "names", "A,B"
     )
+    text: Names = option((), "Read these columns as bags of words and word pairs.", "names", "COL")
     weight: str | None = option(None, "A column of sample weights.", str, "COL")
     group: str | None = option(
         None, "A column whose equal values stay on one side of every split.", str, "COL"
+    )
+    order: Any = option(
+        None,
+        "A column of times. Every split then trains on the past and is scored on the future. "
+        "Python also takes the times.",
+        str,
+        "COL",
     )
     offset: Any = option(
         (),
@@ -99,6 +109,8 @@ class Reading(Declared):
         for name in ("weight", "group", "split", "format", "separator", "encoding", "sheet"):
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, _checked_text(name, value))
+        if isinstance(self.order, str | list | tuple) and are_names(self.order):
+            _checked_text("order", self.order)
         for name, allowed in CHOICES.items():
             if (value := getattr(self, name)) is not None:
                 one_of(name, _checked_text(name, value), allowed)
@@ -128,8 +140,8 @@ class Reading(Declared):
 
     @property
     def side_columns(self) -> list[str | None]:
-        """The columns to keep, and those of the offset, the weights, the groups and the split."""
-        return [*self.keep, *self.offset, self.weight, self.group, self.split_column]
+        """The columns to keep, and those of the offset, weights, groups, order and split."""
+        return [*self.keep, *self.offset, self.weight, self.group, self.order, self.split_column]
 
     def given(self) -> list[str]:
         """The names of the options that are set."""
@@ -155,6 +167,8 @@ class Conventions:
         target_unit: The unit of a target that was a duration.
         by_value: Whether labels and levels match by value alone, so that 3.10 is 3.1. They do in
             models of format 1.
+        referenced: The categories whose reference level the user chose. They have one under a
+            penalty too.
     """
 
     options: tuple[str, ...] = ()
@@ -164,6 +178,7 @@ class Conventions:
     target_unit: str | None = None
     by_value: bool = False
     offset: tuple[str, ...] = ()
+    referenced: tuple[str, ...] = ()
 
     def updated(self, reading: Reading) -> "Conventions":
         """A copy that also records the options that are set in `reading`."""
@@ -177,10 +192,10 @@ class Conventions:
         )
 
 
-def are_names(offset: Any) -> bool:
-    """Whether an offset is given as the names of columns, and not as numbers."""
-    several = isinstance(offset, list | tuple) and all(isinstance(one, str) for one in offset)
-    return several or isinstance(offset, str | None)
+def are_names(given: Any) -> bool:
+    """Whether an offset or an order is given as the names of columns, and not as values."""
+    several = isinstance(given, list | tuple) and all(isinstance(one, str) for one in given)
+    return several or isinstance(given, str | None)
 
 
 def listed(names: Names) -> list[str]:
@@ -241,7 +256,7 @@ def _separator(text: str) -> str:
 
 def _wrong_type(option: str, value: Any) -> InputError:
     message = f"{spelled(option)} takes text, not a value of the type {type(value).__name__}."
-    if option in ARGUMENT_FOR:
+    if option in ARGUMENT_FOR and option not in NAMES_OR_VALUES:
         message += f" It names a column; give the values as {spelled(ARGUMENT_FOR[option])}."
     return InputError(message)
 

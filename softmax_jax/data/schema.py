@@ -12,8 +12,8 @@ class Schema:
     """How a table was read.
 
     Attributes:
-        kinds: Each column's kind: "number", "date", "duration" or "category". It is empty until
-            the cells have been interpreted.
+        kinds: Each column's kind: "number", "date", "duration", "category" or "text". It is empty
+            until the cells have been interpreted.
         percentages: The number columns that were written with a % sign.
         from_file: Whether the index holds a file's line numbers, which no other index must match.
         separator: The character between the cells of a text file, until they are interpreted.

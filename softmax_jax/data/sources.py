@@ -10,9 +10,16 @@ import numpy as np
 from softmax_jax.data.dataset import Dataset, checked, is_table, shaped
 from softmax_jax.data.features import Features, is_format_1
 from softmax_jax.data.gaps import complete_rows
-from softmax_jax.data.in_memory import WHAT, with_plain_arrays
+from softmax_jax.data.in_memory import WHAT, from_tensor, with_plain_arrays
 from softmax_jax.data.readers.files import inapplicable, read_source
-from softmax_jax.data.reading import ARGUMENT_FOR, TABLE_OPTIONS, Reading, are_names, folded_names
+from softmax_jax.data.reading import (
+    ARGUMENT_FOR,
+    NAMES_OR_VALUES,
+    TABLE_OPTIONS,
+    Reading,
+    are_names,
+    folded_names,
+)
 from softmax_jax.data.schema import schema_of, with_schema
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime.streaming import ChosenRows
@@ -38,13 +45,13 @@ def load(
         like: The features of a trained model, to read new data as its training data was read.
         **reading: The fields of `Reading`, such as `target="diagnosis"`.
     """
-    offset = None if are_names(reading.get("offset")) else reading.pop("offset")
+    values = {key: reading.pop(key) for key in NAMES_OR_VALUES if not are_names(reading.get(key))}
     options = Reading(**reading)
-    if offset is not None and like is not None:  # The numbers replace the model's own column.
+    if "offset" in values and like is not None:  # The numbers replace the model's own column.
         conventions = dataclasses.replace(like.conventions, offset=())
         like = dataclasses.replace(like, conventions=conventions)
-    given = {"y": y, "weights": weights, "groups": groups, "offset": offset}
-    given = {field: values for field, values in given.items() if values is not None}
+    given = {"y": y, "weights": weights, "groups": groups} | values
+    given = {field: from_tensor(own) for field, own in given.items() if own is not None}
     _refuse_given_twice(options, given)
     if y is not None and options.labels is not None:
         raise InputError(f"Give {spelled('labels')} or y, not both.")
@@ -133,7 +140,7 @@ def _refuse_table_options(data: Dataset, reading: Reading, like: Features | None
 
 
 def _with_values(data: Dataset, given: dict[str, Any]) -> Dataset:
-    """Add the labels, weights, groups and offset that were given as arguments of `load`."""
+    """Add the labels and the other values per row that were given as arguments of `load`."""
     if "offset" in given and np.ndim(given["offset"]) == 0:  # One number suits all parts.
         parts = data.held_out.items()
         data = data.replace(**{name: part.replace(offset=given["offset"]) for name, part in parts})
@@ -163,7 +170,7 @@ def _read_with_held_out(
     if like is None and any(is_table(part.X) for part in parts.values()):
         like = Features.learn(checked(data))
     for name, part in parts.items():
-        part = _converted(part, reading.without(["split", "group"]), like, from_file)
+        part = _converted(part, reading.without(["split", "group", "order"]), like, from_file)
         data = data.with_held_out(name, _with_conventions(part, reading, like))
     return data
 

@@ -1,7 +1,7 @@
-"""Choose held-out rows and folds at random, stratified by class and keeping groups whole."""
+"""Choose held-out rows and folds: at random, stratified and keeping groups whole, or by time."""
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Int, Real
 
 from softmax_jax.errors import InputError
 
@@ -52,6 +52,35 @@ def folds(
         confined = folds_per_class[classes] == 1
         fold[confined if groups is None else np.isin(groups, groups[confined])] = ALWAYS_TRAINS
     return fold
+
+
+def latest(times: Real[np.ndarray, " m"], fraction: float) -> Bool[np.ndarray, " m"]:
+    """About `fraction` of the rows, all of them later than the others."""
+    if not 0 < fraction < 1:
+        raise InputError(f"A fraction to hold out must be between 0 and 1, not {fraction}.")
+    return _parts_in_time(times, np.array([len(times) * (1 - fraction)])) == 1
+
+
+def periods(times: Real[np.ndarray, " m"], count: int) -> Rows:
+    """Each row's period, from 0 to at most `count`. A fold scores one from all before it."""
+    most = len(np.unique(times)) - 1
+    if most and not 2 <= count <= most:
+        raise InputError(
+            f"With {most + 1:,} different times, the number of folds must be from 2 to {most:,}, "
+            f"not {count}."
+        )
+    size = len(times) // (count + 1)
+    return _parts_in_time(times, len(times) - size * np.arange(count, 0, -1))
+
+
+def _parts_in_time(times: Real[np.ndarray, " m"], cuts: Real[np.ndarray, " cuts"]) -> Rows:
+    """Each row's part, if parts end after about so many rows. Equal times stay together."""
+    _, moment, counts = np.unique(times, return_inverse=True, return_counts=True)
+    if len(counts) == 1:
+        raise InputError("All rows have the same time, so they have no order.")
+    before = np.cumsum(counts)[:-1]
+    last_moments = np.unique([np.argmin(abs(before - cut)) for cut in cuts])
+    return np.searchsorted(last_moments, moment)
 
 
 def _shuffled_within_classes(rows: int, classes: Rows | None, seed: int) -> Rows:

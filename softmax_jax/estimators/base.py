@@ -20,7 +20,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from softmax_jax.core.losses import SQUARED, as_loss
 from softmax_jax.data.dataset import Dataset, row_blocks
-from softmax_jax.data.in_memory import require_same_index, unmasked, with_declared_classes
+from softmax_jax.data.in_memory import (
+    from_tensor,
+    require_same_index,
+    unmasked,
+    with_declared_classes,
+)
 from softmax_jax.data.sources import load
 from softmax_jax.errors import InputError, as_keyword, spelling_options
 from softmax_jax.models.link import Outputs
@@ -48,8 +53,8 @@ def as_estimator() -> Iterator[None]:
 
 
 def _plain(values: Any, what: str) -> Any:
-    """Without what scikit-learn would misread: a mask, or the type bfloat16."""
-    values = unmasked(values, f"The values of {what}")
+    """Without what scikit-learn would misread: a tensor, a mask, or the type bfloat16."""
+    values = unmasked(from_tensor(values), f"The values of {what}")
     is_bfloat16 = getattr(values, "dtype", None) == jnp.bfloat16
     return np.asarray(values).astype(np.float32) if is_bfloat16 else values
 
@@ -152,11 +157,19 @@ class Classifier(ClassifierMixin, Linear):
         return tags
 
     def decision_function(self, X: Any, offset: Any = None) -> Float[np.ndarray, "m *k"]:
-        """The logits. Two classes give the second's log-odds, ordered ones log-probabilities."""
+        """The calibrated logits, or for ordered classes the log-probabilities.
+
+        Two classes give the second's log-odds, less those of the threshold.
+        """
         H = self._outputs(X, offset)
+        link = self.model_.link
+        if link.threshold is not None:
+            logs = link.log_probabilities_of(H)
+            return logs[:, 1] - logs[:, 0] - np.log(link.threshold) + np.log1p(-link.threshold)
+        H = link.calibrated(H)
         if len(self.model_.classes) == 2:
             return H[:, -1] - (H[:, 0] if H.shape[1] == 2 else 0)
-        return self.model_.link.class_scores(H) if self.model_.thresholds is not None else H
+        return link.class_scores(H) if self.model_.thresholds is not None else H
 
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
         """The most probable class, or a 0 or 1 per label."""
@@ -166,7 +179,9 @@ class Classifier(ClassifierMixin, Linear):
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The accuracy of the predictions."""
         require_same_index({"X": X, "y": y, "sample_weight": sample_weight})
-        return accuracy_score(_plain(y, "y"), self.predict(X, offset), sample_weight=sample_weight)
+        return accuracy_score(
+            _plain(y, "y"), self.predict(X, offset), sample_weight=from_tensor(sample_weight)
+        )
 
     def _has_probabilities(self) -> bool:
         loss = as_loss(self.loss)
@@ -201,6 +216,7 @@ class Classifier(ClassifierMixin, Linear):
 
     def _adopt(self, result: Result) -> Self:
         super()._adopt(result)
+        self.threshold_ = self.model_.threshold
         classes, outputs = self.model_.classes, len(self.coef_)
         self.classes_ = np.array(classes, self._label_dtype) if classes else np.arange(outputs)
         return self
@@ -220,7 +236,9 @@ class Regressor(RegressorMixin, Linear):
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """R² of the predictions."""
         require_same_index({"X": X, "y": y, "sample_weight": sample_weight})
-        return r2_score(_plain(y, "y"), self.predict(X, offset), sample_weight=sample_weight)
+        return r2_score(
+            _plain(y, "y"), self.predict(X, offset), sample_weight=from_tensor(sample_weight)
+        )
 
     def _targets(self, y: np.ndarray) -> tuple[np.ndarray, Any]:
         self._flat = y.ndim == 1

@@ -35,9 +35,9 @@ class CrossValidated(Linear):
                 require_aligned_masks(X, folds)
             keywords |= {"folds": folds, "seed": seed}
             options = CrossValidationOptions(**keywords)
-            search = CrossValidation(weighted_rows(data), options)
+            search = CrossValidation(weighted_rows(data), options, for_report=False)
             with training(type(self).__name__, options) as trainer:
-                result, _ = search.run(trainer, infer=False)
+                result, _ = search.run(trainer)
             self._adopt(result)
         for note in search.notes:
             warnings.warn(note, UserWarning, stacklevel=2)
@@ -72,7 +72,7 @@ class SoftmaxClassifierCV(Classifier, CrossValidated):
         penalty: With neither list, the kind of automatic grid: "l2" (the default), "l1" or
             "elasticnet".
         l1_ratio: One share l1/(l1 + l2) or several, by default 0.5. Alone, it chooses "elasticnet".
-        metric: "loss" (the default), "error", or a `Metric`.
+        metric: "loss" (the default), "error", "auc", "f1" or another by name, or a `Metric`.
         rule: "best", or "1se" for the strongest penalty within a standard error of the best.
         random_state: Decides the folds when `cv` is a number.
         strength: Strengths of the regulariser to try. By default its grid is automatic.
@@ -109,6 +109,8 @@ class SoftmaxClassifierCV(Classifier, CrossValidated):
         bounds: Any = None,
         label_smoothing: Any = None,
         screen: bool = True,
+        threshold: float | str | None = None,
+        calibrate: bool = False,
     ) -> None:
         self._remember(locals())
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 from softmax_jax.errors import InputError
 from softmax_jax.estimators.base import Classifier, Linear, Regressor, as_estimator
 from softmax_jax.options import FitOptions
+from softmax_jax.search.decisions import decided, require_held_out_rows
 from softmax_jax.solvers import Solver, StochasticSolver
 from softmax_jax.training.design import Design, Strengths
 from softmax_jax.training.fitting import train
@@ -35,8 +36,10 @@ class Single(Linear):
                     "warm_start does not apply to SGD. To go on from a model, use start."
                 )
             start = getattr(self, "model_", None) if self.warm_start else None
+            require_held_out_rows(design, solver)
             with training(type(self).__name__, options) as trainer:
-                return self._adopt(train(Fold(design, solver), strengths, solver, trainer, start))
+                result = train(fold := Fold(design, solver), strengths, solver, trainer, start)
+                return self._adopt(decided(result, fold, solver, trainer))
 
     def path(
         self,
@@ -69,6 +72,8 @@ class Single(Linear):
             blank = copy.copy(self)
             data, keywords = blank._prepared(X, y, sample_weight, offset)
             options = FitOptions(**keywords)
+            if options.tunes_decisions:
+                raise InputError("A path holds out no rows, so it cannot tune its decisions.")
             varied = next(iter(lists), "l1" if options.regulariser is None else "strength")
             own = {name: keywords[name] for name in Strengths._fields}
             design = Design.under(weighted_rows(data), options, **own | {varied: 1})
@@ -112,6 +117,9 @@ class SoftmaxClassifier(Classifier, Single):
         start: Weights to start from, likewise.
         bounds: (low, high) for all weights or by feature name. Either may be None.
         label_smoothing: The share of each target to spread evenly over all classes.
+        threshold: For two classes, the probability from which `classes_[1]` is predicted. "f1",
+            "balanced_error" or "error" chooses it on five folds.
+        calibrate: Whether to correct the probabilities on five folds. `coef_` stays as fitted.
 
     After `fit` it has `coef_`, `intercept_`, `classes_`, `status_`, `gap_`, `objective_`, `l1_`,
     `l2_`, `strength_`, `n_iter_`, `history_`, and `model_`, which can be saved without pickle.
@@ -137,6 +145,8 @@ class SoftmaxClassifier(Classifier, Single):
         start: Any = None,
         bounds: Any = None,
         label_smoothing: Any = None,
+        threshold: float | str | None = None,
+        calibrate: bool = False,
     ) -> None:
         self._remember(locals())
 

@@ -1,33 +1,38 @@
 """How good a model is on labelled data."""
 
+import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
+from softmax_jax.core.class_scores import Estimate
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.label_lists import with_label_set
 from softmax_jax.data.readers.files import has_columns
 from softmax_jax.data.reading import Reading
+from softmax_jax.models import class_tables
+from softmax_jax.models.class_tables import Verdicts
+from softmax_jax.models.intervals import Rows, Sample, interval
 from softmax_jax.models.link import Outputs
 from softmax_jax.models.model import Model
 from softmax_jax.models.storage import plain
 from softmax_jax.runtime import hosts
 
-MOST_CONFUSION_CLASSES = 1000
-CALIBRATION_BINS = 10
 MEANS = ("error", "log_loss", "top5_error", "mse", "deviance", "mae")
-Rows = Float[np.ndarray, " m"]
+PLOTTED_RESIDUALS = 1000
 
 
 def evaluate(model: Model, data: Any, y: Any = None, **reading: Any) -> dict[str, Any]:
-    """A model's metrics on data that `load` can read. Sample weights count as repeated rows.
+    """A model's scores on data that `load` can read. Sample weights count as repeated rows.
 
-    Classes give `error`, `log_loss`, `per_class`, `confusion` (a row per true class) and
-    `calibration`, with `top5_error` for over five classes and `roc_auc` for two. Multi-label data
-    gives `error` per label and `per_class`. Regression gives `mse` and `r2`, and counts also
-    `deviance`. Ordered classes add `mae`: by how many classes a prediction is off on average. If
-    the data has a test part, only that part is scored.
+    Classes give `error`, `log_loss`, `balanced_error`, `f1`, `per_class`, `confusion` (a row per
+    true class) and `calibration`. Over five classes add `top5_error`, and two add `roc_auc` and
+    `average_precision`. Multi-label data gives `error` per label and `per_class`. Regression gives
+    `mse` and `r2`, and counts also `deviance`. Ordered classes add `mae`: by how many classes a
+    prediction is off on average. Each score has a 95% interval, such as `error_low` to
+    `error_high`. If the data has a test part, only that part is scored.
     """
     of_files = {name: value for name, value in reading.items() if name not in ("weights", "groups")}
     named = model.features.columns or has_columns(data, Reading(**of_files))
@@ -38,25 +43,95 @@ def evaluate(model: Model, data: Any, y: Any = None, **reading: Any) -> dict[str
     data = model.read(data, y, **reading)
     data = with_label_set((data.test or data).replace(notes=data.notes), model.labels.targets)
     notes = list(data.notes)
-    targets = model.labels.encode(data)
-    weights = np.ones(len(data)) if data.weights is None else data.weights
-    outputs = model.output_blocks(data, notes, own=True)
-    blocks = [_per_row(model, H, targets[rows]) for rows, H in outputs]
-    each = {key: hosts.joined(np.concatenate([b[key] for b in blocks])) for key in blocks[0]}
-    means = {key: np.average(each[key], weights=weights) for key in MEANS if key in each}
-    found: dict[str, Any] = {"data": data.name, "rows": len(data), **means}
-    if model.labels.kind == "real":
-        spread = np.average((targets - np.average(targets, 0, weights)) ** 2, 0, weights)
+    summary = Evaluation.on(model, data, notes).summary()
+    return {"data": data.name, **summary, "notes": notes}
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    """A model's predictions for some rows, beside their targets.
+
+    Attributes:
+        each: Every row's prediction and scores, by name.
+    """
+
+    model: Model
+    each: dict[str, np.ndarray]
+    targets: np.ndarray
+    sample: Sample
+
+    @classmethod
+    def on(cls, model: Model, data: Dataset, notes: list[str]) -> "Evaluation":
+        """For data that has been read for this model."""
+        targets = model.labels.encode(data)
+        outputs = model.output_blocks(data, notes, own=True)
+        blocks = [_per_row(model, H, targets[rows]) for rows, H in outputs]
+        each = {key: hosts.joined(np.concatenate([b[key] for b in blocks])) for key in blocks[0]}
+        return cls(model, each, targets, Sample.of(len(data), data.weights, data.groups))
+
+    @classmethod
+    def of(cls, model: Model, H: Outputs, targets: np.ndarray, sample: Sample) -> "Evaluation":
+        """For outputs that are known already."""
+        return cls(model, _per_row(model, H, targets), targets, sample)
+
+    @functools.cached_property
+    def verdicts(self) -> Verdicts | None:
+        """For one class per row, what was predicted and what was true."""
+        if not self.model.classes:
+            return None
+        return Verdicts.of(self.each, self.targets, self.model.classes, self.sample)
+
+    @functools.cached_property
+    def estimates(self) -> dict[str, Estimate]:
+        """Every score, by name."""
+        found = {name: self._mean(self.each[name]) for name in MEANS if name in self.each}
+        if self.model.labels.kind == "real":
+            found["r2"] = self._r2()
+        return found if self.verdicts is None else found | self.verdicts.estimates()
+
+    def with_interval(self, name: str, estimate: Estimate) -> dict[str, float]:
+        """A score on these rows, and the two ends of its interval."""
+        rarest = self.sample.effective_units() if self.verdicts is None else self.verdicts.rarest
+        low, high = interval(name, estimate, self.sample, rarest)
+        return {name: float(estimate.value), f"{name}_low": low, f"{name}_high": high}
+
+    def summary(self) -> dict[str, Any]:
+        """The scores with their intervals, and the tables."""
+        found: dict[str, Any] = {"rows": len(self.targets)}
+        for name, estimate in self.estimates.items():
+            found |= self.with_interval(name, estimate)
+        if self.verdicts is not None:
+            found |= self.verdicts.tables()
+        elif self.model.labels.kind == "multilabel":
+            guess, truth = self.each["guess"], self.targets
+            counts = (self.sample.weights @ part for part in (guess * truth, guess, truth))
+            found["per_class"] = class_tables.per_class(self.model.labels.targets, *counts)
+        return plain(found)
+
+    def plotted(self) -> dict[str, Any]:
+        """What a report draws besides: the curves of two classes, or some residuals."""
+        if self.verdicts is not None:
+            return self.verdicts.curves()
+        if self.model.labels.kind != "real":
+            return {}
+        guess, truth = self.each["guess"].ravel(), self.targets.ravel()
+        some = np.random.default_rng(0).choice(
+            len(guess), min(len(guess), PLOTTED_RESIDUALS), False
+        )
+        return {"residuals": {"predicted": guess[some], "residual": (truth - guess)[some]}}
+
+    def _mean(self, values: np.ndarray) -> Estimate:
+        mean = np.average(values, 0, self.sample.weights)
+        with np.errstate(invalid="ignore"):
+            return Estimate(mean, values - mean)
+
+    def _r2(self) -> Estimate:
+        shares, squares = self.sample.shares, (self.each["guess"] - self.targets) ** 2
+        deviations = (self.targets - np.average(self.targets, 0, self.sample.weights)) ** 2
         with np.errstate(all="ignore"):
-            found["r2"] = np.mean(1 - np.average(each["squares"], 0, weights) / spread)
-    elif model.labels.kind == "multilabel":
-        counts = (weights @ part for part in (each["guess"] * targets, each["guess"], targets))
-        found["per_class"] = _per_class(model.labels.targets, *counts)
-    elif model.labels.kind == "binary" and targets.ndim > 1:
-        found |= _class_metrics(model, *_as_two_rows(each, targets[:, 0], weights))
-    else:
-        found |= _class_metrics(model, each, weights)
-    return plain(found | {"notes": notes})
+            unexplained = (shares @ squares) / (shares @ deviations)
+            influence = (unexplained * deviations - squares) / (shares @ deviations)
+        return Estimate(np.mean(1 - unexplained), influence.mean(axis=1))
 
 
 def deviances(mean: Outputs, y: Outputs) -> Rows:
@@ -65,24 +140,25 @@ def deviances(mean: Outputs, y: Outputs) -> Rows:
         return 2 * np.mean(np.where(y == 0, 0, y * np.log(y / mean)) - y + mean, axis=1)
 
 
-def _per_row(model: Model, H: Outputs, y: np.ndarray) -> dict[str, np.ndarray]:
+def _per_row(model: Model, H: Float[np.ndarray, "m k"], y: np.ndarray) -> dict[str, np.ndarray]:
     """Each row's prediction and scores, from which the metrics are summed."""
     kind, link = model.labels.kind, model.link
     guess = link.predictions_of(H)
     if kind == "real":
-        each = {"squares": (guess - y) ** 2, "mse": ((guess - y) ** 2).mean(axis=1)}
+        each = {"guess": guess, "mse": ((guess - y) ** 2).mean(axis=1)}
         return each | {"deviance": deviances(guess, y)} if link.counts else each
     if kind == "binary" and y.ndim > 1:  # A proportion is a distribution over the two classes.
         y = np.hstack([1 - y, y])
     each = {"log_loss": link.log_losses(H, y)} if model.has_probabilities else {}
     if kind == "multilabel":
         return each | {"guess": guess, "error": (guess != y).mean(axis=1)}
+
     scores = link.class_scores(H)
     rows = np.arange(len(H))
     guess = guess.ravel().astype(int)
     truth = y if y.ndim == 1 else y.argmax(axis=1)
     error = guess != y if y.ndim == 1 else 1 - y[rows, guess]
-    each |= {"guess": guess, "truth": truth, "error": error}
+    each |= {"guess": guess, "error": error}
     if kind == "ordinal":
         each["mae"] = abs(guess - truth)
     if scores.shape[1] == 2:
@@ -91,54 +167,5 @@ def _per_row(model: Model, H: Outputs, y: np.ndarray) -> dict[str, np.ndarray]:
         each["top5_error"] = (scores >= scores[rows, truth, None]).sum(axis=1) > 5
     if model.has_probabilities:  # Calibration is of class 1 of two, else of the predicted class.
         claimed = np.ones_like(guess) if scores.shape[1] == 2 else guess
-        each |= {"claim": model.probabilities(H)[rows, claimed], "came_true": truth == claimed}
+        each["claim"] = model.probabilities(H)[rows, claimed]
     return each
-
-
-def _as_two_rows(
-    each: dict[str, np.ndarray], proportions: Rows, weights: Rows
-) -> tuple[dict[str, np.ndarray], Rows]:
-    """A row with a proportion counts as a row of each class, and they share its weight."""
-    doubled = {key: np.tile(values, 2) for key, values in each.items()}
-    doubled["truth"] = doubled["came_true"] = np.repeat([0, 1], len(weights))
-    return doubled, np.concatenate([weights * (1 - proportions), weights * proportions])
-
-
-def _class_metrics(model: Model, each: dict[str, np.ndarray], weights: Rows) -> dict[str, Any]:
-    k = len(model.classes)
-    guess, truth = each["guess"], each["truth"]
-    hits = np.bincount(truth, weights * (guess == truth), k)
-    guessed, present = np.bincount(guess, weights, k), np.bincount(truth, weights, k)
-    found: dict[str, Any] = {"per_class": _per_class(model.classes, hits, guessed, present)}
-    if k <= MOST_CONFUSION_CLASSES:
-        counts = np.bincount(truth.astype(int) * k + guess, weights, k * k).reshape(k, k)
-        whole = (weights == np.round(weights)).all()
-        found["confusion"] = counts.astype(int if whole else float)
-    if k == 2:
-        found["roc_auc"] = _roc_auc(each["score"], truth, weights)
-    if "claim" in each:
-        bins = np.minimum(each["claim"] * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
-        sums = (np.bincount(bins, weights * v) for v in (1, each["claim"], each["came_true"]))
-        found["calibration"] = [
-            {"rows": rows, "predicted": predicted / rows, "observed": observed / rows}
-            for rows, predicted, observed in zip(*sums, strict=True)
-            if rows
-        ]
-    return found
-
-
-def _per_class(
-    names: tuple[Any, ...], hits: np.ndarray, guessed: np.ndarray, present: np.ndarray
-) -> list[dict[str, Any]]:
-    with np.errstate(invalid="ignore"):
-        columns = zip(names, hits / guessed, hits / present, present, strict=True)
-    keys = ("class", "precision", "recall", "rows")
-    return [dict(zip(keys, row, strict=True)) for row in columns]
-
-
-def _roc_auc(score: Rows, truth: np.ndarray, weights: Rows) -> float:
-    """The chance that a positive row outscores a negative one, with ties counting half."""
-    rank = np.unique(score, return_inverse=True)[1]
-    negative, positive = (np.bincount(rank, weights * (truth == label)) for label in (0, 1))
-    pairs = negative.sum() * positive.sum()
-    return float(positive @ (np.cumsum(negative) - negative / 2) / pairs) if pairs else np.nan

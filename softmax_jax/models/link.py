@@ -21,22 +21,35 @@ class Link:
         probabilities: The name of a function that reads the outputs as log-odds, or a formula.
         predict: By default the prediction is the largest output, the signs, or the outputs.
         counts: Whether the predictions are the means of counts.
+        slope: After calibration, log-odds are read from slope·h + shift, with a number per output.
+        shift: See `slope`.
+        threshold: The probability from which the second of two classes is predicted.
     """
 
     kind: TargetKind
     probabilities: Literal["softmax", "sigmoid", "cumulative"] | Formula | None = None
     predict: Formula | None = None
     counts: bool = False
+    slope: list[float] | None = None
+    shift: list[float] | None = None
+    threshold: float | None = None
+
+    def calibrated(self, H: Outputs) -> Outputs:
+        """The outputs after any calibration. The other methods take them before it."""
+        return H if self.slope is None else H * np.array(self.slope) + np.array(self.shift)
 
     def predictions_of(self, H: Outputs) -> np.ndarray:
         """A class number per row, or a 0 or 1 or a number per output."""
+        if self.threshold is not None:
+            flagged = self.probabilities_of(H)[:, 1:] >= self.threshold
+            return flagged if self.kind == "binary" else flagged[:, 0].astype(int)
         if self.predict is not None:
-            return evaluated(self.predict, H)
+            return evaluated(self.predict, self.calibrated(H))
         if self.kind == "ordinal" and self.probabilities is None:
             return np.sum(H > 0, axis=1)
         if self.kind in CLASS_NUMBERS:
             return self.class_scores(H).argmax(axis=1)
-        return H if self.kind == "real" else H > 0
+        return H if self.kind == "real" else self.calibrated(H) > 0
 
     def probabilities_of(self, H: Outputs) -> Float[np.ndarray, "m c"]:
         """A probability per class or per label. A single output stands for two classes."""
@@ -44,6 +57,7 @@ class Link:
             P = evaluated(self.probabilities, H)
             return np.hstack([1 - P, P]) if self.kind == "binary" else P
         if self.probabilities == "softmax":
+            H = self.calibrated(H)
             E = np.exp(H - H.max(axis=1, keepdims=True))
             return E / E.sum(axis=1, keepdims=True)
         if self.probabilities == "cumulative":
@@ -54,6 +68,7 @@ class Link:
     def log_probabilities_of(self, H: Outputs) -> Float[np.ndarray, "m c"]:
         """Their logarithms. Those of log-odds stay finite where a probability rounds to 0."""
         if self.probabilities == "softmax":
+            H = self.calibrated(H)
             H = H - H.max(axis=1, keepdims=True)
             return H - np.log(np.exp(H).sum(axis=1, keepdims=True))
         if self.probabilities == "sigmoid":
@@ -72,7 +87,7 @@ class Link:
             return -(y * np.where(y == 0, 0, logs)).sum(axis=1)
         with np.errstate(divide="ignore"):
             of_log_odds = self.probabilities == "sigmoid"
-            against = logs - H if of_log_odds else np.log1p(-np.exp(logs))
+            against = logs - self.calibrated(H) if of_log_odds else np.log1p(-np.exp(logs))
         return -np.where(y == 1, logs, against).sum(axis=1)
 
     def class_scores(self, H: Outputs) -> Float[np.ndarray, "m c"]:
@@ -82,6 +97,7 @@ class Link:
         return _between_thresholds(H) if self.kind == "ordinal" else self._both_classes(H)
 
     def _both_classes(self, H: Outputs) -> Float[np.ndarray, "m c"]:
+        H = self.calibrated(H)
         return np.hstack([-H, H]) if self.kind == "binary" else H
 
 

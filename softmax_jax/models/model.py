@@ -13,6 +13,7 @@ from softmax_jax.data import polynomial
 from softmax_jax.data.dataset import Dataset, row_blocks
 from softmax_jax.data.features import Features
 from softmax_jax.data.labels import Labels
+from softmax_jax.data.profile import Profile
 from softmax_jax.data.sources import load
 from softmax_jax.errors import InputError, opened, spelled
 from softmax_jax.models.formula import evaluated
@@ -41,6 +42,10 @@ class Model:
         centred: For an unpenalised polynomial, the same model about its columns' centres. That one
             computes the outputs, because a sum of plain powers can lose all its digits.
         has_offset: Whether it was trained with an offset, which new data must then have too.
+        class_weighted: Whether class weights have shifted the probabilities, with no calibration.
+        profile: For a table, the ranges of its columns in training.
+        means: Those of the features in training, which `explain` measures effects from. Words
+            and sparse features have 0.
     """
 
     coef: Float[np.ndarray, "k n"]
@@ -52,6 +57,9 @@ class Model:
     reading: dict[str, Any] = dataclasses.field(default_factory=dict)
     centred: "Model | None" = None
     has_offset: bool = False
+    class_weighted: bool = False
+    profile: Profile | None = None
+    means: Float[np.ndarray, " n"] | None = None
 
     def __repr__(self) -> str:
         outputs, features = self.labels.outputs, self.features.count
@@ -68,9 +76,25 @@ class Model:
         return -self.intercept if self.labels.kind == "ordinal" else None
 
     @property
+    def threshold(self) -> float | None:
+        """The probability from which the second of two classes is predicted, if one was set."""
+        return self.link.threshold
+
+    @property
     def has_probabilities(self) -> bool:
         """Whether the loss says which probabilities the outputs stand for."""
         return self.link.probabilities is not None
+
+    def replace(self, **changes: Any) -> "Model":
+        """A copy with some fields changed, apart from its coefficients and features."""
+        centred = self.centred and self.centred.replace(**changes)
+        return dataclasses.replace(self, centred=centred, **changes)
+
+    def linear_part(self) -> tuple[Float[np.ndarray, "r n"], Float[np.ndarray, " k"]]:
+        """The weights and intercepts that turn `matrix` into calibrated outputs."""
+        model, slope = self.centred or self, np.array(self.link.slope or [1])
+        W = model.coef * slope[:, None] / model.features.divisor
+        return W, self.link.calibrated(model.intercept[None])[0]
 
     def in_plain_powers(self) -> "Model":
         """With the coefficients that centred products give once they are multiplied out."""
@@ -100,6 +124,8 @@ class Model:
         """The outputs for data from `read`, some rows at a time, as in `row_blocks`."""
         model = self.centred or self
         X, W = model.features.matrix(data, notes), model.coef.T / model.features.divisor
+        if self.profile is not None:
+            notes += self.profile.notes(data, self.features)
         offset = self.checked_offset(data.offset, len(data), data.name)
         blocks = row_blocks(X, self.labels.outputs, own)
         return ((rows, X[rows] @ W + model.intercept + offset[rows]) for rows in blocks)
@@ -128,6 +154,34 @@ class Model:
         """A probability per class or, for multi-label data, per label."""
         return self._by_blocks(self.probabilities, data, reading)
 
+    def explain(self, data: Any, terms: int = 3, **reading: Any) -> list[list[dict[str, Any]]]:
+        """For each row, the terms that moved its output most, each as a `term` and an `effect`."""
+        from softmax_jax.models.explanation import explanations
+
+        return explanations(self, self._every_row(data, reading), terms)
+
+    def matrix(self, data: Any, **reading: Any) -> Any:
+        """The features that `to_sklearn` takes. For a table they are a DataFrame, unless sparse."""
+        features = (self.centred or self).features
+        X = features.matrix(self._every_row(data, reading), [])
+        if features.columns is None or features.sparse:
+            return X
+        import pandas as pd
+
+        return pd.DataFrame(np.asarray(X), columns=features.names)
+
+    def to_sklearn(self) -> Any:
+        """A fitted scikit-learn estimator that predicts from `matrix` as this model does."""
+        from softmax_jax.models.export.scikit_learn import estimator_of
+
+        return estimator_of(self)
+
+    def export(self, path: str | Path, format: str | None = None) -> None:
+        """Write the whole model as "onnx" or "json". By default the file's suffix decides."""
+        from softmax_jax.models.export.files import export
+
+        export(self, Path(path), format)
+
     def predictions(self, H: Outputs) -> np.ndarray:
         """The predictions that some outputs stand for, in the user's own labels."""
         return self.labels.decode(self.link.predictions_of(H))
@@ -145,28 +199,40 @@ class Model:
             "labels": dataclasses.asdict(self.labels),
         }
         header |= {"loss": self.loss, "link": vars(self.link), "reading": self.reading}
-        header["has_offset"] = self.has_offset
+        header |= {"has_offset": self.has_offset, "class_weighted": self.class_weighted}
         arrays = {"coef": self.coef, "intercept": self.intercept}
+        if self.profile is not None:
+            arrays["profile"] = np.stack(dataclasses.astuple(self.profile))
+        if self.means is not None:
+            arrays["means"] = self.means
         if centred := self.centred:
             header["features"] = centred.features.to_json()
             arrays |= {"centred_coef": centred.coef, "centred_intercept": centred.intercept}
         write_arrays(Path(path), header, arrays)
 
+    def _every_row(self, data: Any, reading: dict[str, Any]) -> Dataset:
+        if reading.get("gaps") == "drop":
+            raise InputError("Every row gets a prediction, so gaps='drop' does not apply.")
+        return self.read(data, **reading)
+
     def _by_blocks(
         self, convert: Callable[[Outputs], np.ndarray], data: Any, reading: dict[str, Any]
     ) -> np.ndarray:
-        if reading.get("gaps") == "drop":
-            raise InputError("Every row gets a prediction, so gaps='drop' does not apply.")
         notes: list[str] = []
-        blocks = [convert(H) for _, H in self.output_blocks(self.read(data, **reading), notes)]
+        blocks = [convert(H) for _, H in self.output_blocks(self._every_row(data, reading), notes)]
         for note in notes:
             warnings.warn(note, stacklevel=3)
         return np.concatenate(blocks)
 
 
+def model_file(path: str | Path) -> Path:
+    """The file that a path to a model or to its run folder stands for."""
+    return Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
+
+
 def load_model(path: str | Path) -> Model:
     """A saved model, from its file or its run folder. Nothing in the file is ever run."""
-    file = Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
+    file = model_file(path)
     with opened(file, also=(LookupError, ValueError, TypeError, AttributeError, RuntimeError)):
         header, arrays = read_arrays(file)
         labels, features = header["labels"], Features.from_json(header["features"])
@@ -180,6 +246,9 @@ def load_model(path: str | Path) -> Model:
             Link(**header.get("link") or _link_of_format_1(labels["kind"], header["loss"])),
             {name: header["reading"][name] for name in KEPT_READING if name in header["reading"]},
             has_offset=header.get("has_offset", False),
+            class_weighted=header.get("class_weighted", False),
+            profile=Profile(*arrays["profile"]) if "profile" in arrays else None,
+            means=arrays.get("means"),
         )
         shapes = (len(model.labels.names), model.features.count), (model.labels.outputs,)
         if (model.coef.shape, model.intercept.shape) != shapes:

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
-from softmax_jax.reports.model_charts import plot_excess, split_name
+import numpy as np
+
+from softmax_jax.reports.model_charts import plot_excess
 from softmax_jax.reports.style import COLOURS, Chart, percentages, plain_text
 from softmax_jax.runs.result import Result
-from softmax_jax.runs.wording import error_key, heading, is_rate, shown
+from softmax_jax.runs.wording import ROWS, error_key, heading, is_rate, shown
 
 
 def compared_scores(results: Sequence[Result], names: Sequence[str]) -> Chart | None:
@@ -15,14 +17,20 @@ def compared_scores(results: Sequence[Result], names: Sequence[str]) -> Chart | 
         return None
     error = error_key(scored[0][1])
     scored = [(name, run) for name, run in scored if error_key(run) == error]
-    labels = [plain_text(f"{name} ({split_name(run)})", 40) for name, run in scored]
+    labels = [plain_text(f"{name} ({ROWS[str(run.scored_on)]})", 40) for name, run in scored]
     values = [run.summary[f"{run.scored_on}_{error}"] for _, run in scored]
     caption = "Each run on its own held-out rows, or on its training rows if it has none."
+    caption += " Test scores have 95% intervals, which can overlap although a difference is real."
     height = max(3.9, 1 + 0.2 * len(labels))
     left = 0.3 + 0.07 * max(map(len, labels))
     chart, ax = Chart.blank(f"Final {heading(error)}", caption, height, left, right=0.5)
-    bars = ax.barh(range(len(values)), values, 0.7, color=COLOURS[0])
-    ax.bar_label(bars, [shown(error, value) for value in values], padding=3)
+    ax.barh(range(len(values)), values, 0.7, color=COLOURS[0])
+    for place, (_, run) in enumerate(scored):
+        ends = [run.summary.get(f"{run.scored_on}_{error}_{end}") for end in ("low", "high")]
+        ax.plot(np.array(ends, float), [place, place], color="black", lw=1)
+        beside = ends[1] or values[place] or 0, place
+        text = shown(error, values[place])
+        ax.annotate(text, beside, (3, 0), textcoords="offset points", va="center")
     ax.set_yticks(range(len(labels)), labels)
     ax.set(xlabel=heading(error), ylim=(max(len(labels), 5) - 0.4, -0.6))
     if is_rate(error):

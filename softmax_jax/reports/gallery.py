@@ -5,7 +5,13 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from softmax_jax.reports import comparison_charts, model_charts, path_charts, sweep_charts
+from softmax_jax.reports import (
+    comparison_charts,
+    model_charts,
+    path_charts,
+    score_charts,
+    sweep_charts,
+)
 from softmax_jax.reports.style import Chart, styled
 from softmax_jax.runs.files import load_run
 from softmax_jax.runs.result import Result
@@ -21,8 +27,11 @@ CHARTS = (
     path_charts.coefficient_path,
     model_charts.convergence,
     model_charts.decision_boundary,
-    model_charts.confusion,
-    model_charts.calibration,
+    score_charts.roc_curve,
+    score_charts.precision_recall_curve,
+    score_charts.confusion,
+    score_charts.calibration,
+    score_charts.residuals,
     model_charts.coefficients,
     model_charts.weight_pictures,
 )

@@ -1,29 +1,22 @@
-"""Charts of a trained model: how training went, what it gets wrong, and what it learned."""
+"""Charts of a trained model: how training went, and what it learned."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import PowerNorm, to_rgba_array
+from matplotlib.colors import to_rgba_array
 
 from softmax_jax.models.model import Model
 from softmax_jax.reports import style
-from softmax_jax.reports.style import COLOURS, GREY, MARKERS, Chart, plain_text, values_of
+from softmax_jax.reports.style import COLOURS, MARKERS, Chart, plain_text, values_of
 from softmax_jax.runs.result import Result
-from softmax_jax.runs.wording import shown
+from softmax_jax.runs.wording import ROWS, shown
 
 MOST_PICTURES = 100
-MOST_CONFUSED_CLASSES = 100
 MOST_HOVER_POINTS = 100  # Per curve.
 MOST_LEGEND_CLASSES = 16
 PLANE_PIXELS = 400  # Along each side of the decision boundary's picture.
-SPLITS = {"train": "training", "validation": "validation", "test": "test"}
-
-
-def split_name(result: Result) -> str:
-    """Which rows a result was scored on: "training", "validation" or "test"."""
-    return SPLITS[result.summary["scored_on"]]
 
 
 def convergence(result: Result) -> Chart | None:
@@ -42,7 +35,7 @@ def convergence(result: Result) -> Chart | None:
         plot_excess(chart, ax, [result], [""])
         return chart
     chart, ax = Chart.blank("Loss by epoch", "The mean loss without the penalty, after each epoch.")
-    names = {f"{split}_loss": SPLITS[split] for split in SPLITS if f"{split}_loss" in history[0]}
+    names = {f"{split}_loss": ROWS[split] for split in ROWS if f"{split}_loss" in history[0]}
     epochs = np.arange(len(history)) + 1
     for number, (key, name) in enumerate(names.items()):
         style.plot_line(ax, epochs, values_of(history, key), number, most_dots=30, label=name)
@@ -80,60 +73,6 @@ def plot_excess(chart: Chart, ax: Axes, results: Sequence[Result], names: Sequen
     chart.hover(ax, points, texts)
 
 
-def confusion(result: Result) -> Chart | None:
-    """Which classes are mistaken for which."""
-    if result.model is None or "confusion" not in (metrics := result.details["evaluation"]):
-        return None
-    caption = f"{metrics['rows']:,} {split_name(result)} rows."
-    caption += " Darker is a larger share of the true class."
-    counts = np.array(metrics["confusion"], float)
-    totals = counts.sum(axis=1)
-    most_errors_first = np.argsort(counts.diagonal() - totals, kind="stable")
-    kept = np.sort(most_errors_first[:MOST_CONFUSED_CLASSES])
-    if len(kept) < len(counts):
-        caption += f" These are the {len(kept)} classes with the most errors."
-    classes = [result.model.classes[i] for i in kept]
-    counts = counts[np.ix_(kept, kept)]
-    shares = counts / np.maximum(totals[kept, None], 1e-300)
-
-    names = [plain_text(name, 14) for name in classes]
-    longest = max(map(len, names))
-    slanted = longest * min(len(names), 20) > 42  # Upright labels would overlap.
-    room = 0.075 * longest
-    bottom = 0.55 + 0.7 * room if slanted else 0.55
-    chart, ax = Chart.blank("Confusion matrix", caption, left=0.55 + room, bottom=bottom)
-    ax.imshow(shares, "Blues", PowerNorm(0.5, 0, 1), aspect="auto")
-    cells = np.argwhere(counts > 0 if len(kept) > 4 else counts >= 0)
-    if len(kept) <= 12:
-        for i, j in cells:
-            style.label_cell(ax, i, j, f"{counts[i, j]:.6g}", dark=shares[i, j] > 0.4)
-    style.some_ticks(ax.xaxis, names, 20, **({"rotation": 45, "ha": "right"} if slanted else {}))
-    style.some_ticks(ax.yaxis, names, 20)
-    ax.set(xlabel="predicted", ylabel="true")
-    texts = [f"{classes[i]} predicted as {classes[j]}: {counts[i, j]:g}" for i, j in cells]
-    chart.hover(ax, cells[:, ::-1], texts, (1, 1))
-    return chart
-
-
-def calibration(result: Result) -> Chart | None:
-    """Whether predicted probabilities come true as often as they claim."""
-    if result.model is None or not (bins := result.details["evaluation"].get("calibration")):
-        return None
-    caption = "On the diagonal, probabilities mean what they say."
-    caption += f" Larger dots hold more {split_name(result)} rows."
-    chart, ax = Chart.blank("Calibration", caption)
-    rows, predicted, observed = (values_of(bins, key) for key in ("rows", "predicted", "observed"))
-    ax.plot([0, 1], [0, 1], color=GREY, lw=1)
-    ax.plot(predicted, observed, color=COLOURS[0], lw=1)
-    ax.scatter(predicted, observed, 10 + 150 * np.sqrt(rows / rows.sum()), COLOURS[0], zorder=3)
-    classes = result.model.classes
-    event = plain_text(classes[1]) if len(classes) == 2 else "the predicted class"
-    ax.set(xlabel=f"probability of {event}", ylabel="how often it came true")
-    text = "{rows:g} rows: predicted {predicted:.1%}, observed {observed:.1%}"
-    chart.hover(ax, np.column_stack([predicted, observed]), [text.format(**b) for b in bins])
-    return chart
-
-
 def coefficients(result: Result) -> Chart | None:
     """The features that move the outputs most."""
     if result.model is None or not (rows := result.details["largest"]):
@@ -144,12 +83,18 @@ def coefficients(result: Result) -> Chart | None:
         names = [row["term"] for row in rows]
     else:
         names = [f"{row['output']}: {row['term']}" for row in rows]
+    if has_intervals := "low" in rows[0]:
+        caption += " The lines are 95% intervals."
+    if has_intervals and len({row["output"] for row in result.inference}) < len(result.model.coef):
+        caption += f" Each class is set against “{result.model.classes[0]}”."
     labels = [plain_text(name, 30) for name in names]
     chart, ax = Chart.blank(
         "Largest coefficients", caption, left=0.3 + 0.072 * max(map(len, labels))
     )
     effects = values_of(rows, "effect")
     ax.barh(range(len(rows)), effects, 0.7, color=np.where(effects > 0, COLOURS[0], COLOURS[1]))
+    if has_intervals:
+        ax.hlines(range(len(rows)), values_of(rows, "low"), values_of(rows, "high"), "black", lw=1)
     ax.axvline(0, color="black", lw=0.6)
     ax.set_yticks(range(len(rows)), labels)
     ax.set(xlabel="effect of one standard deviation", ylim=(max(len(rows), 6) - 0.4, -0.6))

@@ -13,6 +13,8 @@ from softmax_jax.models.storage import atomic
 from softmax_jax.reports import gallery
 from softmax_jax.reports.style import Chart
 from softmax_jax.runs import wording
+from softmax_jax.runs.answer import answer, selects
+from softmax_jax.runs.comparison import compare
 from softmax_jax.runs.files import load_run
 from softmax_jax.runs.result import Result, Table
 from softmax_jax.text import printable
@@ -23,7 +25,7 @@ GENERATOR_TAG = b'name="generator" content="softmax-jax"'  # Marks a page as one
 # The columns of the table that compares runs.
 COMPARED = ["status", "solver", "lr", "batch_size", "l1", "l2", "strength", "objective", "gap"]
 COMPARED += ["train_loss", "train_error", "validation_error", "test_loss", "test_error"]
-COMPARED += ["train_mse", "test_mse"]
+COMPARED += ["test_auc", "train_mse", "test_mse"]
 
 
 def report(
@@ -63,6 +65,7 @@ def report(
         comparison = {
             "charts": _rendered(gallery.comparisons(results, names), pictures, "", formats),
             "table": _table("Runs", rows),
+            "verdicts": [printable(sentence) for sentence in differences(results)[1]],
         }
     loader = jinja2.PackageLoader(__package__, ".")
     templates = jinja2.Environment(
@@ -84,6 +87,20 @@ def redraw(result: Result, folder: Path) -> None:
         report(result)
 
 
+def differences(results: Sequence[Result]) -> tuple[Table, list[str]]:
+    """Each later run's test scores against the first's, as rows and as sentences."""
+    (first, *names), table, sentences = _names(results), [], []
+    for name, result in zip(names, results[1:], strict=True):
+        try:
+            rows = compare(results[0], result)
+        except InputError as reason:
+            sentences.append(f"No test can compare {first} with {name}. {reason}")
+            continue
+        table += [{"first_run": first, "second_run": name} | row for row in rows]
+        sentences += [wording.verdict(row, first, name) for row in rows]
+    return table, sentences
+
+
 def _names(results: Sequence[Result]) -> list[str]:
     """Each run's folder name or kind, numbered where several runs have the same."""
     names = [run.folder.resolve().name if run.folder else run.run["kind"] for run in results]
@@ -101,7 +118,7 @@ def _section(
     return {
         "name": name,
         "title": f"{KINDS[result.run['kind']]} on {data_name}",
-        "answer": wording.answer(result),
+        "answer": answer(result),
         "notes": [printable(note) for note in result.notes],
         "charts": _rendered(gallery.charts(result), pictures, prefix, formats),
         "tables": list(_tables(result)),
@@ -110,6 +127,8 @@ def _section(
 
 
 def _tables(result: Result) -> Iterator[dict[str, Any]]:
+    if result.words:
+        yield _table("The most telling words", result.words, opened=True)
     if "trials" in result.tables:
         yield _table("Settings, best first", result.ranking, opened=True, hidden="path")
         for name, title in wording.COMPARISONS.items():
@@ -118,11 +137,14 @@ def _tables(result: Result) -> Iterator[dict[str, Any]]:
         yield _table("Trials", result.trials)
     if (model := result.model) is None:
         return
-    if model.coef.size <= MOST_ROWS and not model.features.image_shape:
+    if selects(result) and not model.features.image_shape:
+        title = wording.coefficient_title(result, " that are not 0")
+        yield _table(title, result.coefficients(zeros=False), opened=True)
+    elif model.coef.size <= MOST_ROWS and not model.features.image_shape:
         title = wording.coefficient_title(result)
         yield _table(title, result.coefficients(), "inference" in result.tables, hidden="errors")
     if per_class := result.details["evaluation"].get("per_class"):
-        yield _table(f"Classes, on the {result.scored_on} rows", per_class)
+        yield _table(f"Classes, on the {wording.evaluated_rows(result)} rows", per_class)
     if model.features.columns:
         columns = [{"column": c.name, "read_as": str(c)} for c in model.features.columns]
         yield _table("How each column was read", columns)

@@ -58,9 +58,10 @@ def coefficient_path(result: Result) -> Chart | None:
     path = result.details.get("path", {})
     if len(path.get("strengths", ())) < 2:
         return None
+    how = "fitted on all training rows" if path.get("on_all_rows") else "averaged over the folds"
     caption = (
-        "The largest coefficients, each times its feature's standard deviation and averaged over "
-        "the folds. The grey line is the chosen penalty."
+        f"The largest coefficients, each times its feature's standard deviation, {how}. The grey "
+        "line is the chosen penalty."
     )
     chart, ax = Chart.blank("Coefficient path", caption, right=1.9)
     # Each point is (l1, l2), followed by the regulariser's strength if there is one.

@@ -7,11 +7,20 @@ from typing import Any
 
 from softmax_jax.errors import InputError, opened
 from softmax_jax.models.model import MODEL_FILE, load_model
-from softmax_jax.models.storage import atomic, read_arrays, read_json, unless_damaged, write_json
+from softmax_jax.models.storage import (
+    atomic,
+    read_arrays,
+    read_json,
+    unless_damaged,
+    write_arrays,
+    write_json,
+)
+from softmax_jax.runs.out_of_fold import OutOfFold
 from softmax_jax.runs.result import TRIAL_MODEL_FILE, Result
 from softmax_jax.text import write_csv
 
-RUN_FILE, RESULTS_FILE = "run.json", "results.json"
+RUN_FILE, RESULTS_FILE, PER_ROW_FILE = "run.json", "results.json", "rows.npz"
+OUT_OF_FOLD_FILE = "out_of_fold.csv"
 CSV_TABLES: tuple[str, ...] = ("trials", "history")
 MOST_SAVED_COEFFICIENTS = 1_000_000  # About what a spreadsheet opens.
 
@@ -27,6 +36,9 @@ def save_result(result: Result, folder: Path) -> None:
     else:
         result.model.save(folder / MODEL_FILE)
         written.append(MODEL_FILE)
+    if result.per_row:
+        write_arrays(folder / PER_ROW_FILE, {}, result.per_row)
+        written.append(PER_ROW_FILE)
     for number, model in result.trial_models.items():
         written.append(TRIAL_MODEL_FILE.format(number))
         (folder / written[-1]).parent.mkdir(exist_ok=True)
@@ -80,6 +92,9 @@ def _result_from(saved: dict[str, Any], folder: Path) -> Result:
     run = read_json(folder / RUN_FILE)
     model = load_model(folder) if saved["has_model"] else None
     context = {"run": run, "folder": folder, "notes": saved["notes"], "details": saved["details"]}
+    if model is not None and PER_ROW_FILE in saved.get("files", ()):
+        intact = _file_checksum(folder / PER_ROW_FILE) == saved["files"][PER_ROW_FILE]
+        context["per_row"] = read_arrays(folder / PER_ROW_FILE)[1] if intact else {}
     return Result.of(saved["summary"], saved["tables"], model=model, **context)
 
 
@@ -92,7 +107,12 @@ def _save_tables(result: Result, folder: Path) -> list[str]:
         header = list(dict.fromkeys(key for row in rows for key in row))
         with atomic(folder / f"{name}.csv") as file:
             write_csv(file, [header, *([row.get(key) for key in header] for row in rows)])
-    return [f"{name}.csv" for name in tables]
+    written = [f"{name}.csv" for name in tables]
+    if result.model is not None and (predictions := OutOfFold.among(result.per_row)):
+        with atomic(folder / OUT_OF_FOLD_FILE) as file:
+            write_csv(file, predictions.lines(result.model))
+        written.append(OUT_OF_FOLD_FILE)
+    return written
 
 
 def _checksum(fields: dict[str, Any]) -> str:

@@ -90,6 +90,7 @@ class RunFolder:
             run=self.run,
             folder=self.path,
             trial_models=result.trial_models,
+            per_row=result.per_row,
         )
         if self.path is None:
             return result

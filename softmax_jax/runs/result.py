@@ -4,9 +4,12 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from softmax_jax.errors import InputError, spelled, within
 from softmax_jax.models.model import Model, load_model
-from softmax_jax.runs import wording
+from softmax_jax.runs import answer
+from softmax_jax.runs.out_of_fold import OutOfFold
 
 Row = dict[str, Any]
 Table = list[Row]
@@ -16,10 +19,11 @@ TABLES = (
     "ranking",
     "refit",
     "inference",
+    "words",
     "best_by_optimizer",
     "best_by_batch_size",
 )
-CONTEXT = ("model", "notes", "details", "run", "folder", "trial_models")
+CONTEXT = ("model", "notes", "details", "run", "folder", "trial_models", "per_row")
 TRIAL_MODEL_FILE = "models/trial-{}.npz"
 
 
@@ -63,22 +67,55 @@ class Result:
     standardized: bool | None = None
     standard_errors: str | None = None  # Their kind.
 
+    positive: Any = None  # Of two classes, the one that is modelled.
+    events: int | None = None  # How many training rows have it.
+    observations: int | None = None  # The sum of the weights, if they are counts.
+    threshold: float | None = None
+    calibrated: bool | None = None
+    decided_on: str | None = None  # Which rows those two were chosen on.
+    # Of an unpenalised fit, against the model with no features.
+    log_likelihood: float | None = None
+    null_log_likelihood: float | None = None
+    aic: float | None = None
+    likelihood_ratio: float | None = None
+    likelihood_ratio_df: int | None = None
+    likelihood_ratio_p: float | None = None
+    mcfadden_r2: float | None = None
+    r2: float | None = None
+    adjusted_r2: float | None = None
+    f_statistic: float | None = None
     # Scores. Losses leave out the penalty and label smoothing, and errors are fractions.
     train_loss: float | None = None
     train_error: float | None = None
     train_mse: float | None = None
     train_deviance: float | None = None
     train_log_loss: float | None = None
+    train_auc: float | None = None
+    train_average_precision: float | None = None
+    train_balanced_error: float | None = None
+    train_f1: float | None = None
+    train_top5_error: float | None = None
     validation_loss: float | None = None
     validation_error: float | None = None
     validation_mse: float | None = None
     validation_deviance: float | None = None
     validation_log_loss: float | None = None
+    validation_auc: float | None = None
+    validation_average_precision: float | None = None
+    validation_balanced_error: float | None = None
+    validation_f1: float | None = None
+    validation_top5_error: float | None = None
     test_loss: float | None = None
     test_error: float | None = None
     test_mse: float | None = None
     test_deviance: float | None = None
     test_log_loss: float | None = None
+    test_auc: float | None = None
+    test_average_precision: float | None = None
+    test_balanced_error: float | None = None
+    test_f1: float | None = None
+    test_top5_error: float | None = None
+    out_of_fold_auc: float | None = None
     scored_on: str | None = None  # Which rows the headline score and the baselines refer to.
     weighted: bool | None = None
     baseline_error: float | None = None
@@ -125,6 +162,7 @@ class Result:
     ranking: Table = _empty(list)  # A row per setting, best first.
     refit: Table = _empty(list)  # The history of cross-validation's final fit.
     inference: Table = _empty(list)  # Coefficients with standard errors.
+    words: Table = _empty(list)  # Each class's most telling words.
     best_by_optimizer: Table = _empty(list)  # The best setting of each, with its own edge note.
     best_by_batch_size: Table = _empty(list)
 
@@ -132,6 +170,7 @@ class Result:
     run: dict[str, Any] = _empty(dict)  # The contents of run.json.
     folder: Path | None = None
     trial_models: dict[int, Model] = _empty(dict)  # Those in memory; see `trial_model`.
+    per_row: dict[str, np.ndarray] = _empty(dict)  # What `out_of_fold` and `compare` read.
     summary: dict[str, Any] = _empty(dict)
 
     @classmethod
@@ -150,19 +189,39 @@ class Result:
         """The tables that have rows, by name."""
         return {name: rows for name in TABLES if (rows := getattr(self, name))}
 
-    def coefficients(self) -> Table:
-        """A row per output and term, in the input's units; with standard errors if unpenalised."""
+    def coefficients(self, zeros: bool = True) -> Table:
+        """A row per output and term, in the input's units; with standard errors if unpenalised.
+
+        Without `zeros`, the terms that a lasso has left out get no row.
+        """
         if self.inference or self.model is None:
             return self.inference
         model, constants, terms = self.model, self.model.intercept[:, None], ["intercept"]
         if model.thresholds is not None:
             constants, terms = model.thresholds[None], model.labels.thresholds
-        terms += model.features.names
+        terms, values = terms + model.features.names, np.hstack([constants, model.coef])
+        listed = zeros | (values != 0) | (np.arange(len(terms)) < constants.shape[1])
+        outputs = model.labels.names
         return [
-            {"output": output, "term": term, "coefficient": value}
-            for output, b, w in zip(model.labels.names, constants, model.coef, strict=True)
-            for term, value in zip(terms, [*b.tolist(), *w.tolist()], strict=True)
+            {"output": outputs[i], "term": terms[j], "coefficient": value}
+            for (i, j), value in zip(
+                np.argwhere(listed).tolist(), values[listed].tolist(), strict=True
+            )
         ]
+
+    def interval(self, score: str) -> tuple[float | None, float | None]:
+        """The 95% interval of a test score, such as "test_error"."""
+        if f"{score}_low" not in self.summary:
+            known = ", ".join(key for key in self.summary if f"{key}_low" in self.summary)
+            raise InputError(f"{score!r} has no interval. Test scores do: {known or 'here none'}.")
+        return self.summary[f"{score}_low"], self.summary[f"{score}_high"]
+
+    def out_of_fold(self) -> Table:
+        """A row for each training row that a fold scored, with the prediction of that fold."""
+        if self.model is None or (predictions := OutOfFold.among(self.per_row)) is None:
+            return []
+        header, *lines = predictions.lines(self.model)
+        return [dict(zip(header, line, strict=True)) for line in lines]
 
     def trial_model(self, trial: int | Row) -> Model:
         """The model of a sweep's trial, given its number or its row in `trials`."""
@@ -178,7 +237,7 @@ class Result:
         return load_model(self.folder / TRIAL_MODEL_FILE.format(number))
 
     def __repr__(self) -> str:
-        return f"<Result: {wording.one_line(self)}>"
+        return f"<Result: {answer.one_line(self)}>"
 
     def _repr_html_(self) -> str:
-        return wording.as_html(self)
+        return answer.as_html(self)

@@ -2,27 +2,26 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
 from softmax_jax.models.model import Model
 from softmax_jax.runs.result import Row, Table
 from softmax_jax.search import screening
-from softmax_jax.search.folds import Split
+from softmax_jax.search.decisions import HeldOut
+from softmax_jax.search.folds import FoldGroups, Split
 from softmax_jax.search.ranking import Ranking
 from softmax_jax.solvers import Solver
 from softmax_jax.solvers.stopping import Status
 from softmax_jax.training.coordinates import Theta
 from softmax_jax.training.design import Strengths
 from softmax_jax.training.fold import Fold
+from softmax_jax.training.measuring import fold_scores
 from softmax_jax.training.outcome import Outcome
 from softmax_jax.training.path import walk
-from softmax_jax.training.scoring import fold_scores
 from softmax_jax.training.trainer import Trainer
 
-# Makes the folds, by their numbers, in groups that share a matrix.
-FoldGroups = Callable[[], Iterator[dict[int, Fold]]]
 Starts = Callable[[dict[int, Fold]], list[Theta | None]]
 
 
@@ -34,7 +33,7 @@ class Candidate:
         groups: The folds that it is fitted on.
         tol: The tolerance of its latest fits.
         trials: The ranking's row for each fold.
-        thetas: Each fold's weights, while its fits may still be tightened.
+        thetas: Each fold's weights, until its path is settled.
         error_over_rows: For a single split, the standard error of its score.
         model: The mean of the folds' models.
     """
@@ -57,6 +56,11 @@ class Candidate:
         if number:
             coef, intercept = coef + self.model.coef, intercept + self.model.intercept
         self.model = dataclasses.replace(model, coef=coef, intercept=intercept, centred=None)
+
+    def held_out(self, splits: list[Split]) -> list[HeldOut]:
+        """Each fold's outputs for the rows that it scores."""
+        folds = (pair for group in self.groups() for pair in group.items())
+        return [HeldOut.of(fold, self.thetas[number], splits[number]) for number, fold in folds]
 
     def release(self) -> None:
         """Free the folds' matrix and weights, once its fits are final."""
@@ -135,10 +139,12 @@ class Candidates:
             else:
                 trial = candidate.settings | {"fold": number}
                 candidate.trials.append(self.ranking.record(trial, *found))
-            if candidate.tol > self.tol:
-                candidate.thetas[number] = outcome.theta.astype(np.float32)
-                if outcome.status == Status.CONVERGED and not self._is_tight(outcome, fold):
-                    candidate.trials[number]["status"] = screening.SCREENED
+            is_loose = candidate.tol > self.tol and not self._is_tight(outcome, fold)
+            candidate.thetas[number] = (
+                outcome.theta.astype(np.float32) if is_loose else outcome.theta
+            )
+            if is_loose and outcome.status == Status.CONVERGED:
+                candidate.trials[number]["status"] = screening.SCREENED
             candidate.error_over_rows = error
             candidate.add_to_mean(fold.model(outcome.theta), number, len(self.splits))
 

@@ -2,28 +2,29 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from softmax_jax.core.losses import as_loss
-from softmax_jax.core.metrics import LOSS, MSE
+from softmax_jax.core.named_metrics import LOSS, MSE
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.errors import one_of
+from softmax_jax.data.repeats import copies_across_folds
+from softmax_jax.errors import one_of, spelled
 from softmax_jax.models.model import Model
 from softmax_jax.options import CrossValidationOptions
+from softmax_jax.runs import wording
 from softmax_jax.runs.identity import code_hash
 from softmax_jax.runs.result import Result, Row, Table
-from softmax_jax.search import penalties, screening
+from softmax_jax.search import decisions, penalties, screening
 from softmax_jax.search.candidates import (
     Candidate,
     Candidates,
-    FoldGroups,
     choices_among,
     simplest_first,
 )
-from softmax_jax.search.folds import are_own, rows_and_splits
+from softmax_jax.search.coefficient_path import coefficient_path, models_on_all_rows
+from softmax_jax.search.folds import FoldGroups, are_own, fold_groups, rows_and_splits
 from softmax_jax.search.grid import Grid, axis, combinations, edge_notes, edges, param_axes
 from softmax_jax.search.ranking import Ranking, require_comparable
 from softmax_jax.training.coordinates import Theta
@@ -31,12 +32,11 @@ from softmax_jax.training.design import Design, Strengths
 from softmax_jax.training.fitting import train
 from softmax_jax.training.fold import Fold
 from softmax_jax.training.methods import check_params, fingerprinted, path_solver
-from softmax_jax.training.scoring import deviations
 from softmax_jax.training.trainer import Trainer
 
 # An automatic path grows while its best point is at an end and beats its neighbour by this share.
 EXTENSIONS, EXTENSION_POINTS, NOTABLE_GAIN = 3, 4, 1e-5
-PLOTTED_TERMS = 10
+NOTABLE_LOSS = 0.05  # Probabilities whose loss is this share above the best get a note.
 
 
 class CrossValidation:
@@ -47,9 +47,12 @@ class CrossValidation:
     Attributes:
         rows: The training and validation rows together.
         notes: About the folds.
+        for_report: Whether the result gets standard errors, out-of-fold predictions and a path.
     """
 
-    def __init__(self, data: Dataset, options: CrossValidationOptions) -> None:
+    def __init__(
+        self, data: Dataset, options: CrossValidationOptions, for_report: bool = True
+    ) -> None:
         one_of("rule", options.rule, ("best", "1se"))
         solver, terms = path_solver(options), penalties.checked_terms(options)
         self.data, self.options, self.notes = data, options, list[str]()
@@ -67,7 +70,9 @@ class CrossValidation:
         require_comparable(metric, design.loss, self.grid)
         self.ranking = Ranking(metric, np.dtype(np.float64), simplest_first)
         self._candidates = Candidates(self.ranking, self.splits, self.solver, options.tol)
-        self._deviations: list[np.ndarray] = []  # For each path, those of its features.
+        self.for_report, self._paths = for_report, 0
+        self._keeps_outputs = decisions.are_kept(design) and (for_report or options.tunes_decisions)
+        self._held_out: tuple[Row | None, list[decisions.HeldOut]] = None, []
 
     def settings(self) -> dict[str, Any]:
         """What run.json records."""
@@ -83,7 +88,7 @@ class CrossValidation:
             "code": code_hash(*self._design.parts, self.solver),
         }
 
-    def run(self, trainer: Trainer, infer: bool = True) -> tuple[Result, Fold]:
+    def run(self, trainer: Trainer) -> tuple[Result, Fold]:
         """The chosen candidate, refitted from the mean of its folds but not yet tested."""
         for place, setting in enumerate(combinations(self.grid)):
             if place:
@@ -95,7 +100,19 @@ class CrossValidation:
         strengths = {name: chosen[name] for name in Strengths._fields if name in chosen}
         rows = self.rows if self.options.refit else self.data
         fold = Fold(Design.under(rows, self._options_for(chosen), **strengths), self.solver)
-        result = train(fold, Strengths.of(chosen), self.solver, trainer, self._model(chosen), infer)
+        start = self._model(chosen)
+        result = train(fold, Strengths.of(chosen), self.solver, trainer, start, self.for_report)
+        if self._keeps_outputs and result.status != "diverged":
+            held = self._outputs_of(chosen, trainer)
+            result = decisions.with_out_of_fold(result, fold, self.rows, held)
+        if self.for_report and result.model is not None:
+            path = self._coefficient_path(chosen, fold, result.model, trainer)
+            result = result.adding(details=result.details | {"path": path})
+            self.notes += copies_across_folds(self.rows, self.splits) + self._timid_notes(chosen)
+        if self.for_report and not self._keeps_outputs:
+            self.notes.append(
+                "There are too many rows and outputs to keep out-of-fold predictions."
+            )
         fold.design.notes += [
             *self.notes,
             *self.convergence_notes(),
@@ -115,7 +132,6 @@ class CrossValidation:
             cv_score=chosen[self.ranking.column],
             cv_standard_error=chosen["standard_error"],
             degree=chosen["degree"],
-            details={"path": self._coefficient_path(chosen)},
         ), fold
 
     def convergence_notes(self) -> list[str]:
@@ -130,35 +146,39 @@ class CrossValidation:
         ]
 
     def _try_paths(self, design: Design, setting: Row, trainer: Trainer) -> None:
-        groups, sizes = self._fold_groups(design), deviations(design)
+        groups = fold_groups(design, self.solver, self.splits)
         for points in penalties.paths_for(self.options, Fold(design, self.solver), trainer):
-            self._deviations.append(sizes)
+            self._paths += 1
             if setting["degree"] > 1 and Strengths() in points:  # Its products must be centred.
                 centred = Design(self.rows, design.options, centred=True)
-                self._try(self._fold_groups(centred), setting, [Strengths()], trainer)
+                self._try(
+                    fold_groups(centred, self.solver, self.splits), setting, [Strengths()], trainer
+                )
                 points = [point for point in points if any(point)]
             for _ in range(1 + EXTENSIONS):
                 if points:
                     self._try(groups, setting, points, trainer)
                     self._candidates.settle(self._latest_path(), self.options.rule, trainer)
                     points = self._beyond_edge() if penalties.is_automatic(self.options) else []
+            self._keep_outputs_of_choice()
             for row in self._latest_path():
                 self._candidates.of(row).release()
 
-    def _fold_groups(self, design: Design) -> FoldGroups:
-        """All folds share the design's matrix, unless gaps are filled before it is built."""
-        counts = [training for training, _ in self.splits]
-        if design.keeps_gaps or not design.has_gaps:
-            together = {i: Fold(design, self.solver, own) for i, own in enumerate(counts)}
-            return lambda: iter([together])
+    def _keep_outputs_of_choice(self) -> None:
+        """If the latest path holds the choice so far, take its outputs while its folds last."""
+        chosen = choices_among(self.ranking, self.ranking.rows)[self.options.rule]
+        if self._keeps_outputs and chosen["path"] == self._paths - 1:
+            self._held_out = chosen, self._candidates.of(chosen).held_out(self.splits)
 
-        def one_at_a_time() -> Iterator[dict[int, Fold]]:
-            centred = design.features.centring is not None
-            for i, own in enumerate(counts):
-                alone = Design(self.rows, design.options, True, centred, design.weights(own))
-                yield {i: Fold(alone, self.solver, own)}
-
-        return one_at_a_time
+    def _outputs_of(self, chosen: Row, trainer: Trainer) -> list[decisions.HeldOut]:
+        """Under the rule 1se, a later path may have moved the choice along an earlier one."""
+        row, held = self._held_out
+        if row is chosen:
+            return held
+        strengths = Strengths.of(chosen)
+        design = Design(self.rows, self._options_for(chosen), centred=not any(strengths))
+        groups, start = fold_groups(design, self.solver, self.splits), self._model(chosen)
+        return decisions.refitted(groups, self.splits, strengths, self.solver, trainer, start)
 
     def _try(
         self, groups: FoldGroups, setting: Row, points: penalties.Path, trainer: Trainer
@@ -174,7 +194,7 @@ class CrossValidation:
             return [None if start is None else fold.theta(start) for fold in folds.values()]
 
         for row in self._candidates.add(candidates, starts, trainer, name):
-            row["path"] = len(self._deviations) - 1
+            row["path"] = self._paths - 1
         ranking.require_scores()
 
     def _screens(self, points: penalties.Path) -> bool:
@@ -206,19 +226,40 @@ class CrossValidation:
         along = {name: axis(name, [row[name] for row in path]) for name in path[0]}
         return edges(best, along | self.grid)
 
-    def _coefficient_path(self, chosen: Row) -> dict[str, Any]:
-        """Along the chosen candidate's path, the effects that are largest at its weak end."""
-        path, model = self._on_path(chosen["path"]), self._model(chosen)
-        sizes, names = self._deviations[chosen["path"]], model.features.names
-        effects = np.abs(self._model(path[-1]).coef * sizes)
-        largest = np.argsort(-effects, axis=None, kind="stable")[:PLOTTED_TERMS]
-        outputs, terms = np.unravel_index(largest, effects.shape)
-        prefixes = [f"{name}: " if len(effects) > 1 else "" for name in model.labels.names]
-        return {
-            "terms": [prefixes[i] + names[j] for i, j in zip(outputs, terms, strict=True)],
-            "strengths": [[row[name] for name in Strengths._fields if name in row] for row in path],
-            "effects": [self._model(row).coef[outputs, terms] * sizes[terms] for row in path],
-        }
+    def _coefficient_path(
+        self, chosen: Row, fold: Fold, final: Model, trainer: Trainer
+    ) -> dict[str, Any]:
+        """Along the chosen path: the means of the folds' models or, with zeros, new fits."""
+        rows = self._on_path(chosen["path"])
+        points, models = [Strengths.of(row) for row in rows], [self._model(row) for row in rows]
+        place = next(place for place, row in enumerate(rows) if row is chosen)
+        # Without a penalty or a refit, the final model may have other features than these.
+        alike = any(points[place]) and self.options.refit
+        if not alike:
+            fold = Fold(Design(self.rows, self._options_for(chosen)), self.solver)
+        penalty = fold.problem(points[0]).penalty
+        on_all_rows = alike and (penalty.l1 is not None or penalty.has_regulariser_prox)
+        if on_all_rows:
+            others = [i for i, point in enumerate(points) if i != place and any(point)]
+            fitted = models_on_all_rows(fold, [points[i] for i in others], self.solver, trainer)
+            refitted = dict(zip(others, fitted, strict=True)) | {place: final}
+            models = [refitted.get(i, model) for i, model in enumerate(models)]
+        strengths = [[row[name] for name in Strengths._fields if name in row] for row in rows]
+        about = {"strengths": strengths, "on_all_rows": on_all_rows}
+        return coefficient_path(fold, models, models[place]) | about
+
+    def _timid_notes(self, chosen: Row) -> list[str]:
+        """A metric of the rows' order may choose a penalty that flattens the probabilities."""
+        if self.ranking.metric.over_rows is None or self.options.calibrate:
+            return []
+        least = min(row["validation_loss"] for row in self._on_path(chosen["path"]))
+        if not chosen["validation_loss"] > (1 + NOTABLE_LOSS) * least > 0:
+            return []
+        return [
+            f"{wording.title(self.ranking.metric.name)} judges only the order of the rows. Another "
+            f"penalty gives better probabilities, with a loss of {least:.4g} against "
+            f"{chosen['validation_loss']:.4g}. {spelled('calibrate', True)} corrects them."
+        ]
 
     def _options_for(self, setting: Row) -> CrossValidationOptions:
         params = {name: setting[name] for name in self.grid if name != "degree"}
@@ -240,7 +281,7 @@ class CrossValidation:
         return self._model(earlier[np.argmin(distances)]) if earlier else None
 
     def _latest_path(self) -> Table:
-        return self._on_path(len(self._deviations) - 1)
+        return self._on_path(self._paths - 1)
 
     def _on_path(self, path: int) -> Table:
         """The candidates on a path, strongest penalty first."""

@@ -19,9 +19,9 @@ from softmax_jax.solvers import Solver
 from softmax_jax.training.design import Design
 from softmax_jax.training.fold import Fold
 from softmax_jax.training.held_out import target_kind
+from softmax_jax.training.measuring import held_out_scores
 from softmax_jax.training.methods import check_params, fingerprinted, path_solver
 from softmax_jax.training.path import walk
-from softmax_jax.training.scoring import held_out_scores
 from softmax_jax.training.trainer import Trainer
 
 CONFIDENCE = 0.95

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from softmax_jax.core.metrics import ERROR
+from softmax_jax.core.named_metrics import ERROR
 from softmax_jax.core.problem import Problem
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.errors import InputError, spelled
@@ -31,10 +31,10 @@ from softmax_jax.training.epochs import Watcher
 from softmax_jax.training.fitting import epoch_gap
 from softmax_jax.training.fold import Fold
 from softmax_jax.training.held_out import held_out_parts, load_data
+from softmax_jax.training.measuring import named_scores, standard_error
 from softmax_jax.training.methods import check_params, fingerprinted
 from softmax_jax.training.outcome import Outcome
 from softmax_jax.training.runner import Runner
-from softmax_jax.training.scoring import named_scores, standard_error
 from softmax_jax.training.trainer import Trainer
 
 VALIDATION_FRACTION, DEMO_TEST_FRACTION = 0.1, 0.2

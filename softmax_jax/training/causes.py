@@ -5,7 +5,7 @@ from jaxtyping import Bool
 
 from softmax_jax.models.model import Model
 from softmax_jax.training.fold import Fold
-from softmax_jax.training.scoring import deviations
+from softmax_jax.training.highlights import deviations
 from softmax_jax.training.separation import Margins, zero_within_class
 
 MOST_NAMED = 5

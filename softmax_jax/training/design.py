@@ -1,6 +1,7 @@
 """A data set made ready for training: one matrix, numbered labels, and the model's parts."""
 
 import copy
+import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -8,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from softmax_jax.core.metrics import DEVIANCE, Metric, as_metric
+from softmax_jax.core.metrics import Metric
+from softmax_jax.core.named_metrics import DEVIANCE, ERROR, as_metric
 from softmax_jax.core.part import Part
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem
@@ -54,10 +56,12 @@ class Design:
         options: With a single degree, and a single value for each hyperparameter.
         penalised: If not, categories drop a reference level.
         centred: Whether products are taken about the columns' centres, which needs no penalty.
-        imputed_from: The weight of each row in the means that fill gaps, for a single fold.
+        learned_from: The weight of each row in the means that fill gaps and in the vocabularies,
+            for a single fold.
 
     Attributes:
         metrics: The loss, the error or the MSE, the deviance of counts, and any that was asked for.
+        plain_metrics: The same, without regard to any threshold.
         notes: What the user should know. Every later step adds to this one list.
     """
 
@@ -67,7 +71,7 @@ class Design:
         options: TrainingOptions,
         penalised: bool = True,
         centred: bool = False,
-        imputed_from: Rows | None = None,
+        learned_from: Rows | None = None,
     ) -> None:
         self.data, self.options, self.notes = data, options, list(data.notes)
         self.labels = learn_labels(data, target_kind(options))
@@ -82,7 +86,7 @@ class Design:
         start = getattr(options, "start", None)
         in_plain_powers = any(one is not None for one in (options.centre, options.bounds, start))
         self.features = self._learn_features(
-            penalised, centred and not in_plain_powers, imputed_from
+            penalised, centred and not in_plain_powers, learned_from
         )
         self._take_parts(options.hyperparameters)
         self.centre = anchor_of("centre", options.centre, self.features, self.labels, self.notes)
@@ -174,7 +178,12 @@ class Design:
     @property
     def has_gaps(self) -> bool:
         """Whether any number is missing."""
-        return any(c.missing for c in self.features.columns or () if c.kind != "category")
+        return any(c.missing for c in self.features.columns or () if c.is_number)
+
+    @property
+    def suits_any_fold(self) -> bool:
+        """Whether the matrix holds nothing that was learned from the rows, as a vocabulary is."""
+        return not self.features.word_count and (self.keeps_gaps or not self.has_gaps)
 
     def problem(self, strengths: Strengths) -> Problem:
         """A problem on the host that has only the shapes and terms of the real one."""
@@ -229,6 +238,8 @@ class Design:
 
     def criterion(self, default: Metric) -> Metric:
         """Which of `metrics` a search goes by. For regression the error is the MSE."""
+        if default is ERROR:  # The threshold's metric is the better judge of predictions.
+            default = as_metric(self.options.asked_metric) or default
         asked = as_metric(self.options.metric) or (DEVIANCE if self.loss.counts else default)
         return next((one for one in self.metrics if one.name == asked.name), self.metrics[1])
 
@@ -252,13 +263,19 @@ class Design:
         options, labels = self.options, self.labels
         self.loss = parts.loss_for(options.loss, params, labels, self.y)
         self.link = link_of(self.loss, labels.outputs)
+        parts.check_decisions(options, labels, self.link)
+        if not isinstance(options.threshold, str | None):
+            self.link = dataclasses.replace(self.link, threshold=float(options.threshold))
         self.regulariser = parts.regulariser_for(
             options.regulariser, params, labels, self._groups()
         )
-        self.metrics = parts.metrics_for(options.metric, params, labels, self.y, self.loss)
+        asked = options.asked_metric
+        self.plain_metrics = parts.metrics_for(asked, params, labels, self.y, self.loss)
+        self.metrics = parts.under_threshold(self.plain_metrics, options.threshold, asked)
 
     def _groups(self) -> np.ndarray:
         """A number for each feature, which the levels of one category share."""
         levels = [len(c.levels) for c in self.features.columns or () if c.kind == "category"]
-        sizes = [1] * (self.features.count - sum(levels)) + [count for count in levels if count]
+        numbers, words = [1] * self.features.numeric.sum(), [1] * self.features.word_count
+        sizes = [*numbers, *filter(None, levels), *words]
         return np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from softmax_jax.core.metrics import ERROR
+from softmax_jax.core.named_metrics import ERROR
 from softmax_jax.core.problem import Problem
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.options import EpochOptions

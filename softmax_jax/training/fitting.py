@@ -18,6 +18,7 @@ from softmax_jax.training.coordinates import Theta
 from softmax_jax.training.design import Strengths
 from softmax_jax.training.epochs import Watcher
 from softmax_jax.training.fold import Fold
+from softmax_jax.training.goodness import goodness_of_fit
 from softmax_jax.training.held_out import held_out_parts
 from softmax_jax.training.outcome import Outcome
 from softmax_jax.training.separation import separable
@@ -174,8 +175,9 @@ def _without_penalty(
     if reason := inference.why_no_errors(design):
         design.notes.append(reason)
         return result
-    table = inference.wald_table(basis, outcome.theta)
-    return result.adding(inference=table, standard_errors=str(inference.kind_of_errors(design)))
+    table, kind = inference.wald_table(basis, outcome.theta), inference.kind_of_errors(design)
+    figures = goodness_of_fit(basis, outcome.objective, kind == inference.Errors.CLASSICAL)
+    return result.adding(inference=table, standard_errors=str(kind), **figures)
 
 
 def _can_separate(fold: Fold) -> bool:

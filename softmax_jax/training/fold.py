@@ -7,16 +7,17 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from softmax_jax.core.origin import needs_origin, origin_at_mean
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem
-from softmax_jax.data.dataset import Dataset, is_sparse
+from softmax_jax.data.dataset import Dataset, is_sparse, row_blocks
 from softmax_jax.data.moments import moments
 from softmax_jax.data.reading import listed
 from softmax_jax.errors import InputError
 from softmax_jax.models.model import KEPT_READING, Model
+from softmax_jax.runtime import hosts
 from softmax_jax.runtime.compilation import compiled
 from softmax_jax.runtime.limits import require_at_most
 from softmax_jax.runtime.placement import placed
@@ -138,6 +139,18 @@ class Fold:
         parts = design.features, design.labels, design.loss.name, design.link
         has_offset = design.data.offset is not None
         return Model(coef, intercept, *parts, reading, has_offset=has_offset).in_plain_powers()
+
+    def outputs(self, model: Model, rows: Bool[np.ndarray, " m"]) -> Float[np.ndarray, "r k"]:
+        """One of its models' outputs for some of the design's rows, with its own fills for gaps."""
+        design, model = self.design, model.centred or model
+        W, parts = model.coef.T / design.features.divisor, []
+        for block in row_blocks(design.X, design.labels.outputs, own=True):
+            X = design.X[block][rows[block]]
+            parts.append(
+                (np.where(np.isnan(X), self.moments[0], X) if design.keeps_gaps else X) @ W
+            )
+        H = hosts.joined(np.concatenate(parts)) + model.intercept
+        return H if design.data.offset is None else H + design.data.offset[rows]
 
     def theta(self, model: Model) -> Theta | None:
         """The inverse of `model`; None for a model with other outputs or features."""

@@ -11,11 +11,13 @@ from softmax_jax.data.features import Features
 from softmax_jax.data.label_lists import with_label_set
 from softmax_jax.data.labels import strata, with_classes
 from softmax_jax.data.readers.files import inapplicable
-from softmax_jax.data.reading import Reading, are_names
+from softmax_jax.data.reading import Reading
+from softmax_jax.data.references import with_positive, with_references
 from softmax_jax.data.sources import load
-from softmax_jax.data.splits import holdout
+from softmax_jax.data.spelling import label_key
+from softmax_jax.data.splits import holdout, latest
 from softmax_jax.errors import InputError, spelled, within
-from softmax_jax.options import TrainingOptions
+from softmax_jax.options import CrossValidationOptions, TrainingOptions
 from softmax_jax.progress import showing_progress
 from softmax_jax.runs.identity import described
 from softmax_jax.runtime import hosts
@@ -30,13 +32,10 @@ def load_data(options: TrainingOptions, default_validation: float | None = None)
     hosts.require_same(lambda: described(options.settings(*splitting)))
     if options.test is not None and options.split:
         raise InputError(f"Give {spelled('test')} or {spelled('split')}, not both.")
-    own = {"weights": options.weights, "groups": options.groups}
-    if not are_names(options.offset):
-        own["offset"] = options.offset
+    own = {"weights": options.weights, "groups": options.groups, **options.row_values()}
     with showing_progress(hosts.is_first() and options.progress):
         data = load(options.data, options.y, **own, **_reading_for(options.data, options))
-    if options.classes is not None:
-        data = with_classes(data, _listed_classes(options))
+    data = _with_chosen_order_of_levels(data, options)
     _check_weight_kind(data, options.weight_kind)
     fractions = {name: getattr(options, f"{name}_fraction") for name in HELD_OUT}
     if options.validation is None and fractions["validation"] is None and data.validation is None:
@@ -46,6 +45,8 @@ def load_data(options: TrainingOptions, default_validation: float | None = None)
             f"{spelled('split_seed')} goes with {spelled('test_fraction')} or "
             f"{spelled('validation_fraction')}."
         )
+    if data.order is not None:
+        _check_order(data, options, holds_out=any(fractions.values()))
     for name, fraction in fractions.items():
         source, labels = getattr(options, name), getattr(options, f"{name}_labels")
         if fraction is not None:
@@ -55,11 +56,8 @@ def load_data(options: TrainingOptions, default_validation: float | None = None)
         if source is None and labels is not None:
             raise InputError(f"{spelled(f'{name}_labels')} goes with {spelled(name)}.")
         if source is not None:
-            reading = _reading_for(source, options) | {
-                "labels": labels,
-                "split": None,
-                "group": None,
-            }
+            of_training = dict.fromkeys(("split", "group", "order"))
+            reading = _reading_for(source, options) | of_training | {"labels": labels}
             data = _with_part(data, name, load(source, like=Features.learn(data), **reading))
         elif fraction:
             data = _with_rows_held_out(data, name, fraction, options)
@@ -93,6 +91,45 @@ def _reading_for(source: Any, options: TrainingOptions) -> dict[str, Any]:
     for_none = set.intersection(*(inapplicable(one, Reading(**reading)) for one in sources))
     for_others = inapplicable(source, Reading(**reading)) - for_none - {"labels"}
     return {name: value for name, value in reading.items() if name not in for_others}
+
+
+def _with_chosen_order_of_levels(data: Dataset, options: TrainingOptions) -> Dataset:
+    """Apply `classes`, `reference` and `positive`. Only one of them may order the classes."""
+    kind, orders = target_kind(options), []
+    if options.classes is not None:
+        data = with_classes(data, _listed_classes(options))
+        orders.append(data.classes)
+    if options.reference is not None:
+        before, data = data.classes, with_references(data, options.reference, kind)
+        if data.classes is not before:
+            orders.append(data.classes)
+    if options.positive is not None:
+        data = with_positive(data, options.positive, kind)
+        orders.append(data.classes)
+    if len({tuple(map(label_key, order)) for order in orders}) > 1:
+        raise InputError(
+            f"{spelled('classes')}, {spelled('reference')} and {spelled('positive')} each put the "
+            "classes in an order, and here they disagree. Give one of them."
+        )
+    return data
+
+
+def _check_order(data: Dataset, options: TrainingOptions, holds_out: bool) -> None:
+    order = spelled("order")
+    without_validation = options.validation is None and data.validation is None
+    by_folds = isinstance(options, CrossValidationOptions) or options.tunes_decisions
+    if not holds_out and not (by_folds and without_validation):
+        raise InputError(
+            f"{order} decides which rows are held out, but none are. Give "
+            f"{spelled('test_fraction')}, or cross-validate without validation data."
+        )
+    if options.split_seed:
+        raise InputError(f"With {order} the latest rows are held out, so there is no split seed.")
+    if data.groups is not None:
+        raise InputError(
+            f"A group's rows may lie on both sides of a moment, so {order} and "
+            f"{spelled('group')} cannot both decide the splits. Give one of them."
+        )
 
 
 def _listed_classes(options: TrainingOptions) -> list[Any]:
@@ -129,13 +166,16 @@ def _with_part(data: Dataset, name: str, other: Dataset) -> Dataset:
 def _with_rows_held_out(
     data: Dataset, name: str, share: float, options: TrainingOptions
 ) -> Dataset:
-    """With a stratified share of its own rows as its held-out part of this name."""
+    """With a share of its own rows, stratified or the latest, as its part of this name."""
     if getattr(data, name) is not None:
         raise InputError(
             f"{data.name} has {name} rows already, so {spelled(f'{name}_fraction')} does not apply."
         )
     data = weighted_rows(data)
-    classes = strata(data, target_kind(options))
-    held = holdout(len(data), share, classes, data.groups, options.split_seed)
+    if data.order is None:
+        classes = strata(data, target_kind(options))
+        held = holdout(len(data), share, classes, data.groups, options.split_seed)
+    else:
+        held = latest(data.order, share)
     part = data.take(np.flatnonzero(held)).replace(name=f"the {name} rows of {data.name}")
     return data.take(np.flatnonzero(~held)).replace(**held_out_parts(data) | {name: part})

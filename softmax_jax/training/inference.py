@@ -120,6 +120,11 @@ def wald_table(basis: Basis, theta: Theta) -> Table:
         values = np.append(model.coef, model.thresholds)[None]
         errors = basis.fold.coordinates.packed(errors)
     statistics = _wald(values, errors, freedom)
+    if ratio := _ratio_name(design):
+        kept = np.arange(values.shape[1]) < (np.inf if model.thresholds is None else n)
+        for name, column in {"": "coefficient", "_low": "ci_low", "_high": "ci_high"}.items():
+            with np.errstate(over="ignore"):
+                statistics[ratio + name] = np.where(kept, np.exp(statistics[column]), np.nan)
     return [
         {"output": output, "term": names[j]}
         | {key: column[i, j] for key, column in statistics.items()}
@@ -127,6 +132,13 @@ def wald_table(basis: Basis, theta: Theta) -> Table:
         for i, output in enumerate(outputs)
         for j in [*range(n, values.shape[1]), *range(n)]
     ]
+
+
+def _ratio_name(design: Design) -> str | None:
+    """What the exponential of a coefficient is called, if it means anything."""
+    if isinstance(design.link.probabilities, str):
+        return "odds_ratio"
+    return "rate_ratio" if design.loss.counts else None
 
 
 def _standard_errors(
@@ -250,17 +262,17 @@ def _to_input_units(fold: Fold) -> Float[np.ndarray, "d d"]:
 
 
 def _wald(values: np.ndarray, errors: np.ndarray, freedom: float) -> dict[str, np.ndarray]:
-    """The Wald statistic z, its two-sided p-value and the 95% interval, by Student's t."""
+    """The Wald statistic, its two-sided p-value and the 95% interval. It is t or z."""
     from scipy.special import stdtr, stdtrit
 
-    freedom = min(freedom, NORMAL_FREEDOM)
+    name, freedom = "z" if np.isinf(freedom) else "t", min(freedom, NORMAL_FREEDOM)
     with np.errstate(all="ignore"):
         z = values / errors
         half_width = stdtrit(freedom, 0.975) * errors
     return {
         "coefficient": values,
         "standard_error": errors,
-        "z": z,
+        name: z,
         "p_value": 2 * stdtr(freedom, -np.abs(z)),
         "ci_low": values - half_width,
         "ci_high": values + half_width,

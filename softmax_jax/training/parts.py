@@ -8,15 +8,32 @@ from jaxtyping import Int
 
 from softmax_jax.core.hyperparameters import is_choice
 from softmax_jax.core.losses import Loss, as_loss, default_loss
-from softmax_jax.core.metrics import DEVIANCE, ERROR, LOG_LOSS, LOSS, MSE, Metric, as_metric
+from softmax_jax.core.metrics import Decision, Metric
+from softmax_jax.core.named_metrics import (
+    BALANCED_ERROR,
+    DEVIANCE,
+    ERROR,
+    F1,
+    LOG_LOSS,
+    LOSS,
+    MSE,
+    TOP5_ERROR,
+    as_metric,
+    at_best_cut,
+)
 from softmax_jax.core.regularisers import Regulariser, as_regulariser
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.labels import Labels
 from softmax_jax.data.spelling import abridged
 from softmax_jax.errors import ANY, InputError, spelled, within
+from softmax_jax.models.link import Link
+from softmax_jax.options import TrainingOptions
+from softmax_jax.runtime.limits import require_memory
 from softmax_jax.training import audit
 
 Params = Mapping[str, Any]
+OF_PREDICTIONS = ERROR, BALANCED_ERROR, F1
+BYTES_PER_RANKED_SCORE = 100  # With its sorted copy and its running sums.
 WIDEST_LOG_EXPOSURE = 50  # No two real exposures differ by a factor of exp(50) = 5e21.
 
 
@@ -60,16 +77,55 @@ def metrics_for(
     asked = as_metric(given)
     if asked is None or asked in (ERROR, *usual):
         return tuple(usual)
-    if asked in (MSE, DEVIANCE) and labels.kind != "real":
-        raise InputError(
-            f"The metric {asked.name} is for regression, and these targets are classes. Choose "
-            f"error or loss, or use {spelled('loss', 'squared')}."
-        )
-    if asked is LOG_LOSS and labels.kind == "multilabel":
-        raise InputError("The metric log_loss is for one class per row. Choose loss or error.")
+    _require_suitable(asked, labels, len(y))
     unsmoothed = loss.replace(label_smoothing=None)
     asked = audit.checked_metric(asked.with_params(params), unsmoothed, labels.outputs, y)
     return *(metric for metric in usual if metric.name != asked.name), asked
+
+
+def _require_suitable(metric: Metric, labels: Labels, rows: int) -> None:
+    if metric in (MSE, DEVIANCE) and labels.kind != "real":
+        raise InputError(
+            f"The metric {metric.name} is for regression, and these targets are classes. Choose "
+            f"error or loss, or use {spelled('loss', 'squared')}."
+        )
+    if metric.reads == "classes" and labels.kind == "real":
+        raise InputError(f"The metric {metric.name} is for classes, and these targets are numbers.")
+    if metric in (LOG_LOSS, BALANCED_ERROR, TOP5_ERROR) and labels.kind == "multilabel":
+        raise InputError(
+            f"The metric {metric.name} is for one class per row. Choose loss, error, f1, auc or "
+            "average_precision."
+        )
+    if metric is TOP5_ERROR and len(labels.classes) <= 5:
+        raise InputError(f"With {len(labels.classes)} classes, the top-5 error is always 0.")
+    if metric.over_rows is not None:
+        require_memory(BYTES_PER_RANKED_SCORE * rows * labels.outputs, f"The metric {metric.name}")
+
+
+def under_threshold(
+    metrics: tuple[Metric, ...], threshold: float | str | None, asked: Any
+) -> tuple[Metric, ...]:
+    """The metrics at a given threshold. If one is to be chosen, the asked one is at its best."""
+    if threshold is None:
+        return metrics
+    if not isinstance(threshold, str):
+        return tuple(one.replace(decision=Decision(threshold=float(threshold))) for one in metrics)
+    if (wanted := as_metric(asked)) not in OF_PREDICTIONS:
+        return metrics
+    return tuple(at_best_cut(one, threshold) if one == wanted else one for one in metrics)
+
+
+def check_decisions(options: TrainingOptions, labels: Labels, link: Link) -> None:
+    """Refuse a threshold or a calibration that this model cannot have."""
+    if options.threshold is not None and (len(labels.classes) != 2 or not link.probabilities):
+        raise InputError(
+            f"{spelled('threshold')} needs two classes, and a loss that gives probabilities."
+        )
+    if options.calibrate and link.probabilities not in ("softmax", "sigmoid"):
+        raise InputError(
+            f"{spelled('calibrate', True)} needs classes or labels with no order, whose outputs "
+            "are log-odds."
+        )
 
 
 def check_targets(

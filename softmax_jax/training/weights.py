@@ -43,9 +43,10 @@ def class_weights(
 
 
 def features_named(name: Any, features: Features, subject: str) -> Bool[np.ndarray, " n"]:
-    """The feature of this name in any letter case, or all levels of the category."""
+    """The feature of this name in any letter case, or all levels or words of that column."""
     key, names = str(name).casefold(), features.names
-    named = np.array([n.casefold() == key or n.casefold().startswith(key + "=") for n in names])
+    prefix = key + (":" if key in map(str.casefold, features.vocabularies) else "=")
+    named = np.array([n.casefold() == key or n.casefold().startswith(prefix) for n in names])
     if not named.any():
         raise InputError(f"{subject} names {name!r}, which is not among {names[:10]}.")
     return named

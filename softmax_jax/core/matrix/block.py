@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int, Real
 
 from softmax_jax.core import products
 from softmax_jax.core.losses import Loss
-from softmax_jax.core.matrix.rows import Rows
+from softmax_jax.core.matrix.rows import Index, Rows
 from softmax_jax.core.matrix.sparse import SparseRows
 
 
@@ -21,6 +21,7 @@ class Block(NamedTuple):
         offset: Added to the outputs. It has one row for all of them, or a row for each.
         origin: The weights and intercepts that those given to `outputs` are measured from.
         shared_weights: Whether all outputs have the same weights, and differ only in intercepts.
+        first: In a pass, the number of its first row.
     """
 
     X: Rows
@@ -29,6 +30,7 @@ class Block(NamedTuple):
     offset: Float[Array, "offsets b"] | None = None
     origin: tuple[Float[Array, "r n"], Float[Array, " k"] | None] | None = None
     shared_weights: bool = False
+    first: Index = 0
 
     @property
     def dense(self) -> Float[Array, "b n"]:

@@ -51,6 +51,7 @@ def roles_of(schema: pa.Schema, reading: Reading, source: str) -> Roles:
     side = list(dict.fromkeys([*targets, *find_columns(table, reading.side_columns, source)]))
     unused = {*side, *find_columns(table, reading.drop, source)}
     chosen = find_columns(table, reading.features, source) or schema.names
+    chosen = list(dict.fromkeys([*chosen, *find_columns(table, reading.text, source)]))
     return Roles(targets, side, [name for name in chosen if name not in unused])
 
 
@@ -65,11 +66,11 @@ def vector_features(
     if like is not None and 1 < len(columns) <= MOST_VECTORS_TO_CHOOSE_FROM and len(sample):
         columns = _of_total_width(sample, columns, like.width) or columns
     categories = sorted(folded_names(reading.categorical) - folded_names(roles.side))
-    if columns and categories and like is None:
+    if columns and (categories or reading.text) and like is None:
+        option = spelled("categorical", categories[0]) if categories else spelled("text")
         raise InputError(
-            f"The features of {source} are its vectors, so "
-            f"{spelled('categorical', categories[0])} does not apply. To use single columns in "
-            f"their place, name them in {spelled('features')}."
+            f"The features of {source} are its vectors, so {option} does not apply. To use single "
+            f"columns in their place, name them in {spelled('features')}."
         )
     if not columns or not (others := [name for name in roles.candidates if name not in columns]):
         return columns, ()

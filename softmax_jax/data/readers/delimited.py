@@ -88,7 +88,8 @@ def _as_frame(
     """Of a wide table, the columns that can only be number features are parsed right away."""
     if len(header) < WIDE or is_format_1(like):
         return table.to_pandas()
-    as_text = [*reading.target, *reading.categorical, *filter(None, reading.side_columns)]
+    as_text = [*reading.target, *reading.categorical, *reading.text]
+    as_text += filter(None, reading.side_columns)
     if like is not None:
         as_text += [column.name for column in like.columns or () if column.kind != "number"]
     return with_number_columns(table, header, as_text, reading, separator)

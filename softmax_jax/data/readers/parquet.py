@@ -130,7 +130,8 @@ def _number_columns(
     """The features' names if all are numbers that can be streamed, and notes on their choice."""
     own = next(iter(parts.values()))
     categories = folded_names(reading.categorical) - folded_names(roles.side)
-    if reading.missing or categories or not roles.candidates:
+    in_two_roles = folded_names(reading.features) & folded_names(roles.side)
+    if reading.missing or reading.text or categories or in_two_roles or not roles.candidates:
         return None, ()
     by_name = like is not None and like.columns is not None
     sample = own.sample(own.schema.names if by_name else roles.candidates)

@@ -262,7 +262,8 @@ def _used_columns(
     if not features:
         dropped = find_columns(names, reading.drop, str(path))
         features = [name for name in names if name not in dropped]
-    return find_columns(names, [*reading.target, *reading.side_columns, *features], str(path))
+    used = [*reading.target, *reading.side_columns, *features, *reading.text]
+    return find_columns(names, used, str(path))
 
 
 def _text(cell: float | str) -> str:

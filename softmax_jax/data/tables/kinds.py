@@ -1,15 +1,19 @@
-"""Decide whether a column is a number, a date, a duration, a category, or no feature at all."""
+"""Decide whether a column is a number, a date, a duration, a category, text, or no feature."""
 
+import collections
 import re
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from jaxtyping import Float
 
 from softmax_jax.data.column import Column
 from softmax_jax.data.reading import Conventions
-from softmax_jax.data.spelling import PADDED, garbled, merge_key, places_among, words_of
+from softmax_jax.data.spelling import PADDED, abridged, garbled, merge_key, places_among, words_of
 from softmax_jax.data.tables.cells import Cells, are_serial_dates
+from softmax_jax.data.words import UNSPACED
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.progress import bar
 
@@ -23,6 +27,9 @@ CODE_HEADER = re.compile(r"(.* )?(ticket|code|invoice|serial|sku|zip|postcode)( 
 TIME_HEADER = re.compile(r"(.* )?(year|month|week|day|hour|minute|second|age)s?( .*)?")
 MEASURED = r"[-+]?\d*[.,]\d+|[-+]0\d+"  # Codes have no decimals, and no sign before their zeros.
 LETTERED = r"[A-Za-z].*\d[A-Z]?|\d{4,}[-/]?[A-Z]"
+PROSE = rf"\pL\S*\s[\s\S]*\pL|[{UNSPACED}]{{2}}"  # Two words, in the syntax of Arrow.
+FREE_TEXT = "holds free text"
+MOST_SINGLE_NOTES = 3  # More columns that are left out for one reason share a note.
 VERSION = r"\d+(?:\.[12]?\d)?"
 FEW_VALUES = 20  # A column with no more different values than this may well be a category.
 HEAD_ROWS = 200  # How many rows are counted to guess whether a column has few values.
@@ -36,24 +43,29 @@ FIRST_COMPACT_DATE, LAST_COMPACT_DATE = 1900_01_01, 2100_12_31
 
 
 def read_features(
-    cells: Cells, names: list[str], categorical: set[str], chosen: set[str], notes: list[str]
+    cells: Cells,
+    names: list[str],
+    categorical: set[str],
+    texts: set[str],
+    chosen: set[str],
+    notes: list[str],
 ) -> tuple[dict[str, object], dict[str, str]]:
     """The values and the kind of each column that can be a feature. `notes` names the others."""
     X: dict[str, object] = {}
     kinds = {}
-
-    def leave_out(name: str, reason: str) -> None:
-        advice = f"Name it in {spelled('features')} to use it."
-        notes.append(f"Column {name!r} is left out: it {reason}. {advice}")
-
-    measurements = _plain_measurements(cells, [name for name in names if name not in categorical])
+    left_out = collections.defaultdict(list)  # By reason.
+    undecided = [name for name in names if name not in categorical and name not in texts]
+    measurements = _plain_measurements(cells, undecided)
     for name in bar("columns", names):
         if name in measurements:
             kinds[name], X[name] = "number", measurements[name]
             continue
+        if name in texts:
+            kinds[name], X[name] = "text", _required_text(cells, name)
+            continue
         forced = name in chosen or name in categorical
         if not forced and (reason := _why_not_a_feature(cells, name)):
-            leave_out(name, reason)
+            left_out[reason].append(name)
             continue
         declared = name in categorical or cells.table[name].dtype == "category"
         is_key = not forced and _looks_like_id(name) and name.casefold().endswith("id")  # store_id
@@ -61,13 +73,34 @@ def read_features(
             kinds[name], X[name] = quantity
             continue
         text = cells.text(name, literal=name in categorical)
-        if forced or not _is_free_text(text):
-            kinds[name], X[name] = "category", _categories(cells, name, text, name in categorical)
+        unrepeated = name not in categorical and _seldom_repeats(text)
+        is_prose = unrepeated and _is_prose(text)
+        if unrepeated and not forced:
+            left_out[FREE_TEXT if is_prose else "holds IDs or codes"].append(name)
+        elif is_prose and not declared:
+            kinds[name], X[name] = "text", text
         else:
-            leave_out(name, "holds free text or IDs")
+            kinds[name], X[name] = "category", _categories(cells, name, text, name in categorical)
+    if not X:  # Free text is then the only possible feature.
+        X = {name: cells.text(name) for name in left_out.pop(FREE_TEXT, ())}
+        kinds = dict.fromkeys(X, "text")
+    for reason, columns in left_out.items():
+        notes += _left_out_notes(columns, reason)
     if not X:
         raise InputError(f"No column of {cells.source} is left to be a feature. {' '.join(notes)}")
     return X, kinds
+
+
+def read_times(cells: Cells, name: str) -> Float[np.ndarray, " m"]:
+    """The column that orders the rows, as numbers. Dates become days."""
+    if (quantity := _read_quantity(cells, name, [])) is not None:
+        times = np.asarray(quantity[1])
+    else:  # Numbers with leading zeros are in order too.
+        times = np.asarray(cells.numbers(name, required=True))
+    if np.isnan(times).any():
+        problem = "is a missing time. Fill it in or remove the row."
+        raise cells.cell_error(name, np.isnan(times), problem)
+    return times
 
 
 def read_like(
@@ -76,6 +109,8 @@ def read_like(
     """Read a column as the same kind as in training, with categories in the training spelling."""
     if column.kind in ("category", "binary"):
         return _known_categories(cells, name, column, literal, conventions)
+    if column.kind == "text":
+        return cells.text(name)
     read_before = cells.schema.kinds.get(name) == column.kind
     if column.kind != "number":
         if read_before and cells.table[name].dtype == float:
@@ -151,7 +186,33 @@ def _why_not_a_feature(cells: Cells, name: str) -> str | None:
     return "is empty" if cells.is_empty(name) else None
 
 
-def _is_free_text(text: pd.Series) -> bool:
+def _left_out_notes(names: list[str], reason: str) -> list[str]:
+    option = spelled("text" if reason == FREE_TEXT else "features")
+    if len(names) <= MOST_SINGLE_NOTES:
+        return [
+            f"Column {name!r} is left out: it {reason}. Name it in {option} to use it."
+            for name in names
+        ]
+    return [
+        f"{len(names):,} columns are left out ({abridged(map(repr, names), 5)}): each {reason}. "
+        f"Name them in {option} to use them."
+    ]
+
+
+def _required_text(cells: Cells, name: str) -> pd.Series:
+    if cells.is_empty(name):
+        raise InputError(f"Column {name!r} of {cells.source} is empty, so it has no words.")
+    return cells.text(name)
+
+
+def _is_prose(text: pd.Series) -> bool:
+    """Whether at least a quarter of the values have several words, as IDs do not."""
+    distinct = pa.array(text[text != ""].drop_duplicates().head(HEAD_ROWS))
+    return bool(np.asarray(pc.match_substring_regex(distinct, PROSE)).mean() >= 0.25)
+
+
+def _seldom_repeats(text: pd.Series) -> bool:
+    """Whether a column has too many different values for a category, or holds sentences."""
     present = text[text != ""]
     distinct = present.nunique()
     if distinct > max(len(present) / 2, FREE_TEXT_VALUES):

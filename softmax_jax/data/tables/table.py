@@ -15,11 +15,16 @@ from softmax_jax.data.reading import Conventions, Reading
 from softmax_jax.data.schema import WIDE, Schema, schema_of, with_schema
 from softmax_jax.data.spelling import abridged, garbled, places_among
 from softmax_jax.data.tables.cells import Cells
-from softmax_jax.data.tables.kinds import one_case, read_features, read_like
+from softmax_jax.data.tables.kinds import one_case, read_features, read_like, read_times
 from softmax_jax.data.tables.target import require_complete, target_column
 from softmax_jax.data.tables.wide import bare_name
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.progress import bar
+
+CONTRARY_OPTIONS = (
+    *(("drop", "features"), ("drop", "categorical")),
+    *(("drop", "text"), ("text", "categorical")),
+)
 
 
 def find_column(table: Iterable[str], name: str, source: str) -> str:
@@ -60,7 +65,7 @@ def _split_at_commas(table: Iterable[str], names: Iterable[str | None]) -> Itera
 def interpret(
     table: pd.DataFrame, source: str, reading: Reading, like: Features | None = None
 ) -> Dataset:
-    """A data set whose X has a float column per quantity and a categorical one per category.
+    """A data set whose X has a column of floats, of categories or of text for each feature.
 
     With `like`, the columns and their kinds are those of a trained model.
     """
@@ -69,12 +74,13 @@ def interpret(
     targets = find_columns(table, reading.target, source)
     weight = _one_column(cells, "weight", reading.weight)
     group = _one_column(cells, "group", reading.group)
+    order = _one_column(cells, "order", reading.order)
     split = _one_column(cells, "split", reading.split_column)
     kept = find_columns(table, reading.keep, source)
     conventions = (like.conventions if like else Conventions()).updated(reading)
     literal = _present_columns(table, conventions.categorical)
     offset = find_columns(table, reading.offset, source)
-    roles = {name for name in (weight, group, split, *offset) if name}
+    roles = {name for name in (weight, group, order, split, *offset) if name}
     notes: list[str] = []
     if like is None:
         X, kinds = _learned_columns(cells, set(targets), roles, notes)
@@ -99,6 +105,8 @@ def interpret(
         groups = cells.text(group, literal=group in literal).to_numpy(object)
         require_complete(cells, group, groups, "group")
         data = data.replace(groups=groups)
+    if order:
+        data = data.replace(order=read_times(cells, order))
     if offset:
         data = data.replace(
             offset=np.column_stack([np.asarray(cells.numbers(o, required=True)) for o in offset])
@@ -155,16 +163,17 @@ def _learned_columns(
 ) -> tuple[dict[str, object], dict[str, str]]:
     """Read the features of training data, after checking that the options agree."""
     reading = cells.reading
-    chosen, categorical, dropped, kept = (
-        find_columns(cells.table, names, cells.source)
-        for names in (reading.features, reading.categorical, reading.drop, reading.keep)
-    )
-    if leaked := set(chosen) & targets:
+    named = {
+        option: find_columns(cells.table, getattr(reading, option), cells.source)
+        for option in ("features", "categorical", "text", "drop", "keep")
+    }
+    chosen, categorical, texts, dropped, kept = named.values()
+    if leaked := {*chosen, *texts} & targets:
         raise InputError(f"{leaked.pop()!r} is the target, so it cannot be a feature too.")
-    for option, named in (("features", chosen), ("categorical", categorical)):
-        if both := [name for name in named if name in dropped]:
-            options = f"{spelled('drop')} and {spelled(option)}"
-            raise InputError(f"{both[0]!r} is in both {options}. Take it out of one.")
+    for one, other in CONTRARY_OPTIONS:
+        if both := set(named[one]) & set(named[other]):
+            options = f"{spelled(one)} and {spelled(other)}"
+            raise InputError(f"{min(both)!r} is in both {options}. Take it out of one.")
     if chosen and (idle := set(categorical) - {*chosen, *targets, *roles, *kept}):
         raise InputError(
             f"{min(idle)!r} is in {spelled('categorical')}, but {spelled('features')} leaves it "
@@ -172,7 +181,8 @@ def _learned_columns(
         )
     unused = {*targets, *dropped} if chosen else {*targets, *dropped, *roles}
     names = [name for name in chosen or cells.table.columns if name not in unused]
-    return read_features(cells, names, set(categorical), set(chosen), notes)
+    names = list(dict.fromkeys([*names, *texts]))
+    return read_features(cells, names, set(categorical), set(texts), set(chosen), notes)
 
 
 def _columns_like(

@@ -1,0 +1,132 @@
+"""What a table's columns looked like in training, and notes on new data that is unlike that."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from softmax_jax.data.checks import MOST_NOTES, codes_among
+from softmax_jax.data.column import Column
+from softmax_jax.data.dataset import Dataset, is_table, spaced_rows
+from softmax_jax.data.features import Features
+from softmax_jax.data.spelling import abridged
+
+Columns = Float[np.ndarray, " columns"]
+
+QUANTITIES = ("number", "date", "duration")
+SAMPLED_ROWS = 2000  # For medians, and for the words of a text.
+# A column is newly empty if its share of gaps has grown by this much, in at least so many rows.
+GROWTH_OF_GAPS, LEAST_GAPS = 0.5, 5
+# A column is far out if this share of its rows lie a whole training range beyond that range, or
+# if any lies so many ranges beyond it.
+FAR_SHARE, VERY_FAR = 0.1, 50
+# It is in another unit if the median size of so many values that are not 0 has changed so much.
+LEAST_SIZED, OTHER_UNIT = 20, 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Profile:
+    """A number for each column of a table. It is NaN where it does not apply.
+
+    Attributes:
+        size: The median of the absolute values that are not 0.
+        gaps: The share of rows that have no value.
+    """
+
+    low: Columns
+    high: Columns
+    size: Columns
+    gaps: Columns
+
+    @classmethod
+    def of(cls, data: Dataset, features: Features) -> "Profile | None":
+        """That of some rows, if they are a table of these features."""
+        if features.columns is None or not (is_table(data.X) or _is_in_memory(data)):
+            return None
+        low, high, size, gaps = np.full((4, len(features.columns)), np.nan)
+        places, values = _quantities(data, features.columns)
+        low[places], high[places] = np.fmin.reduce(values), np.fmax.reduce(values)
+        gaps[places] = np.isnan(values).mean(axis=0)
+        size[places] = _median_sizes(spaced_rows(values, SAMPLED_ROWS))
+        for place in np.flatnonzero(np.isnan(gaps)):
+            gaps[place] = (data.X[features.columns[place].name] == "").mean()
+        return cls(low, high, size, gaps)
+
+    def notes(self, data: Dataset, features: Features) -> list[str]:
+        """On the columns of new data that are newly empty, or far outside their training range."""
+        if (now := Profile.of(data, features)) is None:
+            return []
+        assert features.columns is not None
+        found = self._ranges(now, data, features.columns) | self._gaps(now, data, features.columns)
+        found = _unknown_words(data, features) | found
+        notes = [f"Column {name!r} of {data.name} {text}" for name, text in found.items()]
+        if len(notes) <= MOST_NOTES:
+            return notes
+        others = abridged(map(repr, list(found)[MOST_NOTES:]), 10)
+        rest = f"{len(notes) - MOST_NOTES:,} more columns are unlike those of training: {others}."
+        return [*notes[:MOST_NOTES], rest]
+
+    def _gaps(self, now: "Profile", data: Dataset, columns: tuple[Column, ...]) -> dict[str, str]:
+        counts = np.round(now.gaps * len(data))
+        enough = (self.gaps == 0) | (counts >= LEAST_GAPS)
+        return {
+            columns[j].name: f"is empty in {counts[j]:,.0f} of {len(data):,} rows, against "
+            f"{self.gaps[j]:.0%} in training. The predictions for those rows do without it."
+            for j in np.flatnonzero(enough & (now.gaps - self.gaps >= GROWTH_OF_GAPS))
+        }
+
+    def _ranges(self, now: "Profile", data: Dataset, columns: tuple[Column, ...]) -> dict[str, str]:
+        span = np.where(self.high > self.low, self.high - self.low, np.nan)
+        ratio = now.size / self.size
+        resized = (ratio >= OTHER_UNIT) | (ratio <= 1 / OTHER_UNIT)
+        found = {}
+        for j in np.flatnonzero(resized | (now.low < self.low) | (now.high > self.high)):
+            column = columns[j]
+            values = _quantities(data, (column,))[1][:, 0]
+            beyond = np.fmax(self.low[j] - values, values - self.high[j]) / span[j]
+            known = f"{column.shown(self.low[j])} to {column.shown(self.high[j])}"
+            new_codes = [c for c in codes_among(values) if not self.low[j] <= c <= self.high[j]]
+            if (beyond > 1).mean() >= FAR_SHARE or (beyond > VERY_FAR).any() or new_codes:
+                far = (beyond > 1) | np.isin(values, new_codes)
+                example = column.shown(values[np.nanargmax(np.where(far, np.fmax(beyond, 0), -1))])
+                found[column.name] = (
+                    f"is far outside its training range of {known} in {far.sum():,} of "
+                    f"{len(data):,} rows, as far as {example}. Check its unit and its codes."
+                )
+            elif resized[j] and np.count_nonzero(np.nan_to_num(values)) >= LEAST_SIZED:
+                found[column.name] = (
+                    f"has values of about {now.size[j]:.3g}, against {self.size[j]:.3g} in "
+                    f"training, where they ran from {known}. Check its unit."
+                )
+        return found
+
+
+def _is_in_memory(data: Dataset) -> bool:
+    return data.names is not None and isinstance(data.X, np.ndarray)
+
+
+def _quantities(data: Dataset, columns: tuple[Column, ...]) -> tuple[list[int], Any]:
+    """The places of the columns that are measured, and their values."""
+    places = [place for place, column in enumerate(columns) if column.kind in QUANTITIES]
+    names = [columns[place].name for place in places]
+    if is_table(data.X):
+        return places, data.X[names].to_numpy(float)
+    own = {name: place for place, name in enumerate(data.names or ())}
+    return places, data.X[:, [own[name] for name in names]].astype(float)
+
+
+def _median_sizes(values: Float[np.ndarray, "m c"]) -> Float[np.ndarray, " c"]:
+    sizes = np.sort(np.where(values == 0, np.nan, abs(values)), axis=0)
+    middle = np.count_nonzero(~np.isnan(sizes), axis=0) // 2
+    return np.take_along_axis(sizes, middle[None], axis=0)[0]
+
+
+def _unknown_words(data: Dataset, features: Features) -> dict[str, str]:
+    found = {}
+    for name, vocabulary in features.vocabularies.items():
+        texts = spaced_rows(data.X[name], SAMPLED_ROWS)
+        unknown = (np.diff(vocabulary.matrix(texts).indptr) == 0) & (texts != "").to_numpy()
+        if unknown.mean() >= GROWTH_OF_GAPS:
+            found[name] = f"has no word that training saw in {unknown.mean():.0%} of its rows."
+    return found

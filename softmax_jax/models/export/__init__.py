@@ -1,0 +1,1 @@
+"""A model for other programs: as JSON, as ONNX, or as a scikit-learn estimator."""

@@ -1,0 +1,186 @@
+"""What a reader wants first from a result, for the terminal, the page and notebooks."""
+
+import html
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from softmax_jax.data.spelling import abridged
+from softmax_jax.runs.wording import ROWS, error_key, heading, settings_text, shown, title
+from softmax_jax.text import printable
+
+if TYPE_CHECKING:
+    from softmax_jax.runs.result import Result
+
+RIVALS = {
+    "baseline_error": "error of the majority class",
+    "counting_error": "error of counting",
+    "baseline_mse": "MSE of the mean",
+}
+NAMED_VARIABLES = 12
+
+
+class Point(NamedTuple):
+    """One line of the answer."""
+
+    label: str
+    value: str
+    remark: str
+
+
+def answer(result: "Result") -> list[Point]:
+    """The settings, what was found, the scores, and how training ended."""
+    if result.model is None:
+        return [Point("Status", result.status, "no model was saved")]
+    parts = _settings, _search, _kept, _goodness, _decisions, _scores
+    points = [point for part in parts for point in part(result)]
+    return [*points, Point("Status", result.status, _proof(result.summary))]
+
+
+def one_line(result: "Result") -> str:
+    """The points of `answer`, without their remarks."""
+    points = (f"{label[0].lower()}{label[1:]} {value}" for label, value, _ in answer(result))
+    return printable("; ".join(points))
+
+
+def as_html(result: "Result") -> str:
+    """The points of `answer` and the notes, as a table for a notebook."""
+    rows = [*answer(result), *(Point("Note", "", note) for note in result.notes)]
+    cell = '<td style="text-align: left">{}</td>'
+    lines = ("".join(cell.format(html.escape(text)) for text in row) for row in rows)
+    return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
+
+
+def selects(result: "Result") -> bool:
+    """Whether its penalty is one that leaves variables out."""
+    return bool(result.l1) or (result.regulariser == "group" and bool(result.strength))
+
+
+def _settings(result: "Result") -> Iterator[Point]:
+    summary = result.summary
+    best = summary.get("best") or {
+        key: summary[key] for key in ("solver", "l1", "l2", "strength") if key in summary
+    }
+    usual = {"optimizer": "sgd", "degree": 1, "l1": 0}
+    best = {key: value for key, value in best.items() if value not in (None, usual.get(key))}
+    if result.best_epoch is not None:
+        best["epoch"] = result.best_epoch
+    how = f"{summary['loss']} loss, {summary['rows']:,} rows × {summary['features']:,} features"
+    if result.regulariser:
+        how = f"{result.regulariser} regulariser, {how}"
+    if summary["standardized"]:
+        how += ", standardised"
+    yield Point("Chosen settings" if "best" in summary else "Settings", settings_text(best), how)
+
+
+def _search(result: "Result") -> Iterator[Point]:
+    summary = result.summary
+    if "cv_score" in summary:
+        key = summary["metric"]
+        score = f"{shown(key, summary['cv_score'])} ± {shown(key, summary['cv_standard_error'])}"
+        folds = f"{summary['folds']} folds" if summary["folds"] > 1 else "a fixed split"
+        yield Point(title(key), score, f"over {folds}; rule: {summary['rule']}")
+    if result.within_noise is not None and len(result.ranking) > 1:
+        yield Point("Within noise", *_noise(result))
+
+
+def _kept(result: "Result") -> Iterator[Point]:
+    if (model := result.model) is None or not selects(result):
+        return
+    kept, names = np.flatnonzero(model.coef.any(axis=0)), model.features.names
+    listed = abridged((names[j] for j in kept), NAMED_VARIABLES) or "only the intercept is left"
+    yield Point("Kept", f"{len(kept):,} of {len(names):,} variables", listed)
+
+
+def _goodness(result: "Result") -> Iterator[Point]:
+    summary = result.summary
+    if not result.inference:
+        return
+    if result.events is not None:
+        rows = f"{result.observations or result.rows:,} rows"
+        yield Point("Events", f"{result.events:,} in {rows}", f"the class {result.positive}")
+    if key := next((key for key in ("r2", "mcfadden_r2") if key in summary), None):
+        others = [key for key in ("adjusted_r2", "log_likelihood", "aic") if key in summary]
+        remark = settings_text({key: summary[key] for key in others})
+        yield Point(title(key), shown(key, summary[key]), remark or "on the training rows")
+    if "likelihood_ratio" in summary:
+        test = "likelihood ratio " + shown("likelihood_ratio", result.likelihood_ratio)
+        test += f" on {result.likelihood_ratio_df:,} degrees of freedom"
+        test += f", F {shown('f', result.f_statistic)}" if result.f_statistic else ""
+        yield Point("Against no features", f"p {shown('p_value', result.likelihood_ratio_p)}", test)
+
+
+def _decisions(result: "Result") -> Iterator[Point]:
+    chosen = f"on {ROWS[result.decided_on]} rows" if result.decided_on else ""
+    if result.calibrated:
+        yield Point("Probabilities", "calibrated", chosen)
+    if result.threshold is None:
+        return
+    metric = result.run.get("settings", {}).get("threshold")
+    remark = f"the best for {heading(metric)} {chosen}; " if isinstance(metric, str) else ""
+    of_positive = result.details["evaluation"]["per_class"][1]
+    scores = settings_text({key: of_positive[key] for key in ("precision", "recall")})
+    remark += f"{scores} on the {ROWS[result.details['evaluated']]} rows"
+    yield Point(
+        "Threshold", f"p({result.positive}) ≥ {shown('threshold', result.threshold)}", remark
+    )
+
+
+def _scores(result: "Result") -> Iterator[Point]:
+    summary, split = result.summary, result.scored_on
+    against = ", ".join(
+        f"{name}: {shown(key, summary[key])}" for key, name in RIVALS.items() if key in summary
+    )
+    remarks = {
+        f"{split}_{error_key(result)}": against + "; all weighted alike" * bool(result.weighted)
+    }
+    for key in summary:
+        is_score = key.startswith(f"{split}_") and not _is_end_of_interval(key, summary)
+        if is_score and key not in (*remarks, f"{split}_loss"):
+            remarks[key] = "0.5 is chance" if key.endswith("_auc") else ""
+    if result.baseline_deviance is not None:
+        of_mean = shown("deviance", result.baseline_deviance)
+        remarks[f"{split}_deviance"] = f"deviance of the mean: {of_mean}"
+    if split == "train" and "out_of_fold_auc" in summary:
+        remarks["out_of_fold_auc"] = remarks.pop("train_auc", "")
+    for key, remark in remarks.items():
+        if summary.get(f"{key}_low") is not None:
+            ends = " to ".join(shown(key, end) for end in result.interval(key))
+            remark = f"95% interval {ends}; {remark}".removesuffix("; ")
+        yield Point(title(key), shown(key, summary[key]), remark or "the metric that you asked for")
+
+
+def _is_end_of_interval(key: str, summary: dict[str, Any]) -> bool:
+    score, _, end = key.rpartition("_")
+    return end in ("low", "high") and score in summary
+
+
+def _noise(result: "Result") -> tuple[str, str]:
+    """How many settings the data cannot tell from the best, and where on each axis they lie."""
+    ranking, metric = result.ranking, str(result.metric)
+    close = [row for row in ranking if row["within_noise"]]
+    error = result.standard_error if result.folds is None else ranking[0]["standard_error"]
+    spans = []
+    for name in result.best or ():
+        values = {row[name] for row in close} - {None}
+        if len(close) > 1 and values and len({row[name] for row in ranking}) > 1:
+            numbers = sorted(value for value in values if not isinstance(value, str | bool))
+            ends = " to ".join(
+                shown(name, end) for end in dict.fromkeys(numbers[:1] + numbers[-1:])
+            )
+            words = sorted(str(value) for value in values.difference(numbers))
+            spans.append(f"{heading(name)} {', '.join(filter(None, [ends, *words]))}")
+    remark = f"at most one standard error, {shown(metric, error)}, from the best"
+    count = f"{len(close):,} of {len(ranking):,} settings"
+    return count, f"{remark}: {'; '.join(spans)}" if spans else remark
+
+
+def _proof(summary: dict[str, Any]) -> str:
+    objective = f"objective {shown('objective', summary['objective'])}"
+    gap = shown("gap", summary["gap"])
+    if summary["gap_kind"] == "duality gap":
+        return f"{objective}, at most {gap} above the optimum (duality gap)"
+    if summary["gap_kind"] == "estimate":
+        return f"{objective}, about {gap} above the optimum (an estimate)"
+    return f"{objective}, with no claim of optimality"

@@ -1,0 +1,72 @@
+"""Whether two runs' scores on the same test rows differ by more than noise."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+
+from softmax_jax.core.class_scores import Estimate
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.errors import InputError
+from softmax_jax.models.evaluation import Evaluation
+from softmax_jax.models.intervals import Sample, difference
+from softmax_jax.models.storage import plain
+from softmax_jax.runs.files import load_run
+from softmax_jax.runs.result import Result, Table
+
+LEVEL = 0.05
+INFLUENCE = "test_influence_"
+FOR_ONE_CLASS = ("f1", "average_precision")  # These depend on which class is the positive one.
+
+
+def evidence(
+    test: Dataset, evaluation: Evaluation, estimates: dict[str, Estimate]
+) -> dict[str, np.ndarray]:
+    """What a run keeps of its test rows: a hash of which they are, and each one's influence."""
+    sample, y, classes = evaluation.sample, evaluation.targets, evaluation.model.classes
+    if y.ndim == 1:  # Number the classes in a way that does not depend on their order.
+        y = np.argsort(np.argsort([str(name) for name in classes]))[y]
+    parts = (np.asarray(part, float).tobytes() for part in (test.row_positions, y, sample.weights))
+    arrays = {"test_rows": np.frombuffer(hashlib.sha256(b"".join(parts)).digest(), np.uint8)}
+    arrays["test_weights"] = sample.weights
+    if sample.groups is not None:
+        arrays["test_groups"] = sample.groups
+    return arrays | {INFLUENCE + name: own.influence for name, own in estimates.items()}
+
+
+def compare(first: Result | str | Path, second: Result | str | Path) -> Table:
+    """A row for each test score of two runs, or their folders, that had the same test rows.
+
+    `difference` is the second's score less the first's. It has a 95% interval and a `p_value`, and
+    `beyond_noise` says whether that is under 0.05.
+    """
+    one, other = (run if isinstance(run, Result) else load_run(run) for run in (first, second))
+    if not all("test_rows" in run.per_row for run in (one, other)):
+        raise InputError(
+            "Both runs need test rows, and must have been made by release 0.2 or later."
+        )
+    if not np.array_equal(one.per_row["test_rows"], other.per_row["test_rows"]):
+        raise InputError("The runs have different test rows, targets or weights.")
+    groups = one.per_row.get("test_groups", other.per_row.get("test_groups"))
+    sample, table = Sample(one.per_row["test_weights"], groups), []
+    for name in _shared_scores(one, other):
+        pair = (
+            Estimate(run.summary[f"test_{name}"], run.per_row[INFLUENCE + name])
+            for run in (one, other)
+        )
+        row = difference(name, before := next(pair), after := next(pair), sample)
+        values = {"score": f"test_{name}", "first": before.value, "second": after.value}
+        table.append(values | row | {"beyond_noise": row["p_value"] < LEVEL})
+    return plain(table)
+
+
+def _shared_scores(one: Result, other: Result) -> list[str]:
+    """Those that both runs have, and that mean the same in both. The loss comes last."""
+    shared = (key for key in one.per_row if key.startswith(INFLUENCE) and key in other.per_row)
+    names = [key.removeprefix(INFLUENCE) for key in shared]
+    unlike = set(FOR_ONE_CLASS) if one.positive != other.positive else set()
+    losses = [(run.loss, *map(run.run["settings"].get, ("params", "code"))) for run in (one, other)]
+    if losses[0] != losses[1] or "mse" in names:
+        unlike.add("loss")
+    finite = [n for n in names if all(r.summary[f"test_{n}"] is not None for r in (one, other))]
+    return sorted((name for name in finite if name not in unlike), key="loss".__eq__)

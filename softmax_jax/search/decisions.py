@@ -1,0 +1,159 @@
+"""Outputs for held-out rows, and the calibration and the threshold that are chosen on them."""
+
+import dataclasses
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.errors import InputError, spelled
+from softmax_jax.models import decisions
+from softmax_jax.models.evaluation import Evaluation
+from softmax_jax.models.intervals import Sample
+from softmax_jax.models.link import Outputs
+from softmax_jax.models.model import Model
+from softmax_jax.options import TrainingOptions
+from softmax_jax.runs.out_of_fold import OutOfFold
+from softmax_jax.runs.result import Result
+from softmax_jax.runtime import hosts
+from softmax_jax.runtime.limits import require_memory
+from softmax_jax.search.folds import DEFAULT_FOLDS, FoldGroups, Split, fold_groups, made_splits
+from softmax_jax.solvers import Solver, StochasticSolver
+from softmax_jax.training.coordinates import Theta
+from softmax_jax.training.design import Design, Strengths
+from softmax_jax.training.fold import Fold
+from softmax_jax.training.held_out import target_kind
+from softmax_jax.training.path import walk
+from softmax_jax.training.trainer import Trainer
+
+MOST_KEPT_OUTPUTS = 25_000_000  # Unless a calibration needs them.
+BYTES_PER_OUTPUT = 64  # While a calibration is fitted.
+LEVEL_ROWS = 2000
+
+
+@dataclasses.dataclass(frozen=True)
+class HeldOut:
+    """One fold's outputs for the rows that it scores.
+
+    Attributes:
+        level: The log of its mean probabilities, over rows that are the same for all folds.
+    """
+
+    rows: Int[np.ndarray, " r"]
+    outputs: Outputs
+    level: Float[np.ndarray, " k"]
+
+    @classmethod
+    def of(cls, fold: Fold, theta: Theta, split: Split) -> "HeldOut":
+        """Those of a fold's θ."""
+        model = fold.model(theta)
+        return cls(np.flatnonzero(split[1]), fold.outputs(model, split[1] > 0), _level(fold, model))
+
+
+def are_kept(design: Design) -> bool:
+    """Whether a cross-validation keeps its out-of-fold outputs."""
+    size = len(design.y) * design.labels.outputs
+    if design.options.tunes_decisions:
+        require_memory(BYTES_PER_OUTPUT * size, "The held-out outputs")
+    return design.options.tunes_decisions or size <= MOST_KEPT_OUTPUTS
+
+
+def require_held_out_rows(design: Design, solver: Solver | None) -> None:
+    """Refuse, before it trains, a fit that will have no rows to choose its decisions on."""
+    lacks_rows = design.options.tunes_decisions and design.data.validation is None
+    if lacks_rows and isinstance(solver, StochasticSolver):
+        raise InputError(
+            "With SGD, a threshold or a calibration is chosen on validation rows. Give "
+            f"{spelled('validation')} or {spelled('validation_fraction')}."
+        )
+
+
+def decided(result: Result, fold: Fold, solver: Solver | None, trainer: Trainer) -> Result:
+    """A fit with its calibration and threshold: from validation rows, or else from five folds."""
+    design, model, options = fold.design, result.model, fold.design.options
+    if not options.tunes_decisions or model is None or result.status == "diverged":
+        return result
+    if (rows := design.data.validation) is not None:
+        H = hosts.joined(np.concatenate([H for _, H in model.output_blocks(rows, [], own=True)]))
+        sample = Sample.of(len(rows), rows.weights, None)
+        model = _tuned(model, options, H, design.labels.encode(rows), sample)
+        return result.adding(model=model, decided_on="validation")
+    are_kept(design)
+    splits = made_splits(design.data, target_kind(options), DEFAULT_FOLDS, 0, design.notes)
+    groups, strengths = fold_groups(design, solver, splits), Strengths.of(result.summary)
+    held = refitted(groups, splits, strengths, solver, trainer, model)
+    return with_out_of_fold(result, fold, design.data, held)
+
+
+def refitted(
+    groups: FoldGroups,
+    splits: list[Split],
+    strengths: Strengths,
+    solver: Solver | None,
+    trainer: Trainer,
+    start: Model,
+) -> list[HeldOut]:
+    """The held-out outputs of one setting, from a new fit of each fold."""
+    held = []
+    trainer.expect(len(splits))
+    for folds in groups():
+        starts = [fold.theta(start) for fold in folds.values()]
+        name = f"out-of-fold-{min(folds)}"
+        ((_, outcomes),) = walk([*folds.values()], [strengths], solver, trainer, name, starts)
+        for (number, fold), outcome in zip(folds.items(), outcomes, strict=True):
+            held.append(HeldOut.of(fold, outcome.theta, splits[number]))
+    return held
+
+
+def with_out_of_fold(result: Result, final: Fold, data: Dataset, held: list[HeldOut]) -> Result:
+    """The result with its folds' predictions for `data`, and with what is chosen on those.
+
+    Before the folds are pooled, each is shifted to the final model's mean probability. Under a
+    strong penalty, the chance differences of their intercepts would outweigh the features.
+    """
+    model, options = result.model, final.design.options
+    assert model is not None
+    rows = np.concatenate([own.rows for own in held])
+    order = np.argsort(rows, kind="stable")
+    folds = np.repeat(np.arange(len(held)), [len(own.rows) for own in held])[order]
+    rows, H = rows[order], np.concatenate([own.outputs for own in held])[order]
+    y = model.labels.encode(data)[rows]
+    sample = Sample.of(
+        len(rows), *(v if v is None else v[rows] for v in (data.weights, data.groups))
+    )
+    levelled = H
+    if len(final.design.data) == len(data):  # Otherwise the one fold is the final model.
+        levelled = H + (_level(final, model) - np.array([own.level for own in held]))[folds]
+    if options.tunes_decisions:
+        H, model = levelled, _tuned(model, options, levelled, y, sample)
+        result = result.adding(model=model, decided_on="out_of_fold")
+    evaluation = Evaluation.of(model, levelled, y, sample)
+    summary = evaluation.summary()
+    if "roc_auc" in summary:
+        result = result.adding(out_of_fold_auc=summary["roc_auc"])
+    details = {"evaluation": summary | evaluation.plotted(), "evaluated": "out_of_fold"}
+    predictions = OutOfFold(data.row_positions[rows] + 1, folds, y, H)
+    return result.adding(per_row=predictions.arrays(), details=result.details | details)
+
+
+def _tuned(
+    model: Model, options: TrainingOptions, H: Outputs, y: np.ndarray, sample: Sample
+) -> Model:
+    link = model.link
+    if options.calibrate:
+        link = decisions.calibrated(link, H, y, sample.weights)
+    if isinstance(options.threshold, str):
+        link = decisions.with_best_threshold(link, H, y, sample.weights, options.threshold)
+    return model.replace(link=link)
+
+
+def _level(fold: Fold, model: Model) -> Float[np.ndarray, " k"]:
+    """It is 0 unless the outputs are the log-odds of two classes."""
+    from scipy.special import logsumexp
+
+    rows, outputs = len(fold.design.y), model.labels.outputs
+    if len(model.classes) != 2 or model.link.probabilities not in ("softmax", "sigmoid"):
+        return np.zeros(outputs)
+    H = fold.outputs(model, np.arange(rows) % -(-rows // LEVEL_ROWS) == 0)
+    logs = logsumexp(model.link.log_probabilities_of(H), axis=0)
+    return logs if outputs == 2 else logs[1:] - logs[0]
