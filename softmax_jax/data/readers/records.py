@@ -15,6 +15,7 @@ from softmax_jax.errors import InputError
 
 SPACES = " "  # As a separator, it stands for any run of spaces and tabs.
 PROFILE_ROWS = 1000  # How many cells of a column are classified to learn its kind.
+TRUE_CELLS_PER_DOUBT = 4
 LINE = re.compile(r"[^\r\n]*")
 LINE_END = re.compile(r"\r\n|\r|\n")
 BETWEEN_QUOTES = r'"((?:[^"]++|"")*+)"'
@@ -149,28 +150,30 @@ def without_joined_rows(records: list[Record], dialect: Dialect, path: Path) -> 
 
     The sign is that several lines of the record are whole rows of the table. In tab-separated
     text those lines become rows. In other text that would break the quoting rules, so the file
-    is refused.
+    is refused, unless it has so many true cells of several lines that its writer knew those rules.
     """
     single = [r.cells for r in records if not r.is_multiline and not r.is_blank]
     width = usual_width(single or [record.cells for record in records])
     is_row = _row_test([cells for cells in single if len(cells) == width])
-    checked = []
-    for record in records:
-        lines = _each_line(record, dialect) if record.is_multiline else []
+
+    def rows_within(record: Record) -> list[Record]:
+        lines = _each_line(record, dialect)
         filled = [line for line in lines if not line.is_blank]
         whole = [line.cells for line in filled if len(line.cells) == width]
         all_tabbed = dialect.separator == "\t" and len(whole) == len(filled)
-        if len(whole) < 2 or not (all_tabbed or sum(map(is_row, whole)) >= 2):
-            checked.append(record)
-        elif dialect.separator == "\t":
-            checked += lines
-        else:
-            raise InputError(
-                f"Line {record.line} of {path} has a quotation mark that is closed only on line "
-                f"{lines[-1].line}, which would join these rows into one. {QUOTING_RULE} If the "
-                "cell really has several lines, save the table as a workbook or as Parquet."
-            )
-    return checked
+        return lines if len(whole) >= 2 and (all_tabbed or sum(map(is_row, whole)) >= 2) else []
+
+    multiline = {record.line: rows_within(record) for record in records if record.is_multiline}
+    joined = [lines for lines in multiline.values() if lines]
+    if dialect.separator == "\t":
+        return [row for record in records for row in multiline.get(record.line) or [record]]
+    if joined and len(multiline) < TRUE_CELLS_PER_DOUBT * len(joined):
+        raise InputError(
+            f"Line {joined[0][0].line} of {path} has a quotation mark that is closed only on line "
+            f"{joined[0][-1].line}, which would join these rows into one. {QUOTING_RULE} If the "
+            "cell really has several lines, save the table as a workbook or as Parquet."
+        )
+    return records
 
 
 def _each_line(record: Record, dialect: Dialect) -> list[Record]:
@@ -197,6 +200,7 @@ def _row_test(rows: list[list[str]]) -> Callable[[list[str]], bool]:
             seen, kind = profile(place)
             if kind != "text" and '"' not in cell:
                 alike.append(cell in seen or kind_of(cell) in (kind, "missing"))
-        return all(alike) or sum(alike) > len(alike) / 2
+        ends_in_separator = len(alike) == 1 and not cells[-1].strip()  # As a line of prose may.
+        return not ends_in_separator and (all(alike) or sum(alike) > len(alike) / 2)
 
     return is_row
