@@ -78,8 +78,9 @@ def sweep(options: SweepOptions) -> Result:
 def cross_validate(options: CrossValidationOptions) -> Result:
     """Choose the penalty and the degree on held-out rows, refit, and score the test data once.
 
-    Each fold has its own imputation and scaling. Lists of strengths are crossed, and without any
-    the grid is automatic. `folds` may also be pairs of training and scored rows, each as row
+    Each fold has its own imputation, scaling and vocabulary. Lists of strengths are crossed, and
+    without any the grid is automatic.
+    `folds` may also be pairs of training and scored rows, each as row
     numbers or as a mask.
     """
     data = load_data(options)

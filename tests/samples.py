@@ -67,3 +67,42 @@ def wait_for(condition, seconds=120):
 def design_of(*data, **options):
     options = FitOptions(*data, **options)
     return Design(load_data(options), options)
+
+
+def customers(seed=0, rows=600, rate=-2.5):
+    """A table with each kind of column, and an outcome that `rate` makes rare."""
+    import pandas as pd
+
+    random = np.random.default_rng(seed)
+    table = pd.DataFrame(
+        {
+            "spend": random.lognormal(3, 0.6, rows).round(2),
+            "calls": random.poisson(1, rows),
+            "autopay": random.choice(["no", "yes"], rows),
+            "plan": random.choice(["basic", "plus", "pro"], rows),
+        }
+    )
+    h = (
+        rate
+        + 0.9 * table.calls
+        + 0.02 * table.spend
+        - (table.autopay == "yes")
+        - (table.plan == "pro")
+    )
+    return table.assign(left=np.where(h + random.logistic(size=rows) > 0, "yes", "no"))
+
+
+def messages(seed=0, rows=90):
+    """Short texts on three topics, some of whose words are rare."""
+    import pandas as pd
+
+    random = np.random.default_rng(seed)
+    topics = {
+        "card": "card pin lost stolen",
+        "fee": "fee charge rate extra",
+        "loan": "loan debt owe term",
+    }
+    common = [*["my", "the", "is", "please", "why", "help"], *(f"word{i}" for i in range(150))]
+    y = np.resize(list(topics), rows)
+    words = [[*random.choice(topics[t].split(), 2), *random.choice(common, 4)] for t in y]
+    return pd.DataFrame({"message": [" ".join(random.permutation(w)) for w in words], "topic": y})

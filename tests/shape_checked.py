@@ -32,7 +32,7 @@ def exercise():
     from softmax_jax.core import products
     from softmax_jax.solvers import SOLVERS
     from tests.parts import NUCLEAR, POISSON, RIDGE, SVRG, counts_for
-    from tests.samples import classes, numbers
+    from tests.samples import classes, messages, numbers
 
     X, y = classes()
     with pytest.raises(jaxtyping.TypeCheckError):
@@ -58,6 +58,11 @@ def exercise():
     sj.sweep(X, y, solver=SVRG, regulariser="group", lr=[0.1, 0.2], batch_size=20)
     sj.cross_validate(X, y, regulariser=NUCLEAR, count=3, validation_fraction=0.3)
     sj.cross_validate(X, y, solver="lbfgs", count=4, folds=2)
+    decided = {"threshold": "f1", "calibrate": True, "test_fraction": 0.3}
+    pair = [sj.cross_validate(X, y == 0, count=3, metric=m, **decided) for m in ("f1", "auc")]
+    sj.compare(*pair)
+    pair[0].model.explain(X)
+    sj.fit(messages(), target="topic", calibrate=True, metric="balanced_error").model.to_sklearn()
     sj.gradcheck(X, y, grad=lambda h, y: -sj.cross_entropy_grad(h, y))
     sj.evaluate(sj.fit(X, y, loss="ordinal", l2=0, offset=X[:, 0]).model, X, y, offset=0)
     sj.fit(X, y, loss="focal", centre=np.ones((4, 3)), bounds=(0, None))

@@ -14,23 +14,28 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
 
 
+def run_console(block, cli):
+    """Run each command. The lines under it must be in its output, where … stands for anything."""
+    for typed in re.split(r"^\$ softmax-jax ", block.replace("\\\n", ""), flags=re.M)[1:]:
+        command, *shown = typed.splitlines()
+        output = " ".join(cli(*shlex.split(command, comments=True)).output.split())
+        assert output
+        for line in shown:
+            assert re.search(re.escape(" ".join(line.split())).replace("…", ".*"), output), line
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
 )
-def test_python_examples_hold_their_own_assertions(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    code = "\n".join(blocks(page, "python"))
-    assert "assert " in code
-    exec(compile(code, str(page), "exec"), {})
-
-
-@pytest.mark.slow
-def test_the_readmes_commands_run(cli):
-    commands = [line for block in blocks(PAGES[0], "console") for line in block.splitlines()]
-    assert len(commands) >= 3
-    for command in commands:
-        assert cli(*shlex.split(command, comments=True)[2:]).stdout
+def test_examples_run_in_order_and_hold_their_own_assertions(page, cli):
+    assert "assert " in "".join(blocks(page, "python"))
+    names = {}
+    for language, block in blocks(page, "(python|console)"):
+        if language == "python":
+            exec(compile(block, str(page), "exec"), names)
+        else:
+            run_console(block, cli)
 
 
 def test_every_command_in_the_manual_parses():

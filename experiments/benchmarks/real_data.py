@@ -2,6 +2,7 @@
 
 import csv
 import functools
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,12 +11,22 @@ import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
-from sklearn.model_selection import train_test_split
+from sklearn.model_selection import GridSearchCV, StratifiedKFold, train_test_split
+from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_limits
 
 import softmax_jax as sj
 from experiments.benchmarks.encoder import fashion_embeddings
-from experiments.benchmarks.harness import Split, at_least, in_turns, objective, shared_file, timed
+from experiments.benchmarks.harness import (
+    Split,
+    at_least,
+    at_most,
+    command,
+    in_turns,
+    objective,
+    shared_file,
+    timed,
+)
 from experiments.benchmarks.peers import fastest_setting, scikit_learn_to
 
 PENALTIES = np.geomspace(1e-3, 1e-9, 13)
@@ -92,6 +103,38 @@ def text() -> Iterator[str]:
     yield from both_races("TF-IDF", data, 30, 1.5, turns=2)
 
 
+def text_search() -> Iterator[str]:
+    """`cv` on Banking77's CSV files, against the same search in a scikit-learn pipeline"""
+    train, test = (shared_file(f"banking77/{part}.csv") for part in ("train", "test"))
+    with tempfile.TemporaryDirectory() as folder:
+        options = "--target", "category", "--test", test, "--out", f"{folder}/run"
+        ours = command("cv", train, *options, SOFTMAX_JAX_CACHE=f"{folder}/cache")
+        result = sj.load_run(f"{folder}/run")
+    yield f"the whole command, empty cache: {ours.seconds:.0f} s, {ours.peak_gb:.1f} GB"
+    yield at_most("its test error", 100 * result.test_error, 10.5, "%")
+    penalties = [row["l2"] for row in result.ranking]
+    theirs, search = timed(lambda: _pipeline_search(penalties, result.rows, result.folds))
+    error = 1 - np.mean(search.predict((held := banking_queries("test"))[0]) == held[1])
+    yield at_least(
+        f"GridSearchCV at its default tolerance takes {theirs:.0f} s, for an error of {error:.2%}",
+        theirs / ours.seconds,
+        1,
+    )
+
+
+def _pipeline_search(penalties: list[float], rows: int, folds: int) -> GridSearchCV:
+    """The same features, folds and penalties, with a process on each core."""
+    words = TfidfVectorizer(
+        token_pattern=r"[^\W_]+|[$£€]", ngram_range=(1, 2), sublinear_tf=True, smooth_idf=False
+    )
+    pipeline = make_pipeline(words, LogisticRegression(max_iter=ENOUGH_ITERATIONS))
+    grid = {"logisticregression__C": [folds / ((folds - 1) * rows * l2) for l2 in penalties]}
+    splits = StratifiedKFold(folds, shuffle=True, random_state=0)
+    search = GridSearchCV(pipeline, grid, scoring="neg_log_loss", cv=splits, n_jobs=-1)
+    with threadpool_limits(1):  # Its refit is faster on one thread.
+        return search.fit(*banking_queries("train"))
+
+
 def probe_search() -> Iterator[str]:
     """13 penalties on one split, then the refit, against a warm-started loop"""
     for name, load in (("Banking77", banking_embeddings), ("Fashion-MNIST", fashion_embeddings)):
@@ -122,4 +165,4 @@ def _search_race(name: str, data: Split) -> Iterator[str]:
     yield at_least(f"  first call, {first:.1f} s", theirs / first, 1.5)
 
 
-BENCHMARKS = (probes, probe_search, text)
+BENCHMARKS = (probes, probe_search, text, text_search)

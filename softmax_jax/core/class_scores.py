@@ -104,4 +104,5 @@ def best_cut(scores: Rows, truth: Rows, shares: Rows, metric: str) -> Any:
     hits, guessed = (xp.append(ranks.at_least(weights), 0) for weights in (positive, shares))
     found = OF_COUNTS[metric](xp.stack([hits, guessed, 0 * hits + positive.sum()])[..., None])
     cuts, costs = xp.append(scores, xp.inf), -found if metric == "f1" else found
-    return xp.where(costs == costs.min(), cuts, -xp.inf).max()
+    tied = costs <= costs.min() + 4 * xp.finfo(costs.dtype).eps
+    return xp.where(tied, cuts, -xp.inf).max()

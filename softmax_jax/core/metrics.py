@@ -41,7 +41,9 @@ class Decision(Pytree):
     def prediction(self, loss: Loss, h: Outputs) -> Array:
         """The prediction for calibrated outputs."""
         if self.threshold is None:
-            return loss.prediction_of(h)
+            # The loss's quicker test of h == h.max() fails if XLA rounds slope·h + shift two ways.
+            by_largest = loss.target == "classes" and loss.predict is None
+            return jnp.argmax(h) if by_largest else loss.prediction_of(h)
         flagged = loss.probabilities_of(h)[-1:] >= self.threshold
         return flagged[0].astype(jnp.int32) if loss.takes_class_numbers else flagged
 
@@ -76,11 +78,12 @@ class Metric(Part):
 
     def terms(self, loss: Loss, h: Outputs, y: Target) -> Float[Array, "..."]:
         """What one example adds to the means. It is NaN for a model that has diverged."""
-        decision = self.decision or Decision()
-        h = h if self.decision is None else decision.outputs(h)
+        predict: Callable[[Outputs], Array] = loss.prediction_of
+        if self.decision is not None:
+            h, predict = self.decision.outputs(h), functools.partial(self.decision.prediction, loss)
         read: dict[Reads, Callable[[Outputs], Array]] = {
-            "prediction": lambda h: decision.prediction(loss, h),
-            "classes": lambda h: _by_class(loss, h, y, decision.prediction(loss, h)),
+            "prediction": predict,
+            "classes": lambda h: _by_class(loss, h, y, predict(h)),
             "probabilities": loss.probabilities_of,
             "outputs": lambda h: h,
             "loss": lambda h: loss.replace(label_smoothing=None).of(h, y),

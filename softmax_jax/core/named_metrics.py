@@ -50,7 +50,8 @@ def log_loss(p: Float[Array, " c"], y: Target) -> Scalar:
 def outside_top5(classes: ByClass, y: Target) -> Array:
     """Whether five other classes are at least as likely as the true one."""
     scores, _, truth = classes
-    return jnp.sum(scores >= scores[jnp.argmax(truth)]) > 5
+    true = jnp.argmax(truth)
+    return jnp.sum((scores >= scores[true]) & (jnp.arange(len(scores)) != true)) >= 5
 
 
 def counts(classes: ByClass, y: Target) -> ByClass:

@@ -72,8 +72,11 @@ def code_notes(data: Dataset, labels: Labels, y: np.ndarray) -> list[str]:
     return notes
 
 
-def codes_among(values: Float[np.ndarray, " m"]) -> list[float]:
-    """The lowest or the highest value, if it is a usual code and lies apart from the others."""
+def codes_among(values: Float[np.ndarray, " m"], least_rows: int = 2) -> list[float]:
+    """The lowest or the highest value, if it is a usual code and lies apart from the others.
+
+    A code of one or two digits must be in `least_rows` rows.
+    """
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     found = []
     for end, inwards in ((0, 1), (-1, -1)) if len(distinct) > 2 else ():
@@ -84,7 +87,7 @@ def codes_among(values: Float[np.ndarray, " m"]) -> list[float]:
             continue
         gap, span = max(rest[0] - code, code - rest[-1]), rest[-1] - rest[0]
         alone_below_zero = code < 0 <= rest[0] and (code <= -9 or rest[0] > span / 10)
-        if (gap > span or alone_below_zero) and (counts[end] > 1 or abs(code) > 99):
+        if (gap > span or alone_below_zero) and (counts[end] >= least_rows or abs(code) > 99):
             found.append(code)
     return found
 

@@ -86,7 +86,7 @@ class Profile:
             values = _quantities(data, (column,))[1][:, 0]
             beyond = np.fmax(self.low[j] - values, values - self.high[j]) / span[j]
             known = f"{column.shown(self.low[j])} to {column.shown(self.high[j])}"
-            new_codes = [c for c in codes_among(values) if not self.low[j] <= c <= self.high[j]]
+            new_codes = [c for c in codes_among(values, 1) if not self.low[j] <= c <= self.high[j]]
             if (beyond > 1).mean() >= FAR_SHARE or (beyond > VERY_FAR).any() or new_codes:
                 far = (beyond > 1) | np.isin(values, new_codes)
                 example = column.shown(values[np.nanargmax(np.where(far, np.fmax(beyond, 0), -1))])

@@ -19,6 +19,7 @@ LEAST_COPIES, DEVIATIONS = 3, 4  # How far held-out rows must exceed the trainin
 # Data that was split at random repeats itself alike on both sides. That is notable if this share of
 # its different rows have copies, and if that is so many times what chance would give.
 REPEATED_SHARE, TIMES_CHANCE = 0.05, 10
+MOST_COPIES, LEAST_DIFFERENT_ROWS = 5, 20  # Beyond these, the rows are a few kinds and not copies.
 
 
 def copies_in_part(data: Dataset, part: Dataset, name: str) -> list[str]:
@@ -81,13 +82,19 @@ def _repeats_itself(X: Any, all_keys: Keys, keys: Keys) -> bool:
         return False
     if "text" in schema_of(X).kinds.values():
         return True
-    if X.shape[1] < 2:
+    if X.shape[1] < 2 or np.median(counts) > MOST_COPIES or len(counts) < LEAST_DIFFERENT_ROWS:
         return False
     # Rows that are alike by chance must match in both halves of the columns.
     different = np.sort(np.unique(keys, return_index=True)[1])
     some = different[:: math.ceil(len(different) / SAMPLED_ROWS)]
     rows = X.iloc[some] if is_table(X) else X[some]
     halves = ((rows.iloc if is_table(X) else rows)[:, first::2] for first in (0, 1))
-    matches = (np.sum(np.unique(_keys(half), return_counts=True)[1] ** 2) for half in halves)
-    by_chance = len(all_keys) * math.prod(count / len(some) ** 2 for count in matches)
-    return bool(repeated >= TIMES_CHANCE * by_chance)
+    one, other = (_share_of_equal_pairs(_keys(half)) for half in halves)
+    # Among different rows, a pair that matches in one half is known to differ in the other.
+    return bool(repeated * (1 - one) * (1 - other) > TIMES_CHANCE * len(all_keys) * one * other)
+
+
+def _share_of_equal_pairs(keys: Keys) -> float:
+    """It is at least that of one pair."""
+    counts, rows = np.unique(keys, return_counts=True)[1], len(keys)
+    return max(np.sum(counts * (counts - 1)), 2) / max(rows * (rows - 1), 2)

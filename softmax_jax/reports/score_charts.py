@@ -53,7 +53,7 @@ def confusion(result: Result) -> Chart | None:
         for i, j in cells:
             style.label_cell(ax, i, j, f"{counts[i, j]:.6g}", dark=shares[i, j] > 0.4)
     style.some_ticks(ax.xaxis, names, 20, **({"rotation": 45, "ha": "right"} if slanted else {}))
-    style.some_ticks(ax.yaxis, names, 20)
+    style.some_ticks(ax.yaxis, names, 16 if slanted else 20)
     ax.set(xlabel="predicted", ylabel="true")
     texts = [f"{classes[i]} predicted as {classes[j]}: {counts[i, j]:g}" for i, j in cells]
     chart.hover(ax, cells[:, ::-1], texts, (1, 1))
@@ -142,12 +142,20 @@ def _curve(
     caption = f"For “{positive}” among the {evaluated_rows(result)} rows, at every threshold."
     caption += " Grey is chance."
     chart, ax = Chart.blank(title, caption)
-    ax.plot([0] * origin + curves[x], [0] * origin + curves[y], color=COLOURS[0])
+    points = np.array([[0] * origin + curves[name] for name in (x, y)])
+    ax.plot(*points[:, origin | (points[0] > 0)], color=COLOURS[0])
     if None not in marked:
         threshold = shown("threshold", result.model.threshold or 0.5)
         label = f"the model's threshold, {threshold}" if "threshold" in curves else "the model"
-        ax.plot(*marked, "o", color=COLOURS[1], label=label, clip_on=False)
-        ax.legend(loc="lower right" if origin else "best")
+        ax.plot(*marked, "o", color=COLOURS[1], clip_on=False)
+        side = -1 if marked[0] > 0.6 else 1
+        away = 8 * side, -12 if marked[1] > (0.1 if origin else 0.9) else 8
+        look: dict[str, Any] = {
+            "color": COLOURS[1],
+            "size": 8,
+            "ha": "left" if side > 0 else "right",
+        }
+        ax.annotate(label, marked, away, textcoords="offset points", **look)
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     _in_percent(ax)
     rows = [dict(zip(curves, point, strict=True)) for point in zip(*curves.values(), strict=True)]

@@ -29,19 +29,20 @@ class Point(NamedTuple):
     remark: str
 
 
-def answer(result: "Result") -> list[Point]:
-    """The settings, what was found, the scores, and how training ended."""
+def answer(result: "Result", brief: bool = False) -> list[Point]:
+    """The settings, what was found (unless `brief`), the scores, and how training ended."""
     if result.model is None:
         return [Point("Status", result.status, "no model was saved")]
-    parts = _settings, _search, _kept, _goodness, _decisions, _scores
+    found = () if brief else (_kept, _goodness, _decisions)
+    parts = _settings, _search, *found, _scores
     points = [point for part in parts for point in part(result)]
     return [*points, Point("Status", result.status, _proof(result.summary))]
 
 
 def one_line(result: "Result") -> str:
-    """The points of `answer`, without their remarks."""
-    points = (f"{label[0].lower()}{label[1:]} {value}" for label, value, _ in answer(result))
-    return printable("; ".join(points))
+    """The main points, without their remarks."""
+    points = answer(result, brief=True)
+    return printable("; ".join(f"{name[0].lower()}{name[1:]} {value}" for name, value, _ in points))
 
 
 def as_html(result: "Result") -> str:
@@ -69,7 +70,7 @@ def _settings(result: "Result") -> Iterator[Point]:
     how = f"{summary['loss']} loss, {summary['rows']:,} rows × {summary['features']:,} features"
     if result.regulariser:
         how = f"{result.regulariser} regulariser, {how}"
-    if summary["standardized"]:
+    if summary["standardized"] and result.model and result.model.features.numeric.any():
         how += ", standardised"
     yield Point("Chosen settings" if "best" in summary else "Settings", settings_text(best), how)
 

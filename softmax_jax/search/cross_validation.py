@@ -101,6 +101,7 @@ class CrossValidation:
         rows = self.rows if self.options.refit else self.data
         fold = Fold(Design.under(rows, self._options_for(chosen), **strengths), self.solver)
         start = self._model(chosen)
+        trainer.expect(1)
         result = train(fold, Strengths.of(chosen), self.solver, trainer, start, self.for_report)
         if self._keeps_outputs and result.status != "diverged":
             held = self._outputs_of(chosen, trainer)

@@ -119,7 +119,7 @@ def wald_table(basis: Basis, theta: Theta) -> Table:
         names[n:] = design.labels.thresholds
         values = np.append(model.coef, model.thresholds)[None]
         errors = basis.fold.coordinates.packed(errors)
-    statistics = _wald(values, errors, freedom)
+    statistics = _wald(values, errors, freedom, "t" if design.loss.quadratic else "z")
     if ratio := _ratio_name(design):
         kept = np.arange(values.shape[1]) < (np.inf if model.thresholds is None else n)
         for name, column in {"": "coefficient", "_low": "ci_low", "_high": "ci_high"}.items():
@@ -261,11 +261,13 @@ def _to_input_units(fold: Fold) -> Float[np.ndarray, "d d"]:
     return T[:d, :d]
 
 
-def _wald(values: np.ndarray, errors: np.ndarray, freedom: float) -> dict[str, np.ndarray]:
-    """The Wald statistic, its two-sided p-value and the 95% interval. It is t or z."""
+def _wald(
+    values: np.ndarray, errors: np.ndarray, freedom: float, name: str
+) -> dict[str, np.ndarray]:
+    """The Wald statistic under a name, its two-sided p-value and the 95% interval."""
     from scipy.special import stdtr, stdtrit
 
-    name, freedom = "z" if np.isinf(freedom) else "t", min(freedom, NORMAL_FREEDOM)
+    freedom = min(freedom, NORMAL_FREEDOM)
     with np.errstate(all="ignore"):
         z = values / errors
         half_width = stdtrit(freedom, 0.975) * errors

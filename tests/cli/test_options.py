@@ -99,6 +99,13 @@ VALUES = {
     "--processes": "2",
     "--process-id": "1",
     "--slurm": "",
+    "--text": "n",
+    "--order": "n",
+    "--positive": "1",
+    "--reference": "y=2",
+    "--threshold": "0.3",
+    "--calibrate": "",
+    "--explain": "2",
 }
 # These say where or how a result is made and shown, and must not change it.
 SAME_RESULT = {"--json", "--out", "--device", "--max-memory", "--gradient"}
@@ -133,7 +140,10 @@ def run(tmp_path, monkeypatch):
         if command == "gradcheck":
             return done.exit_code, [row["vs_differences"] for row in result["rows"]]
         kept = ("objective", "coefficients", "ranking", "test_loss", "validation_loss", "log_loss")
-        return done.exit_code, [result.get(key) for key in (*kept, "predictions", "iterations")]
+        more = ("train_loss", "error_high")
+        return done.exit_code, [
+            result.get(key) for key in (*kept, "predictions", "iterations", *more)
+        ]
 
     return outcome
 

@@ -36,9 +36,10 @@ def test_a_fit_prints_its_coefficients_and_its_answer(capsys):
     text = shown(result, capsys)
     printed = printed_table(text, "Coefficients")
     assert [row["term"] for row in printed] == ["intercept", "x0", "x1", "x2", "x3"] * 2
-    keys = {"coefficient": "coefficient", "standard error": "standard_error", "to": "ci_high"}
+    keys = {"coefficient": "coefficient", "standard error": "standard_error"}
     for heading, key in keys.items():
         assert_column(printed, heading, [row[key] for row in result.inference])
+    assert_column(printed, "to", np.exp([row["ci_high"] for row in result.inference]), rtol=1e-3)
     error = np.mean(result.model.predict(X) != Y)
     baseline = 1 - np.bincount(Y).max() / len(Y)
     assert f"{error:.2%}  (error of the majority class: {baseline:.2%})" in text
@@ -72,5 +73,6 @@ def test_evaluate_prints_scikit_learn_s_metrics(cli):
     assert counts == metrics.confusion_matrix(Y, guess).tolist()
     recalls = [f"{recall:.2%}" for recall in metrics.recall_score(Y, guess, average=None)]
     assert [row["recall"] for row in printed_table(text, "Classes")] == recalls
-    log_loss = float(printed_table(text, "Scores on")[0]["log loss"])
+    scores = {row["score"]: row["value"] for row in printed_table(text, "Scores on")}
+    log_loss = float(scores["log loss"])
     assert log_loss == pytest.approx(metrics.log_loss(Y, model.predict_proba(X)), rel=1e-4)

@@ -84,7 +84,8 @@ def test_the_charts_of_a_model_show_what_it_predicts(validated):
         return model.predict(pd.DataFrame(points, columns=model.features.names))
 
     truth = np.array(HOSTILE)[y]
-    counts = confusion_matrix(truth, predicted(X), labels=model.classes)
+    out_of_fold = [row["prediction"] for row in result.out_of_fold()]
+    counts = confusion_matrix(truth, out_of_fold, labels=model.classes)
     assert [int(text.get_text()) for text in axes["confusion"].texts] == counts.ravel().tolist()
     effects = sorted(bar.get_width() for bar in axes["coefficients"].patches)
     np.testing.assert_allclose(effects, np.sort(model.coef * X.std(axis=0), axis=None))

@@ -37,7 +37,7 @@ def estimator_of(model: Model) -> Any:
         return each[0]
     several = OneVsRestClassifier(each[0])
     several.estimators_, several.n_features_in_ = each, W.shape[1]
-    several.label_binarizer_ = LabelBinarizer(sparse_output=True).fit(np.eye(len(W), dtype=int))
+    several.label_binarizer_ = LabelBinarizer().fit(np.eye(len(W), dtype=int))
     several.classes_ = several.label_binarizer_.classes_
     return several
 

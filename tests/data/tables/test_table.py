@@ -143,7 +143,7 @@ def test_ids_and_free_text_are_left_out_unless_named():
             "PatientID": 900 + rows,
             "year": 1980 + rows,
             "no": rows / 7,
-            "comment": [f"note {i}" for i in rows],
+            "comment": [f"note {i} reads so" for i in rows],
         }
     )
     data = sj.load(table)
@@ -151,6 +151,6 @@ def test_ids_and_free_text_are_left_out_unless_named():
     assert [note.partition(". ")[0] for note in data.notes] == [
         "Column 'row.names' is left out: it holds row numbers or IDs",
         "Column 'PatientID' is left out: it holds row numbers or IDs",
-        "Column 'comment' is left out: it holds free text or IDs",
+        "Column 'comment' is left out: it holds free text",
     ]
     assert list(sj.load(table, features="patientid,comment").X) == ["PatientID", "comment"]
