@@ -79,9 +79,8 @@ def cross_validate(options: CrossValidationOptions) -> Result:
     """Choose the penalty and the degree on held-out rows, refit, and score the test data once.
 
     Each fold has its own imputation, scaling and vocabulary. Lists of strengths are crossed, and
-    without any the grid is automatic.
-    `folds` may also be pairs of training and scored rows, each as row
-    numbers or as a mask.
+    without any the grid is automatic. `folds` may also be pairs of training and scored rows, each
+    as row numbers or as a mask.
     """
     data = load_data(options)
     search = CrossValidation(data, options)

@@ -289,7 +289,7 @@ class FitOptions(ToleranceOptions, EpochOptions):
 
     l1: float | None = option(None, "The strength of the L1 penalty.", float)
     l2: float | None = option(
-        None, "The strength of the L2 penalty. With no other, classifiers get 1/rows.", float
+        None, "The strength of the L2 penalty. With no other, classes and text get 1/rows.", float
     )
     strength: float | None = option(None, "The regulariser's strength. By default 1/rows.", float)
     backtracking: bool | None = option(

@@ -1,5 +1,6 @@
 """Signs that training data will mislead: a leak of the target, or a code among measurements."""
 
+import math
 import re
 from typing import Any
 
@@ -8,12 +9,14 @@ from jaxtyping import Float
 
 from softmax_jax.data.dataset import Dataset, is_table
 from softmax_jax.data.labels import Labels
+from softmax_jax.data.schema import Schema, with_schema
 from softmax_jax.data.spelling import abridged
 from softmax_jax.errors import spelled
+from softmax_jax.runtime import hosts
 
 MOST_NOTES = 5  # Of one kind. Further columns share a note.
 MOST_ROWS, MOST_CELLS, LEAST_ROWS = 20_000, 4_000_000, 30  # That are searched for a leak.
-MOST_TARGETS = 20
+MOST_TARGETS, MOST_STREAMED_CELLS = 20, 5_000_000
 LEAST_MINORITY = 10  # With fewer rows outside the largest class, a column can match by chance.
 # How much of the target a column must explain. A measurement can part classes well and honestly,
 # as petal width does for irises, so it is allowed more than a column of a few values.
@@ -21,6 +24,19 @@ COPIES_CLASSES, FEW_VALUES_COPY_CLASSES, COPIES_NUMBERS = 0.97, 0.85, 0.98
 FEW_VALUES = 12
 CODE = re.compile(r"-[19]|-?9{2,}(8|\.9+|\.25)?|-?(7{3,}|8{3,})")
 LEAST_MEASURED_VALUES = 5
+
+
+def as_table(data: Dataset) -> Dataset | None:
+    """The data with named columns, if it has any. Of a large streamed table it is a sample."""
+    if is_table(data.X) or data.names is None or hosts.several():
+        return data if is_table(data.X) else None
+    import pandas as pd
+
+    if (step := math.ceil(math.prod(data.X.shape) / MOST_STREAMED_CELLS)) > 1:
+        data = data.take(np.arange(0, len(data), step)).replace(name=f"a sample of {data.name}")
+    names = list(data.names or ())
+    table = pd.DataFrame(np.asarray(data.X[: len(data)], float), columns=names, copy=False)
+    return data.replace(X=with_schema(table, Schema(dict.fromkeys(names, "number"))))
 
 
 def leak_notes(data: Dataset, labels: Labels, y: np.ndarray) -> list[str]:
@@ -46,8 +62,6 @@ def leak_notes(data: Dataset, labels: Labels, y: np.ndarray) -> list[str]:
 
 def code_notes(data: Dataset, labels: Labels, y: np.ndarray) -> list[str]:
     """On the number columns of a table that hold a code such as −999."""
-    if not is_table(data.X):
-        return []
     names = [name for name, kind in data.schema.kinds.items() if kind == "number"]
     values = data.X[names].to_numpy(float)
     if labels.kind == "real":
@@ -56,16 +70,17 @@ def code_notes(data: Dataset, labels: Labels, y: np.ndarray) -> list[str]:
     found = [
         (names[j], code, values[:, j])
         for j, own in enumerate(ends)
-        if any(map(_looks_like_code, own))
+        if any(map(looks_like_code, own))
         for code in codes_among(values[:, j])
     ]
     notes = []
     for name, code, column in found[:MOST_NOTES]:
         others = column[column != code]
         notes.append(
-            f"Column {name!r} has {code:.15g} in {np.sum(column == code):,} rows, while its other "
-            f"values run from {np.nanmin(others):.6g} to {np.nanmax(others):.6g}. If that is a "
-            f"code for a missing value, say so with {spelled('missing', f'{code:.15g}')}."
+            f"Column {name!r} has {code:.15g} in {np.sum(column == code):,} of {len(data):,} rows, "
+            f"while its other values run from {np.nanmin(others):.6g} to "
+            f"{np.nanmax(others):.6g}. If that is a code for a missing value, say so with "
+            f"{spelled('missing', f'{code:.15g}')}."
         )
     if rest := [repr(name) for name, _, _ in found[MOST_NOTES:]]:
         notes.append(f"{len(rest):,} more columns have such a code: {abridged(rest, 10)}.")
@@ -80,7 +95,7 @@ def codes_among(values: Float[np.ndarray, " m"], least_rows: int = 2) -> list[fl
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     found = []
     for end, inwards in ((0, 1), (-1, -1)) if len(distinct) > 2 else ():
-        if not _looks_like_code(code := float(distinct[end])):
+        if not looks_like_code(code := float(distinct[end])):
             continue
         rest = _without_large_codes(distinct[::inwards][1:][::inwards])
         if len(rest) < (2 if abs(code) >= 99 else LEAST_MEASURED_VALUES):
@@ -95,10 +110,11 @@ def codes_among(values: Float[np.ndarray, " m"], least_rows: int = 2) -> list[fl
 def _without_large_codes(distinct: Float[np.ndarray, " d"]) -> Float[np.ndarray, " fewer"]:
     """One column may use several codes, such as 998 and 999."""
     ends = {*distinct[:2], *distinct[-2:]}
-    return distinct[~np.isin(distinct, [v for v in ends if abs(v) > 99 and _looks_like_code(v)])]
+    return distinct[~np.isin(distinct, [v for v in ends if abs(v) > 99 and looks_like_code(v)])]
 
 
-def _looks_like_code(value: float) -> bool:
+def looks_like_code(value: float) -> bool:
+    """Whether a number is one that people write for "unknown"."""
     return CODE.fullmatch(f"{value:.15g}") is not None
 
 

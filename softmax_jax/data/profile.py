@@ -1,14 +1,13 @@
 """What a table's columns looked like in training, and notes on new data that is unlike that."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from softmax_jax.data.checks import MOST_NOTES, codes_among
+from softmax_jax.data.checks import MOST_NOTES, as_table, codes_among, looks_like_code
 from softmax_jax.data.column import Column
-from softmax_jax.data.dataset import Dataset, is_table, spaced_rows
+from softmax_jax.data.dataset import Dataset, spaced_rows
 from softmax_jax.data.features import Features
 from softmax_jax.data.spelling import abridged
 
@@ -42,10 +41,12 @@ class Profile:
     @classmethod
     def of(cls, data: Dataset, features: Features) -> "Profile | None":
         """That of some rows, if they are a table of these features."""
-        if features.columns is None or not (is_table(data.X) or _is_in_memory(data)):
+        if features.columns is None or (table := as_table(data)) is None:
             return None
+        data = table
         low, high, size, gaps = np.full((4, len(features.columns)), np.nan)
-        places, values = _quantities(data, features.columns)
+        places = [j for j, column in enumerate(features.columns) if column.kind in QUANTITIES]
+        values = data.X[[features.columns[j].name for j in places]].to_numpy(float)
         low[places], high[places] = np.fmin.reduce(values), np.fmax.reduce(values)
         gaps[places] = np.isnan(values).mean(axis=0)
         size[places] = _median_sizes(spaced_rows(values, SAMPLED_ROWS))
@@ -55,8 +56,10 @@ class Profile:
 
     def notes(self, data: Dataset, features: Features) -> list[str]:
         """On the columns of new data that are newly empty, or far outside their training range."""
-        if (now := Profile.of(data, features)) is None:
+        if (table := as_table(data)) is None:
             return []
+        data, now = table, Profile.of(table, features)
+        assert now is not None
         assert features.columns is not None
         found = self._ranges(now, data, features.columns) | self._gaps(now, data, features.columns)
         found = _unknown_words(data, features) | found
@@ -80,10 +83,12 @@ class Profile:
         span = np.where(self.high > self.low, self.high - self.low, np.nan)
         ratio = now.size / self.size
         resized = (ratio >= OTHER_UNIT) | (ratio <= 1 / OTHER_UNIT)
+        doubtful = resized | (now.low < self.low - span) | (now.high > self.high + span)
+        for j in np.flatnonzero((now.low < self.low) | (now.high > self.high)):
+            doubtful[j] |= looks_like_code(now.low[j]) or looks_like_code(now.high[j])
         found = {}
-        for j in np.flatnonzero(resized | (now.low < self.low) | (now.high > self.high)):
-            column = columns[j]
-            values = _quantities(data, (column,))[1][:, 0]
+        for j in np.flatnonzero(doubtful):
+            column, values = columns[j], data.X[columns[j].name].to_numpy(float)
             beyond = np.fmax(self.low[j] - values, values - self.high[j]) / span[j]
             known = f"{column.shown(self.low[j])} to {column.shown(self.high[j])}"
             new_codes = [c for c in codes_among(values, 1) if not self.low[j] <= c <= self.high[j]]
@@ -100,20 +105,6 @@ class Profile:
                     f"training, where they ran from {known}. Check its unit."
                 )
         return found
-
-
-def _is_in_memory(data: Dataset) -> bool:
-    return data.names is not None and isinstance(data.X, np.ndarray)
-
-
-def _quantities(data: Dataset, columns: tuple[Column, ...]) -> tuple[list[int], Any]:
-    """The places of the columns that are measured, and their values."""
-    places = [place for place, column in enumerate(columns) if column.kind in QUANTITIES]
-    names = [columns[place].name for place in places]
-    if is_table(data.X):
-        return places, data.X[names].to_numpy(float)
-    own = {name: place for place, name in enumerate(data.names or ())}
-    return places, data.X[:, [own[name] for name in names]].astype(float)
 
 
 def _median_sizes(values: Float[np.ndarray, "m c"]) -> Float[np.ndarray, " c"]:

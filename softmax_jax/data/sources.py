@@ -1,14 +1,15 @@
 """`load` reads any kind of source into a checked `Dataset`."""
 
 import dataclasses
+import itertools
 from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from softmax_jax.data.dataset import Dataset, checked, is_table, shaped
-from softmax_jax.data.features import Features, is_format_1
+from softmax_jax.data.dataset import Dataset, is_table
+from softmax_jax.data.features import Features, column_names_of, is_format_1
 from softmax_jax.data.gaps import complete_rows
 from softmax_jax.data.in_memory import WHAT, from_tensor, with_plain_arrays
 from softmax_jax.data.readers.files import inapplicable, read_source
@@ -21,8 +22,11 @@ from softmax_jax.data.reading import (
     folded_names,
 )
 from softmax_jax.data.schema import schema_of, with_schema
+from softmax_jax.data.validation import checked, shaped
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime.streaming import ChosenRows
+
+GLANCE_ROWS = 20
 
 
 def load(
@@ -38,7 +42,8 @@ def load(
 
     Args:
         source: "digits", "mnist", "fashion_mnist", "tfds:NAME", the path of a file or of a folder
-            of IDX files, an array, a sparse matrix, a DataFrame, an `(X, y)` pair or a `Dataset`.
+            of IDX files, an array, a sparse matrix, a DataFrame, a list of texts, an `(X, y)` pair
+            or a `Dataset`.
         y: The labels, for a source that has none of its own.
         weights: Sample weights, likewise.
         groups: A value per row. Equal values stay on one side of every split.
@@ -62,7 +67,7 @@ def load(
     if from_file := isinstance(source, str | Path):
         data = read_source(source, _with_training_options(options, like), like)
     else:
-        data = source if isinstance(source, Dataset) else Dataset(source)
+        data = source if isinstance(source, Dataset) else Dataset(_texts_as_table(source, like))
         options = _options_in_memory(source, data, options, like)
     if not is_table(data.X):
         _refuse_table_options(data, options, like)
@@ -74,9 +79,27 @@ def load(
 
 def _is_matrix(X: Any) -> bool:
     """Whether the first item of a pair is a matrix, and not the first of two rows."""
+    if _are_texts(X):
+        return True
     if isinstance(X, list | tuple):
         return bool(X) and np.ndim(X[0]) > 0
     return np.ndim(X) != 1
+
+
+def _texts_as_table(source: Any, like: Features | None) -> Any:
+    """A list or a Series of texts as a table of one column. Anything else stays as it is."""
+    if not _are_texts(source):
+        return source
+    import pandas as pd
+
+    names = column_names_of(like)
+    own = names[0] if len(names) == 1 else getattr(source, "name", None) or "text"
+    return pd.Series(source).to_frame(own)
+
+
+def _are_texts(X: Any) -> bool:
+    is_vector = isinstance(X, list) or getattr(X, "ndim", None) == 1
+    return is_vector and any(isinstance(cell, str) for cell in itertools.islice(X, GLANCE_ROWS))
 
 
 def _with_training_options(reading: Reading, like: Features | None) -> Reading:

@@ -23,7 +23,7 @@ from softmax_jax.search.candidates import (
     choices_among,
     simplest_first,
 )
-from softmax_jax.search.coefficient_path import coefficient_path, models_on_all_rows
+from softmax_jax.search.coefficient_path import CoefficientPath
 from softmax_jax.search.folds import FoldGroups, are_own, fold_groups, rows_and_splits
 from softmax_jax.search.grid import Grid, axis, combinations, edge_notes, edges, param_axes
 from softmax_jax.search.ranking import Ranking, require_comparable
@@ -107,13 +107,11 @@ class CrossValidation:
             held = self._outputs_of(chosen, trainer)
             result = decisions.with_out_of_fold(result, fold, self.rows, held)
         if self.for_report and result.model is not None:
-            path = self._coefficient_path(chosen, fold, result.model, trainer)
+            path = self._plotted_path(chosen, fold, result.model, trainer)
             result = result.adding(details=result.details | {"path": path})
             self.notes += copies_across_folds(self.rows, self.splits) + self._timid_notes(chosen)
-        if self.for_report and not self._keeps_outputs:
-            self.notes.append(
-                "There are too many rows and outputs to keep out-of-fold predictions."
-            )
+            if not self._keeps_outputs:
+                self.notes.append("There are too many outputs to keep out-of-fold predictions.")
         fold.design.notes += [
             *self.notes,
             *self.convergence_notes(),
@@ -152,9 +150,8 @@ class CrossValidation:
             self._paths += 1
             if setting["degree"] > 1 and Strengths() in points:  # Its products must be centred.
                 centred = Design(self.rows, design.options, centred=True)
-                self._try(
-                    fold_groups(centred, self.solver, self.splits), setting, [Strengths()], trainer
-                )
+                own = fold_groups(centred, self.solver, self.splits)
+                self._try(own, setting, [Strengths()], trainer)
                 points = [point for point in points if any(point)]
             for _ in range(1 + EXTENSIONS):
                 if points:
@@ -227,27 +224,16 @@ class CrossValidation:
         along = {name: axis(name, [row[name] for row in path]) for name in path[0]}
         return edges(best, along | self.grid)
 
-    def _coefficient_path(
+    def _plotted_path(
         self, chosen: Row, fold: Fold, final: Model, trainer: Trainer
     ) -> dict[str, Any]:
-        """Along the chosen path: the means of the folds' models or, with zeros, new fits."""
         rows = self._on_path(chosen["path"])
-        points, models = [Strengths.of(row) for row in rows], [self._model(row) for row in rows]
         place = next(place for place, row in enumerate(rows) if row is chosen)
-        # Without a penalty or a refit, the final model may have other features than these.
-        alike = any(points[place]) and self.options.refit
-        if not alike:
-            fold = Fold(Design(self.rows, self._options_for(chosen)), self.solver)
-        penalty = fold.problem(points[0]).penalty
-        on_all_rows = alike and (penalty.l1 is not None or penalty.has_regulariser_prox)
-        if on_all_rows:
-            others = [i for i, point in enumerate(points) if i != place and any(point)]
-            fitted = models_on_all_rows(fold, [points[i] for i in others], self.solver, trainer)
-            refitted = dict(zip(others, fitted, strict=True)) | {place: final}
-            models = [refitted.get(i, model) for i, model in enumerate(models)]
-        strengths = [[row[name] for name in Strengths._fields if name in row] for row in rows]
-        about = {"strengths": strengths, "on_all_rows": on_all_rows}
-        return coefficient_path(fold, models, models[place]) | about
+        path = CoefficientPath([*map(Strengths.of, rows)], [*map(self._model, rows)], place)
+        if any(Strengths.of(chosen)) and self.options.refit:
+            return path.through(final, fold, self.solver, trainer).plotted(fold.design)
+        # Without a penalty or a refit, the final model may have other features than the folds.
+        return path.plotted(Design(self.rows, self._options_for(chosen)))
 
     def _timid_notes(self, chosen: Row) -> list[str]:
         """A metric of the rows' order may choose a penalty that flattens the probabilities."""

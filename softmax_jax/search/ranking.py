@@ -70,13 +70,8 @@ class Ranking:
         ]
         trial |= {"status": str(outcome.status), "objective": outcome.objective, **scores}
 
-    def average(self, settings: Row, trials: Table, **about: Any) -> Row:
-        """Add a setting with the means of its trials, and return its row."""
-        self.rows.append(self.averaged(settings, trials, **about))
-        return self.rows[-1]
-
     def averaged(self, settings: Row, trials: Table, **about: Any) -> Row:
-        """A setting's row, without adding it."""
+        """A setting's row, with the means of its trials."""
         status = min((trial["status"] for trial in trials), key=WORST_FIRST.index)
         names = [
             key for start in ("validation_", "train_") for key in trials[0] if key.startswith(start)

@@ -94,6 +94,7 @@ class Record:
             about["epochs_run"] = min(trial["epochs_run"] for trial in trials)
         if self.options.epoch == "best":
             about["best_epoch"] = trials[0]["best_epoch"]
-        row = ranking.average(self.settings[place], trials, **about)
+        row = ranking.averaged(self.settings[place], trials, **about)
+        ranking.rows.append(row)
         if len(ranking.rows) == 1 or ranking.key(row) < ranking.key(self.best):
             self.best, self.best_trial, self.best_model = row, trials[0], model

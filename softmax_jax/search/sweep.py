@@ -30,7 +30,7 @@ from softmax_jax.training.design import Design, Strengths
 from softmax_jax.training.epochs import Watcher
 from softmax_jax.training.fitting import epoch_gap
 from softmax_jax.training.fold import Fold
-from softmax_jax.training.held_out import held_out_parts, load_data
+from softmax_jax.training.held_out import load_data
 from softmax_jax.training.measuring import named_scores, standard_error
 from softmax_jax.training.methods import check_params, fingerprinted
 from softmax_jax.training.outcome import Outcome
@@ -114,7 +114,7 @@ class Sweep:
 
     def run(self, trainer: Trainer) -> tuple[Result, Fold]:
         """The winner, not yet tested, and its fold."""
-        validation = self._base.scored_on(held_out_parts(self.design.data)["validation"])
+        validation = self._base.scored_on(self.design.data.held_out["validation"])
         self._watcher = Watcher(
             self.design, {"train": _training_sample(self._base), "validation": validation}
         )

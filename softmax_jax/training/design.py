@@ -25,7 +25,7 @@ from softmax_jax.runtime.limits import in_bytes, require_memory
 from softmax_jax.runtime.placement import placed
 from softmax_jax.training import parts
 from softmax_jax.training.anchors import anchor_of, bounds_of
-from softmax_jax.training.held_out import held_out_parts, target_kind
+from softmax_jax.training.held_out import target_kind
 from softmax_jax.training.links import link_of
 from softmax_jax.training.weights import class_weights, penalty_factors
 
@@ -99,7 +99,7 @@ class Design:
         self.keeps_gaps = self.has_gaps and options.degree == 1 and not self.features.sparse
         self.X = self.features.matrix(data, self.notes, self.keeps_gaps)
         parts.check_targets(data, self.y, data, self.labels, self.loss)
-        for part in held_out_parts(data).values():  # Refuse them now, not after days of training.
+        for part in data.held_out.values():  # Refuse them now, not after days of training.
             parts.check_targets(part, self.labels.encode(part), data, self.labels, self.loss)
             self.features.matrix(part.take(np.arange(min(len(part), TRIED_ROWS))), [])
         self._placed: dict[bool, Problem] = {}
@@ -112,7 +112,7 @@ class Design:
             within(name, value, 0)
         if options.regulariser is None and "strength" in named:
             raise InputError(f"{spelled('strength')} goes with {spelled('regulariser')}.")
-        by_default = options.regulariser is None and not named and target_kind(options) != "real"
+        by_default = options.regulariser is None and not named and _needs_penalty(data, options)
         has_elastic_net = by_default or bool(named.get("l1") or named.get("l2"))
         if options.penalty_factors is not None and not has_elastic_net:
             raise InputError(
@@ -138,7 +138,7 @@ class Design:
         rows = len(self.y) if weights is None else max(weights.sum(), np.count_nonzero(weights))
         if self.regulariser is not None:
             strength = 1 / rows if strength is None else strength
-        elif l1 is None and l2 is None and self.labels.kind != "real":
+        elif l1 is None and l2 is None and _needs_penalty(self.data, self.options):
             l2 = 1 / rows
         return Strengths(*(float(value or 0) for value in (l1, l2, strength)))
 
@@ -279,3 +279,8 @@ class Design:
         numbers, words = [1] * self.features.numeric.sum(), [1] * self.features.word_count
         sizes = [*numbers, *filter(None, levels), *words]
         return np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+
+
+def _needs_penalty(data: Dataset, options: TrainingOptions) -> bool:
+    """Classes may be separable, and text has more words than rows."""
+    return target_kind(options) != "real" or "text" in data.schema.kinds.values()

@@ -19,7 +19,6 @@ from softmax_jax.training.design import Strengths
 from softmax_jax.training.epochs import Watcher
 from softmax_jax.training.fold import Fold
 from softmax_jax.training.goodness import goodness_of_fit
-from softmax_jax.training.held_out import held_out_parts
 from softmax_jax.training.outcome import Outcome
 from softmax_jax.training.separation import separable
 from softmax_jax.training.trainer import Trainer
@@ -133,7 +132,7 @@ def _by_epochs(
     fold: Fold, strengths: Strengths, solver: StochasticSolver, trainer: Trainer
 ) -> Result:
     design, problem = fold.design, fold.problem(strengths)
-    held_out = {name: fold.scored_on(part) for name, part in held_out_parts(design.data).items()}
+    held_out = {name: fold.scored_on(part) for name, part in design.data.held_out.items()}
     watcher = Watcher(design, {"train": fold.unpenalised} | held_out)
     trainer.expect(solver.epoch_count(problem))
     runner = watcher.runner(trainer, [(fold, problem, solver)], "fit")

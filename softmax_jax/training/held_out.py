@@ -64,11 +64,6 @@ def load_data(options: TrainingOptions, default_validation: float | None = None)
     return weighted_rows(data)
 
 
-def held_out_parts(data: Dataset) -> dict[str, Dataset]:
-    """The validation and the test rows, in that order, as far as there are any."""
-    return {name: part for name in HELD_OUT[::-1] if (part := getattr(data, name)) is not None}
-
-
 def target_kind(options: TrainingOptions) -> TargetKind | None:
     """The kind of target that the loss takes; None if the labels are to decide."""
     loss = as_loss(options.loss)
@@ -79,7 +74,7 @@ def weighted_rows(data: Dataset) -> Dataset:
     """Without its rows of weight 0, so that they leave no trace in classes, levels or scales."""
     if data.weights is None or data.weights.all():
         return data
-    return data.take(np.flatnonzero(data.weights)).replace(**held_out_parts(data))
+    return data.take(np.flatnonzero(data.weights)).replace(**data.held_out)
 
 
 def _reading_for(source: Any, options: TrainingOptions) -> dict[str, Any]:
@@ -178,4 +173,4 @@ def _with_rows_held_out(
     else:
         held = latest(data.order, share)
     part = data.take(np.flatnonzero(held)).replace(name=f"the {name} rows of {data.name}")
-    return data.take(np.flatnonzero(~held)).replace(**held_out_parts(data) | {name: part})
+    return data.take(np.flatnonzero(~held)).replace(**data.held_out | {name: part})

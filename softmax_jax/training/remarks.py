@@ -15,8 +15,10 @@ UNEQUAL_WEIGHTS = 1.05
 
 def on_data(design: Design) -> list[str]:
     """Leaks, codes among measurements, and held-out rows that are training rows too."""
-    data, labels = design.data, design.labels
-    notes = checks.leak_notes(data, labels, design.y) + checks.code_notes(data, labels, design.y)
+    data, labels, notes = design.data, design.labels, []
+    if (table := checks.as_table(data)) is not None:
+        y = design.y if len(table) == len(data) else labels.encode(table)
+        notes += checks.leak_notes(table, labels, y) + checks.code_notes(table, labels, y)
     for name, part in data.held_out.items():
         notes += repeats.copies_in_part(data, part, name)
     return notes
@@ -61,8 +63,8 @@ def on_positive_class(design: Design) -> list[str]:
     if (share := np.average(design.y, weights=design.data.weights)) < 1 - RARE_SHARE:
         return []
     return [
-        f"{title(min(map(str, names)))} refers to the class {classes[1]!r}, which {share:.0%} of the "
-        f"rows have. For the rare one, use {spelled('positive', classes[0])}."
+        f"{title(min(map(str, names)))} refers to the class {classes[1]!r}, which {share:.0%} of "
+        f"the rows have. For the rare one, use {spelled('positive', classes[0])}."
     ]
 
 

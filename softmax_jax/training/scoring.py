@@ -19,7 +19,6 @@ from softmax_jax.training import highlights, remarks
 from softmax_jax.training.baselines import baselines
 from softmax_jax.training.design import Design, Vector
 from softmax_jax.training.fold import Fold
-from softmax_jax.training.held_out import held_out_parts
 from softmax_jax.training.measuring import named_scores, scores_of
 from softmax_jax.training.padding import compiled_padded
 
@@ -37,7 +36,7 @@ def score(result: Result, fold: Fold) -> Result:
     result = _with_training_facts(result, fold, fold.moments[0] if design.standardize else means)
     model = result.model
     assert model is not None
-    split, scored = list(({"train": data} | held_out_parts(data)).items())[-1]
+    split, scored = list(({"train": data} | data.held_out).items())[-1]
     if split == "train" and len(model.classes) != 2:  # Rare events need every row.
         evaluation = Evaluation.on(model, highlights.sampled(data, EVALUATED_ROWS), [])
     else:

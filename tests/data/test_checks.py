@@ -70,7 +70,7 @@ def test_a_feature_that_nearly_copies_a_number(copy):
 def test_a_code_among_measurements(low, high, code, rows):
     values = np.where(np.arange(600) < rows, code, RANDOM.integers(low, high, 600))
     (note,) = training_notes(TABLE.assign(reading=values))
-    assert f"'reading' has {code} in {rows} rows" in note
+    assert f"'reading' has {code} in {rows} of 600 rows" in note
     assert training_notes(TABLE.assign(reading=values), missing=code) == []
 
 
@@ -166,3 +166,13 @@ def test_no_false_alarm_on_real_tables(name, target, kind, shared):
 def test_no_false_alarm_on_the_classic_tables(name):
     table = getattr(datasets, f"load_{name}")(as_frame=True).frame
     assert training_notes(table, "target", "real" if name == "diabetes" else None) == []
+
+
+def test_a_parquet_file_of_numbers_is_checked_although_it_is_streamed(tmp_path):
+    table = TABLE[["spend", "score", "left"]].assign(after=1 * LEFT)
+    table.assign(score=table.score.mask(table.index < 5, -999)).to_parquet(tmp_path / "t.parquet")
+    result = sj.fit(tmp_path / "t.parquet", target="left")
+    assert [note.split()[1] for note in result.notes] == ["'after'", "'score'"]
+    table.assign(spend=100 * table.spend).to_parquet(tmp_path / "cents.parquet")
+    with pytest.warns(UserWarning, match="'spend'"):
+        result.model.predict(tmp_path / "cents.parquet")

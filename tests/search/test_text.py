@@ -64,3 +64,13 @@ def test_chinese(tmp_path):
     result = sj.fit(pd.DataFrame({"评论": texts, "y": y}), target="y", test_fraction=0.25, l2=1e-4)
     assert result.test_error == 0
     assert result.words[0]["words"].startswith("欢 喜")
+
+
+def test_lists_of_texts_and_a_regression_which_gets_a_penalty():
+    texts, new = list(TABLE.message), messages(seed=1)
+    result = sj.fit(
+        texts, 1.0 * (TABLE.topic == "fee"), loss="squared", test=(new.message, new.topic == "fee")
+    )
+    assert result.l2 == 1 / 90
+    assert result.test_mse < result.baseline_mse / 2
+    assert np.diff(result.model.predict(["my card", "extra fee"])) > 0

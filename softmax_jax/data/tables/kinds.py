@@ -11,8 +11,9 @@ from jaxtyping import Float
 
 from softmax_jax.data.column import Column
 from softmax_jax.data.reading import Conventions
-from softmax_jax.data.spelling import PADDED, abridged, garbled, merge_key, places_among, words_of
+from softmax_jax.data.spelling import abridged, garbled, merge_key, places_among, words_of
 from softmax_jax.data.tables.cells import Cells, are_serial_dates
+from softmax_jax.data.tables.codes import FEW_VALUES, HEAD_ROWS, why_codes
 from softmax_jax.data.words import UNSPACED
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.progress import bar
@@ -22,23 +23,12 @@ ID_HEADER = re.compile(
     r"(row|record|case|obs|observation|sample|serial|patient|customer|account|order|line|s) ?"
     r"(names?|no|nr|num|number|id|index)|row|obs|index|idx|key|no|nr"
 )
-CODE_HEADER = re.compile(r"(.* )?(ticket|code|invoice|serial|sku|zip|postcode)( no| nr| number)?")
-# Clocks and calendars pad their numbers to two digits.
-TIME_HEADER = re.compile(r"(.* )?(year|month|week|day|hour|minute|second|age)s?( .*)?")
-MEASURED = r"[-+]?\d*[.,]\d+|[-+]0\d+"  # Codes have no decimals, and no sign before their zeros.
-LETTERED = r"[A-Za-z].*\d[A-Z]?|\d{4,}[-/]?[A-Z]"
 PROSE = rf"\pL\S*\s[\s\S]*\pL|[{UNSPACED}]{{2}}"  # Two words, in the syntax of Arrow.
 FREE_TEXT = "holds free text"
 MOST_SINGLE_NOTES = 3  # More columns that are left out for one reason share a note.
-VERSION = r"\d+(?:\.[12]?\d)?"
-FEW_VALUES = 20  # A column with no more different values than this may well be a category.
-HEAD_ROWS = 200  # How many rows are counted to guess whether a column has few values.
 ID_VALUES = 50  # Under a header like an ID's, more different values than this are always IDs.
 FREE_TEXT_VALUES = 10  # Free text has more different values than this.
 SENTENCE_SPACES = 4  # Cells with this many spaces on average are sentences.
-# A column of digits holds codes if this many of its values, and this share of them, have letters.
-LETTERED_VALUES, LETTERED_SHARE = 5, 0.05
-PADDED_SHARE = 0.1  # It also does if this share of its rows have leading zeros.
 FIRST_COMPACT_DATE, LAST_COMPACT_DATE = 1900_01_01, 2100_12_31
 
 
@@ -231,7 +221,7 @@ def _read_quantity(cells: Cells, name: str, notes: list[str]) -> tuple[str, obje
     if column.dtype.kind == "m":
         return "duration", cells.durations(name)
     numbers = cells.plain_numbers(name)
-    if column.dtype.kind == "O" and (reason := _why_codes(cells, name, numbers)):
+    if column.dtype.kind == "O" and (reason := why_codes(cells, name, numbers)):
         notes.append(f"Column {name!r} holds codes, not quantities: {reason}.")
         return None
     if numbers is None or np.isinf(numbers).any():
@@ -247,63 +237,6 @@ def _read_quantity(cells: Cells, name: str, notes: list[str]) -> tuple[str, obje
     if (durations := cells.durations(name)) is not None:
         return "duration", durations
     return None
-
-
-def _why_codes(cells: Cells, name: str, numbers: np.ndarray | None) -> str | None:
-    """The evidence, if any, that a text column of mostly digits holds codes and not quantities.
-
-    `numbers` is the result of `Cells.plain_numbers` for the column.
-    """
-    if numbers is not None and not _may_be_padded(cells.table[name], numbers):
-        return None
-    counts = cells.text(name).value_counts(sort=False).drop("", errors="ignore")
-    values = counts.index.str.removeprefix("'")  # Spreadsheets keep zeros behind an apostrophe.
-    counts = counts.set_axis(values)
-    rows = counts.sum()
-    if len(values) <= min(FEW_VALUES, rows / 2) and (pair := _same_number_twice(values)):
-        return f"it has both {pair[0]} and {pair[1]}"
-    digits = values.str.fullmatch(r"\d+")
-    if 2 * counts[digits].sum() <= rows or values.str.fullmatch(MEASURED).any():
-        return None
-    if example := _padded_example(counts[digits], name):
-        return f"it has leading zeros, as in {example}"
-    lettered = values[values.str.fullmatch(LETTERED)]
-    enough = max(LETTERED_VALUES, LETTERED_SHARE * len(values))
-    widespread = len(values) > rows / 2 and len(lettered) >= enough
-    if widespread or (len(lettered) and CODE_HEADER.fullmatch(words_of(name))):
-        return f"it has values such as {lettered[0]!r}"
-    return None
-
-
-def _may_be_padded(column: pd.Series, numbers: Float[np.ndarray, " m"]) -> bool:
-    """A cheap test that rules out zero padding for most columns of plain numbers."""
-    if len(np.unique(numbers[:HEAD_ROWS])) <= FEW_VALUES:
-        return any(PADDED.fullmatch(str(cell)) for cell in column.unique().tolist())
-    whole = not (np.floor(numbers) < numbers).any()
-    return whole and column.str.startswith("0").sum() > np.count_nonzero(numbers == 0)
-
-
-def _same_number_twice(values: pd.Index) -> tuple[str, str] | None:
-    """Two values that spell one number, such as 1 and 01, or the versions 3.1 and 3.10."""
-    if values.str.fullmatch(r"\d+").all():
-        short = values.str.replace(r"^0+(\d)", r"\1", regex=True)
-    elif values.str.fullmatch(VERSION).all():
-        short = values.str.replace(r"(\.\d)0$", r"\1", regex=True)
-    else:
-        return None
-    twins = (short != values) & short.isin(values)
-    return (short[twins][0], values[twins][0]) if twins.any() else None
-
-
-def _padded_example(counts: pd.Series, name: str) -> str | None:
-    """An example of a zero-padded code, unless padding is rare or is that of a month or an hour."""
-    widths = counts.index.str.len()
-    padded = counts.index.str.startswith("0") & (widths > 1)
-    if not padded.any() or (widths[padded].max() == 2 and TIME_HEADER.fullmatch(words_of(name))):
-        return None
-    to_one_width = widths.min() >= widths[padded].min()
-    common = counts[padded].sum() >= PADDED_SHARE * counts.sum()
-    return counts.index[padded][0] if to_one_width or common else None
 
 
 def _are_compact_dates(numbers: np.ndarray) -> bool:

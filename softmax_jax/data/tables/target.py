@@ -11,7 +11,8 @@ from softmax_jax.data.dataset import are_missing
 from softmax_jax.data.reading import Conventions
 from softmax_jax.data.spelling import EXACT_INTEGERS, code_key, label_key
 from softmax_jax.data.tables.cells import Cells
-from softmax_jax.data.tables.kinds import FEW_VALUES, one_case
+from softmax_jax.data.tables.codes import FEW_VALUES
+from softmax_jax.data.tables.kinds import one_case
 from softmax_jax.errors import InputError, spelled
 
 

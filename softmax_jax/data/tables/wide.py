@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float, Int
 
 from softmax_jax.data.reading import Reading
 from softmax_jax.data.tables.cells import EXPONENT, MISSING, NUMBER_PATTERNS
-from softmax_jax.data.tables.kinds import FEW_VALUES
+from softmax_jax.data.tables.codes import FEW_VALUES
 
 MOST_CELLS_AT_ONCE = 4_000_000
 # Without leading zeros or grouped digits, and exact as a float if it is whole.
