@@ -47,7 +47,7 @@ class Dataset:
         conventions: How it was read, so that later data can be read the same way.
         offset: Added to a model's outputs: a number per row, or per row and output.
         ordered: Whether the order of `classes` was declared to be their rank.
-        order: Each row's time. Splits then train on the past and score the future.
+        order: Each row's time, as a number or a `datetime64`. Splits then train on the past and score the future.
     """
 
     X: Any
@@ -174,7 +174,7 @@ class Dataset:
         if self.offset is not None:
             digest.update(digest_of(self.offset) + repr(self.conventions.offset).encode())
         if self.order is not None:
-            digest.update(digest_of(self.order))
+            digest.update(self.order.tobytes())
         if self.conventions.referenced:
             digest.update(repr(self.conventions.referenced).encode())
         for held_out in (self.test, self.validation):

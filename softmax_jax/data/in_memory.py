@@ -177,13 +177,13 @@ def with_declared_classes(data: Dataset, y: Any) -> Dataset:
 
 
 def _as_times(times: np.ndarray) -> np.ndarray:
-    """Dates and durations in days. Numbers stay, and anything else is refused later."""
+    """Dates as `datetime64`, and durations in days. What is no time is refused later."""
     if times.dtype.kind == "O":
         import pandas as pd
 
         if pd.api.types.infer_dtype(times) in ("datetime", "date"):
             times = pd.to_datetime(times, utc=True).tz_localize(None).to_numpy()
-    return in_days(times) if times.dtype.kind in "mM" else times
+    return in_days(times) if times.dtype.kind == "m" else times
 
 
 def _is_pandas(values: Any) -> bool:

@@ -1,7 +1,7 @@
 """Choose held-out rows and folds: at random, stratified and keeping groups whole, or by time."""
 
 import numpy as np
-from jaxtyping import Bool, Int, Real
+from jaxtyping import Bool, Int, Real, Shaped
 
 from softmax_jax.errors import InputError
 
@@ -54,14 +54,14 @@ def folds(
     return fold
 
 
-def latest(times: Real[np.ndarray, " m"], fraction: float) -> Bool[np.ndarray, " m"]:
+def latest(times: Shaped[np.ndarray, " m"], fraction: float) -> Bool[np.ndarray, " m"]:
     """About `fraction` of the rows, all of them later than the others."""
     if not 0 < fraction < 1:
         raise InputError(f"A fraction to hold out must be between 0 and 1, not {fraction}.")
     return _parts_in_time(times, np.array([len(times) * (1 - fraction)])) == 1
 
 
-def periods(times: Real[np.ndarray, " m"], count: int) -> Rows:
+def periods(times: Shaped[np.ndarray, " m"], count: int) -> Rows:
     """Each row's period, from 0 to at most `count`. A fold scores one from all before it."""
     most = len(np.unique(times)) - 1
     if most and not 2 <= count <= most:
@@ -73,11 +73,11 @@ def periods(times: Real[np.ndarray, " m"], count: int) -> Rows:
     return _parts_in_time(times, len(times) - size * np.arange(count, 0, -1))
 
 
-def _parts_in_time(times: Real[np.ndarray, " m"], cuts: Real[np.ndarray, " cuts"]) -> Rows:
+def _parts_in_time(times: Shaped[np.ndarray, " m"], cuts: Real[np.ndarray, " cuts"]) -> Rows:
     """Each row's part, if parts end after about so many rows. Equal times stay together."""
     _, moment, counts = np.unique(times, return_inverse=True, return_counts=True)
     if len(counts) == 1:
-        raise InputError("All rows have the same time, so they have no order.")
+        raise InputError("All rows that are left to split have the same time. Use finer times.")
     before = np.cumsum(counts)[:-1]
     last_moments = np.unique([np.argmin(abs(before - cut)) for cut in cuts])
     return np.searchsorted(last_moments, moment)

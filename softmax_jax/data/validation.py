@@ -134,7 +134,7 @@ def _checked_offset(values: np.ndarray, data: Dataset) -> np.ndarray:
 
 
 def _check_order(times: np.ndarray, data: Dataset) -> None:
-    if times.dtype.kind not in "fiu":
+    if times.dtype.kind not in "fiuM":
         raise InputError(f"{spelled('order')} takes dates or numbers, or the name of a column.")
     if len(bad := np.flatnonzero(~np.isfinite(times))):
         raise InputError(

@@ -21,7 +21,7 @@ from softmax_jax.models.storage import plain
 from softmax_jax.runtime import hosts
 
 MEANS = ("error", "log_loss", "top5_error", "mse", "deviance", "mae")
-PLOTTED_RESIDUALS = 1000
+PLOTTED_RESIDUALS, FEW_EVENTS = 1000, 20
 
 
 def evaluate(model: Model, data: Any, y: Any = None, **reading: Any) -> dict[str, Any]:
@@ -43,8 +43,8 @@ def evaluate(model: Model, data: Any, y: Any = None, **reading: Any) -> dict[str
     data = model.read(data, y, **reading)
     data = with_label_set((data.test or data).replace(notes=data.notes), model.labels.targets)
     notes = list(data.notes)
-    summary = Evaluation.on(model, data, notes).summary()
-    return {"data": data.name, **summary, "notes": notes}
+    evaluation = Evaluation.on(model, data, notes)
+    return {"data": data.name, **evaluation.summary(), "notes": notes + evaluation.notes()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,6 +107,21 @@ class Evaluation:
             counts = (self.sample.weights @ part for part in (guess * truth, guess, truth))
             found["per_class"] = class_tables.per_class(self.model.labels.targets, *counts)
         return plain(found)
+
+    def notes(self) -> list[str]:
+        """A warning if one of two classes has too few rows for the intervals to hold."""
+        if self.verdicts is None or len(self.model.classes) != 2:
+            return []
+        present, rows = self.verdicts.counts[2], round(self.verdicts.rarest)
+        name = self.model.classes[present.argmin()]
+        if not present.all():
+            return [f"No scored row has the class {name!r}, so there is no AUC."]
+        if rows >= FEW_EVENTS:
+            return []
+        return [
+            f"Only {rows} of the scored rows have the class {name!r}. With so few, the interval of "
+            "AUC tends to be too narrow."
+        ]
 
     def plotted(self) -> dict[str, Any]:
         """What a report draws besides: the curves of two classes, or some residuals."""

@@ -15,6 +15,7 @@ Rows = Float[np.ndarray, " m"]
 
 UPPER_QUANTILE, NORMAL_REACH = 0.975, 1.959963984540054
 NO_SPREAD = 1e-7  # A rate's standard error below this is rounding.
+ROUNDING = 1e-12  # Of a score. Two models that differ by less are the same.
 AREAS = ("auc", "roc_auc")
 RATES = ("error", "top5_error")
 CLASS_RATES = ("balanced_error", "f1", "average_precision", *AREAS)
@@ -77,7 +78,9 @@ def interval(score: str, estimate: Estimate, sample: Sample, rarest: float) -> t
     if score in RATES + CLASS_RATES and error < NO_SPREAD:  # A perfect score is no certainty.
         return wilson(value, sample.effective_units() if score in RATES else rarest, reach)
     if score in RATES + CLASS_RATES and score not in AREAS:
-        return wilson(value, 1 + value * (1 - value) / error**2, reach)
+        trials = 1 + value * (1 - value) / error**2
+        # A few positive rows hide most of the spread of their own precisions.
+        return wilson(value, min(trials, rarest) if score == "average_precision" else trials, reach)
     lowest = 0.0 if score in NOT_NEGATIVE + AREAS else -math.inf
     highest = 1.0 if score in ("r2", *AREAS) else math.inf
     return max(value - reach * error, lowest), min(value + reach * error, highest)
@@ -97,6 +100,8 @@ def difference(score: str, first: Estimate, second: Estimate, sample: Sample) ->
 
     change, influence = second.value - first.value, second.influence - first.influence
     error, freedom, correction = sample.standard_error(influence), sample.freedom(score), 0.0
+    if max(abs(change), error) <= ROUNDING * abs(first.value):
+        change = error = 0.0
     each = influence + change
     plain = sample.groups is None and np.ptp(sample.weights) == 0
     if score in RATES and plain and np.allclose(each, np.round(each), atol=1e-4):  # McNemar.

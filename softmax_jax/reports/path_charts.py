@@ -63,7 +63,7 @@ def coefficient_path(result: Result) -> Chart | None:
         f"The largest coefficients, each times its feature's standard deviation, {how}. The grey "
         "line is the chosen penalty."
     )
-    chart, ax = Chart.blank("Coefficient path", caption, right=1.9)
+    chart, ax = Chart.blank(f"Coefficient path, {how}", caption, right=1.9)
     # Each point is (l1, l2), followed by the regulariser's strength if there is one.
     strengths = [point[2] if len(point) > 2 else sum(point) for point in path["strengths"]]
     place = _penalty_axis(ax, strengths, result)

@@ -33,7 +33,7 @@ def answer(result: "Result", brief: bool = False) -> list[Point]:
     """The settings, what was found (unless `brief`), the scores, and how training ended."""
     if result.model is None:
         return [Point("Status", result.status, "no model was saved")]
-    found = () if brief else (_kept, _goodness, _decisions)
+    found = () if brief else (_periods, _kept, _goodness, _decisions)
     parts = _settings, _search, *found, _scores
     points = [point for part in parts for point in part(result)]
     return [*points, Point("Status", result.status, _proof(result.summary))]
@@ -81,9 +81,18 @@ def _search(result: "Result") -> Iterator[Point]:
         key = summary["metric"]
         score = f"{shown(key, summary['cv_score'])} ± {shown(key, summary['cv_standard_error'])}"
         folds = f"{summary['folds']} folds" if summary["folds"] > 1 else "a fixed split"
+        folds += ", before calibration" if result.calibrated else ""
         yield Point(title(key), score, f"over {folds}; rule: {summary['rule']}")
     if result.within_noise is not None and len(result.ranking) > 1:
         yield Point("Within noise", *_noise(result))
+
+
+def _periods(result: "Result") -> Iterator[Point]:
+    if result.periods:
+        spans = {ROWS[name]: " to ".join(ends) for name, ends in result.periods.items()}
+        trained = spans.pop("training")
+        later = "; ".join(f"{name} rows: {span}" for name, span in spans.items())
+        yield Point("Trained on", trained, later or "each fold is scored on its future")
 
 
 def _kept(result: "Result") -> Iterator[Point]:

@@ -26,6 +26,8 @@ def evidence(
     sample, y, classes = evaluation.sample, evaluation.targets, evaluation.model.classes
     if y.ndim == 1:  # Number the classes in a way that does not depend on their order.
         y = np.argsort(np.argsort([str(name) for name in classes]))[y]
+    elif y.shape[1] == len(targets := evaluation.model.labels.targets):
+        y = y[:, np.argsort(targets)]
     parts = (np.asarray(part, float).tobytes() for part in (test.row_positions, y, sample.weights))
     arrays = {"test_rows": np.frombuffer(hashlib.sha256(b"".join(parts)).digest(), np.uint8)}
     arrays["test_weights"] = sample.weights

@@ -67,6 +67,7 @@ class Result:
     standardized: bool | None = None
     standard_errors: str | None = None  # Their kind.
 
+    periods: dict[str, list[str]] | None = None  # Under `order`, each part's first and last time.
     positive: Any = None  # Of two classes, the one that is modelled.
     events: int | None = None  # How many training rows have it.
     observations: int | None = None  # The sum of the weights, if they are counts.

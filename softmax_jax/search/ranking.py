@@ -105,7 +105,7 @@ class Ranking:
             raise InputError(
                 f"The metric {self.metric.name} is not a number for any setting, so none can be "
                 "chosen. Perhaps the validation rows of some fold lack a class, and it divides 0 "
-                f"by 0. Use more validation rows, or another {spelled('metric')}."
+                f"by 0. Use fewer folds, more validation rows, or another {spelled('metric')}."
             )
 
     def mark_noise(self, standard_error: float) -> int:

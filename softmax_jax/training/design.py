@@ -241,6 +241,7 @@ class Design:
         if default is ERROR:  # The threshold's metric is the better judge of predictions.
             default = as_metric(self.options.asked_metric) or default
         asked = as_metric(self.options.metric) or (DEVIANCE if self.loss.counts else default)
+        parts.check_criterion(asked, self.options, self.labels)
         return next((one for one in self.metrics if one.name == asked.name), self.metrics[1])
 
     def _learn_features(self, penalised: bool, centred: bool, weights: Rows | None) -> Features:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from softmax_jax.training.design import Design, Rows
+from softmax_jax.training.fold import Fold
 from softmax_jax.training.orthogonal import Basis
 
 
@@ -19,10 +20,15 @@ def goodness_of_fit(basis: Basis, objective: float, independent: bool) -> dict[s
     """
     design, weights = basis.fold.design, basis.fold.row_weights
     loss, rows, k = design.loss, weights.sum(), design.labels.outputs
+    intercept = _has_constant(basis.fold)
     known = design.labels.kind != "real" or loss.quadratic or (loss.counts and loss.registered)
-    if not known or (loss.quadratic and k > 1) or (null := _null_loss(design, weights)) is None:
+    if (
+        not known
+        or (loss.quadratic and k > 1)
+        or (null := _null_loss(design, weights, intercept)) is None
+    ):
         return {}
-    intercept, free = int(design.options.intercept), k - loss.shift_invariant
+    free = k - loss.shift_invariant
     tested = (len(basis.kept) - intercept) * (1 if design.labels.kind == "ordinal" else free)
     unknowns = tested + intercept * free
     found: dict[str, float]
@@ -52,6 +58,17 @@ def goodness_of_fit(basis: Basis, objective: float, independent: bool) -> dict[s
         return found | exact | {"adjusted_r2": adjusted}
 
 
+def _has_constant(fold: Fold) -> bool:
+    """An intercept, or what stands in for one: a constant column, or all levels of a category."""
+    columns = fold.design.features.columns or ()
+    if fold.design.options.intercept or any(
+        c.kind == "category" and not c.reference for c in columns
+    ):
+        return True
+    means, deviations = fold.moments
+    return bool(np.any((deviations == 0) & (means != 0)))
+
+
 def _constant(design: Design, weights: Rows) -> float:
     """The part of the log-likelihood that the loss leaves out, as no weight changes it."""
     from scipy.special import gammaln
@@ -65,12 +82,12 @@ def _constant(design: Design, weights: Rows) -> float:
     return float(np.sum(gammaln(weights + 1)) - np.sum(gammaln(outcomes + 1)))
 
 
-def _null_loss(design: Design, weights: Rows) -> float | None:
+def _null_loss(design: Design, weights: Rows, intercept: bool) -> float | None:
     """The least mean loss with the intercepts and the offset alone. None if it was not found."""
     from scipy.special import entr
 
     y, offset, shares = design.y, design.data.offset, weights / weights.sum()
-    intercept, k = design.options.intercept, design.labels.outputs
+    k = design.labels.outputs
     fixed = np.zeros((len(y), 1)) if offset is None else offset
     if design.loss.quadratic:
         residuals = y - fixed

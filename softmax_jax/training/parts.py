@@ -128,6 +128,18 @@ def check_decisions(options: TrainingOptions, labels: Labels, link: Link) -> Non
         )
 
 
+def check_criterion(metric: Metric, options: TrainingOptions, labels: Labels) -> None:
+    """Refuse to choose by predictions that a calibration will then overturn."""
+    moves = options.threshold is not None or options.class_weight is not None
+    overturned = options.calibrate and moves and not isinstance(options.threshold, str)
+    if overturned and metric in OF_PREDICTIONS:
+        own_best = f", or use {spelled('threshold', metric.name)}" * (len(labels.classes) == 2)
+        raise InputError(
+            f"Settings are compared before {spelled('calibrate', True)} moves their predictions, "
+            f"so their {metric.name} would mislead. Choose by {spelled('metric', 'auc')}{own_best}."
+        )
+
+
 def check_targets(
     rows: Dataset, y: np.ndarray, training: Dataset, labels: Labels, loss: Loss
 ) -> None:

@@ -10,7 +10,7 @@ from softmax_jax.training.design import Design
 
 RARE_SHARE = 0.2  # A class with a smaller share of the rows is rare.
 SELDOM = 0.2  # It is all but ignored if it is predicted less than this share as often as it occurs.
-UNEQUAL_WEIGHTS = 1.05
+UNEQUAL_WEIGHTS, NEARLY_ALL = 1.05, 0.9
 
 
 def on_data(design: Design) -> list[str]:
@@ -42,6 +42,11 @@ def on_predictions(evaluation: Evaluation) -> list[str]:
             f"{spelled('calibrate', True)} corrects them."
         ]
     rare = int(np.argmin(present))
+    if model.threshold is not None and predicted[rare] > NEARLY_ALL:
+        return [
+            f"At this threshold the model predicts {model.classes[rare]!r} for "
+            f"{predicted[rare]:.0%} of the rows, though {present[rare]:.1%} have it."
+        ]
     ignored = present[rare] < RARE_SHARE and predicted[rare] < SELDOM * present[rare]
     if len(model.classes) > 2 or model.threshold is not None or not ignored:
         return []

@@ -44,6 +44,7 @@ def score(result: Result, fold: Fold) -> Result:
     result = _with_scores(result, fold, split, evaluation)
     design.notes += remarks.on_data(design) + remarks.on_predictions(evaluation)
     design.notes += remarks.on_positive_class(design)
+    design.notes += evaluation.notes() if split == "test" else []
 
     details = result.details | highlights.plane(design, model)
     if split != "train" or "evaluation" not in details:  # Out-of-fold rows say more than those.
@@ -76,6 +77,11 @@ def _with_settings(result: Result, design: Design) -> Result:
         result = result.adding(calibrated=True)
     if result.model is not None and result.model.threshold is not None:
         result = result.adding(threshold=result.model.threshold)
+    parts = {"train": design.data} | design.data.held_out
+    if periods := {
+        name: _period(own.order) for name, own in parts.items() if own.order is not None
+    }:
+        result = result.adding(periods=periods)
     counted = design.options.weight_kind == "counts"
     copies = np.asarray(design.data.weights) if counted else np.ones(len(design.y))
     if counted:
@@ -84,6 +90,14 @@ def _with_settings(result: Result, design: Design) -> Result:
         events = copies @ design.y.reshape(len(copies), -1)[:, -1]
         result = result.adding(positive=design.labels.classes[1], events=round(events))
     return result
+
+
+def _period(times: np.ndarray) -> list[str]:
+    """The first and the last of some times, as text."""
+    ends = np.array([times.min(), times.max()])
+    if ends.dtype.kind == "M":
+        return np.datetime_as_string(ends, "auto").tolist()
+    return [f"{end:.15g}" for end in ends]
 
 
 def _with_training_facts(result: Result, fold: Fold, means: Vector) -> Result:

@@ -95,7 +95,7 @@ def test_intervals_cover_the_truth_about_as_often_as_they_claim():
     draws = [sj.evaluate(model, everyone.take(np.arange(i, 200_000, 400))) for i in range(400)]
     for name in ("error", "log_loss", "f1", "balanced_error", "roc_auc", "average_precision"):
         covered = np.mean([d[f"{name}_low"] <= truth[name] <= d[f"{name}_high"] for d in draws])
-        assert 0.91 < covered < 0.985, name
+        assert 0.91 < covered < 0.995, name
 
 
 def test_calibration_bins_hold_equal_numbers_of_rows(runs):
@@ -126,3 +126,16 @@ def test_report_gives_the_verdict_only_for_the_same_test_rows(cli):
     assert "different test rows" in verdicts[-1]
     with open(page, encoding="utf-8") as file:
         assert verdicts[0] in file.read()
+
+
+def test_few_events_get_a_note_and_a_wide_interval(runs):
+    few = TEST[~TRUTH | (TRUTH.cumsum() == 1)]
+    scores = sj.evaluate(runs[0].model, few)
+    assert "Only 1 of" in scores["notes"][0]
+    assert scores["average_precision_high"] > 0.75
+    assert "no AUC" in sj.evaluate(runs[0].model, TEST[~TRUTH])["notes"][0]
+
+
+def test_a_model_does_not_differ_from_its_mirror_image(runs):
+    mirrored = sj.fit(TABLE, target="left", test=TEST, positive="no")
+    assert {row["p_value"] for row in sj.compare(runs[0], mirrored)} == {1}

@@ -177,6 +177,46 @@ def test_equal_times_stay_together_and_the_future_is_held_out(seed):
     assert times[~held].max() < times[held].min()
 
 
+@pytest.mark.parametrize(
+    ("spelling", "refusal"),
+    [
+        ("%m.%Y", None),
+        ("%m/%Y", None),
+        ("%d%m%Y", "a date or"),
+        ("%Y.%-m", "a date or"),
+        ("%B", "not a time"),
+    ],
+)
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_months_are_never_ordered_as_decimals(spelling, refusal, suffix, tmp_path):
+    months, path = pd.date_range("2019-01-01", periods=60, freq="MS"), tmp_path / f"t.{suffix}"
+    table = pd.DataFrame({"x": X[:, 0], "month": months.strftime(spelling), "y": Y})
+    if suffix == "csv":
+        table.to_csv(path, index=False)
+    else:
+        table.assign(month=table.month.astype(float if "." in spelling else str)).to_excel(
+            path, index=False
+        )
+    if refusal:
+        with pytest.raises(sj.InputError, match=refusal):
+            sj.load(path, target="y", order="month")
+    else:
+        assert (sj.load(path, target="y", order="month").order == months).all()
+
+
+def test_the_result_shows_which_times_it_trained_and_tested_on():
+    days = np.datetime64("2024-01-01") + np.arange(60)[::-1]
+    periods = sj.fit(X, Y, order=days, test_fraction=0.25).periods
+    assert periods == {"train": ["2024-01-01", "2024-02-14"], "test": ["2024-02-15", "2024-02-29"]}
+
+
+@pytest.mark.parametrize("run", [sj.cross_validate, sj.sweep])
+@pytest.mark.parametrize("options", [{"threshold": 0.2}, {"class_weight": "balanced"}])
+def test_a_search_does_not_go_by_predictions_that_calibration_overturns(run, options):
+    with pytest.raises(sj.InputError, match="would mislead"):
+        run(X, Y, metric="error", calibrate=True, **options)
+
+
 def test_folds_wait_until_every_class_has_occurred():
     y = np.where(np.arange(60) < 25, 0, Y)
     result = sj.cross_validate(X, y, order=np.arange(60), l2=0.1)

@@ -140,3 +140,10 @@ def test_a_lasso_prints_what_it_kept_and_its_path_ends_in_the_final_model(cli):
     effects = path["effects"][[l1 for l1, _ in path["strengths"]].index(result.l1)]
     drawn = {term: effect for term, effect in zip(path["terms"], effects, strict=True) if effect}
     assert drawn == pytest.approx({name: w * table[name].std(ddof=0) for name, w in kept.items()})
+
+
+def test_columns_that_stand_in_for_the_intercept_give_the_same_figures():
+    for data, options in ((TABLE, {"target": "left"}), (WITH_ONES, {"y": Y})):
+        usual, without = (sj.fit(data, l2=0, intercept=own, **options) for own in (True, False))
+        assert without.mcfadden_r2 == pytest.approx(usual.mcfadden_r2)
+        assert without.likelihood_ratio_df == usual.likelihood_ratio_df

@@ -59,7 +59,7 @@ def read_features(
             continue
         declared = name in categorical or cells.table[name].dtype == "category"
         is_key = not forced and _looks_like_id(name) and name.casefold().endswith("id")  # store_id
-        if not (declared or is_key) and (quantity := _read_quantity(cells, name, notes)):
+        if not (declared or is_key) and (quantity := read_quantity(cells, name, notes)):
             kinds[name], X[name] = quantity
             continue
         text = cells.text(name, literal=name in categorical)
@@ -79,18 +79,6 @@ def read_features(
     if not X:
         raise InputError(f"No column of {cells.source} is left to be a feature. {' '.join(notes)}")
     return X, kinds
-
-
-def read_times(cells: Cells, name: str) -> Float[np.ndarray, " m"]:
-    """The column that orders the rows, as numbers. Dates become days."""
-    if (quantity := _read_quantity(cells, name, [])) is not None:
-        times = np.asarray(quantity[1])
-    else:  # Numbers with leading zeros are in order too.
-        times = np.asarray(cells.numbers(name, required=True))
-    if np.isnan(times).any():
-        problem = "is a missing time. Fill it in or remove the row."
-        raise cells.cell_error(name, np.isnan(times), problem)
-    return times
 
 
 def read_like(
@@ -211,7 +199,7 @@ def _seldom_repeats(text: pd.Series) -> bool:
     return bool(distinct > FEW_VALUES and spaces.mean() >= SENTENCE_SPACES)
 
 
-def _read_quantity(cells: Cells, name: str, notes: list[str]) -> tuple[str, object] | None:
+def read_quantity(cells: Cells, name: str, notes: list[str]) -> tuple[str, object] | None:
     """The kind and the values of a column of numbers, dates or durations; None for any other."""
     column = cells.table[name]
     if column.dtype.kind == "b":

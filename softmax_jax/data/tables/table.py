@@ -15,8 +15,9 @@ from softmax_jax.data.reading import Conventions, Reading
 from softmax_jax.data.schema import WIDE, Schema, schema_of, with_schema
 from softmax_jax.data.spelling import abridged, garbled, places_among
 from softmax_jax.data.tables.cells import Cells
-from softmax_jax.data.tables.kinds import one_case, read_features, read_like, read_times
+from softmax_jax.data.tables.kinds import one_case, read_features, read_like
 from softmax_jax.data.tables.target import require_complete, target_column
+from softmax_jax.data.tables.times import read_times
 from softmax_jax.data.tables.wide import bare_name
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.progress import bar
