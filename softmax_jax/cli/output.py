@@ -114,6 +114,12 @@ def _show_coefficients(result: Result, rows: Table) -> None:
     if model is not None and (words := model.features.word_count):
         hidden = set(model.features.names[-words:])
         rows = [row for row in rows if row["term"] not in hidden and words < model.features.count]
+    most, rest = MOST_ROWS, " in coefficients.csv"
+    if len(rows) > MOST_ROWS and not result.inference:  # The largest say more than the first.
+        largest = [(row["output"], row["term"]) for row in result.details["largest"]]
+        rank = {key: place for place, key in enumerate(largest)}
+        rows = sorted(rows, key=lambda row: rank.get((row["output"], row["term"]), len(rank)))
+        most, rest = len(rank) or MOST_ROWS, " with smaller effects" * bool(rank) + rest
     if not rows:
         return
     left_out = {"errors"}
@@ -123,7 +129,7 @@ def _show_coefficients(result: Result, rows: Table) -> None:
     if rows[0].keys() & {"odds_ratio", "rate_ratio"}:  # One interval is enough.
         left_out |= {"ci_low", "ci_high"}
     rows = [{key: value for key, value in row.items() if key not in left_out} for row in rows]
-    show_table(coefficient_title(result, about), rows, rest=" in coefficients.csv")
+    show_table(coefficient_title(result, about), rows, most, rest)
 
 
 def _listed_coefficients(result: Result) -> Table:

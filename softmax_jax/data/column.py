@@ -112,8 +112,9 @@ class Column:
             effect = "add nothing to the outputs"
             if self.reference is not None:
                 effect = f"count as {self.reference!r}"
+            rows = "1 row" if unseen.sum() == 1 else f"{unseen.sum():,} rows"
             notes.append(
-                f"Column {self.name!r} of {source} has {unseen.sum():,} rows with a category that "
+                f"Column {self.name!r} of {source} has {rows} with a category that "
                 f"training never saw ({examples}). They {effect}."
             )
         return places

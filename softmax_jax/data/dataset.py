@@ -47,7 +47,7 @@ class Dataset:
         conventions: How it was read, so that later data can be read the same way.
         offset: Added to a model's outputs: a number per row, or per row and output.
         ordered: Whether the order of `classes` was declared to be their rank.
-        order: Each row's time, as a number or a `datetime64`. Splits then train on the past and score the future.
+        order: Each row's time, as a number or a `datetime64`. Splits then score the future.
     """
 
     X: Any

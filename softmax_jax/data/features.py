@@ -14,7 +14,7 @@ from softmax_jax.data.moments import moments, typical_values
 from softmax_jax.data.polynomial import Centring
 from softmax_jax.data.reading import Conventions
 from softmax_jax.data.schema import WIDE
-from softmax_jax.data.spelling import abridged
+from softmax_jax.data.spelling import abridged, capped
 from softmax_jax.data.words import Vocabulary
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import limits
@@ -251,12 +251,13 @@ class Features:
     ) -> Any:
         import scipy.sparse
 
-        parts = []
+        parts, unseen = [], list[str]()
         for column in self._categories:
-            places = column.places(data.X[column.name], data.name, notes)
+            places = column.places(data.X[column.name], data.name, unseen)
             rows = np.flatnonzero(places >= 0)
             shape = len(places), len(column.levels)
             parts.append(scipy.sparse.coo_array((np.ones(len(rows)), (rows, places[rows])), shape))
+        notes += capped(unseen, f"columns of {data.name} have categories that training never saw")
         for name, vocabulary in self.vocabularies.items():
             parts.append(vocabulary.matrix(data.X[name]))
         levels = scipy.sparse.hstack(parts)
@@ -270,6 +271,12 @@ class Features:
 def column_names_of(like: Features | None) -> list[str]:
     """The names of a model's input columns. There are none without a model, or for an array's."""
     return [column.name for column in like.columns] if like and like.columns else []
+
+
+def only_text_column(like: Features | None) -> str | None:
+    """The name of a model's text column, if that is all that it takes."""
+    columns = like.columns if like else None
+    return columns[0].name if columns and len(columns) == 1 and columns[0].words else None
 
 
 def is_format_1(like: Features | None) -> bool:

@@ -5,21 +5,21 @@ import dataclasses
 import numpy as np
 from jaxtyping import Float
 
-from softmax_jax.data.checks import MOST_NOTES, as_table, codes_among, looks_like_code
+from softmax_jax.data.checks import as_table, codes_among, looks_like_code
 from softmax_jax.data.column import Column
 from softmax_jax.data.dataset import Dataset, spaced_rows
 from softmax_jax.data.features import Features
-from softmax_jax.data.spelling import abridged
+from softmax_jax.data.spelling import MOST_NOTES_ALIKE, abridged, capped
 
 Columns = Float[np.ndarray, " columns"]
 
 QUANTITIES = ("number", "date", "duration")
 SAMPLED_ROWS = 2000  # For medians, and for the words of a text.
 # A column is newly empty if its share of gaps has grown by this much, in at least so many rows.
-GROWTH_OF_GAPS, LEAST_GAPS = 0.5, 5
+GROWTH_OF_GAPS, LEAST_ROWS = 0.5, 5
 # A column is far out if this share of its rows lie a whole training range beyond that range, or
-# if any lies so many ranges beyond it.
-FAR_SHARE, VERY_FAR = 0.1, 50
+# if any lies so many ranges beyond it, or if most lie this part of a range beyond it.
+FAR_SHARE, VERY_FAR, OUTSIDE = 0.1, 50, 0.2
 # It is in another unit if the median size of so many values that are not 0 has changed so much.
 LEAST_SIZED, OTHER_UNIT = 20, 20
 
@@ -64,15 +64,12 @@ class Profile:
         found = self._ranges(now, data, features.columns) | self._gaps(now, data, features.columns)
         found = _unknown_words(data, features) | found
         notes = [f"Column {name!r} of {data.name} {text}" for name, text in found.items()]
-        if len(notes) <= MOST_NOTES:
-            return notes
-        others = abridged(map(repr, list(found)[MOST_NOTES:]), 10)
-        rest = f"{len(notes) - MOST_NOTES:,} more columns are unlike those of training: {others}."
-        return [*notes[:MOST_NOTES], rest]
+        others = abridged(map(repr, list(found)[MOST_NOTES_ALIKE:]), 10)
+        return capped(notes, f"columns are unlike those of training: {others}")
 
     def _gaps(self, now: "Profile", data: Dataset, columns: tuple[Column, ...]) -> dict[str, str]:
         counts = np.round(now.gaps * len(data))
-        enough = (self.gaps == 0) | (counts >= LEAST_GAPS)
+        enough = (self.gaps == 0) | (counts >= LEAST_ROWS)
         return {
             columns[j].name: f"is empty in {counts[j]:,.0f} of {len(data):,} rows, against "
             f"{self.gaps[j]:.0%} in training. The predictions for those rows do without it."
@@ -83,7 +80,7 @@ class Profile:
         span = np.where(self.high > self.low, self.high - self.low, np.nan)
         ratio = now.size / self.size
         resized = (ratio >= OTHER_UNIT) | (ratio <= 1 / OTHER_UNIT)
-        doubtful = resized | (now.low < self.low - span) | (now.high > self.high + span)
+        doubtful = resized | (np.fmax(self.low - now.low, now.high - self.high) > OUTSIDE * span)
         for j in np.flatnonzero((now.low < self.low) | (now.high > self.high)):
             doubtful[j] |= looks_like_code(now.low[j]) or looks_like_code(now.high[j])
         found = {}
@@ -92,8 +89,11 @@ class Profile:
             beyond = np.fmax(self.low[j] - values, values - self.high[j]) / span[j]
             known = f"{column.shown(self.low[j])} to {column.shown(self.high[j])}"
             new_codes = [c for c in codes_among(values, 1) if not self.low[j] <= c <= self.high[j]]
-            if (beyond > 1).mean() >= FAR_SHARE or (beyond > VERY_FAR).any() or new_codes:
-                far = (beyond > 1) | np.isin(values, new_codes)
+            moved = column.kind != "date" and np.sum(beyond > OUTSIDE) > max(
+                len(data) / 2, LEAST_ROWS
+            )
+            far = (beyond > (OUTSIDE if moved else 1)) | np.isin(values, new_codes)
+            if far.mean() >= FAR_SHARE or (beyond > VERY_FAR).any() or new_codes:
                 example = column.shown(values[np.nanargmax(np.where(far, np.fmax(beyond, 0), -1))])
                 found[column.name] = (
                     f"is far outside its training range of {known} in {far.sum():,} of "

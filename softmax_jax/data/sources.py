@@ -98,7 +98,7 @@ def _texts_as_table(source: Any, like: Features | None) -> Any:
 
 
 def _are_texts(X: Any) -> bool:
-    is_vector = isinstance(X, list) or getattr(X, "ndim", None) == 1
+    is_vector = isinstance(X, list | tuple) or getattr(X, "ndim", None) == 1
     return is_vector and any(isinstance(cell, str) for cell in itertools.islice(X, GLANCE_ROWS))
 
 

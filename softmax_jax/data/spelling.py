@@ -12,6 +12,7 @@ YES_NO = {"yes": 1, "y": 1, "true": 1, "t": 1, "no": 0, "n": 0, "false": 0, "f":
 EXACT_INTEGERS = 2**53  # A float64 holds every whole number below this.
 # A number with leading or trailing zeros. As codes, 01 differs from 1 and 3.10 from 3.1.
 PADDED = re.compile(r"0\d+(\.\d+)?|\d+\.\d*[1-9]0+")
+MOST_NOTES_ALIKE = 5
 
 Key = Callable[[Any], Any]
 
@@ -40,6 +41,13 @@ def abridged(items: Iterable[str], most: int) -> str:
     """The first few items as a list for a message, ending in "…" if there are more."""
     items = list(items)
     return ", ".join(items if len(items) <= most else [*items[:most], "…"])
+
+
+def capped(notes: list[str], what: str) -> list[str]:
+    """The first few of some notes that are alike, and one that counts the rest as "9 more …"."""
+    if len(notes) <= MOST_NOTES_ALIKE + 1:
+        return notes
+    return [*notes[:MOST_NOTES_ALIKE], f"{len(notes) - MOST_NOTES_ALIKE:,} more {what}."]
 
 
 def caseless(label: Any) -> str:

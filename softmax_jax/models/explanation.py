@@ -19,7 +19,7 @@ Reasons = list[dict[str, Any]]
 MOST_TERMS = 1000
 
 
-def explanations(model: "Model", data: Dataset, count: int) -> list[Reasons]:
+def explanations(model: "Model", data: Dataset, count: int, notes: list[str]) -> list[Reasons]:
     """For each row, its `count` terms with the largest effects, either way."""
     within("explain", count, 1, MOST_TERMS + 1, whole=True)
     if model.means is None:
@@ -33,8 +33,8 @@ def explanations(model: "Model", data: Dataset, count: int) -> list[Reasons]:
     by_class = len(model.classes) == len(W)
     W = W - W.mean(axis=0) if by_class else W
     at_means = scipy.sparse.csr_array(W * model.means) @ membership
+    blocks = model.output_blocks(data, notes)
     if by_class:
-        blocks = model.output_blocks(data, [])
         predicted = np.concatenate([model.link.predictions_of(H) for _, H in blocks]).astype(int)
     prefixes = [""] if by_class or len(W) == 1 else [f"{name}: " for name in model.labels.names]
     shown = _TermNames(names, inner.features, data)

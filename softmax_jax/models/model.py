@@ -158,7 +158,10 @@ class Model:
         """For each row, the terms that moved its output most, each as a `term` and an `effect`."""
         from softmax_jax.models.explanation import explanations
 
-        return explanations(self, self._every_row(data, reading), terms)
+        found = explanations(self, self._every_row(data, reading), terms, notes := list[str]())
+        for note in notes:
+            warnings.warn(note, stacklevel=2)
+        return found
 
     def matrix(self, data: Any, **reading: Any) -> Any:
         """The features that `to_sklearn` takes. For a table they are a DataFrame, unless sparse."""

@@ -23,7 +23,7 @@ def prediction_table(
     if explain is not None:
         from softmax_jax.models.explanation import explanations
 
-        reasons = _as_cells(explanations(model, rows, explain), explain)
+        reasons = _as_cells(explanations(model, rows, explain, []), explain)
         header += [f"{part} {i + 1}" for i in range(explain) for part in ("term", "effect")]
     if twice := set(header) & set(rows.kept):
         raise InputError(

@@ -99,7 +99,10 @@ def _kept(result: "Result") -> Iterator[Point]:
     if (model := result.model) is None or not selects(result):
         return
     kept, names = np.flatnonzero(model.coef.any(axis=0)), model.features.names
-    listed = abridged((names[j] for j in kept), NAMED_VARIABLES) or "only the intercept is left"
+    terms = [names[j] for j in kept]
+    if len(terms) > NAMED_VARIABLES:  # Name those with the largest effects.
+        terms = [*dict.fromkeys([*(row["term"] for row in result.details["largest"]), *terms])]
+    listed = abridged(terms, NAMED_VARIABLES) or "only the intercept is left"
     yield Point("Kept", f"{len(kept):,} of {len(names):,} variables", listed)
 
 

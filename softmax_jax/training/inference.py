@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from softmax_jax.core.curvature import hessian
 from softmax_jax.data import polynomial
+from softmax_jax.data.spelling import capped
 from softmax_jax.errors import spelled
 from softmax_jax.runs.result import Table
 from softmax_jax.runtime import hosts
@@ -44,7 +45,7 @@ def repeated_columns(basis: Basis) -> list[str]:
         parts = [names[j] for j in involved if j != column]
         what = f"an exact combination of {', '.join(parts[:MOST_NAMED])}" if parts else "constant"
         notes.append(f"{names[column]!r} is {what}, so its coefficient is set to 0.")
-    return notes
+    return capped(notes, "columns repeat others, and get the coefficient 0")
 
 
 def nearly_repeated_columns(basis: Basis) -> list[str]:

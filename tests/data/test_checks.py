@@ -44,8 +44,10 @@ def new_data_notes(train, new):
         LEFT * RANDOM.uniform(5, 50, 600),
         LEFT + RANDOM.normal(size=600) / 10,
         pd.Series(pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(600), "D")).where(LEFT),
+        [f"c{2 * RANDOM.integers(15) + own:02}" for own in LEFT],
+        np.where(LEFT & (RANDOM.random(600) < 0.7), "price", ""),
     ],
-    ids=["flag", "reason", "only if left", "refund", "noisy", "date"],
+    ids=["flag", "reason", "only if left", "refund", "noisy", "date", "code", "often given"],
 )
 def test_a_feature_that_nearly_copies_the_classes(leak):
     (note,) = training_notes(TABLE.assign(after=leak))
@@ -61,10 +63,12 @@ def test_a_feature_that_nearly_copies_a_number(copy):
 @pytest.mark.parametrize(
     ("low", "high", "code", "rows"),
     [
-        *[(18, 90, code, 9) for code in (-999, -99, -9, -1, 999, 9999, -999.25)],
+        *[(18, 90, code, 9) for code in (-32768, -999, -99, -9, -2, -1, 997, 9999, -999.25)],
         (20_000, 200_000, -999, 9),
         (-20, 35, -999, 1),
         (1, 6, 99, 9),
+        (0, 2, -9, 9),
+        (100, 220, 0, 9),
     ],
 )
 def test_a_code_among_measurements(low, high, code, rows):
@@ -76,10 +80,30 @@ def test_a_code_among_measurements(low, high, code, rows):
 
 @pytest.mark.parametrize(
     "values",
-    [range(18, 100), range(-1, 30), range(-9, 9), range(9, 1000, 10), [-1, 1], [0, 1, 99, 50]],
+    [
+        range(18, 100),
+        range(-1, 30),
+        range(-9, 9),
+        range(9, 1000, 10),
+        [-1, 1],
+        [0, 1, 99, 50],
+        [99, 200, 210],
+    ],
 )
 def test_a_value_that_only_looks_like_a_code(values):
     assert training_notes(TABLE.assign(reading=np.resize(values, 600))) == []
+
+
+def test_several_codes_in_one_column():
+    values = np.append([-9, -8, -8, 997, 998, 999], RANDOM.integers(18, 90, 594))
+    (note,) = training_notes(TABLE.assign(age=values))
+    assert "-9 or -8 or 997 or 998 or 999 in 6 of" in note
+
+
+def test_a_column_of_zeros_where_training_had_none_near():
+    table = TABLE.assign(age=RANDOM.integers(18, 90, 600))
+    (note,) = new_data_notes(table, table.assign(age=0))
+    assert "'age'" in note
 
 
 def test_rows_on_both_sides_of_a_split():

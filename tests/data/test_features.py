@@ -12,4 +12,4 @@ def test_features_are_learned_on_training_rows_and_named(tmp_path):
     assert features.names[:5] == ["dose", "city=São Paulo", "seen", "dose^2", "dose*city=São Paulo"]
     assert features.matrix(data, notes)[1, 0] == pytest.approx(1248.75 / 3)
     assert features.matrix(data.test, notes)[0, 1] == 0
-    assert "1 rows with a category that training never saw ('Oslo')" in notes[0]
+    assert "1 row with a category that training never saw ('Oslo')" in notes[0]

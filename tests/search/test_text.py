@@ -74,3 +74,19 @@ def test_lists_of_texts_and_a_regression_which_gets_a_penalty():
     assert result.l2 == 1 / 90
     assert result.test_mse < result.baseline_mse / 2
     assert np.diff(result.model.predict(["my card", "extra fee"])) > 0
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet", "jsonl", "typed.csv"])
+def test_every_row_of_a_single_column_of_texts_gets_its_prediction(suffix, tmp_path):
+    model = sj.fit(TABLE.assign(language="en"), target="topic").model
+    assert model.features.vocabularies
+    model = sj.fit(TABLE, target="topic").model
+    new = pd.DataFrame({"message": ["pin; card | lost", "", "fee, charge\trate", "loan\ndebt"]})
+    path = tmp_path / f"new.{suffix}"
+    if suffix == "typed.csv":
+        path.write_text("Message\r\npin; card | lost\r\n\r\nfee, charge\trate\r\nloan debt\r\n\r\n")
+    elif suffix == "jsonl":
+        new.to_json(path, orient="records", lines=True)
+    else:
+        getattr(new, "to_" + suffix.replace("xlsx", "excel"))(path, index=False)
+    np.testing.assert_allclose(model.predict_proba(path), model.predict_proba(new))

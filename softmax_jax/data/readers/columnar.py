@@ -100,7 +100,7 @@ def as_table(
     """
     frame = table.to_pandas()
     frame = frame.reset_index(drop=not any(frame.index.names))
-    frame = named_cells(frame.set_axis(rows), list(frame.columns), Path(source))
+    frame = named_cells(frame.set_axis(rows), list(frame.columns), Path(source), like)
     if (column := _list_target(table.schema, reading, source)) is None:
         return Dataset(frame, name=source)
     lists = pd.Series(table[column].to_pylist(), rows, object, name=column)

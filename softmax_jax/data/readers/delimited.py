@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from softmax_jax.data.features import Features, column_names_of, is_format_1
+from softmax_jax.data.features import Features, column_names_of, is_format_1, only_text_column
 from softmax_jax.data.readers import records
 from softmax_jax.data.readers.containers import read_text
 from softmax_jax.data.readers.formats import asked_format
@@ -21,6 +21,7 @@ from softmax_jax.data.tables.wide import with_number_columns
 from softmax_jax.errors import InputError
 
 SEPARATORS = ",;\t|"
+NO_SEPARATOR = "\x1f"  # For a single column of texts, which may hold any of those.
 SAMPLE_CHARACTERS, LEAST_SAMPLE_ROWS = 2_000_000, 20
 BLOCK_BYTES = 1 << 24  # How much text Arrow parses at a time.
 
@@ -29,6 +30,7 @@ def read_delimited(path: Path, reading: Reading, like: Features | None) -> pd.Da
     """The cells of a text table. The index holds the file's line numbers."""
     text = read_text(path, reading.encoding, copies=4)
     separator = _separator(text, reading, like)
+    text = text.rstrip() if separator == NO_SEPARATOR else text
     # Models of format 1 were trained with the quotation marks removed, between tabs too.
     dialect = Dialect(separator, literal_quotes=separator == "\t" and not is_format_1(like))
 
@@ -48,7 +50,7 @@ def read_delimited(path: Path, reading: Reading, like: Features | None) -> pd.Da
         top, header = header_of(parsed)
         records.require_closed_quotes(parsed[max(top - 1, 0) :], dialect, path)
         frame = _frame_of_records(parsed[top:], len(header), dialect, path)
-    return with_schema(named_cells(frame, header, path), Schema(separator=separator))
+    return with_schema(named_cells(frame, header, path, like), Schema(separator=separator))
 
 
 def _sample(text: str, dialect: Dialect) -> list[Record]:
@@ -100,7 +102,7 @@ def _frame_of_records(
 ) -> pd.DataFrame:
     rows = {}
     for record in parsed:
-        if record.is_blank:
+        if record.is_blank and dialect.separator != NO_SEPARATOR:
             continue
         cells = record.cells
         if len(cells) < width and record.quoted and dialect.separator == "\t":
@@ -120,6 +122,9 @@ def _separator(text: str, reading: Reading, like: Features | None) -> str:
     """The separator that the user gave, or else the one that gives most lines the same width."""
     if reading.separator is not None:
         return reading.separator
+    first_line = text[:1000].lstrip().partition("\n")[0].strip('" \t\r')
+    if first_line.casefold() == (only_text_column(like) or "\n").casefold():
+        return NO_SEPARATOR
     if asked_format(reading) == "tsv":
         return "\t"
     samples = {

@@ -167,7 +167,7 @@ def without_joined_rows(records: list[Record], dialect: Dialect, path: Path) -> 
     joined = [lines for lines in multiline.values() if lines]
     if dialect.separator == "\t":
         return [row for record in records for row in multiline.get(record.line) or [record]]
-    if joined and len(multiline) < TRUE_CELLS_PER_DOUBT * len(joined):
+    if joined and width > 1 and len(multiline) < TRUE_CELLS_PER_DOUBT * len(joined):
         raise InputError(
             f"Line {joined[0][0].line} of {path} has a quotation mark that is closed only on line "
             f"{joined[0][-1].line}, which would join these rows into one. {QUOTING_RULE} If the "

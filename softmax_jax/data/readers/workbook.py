@@ -69,7 +69,7 @@ def read_workbook(path: Path, reading: Reading, like: Features | None) -> pd.Dat
     _require_computed(sheet, top, header, path, reading, like)
     body = {place: _column(cells, as_stored) for place, cells in enumerate(sheet.values[top:].T)}
     frame = pd.DataFrame(body)
-    return named_cells(frame.set_axis(frame.index + top + 1), header, path)
+    return named_cells(frame.set_axis(frame.index + top + 1), header, path, like)
 
 
 @contextlib.contextmanager

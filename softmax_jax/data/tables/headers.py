@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from softmax_jax.data.features import Features, column_names_of
+from softmax_jax.data.features import Features, column_names_of, only_text_column
 from softmax_jax.data.tables.cells import DATE, MISSING
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.progress import bar
@@ -74,8 +74,13 @@ def column_names(header: Sequence[object]) -> list[str]:
     return [" ".join(str(name).split()) or f"Unnamed: {place}" for place, name in enumerate(header)]
 
 
-def named_cells(frame: pd.DataFrame, header: Sequence[object], path: Path) -> pd.DataFrame:
-    """The cells under their names, without stray spaces, empty rows and empty unnamed columns."""
+def named_cells(
+    frame: pd.DataFrame, header: Sequence[object], path: Path, like: Features | None = None
+) -> pd.DataFrame:
+    """The cells under their names, without stray spaces, empty rows and empty unnamed columns.
+
+    In a single column of texts for a model, an empty row is an empty text and needs a prediction.
+    """
     table = frame.set_axis(range(len(header)), axis=1)
     empty = np.array(table.isna(), bool, order="F")
     texts = [i for i, dtype in enumerate(table.dtypes) if isinstance(dtype, pd.StringDtype)]
@@ -88,7 +93,8 @@ def named_cells(frame: pd.DataFrame, header: Sequence[object], path: Path) -> pd
     table = table[np.flatnonzero(used)].set_axis(np.array(column_names(header))[used], axis=1)
     if len(twice := table.columns[table.columns.duplicated()]):
         raise InputError(f"{path} has two columns named {twice[0]!r}. Rename one.")
-    if (blank := empty.all(axis=1)).any():
+    are_texts = table.shape[1] == 1 and only_text_column(like) is not None
+    if (blank := empty.all(axis=1)).any() and not are_texts:
         table = table[~blank]
     if table.empty:
         raise InputError(f"{path} has a header but no rows.")

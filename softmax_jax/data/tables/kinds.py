@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from softmax_jax.data.column import Column
 from softmax_jax.data.reading import Conventions
-from softmax_jax.data.spelling import abridged, garbled, merge_key, places_among, words_of
+from softmax_jax.data.spelling import abridged, capped, garbled, merge_key, places_among, words_of
 from softmax_jax.data.tables.cells import Cells, are_serial_dates
 from softmax_jax.data.tables.codes import FEW_VALUES, HEAD_ROWS, why_codes
 from softmax_jax.data.words import UNSPACED
@@ -44,6 +44,7 @@ def read_features(
     X: dict[str, object] = {}
     kinds = {}
     left_out = collections.defaultdict(list)  # By reason.
+    codes: list[str] = []  # Notes on columns of digits that are categories.
     undecided = [name for name in names if name not in categorical and name not in texts]
     measurements = _plain_measurements(cells, undecided)
     for name in bar("columns", names):
@@ -59,7 +60,7 @@ def read_features(
             continue
         declared = name in categorical or cells.table[name].dtype == "category"
         is_key = not forced and _looks_like_id(name) and name.casefold().endswith("id")  # store_id
-        if not (declared or is_key) and (quantity := read_quantity(cells, name, notes)):
+        if not (declared or is_key) and (quantity := read_quantity(cells, name, codes)):
             kinds[name], X[name] = quantity
             continue
         text = cells.text(name, literal=name in categorical)
@@ -71,9 +72,12 @@ def read_features(
             kinds[name], X[name] = "text", text
         else:
             kinds[name], X[name] = "category", _categories(cells, name, text, name in categorical)
-    if not X:  # Free text is then the only possible feature.
-        X = {name: cells.text(name) for name in left_out.pop(FREE_TEXT, ())}
-        kinds = dict.fromkeys(X, "text")
+    if FREE_TEXT in left_out and all(
+        pd.Series(own).nunique(dropna=False) == 1 for own in X.values()
+    ):
+        for name in left_out.pop(FREE_TEXT):  # It is the only possible feature.
+            kinds[name], X[name] = "text", cells.text(name)
+    notes += capped(codes, "columns hold codes")
     for reason, columns in left_out.items():
         notes += _left_out_notes(columns, reason)
     if not X:
