@@ -10,10 +10,10 @@ import numpy as np
 from jaxtyping import Float
 
 from softmax_jax.data import polynomial
+from softmax_jax.data.checks.profile import Profile
 from softmax_jax.data.dataset import Dataset, row_blocks
 from softmax_jax.data.features import Features
 from softmax_jax.data.labels import Labels
-from softmax_jax.data.profile import Profile
 from softmax_jax.data.sources import load
 from softmax_jax.errors import InputError, opened, spelled
 from softmax_jax.models.formula import evaluated

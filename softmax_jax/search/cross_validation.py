@@ -8,8 +8,8 @@ import numpy as np
 
 from softmax_jax.core.losses import as_loss
 from softmax_jax.core.named_metrics import LOSS, MSE
+from softmax_jax.data.checks.repeats import copies_across_folds
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.repeats import copies_across_folds
 from softmax_jax.errors import one_of, spelled
 from softmax_jax.models.model import Model
 from softmax_jax.options import CrossValidationOptions

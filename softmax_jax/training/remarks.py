@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from softmax_jax.data import checks, repeats
+from softmax_jax.data.checks import leaks, missing_codes, named, repeats
 from softmax_jax.errors import spelled
 from softmax_jax.models.evaluation import Evaluation
 from softmax_jax.runs.wording import title
@@ -16,9 +16,9 @@ UNEQUAL_WEIGHTS, NEARLY_ALL = 1.05, 0.9
 def on_data(design: Design) -> list[str]:
     """Leaks, codes among measurements, and held-out rows that are training rows too."""
     data, labels, notes = design.data, design.labels, []
-    if (table := checks.as_table(data)) is not None:
+    if (table := named.as_table(data)) is not None:
         y = design.y if len(table) == len(data) else labels.encode(table)
-        notes += checks.leak_notes(table, labels, y) + checks.code_notes(table, labels, y)
+        notes += leaks.leak_notes(table, labels, y) + missing_codes.code_notes(table, labels, y)
     for name, part in data.held_out.items():
         notes += repeats.copies_in_part(data, part, name)
     return notes

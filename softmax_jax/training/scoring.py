@@ -9,8 +9,8 @@ from softmax_jax.core import metrics
 from softmax_jax.core.class_scores import Estimate
 from softmax_jax.core.metrics import Decision, Metric
 from softmax_jax.core.problem import Problem
+from softmax_jax.data.checks.profile import Profile
 from softmax_jax.data.dataset import is_sparse
-from softmax_jax.data.profile import Profile
 from softmax_jax.models.evaluation import Evaluation
 from softmax_jax.models.model import Model
 from softmax_jax.runs.comparison import evidence
@@ -77,10 +77,9 @@ def _with_settings(result: Result, design: Design) -> Result:
         result = result.adding(calibrated=True)
     if result.model is not None and result.model.threshold is not None:
         result = result.adding(threshold=result.model.threshold)
-    parts = {"train": design.data} | design.data.held_out
-    if periods := {
-        name: _period(own.order) for name, own in parts.items() if own.order is not None
-    }:
+    if design.data.order is not None:
+        parts = ({"train": design.data} | design.data.held_out).items()
+        periods = {name: _period(own.order) for name, own in parts if own.order is not None}
         result = result.adding(periods=periods)
     counted = design.options.weight_kind == "counts"
     copies = np.asarray(design.data.weights) if counted else np.ones(len(design.y))

@@ -7,13 +7,14 @@ import scipy.sparse
 from sklearn import datasets
 
 import softmax_jax as sj
-from softmax_jax.data import checks, repeats
+from softmax_jax.data.checks import leaks, missing_codes, repeats
+from softmax_jax.data.checks.profile import Profile
 from softmax_jax.data.features import Features
 from softmax_jax.data.labels import learn_labels
-from softmax_jax.data.profile import Profile
 from tests.samples import classes, customers, messages
 
 TABLE = customers().assign(score=np.random.default_rng(9).normal(size=600))
+TABLE["self"] = TABLE.plan  # A name that pandas takes for its own keyword.
 LEFT = (TABLE.left == "yes").to_numpy()
 RANDOM = np.random.default_rng(1)
 
@@ -22,7 +23,7 @@ def training_notes(table, target="left", kind=None, **reading):
     data = sj.load(table, target=target, **reading)
     labels = learn_labels(data, kind)
     arguments = data, labels, labels.encode(data)
-    return checks.leak_notes(*arguments) + checks.code_notes(*arguments)
+    return leaks.leak_notes(*arguments) + missing_codes.code_notes(*arguments)
 
 
 def copies(train, test, target="left"):

@@ -22,7 +22,7 @@ def read_times(cells: Cells, name: str) -> Shaped[np.ndarray, " m"]:
         text = text.str.replace(r"^(\d\d?\.\d{3})$", r"\g<1>0", regex=True)
     if text.str.fullmatch(MONTH_FIRST).all():
         months = text.str.replace(MONTH_FIRST, r"\2-\1", regex=True)
-        return pd.to_datetime(months, format="%Y-%m").to_numpy("datetime64[us]")
+        return pd.to_datetime(months, format="%Y-%m").to_numpy("datetime64[ms]")
     kind, values = read_quantity(cells, name, []) or ("codes", None)
     if kind != "date":
         has_months = text.str.fullmatch(YEAR_FIRST).all() and text.str.len().nunique() > 1
@@ -33,7 +33,7 @@ def read_times(cells: Cells, name: str) -> Shaped[np.ndarray, " m"]:
         values = text.astype(float)
     times = np.asarray(values)
     _refuse(cells, name, np.isnan(times), "is a missing time. Fill it in or remove the row.")
-    return np.round(times * 86_400e6).astype("datetime64[us]") if kind == "date" else times
+    return np.round(times * 86_400_000).astype("datetime64[ms]") if kind == "date" else times
 
 
 def _refuse(cells: Cells, name: str, wrong: pd.Series | np.ndarray, problem: str) -> None:

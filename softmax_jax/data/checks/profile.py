@@ -5,7 +5,8 @@ import dataclasses
 import numpy as np
 from jaxtyping import Float
 
-from softmax_jax.data.checks import as_table, codes_among, looks_like_code
+from softmax_jax.data.checks.missing_codes import codes_among, looks_like_code
+from softmax_jax.data.checks.named import as_table
 from softmax_jax.data.column import Column
 from softmax_jax.data.dataset import Dataset, spaced_rows
 from softmax_jax.data.features import Features
@@ -83,15 +84,13 @@ class Profile:
         doubtful = resized | (np.fmax(self.low - now.low, now.high - self.high) > OUTSIDE * span)
         for j in np.flatnonzero((now.low < self.low) | (now.high > self.high)):
             doubtful[j] |= looks_like_code(now.low[j]) or looks_like_code(now.high[j])
-        found = {}
+        found, most_rows = {}, max(len(data) / 2, LEAST_ROWS)
         for j in np.flatnonzero(doubtful):
             column, values = columns[j], data.X[columns[j].name].to_numpy(float)
             beyond = np.fmax(self.low[j] - values, values - self.high[j]) / span[j]
             known = f"{column.shown(self.low[j])} to {column.shown(self.high[j])}"
             new_codes = [c for c in codes_among(values, 1) if not self.low[j] <= c <= self.high[j]]
-            moved = column.kind != "date" and np.sum(beyond > OUTSIDE) > max(
-                len(data) / 2, LEAST_ROWS
-            )
+            moved = column.kind != "date" and np.sum(beyond > OUTSIDE) > most_rows
             far = (beyond > (OUTSIDE if moved else 1)) | np.isin(values, new_codes)
             if far.mean() >= FAR_SHARE or (beyond > VERY_FAR).any() or new_codes:
                 example = column.shown(values[np.nanargmax(np.where(far, np.fmax(beyond, 0), -1))])

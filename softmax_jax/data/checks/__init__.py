@@ -1,0 +1,1 @@
+"""Signs that data will mislead. Each becomes a note that names its column."""
