@@ -116,6 +116,28 @@ class Result:
     test_balanced_error: float | None = None
     test_f1: float | None = None
     test_top5_error: float | None = None
+    # The ends of the test scores' 95% intervals.
+    test_loss_low: float | None = None
+    test_loss_high: float | None = None
+    test_error_low: float | None = None
+    test_error_high: float | None = None
+    test_mse_low: float | None = None
+    test_mse_high: float | None = None
+    test_deviance_low: float | None = None
+    test_deviance_high: float | None = None
+    test_log_loss_low: float | None = None
+    test_log_loss_high: float | None = None
+    test_auc_low: float | None = None
+    test_auc_high: float | None = None
+    test_average_precision_low: float | None = None
+    test_average_precision_high: float | None = None
+    test_balanced_error_low: float | None = None
+    test_balanced_error_high: float | None = None
+    test_f1_low: float | None = None
+    test_f1_high: float | None = None
+    test_top5_error_low: float | None = None
+    test_top5_error_high: float | None = None
+    # What the scores are set against.
     out_of_fold_auc: float | None = None
     scored_on: str | None = None  # Which rows the headline score and the baselines refer to.
     weighted: bool | None = None

@@ -159,7 +159,7 @@ def test_a_choice_on_an_earlier_path_has_its_own_predictions(monkeypatch):
 
 def test_folds_in_time_are_scikit_learns_whatever_the_order_of_the_rows():
     day = np.random.default_rng(0).permutation(60)
-    dates = (np.datetime64("2024-01-13") + day).astype("datetime64[s]")
+    dates = (np.datetime64("2024-01-13") + day.astype("m8[D]")).astype("datetime64[s]")
     table = pd.DataFrame(X).assign(when=pd.Series(dates).dt.strftime("%d.%m.%Y"), y=Y)
     ours = sj.cross_validate(table, target="y", order="when", l2=0.1, standardize=False, folds=3)
     in_time = np.argsort(day)
@@ -205,7 +205,7 @@ def test_months_are_never_ordered_as_decimals(spelling, refusal, suffix, tmp_pat
 
 
 def test_the_result_shows_which_times_it_trained_and_tested_on():
-    days = np.datetime64("2024-01-01") + np.arange(60)[::-1]
+    days = np.datetime64("2024-01-01") + np.arange(60)[::-1].astype("m8[D]")
     periods = sj.fit(X, Y, order=days, test_fraction=0.25).periods
     assert periods == {"train": ["2024-01-01", "2024-02-14"], "test": ["2024-02-15", "2024-02-29"]}
 
