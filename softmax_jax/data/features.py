@@ -152,6 +152,12 @@ class Features:
         words = [f"{name}:{term}" for name, own in self.vocabularies.items() for term in own.terms]
         return terms + flags + levels + words
 
+    def brief(self, name: str) -> str:
+        """A feature's name for a chart: a word of the only text column is just quoted."""
+        prefixes = [f"{column}:" for column in self.vocabularies]
+        is_word = len(prefixes) == 1 and name.startswith(prefixes[0])
+        return f"“{name.removeprefix(prefixes[0])}”" if is_word else name
+
     def matrix(self, data: Dataset, notes: list[str], keep_gaps: bool = False) -> Any:
         """The data's matrix, not yet divided. Unseen categories are counted in `notes`.
 

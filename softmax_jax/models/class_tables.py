@@ -13,7 +13,7 @@ from softmax_jax.models.intervals import Rows, Sample, wilson
 
 MOST_CONFUSION_CLASSES = 1000
 CALIBRATION_BINS = 10
-CURVE_POINTS = 200
+CURVE_POINTS = 400
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,7 +94,7 @@ class Verdicts:
         hits, flagged = (self._ranks.at_least(own)[cuts] for own in (weights * truth, weights))
         hits, flagged, cuts = (own[flagged > 0] for own in (hits, flagged, cuts))
         recall, false_alarms = hits / hits[-1], (flagged - hits) / (flagged[-1] - hits[-1])
-        along = recall + false_alarms
+        along = recall + false_alarms + np.cumsum(abs(np.diff(hits / flagged, prepend=1)))
         kept = np.unique(np.searchsorted(along, np.linspace(0, along[-1], CURVE_POINTS)))
         curves = {"recall": recall, "false_alarms": false_alarms, "precision": hits / flagged}
         if self.claim is not None:

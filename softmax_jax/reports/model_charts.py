@@ -78,11 +78,11 @@ def coefficients(result: Result) -> Chart | None:
     if result.model is None or not (rows := result.details["largest"]):
         return None
     caption = "Each coefficient times its feature's standard deviation."
+    names = [result.model.features.brief(row["term"]) for row in rows]
     if len(result.model.coef) == 1:
         caption += f" Blue counts towards “{rows[0]['output']}”."
-        names = [row["term"] for row in rows]
     else:
-        names = [f"{row['output']}: {row['term']}" for row in rows]
+        names = [f"{row['output']}: {name}" for row, name in zip(rows, names, strict=True)]
     if has_intervals := "low" in rows[0]:
         caption += " The lines are 95% intervals."
     if has_intervals and len({row["output"] for row in result.inference}) < len(result.model.coef):

@@ -135,9 +135,8 @@ def _decisions(result: "Result") -> Iterator[Point]:
     of_positive = result.details["evaluation"]["per_class"][1]
     scores = settings_text({key: of_positive[key] for key in ("precision", "recall")})
     remark += f"{scores} on the {ROWS[result.details['evaluated']]} rows"
-    yield Point(
-        "Threshold", f"p({result.positive}) ≥ {shown('threshold', result.threshold)}", remark
-    )
+    rule = f"p({of_positive['class']}) ≥ {shown('threshold', result.threshold)}"
+    yield Point("Threshold", rule, remark)
 
 
 def _scores(result: "Result") -> Iterator[Point]:

@@ -59,8 +59,9 @@ class CoefficientPath:
         largest = np.argsort(-rank, kind="stable")[:PLOTTED_TERMS]
         outputs, terms = np.unravel_index(largest, chosen.coef.shape)
         prefixes = [f"{name}: " if len(chosen.coef) > 1 else "" for name in chosen.labels.names]
+        brief = design.features.brief
         return {
-            "terms": [prefixes[i] + names[j] for i, j in zip(outputs, terms, strict=True)],
+            "terms": [prefixes[i] + brief(names[j]) for i, j in zip(outputs, terms, strict=True)],
             "strengths": [list(design.named(point).values()) for point in self.points],
             "effects": [model.coef[outputs, terms] * sizes[terms] for model in self.models],
             "on_all_rows": self.on_all_rows,

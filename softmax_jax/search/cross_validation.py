@@ -70,6 +70,7 @@ class CrossValidation:
         require_comparable(metric, design.loss, self.grid)
         self.ranking = Ranking(metric, np.dtype(np.float64), simplest_first)
         self._candidates = Candidates(self.ranking, self.splits, self.solver, options.tol)
+        decisions.require_held_out_rows(design, self.solver)
         self.for_report, self._paths = for_report, 0
         self._keeps_outputs = decisions.are_kept(design) and (for_report or options.tunes_decisions)
         self._held_out: tuple[Row | None, list[decisions.HeldOut]] = None, []

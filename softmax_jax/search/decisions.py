@@ -53,15 +53,15 @@ class HeldOut:
 def are_kept(design: Design) -> bool:
     """Whether a cross-validation keeps its out-of-fold outputs."""
     size = len(design.y) * design.labels.outputs
-    if design.options.tunes_decisions:
-        require_memory(BYTES_PER_OUTPUT * size, "The held-out outputs")
     return design.options.tunes_decisions or size <= MOST_KEPT_OUTPUTS
 
 
 def require_held_out_rows(design: Design, solver: Solver | None) -> None:
-    """Refuse, before it trains, a fit that will have no rows to choose its decisions on."""
-    lacks_rows = design.options.tunes_decisions and design.data.validation is None
-    if lacks_rows and isinstance(solver, StochasticSolver):
+    """Refuse, before any training, decisions that will lack the rows or the memory."""
+    if not design.options.tunes_decisions or design.data.validation is not None:
+        return
+    require_memory(BYTES_PER_OUTPUT * len(design.y) * design.labels.outputs, "Out-of-fold outputs")
+    if isinstance(solver, StochasticSolver):
         raise InputError(
             "With SGD, a threshold or a calibration is chosen on validation rows. Give "
             f"{spelled('validation')} or {spelled('validation_fraction')}."
@@ -78,7 +78,6 @@ def decided(result: Result, fold: Fold, solver: Solver | None, trainer: Trainer)
         sample = Sample.of(len(rows), rows.weights, None)
         model = _tuned(model, options, H, design.labels.encode(rows), sample)
         return result.adding(model=model, decided_on="validation")
-    are_kept(design)
     splits = made_splits(design.data, target_kind(options), DEFAULT_FOLDS, 0, design.notes)
     groups, strengths = fold_groups(design, solver, splits), Strengths.of(result.summary)
     held = refitted(groups, splits, strengths, solver, trainer, model)
@@ -118,9 +117,8 @@ def with_out_of_fold(result: Result, final: Fold, data: Dataset, held: list[Held
     folds = np.repeat(np.arange(len(held)), [len(own.rows) for own in held])[order]
     rows, H = rows[order], np.concatenate([own.outputs for own in held])[order]
     y = model.labels.encode(data)[rows]
-    sample = Sample.of(
-        len(rows), *(v if v is None else v[rows] for v in (data.weights, data.groups))
-    )
+    weights, groups = (own if own is None else own[rows] for own in (data.weights, data.groups))
+    sample = Sample.of(len(rows), weights, groups)
     levelled = H
     if len(final.design.data) == len(data):  # Otherwise the one fold is the final model.
         levelled = H + (_level(final, model) - np.array([own.level for own in held]))[folds]

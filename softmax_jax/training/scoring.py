@@ -12,6 +12,7 @@ from softmax_jax.core.problem import Problem
 from softmax_jax.data.checks.profile import Profile
 from softmax_jax.data.dataset import is_sparse
 from softmax_jax.models.evaluation import Evaluation
+from softmax_jax.models.intervals import Sample
 from softmax_jax.models.model import Model
 from softmax_jax.runs.comparison import evidence
 from softmax_jax.runs.result import Result
@@ -37,10 +38,10 @@ def score(result: Result, fold: Fold) -> Result:
     model = result.model
     assert model is not None
     split, scored = list(({"train": data} | data.held_out).items())[-1]
-    if split == "train" and len(model.classes) != 2:  # Rare events need every row.
-        evaluation = Evaluation.on(model, highlights.sampled(data, EVALUATED_ROWS), [])
+    if split == "train":
+        evaluation = _on_training_rows(fold, model)
     else:
-        evaluation = Evaluation.on(model, scored, [] if split == "train" else design.notes)
+        evaluation = Evaluation.on(model, scored, design.notes)
     result = _with_scores(result, fold, split, evaluation)
     design.notes += remarks.on_data(design) + remarks.on_predictions(evaluation)
     design.notes += remarks.on_positive_class(design)
@@ -60,6 +61,17 @@ def score(result: Result, fold: Fold) -> Result:
         words=highlights.telling_words(model),
         details=details,
     )
+
+
+def _on_training_rows(fold: Fold, model: Model) -> Evaluation:
+    """All rows for two classes, of which one may be rare, and otherwise a sample."""
+    data, y = fold.design.data, fold.design.y
+    if len(model.classes) != 2:
+        return Evaluation.on(
+            model.replace(profile=None), highlights.sampled(data, EVALUATED_ROWS), []
+        )
+    H = fold.outputs(model, np.ones(len(y), bool))
+    return Evaluation.of(model, H, y, Sample.of(len(y), data.weights, data.groups))
 
 
 def _with_settings(result: Result, design: Design) -> Result:

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.colors import to_rgba
-from sklearn.metrics import confusion_matrix
+from sklearn.metrics import auc, confusion_matrix
 
 import softmax_jax as sj
 from softmax_jax.reports.style import COLOURS, Chart, styled
-from tests.samples import classes
+from tests.samples import classes, customers, numbers
 
 HOSTILE = ["=1+1", "<img src=x onerror=alert(1)>", "$\\nonsense{$\x1b[2J"]
 
@@ -215,3 +215,27 @@ def test_a_sweep_over_many_axes_gets_a_panel_for_each_and_labels_that_do_not_col
         boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
         assert len(boxes) > 1
         assert all(left.x1 < right.x0 for left, right in itertools.pairwise(boxes))
+
+
+def test_the_curves_of_a_rare_event_pass_through_its_threshold():
+    test = customers(seed=1, rows=3000, rate=-5)
+    result = sj.fit(customers(rate=-5), target="left", test=test, threshold=0.1, l2=0)
+    figures = sj.figures(result)
+    for name in ("roc_curve", "precision_recall_curve"):
+        curve, dot = (line.get_xydata() for line in figures[name].axes[0].lines[:2])
+        assert np.hypot(*(curve - dot).T).min() < 0.02
+    roc = figures["roc_curve"].axes[0].lines[0].get_xydata()
+    assert auc(*roc.T) == pytest.approx(result.test_auc, abs=0.003)
+    assert figures["confusion"].axes[1].get_ylabel() == "share of the true class"
+    [intervals] = figures["coefficients"].axes[0].collections
+    first = result.details["largest"][0]
+    [row] = (row for row in result.inference if row["term"] == first["term"])
+    ends = intervals.get_segments()[0][:, 0] / first["effect"] * first["coefficient"]
+    assert ends == pytest.approx([row["ci_low"], row["ci_high"]])
+
+
+def test_the_residuals_are_observed_less_predicted():
+    X, y = numbers()
+    result = sj.fit(X, y, loss="squared")
+    points = sj.figures(result)["residuals"].axes[0].collections[0].get_offsets()
+    np.testing.assert_allclose(np.sort(points[:, 1]), np.sort(y - result.model.predict(X)))

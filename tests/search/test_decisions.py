@@ -241,3 +241,9 @@ def test_folds_wait_until_every_class_has_occurred():
 def test_an_order_that_cannot_apply_is_refused(run, options, cause):
     with pytest.raises(sj.InputError, match=cause):
         run(X, Y, **{"order": np.arange(60)} | options)
+
+
+@pytest.mark.slow
+def test_a_threshold_for_proportions_names_its_class():
+    result = sj.fit(X, expit(X[:, 0]), loss="logistic", threshold="balanced_error")
+    assert "p(1) ≥ 0." in result._repr_html_()

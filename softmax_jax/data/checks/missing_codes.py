@@ -20,13 +20,15 @@ RARE_ZEROS, ZERO_GAP, LEAST_VALUES_BESIDE_ZERO = 0.1, 0.25, 20
 def code_notes(data: Dataset, labels: Labels, y: np.ndarray) -> list[str]:
     """On the number columns of a table that hold a code such as −999."""
     names = [name for name, kind in data.schema.kinds.items() if kind == "number"]
-    values = data.X[names].to_numpy(float)
+    numbers = data.X[names]
     if labels.kind == "real":
-        names, values = [*names, *labels.targets], np.column_stack([values, y])
-    ends = np.stack([np.fmin.reduce(values), np.fmax.reduce(values)], axis=1).tolist()
+        for name, target in zip(labels.targets, y.T, strict=True):
+            numbers[name] = target
     notes = []
-    for name, column, own in zip(names, values.T, ends, strict=False):
-        if any(map(looks_like_code, own)) and (codes := codes_among(column)):
+    for name, *ends in zip(numbers, numbers.min(), numbers.max(), strict=True):
+        if not any(map(looks_like_code, ends)):
+            continue
+        if codes := codes_among(column := numbers[name].to_numpy(float)):
             is_code, written = np.isin(column, codes), [f"{code:.15g}" for code in codes]
             advice = " ".join(spelled("missing", code) for code in written if code != "0")
             advice = (

@@ -47,10 +47,13 @@ class Profile:
         data = table
         low, high, size, gaps = np.full((4, len(features.columns)), np.nan)
         places = [j for j, column in enumerate(features.columns) if column.kind in QUANTITIES]
-        values = data.X[[features.columns[j].name for j in places]].to_numpy(float)
-        low[places], high[places] = np.fmin.reduce(values), np.fmax.reduce(values)
-        gaps[places] = np.isnan(values).mean(axis=0)
-        size[places] = _median_sizes(spaced_rows(values, SAMPLED_ROWS))
+        numbers = data.X[[features.columns[j].name for j in places]]
+        low[places], high[places], gaps[places] = (
+            numbers.min(),
+            numbers.max(),
+            numbers.isna().mean(),
+        )
+        size[places] = _median_sizes(spaced_rows(numbers, SAMPLED_ROWS).to_numpy(float))
         for place in np.flatnonzero(np.isnan(gaps)):
             gaps[place] = (data.X[features.columns[place].name] == "").mean()
         return cls(low, high, size, gaps)
