@@ -30,3 +30,13 @@ def test_a_saved_model_of_ordered_classes_with_an_offset_still_predicts():
     )
     np.testing.assert_allclose(model.predict_proba(table).cumsum(axis=1)[:, :2], at_most)
     np.testing.assert_allclose(model.thresholds, [-1.1138678, 0.8065332], atol=1e-6)
+
+
+def test_a_saved_model_of_text_keeps_its_words_and_its_decisions():
+    model = sj.load_model(Path(__file__).parents[1] / "formats/2/text.npz")
+    new = pd.DataFrame({"message": ["Extra FEE, why?", "lost card"], "n": [1.0, 2.5]})
+    assert model.predict_proba(new)[:, 1] == pytest.approx([0.59555676, 0.20597863])
+    assert model.threshold == pytest.approx(0.50290576)
+    assert model.explain(new, 1)[0][0]["term"] == "message:fee"
+    with pytest.warns(UserWarning, match="far outside"):
+        model.predict(new.assign(n=100))
