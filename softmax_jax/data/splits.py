@@ -13,8 +13,7 @@ def holdout(
     rows: int, fraction: float, classes: Rows | None, groups: np.ndarray | None, seed: int
 ) -> Bool[np.ndarray, " m"]:
     """About `fraction` of the rows. Every class keeps at least one row on the training side."""
-    if not 0 < fraction < 1:
-        raise InputError(f"A fraction to hold out must be between 0 and 1, not {fraction}.")
+    _check_fraction(fraction)
     if groups is None:
         order = _shuffled_within_classes(rows, classes, seed)
         held = np.zeros(rows, bool)
@@ -56,8 +55,7 @@ def folds(
 
 def latest(times: Shaped[np.ndarray, " m"], fraction: float) -> Bool[np.ndarray, " m"]:
     """About `fraction` of the rows, all of them later than the others."""
-    if not 0 < fraction < 1:
-        raise InputError(f"A fraction to hold out must be between 0 and 1, not {fraction}.")
+    _check_fraction(fraction)
     return _parts_in_time(times, np.array([len(times) * (1 - fraction)])) == 1
 
 
@@ -71,6 +69,11 @@ def periods(times: Shaped[np.ndarray, " m"], count: int) -> Rows:
         )
     size = len(times) // (count + 1)
     return _parts_in_time(times, len(times) - size * np.arange(count, 0, -1))
+
+
+def _check_fraction(fraction: float) -> None:
+    if not 0 < fraction < 1:
+        raise InputError(f"A fraction to hold out must be between 0 and 1, not {fraction}.")
 
 
 def _parts_in_time(times: Shaped[np.ndarray, " m"], cuts: Real[np.ndarray, " cuts"]) -> Rows:

@@ -14,6 +14,7 @@ from softmax_jax.data.dataset import (
     is_table,
     row_blocks,
 )
+from softmax_jax.data.in_memory import WHAT
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.streaming import ChosenRows, in_file
@@ -59,7 +60,7 @@ def shaped(data: Dataset) -> Dataset:
         raise InputError(f"There are no {'features' if X.shape[0] else 'rows'} in {data.name}.")
     columns = {name: np.asarray(values) for name, values in data.per_row().items()}
     for name, column in columns.items():
-        what = {"y": "labels", "offset": "offsets", "order": "times"}.get(name, name)
+        what = WHAT[name]
         if name == "offset" and column.ndim == 0:
             column = columns[name] = np.full(X.shape[0], column)
         if name != "y" and column.ndim > (2 if name == "offset" else 1):

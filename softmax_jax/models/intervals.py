@@ -1,6 +1,6 @@
 """95% intervals for scores, and for the difference between two models' scores on the same rows.
 
-docs/evaluation.md gives the formulas.
+docs/evaluation.md names the method for each score.
 """
 
 import dataclasses

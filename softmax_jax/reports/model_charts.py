@@ -9,12 +9,18 @@ from matplotlib.colors import to_rgba_array
 
 from softmax_jax.models.model import Model
 from softmax_jax.reports import style
-from softmax_jax.reports.style import COLOURS, MARKERS, Chart, plain_text, values_of
+from softmax_jax.reports.style import (
+    COLOURS,
+    MARKERS,
+    MOST_HOVER_POINTS,
+    Chart,
+    plain_text,
+    values_of,
+)
 from softmax_jax.runs.result import Result
 from softmax_jax.runs.wording import ROWS, shown
 
 MOST_PICTURES = 100
-MOST_HOVER_POINTS = 100  # Per curve.
 MOST_LEGEND_CLASSES = 16
 PLANE_PIXELS = 400  # Along each side of the decision boundary's picture.
 

@@ -7,12 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 
 from softmax_jax.reports import style
-from softmax_jax.reports.style import COLOURS, GREY, Chart, plain_text, values_of
+from softmax_jax.reports.style import COLOURS, GREY, MOST_HOVER_POINTS, Chart, plain_text, values_of
 from softmax_jax.runs.result import Result
 from softmax_jax.runs.wording import evaluated_rows, shown
 
 MOST_CONFUSED_CLASSES = 100
-MOST_HOVER_POINTS = 100
 TREND_BINS, LEAST_TREND_ROWS = 10, 100
 
 

@@ -24,6 +24,7 @@ from softmax_jax.text import printable
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 GREY = "#B8BCC2"
+MOST_HOVER_POINTS = 100  # Per curve.
 MARKERS = "os^Dv<>P"
 DASHES = ("-", "--", ":")
 WIDTH = 6.4  # In inches.

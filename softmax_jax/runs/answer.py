@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from softmax_jax.data.spelling import abridged
-from softmax_jax.runs.wording import ROWS, error_key, heading, settings_text, shown, title
+from softmax_jax.runs.wording import (
+    ROWS,
+    error_key,
+    evaluated_rows,
+    heading,
+    settings_text,
+    shown,
+    title,
+)
 from softmax_jax.text import printable
 
 if TYPE_CHECKING:
@@ -134,7 +142,7 @@ def _decisions(result: "Result") -> Iterator[Point]:
     remark = f"the best for {heading(metric)} {chosen}; " if isinstance(metric, str) else ""
     of_positive = result.details["evaluation"]["per_class"][1]
     scores = settings_text({key: of_positive[key] for key in ("precision", "recall")})
-    remark += f"{scores} on the {ROWS[result.details['evaluated']]} rows"
+    remark += f"{scores} on the {evaluated_rows(result)} rows"
     rule = f"p({of_positive['class']}) ≥ {shown('threshold', result.threshold)}"
     yield Point("Threshold", rule, remark)
 

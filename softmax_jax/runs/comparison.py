@@ -52,11 +52,11 @@ def compare(first: Result | str | Path, second: Result | str | Path) -> Table:
     groups = one.per_row.get("test_groups", other.per_row.get("test_groups"))
     sample, table = Sample(one.per_row["test_weights"], groups), []
     for name in _shared_scores(one, other):
-        pair = (
+        before, after = (
             Estimate(run.summary[f"test_{name}"], run.per_row[INFLUENCE + name])
             for run in (one, other)
         )
-        row = difference(name, before := next(pair), after := next(pair), sample)
+        row = difference(name, before, after, sample)
         values = {"score": f"test_{name}", "first": before.value, "second": after.value}
         table.append(values | row | {"beyond_noise": row["p_value"] < LEVEL})
     return plain(table)
@@ -71,4 +71,5 @@ def _shared_scores(one: Result, other: Result) -> list[str]:
     if losses[0] != losses[1] or "mse" in names:
         unlike.add("loss")
     finite = [n for n in names if all(r.summary[f"test_{n}"] is not None for r in (one, other))]
-    return sorted((name for name in finite if name not in unlike), key="loss".__eq__)
+    alike = [name for name in finite if name not in unlike]
+    return sorted(alike, key=lambda name: name == "loss")

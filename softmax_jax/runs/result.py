@@ -137,8 +137,8 @@ class Result:
     test_f1_high: float | None = None
     test_top5_error_low: float | None = None
     test_top5_error_high: float | None = None
+    out_of_fold_auc: float | None = None  # Of the folds' predictions, pooled.
     # What the scores are set against.
-    out_of_fold_auc: float | None = None
     scored_on: str | None = None  # Which rows the headline score and the baselines refer to.
     weighted: bool | None = None
     baseline_error: float | None = None

@@ -11,6 +11,7 @@ from jaxtyping import Int
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.labels import learn_labels
 from softmax_jax.errors import POSITIVE, InputError, spelled, within
+from softmax_jax.models.intervals import reach_of
 from softmax_jax.options import FewShotOptions
 from softmax_jax.runs import wording
 from softmax_jax.runs.result import Row, Table
@@ -24,7 +25,6 @@ from softmax_jax.training.methods import check_params, fingerprinted, path_solve
 from softmax_jax.training.path import walk
 from softmax_jax.training.trainer import Trainer
 
-CONFIDENCE = 0.95
 MOST_EPISODES = 100_000
 
 
@@ -160,10 +160,8 @@ def _class_numbers(encoded: np.ndarray) -> Int[np.ndarray, " m"]:
 
 def _summary(fits: Table) -> Row:
     """The means of one setting's scores, with Student's interval over the episodes."""
-    from scipy.special import stdtrit
-
     row = {"shots": fits[0]["shots"], "l2": float(np.median([fit["l2"] for fit in fits]))}
-    reach = stdtrit(len(fits) - 1, (1 + CONFIDENCE) / 2) / math.sqrt(len(fits))
+    reach = reach_of(len(fits) - 1) / math.sqrt(len(fits))
     for name in (name for name in fits[0] if name.startswith("test_")):
         scores = [fit[name] for fit in fits]
         mean, margin = float(np.mean(scores)), float(reach * np.std(scores, ddof=1))

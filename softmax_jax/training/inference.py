@@ -10,6 +10,7 @@ from softmax_jax.core.curvature import hessian
 from softmax_jax.data import polynomial
 from softmax_jax.data.spelling import capped
 from softmax_jax.errors import spelled
+from softmax_jax.models.intervals import reach_of
 from softmax_jax.runs.result import Table
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.compilation import compiled
@@ -266,12 +267,12 @@ def _wald(
     values: np.ndarray, errors: np.ndarray, freedom: float, name: str
 ) -> dict[str, np.ndarray]:
     """The Wald statistic under a name, its two-sided p-value and the 95% interval."""
-    from scipy.special import stdtr, stdtrit
+    from scipy.special import stdtr
 
     freedom = min(freedom, NORMAL_FREEDOM)
     with np.errstate(all="ignore"):
         z = values / errors
-        half_width = stdtrit(freedom, 0.975) * errors
+        half_width = reach_of(freedom) * errors
     return {
         "coefficient": values,
         "standard_error": errors,

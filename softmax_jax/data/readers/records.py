@@ -15,7 +15,8 @@ from softmax_jax.errors import InputError
 
 SPACES = " "  # As a separator, it stands for any run of spaces and tabs.
 PROFILE_ROWS = 1000  # How many cells of a column are classified to learn its kind.
-TRUE_CELLS_PER_DOUBT = 4
+# A cell that looks like joined rows passes if it is at most one in so many cells of several lines.
+MULTILINE_CELLS_PER_DOUBT = 4
 LINE = re.compile(r"[^\r\n]*")
 LINE_END = re.compile(r"\r\n|\r|\n")
 BETWEEN_QUOTES = r'"((?:[^"]++|"")*+)"'
@@ -167,7 +168,7 @@ def without_joined_rows(records: list[Record], dialect: Dialect, path: Path) -> 
     joined = [lines for lines in multiline.values() if lines]
     if dialect.separator == "\t":
         return [row for record in records for row in multiline.get(record.line) or [record]]
-    if joined and width > 1 and len(multiline) < TRUE_CELLS_PER_DOUBT * len(joined):
+    if joined and width > 1 and len(multiline) < MULTILINE_CELLS_PER_DOUBT * len(joined):
         raise InputError(
             f"Line {joined[0][0].line} of {path} has a quotation mark that is closed only on line "
             f"{joined[0][-1].line}, which would join these rows into one. {QUOTING_RULE} If the "

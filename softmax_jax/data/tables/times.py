@@ -11,13 +11,14 @@ YEAR, MONTH = r"(?:19|20)\d\d", r"(?:0?[1-9]|1[0-2])"
 MONTH_FIRST = rf"({MONTH})[./-]({YEAR})"
 # As numbers these would be out of order: 31012024 after 01022024, and 2024.9 after 2024.10.
 YEAR_LAST, YEAR_FIRST = rf"[0-3]?\d[0-3]\d{YEAR}", rf"{YEAR}\.(?:[1-9]|1[0-2])"
+MISSING = "is a missing time. Fill it in or remove the row."
 WAY_OUT = "Write the times as numbers that grow, or as dates such as 2024-01 or 2024-01-31."
 
 
 def read_times(cells: Cells, name: str) -> Shaped[np.ndarray, " m"]:
     """The column as numbers, or as `datetime64` if it holds dates."""
     text = cells.text(name)
-    _refuse(cells, name, text == "", "is a missing time. Fill it in or remove the row.")
+    _refuse(cells, name, text == "", MISSING)
     if cells.table[name].dtype.kind == "f":  # A stored number has lost the last 0 of 10.2020.
         text = text.str.replace(r"^(\d\d?\.\d{3})$", r"\g<1>0", regex=True)
     if text.str.fullmatch(MONTH_FIRST).all():
@@ -32,7 +33,7 @@ def read_times(cells: Cells, name: str) -> Shaped[np.ndarray, " m"]:
         _refuse(cells, name, ~text.str.fullmatch(r"\d+"), f"is not a time. {WAY_OUT}")
         values = text.astype(float)
     times = np.asarray(values)
-    _refuse(cells, name, np.isnan(times), "is a missing time. Fill it in or remove the row.")
+    _refuse(cells, name, np.isnan(times), MISSING)
     return np.round(times * 86_400_000).astype("datetime64[ms]") if kind == "date" else times
 
 
