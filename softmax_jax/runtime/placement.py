@@ -29,8 +29,20 @@ def memory_budget(max_memory: float | None) -> float:
     of_card = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
     own = of_card or machine_memory()
     usual = of_card or own / 2  # JAX's limit for a card has left a quarter to others already.
-    # Take the smallest of all hosts, so that they all make the same choices.
-    return float(hosts.joined(np.array([min(max_memory or usual, own)], float)).min())
+    return _least_of_all_hosts(min(max_memory or usual, own))
+
+
+def host_memory() -> float:
+    """The bytes for work on the host that is left out if it does not fit: half the machine's.
+
+    The user's budget has no say in that, because it must never change a result.
+    """
+    return _least_of_all_hosts(machine_memory() / 2)
+
+
+def _least_of_all_hosts(size: float) -> float:
+    """All hosts must make the same choices."""
+    return float(hosts.joined(np.array([size], float)).min())
 
 
 def batch_budget(max_memory: float | None) -> float:

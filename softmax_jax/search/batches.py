@@ -1,9 +1,15 @@
-"""How a sweep's trials are packed into batches, and how those go through their epochs together."""
+"""How a sweep's trials are packed into batches that fit in memory, and go through their epochs.
+
+The packing decides when a trial is trained, and never how it ends.
+"""
 
 import dataclasses
+import hashlib
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import Any
 
+from softmax_jax.core.problem import Problem
 from softmax_jax.runs.result import Row, Table
 from softmax_jax.runtime.placement import batch_budget
 from softmax_jax.search import pruning
@@ -11,7 +17,11 @@ from softmax_jax.search.ranking import Ranking
 from softmax_jax.solvers import StochasticSolver
 from softmax_jax.training.epochs import Watcher
 from softmax_jax.training.fold import Fold
+from softmax_jax.training.outcome import Outcome
 from softmax_jax.training.runner import Runner
+from softmax_jax.training.trainer import Trainer
+
+Ended = tuple[Row, Outcome]  # A trial, and how it ended.
 
 # What one trial keeps in memory: copies of θ, without and with an optimizer's state, and of a
 # block's outputs.
@@ -19,45 +29,167 @@ PLAIN_COPIES, STATEFUL_COPIES, OUTPUT_COPIES = 4, 8, 3
 
 
 @dataclasses.dataclass(frozen=True)
-class Heat:
-    """Settings that share a program, under some seeds. They are pruned against each other.
+class TrialGroup:
+    """Settings that share a program, under some seeds.
 
     Attributes:
         solver: That of the first setting.
-        width: How many trials a batch has room for. There is a batch for each seed.
         trials: For each seed, a row per setting with the trial's number, setting and seed.
-        contested: Whether its worse settings are to be stopped early.
+        rungs: The epochs after which the worse settings are stopped.
+        last_epoch: If set, all trials are stopped after it.
+        reported: The epochs that these trials have been through before, and so have reported.
+        width: How many trials a batch has room for. There is a batch for each seed.
     """
 
     solver: StochasticSolver
-    width: int
     trials: list[Table]
-    contested: bool
+    rungs: Sequence[int] = ()
+    last_epoch: int | None = None
+    reported: int = 0
+    width: int = 1
+
+    @property
+    def size(self) -> int:
+        """The number of settings."""
+        return len(self.trials[0])
+
+    def replace(self, **changes: Any) -> "TrialGroup":
+        """A copy with some fields changed."""
+        return dataclasses.replace(self, **changes)
 
 
-def heats(
-    fold: Fold,
-    solver: StochasticSolver,
-    settings: Table,
-    seeds: Sequence[int],
-    first: int,
-    prune: bool,
-) -> Iterator[Heat]:
-    """Settings that can share a program, in equal parts that fit in memory.
+@dataclasses.dataclass(frozen=True)
+class BatchTrainer:
+    """Trains groups of trials within the memory budget.
 
-    Trials are numbered from `first`. To be pruned, a part must have all its seeds in memory at
-    once, and is spread over the whole grid.
+    Attributes:
+        fold: The rows that all trials train on.
+        ranking: Its `key` compares the settings at a rung.
+        run_of: From a trial to its fold, its problem and its solver.
+        report: Gets the rows of each epoch.
     """
-    width = batch_width(fold, solver, len(settings), len(seeds) if prune else 1)
-    count = math.ceil(len(settings) / width)
-    for i in range(count):
-        part = settings[i::count] if prune else settings[i * width : (i + 1) * width]
-        trials = []
-        for seed in seeds:
-            trials.append([{"trial": n, **one, "seed": seed} for n, one in enumerate(part, first)])
-            first += len(part)
-        for together in [trials] if prune else [[one] for one in trials]:
-            yield Heat(solver, width, together, prune)
+
+    fold: Fold
+    trainer: Trainer
+    watcher: Watcher
+    ranking: Ranking
+    run_of: Callable[[Row], tuple[Fold, Problem, StochasticSolver]]
+    report: Callable[[Table], None]
+
+    def train(self, groups: Sequence[TrialGroup]) -> Iterator[Ended]:
+        """Every trial, once it has ended. Those of one setting come in the order of their seeds."""
+        for group in groups:
+            self._expect(group)
+        parts: list[TrialGroup] = []
+        for group in groups:
+            while group.rungs and self._width(group) < group.size:
+                group = yield from self._past_first_rung(group)
+                self._expect(group)
+            parts += self._parts(group)
+        for together in self._fitting_together(parts):
+            yield from self._train_together(together)
+
+    def _past_first_rung(self, group: TrialGroup) -> Generator[Ended, None, TrialGroup]:
+        """Prune settings that do not fit in memory at once, and return those that go on.
+
+        Each part trains up to the rung, so that all settings are compared there. The best then
+        start again from their first epoch, which takes them through the same steps.
+        """
+        rung, *later = group.rungs
+        count = pruning.survivor_count(group.size)
+        leaders: list[Sequence[Ended]] = []  # The best settings so far, each with all its seeds.
+        for part in self._parts(group.replace(rungs=(), last_epoch=rung)):
+            ended = list(self._train_together([part]))
+            leaders += [ended[place :: part.size] for place in range(part.size)]
+            leaders.sort(key=self._standing)
+            for stopped in leaders[count:]:
+                yield from stopped
+            del leaders[count:]
+        going_on = {trial["trial"] for setting in leaders for trial, _ in setting}
+        trials = [[one for one in own if one["trial"] in going_on] for own in group.trials]
+        return group.replace(trials=trials, rungs=later, reported=rung)
+
+    def _standing(self, setting: Sequence[Ended]) -> tuple[float, ...]:
+        histories = [outcome.history for _, outcome in setting]
+        return pruning.standing(setting[0][0], histories, self.watcher, self.ranking)
+
+    def _expect(self, group: TrialGroup) -> None:
+        epochs = group.solver.epoch_count(self.fold.unpenalised)
+        self.trainer.expect(group.size * len(group.trials) * epochs)
+
+    def _width(self, group: TrialGroup) -> int:
+        seeds_at_once = len(group.trials) if _is_pruned(group) else 1
+        return batch_width(self.fold, group.solver, group.size, seeds_at_once)
+
+    def _parts(self, group: TrialGroup) -> Iterator[TrialGroup]:
+        """The group in equal parts that fit in memory. Pruning needs a setting's seeds at once."""
+        width = self._width(group)
+        for first in range(0, group.size, width):
+            trials = [own[first : first + width] for own in group.trials]
+            for at_once in [trials] if _is_pruned(group) else [[own] for own in trials]:
+                yield group.replace(trials=at_once, width=width)
+
+    def _fitting_together(self, parts: Iterable[TrialGroup]) -> Iterator[list[TrialGroup]]:
+        """As many parts at a time as can keep their weights in memory."""
+        together, size, budget = list[TrialGroup](), 0, batch_budget(self.fold.design.max_memory)
+        for part in parts:
+            own = part.width * len(part.trials) * _state_bytes(self.fold, part.solver)
+            if together and size + own > budget:
+                yield together
+                together, size = [], 0
+            together.append(part)
+            size += own
+        if together:
+            yield together
+
+    def _train_together(self, parts: Sequence[TrialGroup]) -> Iterator[Ended]:
+        """Take all batches through one epoch after another, reporting and pruning in between."""
+        trainer = self.trainer.shared_by(sum(len(part.trials) for part in parts))
+        training = [(part, self._runners(part, trainer)) for part in parts]
+        rounds = {runner: runner.rounds() for _, runners in training for runner in runners}
+        for epoch in range(1, max(runner.limit for runner in rounds) + 1):
+            rows: Table = []
+            for part, runners in training:
+                for trials, runner in zip(part.trials, runners, strict=True):
+                    # A runner that was resumed may be ahead of the others.
+                    if not runner.finished and len(runner.history) < epoch <= runner.limit:
+                        next(rounds[runner])
+                        rows += self._latest(part, trials, runner)
+            self.report(rows)
+            for part, runners in training:
+                self._stop_early(part, runners, epoch)
+        for remaining in rounds.values():
+            list(remaining)
+        for part, runners in training:
+            for trials, runner in zip(part.trials, runners, strict=True):
+                yield from zip(trials, (ended for (ended,) in runner.outcomes), strict=True)
+
+    def _runners(self, part: TrialGroup, trainer: Trainer) -> list[Runner]:
+        """One for each seed."""
+        return [
+            self.watcher.runner(
+                trainer, [*map(self.run_of, trials)], _checkpoint_name(part, trials), part.width
+            )
+            for trials in part.trials
+        ]
+
+    def _stop_early(self, part: TrialGroup, runners: Sequence[Runner], epoch: int) -> None:
+        stopped: set[int] = set()
+        if epoch == part.last_epoch:
+            stopped = set(range(part.size))
+        elif epoch in part.rungs:
+            stopped = pruning.worst(part.trials[0], runners, epoch, self.watcher, self.ranking)
+        for runner in runners:
+            if stopped & set(runner.position.live):
+                runner.drop(stopped)
+
+    def _latest(self, part: TrialGroup, trials: Table, runner: Runner) -> Table:
+        """The rows of a runner's latest epoch, unless they have been reported before."""
+        epoch = len(runner.history)
+        if epoch <= part.reported:
+            return []
+        measured = zip(runner.position.live, runner.history[-1], strict=False)  # Then padding.
+        return [trials[i] | self.watcher.row(part.solver, epoch, row) for i, row in measured]
 
 
 def batch_width(fold: Fold, solver: StochasticSolver, trials: int, batches: int = 1) -> int:
@@ -70,47 +202,14 @@ def batch_width(fold: Fold, solver: StochasticSolver, trials: int, batches: int 
     return math.ceil(trials / math.ceil(trials / fitting))
 
 
-def waves(fold: Fold, all_heats: Iterable[Heat]) -> Iterator[list[Heat]]:
-    """As many heats at a time as can keep their weights in memory."""
-    wave, size, budget = list[Heat](), 0, batch_budget(fold.design.max_memory)
-    for heat in all_heats:
-        own = heat.width * len(heat.trials) * _state_bytes(fold, heat.solver)
-        if wave and size + own > budget:
-            yield wave
-            wave, size = [], 0
-        wave.append(heat)
-        size += own
-    if wave:
-        yield wave
+def _is_pruned(group: TrialGroup) -> bool:
+    return bool(group.rungs) or group.last_epoch is not None
 
 
-def train_together(
-    wave: Sequence[tuple[Heat, list[Runner]]],
-    watcher: Watcher,
-    ranking: Ranking,
-    report: Callable[[Table], None],
-) -> None:
-    """Take every runner through one epoch after another, reporting and pruning in between."""
-    rounds = {runner: runner.rounds() for _, runners in wave for runner in runners}
-    for epoch in range(1, max(runner.limit for runner in rounds) + 1):
-        rows: Table = []
-        for heat, runners in wave:
-            for trials, runner in zip(heat.trials, runners, strict=True):
-                # A runner that was resumed may be ahead of the others.
-                if not runner.finished and len(runner.history) < epoch <= runner.limit:
-                    next(rounds[runner])
-                    rows += _latest(trials, runner, heat.solver, watcher)
-        report(rows)
-        for heat, runners in wave:
-            if heat.contested and epoch in pruning.rungs(runners[0].limit):
-                pruning.prune(runners, epoch, watcher, ranking)
-    for remaining in rounds.values():
-        list(remaining)
-
-
-def _latest(trials: Table, runner: Runner, solver: StochasticSolver, watcher: Watcher) -> list[Row]:
-    measured = zip(runner.position.live, runner.history[-1], strict=False)  # The rest is padding.
-    return [trials[i] | watcher.row(solver, len(runner.history), row) for i, row in measured]
+def _checkpoint_name(part: TrialGroup, trials: Table) -> str:
+    """It tells apart the batches of different memory budgets, since a run may resume under any."""
+    contents = [trial["trial"] for trial in trials], list(part.rungs), part.last_epoch
+    return f"trial-{trials[0]['trial']}-{hashlib.sha256(repr(contents).encode()).hexdigest()[:16]}"
 
 
 def _state_bytes(fold: Fold, solver: StochasticSolver) -> int:

@@ -3,6 +3,9 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
+from softmax_jax.runs.result import Row, Table
 from softmax_jax.search.ranking import Ranking
 from softmax_jax.training.epochs import Watcher
 from softmax_jax.training.runner import Runner
@@ -17,20 +20,30 @@ def rungs(epochs: int) -> list[int]:
     return sorted({math.ceil(round(share * epochs, 9)) for share in RUNGS} - {epochs})
 
 
-def prune(runners: Sequence[Runner], epoch: int, watcher: Watcher, ranking: Ranking) -> None:
-    """Stop the settings that would rank worst if they ended now. There is a runner for each seed.
+def survivor_count(settings: int) -> int:
+    """How many of the settings that reach a rung go on."""
+    return math.ceil(settings / (2 if settings <= FEW_SETTINGS else 4))
+
+
+def standing(
+    setting: Row, histories: Sequence[np.ndarray], watcher: Watcher, ranking: Ranking
+) -> tuple[float, ...]:
+    """The key that a setting would rank by if its seeds ended with these histories."""
+    scores = [watcher.scores(history) for history in histories]
+    means = {name: sum(one[name] for one in scores) / len(scores) for name in scores[0]}
+    return ranking.key(setting | means | {"status": "running"})
+
+
+def worst(
+    settings: Table, runners: Sequence[Runner], epoch: int, watcher: Watcher, ranking: Ranking
+) -> set[int]:
+    """The places of the settings to stop after an epoch. There is a runner for each seed.
 
     The choice depends on the histories alone, so a resumed sweep makes it again in the same way.
     """
     keys = {}
-    for member in range(len(runners[0].starts)):
-        histories = [runner.history_of(member)[:epoch] for runner in runners]
+    for place, setting in enumerate(settings):
+        histories = [runner.history_of(place)[:epoch] for runner in runners]
         if all(len(history) == epoch for history in histories):
-            scores = [watcher.scores(history) for history in histories]
-            means = {name: sum(one[name] for one in scores) / len(scores) for name in scores[0]}
-            keys[member] = ranking.key(means | {"status": "running"})
-    kept = math.ceil(len(keys) / (2 if len(keys) <= FEW_SETTINGS else 4))
-    worst = set(sorted(keys, key=keys.__getitem__)[kept:])
-    for runner in runners:
-        if worst & set(runner.position.live):
-            runner.drop(worst)
+            keys[place] = standing(setting, histories, watcher, ranking)
+    return set(sorted(keys, key=keys.__getitem__)[survivor_count(len(keys)) :])

@@ -2,7 +2,9 @@
 
 import collections
 import dataclasses
+import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -18,8 +20,8 @@ from softmax_jax.options import SweepOptions
 from softmax_jax.runs.identity import code_hash, digest_of
 from softmax_jax.runs.result import Result, Row, Table
 from softmax_jax.runtime.limits import require_memory
-from softmax_jax.search import batches, growing
-from softmax_jax.search.batches import Heat
+from softmax_jax.search import growing, pruning
+from softmax_jax.search.batches import BatchTrainer, Ended, TrialGroup
 from softmax_jax.search.comparisons import best_of_each, edges_of
 from softmax_jax.search.grid import axis, edge_notes
 from softmax_jax.search.ranking import Ranking, require_comparable
@@ -33,8 +35,6 @@ from softmax_jax.training.fold import Fold
 from softmax_jax.training.held_out import load_data
 from softmax_jax.training.measuring import named_scores, standard_error
 from softmax_jax.training.methods import check_params, fingerprinted
-from softmax_jax.training.outcome import Outcome
-from softmax_jax.training.runner import Runner
 from softmax_jax.training.trainer import Trainer
 
 VALIDATION_FRACTION, DEMO_TEST_FRACTION = 0.1, 0.2
@@ -121,13 +121,15 @@ class Sweep:
         record = Record(self._ranking(), self.grid, self.solvers.seeds, self.options)
         if self.earlier is not None:
             record.take_over(self.earlier, growing.usual_values(self.options))
-        heats = list(self._heats(record.missing(), len(record.ranking.trials)))
-        for trial, outcome in self._train(heats, trainer, self._watcher.report):
+        groups = list(self._groups(record.missing(), len(record.ranking.trials)))
+        for trial, outcome in self._train(groups, trainer, self._watcher.report):
             solver, scores = self.solvers.solver(trial), self._watcher.scores(outcome.history)
             if scores["epochs_run"] == self._epochs(solver):  # Then all rows have been scored.
                 scores |= named_scores(self.design, "train", outcome.scores)
             history = self._watcher.history(solver, outcome)
             record.add(trial, outcome, scores, history, self._fold(trial))
+        for table in (record.ranking.trials, record.ranking.history):
+            table.sort(key=operator.itemgetter("trial"))  # They came in the order of their batches.
         record.ranking.require_scores()
         return self._result(record, trainer), self._fold(record.best)
 
@@ -171,12 +173,20 @@ class Sweep:
         return solver.epoch_count(self._base.unpenalised)
 
     def _ranking(self) -> Ranking:
-        """Ties go by the other of loss and error, unless the settings change the loss itself."""
+        """Ties go by the other of loss and error, unless the settings change the loss itself.
+
+        Then the earlier setting in the grid wins, whichever was trained first.
+        """
         loss, error = (f"validation_{metric.name}" for metric in self.design.metrics[:2])
         varied = {name for name, values in self.solvers.params.items() if len(values) > 1}
         by_loss = self.metric.name != "loss" and not varied & self.design.loss.param_names
-        precision = self._base.unpenalised.dtype
-        return Ranking(self.metric, precision, lambda row: (row[loss if by_loss else error],))
+        setting_of = operator.itemgetter(*self.grid[0])
+        places = {setting_of(setting): place for place, setting in enumerate(self.grid)}
+
+        def tie_break(row: Row) -> tuple[float, int]:
+            return row[loss if by_loss else error], places[setting_of(row)]
+
+        return Ranking(self.metric, self._base.unpenalised.dtype, tie_break)
 
     def _fold(self, setting: Row) -> Fold:
         own = {
@@ -193,39 +203,30 @@ class Sweep:
             alike[jax.tree.structure(parts)].append(setting)
         return list(alike.values())
 
-    def _heats(self, missing: Mapping[tuple[int, ...], Table], first: int) -> Iterator[Heat]:
-        """The settings that lack some seeds, in batches. Only wholly new settings are pruned."""
+    def _groups(self, missing: Mapping[tuple[int, ...], Table], first: int) -> Iterator[TrialGroup]:
+        """The trials to be trained, numbered from `first`. Only wholly new settings are pruned."""
+        numbers = itertools.count(first)
         for seeds, settings in missing.items():
             prune = self.options.prune and len(seeds) == len(self.solvers.seeds)
             for alike in self._sharing_a_program(settings):
                 solver = self.solvers.solver(alike[0])
-                yield from batches.heats(self._base, solver, alike, seeds, first, prune)
-                first += len(alike) * len(seeds)
+                trials = [
+                    [{"trial": next(numbers), **setting, "seed": seed} for setting in alike]
+                    for seed in seeds
+                ]
+                rungs = pruning.rungs(self._epochs(solver)) if prune else []
+                yield TrialGroup(solver, trials, rungs)
 
     def _train(
-        self, heats: Sequence[Heat], trainer: Trainer, report: Callable[[Table], None]
-    ) -> Iterator[tuple[Row, Outcome]]:
-        for heat in heats:
-            trainer.expect(sum(map(len, heat.trials)) * self._epochs(heat.solver))
-        for wave in batches.waves(self._base, heats):
-            shared = trainer.shared_by(sum(len(heat.trials) for heat in wave))
-            runners = [(heat, self._runners(heat, shared)) for heat in wave]
-            batches.train_together(runners, self._watcher, self._ranking(), report)
-            for heat, own in runners:
-                for trials, runner in zip(heat.trials, own, strict=True):
-                    yield from zip(trials, (ended for (ended,) in runner.outcomes), strict=True)
+        self, groups: Sequence[TrialGroup], trainer: Trainer, report: Callable[[Table], None]
+    ) -> Iterator[Ended]:
+        ranking = self._ranking()
+        batches = BatchTrainer(self._base, trainer, self._watcher, ranking, self._run_of, report)
+        return batches.train(groups)
 
-    def _runners(self, heat: Heat, trainer: Trainer) -> list[Runner]:
-        """One for each of a heat's seeds."""
-        runners = []
-        for trials in heat.trials:
-            runs = []
-            for trial in trials:
-                fold, solver = self._fold(trial), self.solvers.solver(trial, trial["seed"])
-                runs.append((fold, fold.problem(Strengths.of(trial), self.terms), solver))
-            name = f"trial-{trials[0]['trial']}-of-{heat.width}-seed-{trials[0]['seed']}"
-            runners.append(self._watcher.runner(trainer, runs, name, heat.width))
-        return runners
+    def _run_of(self, trial: Row) -> tuple[Fold, Problem, StochasticSolver]:
+        fold, solver = self._fold(trial), self.solvers.solver(trial, trial["seed"])
+        return fold, fold.problem(Strengths.of(trial), self.terms), solver
 
     def _result(self, record: Record, trainer: Trainer) -> Result:
         ranking, row, trial = record.ranking, record.best, record.best_trial
@@ -275,8 +276,8 @@ class Sweep:
 
     def _trained_again(self, trial: Row, trainer: Trainer) -> Model:
         """The model of an earlier trial that did not win then, and so was not saved."""
-        heat = Heat(self.solvers.solver(trial), 1, [[trial]], contested=False)
-        ((_, outcome),) = self._train([heat], trainer, lambda rows: None)
+        alone = TrialGroup(self.solvers.solver(trial), [[trial]])
+        ((_, outcome),) = self._train([alone], trainer, lambda rows: None)
         return self._fold(trial).model(outcome.theta)
 
 

@@ -1,12 +1,14 @@
 """Stopping trials early and adding trials later leave every other trial as it would have been."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import softmax_jax as sj
 from softmax_jax import api
 from softmax_jax.runs import files
 from softmax_jax.runs.checkpoints import Checkpoints
+from softmax_jax.search import batches
 from tests.samples import classes
 
 X, Y = classes(rows=200)
@@ -70,6 +72,59 @@ def test_a_pruned_sweep_that_keeps_its_best_epochs_resumes(epoch, tmp_path, monk
     assert resumed.tables == whole.tables
     np.testing.assert_array_equal(resumed.model.coef, whole.model.coef)
     assert calls[0][0]["epoch"] == epoch
+
+
+def assert_same_sweep(found, expected):
+    """All tables agree row by row, up to rounding, and so do the winner and its model."""
+    assert (found.best, found.best_trial) == (expected.best, expected.best_trial)
+    np.testing.assert_allclose(found.model.coef, expected.model.coef, atol=1e-12)
+    for name in ("trials", "history", "ranking"):
+        pd.testing.assert_frame_equal(*(pd.DataFrame(r.tables[name]) for r in (found, expected)))
+
+
+def room_for(trials, monkeypatch):
+    monkeypatch.setattr(batches, "batch_width", lambda fold, solver, size, *_: min(size, trials))
+
+
+@pytest.mark.parametrize(
+    ("room", "more"),
+    [(4, {"prune": True}), (2, {"prune": True, "epoch": "best"}), (4, {})],
+    ids=["past one rung", "past both rungs", "without pruning"],
+)
+def test_the_memory_budget_changes_no_table_and_no_report(room, more, monkeypatch):
+    grid = {"lr": RATES, "batch_size": 20, "seeds": 2, **more}
+    all_at_once, in_parts = [], []
+    free = sj.sweep(**SAME, **grid, callback=all_at_once.extend)
+    room_for(room, monkeypatch)
+    assert_same_sweep(sj.sweep(**SAME, **grid, callback=in_parts.extend), free)
+    reported = [sorted((r["trial"], r["epoch"]) for r in rows) for rows in (all_at_once, in_parts)]
+    assert reported[0] == reported[1]
+
+
+@pytest.mark.slow
+def test_a_sweep_resumes_under_another_budget_to_the_same_result(tmp_path, monkeypatch):
+    monkeypatch.setattr(Checkpoints, "due", True)
+    grid = {"lr": RATES, "batch_size": 20, "seeds": 2, "prune": True}
+    free = sj.sweep(**SAME, **grid)
+    for room, epoch in ((4, 2), (2, 3), (2, 5)):
+        room_for(room, monkeypatch)
+        with pytest.raises(Stop):
+            sj.sweep(**SAME, **grid, out=tmp_path, callback=stop_at(epoch))
+    room_for(16, monkeypatch)
+    assert_same_sweep(sj.sweep(**SAME, **grid, out=tmp_path), free)
+
+
+@pytest.mark.slow
+def test_a_pruned_sweep_grows_alike_when_it_is_streamed_a_trial_at_a_time(tmp_path):
+    A, y = classes(rows=2000)
+    same = SAME | {"data": A, "y": y, "batch_size": 200, "prune": True}
+
+    def grown(**more):
+        sj.sweep(**same, **more, lr=RATES[:12:3])
+        return sj.sweep(**same, **more, lr=RATES[1::3], seeds=2, extend=True)
+
+    tight = grown(out=tmp_path / "tight", max_memory="100kB")
+    assert_same_sweep(tight, grown(out=tmp_path / "free"))
 
 
 def trained(calls):
