@@ -20,7 +20,7 @@ def ordinal(h: Outputs, y: Label) -> Scalar:
     is_a, is_b = _sides(h, y)
     tails = jnp.where(is_a | is_b, _softplus(jnp.where(is_a, -h, h)), 0)
     between, width = _width(h, is_a, is_b)
-    return _if_label(h, y, tails.sum() - jnp.where(between, jnp.log(-jnp.expm1(-width)), 0))
+    return _if_label(h, y, tails.sum() - jnp.where(between, _log_one_less_exp(width), 0))
 
 
 def ordinal_grad(h: Outputs, y: Label) -> Outputs:
@@ -56,6 +56,13 @@ def ordinal_probabilities(h: Outputs) -> Float[Array, " k"]:
 def _softplus(z: Outputs) -> Outputs:
     """log(1 + exp z), with no custom derivative that `gradcheck` would take on trust."""
     return jnp.where(z > 0, z, 0) + jnp.log1p(jnp.exp(jnp.where(z > 0, -z, z)))
+
+
+def _log_one_less_exp(width: Scalar) -> Scalar:
+    """log(1 − exp(−width)), which keeps its digits for narrow and for wide classes."""
+    wide = width > 1
+    of_wide = jnp.log1p(-jnp.exp(-jnp.where(wide, width, 1)))
+    return jnp.where(wide, of_wide, jnp.log(-jnp.expm1(-width)))
 
 
 def _sides(h: Outputs, y: Label) -> tuple[Bool[Array, " j"], Bool[Array, " j"]]:

@@ -15,7 +15,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real
 
 from softmax_jax.core import products
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, within
 
 # A class number in 0…k−1, or a distribution over the k classes.
 Label = Real[ArrayLike, "..."]
@@ -38,8 +38,12 @@ def columnwise(function: Callable[[Array, Array], Array]) -> Callable[[ArrayLike
 
     @functools.wraps(function)
     def of_one_example(h: ArrayLike, y: Label) -> Array:
-        h, y = jnp.asarray(h), jnp.asarray(y)
-        require_shape("One example's logits", h, (h.size,))
+        h, y = _numbers("The logits", h), _numbers("The label", y)
+        if h.ndim != 1:
+            raise InputError(
+                f"{function.__name__} takes one example's logits, a vector, not the shape "
+                f"{h.shape}. For a row per example, use jax.vmap({function.__name__})(H, y)."
+            )
         require_shape("One example's label", y, (), h.shape)
         return function(h * 1.0, y)
 
@@ -49,21 +53,26 @@ def columnwise(function: Callable[[Array, Array], Array]) -> Callable[[ArrayLike
 
 def logits(theta: Real[ArrayLike, "n k"], X: Real[ArrayLike, "*m n"]) -> Real[Array, "*m k"]:
     """H = XΘ."""
-    *examples, n = np.shape(X)
-    require_shape("Θ", theta, (n, np.shape(theta)[-1]))
-    H = products.forward(jnp.transpose(theta), jnp.reshape(X, (-1, n)))
-    return H.T.reshape(*examples, len(H))
+    theta, X = _numbers("Θ", theta), _numbers("X", X)
+    if theta.ndim != 2 or X.shape[-1:] != theta.shape[:1]:
+        raise InputError(
+            "Θ must have the shape n × k, with a row for each of the n columns of X and a column "
+            f"per class. Here Θ has the shape {theta.shape}, and X has {X.shape}."
+        )
+    H = products.forward(theta.T, X.reshape(-1, len(theta)))
+    return H.T.reshape(*X.shape[:-1], len(H))
 
 
 def one_hot(y: Real[ArrayLike, "*m"], k: int, dtype: DTypeLike = float) -> Float[Array, "*m k"]:
     """e_y. A label outside 0…k−1 gives a row of NaN, where indexing would wrap or clamp."""
-    y = jnp.asarray(y)[..., None]
+    within("The number of classes", k, 1)
+    y = _numbers("The labels", y)[..., None]
     return jnp.where(_is_label(y, k), y == jnp.arange(k), jnp.nan).astype(dtype)
 
 
 def softmax(h: Real[ArrayLike, "*m k"]) -> Float[Array, "*m k"]:
     """z = exp h / Σ exp h, over the last axis."""
-    e = jnp.exp(_below_zero(jnp.asarray(h) * 1.0, axis=-1))
+    e = jnp.exp(_below_zero(_logits_by_class(h) * 1.0, axis=-1))
     return e / e.sum(axis=-1, keepdims=True)
 
 
@@ -71,7 +80,7 @@ def softmax(h: Real[ArrayLike, "*m k"]) -> Float[Array, "*m k"]:
 def cross_entropy(h: Float[Array, "k *b"], y: Real[Array, "..."]) -> Float[Array, "*b"]:
     """The loss of one example: −h_y + log Σ exp h. The label may be a distribution."""
     h = _below_zero(h, axis=0)
-    log_total = jnp.log(_total(jnp.exp(h), y))
+    log_total = jnp.log1p(_total_less_one(jnp.exp(h), y))
     if y.shape == h.shape:
         return jnp.sum(y.astype(h.dtype) * (log_total - jnp.where(y == 0, 0, h)), axis=0)
     return log_total - jnp.where(_is_own_class(h, y), h, 0).sum(axis=0)
@@ -81,12 +90,16 @@ def cross_entropy(h: Float[Array, "k *b"], y: Real[Array, "..."]) -> Float[Array
 def cross_entropy_grad(h: Float[Array, "k *b"], y: Real[Array, "..."]) -> Float[Array, "k *b"]:
     """The gradient of `cross_entropy` in h, in closed form: z − e_y."""
     e = jnp.exp(_below_zero(h, axis=0))
-    total = _total(e, y)
-    e_y = y.astype(h.dtype) if y.shape == h.shape else _is_own_class(h, y)
-    if e_y.dtype == bool and h.dtype == jnp.float64:
-        # Where z is nearly 1, z − 1 loses digits that a proof needs. So sum the other classes.
-        return jnp.where(e_y, -jnp.where(e_y, 0, e).sum(axis=0), e) / total
-    return e / total - e_y
+    excess = _total_less_one(e, y)
+    e_y = (y if y.shape == h.shape else _is_own_class(h, y)).astype(h.dtype)
+    # This is e/(1 + excess) − e_y, in a form that keeps its digits where z is nearly 1.
+    return (e - e_y - e_y * excess) / (1 + excess)
+
+
+def log_softmax(h: Float[Array, " k"]) -> Float[Array, " k"]:
+    """log z, which keeps its digits where z is nearly 1."""
+    h = _below_zero(h, axis=0)
+    return h - jnp.log1p(_sum_less_one(jnp.exp(h)))
 
 
 def loss(
@@ -101,7 +114,7 @@ def gradient(
 ) -> Float[Array, "n k"]:
     """The gradient of `loss` in Θ, in closed form: Xᵀ(Z − I_y)/m."""
     residuals = _each_example(cross_entropy_grad, theta, X, y)
-    return products.backward(residuals, X).T / residuals.shape[1]
+    return products.backward(residuals, _numbers("X", X)).T / residuals.shape[1]
 
 
 def update(
@@ -112,12 +125,12 @@ def update(
 ) -> Float[Array, "n k"]:
     """One step of gradient descent: Θ − lr·∇loss."""
     require_shape("The learning rate", lr, ())
-    return jnp.asarray(theta) - lr * gradient(theta, X, y)
+    return _numbers("Θ", theta) - lr * gradient(theta, X, y)
 
 
 def zero_one_error(h: Real[ArrayLike, "*m k"], y: Int[ArrayLike, "*m"]) -> Float[Array, ""]:
     """The fraction of examples whose largest logit is not at the label; NaN if any logit is."""
-    h = jnp.asarray(h)
+    h = _logits_by_class(h)
     k = h.shape[-1]
     require_shape("The labels", y, h.shape[:-1])
     right = jnp.sum(one_hot(h.argmax(axis=-1), k) * one_hot(y, k), axis=-1)
@@ -136,19 +149,50 @@ def _each_example(function: Any, theta: ArrayLike, X: ArrayLike, y: ArrayLike) -
     if H.ndim != 2:
         raise InputError(f"X must have a row per example, not the shape {np.shape(X)}.")
     require_shape("The labels", y, H.shape[:1], H.shape)
-    return function.on_columns(H.T * 1.0, jnp.asarray(y).T)
+    return function.on_columns(H.T * 1.0, _numbers("The labels", y).T)
+
+
+def _numbers(what: str, values: Any) -> Real[Array, "..."]:
+    """An array from a list, a table's columns or any other array of numbers."""
+    try:
+        return jnp.asarray(values)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{what} must be a dense array of numbers, which this {type(values).__name__} is not. "
+            "For words as labels, tables or sparse matrices, use fit."
+        ) from error
+
+
+def _logits_by_class(h: ArrayLike) -> Real[Array, "*m k"]:
+    if (h := _numbers("The logits", h)).ndim == 0:
+        raise InputError("The logits must have a number per class along their last axis.")
+    return h
 
 
 def _below_zero(h: Float[Array, "*shape"], axis: int) -> Float[Array, "*shape"]:
-    """h − max h: the same softmax, and an exponential that cannot overflow."""
-    top = jax.lax.stop_gradient(h.max(axis=axis, keepdims=True))
-    return jnp.where(h == jnp.inf, 0, h - top)
+    """h − max h: the same softmax, and an exponential that cannot overflow.
+
+    Autodiff follows the maximum too. So it finds the slope in the largest logit as minus the sum
+    of the other slopes, and not as z − 1, which has no digits left for a confident example.
+    """
+    return jnp.where(h == jnp.inf, 0, h - h.max(axis=axis, keepdims=True))
 
 
-def _total(e: Float[Array, "k *b"], y: Real[Array, "..."]) -> Float[Array, "*b"]:
-    """Σ exp h, or NaN for an example whose class number is out of range."""
-    total = e.sum(axis=0)
-    return total if y.shape == e.shape else total * jnp.where(_is_label(y, len(e)), 1, jnp.nan)
+def _total_less_one(e: Float[Array, "k *b"], y: Real[Array, "..."]) -> Float[Array, "*b"]:
+    """Σ e − 1, or NaN for an example whose class number is out of range.
+
+    The 1 leaves the own class's term before the sum, so a confident example keeps the tiny rest.
+    """
+    if y.shape == e.shape:
+        return _sum_less_one(e)
+    excess = jnp.sum(e - _is_own_class(e, y), axis=0)
+    return excess * jnp.where(_is_label(y, len(e)), 1, jnp.nan)
+
+
+def _sum_less_one(e: Float[Array, "k *b"]) -> Float[Array, "*b"]:
+    """Σ e − 1 for terms of which the largest are 1, without rounding the small ones away."""
+    is_largest = e == 1
+    return jnp.sum(e - is_largest, axis=0) + (is_largest.sum(axis=0, dtype=e.dtype) - 1)
 
 
 def _is_own_class(h: Float[Array, "k *b"], y: Real[Array, "*b"]) -> Bool[Array, "k *b"]:

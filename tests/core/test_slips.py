@@ -1,0 +1,36 @@
+"""A slip in the call of a pure function gets the right answer, or an error that names it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+
+import softmax_jax as sj
+from tests.samples import classes
+
+X, Y = classes()
+THETA = np.random.default_rng(0).normal(size=(4, 3))
+
+
+def test_lists_and_frames_of_numbers_are_arrays():
+    right = sj.update(THETA, X, Y, 0.1)
+    for forms in ((THETA.tolist(), X.tolist(), Y.tolist()), (THETA, pd.DataFrame(X), pd.Series(Y))):
+        np.testing.assert_allclose(sj.update(*forms, 0.1), right, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: sj.cross_entropy(X @ THETA, Y), r"jax.vmap\(cross_entropy\)"),
+        (lambda: sj.cross_entropy_grad(X @ THETA, Y), r"jax.vmap\(cross_entropy_grad\)"),
+        (lambda: sj.loss(THETA.T, X, Y), r"n × k.* \(3, 4\), and X has \(60, 4\)"),
+        (lambda: sj.logits(THETA[:, 0], X), "a column per class"),
+        (lambda: sj.loss(THETA, X, Y.astype(str)), "labels must be a dense array of numbers"),
+        (lambda: sj.gradient(THETA, scipy.sparse.csr_array(X), Y), "X must be a dense array"),
+        (lambda: sj.softmax(1.0), "a number per class"),
+        (lambda: sj.one_hot(3, Y), "number of classes"),
+    ],
+)
+def test_a_slip_is_named(call, message):
+    with pytest.raises(sj.InputError, match=message):
+        call()
