@@ -47,7 +47,7 @@ class SolverGrid:
         given -= {"lr"} if isinstance(options.lr, Mapping) else set()
         methods.refuse_idle_settings([s.replace(seed=max(self.seeds)) for s in self.kinds()], given)
         one_batch = self.batch_sizes == ["full"] and self.common.sampling != "replacement"
-        if one_batch and any(self.seeds):
+        if one_batch and any(self.seeds) and not any(s.draws_from_seed for s in self.kinds()):
             raise InputError("Every seed trains alike on the full batch. Leave out the seeds.")
 
     def kinds(self) -> list[StochasticSolver]:

@@ -13,12 +13,19 @@ import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
-from optax.contrib import SAMState, ScheduleFreeState, SophiaState, schedule_free_eval_params
+from optax.contrib import (
+    DifferentiallyPrivateAggregateState,
+    SAMState,
+    ScheduleFreeState,
+    SophiaState,
+    schedule_free_eval_params,
+)
 
 from softmax_jax.core.losses import Scalar
 from softmax_jax.errors import InputError
 
-Params: TypeAlias = tuple[Float[Array, "k n"], Float[Array, " k"] | None]
+# The weights and the intercepts.
+Params: TypeAlias = tuple[Float[Array, "_ _"], Float[Array, " k"] | None]
 # Where training stands: `Params`, or under lookahead a fast and a slow set of them.
 Iterate: TypeAlias = Any
 
@@ -57,6 +64,8 @@ class Adapter:
         if not has_own_rate(self.optimizer):
             raise TypeError(f"it returns a {type(self.optimizer).__name__}, not an optax optimizer")
         state = jax.tree.map(jnp.asarray, self.optimizer.init(params))
+        if _parts(state, DifferentiallyPrivateAggregateState):
+            raise ValueError("it needs a gradient per example, and training has one per batch")
         if isinstance(_second_set(state), optax.LookaheadState):
             return optax.LookaheadParams.init_synced(params), state
         return params, state

@@ -2,9 +2,11 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Float, Int
@@ -80,7 +82,8 @@ class SGD(StochasticSolver):
 
     Attributes:
         optimizer: One of `OPTIMIZERS`, a function from a learning rate to an optax optimizer, or
-            a finished optax optimizer, which brings its own learning rate.
+            a finished optax optimizer, which brings its own learning rate. Its parameters are the
+            pair (W, b), with W as n × k. A function that names `key` gets one made from the seed.
         momentum: The decay of the velocity, which for Adam is β₁.
         schedule: One of `SCHEDULES`, or a function like them.
         weight_decay: For "adamw": each step shrinks the weights by the learning rate times this.
@@ -105,6 +108,15 @@ class SGD(StochasticSolver):
     @property
     def param_names(self) -> set[str]:
         return self._named_settings() | self._users_keywords()
+
+    @property
+    def draws_from_seed(self) -> bool:
+        """Whether its optimizer is a function that names `key`, and has not been given one."""
+        make = self.optimizer
+        if not callable(make) or "key" in (self.params or {}):
+            return False
+        fixed = make.keywords if isinstance(make, functools.partial) else {}
+        return "key" in keywords_of(make, 1) and not fixed.keys() & {"key", "seed"}
 
     def with_params(self, params: Mapping[str, Any]) -> Self:
         settings = {name: params[name] for name in params.keys() & self._named_settings()}
@@ -134,16 +146,17 @@ class SGD(StochasticSolver):
             )
 
     def init(self, problem: Problem, theta: Theta) -> State:
+        params = self._turned(problem.split(theta))
         with self._refusing():
-            iterate, memory = self._optimizer(problem, jnp.int32(0)).init(problem.split(theta))
+            iterate, memory = self._optimizer(problem, jnp.int32(0)).init(params)
         return State.at(theta, (None if answers_with_its_iterate(memory) else iterate, memory))
 
     def step(self, problem: Problem, state: State) -> State:
         kept, memory = state.memory
-        start = kept or problem.split(state.theta), memory
+        start = kept or self._turned(problem.split(state.theta)), memory
         iterate, memory = self.epoch(problem, state, self._update, start)
         with self._refusing():
-            theta = problem.join(*answer(iterate, memory))
+            theta = problem.join(*self._turned(answer(iterate, memory)))
         memory = (None if kept is None else iterate, memory)
         return state.replace(theta=theta, memory=memory, passes=state.passes + 1)
 
@@ -151,10 +164,10 @@ class SGD(StochasticSolver):
         problem, penalty = batch.problem, batch.problem.penalty
 
         def value_and_slope(params: Params) -> tuple[Scalar, Params]:
-            W, b = params
+            W, b = self._turned(params)
             loss, (dW, db) = batch.terms(W, b)
             slope = penalty.smooth_gradient(W, dW), None if b is None else db
-            return loss + penalty.smooth_value(W), slope
+            return loss + penalty.smooth_value(W), self._turned(slope)
 
         with self._refusing():
             iterate, memory = self._optimizer(problem, batch.number).update(*carry, value_and_slope)
@@ -162,6 +175,15 @@ class SGD(StochasticSolver):
             W, b = iterate
             iterate = penalty.prox(W, self._step_length(problem, memory, batch.number)), b
         return iterate, memory
+
+    def _turned(self, params: Params) -> Params:
+        """From the layout of θ to that of the optimizer, or back.
+
+        A user's optimizer may read shapes, so it gets W as n × k. The named ones treat each weight
+        alone, and are spared the transposes.
+        """
+        W, b = params
+        return params if isinstance(self.optimizer, str) else (W.T, b)
 
     def _named_settings(self) -> set[str]:
         """Which of `momentum` and `weight_decay` an optimizer that is given by name reads."""
@@ -200,7 +222,10 @@ class SGD(StochasticSolver):
         if not callable(make):
             make = OPTIMIZERS[str(make)]
             params = {"momentum": self.momentum, "weight_decay": self.weight_decay}
-        return Adapter(make(lr, **keywords_for(make, params, problem.dtype)))
+        keywords = keywords_for(make, params, problem.dtype)
+        if self.draws_from_seed:
+            keywords["key"] = jax.random.key(self.seed)
+        return Adapter(make(lr, **keywords))
 
     def _step_length(self, problem: Problem, memory: Any, count: Int[Array, ""]) -> Array:
         """How far a steady gradient of 1 moves each weight in a step.

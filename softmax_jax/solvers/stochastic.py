@@ -31,7 +31,7 @@ class StochasticSolver(Solver):
         epochs: How many passes over the data to make.
         steps: How many updates to make, in place of `epochs`. The last epoch is then cut short.
         sampling: "shuffle" anew each epoch, file "order", or draws with "replacement".
-        seed: Decides the minibatches, and nothing else.
+        seed: Decides the minibatches, and the key of an optimizer that takes one.
     """
 
     lr: Float[ArrayLike, ""] = 0.1
@@ -40,6 +40,11 @@ class StochasticSolver(Solver):
     steps: int | None = static(default=None, kw_only=True)
     sampling: Sampling = static(default="shuffle", kw_only=True)
     seed: Int[ArrayLike, ""] = dataclasses.field(default=0, kw_only=True)
+
+    @property
+    def draws_from_seed(self) -> bool:
+        """Whether the seed decides more than the minibatches."""
+        return False
 
     def check(self, problem: Problem) -> None:
         super().check(problem)

@@ -160,7 +160,8 @@ def refuse_idle_settings(solvers: Sequence[StochasticSolver], given: Collection[
     for name in READERS.keys() & set(given):
         if not any(name in solver.param_names for solver in solvers):
             raise _unread(name)
-    if all(solver.sampling == "order" for solver in solvers) and any(s.seed for s in solvers):
+    seedless = all(s.sampling == "order" and not s.draws_from_seed for s in solvers)
+    if seedless and any(solver.seed for solver in solvers):
         raise InputError(
             f"A seed decides the order of the rows, but {spelled('sampling', 'order')} fixes that. "
             "Leave out the seeds."

@@ -20,13 +20,13 @@ SAME = {"epochs": EPOCHS, "batch_size": SIZE, "sampling": "order", "l2": L2}
 
 def objective(params, rows=X, labels=Y):
     W, b = params
-    losses = optax.softmax_cross_entropy_with_integer_labels(rows @ W.T + b, labels)
+    losses = optax.softmax_cross_entropy_with_integer_labels(rows @ W + b, labels)
     return losses.mean() + L2 / 2 * jnp.sum(W**2)
 
 
 def plain_loop(optimizer, extra=(), ahead=False):
     """The last parameters and state."""
-    params = jnp.zeros((3, 4)), jnp.zeros(3)
+    params = jnp.zeros((4, 3)), jnp.zeros(3)
     params = optax.LookaheadParams.init_synced(params) if ahead else params
     state = optimizer.init(params)
 
@@ -45,7 +45,7 @@ def plain_loop(optimizer, extra=(), ahead=False):
 
 def assert_trains_to(expected, **settings):
     result = sj.fit(X, Y, **SAME, **settings)
-    np.testing.assert_allclose(result.model.coef, expected[0], atol=1e-7)
+    np.testing.assert_allclose(result.model.coef.T, expected[0], atol=1e-7)
     assert result.objective == pytest.approx(float(objective(expected)), rel=1e-6)
 
 
@@ -77,6 +77,48 @@ def test_a_fit_equals_a_plain_loop(make, extra, x64):
     assert_trains_to(plain_loop(make(0.1), extra)[0], optimizer=make, lr=0.1)
 
 
+def decaying_the_first_feature(lr):
+    def decay(updates, params):
+        return updates[0].at[0].add(5 * params[0][0]), updates[1]
+
+    return optax.chain(optax.stateless(decay), optax.sgd(lr))
+
+
+def with_own_rate_for_the_intercept(lr):
+    return optax.partition({"W": optax.lamb(lr), "b": optax.sgd(lr)}, ("W", "b"))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        decaying_the_first_feature,
+        *(
+            pytest.param(make, marks=pytest.mark.slow)
+            for make in (
+                contrib.muon,
+                functools.partial(optax.adafactor, min_dim_size_to_factor=2),
+                lambda lr: optax.chain(optax.sgd(lr), optax.adaptive_grad_clip(0.5, eps=0.1)),
+                with_own_rate_for_the_intercept,
+            )
+        ),
+    ],
+)
+def test_an_optimizer_that_reads_shapes_gets_a_row_per_feature(make, x64):
+    assert_trains_to(plain_loop(make(0.1))[0], optimizer=make, lr=0.1)
+
+
+def test_a_function_that_names_key_gets_that_of_the_seed(x64):
+    swept = sj.sweep(
+        X, Y, optimizer=optax.noisy_sgd, lr=0.1, seeds=[3, 4], validation=(X, Y), **SAME
+    )
+    for trial in swept.trials:
+        expected = plain_loop(optax.noisy_sgd(0.1, key=jax.random.key(trial["seed"])))[0]
+        assert trial["objective"] == pytest.approx(float(objective(expected)), rel=1e-9)
+    assert_trains_to(expected, optimizer=optax.noisy_sgd, lr=0.1, seed=trial["seed"])
+    with pytest.raises(sj.InputError, match="Leave out the seeds"):
+        sj.fit(X, Y, optimizer=noisy, seed=3, **SAME)  # It has a key of its own.
+
+
 @pytest.mark.parametrize("form", [lambda made: made, optax.MultiSteps.gradient_transformation])
 def test_multi_steps_as_a_finished_optimizer(form, x64, tmp_path, monkeypatch):
     monkeypatch.setattr("softmax_jax.reports.page.report", lambda *_, **__: None)
@@ -93,7 +135,7 @@ def test_schedule_free_weights_are_those_meant_for_evaluation(x64):
     chained = optax.chain(optax.clip(100.0), contrib.schedule_free_adamw(0.1))
     problem = sj.Problem(X, Y, 3, penalty=sj.Penalty(l2=L2))
     solved = sj.solve(problem, sj.SGD(0.1, SIZE, EPOCHS, chained, sampling="order"))
-    np.testing.assert_allclose(solved.weights.T, expected[0], atol=1e-10)
+    np.testing.assert_allclose(solved.weights, expected[0], atol=1e-10)
 
 
 def test_lookahead_answers_with_its_slow_weights(x64):
