@@ -47,8 +47,9 @@ class Column:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Column":
         """The inverse of `to_json`."""
-        words = fields.get("words")
-        words = words and Vocabulary(tuple(words["terms"]), tuple(words["idf"]))
+        if words := fields.get("words"):
+            folding = words.get("folding", "lower")  # Format 2 did not name its rule.
+            words = Vocabulary(tuple(words["terms"]), tuple(words["idf"]), folding)
         return dataclasses.replace(cls(**fields), levels=tuple(fields["levels"]), words=words)
 
     def to_json(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from jaxtyping import Float, Shaped
 
 from softmax_jax.data.dataset import Dataset, are_missing, is_sparse, is_table
 from softmax_jax.data.schema import schema_of
-from softmax_jax.data.spelling import EXACT_INTEGERS
+from softmax_jax.data.spelling import EXACT_INTEGERS, in_one_spelling
 from softmax_jax.errors import InputError, spelled
 
 DURATION_UNIT = "days"
@@ -47,6 +47,8 @@ def with_plain_arrays(data: Dataset, gaps_allowed: bool, format_1: bool) -> Data
         data = data.replace(X=in_days(data.X))
     if isinstance(data.X, np.ndarray) and data.X.dtype.kind == "O":
         data = data.replace(X=np.where(are_missing(data.X), np.nan, data.X))
+    if data.y is not None and not data.classes:
+        data = data.replace(y=in_one_spelling(data.y))
     if data.weights is not None and data.weights.dtype.kind == "m":
         data = data.replace(weights=in_days(data.weights))
     if data.order is not None:

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Sequence
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from jaxtyping import Real, UInt8
@@ -85,10 +86,10 @@ def with_label_set(data: Dataset, targets: Targets) -> Dataset:
             return data
         y, own = indicators(y.reshape(len(y), -1).tolist(), column)
     y = y.reshape(len(y), -1)
-    own_places = {name.partition("=")[2]: place for place, name in enumerate(own)}
+    own_places = {_label_name(name.partition("=")[2]): place for place, name in enumerate(own)}
     aligned = np.zeros((len(y), len(targets)), y.dtype)
     for place, name in enumerate(targets):
-        if (own_place := own_places.pop(name.partition("=")[2], None)) is not None:
+        if (own_place := own_places.pop(_label_name(name.partition("=")[2]), None)) is not None:
             aligned[:, place] = y[:, own_place]
     if own_places:
         data = data.with_note(
@@ -106,4 +107,4 @@ def _column_of_label_set(targets: Targets) -> str | None:
 
 def _label_name(label: Any) -> str:
     whole = isinstance(label, float) and label.is_integer()
-    return str(int(label) if whole else label).strip()
+    return normalize("NFC", str(int(label) if whole else label).strip())

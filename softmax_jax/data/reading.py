@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from softmax_jax.data.folding import caseless
 from softmax_jax.declaration import Declared, option
 from softmax_jax.errors import InputError, one_of, spelled
 
@@ -206,7 +207,7 @@ def listed(names: Names) -> list[str]:
 def folded_names(names: Names) -> set[str]:
     """Column names in a form for comparing: split at commas, in lower case, words joined by _."""
     parts = (part for name in listed(names) for part in name.split(","))
-    return {re.sub(r"[\s_-]+", "_", part.strip().casefold()) for part in parts}
+    return {re.sub(r"[\s_-]+", "_", caseless(part).strip()) for part in parts}
 
 
 def _as_names(option: str, value: Any) -> tuple[str, ...]:

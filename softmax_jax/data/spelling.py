@@ -3,9 +3,13 @@
 import collections
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+from jaxtyping import Shaped
+
+from softmax_jax.data.folding import caseless, visible
 from softmax_jax.data.reading import Conventions
 
 YES_NO = {"yes": 1, "y": 1, "true": 1, "t": 1, "no": 0, "n": 0, "false": 0, "f": 0}
@@ -50,14 +54,33 @@ def capped(notes: list[str], what: str) -> list[str]:
     return [*notes[:MOST_NOTES_ALIKE], f"{len(notes) - MOST_NOTES_ALIKE:,} more {what}."]
 
 
-def caseless(label: Any) -> str:
-    """A label in lower case."""
-    return str(label).casefold()
+def spelled_alike(counts: Mapping[str, int], key: Key) -> dict[str, str]:
+    """For each spelling that shares its key with a commoner one, the commonest of them."""
+    usual: dict[Any, str] = {}
+    ranked = sorted(counts, key=lambda spelling: (-counts[spelling], spelling))
+    chosen = {spelling: usual.setdefault(key(spelling), spelling) for spelling in ranked}
+    return {rare: common for rare, common in chosen.items() if rare != common}
+
+
+def in_one_spelling(labels: Shaped[np.ndarray, " m"]) -> Shaped[np.ndarray, " m"]:
+    """Merge labels that look the same, and differ only in composition or invisible characters."""
+    if labels.ndim != 1 or labels.dtype.kind not in "OU":
+        return labels
+    cells = labels.tolist()
+    counts = collections.Counter(cell for cell in cells if isinstance(cell, str))
+    if not (usual := spelled_alike(counts, visible)):
+        return labels
+    return np.array([usual.get(cell, cell) for cell in cells], labels.dtype)
 
 
 def merge_key(label: Any) -> str:
     """A label in lower case and without a final stop: what `case="merge"` compares."""
     return re.sub(r"(?<=\w)\.$", "", caseless(label))
+
+
+def unquoted(text: str) -> str:
+    """Without the single quotation marks that some programs put around a cell."""
+    return re.sub(r"^'(.+)'$", r"\1", text)
 
 
 def truth_value(label: Any) -> int | None:
@@ -85,7 +108,7 @@ def places_among(
         written: Whether the labels came as text. Those stored as numbers have lost any padding,
             so they match by value.
     """
-    keys: list[Key] = [lambda label: label, code_key]
+    keys: list[Key] = [lambda label: label, code_key, _as_seen]
     if conventions.by_value or not written:
         keys.append(label_key)
     if conventions.by_value or conventions.case != "keep" or isinstance(known[0], bool):
@@ -107,6 +130,11 @@ def places_among(
             for label, place in zip(labels, places, strict=True)
         ]
     return places
+
+
+def _as_seen(label: Any) -> Any:
+    """Ignore invisible characters, and single quotation marks around the whole label."""
+    return code_key(unquoted(visible(label))) if isinstance(label, str) else code_key(label)
 
 
 def _yes_no_key(label: Any) -> Any:

@@ -1,10 +1,14 @@
 """Free text as a TF-IDF bag of words and word pairs."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Float, Int
+
+from softmax_jax.data.folding import nfkc_casefold
+
+Folding = Literal["NFKC_Casefold", "lower"]
 
 MOST_TERMS = 100_000  # Per column. With more, the rarest are left out.
 # Scripts without spaces have a token per character, so their pairs are pairs of characters.
@@ -22,10 +26,13 @@ class Vocabulary:
         terms: In alphabetical order. The two words of a pair have a space between them.
         idf: For each term, 1 + log(rows / rows that hold it). It is 0 for a term that only rows
             of weight 0 hold, so the folds of a search share their columns but not their words.
+        folding: How text is normalised before it is cut into words. Models of format 2 have
+            "lower": NFKC, and then lower case.
     """
 
     terms: tuple[str, ...]
     idf: tuple[float, ...]
+    folding: Folding = "NFKC_Casefold"
 
     @classmethod
     def learn(cls, texts: Any, weights: Float[np.ndarray, " m"] | None) -> "Vocabulary":
@@ -33,7 +40,7 @@ class Vocabulary:
         import pyarrow.compute as pc
 
         weights = np.ones(len(texts)) if weights is None else weights
-        rows, written = _terms_by_row(texts)
+        rows, written = _terms_by_row(texts, cls.folding)
         encoded = written.dictionary_encode()
         shape = len(texts), len(encoded.dictionary)
         holds = _counts(rows, encoded.indices.to_numpy(), shape).sign()
@@ -51,7 +58,7 @@ class Vocabulary:
         import pyarrow as pa
         import pyarrow.compute as pc
 
-        rows, written = _terms_by_row(texts)
+        rows, written = _terms_by_row(texts, self.folding)
         places = pc.index_in(written, pa.array(self.terms, written.type)).fill_null(-1).to_numpy()
         known = places >= 0
         X = _counts(rows[known], places[known], (len(texts), len(self.terms)))
@@ -61,13 +68,29 @@ class Vocabulary:
         return X
 
 
-def _terms_by_row(texts: Any) -> tuple[Int[np.ndarray, " terms"], Any]:
+def _folded(texts: Any, folding: Folding) -> Any:
+    """The texts as an Arrow array, in which the spellings of one word are equal."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if folding == "lower":
+        return pc.utf8_lower(pa.array(texts.str.normalize("NFKC").tolist(), pa.large_string()))
+    folded = [text.lower() if text.isascii() else _folded_words(text) for text in texts.tolist()]
+    return pa.array(folded, pa.large_string())
+
+
+def _folded_words(text: str) -> str:
+    spaced = text.replace("\N{ZERO WIDTH SPACE}", " ")  # It is invisible, but separates words.
+    # Folding leaves the dot of a Turkish İ on the i, which has one already.
+    return nfkc_casefold(spaced).replace("i\N{COMBINING DOT ABOVE}", "i")
+
+
+def _terms_by_row(texts: Any, folding: Folding) -> tuple[Int[np.ndarray, " terms"], Any]:
     """Every word and every pair of neighbours as an Arrow array, and the row of each."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    text = pa.array(texts.str.normalize("NFKC").tolist(), pa.large_string())
-    text = pc.replace_substring_regex(pc.utf8_lower(text), SEPARATORS, " ")
+    text = pc.replace_substring_regex(_folded(texts, folding), SEPARATORS, " ")
     lists = pc.ascii_split_whitespace(pc.replace_substring_regex(text, SINGLE, r" \1 "))
     words, rows = pc.list_flatten(lists), pc.list_parent_indices(lists).to_numpy()
     written = np.asarray(pc.not_equal(words, ""))

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 import softmax_jax as sj
 from softmax_jax.data import words
+from softmax_jax.data.column import Column
 from softmax_jax.data.words import Vocabulary
 from tests.samples import messages
 
@@ -38,10 +41,27 @@ def test_the_matrix_is_scikit_learns():
         ("cafe\u0301 café ＣＡＦÉ", {"café"}),
         ("카드를 잃어버렸어요", {"카드를", "잃어버렸어요"}),
         ("good👍👍", {"good", "👍"}),
+        ("Grüße GRÜSSE GRÜẞE", {"grüsse"}),
+        ("ΟΔΟΣ οδος", {"οδοσ"}),
+        ("İzmir izmir", {"izmir"}),
+        ("ﬁle 𝐅𝐈𝐋𝐄 fi\u00adle f\u2060ile\u200e", {"file"}),
+        ("e\u00ad\u0301", {"é"}),
+        ("❤\ufe0f ❤", {"❤"}),
+        ("lost\u200bcard", {"lost", "card"}),
     ],
 )
 def test_tokens_in_any_script(text, tokens):
     assert singles(text) == tokens
+
+
+def test_a_saved_vocabulary_keeps_the_rule_that_it_was_learned_under():
+    column = Column("m", "text", words=learned(["strasse", "straße rech nung", "rechnung"]))
+    saved = json.loads(json.dumps(column.to_json()))
+    assert Column.from_json(saved) == column
+    saved["words"] = {"terms": ["nung", "rechnung", "strasse", "straße"], "idf": [1, 1, 1, 1]}
+    of_format_2 = Column.from_json(Column.from_json(saved).to_json()).words
+    X = of_format_2.matrix(pd.Series(["STRASSE", "Straße", "rech\u00adnung"]))
+    assert X.toarray().tolist() == [[0, 0, 1, 0], [0, 0, 0, 1], [1, 0, 0, 0]]
 
 
 def test_pairs_stay_within_a_row_and_join_characters_where_there_are_no_spaces():

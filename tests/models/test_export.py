@@ -2,8 +2,8 @@ import collections
 import itertools
 import json
 import math
-import unicodedata
 from pathlib import Path
+from unicodedata import normalize
 
 import jax
 import numpy as np
@@ -11,6 +11,7 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
+import regex
 from scipy.special import expit, softmax
 
 import softmax_jax as sj
@@ -83,13 +84,22 @@ def test_onnxruntime_predicts_as_we_do(case, tmp_path):
     assert_predicts_alike(model, new, *[*session.run(None, feed), None][:2])
 
 
+def tokens_by_the_manual(text, own):
+    if own["folding"] == "lower":
+        text = "".join(letter.lower()[0] for letter in normalize("NFKC", text))
+    else:
+        text = regex.sub(r"\p{Default_Ignorable_Code_Point}", "", text.replace("\u200b", " "))
+        text = normalize("NFKC", normalize("NFKD", text).casefold()).replace("i\u0307", "i")
+    return regex.sub(own["single"], r" \1 ", regex.sub(own["separators"], " ", text)).split()
+
+
 def outputs_by_the_manual(model, row):
     """One row's outputs, following docs/export.md alone."""
     numbers, gaps, words = {}, {}, {}
     for own in model["inputs"]:
         name, cell = own["name"], row[own["name"]]
         if own["kind"] == "text":
-            tokens = unicodedata.normalize("NFKC", cell).lower().split()
+            tokens = tokens_by_the_manual(cell, own)
             counts = collections.Counter(tokens + [" ".join(p) for p in itertools.pairwise(tokens)])
             raw = {
                 f["word"]: (1 + math.log(counts[f["word"]])) * f["idf"]
@@ -135,6 +145,21 @@ def test_the_json_holds_all_that_scoring_needs(case, tmp_path):
         chosen = 1 * (P[:, 1] >= saved["threshold"]) if saved["threshold"] else chosen
         predictions = np.array(saved["classes"])[chosen]
     assert_predicts_alike(model, new, predictions, P)
+
+
+@pytest.mark.parametrize(("folding", "version"), [("lower", 1), ("NFKC_Casefold", 2)])
+def test_the_json_says_how_its_words_are_found(folding, version, tmp_path):
+    if folding == "lower":
+        model = sj.load_model(Path(__file__).parents[1] / "formats/2/text.npz")
+    else:
+        model = sj.fit(messages(), target="topic").model
+    model.export(tmp_path / "m.json")
+    saved = json.loads((tmp_path / "m.json").read_text())
+    assert (saved["version"], saved["inputs"][0]["folding"]) == (version, folding)
+    texts = ["LOST ca\u00adrd!", "lost\u200bcard", "ＦＥＥ, loſt 💳", "f\u200dee İS"]
+    new = pd.DataFrame({"message": texts, "n": 1.0})
+    H = [outputs_by_the_manual(saved, row) for row in new.to_dict("records")]
+    np.testing.assert_allclose(H, model.link.calibrated(model.outputs(new)), atol=1e-10)
 
 
 @pytest.mark.filterwarnings("error:X does not have valid feature names")

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from softmax_jax.data.features import Features, column_names_of, is_format_1, only_text_column
+from softmax_jax.data.folding import caseless
 from softmax_jax.data.readers import records
 from softmax_jax.data.readers.containers import read_text
 from softmax_jax.data.readers.formats import asked_format
@@ -123,7 +124,7 @@ def _separator(text: str, reading: Reading, like: Features | None) -> str:
     if reading.separator is not None:
         return reading.separator
     first_line = text[:1000].lstrip().partition("\n")[0].strip('" \t\r')
-    if first_line.casefold() == (only_text_column(like) or "\n").casefold():
+    if caseless(first_line) == caseless(only_text_column(like) or "\n"):
         return NO_SEPARATOR
     if asked_format(reading) == "tsv":
         return "\t"
@@ -145,8 +146,8 @@ def _separator(text: str, reading: Reading, like: Features | None) -> str:
         return best
     # A column that is asked for by a name with a space in it shows that spaces do not separate.
     names = [*reading.target, *column_names_of(like)]
-    cells = {cell.strip().casefold() for row in samples[best] for cell in row}
-    return best if any(" " in name and name.casefold() in cells for name in names) else SPACES
+    cells = {caseless(cell).strip() for row in samples[best] for cell in row}
+    return best if any(" " in name and caseless(name) in cells for name in names) else SPACES
 
 
 def _only_decimal_commas(lines: list[str]) -> bool:

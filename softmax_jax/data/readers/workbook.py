@@ -18,6 +18,7 @@ from jaxtyping import Bool, Shaped
 from openpyxl.utils.cell import coordinate_to_tuple, get_column_letter, range_boundaries
 
 from softmax_jax.data.features import Features, column_names_of, is_format_1
+from softmax_jax.data.folding import caseless
 from softmax_jax.data.readers.containers import first_bytes
 from softmax_jax.data.readers.number_formats import Percentage, as_shown
 from softmax_jax.data.reading import Reading
@@ -97,13 +98,13 @@ def _choose_sheet(book: Any, path: Path, reading: Reading, like: Features | None
     """The sheet that the user named, or else the only one with data or with the wanted columns."""
     heads = {}
     for worksheet in book.worksheets:
-        if reading.sheet is None or worksheet.title.casefold() == reading.sheet.casefold():
+        if reading.sheet is None or caseless(worksheet.title) == caseless(reading.sheet):
             rows = itertools.islice(_rows(worksheet, path), SAMPLE_ROWS)
             values = [cell.value for row in rows for cell in row if cell.value is not None]
             if values:
-                heads[worksheet] = {str(value).strip().casefold() for value in values}
+                heads[worksheet] = {caseless(value).strip() for value in values}
     names = [name for several in reading.target for name in several.split(",")]
-    wanted = {name.strip().casefold() for name in names or column_names_of(like)}
+    wanted = {caseless(name).strip() for name in names or column_names_of(like)}
     suitable = [worksheet for worksheet, cells in heads.items() if wanted & cells] or list(heads)
     if len(suitable) != 1:
         sheets = ", ".join(book.sheetnames)

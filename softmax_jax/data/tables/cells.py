@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from jaxtyping import Bool, Float
 
+from softmax_jax.data.folding import visible
 from softmax_jax.data.in_memory import in_days
 from softmax_jax.data.reading import Reading
 from softmax_jax.data.schema import WIDE, schema_of
@@ -228,6 +229,8 @@ class Cells:
     def _quantity_text(self, name: str) -> pd.Series:
         """Like `text`, but the words in `MISSING_NUMBER` are missing too."""
         text = self.text(name)
+        if not text.str.isascii().all():  # Windows puts marks of direction around dates.
+            text = text.map({cell: visible(cell) for cell in text.unique()})
         return text.mask(text.str.lower().isin(MISSING_NUMBER), "")
 
     def _number_text(self, name: str) -> pd.Series:

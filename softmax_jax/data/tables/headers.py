@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from softmax_jax.data.features import Features, column_names_of, only_text_column
+from softmax_jax.data.folding import caseless
 from softmax_jax.data.tables.cells import DATE, MISSING
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.progress import bar
@@ -57,8 +58,8 @@ def find_header(
     body = [row for row in rows[top + 1 :] if any(row)]
     if len(header) == width - 1 and all(row[-1] for row in body):
         header = ["", *header]  # As R writes row names.
-    trained = {name.casefold() for name in column_names_of(like)}
-    if (trained and trained <= set(map(str.casefold, header))) or not _is_data(header, body):
+    trained = set(map(caseless, column_names_of(like)))
+    if (trained and trained <= set(map(caseless, header))) or not _is_data(header, body):
         return top + 1, header
     if top and len(above := rows[top - 1]) == width + 1 and above[0] == "#":
         return top, above[1:]  # As numpy.savetxt writes a header: "# a b y".

@@ -10,8 +10,17 @@ import pyarrow.compute as pc
 from jaxtyping import Float
 
 from softmax_jax.data.column import Column
+from softmax_jax.data.folding import visible
 from softmax_jax.data.reading import Conventions
-from softmax_jax.data.spelling import abridged, capped, garbled, merge_key, places_among, words_of
+from softmax_jax.data.spelling import (
+    abridged,
+    capped,
+    garbled,
+    merge_key,
+    places_among,
+    spelled_alike,
+    words_of,
+)
 from softmax_jax.data.tables.cells import Cells, are_serial_dates
 from softmax_jax.data.tables.codes import FEW_VALUES, HEAD_ROWS, why_codes
 from softmax_jax.data.words import UNSPACED
@@ -122,17 +131,18 @@ def _require_same_scale(
 
 
 def one_case(cells: Cells, name: str, text: pd.Series) -> pd.Series:
-    """Merge or keep spellings that differ only in case, as `case` says. Refuse them without it."""
-    if cells.reading.case == "keep":
-        return text
-    counts = text.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-    spellings = pd.Series(counts.index, counts.index)
-    usual = spellings.groupby(spellings.map(merge_key)).transform("first")
-    if (usual == spellings).all():
-        return text
-    if cells.reading.case == "merge":
-        return text.map(usual)
-    pairs = ", ".join(f"{b!r} and {a!r}" for a, b in usual[usual != spellings].head(5).items())
+    """Merge or keep spellings that differ only in case, as `case` says. Refuse them without it.
+
+    Spellings that look the same are always merged.
+    """
+    counts, case = text.value_counts().to_dict(), cells.reading.case
+    usual = spelled_alike(counts, visible if case == "keep" else merge_key)
+    in_doubt = [
+        (common, rare) for rare, common in usual.items() if visible(rare) != visible(common)
+    ]
+    if case == "merge" or not in_doubt:
+        return text.map(lambda cell: usual.get(cell, cell)) if usual else text
+    pairs = ", ".join(f"{common!r} and {rare!r}" for common, rare in in_doubt[:5])
     raise InputError(
         f"Column {name!r} of {cells.source} has values that differ only in letter case or a final "
         f"stop: {pairs}. Use {spelled('case', 'merge')} if they mean the same, or "

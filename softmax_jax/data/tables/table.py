@@ -10,6 +10,7 @@ import pandas as pd
 
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features import Features, column_names_of, is_format_1
+from softmax_jax.data.folding import caseless
 from softmax_jax.data.in_memory import plain_column, with_duration_target
 from softmax_jax.data.reading import Conventions, Reading
 from softmax_jax.data.schema import WIDE, Schema, schema_of, with_schema
@@ -34,7 +35,7 @@ def find_column(table: Iterable[str], name: str, source: str) -> str:
         return name
     names = list(table)
     for fold in (
-        lambda text: " ".join(text.casefold().split()),
+        lambda text: " ".join(caseless(text).split()),
         bare_name,
     ):
         if len(alike := [other for other in names if fold(other) == fold(name)]) == 1:

@@ -13,7 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Bool, Float, Int
 
+from softmax_jax.data.folding import caseless
 from softmax_jax.data.reading import Reading
+from softmax_jax.data.spelling import unquoted
 from softmax_jax.data.tables.cells import EXPONENT, MISSING, NUMBER_PATTERNS
 from softmax_jax.data.tables.codes import FEW_VALUES
 
@@ -24,7 +26,7 @@ PLAIN = rf"^[-+]?(?:0|[1-9]\d{{0,14}})(?:[MARK]\d+)?{EXPONENT}$"
 
 def bare_name(name: str) -> str:
     """What all the spellings that name one column have in common."""
-    return re.sub(r"[\s_-]+", "", name.casefold())
+    return re.sub(r"[\s_-]+", "", unquoted(caseless(name)))
 
 
 def with_number_columns(

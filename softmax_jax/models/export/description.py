@@ -12,7 +12,7 @@ from softmax_jax.data.words import SEPARATORS, SINGLE
 from softmax_jax.errors import InputError
 from softmax_jax.models.model import Model
 
-FORMAT, VERSION = "softmax-jax model", 1
+FORMAT = "softmax-jax model"
 Fields = dict[str, Any]
 
 
@@ -28,9 +28,11 @@ def description(model: Model, format: str) -> Fields:
         rows.append({"name": name, **recipe, "weights": weights.tolist()})
     scale = model.link.slope or [1.0] * labels.outputs
     offset = {"columns": list(features.conventions.offset), "scale": scale}
+    # A scorer of version 1 knows only lower case, and would find other words than we do.
+    folds_case = any(words.folding != "lower" for words in features.vocabularies.values())
     return {
         "format": FORMAT,
-        "version": VERSION,
+        "version": 2 if folds_case else 1,
         "task": labels.kind,
         "targets": list(labels.targets),
         "classes": list(labels.classes),
@@ -67,7 +69,8 @@ def _columns(features: Features) -> tuple[Column, ...]:
 
 def _input(column: Column) -> Fields:
     fields: Fields = {"name": column.name, "kind": column.kind}
-    if column.kind == "text":
+    if column.words is not None:
+        fields["folding"] = column.words.folding
         return fields | {"separators": SEPARATORS, "single": SINGLE}
     if column.kind == "binary":
         fields["levels"] = list(column.known)
