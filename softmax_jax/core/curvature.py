@@ -1,5 +1,6 @@
 """Second derivatives of the mean loss, and the linear systems made from them."""
 
+import math
 from collections.abc import Callable
 
 import jax
@@ -17,6 +18,9 @@ Factors = tuple[Float[Array, "s s"], Float[Array, " s"]]
 # Products that sum over rows into a large square result want long blocks.
 GRAM_ROWS = 1024
 TILE = 128
+# A block is sized for a gradient, and a Hessian holds far more for each row. So it takes a block in
+# pieces of this size, counting so many copies of any k × k derivative from autodiff.
+PIECE_BYTES, AUTODIFF_COPIES = 256_000_000, 4
 # The most unknowns whose Newton step comes from the whole Hessian, and not from products with it.
 DENSE_STEP, DENSE_STEP_OF_SPARSE_DATA = 4096, 1024
 
@@ -48,10 +52,8 @@ def hessian(
         if thinning > 1:
             importance = block.each(problem.loss.hessian_diagonal, H).sum(axis=0)
             rows, factors = block.sample(importance, len(importance) // thinning)
-            H, block = (
-                H[:, rows],
-                Block(block.dense[rows], block.y[rows], block.share[rows] * factors),
-            )
+            H, share = H[:, rows], block.share[rows] * factors
+            block = block._replace(X=block.dense[rows], y=block.y[rows], share=share)
         if problem.matrix.sparse:
             block, columns = block._replace(X=block.columns(columns)), jnp.arange(len(entries))
         else:
@@ -74,11 +76,16 @@ def shared_weights_hessian(
     def along_moves(h: Array, y: Array) -> Float[Array, "moves moves"]:
         return gram(moves, jax.vmap(problem.loss.hessian_times, (None, None, 0))(h, y, moves))
 
-    curvature, features = block.each(along_moves, H), block.columns(columns).T
     move = jnp.maximum(columns - problem.features + 1, 0)  # Each column's row of `moves`.
-    of_weights = gram(features, features * curvature[0][move])
-    of_intercepts = jax.lax.map(lambda row: jnp.sum(features * row[move], axis=1), curvature)
-    return jnp.where(move[:, None] == 0, of_weights, of_intercepts[move])
+
+    def part(piece: Block, H: Float[Array, "k r"]) -> Float[Array, "s s"]:
+        curvature, features = piece.each(along_moves, H), piece.dense.T
+        of_weights = gram(features, features * curvature[0][move])
+        of_intercepts = jax.lax.map(lambda row: jnp.sum(features * row[move], axis=1), curvature)
+        return jnp.where(move[:, None] == 0, of_weights, of_intercepts[move])
+
+    held = AUTODIFF_COPIES * len(moves) ** 2 + 2 * len(columns)
+    return _sum_pieces(part, block._replace(X=block.columns(columns)), H, len(columns), held)
 
 
 def block_hessian(
@@ -88,7 +95,77 @@ def block_hessian(
     entries: Int[Array, " s"],
     count: Int[Array, ""] | None = None,
 ) -> Float[Array, "s s"]:
-    """The lower triangle of a block's part of `hessian`, built in tiles, at the outputs H."""
+    """At least the lower triangle of a block's part of `hessian`, at the outputs H."""
+
+    def part(piece: Block, H: Float[Array, "k r"]) -> Float[Array, "s s"]:
+        if piece.on_accelerator:
+            return _in_wide_products(loss, piece, H, entries)
+        return _in_tiles(loss, piece, H, entries, count)
+
+    held = 2 * len(entries) + (AUTODIFF_COPIES * len(H) ** 2 if loss.curvature is None else 0)
+    return _sum_pieces(part, block, H, len(entries), held)
+
+
+def _sum_pieces(
+    part: Callable[[Block, Array], Float[Array, "s s"]],
+    block: Block,
+    H: Float[Array, "k b"],
+    size: int,
+    held: int,
+) -> Float[Array, "s s"]:
+    """The sum of `part` over pieces of a dense block, if it holds so many numbers for each row."""
+    rows = len(block.share)
+    count = min(math.ceil(rows * held * H.dtype.itemsize / PIECE_BYTES), rows)
+    if count <= 1:
+        return part(block, H)
+
+    def cut(values: Array, mode: str = "edge") -> Array:
+        padded = jnp.pad(values, [(0, -rows % count)] + [(0, 0)] * (values.ndim - 1), mode)
+        return padded.reshape(count, len(padded) // count, *values.shape[1:])
+
+    def add(total: Array, piece: tuple[Array, ...]) -> tuple[Array, None]:
+        X, y, share, outputs = piece
+        return total + part(block._replace(X=X, y=y, share=share), outputs.T), None
+
+    pieces = cut(block.dense), cut(block.y), cut(block.share, "constant"), cut(H.T)
+    return jax.lax.scan(add, jnp.zeros((size, size), H.dtype), pieces)[0]
+
+
+def _in_wide_products(
+    loss: Loss, block: Block, H: Float[Array, "k b"], entries: Int[Array, " s"]
+) -> Float[Array, "s s"]:
+    """For an accelerator, where a step of a loop costs more than the work that tiles would spare.
+
+    It takes two products for a loss that states its curvature, and otherwise one per output.
+    """
+    outputs, columns = jnp.divmod(entries, block.dense.shape[1])
+    features = block.dense.T[columns]
+    if loss.curvature is not None:
+        of_diagonal, v = _curvature_factors(loss, block, H)
+        D = features * of_diagonal[outputs]
+        V = None if v is None else features * v[outputs]
+        return jnp.where(outputs[:, None] == outputs, gram(D, D), 0 if V is None else -gram(V, V))
+    full = block.each(jax.jacfwd(loss.gradient), H)
+
+    def with_output(o: Index, out: Float[Array, "s s"]) -> Float[Array, "s s"]:
+        weighted = features * full[o][outputs]
+        if block.dense.shape[1] < len(entries):  # Then columns repeat, and each is needed once.
+            product = gram(block.dense.T, weighted)[columns]
+        else:
+            product = gram(features, weighted)
+        return jnp.where(outputs[:, None] == o, product, out)
+
+    return jax.lax.fori_loop(0, len(H), with_output, jnp.zeros(2 * entries.shape, H.dtype))
+
+
+def _in_tiles(
+    loss: Loss,
+    block: Block,
+    H: Float[Array, "k b"],
+    entries: Int[Array, " s"],
+    count: Int[Array, ""] | None,
+) -> Float[Array, "s s"]:
+    """For a processor: the lower triangle alone, in tiles that stay in cache."""
     size = len(entries)
     side = TILE if size > 2 * TILE else size
     padded = jnp.pad(entries, (0, -size % side), mode="edge").reshape(-1, side)
@@ -128,20 +205,15 @@ def _tile_function(
 
         return general
 
-    d, v = jax.vmap(loss.curvature_of, (1, 0), -1)(H, block.y)
-    root = jnp.sqrt(block.share).astype(H.dtype)
-
     def weighted(factor: Float[Array, "k b"]) -> Float[Array, "tiles side b"]:
-        factor = jnp.where(root == 0, 0, root * factor)
         return jax.lax.fori_loop(
             0,
             tiles,
             lambda i, out: out.at[i].set(features[columns[i]] * factor[outputs[i]]),
-            jnp.zeros((*columns.shape, len(root)), H.dtype),
+            jnp.zeros((*columns.shape, len(block.share)), H.dtype),
         )
 
-    # Subtracted row by row: after summing, a row of huge features would leave no digits.
-    D, V = weighted(jnp.sqrt(_diagonal(loss, d, v))), None if v is None else weighted(v)
+    D, V = jax.tree.map(weighted, _curvature_factors(loss, block, H))
 
     def structured(i: Index, j: Index) -> Float[Array, "side side"]:
         same = outputs[i][:, None] == outputs[j]
@@ -150,6 +222,17 @@ def _tile_function(
         return jnp.where(same, within, zero if V is None else -gram(V[i], V[j]))
 
     return structured
+
+
+def _curvature_factors(
+    loss: Loss, block: Block, H: Float[Array, "k b"]
+) -> tuple[Float[Array, "k b"], Float[Array, "k b"] | None]:
+    """The root of the diagonal of diag(d) − vvᵀ, and v, both times the root of each row's share."""
+    d, v = jax.vmap(loss.curvature_of, (1, 0), -1)(H, block.y)
+    root = jnp.sqrt(block.share).astype(H.dtype)
+    # Subtracted row by row: after summing, a row of huge features would leave no digits.
+    factors = jnp.sqrt(_diagonal(loss, d, v)), v
+    return jax.tree.map(lambda factor: jnp.where(root == 0, 0, root * factor), factors)
 
 
 def _diagonal(

@@ -23,7 +23,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, Real
 from softmax_jax.core.losses import SOFTMAX, Loss, Scalar
 from softmax_jax.core.matrix.block import Block
 from softmax_jax.core.matrix.rows import Dense, Index, Matrix, Rows, Stream
-from softmax_jax.core.matrix.sparse import SparseValues
+from softmax_jax.core.matrix.sparse import SparseRows, SparseValues
 from softmax_jax.core.penalty import Penalty, Weights
 from softmax_jax.core.pytree import Pytree, static
 from softmax_jax.core.softmax import require_shape
@@ -39,11 +39,18 @@ Sum = TypeVar("Sum")
 # much larger ones to be busy.
 CPU_BLOCK_BYTES = 2_000_000
 DEVICE_BLOCK_BYTES = 256_000_000
+DEVICE_OUTPUT_COPIES = 4  # In blocks that large, what a loss makes of the outputs must count too.
 LEAST_BLOCK_ROWS = 256
 SKIPPABLE_BLOCKS = 8  # A padded problem is cut into at least so many.
 MOST_GATHERED_BLOCKS = 64  # In `each_row`, every block adds an array with all rows.
 # Each fetch from a stream stalls the device, but chunks over 32 MB are slow to allocate.
 FETCH_BYTES = 30_000_000
+
+
+def default_platform() -> str:
+    """Where JAX puts new arrays, such as "cpu" or "gpu". `jax.default_device` changes that."""
+    named = jax.config.values["jax_default_device"]
+    return getattr(named, "platform", named) or jax.default_backend()
 
 
 class Problem(Pytree):
@@ -102,7 +109,7 @@ class Problem(Pytree):
     @property
     def on_accelerator(self) -> bool:
         """Whether the products run on a GPU or the like."""
-        return (self.platform or jax.default_backend()) != "cpu"
+        return (self.platform or default_platform()) != "cpu"
 
     @property
     def dense_on_one_device(self) -> bool:
@@ -243,8 +250,10 @@ class Problem(Pytree):
         values = self.matrix.values
         if isinstance(values, SparseValues):
             return values.by_row.lines
-        room = DEVICE_BLOCK_BYTES if self.on_accelerator else CPU_BLOCK_BYTES
-        fitting = room // (sum(self.shape) * self.matrix.product_dtype.itemsize)
+        room, cells = CPU_BLOCK_BYTES, sum(self.shape)
+        if self.on_accelerator:
+            room, cells = DEVICE_BLOCK_BYTES, self.features + DEVICE_OUTPUT_COPIES * self.outputs
+        fitting = room // (cells * self.matrix.product_dtype.itemsize)
         wanted = max(least, LEAST_BLOCK_ROWS, fitting, min(16 * self.outputs, 2048))
         skips = self.filled is not None and not self.on_accelerator
         return min(wanted, self.rows // SKIPPABLE_BLOCKS if skips else self.rows)
@@ -362,7 +371,10 @@ class Problem(Pytree):
 
     def _block(self, X: Rows, y: Array, share: Array, offset: Array | None) -> Block:
         origin = None if self.origin is None else self.split(jnp.asarray(self.origin, self.dtype))
-        return Block(X, y, share, None if offset is None else offset.T, origin, self.shared_weights)
+        offset, on_accelerator = None if offset is None else offset.T, self.on_accelerator
+        if isinstance(X, SparseRows):
+            X = X.replace(on_accelerator=on_accelerator)
+        return Block(X, y, share, offset, origin, self.shared_weights, on_accelerator)
 
     def _terms(self, block: Block, W: Weights, b: Intercepts) -> Terms:
         """A block's share of the mean loss, and of its gradient in W and b."""

@@ -80,6 +80,7 @@ def _jitted(
         _purge_library_traces()
 
     @functools.wraps(function)
+    @jax.default_matmul_precision("highest")  # On a card, a user's products would round to TF32.
     def copy(*args: Any, **kwargs: Any) -> Any:
         if (traces := saved_traces.get()) is None or static:
             return function(*args, **kwargs)

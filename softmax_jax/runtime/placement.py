@@ -10,23 +10,29 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from softmax_jax.core.matrix.rows import Matrix, Stream
 from softmax_jax.core.matrix.sparse import SparseValues
-from softmax_jax.core.problem import Problem
+from softmax_jax.core.problem import Problem, default_platform
+from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import hosts
+from softmax_jax.runtime.devices import (
+    has_processor,
+    named_device,
+    platform_for,
+    run_devices,
+    running_on,
+)
 from softmax_jax.runtime.limits import machine_memory
 from softmax_jax.runtime.streaming import RowSource, read_rows
 
 CPU_BATCH_BYTES = 128e6  # Larger batches of trials are no faster on a CPU.
 CHUNK_BYTES = 256e6
-# A step is about a hundred small kernels, of some microseconds each. In that time a processor
-# makes a pass of so many multiplications.
-LEAST_ACCELERATED_PASS = 5e6
 SPARSE_BLOCK_ROWS, SPARSE_BLOCK_CELLS = 32_768, 4_000_000
 SMALL_CELLS = 1 << 20  # A sparse matrix this small, or a quarter full, is faster dense.
 
 
 def memory_budget(max_memory: float | None) -> float:
     """The bytes that a run may take on each device: as asked, a card's, or half the machine's."""
-    of_card = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    device = named_device() or jax.local_devices()[0]
+    of_card = (device.memory_stats() or {}).get("bytes_limit")
     own = of_card or machine_memory()
     usual = of_card or own / 2  # JAX's limit for a card has left a quarter to others already.
     return _least_of_all_hosts(min(max_memory or usual, own))
@@ -48,14 +54,14 @@ def _least_of_all_hosts(size: float) -> float:
 def batch_budget(max_memory: float | None) -> float:
     """The bytes for the weights and optimizer states of the trials that train at once."""
     budget = memory_budget(max_memory) / 4
-    if jax.default_backend() == "cpu":
+    if default_platform() == "cpu":
         return min(budget, CPU_BATCH_BYTES)
     return budget * trial_devices()
 
 
 def trial_devices() -> int:
     """How many devices share a batch's trials. It is 1 on several hosts, which split the rows."""
-    return 1 if hosts.several() else jax.device_count()
+    return 1 if hosts.several() else len(run_devices())
 
 
 def across_trials(tree: Any) -> Any:
@@ -73,40 +79,33 @@ def beside(other: Any, array: np.ndarray) -> jax.Array:
     return jax.device_put(array, other.sharding if other.committed else None)
 
 
-def placed(problem: Problem, for_trials: bool, max_memory: float | None) -> Problem:
-    """Move a problem's X and y from the host to where the solvers read them.
+def placed(
+    problem: Problem, for_trials: bool, max_memory: float | None, trials: int = 1
+) -> Problem:
+    """Move a problem's X and y from the host to where so many trials of a solver read them.
 
     Its rows are spread over all devices, unless each device is to run trials of its own on all
     of them.
     """
+    return placed_on(platform_for(problem, trials), problem, for_trials, max_memory)
+
+
+def placed_on(
+    platform: str | None, problem: Problem, for_trials: bool, max_memory: float | None
+) -> Problem:
+    """As `placed`, on a given platform. Rows that score a model belong where it is trained."""
     X: Any = problem.X
     sparse = hasattr(X, "nnz")  # A SciPy matrix, recognised without importing SciPy.
     if sparse and math.prod(X.shape) <= max(SMALL_CELLS, 4 * X.nnz):
         X, sparse = X.toarray(), False
-    if not sparse and not for_trials and (processor := _processor_if_tiny(problem)):
-        values, y = jax.device_put((np.asarray(X).view(), problem.y), processor)
-        matrix = Matrix(values, dtype=np.result_type(X.dtype, np.float32))
-        return problem.replace(X=matrix, y=y, platform="cpu")
-    parts = jax.device_count() if hosts.several() or not for_trials else 1
-    if sparse:
-        matrix = _sparse(X, parts, problem.outputs)
-    else:
-        matrix = _dense(X, parts, memory_budget(max_memory))
-    mesh = _sharding().mesh if parts > 1 else None
-    return problem.replace(X=matrix, y=_everywhere(problem.y), mesh=mesh)
-
-
-def _processor_if_tiny(problem: Problem) -> Any:
-    """The processor, if the usual device is an accelerator that this problem could not keep busy.
-
-    A device that the user has named stays, and so does one beside which JAX has no processor.
-    """
-    if not problem.on_accelerator or hosts.several():
-        return None
-    tiny = problem.rows * math.prod(problem.shape) < LEAST_ACCELERATED_PASS
-    chosen = jax.config.values["jax_default_device"] is not None
-    platforms = jax.config.values["jax_platforms"] or "cpu"
-    return jax.devices("cpu")[0] if tiny and not chosen and "cpu" in platforms else None
+    with running_on(platform):
+        parts = len(run_devices()) if hosts.several() or not for_trials else 1
+        if sparse:
+            matrix = _sparse(X, parts, problem.outputs)
+        else:
+            matrix = _dense(X, parts, memory_budget(max_memory))
+        mesh = _sharding().mesh if parts > 1 else None
+        return problem.replace(X=matrix, y=_everywhere(problem.y), mesh=mesh, platform=platform)
 
 
 def _sparse(X: Any, parts: int, outputs: int) -> Matrix:
@@ -120,11 +119,12 @@ def _sparse(X: Any, parts: int, outputs: int) -> Matrix:
 def _dense(X: Any, parts: int, budget: float) -> Matrix:
     """A matrix that would take over half of the budget is streamed."""
     rows_each = math.ceil(len(X) / parts)
-    readers = jax.local_device_count()
+    readers = jax.local_device_count() if hosts.several() else len(run_devices())
     # CPU devices share one memory.
-    copies = readers if jax.default_backend() == "cpu" else 1
+    copies = readers if default_platform() == "cpu" else 1
     values: Any
     if copies * rows_each * X.shape[1] * X.dtype.itemsize > budget / 2:
+        _require_processor()
         values = Stream(RowSource(X, min(CHUNK_BYTES, budget / 8 / copies), readers))
     elif parts > 1:
         rows = np.arange(rows_each * parts)
@@ -135,8 +135,17 @@ def _dense(X: Any, parts: int, budget: float) -> Matrix:
     return Matrix(values, dtype=np.result_type(X.dtype, np.float32))  # Wide integers need float64.
 
 
+def _require_processor() -> None:
+    if not has_processor():
+        raise InputError(
+            "The data must be streamed, which needs the processor among JAX's platforms. Import "
+            "softmax_jax before JAX is first used, or add cpu to JAX_PLATFORMS, as in "
+            f"JAX_PLATFORMS=cuda,cpu. A larger {spelled('max_memory')} may also hold the data."
+        )
+
+
 def _everywhere(tree: Any) -> Any:
-    return jax.device_put(tree, _sharding() if trial_devices() > 1 else None)
+    return jax.device_put(tree, _sharding() if trial_devices() > 1 else named_device())
 
 
 def _spread(shape: tuple[int, ...], part: Callable[[Any], np.ndarray]) -> jax.Array:
@@ -145,4 +154,4 @@ def _spread(shape: tuple[int, ...], part: Callable[[Any], np.ndarray]) -> jax.Ar
 
 
 def _sharding(*axes: str) -> NamedSharding:
-    return NamedSharding(Mesh(np.array(jax.devices()), ("devices",)), PartitionSpec(*axes))
+    return NamedSharding(Mesh(np.array(run_devices()), ("devices",)), PartitionSpec(*axes))

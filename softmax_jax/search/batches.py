@@ -11,21 +11,22 @@ from typing import Any
 
 from softmax_jax.core.problem import Problem
 from softmax_jax.runs.result import Row, Table
+from softmax_jax.runtime.devices import running_on
 from softmax_jax.runtime.placement import batch_budget
 from softmax_jax.search import pruning
 from softmax_jax.search.ranking import Ranking
 from softmax_jax.solvers import StochasticSolver
 from softmax_jax.training.epochs import Watcher
 from softmax_jax.training.fold import Fold
+from softmax_jax.training.moves import OUTPUT_COPIES
 from softmax_jax.training.outcome import Outcome
 from softmax_jax.training.runner import Runner
 from softmax_jax.training.trainer import Trainer
 
 Ended = tuple[Row, Outcome]  # A trial, and how it ended.
 
-# What one trial keeps in memory: copies of θ, without and with an optimizer's state, and of a
-# block's outputs.
-PLAIN_COPIES, STATEFUL_COPIES, OUTPUT_COPIES = 4, 8, 3
+# The copies of θ that one trial keeps in memory, without and with an optimizer's state.
+PLAIN_COPIES, STATEFUL_COPIES = 4, 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,7 +100,7 @@ class BatchTrainer:
         count = pruning.survivor_count(group.size)
         leaders: list[Sequence[Ended]] = []  # The best settings so far, each with all its seeds.
         for part in self._parts(group.replace(rungs=(), last_epoch=rung)):
-            ended = list(self._train_together([part]))
+            ended = self._train_together([part])
             leaders += [ended[place :: part.size] for place in range(part.size)]
             leaders.sort(key=self._standing)
             for stopped in leaders[count:]:
@@ -142,10 +143,20 @@ class BatchTrainer:
         if together:
             yield together
 
-    def _train_together(self, parts: Sequence[TrialGroup]) -> Iterator[Ended]:
-        """Take all batches through one epoch after another, reporting and pruning in between."""
+    def _train_together(self, parts: Sequence[TrialGroup]) -> list[Ended]:
         trainer = self.trainer.shared_by(sum(len(part.trials) for part in parts))
-        training = [(part, self._runners(part, trainer)) for part in parts]
+        with running_on(self.fold.unpenalised.platform):
+            training = [(part, self._runners(part, trainer)) for part in parts]
+            self._run_epochs(training)
+        return [
+            (trial, outcome)
+            for part, runners in training
+            for trials, runner in zip(part.trials, runners, strict=True)
+            for trial, (outcome,) in zip(trials, runner.outcomes, strict=True)
+        ]
+
+    def _run_epochs(self, training: Sequence[tuple[TrialGroup, list[Runner]]]) -> None:
+        """Take all batches through one epoch after another, reporting and pruning in between."""
         rounds = {runner: runner.rounds() for _, runners in training for runner in runners}
         for epoch in range(1, max(runner.limit for runner in rounds) + 1):
             rows: Table = []
@@ -160,9 +171,6 @@ class BatchTrainer:
                 self._stop_early(part, runners, epoch)
         for remaining in rounds.values():
             list(remaining)
-        for part, runners in training:
-            for trials, runner in zip(part.trials, runners, strict=True):
-                yield from zip(trials, (ended for (ended,) in runner.outcomes), strict=True)
 
     def _runners(self, part: TrialGroup, trainer: Trainer) -> list[Runner]:
         """One for each seed."""

@@ -1,10 +1,12 @@
 """The loop's moves, compiled for the host to call."""
 
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -14,10 +16,13 @@ from softmax_jax.core.metrics import scores, scores_and_gradient
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.runtime.compilation import compile_ahead, compiled
 from softmax_jax.solvers import loop
-from softmax_jax.solvers.loop import Batch, Job, Run, with_curvature
+from softmax_jax.solvers.loop import Batch, Job, Run, members_of, with_curvature
 from softmax_jax.solvers.stopping import Budget, Progress
 
 MOST_ROUND_STEPS = 1024
+# What a member holds: so many copies of a block's outputs while it trains, and so many of all
+# rows' outputs while a metric ranks them. The second is from XLA's buffer plans.
+OUTPUT_COPIES, RANKED_COPIES = 3, 16
 
 start = compiled(loop.start, brief=True)
 refresh = compiled(loop.refresh)
@@ -56,7 +61,13 @@ def warm_start(batch: Batch, theta: Any, earlier: Run) -> Run:
 @functools.partial(compiled, brief=True)
 def review(batch: Batch, run: Run) -> Progress:
     """The progress after a review."""
-    return loop.review(batch, run).progress
+    if not _ranks_rows(batch):
+        return loop.review(batch, run).progress
+
+    def one(job: Job, member: Array) -> Progress:
+        return loop.review(Batch(job), members_of(run, member)).progress
+
+    return _in_turns(batch, one, len(run.state.theta), batch.job.problem.rows)
 
 
 @compiled
@@ -87,4 +98,31 @@ def watch(
             [on_first, *(scores(rows, theta, metrics) for rows in others), norms]
         )
 
-    return batch.each(one, theta, axes=(0,), out=0)
+    if not _ranks_rows(batch):
+        return batch.each(one, theta, axes=(0,), out=0)
+    most_rows = max(rows.rows for rows in watched)
+    return _in_turns(batch, lambda job, member: one(job, theta[member]), len(theta), most_rows)
+
+
+def _ranks_rows(batch: Batch) -> bool:
+    """Whether several members are scored by a metric such as AUC, which holds all rows at once."""
+    stop = batch.job.stop
+    metrics = stop.metrics if isinstance(stop, Budget) else ()
+    return batch.varying is not None and any(metric.over_rows for metric in metrics)
+
+
+def _in_turns(batch: Batch, score: Callable[[Job, Array], Any], members: int, rows: int) -> Any:
+    """`score(job, member)` for all members, as many at a time as have room to rank so many rows.
+
+    That room is what the whole batch takes for its outputs while it trains.
+    """
+    room = members * OUTPUT_COPIES * batch.job.problem.block_rows()
+    turns = math.ceil(members / max(1, room // (RANKED_COPIES * rows)))
+    at_once = math.ceil(members / turns)
+
+    def one(member: Array) -> Any:
+        return score(batch.with_varying(lambda leaf: jnp.asarray(leaf)[member]), member)
+
+    padded = jnp.minimum(jnp.arange(turns * at_once), members - 1)
+    scored = jax.lax.map(one, padded, batch_size=at_once)
+    return jax.tree.map(lambda leaf: leaf[:members], scored)

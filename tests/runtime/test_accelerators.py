@@ -1,13 +1,19 @@
 """What can be checked about a GPU without one: the choices made for it, and that programs lower."""
 
+import re
 import types
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.sparse
 
 import softmax_jax as sj
-from softmax_jax.core.matrix.rows import Stream
+from softmax_jax.core import curvature
+from softmax_jax.core.losses import as_loss
+from softmax_jax.core.matrix.rows import Matrix, Stream
+from softmax_jax.core.matrix.sparse import SparseValues
 from softmax_jax.runtime import placement
 from softmax_jax.solvers import choose, loop
 from softmax_jax.solvers.loop import Batch, Job
@@ -20,6 +26,15 @@ def on_a_gpu(loss=sj.SOFTMAX, **penalty):
     A, y, k = (X, Y, 12) if loss is sj.SOFTMAX else (*numbers(0, 600, 40), 1)
     penalty = sj.Penalty(**penalty)
     return sj.Problem(A.astype("f4"), y, k, loss, penalty, precision=float, platform="gpu")
+
+
+def for_cuda(function, *inputs):
+    return jax.jit(function).trace(*inputs).lower(lowering_platforms=("cuda",)).as_text()
+
+
+def precisions(text):
+    products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
+    return {"HIGHEST" if "HIGHEST" in line else "lower" for line in products}
 
 
 @pytest.mark.parametrize("loss", [sj.SOFTMAX, sj.SQUARED], ids=["softmax", "squared"])
@@ -51,12 +66,10 @@ def test_every_move_lowers_for_cuda_in_full_precision_and_stays_on_the_card(solv
 
     def every_move(batch):
         run = loop.refresh(batch, loop.start(batch, np.zeros(problem.shape)))
-        return loop.review(batch, loop.advance(batch, run, 5, jax.numpy.zeros((8, 2)))[0])
+        return loop.review(batch, loop.advance(batch, run, 5, jnp.zeros((8, 2)))[0])
 
-    text = jax.jit(every_move).trace(batch).lower(lowering_platforms=("cuda",)).as_text()
-    products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
-    assert products
-    assert all("HIGHEST" in line for line in products)
+    text = for_cuda(every_move, batch)
+    assert precisions(text) == {"HIGHEST"}
     assert "callback" not in text
     assert "lapack" not in text
 
@@ -81,3 +94,65 @@ def test_a_card_of_24_gb_holds_5_gb(gigabytes, streams, monkeypatch):
     A = np.broadcast_to(np.float32(0), (gigabytes * 250_000, 1000))
     placed = placement.placed(sj.Problem(A, np.zeros(len(A), int), 1000), True, None)
     assert isinstance(placed.matrix.values, Stream) == streams
+
+
+def test_a_sweep_goes_to_the_processor_unless_its_trials_together_are_large():
+    tiny = on_a_gpu(l2=0.1)
+    assert not placement.placed(tiny, True, None, trials=4).on_accelerator
+    assert placement.placed(tiny, True, None, trials=400).on_accelerator
+
+
+@pytest.mark.parametrize(
+    ("loss", "platform", "every"),
+    [
+        ("softmax", "gpu", 1),
+        ("focal", "gpu", 1),
+        ("focal", "gpu", 17),
+        ("ordinal", "gpu", 1),
+        ("focal", "cpu", 1),
+    ],
+)
+def test_a_hessian_in_pieces_equals_autodiff(loss, platform, every, x64, monkeypatch):
+    monkeypatch.setattr(curvature, "PIECE_BYTES", 700_000)
+    weights = np.arange(599) % 4
+    problem = sj.Problem(X[1:], Y[1:], 12, as_loss(loss), weights=weights, platform=platform)
+    entries = np.arange(0, np.prod(problem.shape), every)
+    theta = np.random.default_rng(0).normal(size=problem.shape) / 10
+    theta[:, -12:] = -np.sort(-theta[:, -12:])  # The thresholds of ordered classes must fall.
+    whole = jax.jit(jax.hessian(problem.objective))(theta).reshape(theta.size, theta.size)
+    found = jax.jit(curvature.hessian)(problem, theta, entries)
+    np.testing.assert_allclose(found, np.asarray(whole)[np.ix_(entries, entries)], 1e-9, 1e-12)
+
+
+def test_the_curvature_of_many_outputs_by_autodiff_equals_the_closed_form(x64):
+    own = sj.Loss(lambda h, y: sj.cross_entropy(h, y))
+    np.testing.assert_allclose(
+        own.hessian_diagonal(X[0], Y[0]), sj.SOFTMAX.hessian_diagonal(X[0], Y[0])
+    )
+
+
+def test_a_hessian_takes_no_loop_over_tiles(x64):
+    problem, theta = on_a_gpu(), np.zeros((12, 41))
+    loops = re.compile("stablehlo.(while|case)")
+    assert not loops.search(for_cuda(curvature.hessian, problem, theta, np.arange(492)))
+    on_processor = problem.replace(platform="cpu")
+    assert loops.search(for_cuda(curvature.hessian, on_processor, theta, np.arange(492)))
+
+
+def test_sparse_products_add_in_a_fixed_order_and_equal_dense_ones(x64):
+    A = X * (np.random.default_rng(0).random(X.shape) < np.linspace(0, 0.9, 600)[:, None])
+    A[:, 7] = 0
+    dense = sj.Problem(A, Y, 12, platform="gpu")
+    sparse = dense.replace(X=Matrix(SparseValues.of(scipy.sparse.csr_array(A), 256)))
+    theta, rows = np.sin(np.arange(492.0)).reshape(12, 41), np.array([5, 0, 599, 300, 300])
+
+    def products(problem):
+        minibatch = problem.batch_terms(rows, np.full(5, 0.2), *problem.split(theta), False)
+        diagonal = curvature.hessian_diagonal(problem, theta)
+        return problem.loss_and_gradient(theta), minibatch, diagonal
+
+    found, expected = (jax.tree.leaves(jax.jit(products)(one)) for one in (sparse, dense))
+    for ours, right in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, right, atol=1e-12)
+    assert "scatter-add" not in str(jax.make_jaxpr(products)(sparse))
+    assert "scatter-add" in str(jax.make_jaxpr(products)(sparse.replace(platform="cpu")))

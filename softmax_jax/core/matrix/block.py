@@ -21,6 +21,7 @@ class Block(NamedTuple):
         offset: Added to the outputs. It has one row for all of them, or a row for each.
         origin: The weights and intercepts that those given to `outputs` are measured from.
         shared_weights: Whether all outputs have the same weights, and differ only in intercepts.
+        on_accelerator: Whether it lies on a GPU or the like, where few wide steps are fastest.
         first: In a pass, the number of its first row.
     """
 
@@ -30,6 +31,7 @@ class Block(NamedTuple):
     offset: Float[Array, "offsets b"] | None = None
     origin: tuple[Float[Array, "r n"], Float[Array, " k"] | None] | None = None
     shared_weights: bool = False
+    on_accelerator: bool = False
     first: Index = 0
 
     @property

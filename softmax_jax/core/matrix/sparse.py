@@ -2,9 +2,11 @@
 
 Each row, and each column, is cut into runs of eight entries. A product gathers and adds within
 runs, which XLA vectorises, and then has eight times fewer terms to scatter. That is as fast as
-`jax.experimental.sparse`, and stays so under `vmap`.
+`jax.experimental.sparse`, and stays so under `vmap`. On an accelerator a scatter adds its terms in
+an order that changes from call to call, so there they are added in a fixed tree.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -40,14 +42,14 @@ class Runs(Pytree):
         on_host: list[Any] = [values.reshape(-1, RUN).T, places.reshape(-1, RUN).T, owners]
         return cls(on_host[0], on_host[1], on_host[2], len(lengths))
 
-    def times(self, A: Float[Array, "k p"], power: int = 1) -> Float[Array, "k lines"]:
-        """Each line's product with each row of A."""
+    def times(self, A: Float[Array, "k p"], power: int = 1) -> Float[Array, "runs k"]:
+        """Each run's product with each row of A."""
         values, table = self.values.astype(A.dtype) ** power, jax.lax.optimization_barrier(A.T)
         terms = (
             values[i][:, None] * table.at[self.places[i]].get(mode="promise_in_bounds")
             for i in range(RUN)
         )
-        return jax.ops.segment_sum(sum(terms), self.owners, self.lines, indices_are_sorted=True).T
+        return functools.reduce(jnp.add, terms)
 
 
 class SparseRows(Pytree):
@@ -57,6 +59,7 @@ class SparseRows(Pytree):
     by_column: Runs | None
     shift: Float[Array, " n"]
     scale: Float[Array, " n"]
+    on_accelerator: bool = static(default=False)
 
     @property
     def dtype(self) -> jnp.dtype:
@@ -66,7 +69,7 @@ class SparseRows(Pytree):
     def times(self, W: Float[Array, "k n"]) -> Float[Array, "k b"]:
         """WXᵀ."""
         W = W * self.scale
-        return self.by_row.times(W) - jnp.sum(W * self.shift, axis=1, keepdims=True)
+        return self._times(self.by_row, W) - jnp.sum(W * self.shift, axis=1, keepdims=True)
 
     def pull_back(self, G: Float[Array, "k b"], squared: bool) -> Float[Array, "k n"]:
         """GX, or G times the squares of X's entries."""
@@ -86,12 +89,23 @@ class SparseRows(Pytree):
         dense = dense.at[slot[runs.places], runs.owners].add(runs.values.astype(self.dtype))
         return (dense[slot[which]].T - self.shift[which]) * self.scale[which]
 
+    def _times(self, runs: Runs, A: Float[Array, "k p"], power: int = 1) -> Float[Array, "k lines"]:
+        """Each line's product with each row of A."""
+        terms = runs.times(A, power)
+        if self.on_accelerator:
+            return _repeatable_sums(terms, runs.owners, runs.lines).T
+        return jax.ops.segment_sum(terms, runs.owners, runs.lines, indices_are_sorted=True).T
+
     def _stored(self, G: Float[Array, "k b"], power: int) -> Float[Array, "k n"]:
         if self.by_column is not None:
-            return self.by_column.times(G, power)
-        runs = self.by_row
+            return self._times(self.by_column, G, power)
+        runs, n = self.by_row, len(self.scale)
         terms = runs.values.astype(G.dtype)[..., None] ** power * G.T[runs.owners]
-        return jnp.zeros((len(self.scale), len(G)), G.dtype).at[runs.places].add(terms).T
+        if self.on_accelerator:
+            columns = runs.places.ravel()
+            order = jnp.argsort(columns, stable=True)
+            return _repeatable_sums(terms.reshape(-1, len(G))[order], columns[order], n).T
+        return jnp.zeros((n, len(G)), G.dtype).at[runs.places].add(terms).T
 
 
 class SparseValues(Pytree):
@@ -168,6 +182,23 @@ class SparseValues(Pytree):
             for leaf in (self.by_row.values, self.by_row.places)
         )
         return Runs(jnp.where(slots < ends[-1], values, 0), places, owners, len(rows)), None
+
+
+def _repeatable_sums(
+    terms: Float[Array, "t k"], owners: Int[Array, " t"], lines: int
+) -> Float[Array, "lines k"]:
+    """`segment_sum` for sorted owners, by a scan whose running sum starts anew with each owner."""
+
+    def joined(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, Array]:
+        same = (earlier[1] == later[1])[:, None]
+        return jnp.where(same, earlier[0], 0) + later[0], later[1]
+
+    running, _ = jax.lax.associative_scan(joined, (terms, owners))
+    is_last = jnp.append(owners[1:] != owners[:-1], True)
+    # The other sums go out of bounds, each to a place of its own, and are dropped.
+    places = jnp.where(is_last, owners, lines + jnp.arange(len(owners)))
+    zeros = jnp.zeros((lines, terms.shape[1]), terms.dtype)
+    return zeros.at[places].set(running, mode="drop", unique_indices=True)
 
 
 def _run_counts(compressed: Any) -> Int[np.ndarray, " lines"]:
