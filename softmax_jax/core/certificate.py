@@ -24,7 +24,7 @@ from softmax_jax.core.losses import Loss, Outputs, Scalar, Target
 from softmax_jax.core.matrix.block import Block
 from softmax_jax.core.penalty import Penalty, soft_threshold
 from softmax_jax.core.problem import Problem, Theta
-from softmax_jax.core.softmax import softmax
+from softmax_jax.core.softmax import require_shape, softmax
 from softmax_jax.errors import InputError
 
 # A constraint holds if it is met to this many roundings of the terms that it sums.
@@ -50,6 +50,7 @@ def duality_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
     step in the unpenalised unknowns alone. That step is what makes u meet the constraints.
     """
     loss, penalty, free = problem.loss, problem.theta_penalty, _free_columns(problem)
+    require_shape("θ, with a row per output and the intercept last,", theta, problem.shape)
     if not certifiable(problem):
         raise InputError("A duality gap needs the conjugates of the loss and of any regulariser.")
     elastic_net, conjugate = penalty.elastic_net, loss.conjugate_of

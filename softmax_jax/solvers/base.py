@@ -38,6 +38,8 @@ class Solver(Pytree):
     regularisers: ClassVar[tuple[str, ...]] = ("smooth", "prox")
     # Whether its steps do not depend on the columns' scales and means, so they may be changed.
     second_order: ClassVar[bool] = False
+    # Whether no step raises the objective. Its start then needs no pass to be measured.
+    descends: ClassVar[bool] = False
     # Whether it gains from running many trials or folds as one `vmap`.
     wide: ClassVar[bool] = True
     # The smallest `tol` for which float32 products are worth a try on large data.

@@ -35,6 +35,7 @@ class CoordinateDescent(Solver):
     name = "cd"
     regularisers = ()
     second_order = True
+    descends = True
     wide = False
     max_iterations = 1_000
 

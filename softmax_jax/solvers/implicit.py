@@ -5,16 +5,20 @@ the problem's arrays p. So H·dθ = −∂g/∂p·dp, where H is the Hessian in 
 linear system, and no step of the solver is differentiated or stored.
 """
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
+from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from softmax_jax.core.losses import Scalar
+from softmax_jax.core.matrix.block import Block
 from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.stationary import irregular
 from softmax_jax.errors import InputError
 from softmax_jax.solvers.loop import Job, Run
 from softmax_jax.solvers.stopping import Status, Tolerance
@@ -26,59 +30,136 @@ MOST_STEPS = 2000
 ROUNDINGS = 30  # A residual cannot be made smaller than so many.
 
 
-def with_derivatives(problem: Problem, job: Job, run: Run) -> tuple[Theta, Scalar]:
-    """A run's θ and objective, as functions of the problem that JAX can differentiate.
+class Found(NamedTuple):
+    """The real numbers that a run ends with."""
 
-    `job` has the same problem with its gradients stopped. The derivatives are NaN unless both the
-    run and the linear system have converged.
+    theta: Theta
+    objective: Scalar
+    gap: Scalar
+    history: Float[Array, "steps 2"]
+
+
+def with_derivatives(
+    problem: Problem, job: Job, run: Run, history: Float[Array, "steps 2"], route: Any
+) -> Found:
+    """What a run found, as functions of the problem that JAX can differentiate.
+
+    A derivative that the theorem does not give is NaN: that of the gap and the history, any where
+    the run or the linear system has not converged, and that of θ where it is one optimum of many.
+
+    Args:
+        problem: With its gradients.
+        job: The same problem with its gradients stopped, as are those of `run` and `history`.
+        route: All else that the run has read, such as the solver's settings and the start. A
+            unique optimum does not depend on these arrays, but any other result does.
     """
-    theta, objective = jax.lax.stop_gradient((run.state.theta, run.progress.objective))
+    found = Found(run.state.theta, run.progress.objective, run.progress.gap, history)
     penalty = job.problem.theta_penalty
     if not isinstance(job.stop, Tolerance):
-        return _refusing(problem, theta, objective, "A stochastic solver stops at no optimum")
+        return _refusing(found, (problem, route), "A stochastic solver stops at no optimum")
     if penalty.has_regulariser_prox and not penalty.has_group_norms:
-        return _refusing(problem, theta, objective, "This regulariser's kinks are not known")
-    moving = ~penalty.resting(theta)
+        return _refusing(found, (problem, route), "This regulariser's kinks are not known")
+    moving = ~penalty.resting(found.theta)
     precondition = job.solver.inverse_curvature(job.problem, run.state, moving)
-    status, gap = run.progress.status, run.progress.gap / abs(objective)
+    status, gap = run.progress.status, found.gap / abs(found.objective)
     # Rounding can stall a fit short of a very small `tol`, and yet far beyond the usual one.
     all_but_exact = (status == Status.STALLED) & (gap <= problem.rounding ** (3 / 5))
-    trust = jnp.where((status == Status.CONVERGED) | all_but_exact, 1, jnp.nan).astype(theta.dtype)
+    optimal = (status == Status.CONVERGED) | all_but_exact
     accuracy = jnp.maximum(job.stop.tol, (ROUNDINGS * problem.rounding) ** 2)
     # A user's loss may read traced variables. This makes them arguments, like the problem's arrays.
     conditions, variables = jax.closure_convert(
-        lambda *inputs: _conditions(*inputs), theta, problem
+        lambda *inputs: _conditions(*inputs), found.theta, problem
     )
 
     @jax.custom_jvp
-    def optimum(inputs: Any, found: Any) -> tuple[Theta, Scalar]:
-        return found[:2]
+    def optimum(inputs: Any, route: Any, found: Found, known: Any) -> Found:
+        return found
 
-    def derivatives(primals: Any, tangents: Any) -> Any:
-        (problem, variables), (_, _, moving, precondition, accuracy, trust) = primals
-        theta, objective = optimum(*primals)
+    def derivatives(primals: Any, tangents: Any) -> tuple[Found, Found]:
+        (problem, variables), _, _, (moving, precondition, accuracy, optimal) = primals
+        theta, objective, gap, history = found = optimum(*primals)
 
         def hessian_times(v: Theta) -> Theta:
             return jax.jvp(lambda t: conditions(t, problem, *variables)[0], (theta,), (v,))[1]
 
-        def solved(times: Linear, right: Theta) -> Theta:
-            def cleaned(v: Theta) -> Theta:
-                return jnp.where(moving, _without_free_shift(problem, v), 0)
+        def cleaned(v: Theta) -> Theta:
+            return jnp.where(moving, _without_free_shift(problem, v), 0)
 
-            def preconditioned(residual: Theta) -> Theta:
-                return cleaned(precondition(cleaned(residual)))
+        def preconditioned(residual: Theta) -> Theta:
+            return cleaned(precondition(cleaned(residual)))
 
+        def solved(times: Linear, right: Theta, accuracy: Any = accuracy) -> Theta:
             return _conjugate_gradients(times, cleaned(right), preconditioned, accuracy)
 
         push, carried, change = _jvp(
             lambda inputs: conditions(theta, inputs[0], *inputs[1]), primals[0], tangents[0]
         )
         moved = jax.lax.custom_linear_solve(hessian_times, -push, solved, symmetric=True)
-        return (theta, objective), (trust * (moved + carried), trust * change)
+        unique = optimal
+        if problem.penalty.l2 is None or problem.penalty.free:
+            unique &= _is_unique(problem, theta, moving, hessian_times, solved)
+        unknown = functools.partial(_unknown_change, _nan_if_any(tangents[:2], theta.dtype))
+        return found, Found(
+            jnp.where(unique, moved + carried, unknown(theta)),
+            jnp.where(optimal, change, unknown(objective)),
+            unknown(gap),
+            unknown(history),
+        )
 
     optimum.defjvp(derivatives, symbolic_zeros=True)
-    found = jax.lax.stop_gradient((theta, objective, moving, precondition, accuracy, trust))
-    return optimum((problem, variables), found)
+    known = jax.lax.stop_gradient((moving, precondition, accuracy, optimal))
+    return optimum((problem, variables), route, found, known)
+
+
+def _is_unique(
+    problem: Problem,
+    theta: Theta,
+    moving: Bool[Array, "k d"],
+    hessian_times: Linear,
+    solved: Callable[[Linear, Theta, float], Theta],
+) -> Bool[Array, ""]:
+    """Whether the Hessian is regular, so that some direction v can be recovered from Hv.
+
+    The part of θ that all classes share is left out, as no probability depends on it.
+    """
+    v = jnp.where(moving, irregular(theta), 0)
+    sizes = jnp.sqrt(_mean_squares(problem))
+    sizes = jnp.where(sizes > 0, sizes, 1)
+    lost = v - sizes * solved(hessian_times, hessian_times(v / sizes), problem.rounding ** (2 / 3))
+    if problem.loss.shift_invariant:
+        lost -= lost.mean(axis=0)
+    return abs(lost).max() < problem.rounding ** (1 / 6)  # The root of the residual's length.
+
+
+def _mean_squares(problem: Problem) -> Float[Array, "1 d"]:
+    """Those of the columns."""
+
+    def block_part(block: Block) -> Float[Array, "1 d"]:
+        return problem.join(*block.pull_back(block.share.astype(block.X.dtype)[None], squared=True))
+
+    return problem.sum_blocks(block_part)
+
+
+def _nan_unless_zero(values: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """A product with NaN that leaves 0 as it is, in both modes of differentiation.
+
+    So a result whose derivative is unknown spoils nothing that does not depend on it.
+    """
+    return jax.lax.custom_linear_solve(
+        lambda v: v, values, lambda _, v: jnp.where(v == 0, v, jnp.nan), symmetric=True
+    )
+
+
+def _nan_if_any(tangents: Any, dtype: DTypeLike) -> Scalar:
+    """NaN if any of the tangents is not 0, and else 0."""
+    real = (t for t in jax.tree.leaves(tangents) if not isinstance(t, SymbolicZero))
+    sums = (_nan_unless_zero(t).sum(dtype=dtype) for t in real if t.dtype != jax.dtypes.float0)
+    return sum(sums, jnp.zeros((), dtype))
+
+
+def _unknown_change(cause: Scalar, value: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """The tangent of a value that has no known derivative. Through the value, nor has this."""
+    return _nan_unless_zero(cause.astype(value.dtype) * jnp.where(jnp.isfinite(value), value, 1))
 
 
 def _conditions(theta: Theta, problem: Problem) -> tuple[Theta, Theta, Scalar]:
@@ -138,18 +219,15 @@ def _conjugate_gradients(
     return jnp.where(size <= goal, scale * x, jnp.nan)
 
 
-def _refusing(
-    problem: Problem, theta: Theta, objective: Scalar, reason: str
-) -> tuple[Theta, Scalar]:
-    """θ and the objective, in a form whose differentiation raises an error."""
+def _refusing(found: Found, inputs: Any, reason: str) -> Found:
+    """What was found, in a form whose differentiation in any of the inputs raises an error."""
 
     @jax.custom_jvp
-    def result(*inputs: Any) -> tuple[Theta, Scalar]:
-        return inputs[:2]
+    def result(found: Found, inputs: Any) -> Found:
+        return found
 
     @result.defjvp
     def _(primals: Any, tangents: Any) -> Any:
         raise InputError(f"{reason}, so this fit has no implicit gradient.")
 
-    # Through the objective, it depends on every traced variable that a user's functions read.
-    return result(theta, objective, problem.objective(theta), jax.tree.leaves(problem))
+    return result(found, jax.tree.leaves(inputs))

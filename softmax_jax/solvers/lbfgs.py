@@ -56,6 +56,7 @@ class LBFGS(Solver):
     handles_l1 = False
     regularisers = ("smooth",)
     second_order = True
+    descends = True
     float32_tol = 1e-8
     max_iterations = 5_000
 

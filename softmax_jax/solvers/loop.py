@@ -119,6 +119,18 @@ def start(batch: Batch, theta: Float[ArrayLike, "*members k d"], earlier: Run | 
     return batch.each(one, theta, earlier, axes=(0, earlier and RUN_AXES))
 
 
+def measure_start(batch: Batch, run: Run) -> Progress:
+    """The progress with the objective at the start, so that only a rise from there is divergence.
+
+    It takes a pass, which a run from θ = 0 and a solver that `descends` can do without.
+    """
+
+    def one(job: Job, run: Run) -> Progress:
+        return run.progress.opened_at(job.problem.objective(run.state.theta))
+
+    return batch.each(one, run, out=0)
+
+
 def refresh(batch: Batch, run: Run) -> Run:
     """Let the solver rebuild its curvature. A batch shares that of its average member."""
 
@@ -184,6 +196,8 @@ def _step(job: Job, run: Run) -> tuple[Run, Float[Array, " 2"]]:
     state = job.solver.step(problem, before)
     state = state.replace(iteration=before.iteration + 1, curvature=before.curvature)
     progress = job.stop.after_step(problem, before, state, run.progress)
+    if job.solver.descends:
+        progress = progress.opened_at(state.objective)
     row = jnp.stack([state.passes.astype(problem.dtype), job.solver.traced(state)])
     return Run(state, progress), row
 

@@ -21,6 +21,7 @@ class Newton(Solver):
     handles_l1 = False
     regularisers = ()
     second_order = True
+    descends = True
     wide = False
     max_iterations = 200
     patience = 16

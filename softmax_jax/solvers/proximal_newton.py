@@ -53,6 +53,7 @@ class ProximalNewton(Solver):
     name = "prox-newton"
     regularisers = ()
     second_order = True
+    descends = True
     wide = False
     float32_tol = 1e-5
     max_iterations = 5_000

@@ -8,13 +8,16 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from softmax_jax.core.certificate import certifiable
-from softmax_jax.core.losses import Scalar
+from softmax_jax.core.losses import Loss, Scalar
 from softmax_jax.core.matrix.block import Block
+from softmax_jax.core.matrix.rows import Matrix
 from softmax_jax.core.origin import needs_origin, origin_at_mean
+from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import Pytree, static
+from softmax_jax.core.regularisers import Regulariser
 from softmax_jax.core.softmax import require_shape
-from softmax_jax.errors import within
+from softmax_jax.errors import InputError, within
 from softmax_jax.solvers import loop
 from softmax_jax.solvers.auto import choose
 from softmax_jax.solvers.base import Solver
@@ -24,6 +27,8 @@ from softmax_jax.solvers.stopping import Status
 
 HISTORY_STEPS = 10_000
 TYPICAL_ROWS = 63
+# Weights, and intercepts if they were given.
+Start = tuple[Float[Array, "n r"], Float[Array, " k"] | None]
 
 
 class Solution(Pytree):
@@ -57,37 +62,84 @@ def solve(
     *,
     tol: Float[ArrayLike, ""] | None = None,
     max_iterations: int | None = None,
-    start: Solution | None = None,
+    start: Solution | ArrayLike | tuple[ArrayLike, ArrayLike] | None = None,
 ) -> Solution:
     """Minimise a problem's objective, in the precision of its arrays.
 
     The weights, the intercept and the objective can be differentiated in any of the problem's
-    arrays. Those derivatives are NaN if the fit falls short of the optimum.
+    arrays. Those derivatives are NaN if the fit falls short of the optimum, and those of the gap
+    and the history always are.
 
     Args:
-        problem: Its shapes are checked, but not its values; `fit` does that.
+        problem: Its shapes and class numbers are checked, but no other values; `fit` does that.
         solver: By default, the one that `auto` would choose.
         tol: The relative gap to reach: by default 1e-6, or in float32 1e-4.
         max_iterations: By default the solver's own limit.
-        start: An earlier solution to start from, in place of zero.
+        start: Where to start, in place of zero: an earlier solution, weights W as n × k, or the
+            pair (W, b).
     """
+    _require_types(problem, solver)
     problem.check_shapes()
+    _require_known_classes(problem)
     problem = _as_of_now(problem)
     solver = solver or choose(problem)
     solver.check(problem)
     if max_iterations is not None:
         within("max_iterations", max_iterations, 1, whole=True)
-    if start is not None:
-        require_shape("The weights of start", start.weights, (problem.features, problem.shape[0]))
     if tol is None and not isinstance(solver, StochasticSolver):
         tol = 1e-6 if problem.rounding < 1e-10 else 1e-4
     stop = solver.stopping_rule(problem, tol, max_iterations)
     job = loop.Job(problem, stop, solver.as_of_now(problem))
-    return _solve(job, min(int(job.stop.limit), HISTORY_STEPS), start)
+    return _solve(job, min(int(job.stop.limit), HISTORY_STEPS), _checked_start(problem, start))
 
 
 # As on any jitted function, for those who compile ahead of time or inspect the program.
 vars(solve)["lower"] = jax.jit(solve, static_argnames="max_iterations").lower
+
+
+def _require_types(problem: Any, solver: Any) -> None:
+    """Refuse the names, functions and numbers that `fit` takes in place of objects."""
+
+    def require(what: str, value: Any, kind: Any, example: str) -> None:
+        if not isinstance(value, kind):
+            shown = repr(value) if isinstance(value, str | type) else f"a {type(value).__name__}"
+            raise InputError(f"{what} must be an object such as {example}, not {shown}.")
+
+    require("The problem", problem, Problem, "Problem(X, y, outputs)")
+    require("The solver", solver, Solver | None, "LBFGS()")
+    require("A problem's loss", problem.loss, Loss, "SOFTMAX or Loss(function)")
+    require("A problem's penalty", problem.penalty, Penalty, "Penalty(l2=0.01)")
+    regulariser, arrays = problem.penalty.regulariser, (jax.Array, np.ndarray)
+    require("A regulariser", regulariser, Regulariser | None, "GROUP or Regulariser(function)")
+    require("A problem's X", problem.X, (*arrays, Matrix), "a dense NumPy or JAX array")
+    require("A problem's y", problem.y, arrays, "a NumPy or JAX array")
+    within("A problem's number of outputs", problem.outputs, 1, whole=True)
+
+
+def _require_known_classes(problem: Problem) -> None:
+    """Refuse class numbers out of range. Under `jit` they cannot be read, and give NaN."""
+    traced = any(isinstance(array, jax.core.Tracer) for array in (problem.y, problem.weights))
+    if traced or not problem.loss.registered or not problem.loss.takes_class_numbers:
+        return
+    y, classes = np.asarray(problem.y), problem.outputs + problem.shared_weights
+    counted = y if problem.weights is None else y[np.asarray(problem.weights) != 0]
+    if y.ndim == 1 and len(unknown := np.setdiff1d(counted, np.arange(classes))):
+        raise InputError(
+            f"With {problem.outputs} outputs, the labels must be 0 to {classes - 1}, but y has "
+            f"{unknown[0]}. Number the classes from 0, or use fit, which takes any labels."
+        )
+
+
+def _checked_start(problem: Problem, start: Any) -> Start | None:
+    if start is None:
+        return None
+    if isinstance(start, Solution):
+        start = start.weights, start.intercept
+    W, b = start if isinstance(start, tuple) and len(start) == 2 else (start, None)
+    require_shape("The weights of start", W, (problem.features, problem.shape[0]))
+    if b is not None:
+        require_shape("The intercepts of start", b, (problem.outputs,))
+    return jnp.asarray(W, problem.dtype), None if b is None else jnp.asarray(b, problem.dtype)
 
 
 def _as_of_now(problem: Problem) -> Problem:
@@ -101,7 +153,7 @@ def _as_of_now(problem: Problem) -> Problem:
 
 
 @jax.jit(static_argnums=1)
-def _solve(job: loop.Job, history_steps: int, start: Solution | None) -> Solution:
+def _solve(job: loop.Job, history_steps: int, start: Start | None) -> Solution:
     problem, centre, level = _centred(
         job.problem, job.solver.second_order and job.problem.intercept
     )
@@ -110,21 +162,32 @@ def _solve(job: loop.Job, history_steps: int, start: Solution | None) -> Solutio
     origin = jnp.asarray(0 if problem.origin is None else problem.origin, problem.dtype)
     theta: Theta = jnp.zeros(problem.shape, problem.dtype)
     if start is not None:
-        moved = start.intercept + jnp.matmul(centre, start.weights, precision="highest") - level
-        theta = problem.join(start.weights.T, moved).astype(problem.dtype) - origin
-    job, theta = jax.lax.stop_gradient((job.replace(problem=problem), theta))
-    run, history = jax.lax.stop_gradient(_run(job, theta, history_steps))
-    theta, objective = with_derivatives(problem, job, run)
+        W, b = start
+        if b is None:  # The intercepts suit a typical row, as they do without a start.
+            b = problem.split(origin + theta)[1]
+        else:
+            b = b + jnp.matmul(centre, W, precision="highest") - level
+        theta = problem.join(W.T, b).astype(problem.dtype) - origin
+        theta = theta if job.stop.fixed_length else problem.without_shift(theta)
+    job = job.replace(problem=problem)
+    # A user's code may read traced variables. This makes them arguments, like any setting.
+    running, variables = jax.closure_convert(
+        lambda job, theta: _run(job, theta, history_steps, start is not None), job, theta
+    )
+    route = job.solver, job.stop, theta, variables
+    job, theta, variables = jax.lax.stop_gradient((job, theta, variables))
+    run, history = jax.lax.stop_gradient(running(job, theta, *variables))
+    theta, objective, gap, history = with_derivatives(problem, job, run, history, route)
     W, b = problem.split(origin + theta)
     b = jnp.zeros(len(W), W.dtype) if b is None else b + level - jnp.sum(W * centre, axis=1)
     if problem.loss.shift_invariant and not job.stop.fixed_length:
         b -= b.mean()  # Of all the equivalent intercepts, these vary smoothly with the problem.
-    progress, certified = run.progress, certifiable(problem) and not job.stop.fixed_length
-    steps = run.state.iteration
-    return Solution(W.T, b, objective, progress.gap, progress.status, steps, history, certified)
+    certified = certifiable(problem) and not job.stop.fixed_length
+    status, steps = run.progress.status, run.state.iteration
+    return Solution(W.T, b, objective, gap, status, steps, history, certified)
 
 
-def _run(job: loop.Job, theta: Theta, history_steps: int) -> tuple[loop.Run, Array]:
+def _run(job: loop.Job, theta: Theta, history_steps: int, warm: bool) -> tuple[loop.Run, Array]:
     """The loop's moves, from θ until the run has a status; and the history."""
     batch, stop = loop.Batch(job), job.stop
 
@@ -138,7 +201,10 @@ def _run(job: loop.Job, theta: Theta, history_steps: int) -> tuple[loop.Run, Arr
         run, history, due = advanced(*carry)
         return unless(~due, loop.review, run), history
 
-    carry = loop.start(batch, theta), jnp.full((history_steps, 2), jnp.nan, theta.dtype)
+    run = loop.start(batch, theta)
+    if warm and not job.solver.descends:
+        run = run.replace(progress=loop.measure_start(batch, run))
+    carry = run, jnp.full((history_steps, 2), jnp.nan, theta.dtype)
     if stop.fixed_length:
         # Outside a loop on the status, the members of a user's `vmap` share their minibatches.
         run, history = jax.lax.while_loop(

@@ -4,6 +4,7 @@ import enum
 import math
 from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
@@ -15,6 +16,7 @@ from softmax_jax.core.metrics import Metric, scores
 from softmax_jax.core.named_metrics import LOSS
 from softmax_jax.core.problem import Problem
 from softmax_jax.core.pytree import Pytree, static
+from softmax_jax.core.stationary import is_no_minimum
 from softmax_jax.solvers.state import State
 
 # A review that fails costs more than a step, so the hint must first fall this far below the goal.
@@ -23,6 +25,7 @@ HINT_MARGIN = 0.7
 # takes a Newton step in so many unknowns.
 WAIT_SHARE, COSTLY_WAIT_SHARE, COSTLY_UNKNOWNS = 16, 2, 1024
 LEAST_ROUNDINGS = 64  # Of the lowest possible loss, which a gap cannot resolve.
+LEAST_GROWTH = 0.01  # Of a poor start's objective, a rise by this share is mere noise.
 
 
 class Status(enum.IntEnum):
@@ -49,7 +52,8 @@ class Progress(Pytree):
         objective: F(θ) at the last review.
         gap: The bound or estimate of F(θ) − F* at the last review.
         scores: The metrics on the training rows at the last review, if the rule takes any.
-        baseline: F(0), by which divergence is judged.
+        baseline: F(0), the objective of a model that knows nothing.
+        opening: F where the run started, if that is higher. Divergence is judged by both.
         floor: The gap that is mere rounding.
         least: The lowest that the mean loss could be, where that is needed to judge the gap.
         hint: A guess at the gap that costs no pass.
@@ -63,12 +67,17 @@ class Progress(Pytree):
     gap: Float[Array, "..."]
     scores: Float[Array, "... metrics"]
     baseline: Float[Array, "..."]
+    opening: Float[Array, "..."]
     floor: Float[Array, "..."]
     least: Float[Array, "..."]
     hint: Float[Array, "..."]
     lowest: Float[Array, "... 2"]
     idle: Int[Array, "..."]
     next_review: Int[Array, "..."]
+
+    def opened_at(self, objective: Scalar) -> "Progress":
+        """The progress of a run whose start had this objective."""
+        return self.replace(opening=jnp.fmax(self.opening, objective))
 
 
 class StoppingRule(Pytree):
@@ -88,8 +97,9 @@ class StoppingRule(Pytree):
         if problem.offset is not None or problem.origin is not None:
             # To end somewhat above an excellent start is not to diverge.
             baseline = jnp.fmax(baseline, _without_head_start(problem).loss_at_zero())
+        opening, baseline = baseline, _finite_or_zero(baseline)
         none, lowest = jnp.zeros(0, problem.dtype), jnp.stack([inf, inf])
-        return Progress(zero, inf, inf, none, baseline, inf, -inf, inf, lowest, zero, zero)
+        return Progress(zero, inf, inf, none, baseline, opening, inf, -inf, inf, lowest, zero, zero)
 
     def after_step(
         self, problem: Problem, before: State, state: State, progress: Progress
@@ -123,7 +133,7 @@ class Budget(StoppingRule):
         if problem.loss.label_smoothing is not None:  # Scores leave that out.
             objective = problem.objective(state.theta)
         endings = {Status.FINISHED: state.iteration >= self.limit}
-        status = _status(endings, objective, progress.baseline)
+        status = _status(endings, state, objective, progress)
         return progress.replace(status=status, objective=objective, scores=found)
 
 
@@ -176,15 +186,22 @@ class Tolerance(StoppingRule):
     def review(self, problem: Problem, state: State, progress: Progress) -> Progress:
         measure = duality_gap if certifiable(problem) else estimated_gap
         objective, gap = measure(problem, state.theta)
+        allowed = largest_gap(self.tol, objective, progress)
+        if not certifiable(problem):
+            gap = jax.lax.cond(
+                gap <= allowed,
+                lambda: jnp.where(is_no_minimum(problem, state.theta), jnp.inf, gap),
+                lambda: gap,
+            )
         endings = {
             Status.SEPARABLE: _separated(problem, objective),
-            Status.CONVERGED: gap <= largest_gap(self.tol, objective, progress),
+            Status.CONVERGED: gap <= allowed,
             Status.STALLED: progress.idle >= self.patience,
             Status.MAX_ITERATIONS: state.iteration >= self.limit,
         }
         wait = state.iteration // (COSTLY_WAIT_SHARE if _costly_review(problem) else WAIT_SHARE)
         return progress.replace(
-            status=_status(endings, objective, progress.baseline),
+            status=_status(endings, state, objective, progress),
             objective=objective,
             gap=gap,
             next_review=state.iteration + 1 + wait,
@@ -206,7 +223,7 @@ def gap_floor(problem: Problem) -> Scalar:
     offset in the targets must not excuse a poor fit. Nor must a poor offset or origin.
     """
     eps = float(jnp.finfo(problem.dtype).eps)
-    at_zero = abs(_without_head_start(problem).loss_at_zero())
+    at_zero = abs(_finite_or_zero(_without_head_start(problem).loss_at_zero()))
     h, y = problem.example()
     if problem.loss.target != "real" or h.shape != y.shape:
         return eps**1.25 * at_zero
@@ -216,24 +233,32 @@ def gap_floor(problem: Problem) -> Scalar:
     return eps**1.25 * jnp.fmin(at_mean, at_zero) + 16 * eps**2 * at_zero
 
 
+def _finite_or_zero(objective: Scalar) -> Scalar:
+    """A user's loss need not be defined at outputs of 0, and then gives no scale to go by."""
+    return jnp.where(jnp.isfinite(objective), objective, 0)
+
+
 def _without_head_start(problem: Problem) -> Problem:
     """Without its offset and origin. Ordered classes keep them, as they need their thresholds."""
     return problem if problem.shared_weights else problem.replace(offset=None, origin=None)
 
 
-def highest_sane(baseline: Any) -> Any:
-    """The objective above which a run has diverged, given that at θ = 0."""
-    return baseline + abs(baseline)
+def highest_sane(progress: Progress) -> Any:
+    """The objective above which a run has diverged: it has grown clearly since the start."""
+    opening, baseline = progress.opening, progress.baseline
+    return opening + abs(baseline) + LEAST_GROWTH * (opening - baseline)
 
 
-def _status(endings: dict[Status, Array], objective: Scalar, baseline: Scalar) -> Int[Array, ""]:
+def _status(
+    endings: dict[Status, Array], state: State, objective: Scalar, progress: Progress
+) -> Int[Array, ""]:
     """The first ending that holds, unless the run has diverged.
 
-    Softmax gradients are bounded, so a diverging run can stay finite. It ends far above F(0).
+    Softmax gradients are bounded, so a diverging run can stay finite. It ends far above its start.
     """
     status = jnp.select(list(endings.values()), [jnp.int32(s) for s in endings], jnp.int32(0))
-    ceiling = jnp.where(status == Status.RUNNING, jnp.inf, highest_sane(baseline))
-    sane = (objective <= ceiling) & jnp.isfinite(objective)
+    ceiling = jnp.where(status == Status.RUNNING, jnp.inf, highest_sane(progress))
+    sane = (objective <= ceiling) & jnp.isfinite(objective) & jnp.isfinite(state.theta).all()
     return jnp.where(sane, status, jnp.int32(Status.DIVERGED))
 
 

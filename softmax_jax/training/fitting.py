@@ -43,8 +43,9 @@ def advice(status: Status, proved: bool = True) -> str | None:
         case Status.STALLED:
             return (
                 "The solver stalled before the estimated gap fell under the tolerance. The "
-                "objective may have a kink there or no minimum at all, or rounding hides any "
-                f"further progress. Use a penalty or a larger {tol}."
+                f"loss may be flat there without being at a minimum: give a {spelled('start')} "
+                "nearer to the answer. Or the objective has a kink or no minimum at all, or "
+                f"rounding hides any further progress: use a penalty or a larger {tol}."
             )
         case Status.DIVERGED:
             return f"Training diverged. Use a smaller {spelled('lr')}, or {auto}."

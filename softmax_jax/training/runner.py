@@ -14,9 +14,9 @@ from tqdm import tqdm
 from softmax_jax.core.problem import Problem
 from softmax_jax.runs.checkpoints import Checkpoints
 from softmax_jax.runtime import hosts
-from softmax_jax.runtime.compilation import compile_ahead
+from softmax_jax.runtime.compilation import compile_ahead, compiled
 from softmax_jax.runtime.placement import across_trials, on_device, trial_devices
-from softmax_jax.solvers.loop import Batch, Job, Run, members_of
+from softmax_jax.solvers.loop import Batch, Job, Run, measure_start, members_of
 from softmax_jax.solvers.stopping import Status, highest_sane
 from softmax_jax.training import moves, outcome
 from softmax_jax.training.extrapolation import next_on_path
@@ -30,6 +30,7 @@ SMALL_PASS, FIRST_SMALL_ROUND, FIRST_LARGE_ROUND, DISTRIBUTED_ROUND = 1e6, 64, 2
 LOOSE_GAP = 1e-4
 FLOAT32_REVIEWS = 3  # After so many have failed, the products change to float64.
 COMPILING_SECONDS = 0.03  # A start that takes longer has met a new shape.
+_measure_start = compiled(measure_start, brief=True)
 
 
 @dataclasses.dataclass
@@ -152,10 +153,10 @@ class Runner:
         live, before = self.position.live, self._lanes
         if not self.watched:
             self._review()
-        baselines = np.ravel(np.asarray(self._run.progress.baseline))
-        for member, ended, baseline in zip(live, self._outcomes(), baselines, strict=False):
+        ceilings = np.ravel(highest_sane(jax.device_get(self._run.progress)))
+        for member, ended, ceiling in zip(live, self._outcomes(), ceilings, strict=False):
             if member in members:
-                ended = self._judged_by_history(ended, baseline) if self.watched else ended
+                ended = self._judged_by_history(ended, ceiling) if self.watched else ended
                 status = Status.PRUNED if ended.status == Status.RUNNING else ended.status
                 self.outcomes[member].append(ended.replace(status=status))
         self.position.live = [member for member in live if member not in members]
@@ -211,12 +212,15 @@ class Runner:
         began = time.monotonic()
         self._make_batches()
         theta = thetas[0] if self._single else thetas
-        if earlier is not None:
+        if earlier is None:
+            spread = self._fixed_length and not self._single
+            self._run = moves.start(self._stepping, across_trials(theta) if spread else theta)
+        else:
             self._run = moves.warm_start(self._stepping, theta, earlier)
-            return
-        spread = self._fixed_length and not self._single
-        self._run = moves.start(self._stepping, across_trials(theta) if spread else theta)
-        if self.reviewed and time.monotonic() - began > COMPILING_SECONDS:
+        if thetas.any() and not self._stepping.job.solver.descends:
+            measured = _measure_start(self._reviewing, self._bare_run())
+            self._run = self._run.replace(progress=measured)
+        if earlier is None and self.reviewed and time.monotonic() - began > COMPILING_SECONDS:
             if np.asarray(self._run.state.stale).any():  # A refresh will be compiled first.
                 self._compiling["advance"] = moves.compile_advance(self._stepping, self._run)
             bare = self._bare_run()
@@ -255,10 +259,10 @@ class Runner:
         if move in self._compiling:
             self._compiling.pop(move).result()
 
-    def _judged_by_history(self, ended: Outcome, baseline: float) -> Outcome:
+    def _judged_by_history(self, ended: Outcome, ceiling: float) -> Outcome:
         """An outcome without a review: it has no objective, and its loss says if it diverged."""
         kept = self._keep_best(ended.history).argmin() if self._keep_best else -1
-        sane = ended.history[kept, outcome.FIRST_SCORE] <= highest_sane(baseline)
+        sane = ended.history[kept, outcome.FIRST_SCORE] <= ceiling
         return ended.replace(objective=np.nan, status=Status.RUNNING if sane else Status.DIVERGED)
 
     def _remember_best(self, costs: Float[np.ndarray, " lanes"]) -> None:

@@ -61,7 +61,8 @@ def refined(
         )
         moved = outcome.replace(theta=new_basis.from_fold(basis.to_fold(outcome.theta)))
         after = longer.resume(new_basis.problem, solver, moved, f"refined-{number}")
-        if after.status == Status.DIVERGED:  # θ did not survive the change of coordinates.
+        worse = after.status != Status.CONVERGED and after.objective > 2 * abs(outcome.objective)
+        if worse or after.status == Status.DIVERGED:  # θ did not survive the change of coordinates.
             break
         found_no_lower = outcome.objective - after.objective <= trainer.tol * abs(after.objective)
         basis, outcome = new_basis, after

@@ -34,3 +34,32 @@ def test_lists_and_frames_of_numbers_are_arrays():
 def test_a_slip_is_named(call, message):
     with pytest.raises(sj.InputError, match=message):
         call()
+
+
+PROBLEM = sj.Problem(X, Y, 3, penalty=sj.Penalty(l2=0.1))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: sj.solve(X, Y), r"such as Problem\(X, y, outputs\)"),
+        (lambda: sj.solve(PROBLEM, "newton"), r"such as LBFGS\(\), not 'newton'"),
+        (lambda: sj.solve(PROBLEM.replace(loss="focal")), "such as SOFTMAX"),
+        (lambda: sj.solve(PROBLEM.replace(penalty=0.1)), "such as Penalty"),
+        (lambda: sj.solve(PROBLEM.replace(y=Y + 1)), "must be 0 to 2, but y has 3"),
+        (lambda: sj.solve(PROBLEM, start=THETA.T), r"weights of start .* \(4, 3\)"),
+        (lambda: sj.solve(PROBLEM, start=(THETA, np.zeros(4))), "intercepts of start"),
+        (lambda: sj.duality_gap(PROBLEM, THETA), r"a row per output.* \(3, 5\)"),
+    ],
+)
+def test_a_slip_in_a_problem_is_named(call, message):
+    with pytest.raises(sj.InputError, match=message):
+        call()
+
+
+def test_solve_starts_from_weights_or_a_pair():
+    step = sj.SGD(lr=0.1, batch_size=None, epochs=1)
+    problem = sj.Problem(X, Y, 3)
+    for start in (THETA, (THETA, np.zeros(3))):
+        found = sj.solve(problem, step, start=start).weights
+        np.testing.assert_allclose(found, sj.update(THETA, X, Y, 0.1), atol=1e-6)

@@ -136,3 +136,54 @@ def test_a_fit_that_only_rounding_has_stalled_keeps_its_gradient():
     assert solution.status == sj.Status.STALLED
     exact = -np.linalg.solve(X.T @ X / 60, np.sign(solution.weights[:, 0]))
     np.testing.assert_allclose(slopes, exact)
+
+
+def test_nothing_of_an_unfinished_fit_has_a_silent_derivative_of_zero():
+    def fields(lr, start):
+        found = sj.solve(RIDGED, sj.GradientDescent(lr=lr), max_iterations=3, start=start)
+        return found.weights, found.intercept, found.objective, found.gap, found.history[:, 1]
+
+    slopes = jax.jit(jax.jacfwd(fields, (0, 1)))(0.1, np.ones((4, 3)))
+    assert all(np.isnan(slope).all() for slope in jax.tree.leaves(slopes))
+
+
+@pytest.mark.slow
+def test_only_an_optimum_is_independent_of_the_rate_and_no_gap_is():
+    def value(lr, field):
+        found = sj.solve(softmax_under(l2=1.0), sj.GradientDescent(lr=lr), max_iterations=50)
+        return getattr(found, field)
+
+    rates = np.array([1e-3, 0.5])
+    for derivative in (jax.grad, jax.hessian):
+        slopes = jax.vmap(derivative(lambda lr: value(lr, "objective")))(rates)
+        np.testing.assert_array_equal(slopes, [np.nan, 0])
+    assert np.isnan(jax.grad(value)(0.5, "gap"))
+
+
+@pytest.mark.slow
+def test_a_rough_warm_start_does_not_spoil_the_gradient_of_the_fit_that_follows():
+    def value(l2):
+        problem = sj.Problem(X, Y * 1.0, 1, sj.SQUARED, sj.Penalty(l2=l2), intercept=False)
+        return ridge(l2, start=sj.solve(problem, max_iterations=1)).sum()
+
+    exact = jax.grad(lambda l2: ridge_by_algebra(l2).sum())(0.1)
+    assert jax.grad(value)(0.1) == pytest.approx(float(exact), rel=1e-5)
+
+
+def test_one_optimum_of_many_has_no_derivative_in_its_start():
+    def first_weight(start):
+        wide = sj.Problem(X[:3], X[:3, 0] ** 2, 1, sj.SQUARED, intercept=False)
+        solution = sj.solve(wide, start=start)
+        return solution.weights[0, 0], solution.status
+
+    slopes, status = jax.grad(first_weight, has_aux=True)(np.ones((4, 1)))
+    assert status == sj.Status.CONVERGED
+    assert np.isnan(slopes).all()
+
+
+@pytest.mark.parametrize(
+    "solver", [lambda v: sj.SGD(lr=v), lambda v: sj.SGD(schedule=lambda step, steps: v)]
+)
+def test_sgd_refuses_a_derivative_in_its_own_settings(solver):
+    with pytest.raises(sj.InputError, match="stochastic solver"):
+        jax.grad(lambda v: sj.solve(RIDGED, solver(v)).objective)(0.1)
