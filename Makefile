@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 OUT ?= runs/experiments
 EXPERIMENTS := $(filter-out __init__ common mnist,$(basename $(notdir $(wildcard experiments/*.py))))
 
-.PHONY: demo test test-slow lint bench experiments requirements
+.PHONY: demo test test-slow lint bench gpu-check experiments requirements
 
 demo: $(VENV)/.installed
 	$(BIN)/softmax-jax sweep --seeds 3
@@ -25,6 +25,10 @@ lint: $(VENV)/.installed
 bench: $(VENV)/.installed
 	$(BIN)/pip install -q -c requirements.txt -e ".[bench]"
 	$(BIN)/python -m experiments.benchmarks $(ONLY)
+
+# It installs nothing: it takes the venv's Python if there is one, and otherwise the system's.
+gpu-check:
+	PATH="$(abspath $(BIN)):$$PATH" $(PYTHON) -m experiments.gpu_check --out "$(OUT)"
 
 experiments: $(VENV)/.installed
 	$(BIN)/python -m experiments.mnist $(if $(SOFTMAX_JAX_TEST_DATA),"$(SOFTMAX_JAX_TEST_DATA)/mnist") --out $(OUT)
