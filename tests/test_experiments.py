@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,7 @@ from experiments import (
     sweep,
     text,
 )
+from experiments.benchmarks import harness, races
 
 pytestmark = pytest.mark.slow
 
@@ -151,3 +153,32 @@ def test_the_gradient_in_the_sample_weights_finds_flipped_labels():
     found = flipped_labels.run()[0]
     assert found["found"] > 0.8 * found["flipped"]
     assert found["test_loss"]["without_suspects"] < 0.7 * found["test_loss"]["with_them"]
+
+
+def test_benchmarks_unpin_the_blas_for_themselves_and_their_subprocesses(spawn):
+    code = """
+from experiments.benchmarks.__main__ import main
+try:
+    main(["unknown"])
+except SystemExit:
+    from experiments.benchmarks import harness, suite
+    suite.ALL.clear()
+    suite.run([])
+    print(harness.python("-c", "import os; print(*os.environ)").output)
+"""
+    pinned = {"OPENBLAS_CORETYPE": "Nehalem", "OPENBLAS_L2_SIZE": "256"}
+    out, errors = spawn("-c", code, **pinned).communicate(timeout=100)
+    assert "PATH" in out, errors
+    assert [word for word in (*pinned, "Nehalem") if word in out] == []
+    assert "kernel" in out or sys.platform == "darwin"  # Accelerate has no thread pool to ask.
+
+
+def test_a_benchmark_reports_both_races_with_their_accuracies():
+    data = harness.Split.last_rows(*harness.embeddings(700, 8, 3, signal=2), 200)
+    lines = list(races.both_races(data, 1e-3, turns=1))
+    _, _, *at_defaults, equal, _, _ = lines
+    assert [line.split(":")[0].strip() for line in at_defaults] == ["compiled", "first call"]
+    assert re.match(r"to an equal objective: .*(lbfgs|newton-cg), float", equal)
+    ours, *peers = map(float, re.findall(r"accuracy ([\d.]+)%", "\n".join(lines)))
+    assert ours > 70
+    assert peers == pytest.approx([ours] * 2, abs=1)

@@ -1,33 +1,23 @@
 """python -m experiments.benchmarks [NAME ...]"""
 
 import os
-import platform
 import sys
-from importlib.metadata import version
 
-import jax
-import psutil
+# The first two can hold OpenBLAS to an old kernel, which halves the peers' speed. The last would
+# spare our first calls their compiling.
+UNFAIR_SETTINGS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "JAX_COMPILATION_CACHE_DIR")
 
-from experiments.benchmarks import pipeline, probe, real_data, scale, small_jobs, solvers, sweeps
-from experiments.benchmarks.harness import Missing
 
-MODULES = real_data, small_jobs, sweeps, solvers, pipeline, scale, probe
-ALL = {benchmark.__name__: benchmark for module in MODULES for benchmark in module.BENCHMARKS}
+def main(names: list[str]) -> None:
+    """Set up the environment, which subprocesses inherit, and only then load NumPy and JAX."""
+    for name in UNFAIR_SETTINGS:
+        os.environ.pop(name, None)
+    # PyTorch and the commands that are timed need room on the GPU too.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    from experiments.benchmarks.suite import run
 
-# PyTorch and the commands that are timed need room on the GPU too.
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-if unknown := set(sys.argv[1:]) - set(ALL):
-    sys.exit(f"There is no benchmark {unknown.pop()}. Choose from: {', '.join(ALL)}.")
-print(
-    f"{jax.devices()[0].device_kind}, {psutil.cpu_count()} cores; Python "
-    f"{platform.python_version()},",
-    f"JAX {jax.__version__}, scikit-learn {version('scikit-learn')}",
-)
-for name in sys.argv[1:] or ALL:
-    print(f"\n{name}: {ALL[name].__doc__}", flush=True)
-    try:
-        for line in ALL[name]():
-            print(f"  {line}", flush=True)
-    except Missing as reason:
-        print(f"  skipped: {reason}")
-    jax.clear_caches()
+    run(names)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

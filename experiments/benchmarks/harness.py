@@ -39,6 +39,16 @@ class Split(NamedTuple):
     X_test: Any
     y_test: np.ndarray
 
+    @classmethod
+    def last_rows(cls, X: Any, y: np.ndarray, count: int) -> "Split":
+        """With so many of the last rows to test on."""
+        return cls(X[:-count], y[:-count], X[-count:], y[-count:])
+
+    def accuracy(self, coef: np.ndarray, intercept: np.ndarray) -> float:
+        """That of a classifier on the test rows."""
+        H = self.X_test @ np.transpose(coef) + intercept
+        return float(np.mean((H[:, 0] > 0 if len(coef) == 1 else H.argmax(axis=1)) == self.y_test))
+
 
 def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
     """The median time, and the last result."""
@@ -88,7 +98,9 @@ def command(*arguments: object, **environment: str) -> Usage:
     return python("-m", "softmax_jax", *arguments, **environment)
 
 
-def at_least(what: str, value: float, target: float, unit: str = "×") -> str:
+def at_least(what: str, value: float, target: float | None, unit: str = "×") -> str:
+    if target is None:
+        return f"{what}: {value:.3g}{unit}"
     return (
         f"{what}: {value:.3g}{unit} (target ≥ {target:g}{unit}: "
         f"{'met' if value >= target else 'MISSED'})"
@@ -120,13 +132,14 @@ def shared_file(name: str) -> Path:
     return path
 
 
-def images(source: str | Path) -> tuple[np.ndarray, np.ndarray]:
-    """Training pixels over 255, in float32, and their labels."""
+def images(source: str | Path, rows: int | None = None) -> Split:
+    """Pixels over 255, in float32, and their labels: the first training rows, and all test rows."""
     try:
         data = sj.load(source)
     except sj.InputError as error:
         raise Missing(error) from error
-    return data.X / np.float32(255), data.y.astype(int)
+    X, X_test = (part / np.float32(255) for part in (data.X[:rows], data.test.X))
+    return Split(X, data.y[:rows].astype(int), X_test, data.test.y.astype(int))
 
 
 def embeddings(

@@ -11,19 +11,22 @@ import time
 import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
 import psutil
 from sklearn.linear_model import LogisticRegression
 from sklearn.linear_model._linear_loss import LinearModelLoss
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
-from experiments.benchmarks.harness import Missing, objective, timed
+from experiments.benchmarks.harness import Missing, Split, objective, timed
 
 THREADS = sorted({1, psutil.cpu_count()})
 SAME = 1e-6  # Objectives this close, relatively, are the same.
+ENOUGH_ITERATIONS = 10_000  # The default of 100 would stop the peer short of its own tolerance.
+TOLERANCES = [10.0**-power for power in range(2, 11)]
+PRECISIONS = "float32", "float64"
 GLMNET = """
 suppressMessages(library(glmnet))
 shape <- readBin("shape", "integer", 3)
@@ -52,38 +55,73 @@ class Stopped(Exception):
     pass
 
 
-def fastest_setting(X: Any, y: np.ndarray) -> tuple[str, Any]:
-    """The precision and thread count at which scikit-learn's passes over this data are quickest."""
+class Arrival(NamedTuple):
+    """When the peer reached an objective, with which settings, and its test accuracy there."""
+
+    seconds: float
+    how: str
+    accuracy: float = math.nan
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.3g} s ({self.how}), accuracy {self.accuracy:.2%}"
+
+
+def best_threads(work: Callable[[], Any]) -> int:
+    """The thread count at which some work is quickest."""
+
+    def seconds(threads: int) -> float:
+        with threadpool_limits(threads):
+            return timed(work, 3)[0]
+
+    return min(THREADS, key=seconds)
+
+
+def fastest_setting(X: Any, y: np.ndarray, solver: str = "lbfgs") -> tuple[str, Any]:
+    """The precision and thread count at which a solver's passes over this data are quickest."""
 
     def seconds(setting: tuple[str, Any]) -> float:
-        rows = X[:20_000].astype(setting[0])
+        rows, model = X[:20_000].astype(setting[0]), LogisticRegression(solver=solver, max_iter=5)
         with threadpool_limits(setting[1]), warnings.catch_warnings(action="ignore"):
-            return timed(lambda: LogisticRegression(max_iter=5).fit(rows, y[:20_000]))[0]
+            return timed(lambda: model.fit(rows, y[:20_000]), 3)[0]
 
     mixed = {"blas": THREADS[-1], "openmp": 1}  # The two pools can get in each other's way.
-    return min(itertools.product(("float32", "float64"), [*THREADS, mixed]), key=seconds)
+    return min(itertools.product(PRECISIONS, [*THREADS, mixed]), key=seconds)
 
 
-def scikit_learn_to(
-    goal: float, X: Any, y: np.ndarray, l2: float, patience: float
-) -> tuple[float, str]:
-    """The time that scikit-learn's best solver needs to come within `SAME` of an objective.
+def at_its_best(
+    data: Split, work: Callable[[Any], Any], solver: str = "lbfgs"
+) -> tuple[Callable[[], Any], str]:
+    """The peer's work on the training rows at its fastest precision and threads, and those."""
+    dtype, threads = fastest_setting(data.X, data.y, solver)
+    X, pools = data.X.astype(dtype), ThreadpoolController()  # Finding the pools is not timed.
+
+    def run() -> Any:
+        with pools.limit(limits=threads), warnings.catch_warnings(action="ignore"):
+            return work(X)
+
+    return run, f"{dtype}, threads: {threads}"
+
+
+def scikit_learn_to(goal: float, data: Split, l2: float, patience: float) -> Arrival:
+    """When scikit-learn's best solver comes within `SAME` of an objective.
 
     It is stopped at the first iterate that is good enough, which no setting of its `tol` could
     better. A solver is given up on once it is slower than the best so far, or than `patience`.
     """
-    dtype, threads = fastest_setting(X, y)
-    rows, best, winner, began = X.astype(dtype), patience, "no solver had arrived", 0.0
+    X, y = data.X, data.y
+    best, began = Arrival(patience, "no solver had arrived"), 0.0
 
-    def watched(evaluate: Callable[..., Any], solver: str) -> Callable[..., Any]:
+    def watched(evaluate: Callable[..., Any], how: str) -> Callable[..., Any]:
         def call(self: LinearModelLoss, coef: np.ndarray, *args: Any, **kwargs: Any) -> Any:
-            nonlocal best, winner, began
+            nonlocal best, began
             answer, now = evaluate(self, coef, *args, **kwargs), time.perf_counter()
-            if now - began > best:
+            if now - began > best.seconds:
                 raise Stopped
             if (answer[0] if isinstance(answer, tuple) else answer) <= goal * (1 + 3 * SAME):
-                if objective(*self.weight_intercept(coef), X, y, l2=l2) <= goal * (1 + SAME):
-                    best, winner = now - began, solver
+                weights, intercept = self.weight_intercept(coef)
+                weights = np.atleast_2d(weights)
+                if objective(weights, intercept, X, y, l2=l2) <= goal * (1 + SAME):
+                    best = Arrival(now - began, how, data.accuracy(weights, intercept))
                     raise Stopped
                 began += time.perf_counter() - now
             return answer
@@ -92,22 +130,47 @@ def scikit_learn_to(
 
     solvers = [("newton-cg", "loss"), ("lbfgs", "loss_gradient")]
     for solver, method in solvers[:: -1 if y.max() > 50 else 1]:  # The likely winner first.
+        dtype, threads = fastest_setting(X, y, solver)
+        rows, how = X.astype(dtype), f"{solver}, {dtype}, threads: {threads}"
         model = LogisticRegression(C=1 / (l2 * len(y)), solver=solver, tol=1e-12, max_iter=10**5)
-        spy = mock.patch.object(
-            LinearModelLoss, method, watched(getattr(LinearModelLoss, method), solver)
-        )
+        spy = watched(getattr(LinearModelLoss, method), how)
         with (
-            spy,
+            mock.patch.object(LinearModelLoss, method, spy),
             threadpool_limits(threads),
             warnings.catch_warnings(action="ignore"),
             contextlib.suppress(Stopped),
         ):
             began = time.perf_counter()
             model.fit(rows, y)
-            if (seconds := time.perf_counter() - began) < best:  # It can do no better than this.
+            if (seconds := time.perf_counter() - began) < best.seconds:  # It can do no better.
                 above = objective(model.coef_, model.intercept_, X, y, l2=l2) / goal - 1
-                best, winner = seconds, f"{solver}, stopping {above:.0e} above"
-    return best, f"{winner}, {dtype}, threads: {threads}"
+                accuracy = data.accuracy(model.coef_, model.intercept_)
+                best = Arrival(seconds, f"{how}, stopping {above:.0e} above", accuracy)
+    return best
+
+
+def small_scikit_learn_to(goal: float, data: Split, l2: float, patience: float) -> Arrival:
+    """The same on small data, where each solver, precision and thread count can be tried in full.
+
+    Watching the iterates would slow such short fits, so each gets the loosest `tol` that will do.
+    """
+    X, y = data.X, data.y
+
+    def good(model: LogisticRegression) -> bool:
+        return objective(model.coef_, model.intercept_, X, y, l2=l2) <= goal * (1 + SAME)
+
+    def arrival(solver: str, dtype: str, threads: int) -> Arrival:
+        model = LogisticRegression(C=1 / (l2 * len(y)), solver=solver, max_iter=1000)
+        rows = X.astype(dtype)
+        with threadpool_limits(threads):
+            seconds, _ = loosest(
+                lambda tol: model.set_params(tol=tol).fit(rows, y), good, TOLERANCES[2:7], 5
+            )
+        accuracy = data.accuracy(model.coef_, model.intercept_)
+        return Arrival(seconds, f"{solver}, {dtype}, threads: {threads}", accuracy)
+
+    settings = itertools.product(("newton-cholesky", "newton-cg", "lbfgs"), PRECISIONS, THREADS)
+    return min(itertools.starmap(arrival, settings))
 
 
 def loosest(

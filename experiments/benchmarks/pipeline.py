@@ -1,5 +1,6 @@
 """Cross-validation, and reading a large table."""
 
+import functools
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -13,13 +14,12 @@ from threadpoolctl import threadpool_limits
 
 import softmax_jax as sj
 from experiments.benchmarks.harness import at_least, at_most, command, images, mnist_source, timed
-from experiments.benchmarks.peers import THREADS
+from experiments.benchmarks.peers import THREADS, fastest_setting
 
 
 def cross_validation() -> Iterator[str]:
     """10 penalties × 5 folds and a refit on the first 10,000 MNIST rows"""
-    X, y = (part[:10_000] for part in images(mnist_source()))
-    test = sj.load(mnist_source()).test
+    X, y, X_test, y_test = images(mnist_source(), 10_000)
     Cs, folds = np.geomspace(1e-3, 10, 10), StratifiedKFold(5)
     ours = sj.SoftmaxClassifierCV(l2=1 / (8000 * Cs), cv=folds)
     with warnings.catch_warnings(action="error"):  # A fit that fell short would warn.
@@ -33,15 +33,16 @@ def cross_validation() -> Iterator[str]:
         peer = LogisticRegressionCV(
             Cs=Cs, cv=folds, solver=solver, scoring="neg_log_loss", max_iter=10**4, n_jobs=jobs
         )
+        rows = X.astype(fastest_setting(X, y, solver)[0])
         with threadpool_limits(threads), warnings.catch_warnings(action="ignore"):
             times[f"{solver}, {'a process per core' if jobs < 0 else 'threads'}"] = timed(
-                lambda peer=peer: peer.fit(X, y)
+                functools.partial(peer.fit, rows, y)
             )[0]
     yield "LogisticRegressionCV at its default tolerance: " + "; ".join(
         f"{s:.1f} s ({how})" for how, s in times.items()
     )
     yield "accuracies " + " and ".join(
-        f"{np.mean(m.predict(test.X / 255) == test.y):.2%}" for m in (ours, peer)
+        f"{np.mean(m.predict(X_test) == y_test):.2%}" for m in (ours, peer)
     )
     yield at_least(
         f"compiled, {later:.1f} s (first call {first:.1f} s)",

@@ -3,9 +3,7 @@
 import csv
 import functools
 import tempfile
-import warnings
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -23,14 +21,13 @@ from experiments.benchmarks.harness import (
     at_most,
     command,
     in_turns,
-    objective,
     shared_file,
     timed,
 )
-from experiments.benchmarks.peers import fastest_setting, scikit_learn_to
+from experiments.benchmarks.peers import ENOUGH_ITERATIONS, at_its_best
+from experiments.benchmarks.races import Targets, both_races
 
 PENALTIES = np.geomspace(1e-3, 1e-9, 13)
-ENOUGH_ITERATIONS = 10_000  # The default of 100 would stop the peer short of its own tolerance.
 
 
 def banking_embeddings() -> Split:
@@ -51,47 +48,19 @@ def few_rows(data: Split, shots: int) -> Split:
     return data._replace(X=data.X[np.concatenate(drawn)], y=data.y[np.concatenate(drawn)])
 
 
-def at_its_best(data: Split, work: Callable[[Any], Any]) -> Callable[[], Any]:
-    """The peer's work on the training rows, with its fastest precision and threads."""
-    dtype, threads = fastest_setting(data.X, data.y)
-    X = data.X.astype(dtype)
-
-    def run() -> Any:
-        with threadpool_limits(threads), warnings.catch_warnings(action="ignore"):
-            return work(X)
-
-    return run
-
-
-def both_races(name: str, data: Split, C: float, target: float, turns: int) -> Iterator[str]:
-    X, y, X_test, y_test = data
-    l2, peer = 1 / (C * len(y)), LogisticRegression(C=C, max_iter=ENOUGH_ITERATIONS)
-    ours = functools.partial(sj.SoftmaxClassifier(l2=l2).fit, X, y)
-    first, model = timed(ours)
-    assert model.status_ == "converged"
-    later, theirs = in_turns([ours, at_its_best(data, lambda X: peer.fit(X, y))], turns)
-    goal, reached = (objective(m.coef_, m.intercept_, X, y, l2=l2) for m in (model, peer))
-    yield (
-        f"{name}, {X.shape[0]:,} × {X.shape[1]:,}: {later:.3g} s compiled, {first:.1f} s on a "
-        f"first call, {model.history_[-1]['passes']} passes, accuracy "
-        f"{model.score(X_test, y_test):.2%}"
-    )
-    at_defaults = (
-        f"  at the peer's default tolerance: {theirs:.3g} s, {reached / goal - 1:.0e} above the "
-        f"optimum, accuracy {peer.score(X_test, y_test):.2%}"
-    )
-    yield at_least(at_defaults, theirs / later, target)
-    equal, setting = scikit_learn_to(goal, X, y, l2, patience=6 * max(theirs, later))
-    yield f"  to an equal objective: {equal:.3g} s ({setting}): {equal / later:.3g}×"
+def _races(name: str, data: Split, C: float, target: float, turns: int) -> Iterator[str]:
+    yield name
+    for line in both_races(data, 1 / (C * len(data.y)), turns, at_defaults=Targets(target)):
+        yield f"  {line}"
 
 
 def probes() -> Iterator[str]:
     """Linear probes at C = 100: Banking77 through MiniLM, and Fashion-MNIST through ResNet-18"""
     for name, load in (("Banking77", banking_embeddings), ("Fashion-MNIST", fashion_embeddings)):
         data = load()
-        yield from both_races(name, data, 100, 1.5, turns=3)
+        yield from _races(name, data, 100, 1.5, turns=3)
         for shots in (4, 16):
-            yield from both_races(f"{shots} rows per class", few_rows(data, shots), 100, 1, 9)
+            yield from _races(f"{shots} rows per class", few_rows(data, shots), 100, 1, 9)
 
 
 def text() -> Iterator[str]:
@@ -100,7 +69,7 @@ def text() -> Iterator[str]:
     words, classes = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True), np.unique(labels)
     y, y_test = (np.searchsorted(classes, part) for part in (labels, test_labels))
     data = Split(words.fit_transform(texts), y, words.transform(test_texts), y_test)
-    yield from both_races("TF-IDF", data, 30, 1.5, turns=2)
+    yield from _races("TF-IDF", data, 30, 1.5, turns=2)
 
 
 def text_search() -> Iterator[str]:
@@ -156,7 +125,7 @@ def _search_race(name: str, data: Split) -> Iterator[str]:
         peer.set_params(C=1 / (PENALTIES[np.argmin(losses)] * len(y))).fit(X, y)
 
     first, model = timed(ours)
-    later, theirs = in_turns([ours, at_its_best(data, loop)], 2)
+    later, theirs = in_turns([ours, at_its_best(data, loop)[0]], 2)
     yield (
         f"{name}: we choose l2 {model.l2_:.1e}, accuracy {model.score(X_test, y_test):.2%}; the "
         f"loop takes {theirs:.1f} s, {1 / (peer.C * len(y)):.1e}, {peer.score(X_test, y_test):.2%}"

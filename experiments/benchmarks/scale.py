@@ -11,9 +11,17 @@ from sklearn.datasets import dump_svmlight_file
 
 import softmax_jax as sj
 from experiments.benchmarks import harness
-from experiments.benchmarks.harness import at_least, at_most, command, embeddings, python, timed
+from experiments.benchmarks.harness import (
+    Split,
+    at_least,
+    at_most,
+    command,
+    embeddings,
+    python,
+    timed,
+)
 from experiments.benchmarks.peers import scikit_learn_to
-from experiments.benchmarks.solvers import race
+from experiments.benchmarks.races import Targets, both_races
 
 STREAMED = """
 import sys, time, numpy as np, softmax_jax as sj
@@ -31,7 +39,7 @@ print(fit.objective, time.perf_counter() - began, seconds(3))
 
 def sparse() -> Iterator[str]:
     """20,000 × 100,000 with about 60 Zipf-distributed non-zeros a row, 20 classes, l2 = 1/m"""
-    random, (m, n) = np.random.default_rng(0), (20_000, 100_000)
+    random, (m, n) = np.random.default_rng(0), (22_000, 100_000)
     frequencies = 1 / np.arange(1, n + 1)
     words = random.choice(n, m * 75, p=frequencies / frequencies.sum()).astype(np.int32)
     X = scipy.sparse.csr_matrix(
@@ -39,9 +47,10 @@ def sparse() -> Iterator[str]:
     )
     X.data[:] = 1
     y = (X @ random.normal(0, 0.5, (n, 20)) + random.gumbel(size=(m, 20))).argmax(axis=1)
-    yield from race(X, y, 1 / m, 1, repeats=1)
+    data = Split.last_rows(X, y, 2000)
+    yield from both_races(data, 1 / len(data.y), turns=1, to_equal=Targets(1))
     with tempfile.TemporaryDirectory() as folder:
-        dump_svmlight_file(X, y, f"{folder}/data.svm")
+        dump_svmlight_file(data.X, data.y, f"{folder}/data.svm")
         usage = command(
             "fit", f"{folder}/data.svm", "--out", f"{folder}/run", SOFTMAX_JAX_CACHE=folder
         )
@@ -74,7 +83,8 @@ def streaming() -> Iterator[str]:
 
 def many_classes() -> Iterator[str]:
     """100,000 × 512 synthetic embeddings, 1,000 classes, l2 = 0.01/m; the whole command"""
-    X, y = embeddings(100_000, 512, 1000)
+    data = Split.last_rows(*embeddings(105_000, 512, 1000), 5000)
+    X, y = data.X, data.y
     with tempfile.TemporaryDirectory() as folder:
         np.savez(f"{folder}/data.npz", X=X, y=y)
         usage = command(
@@ -96,8 +106,9 @@ def many_classes() -> Iterator[str]:
         " GB",
     )
     goal = harness.objective(model.coef, model.intercept, X, y, l2=1e-7)
-    theirs, setting = scikit_learn_to(goal, X, y, 1e-7, patience=3.05 * usage.seconds)
-    yield at_least(f"scikit-learn after {theirs:.0f} s ({setting})", theirs / usage.seconds, 3)
+    arrival = scikit_learn_to(goal, data, 1e-7, patience=3.05 * usage.seconds)
+    yield f"our accuracy: {data.accuracy(model.coef, model.intercept):.2%}"
+    yield at_least(f"scikit-learn after {arrival}", arrival.seconds / usage.seconds, 3)
 
 
 def growth() -> Iterator[str]:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from experiments.benchmarks.harness import at_most, command, in_turns, python, shared_file
+from experiments.benchmarks.peers import THREADS
 
 MANY_FITS = """
 import sys, time
@@ -44,6 +45,13 @@ pd.DataFrame(joblib.load(sys.argv[2]).predict_proba(X)).to_csv(sys.stdout)
 """
 
 
+def _best_threads(*arguments: object) -> dict[str, str]:
+    """The environment with the thread count at which a peer's script is quickest."""
+    variables = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"
+    choices = [dict.fromkeys(variables, str(count)) for count in THREADS]
+    return min(choices, key=lambda threads: python(*arguments, **threads).seconds)
+
+
 def many_small_fits() -> Iterator[str]:
     """200 fits of 100 to 2,000 rows × 12 in a new process, with compiling"""
     programs = (
@@ -51,7 +59,11 @@ def many_small_fits() -> Iterator[str]:
         MANY_FITS.format(module="sklearn.linear_model", name="LogisticRegression"),
     )
     for classes in (2, 3):
-        runs = [[python("-c", program, classes) for program in programs] for _ in range(3)]
+        threads = _best_threads("-c", programs[1], classes)
+        runs = [
+            [python("-c", programs[0], classes), python("-c", programs[1], classes, **threads)]
+            for _ in range(3)
+        ]
         figures = [
             [[run.seconds, *map(float, run.output.split())] for run in turn] for turn in runs
         ]
@@ -77,12 +89,13 @@ def small_command() -> Iterator[str]:
         other, saved = Path(folder, "other.csv"), Path(folder, "model.joblib")
         pd.read_csv(heart).head(400).to_csv(other, index=False)
         yield f"the first fit of all, with an empty cache: {fit(other):.1f} s"
-        ours, theirs = in_turns([fit, lambda: python("-c", FIT_SCRIPT, heart, saved)], 5)
+        threads = _best_threads("-c", FIT_SCRIPT, heart, saved)
+        ours, theirs = in_turns([fit, lambda: python("-c", FIT_SCRIPT, heart, saved, **threads)], 5)
         yield at_most(f"fit: {ours:.2f} s against a script's {theirs:.2f} s", ours / theirs, 1.5)
         ours, theirs = in_turns(
             [
                 lambda: command("predict", f"{folder}/1", heart),
-                lambda: python("-c", PREDICT_SCRIPT, heart, saved),
+                lambda: python("-c", PREDICT_SCRIPT, heart, saved, **threads),
             ],
             5,
         )

@@ -1,7 +1,6 @@
 """Time to the optimum."""
 
 import functools
-import itertools
 import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,55 +8,29 @@ from typing import Any
 import jax
 import numpy as np
 from sklearn import datasets
-from sklearn.linear_model import LogisticRegression, lasso_path
+from sklearn.linear_model import lasso_path
+from sklearn.utils import shuffle
 from threadpoolctl import threadpool_limits
 
 import softmax_jax as sj
 from experiments.benchmarks import harness
-from experiments.benchmarks.harness import Missing, at_least, at_most, objective, timed
+from experiments.benchmarks.harness import Missing, Split, at_least, at_most, objective, timed
 from experiments.benchmarks.peers import (
     SAME,
-    THREADS,
+    TOLERANCES,
     adelie_path,
-    fastest_setting,
+    best_threads,
     glmnet_path,
     loosest,
-    scikit_learn_to,
+    small_scikit_learn_to,
 )
-
-TOLERANCES = [10.0**-power for power in range(2, 11)]
-
-
-def certified(X: Any, y: np.ndarray, l2: float, repeats: int = 3) -> tuple[float, float, float]:
-    """Our default fit: the first call's time, later calls' time, and the objective."""
-    first, model = timed(lambda: sj.SoftmaxClassifier(l2=l2).fit(X, y))
-    assert model.status_ == "converged"
-    later = timed(lambda: sj.SoftmaxClassifier(l2=l2).fit(X, y), repeats)[0]
-    return first, later, objective(model.coef_, model.intercept_, X, y, l2=l2)
-
-
-def race(
-    X: Any,
-    y: np.ndarray,
-    l2: float,
-    compiled: float,
-    first_call: float | None = None,
-    repeats: int = 3,
-) -> Iterator[str]:
-    first, later, goal = certified(X, y, l2, repeats)
-    theirs, setting = scikit_learn_to(goal, X, y, l2, patience=6 * compiled * later)
-    yield f"objective {goal:.10f}; scikit-learn: {theirs:.1f} s ({setting})"
-    yield at_least(f"compiled, {later:.2f} s", theirs / later, compiled)
-    yield (
-        at_least(f"first call, {first:.1f} s", theirs / first, first_call)
-        if first_call
-        else f"first call: {first:.1f} s"
-    )
+from experiments.benchmarks.races import Targets, both_races
 
 
 def mnist() -> Iterator[str]:
     """MNIST to the optimum at l2 = 1/m"""
-    yield from race(*harness.images(harness.mnist_source()), 1 / 60_000, 10, 5)
+    data = harness.images(harness.mnist_source())
+    yield from both_races(data, 1 / len(data.y), turns=3, to_equal=Targets(10, 5))
     with tempfile.TemporaryDirectory() as folder:
         usage = harness.command(
             "fit", harness.mnist_source(), "--out", f"{folder}/run", SOFTMAX_JAX_CACHE=folder
@@ -69,61 +42,37 @@ def mnist() -> Iterator[str]:
 
 def mnist_newton_cg() -> Iterator[str]:
     """The same against newton-cg at tol 1e-5, as a user would set it"""
-    (X, y), test = harness.images(harness.mnist_source()), sj.load(harness.mnist_source()).test
-    ours, peer = sj.SoftmaxClassifier(), LogisticRegression(solver="newton-cg", tol=1e-5)
-    first, later = timed(lambda: ours.fit(X, y))[0], timed(lambda: ours.fit(X, y), 3)[0]
-    dtype, threads = fastest_setting(X, y)
-    with threadpool_limits(threads):
-        theirs = timed(functools.partial(peer.fit, X.astype(dtype), y))[0]
-    accuracies = " and ".join(f"{m.score(test.X / 255, test.y):.2%}" for m in (ours, peer))
-    above = objective(peer.coef_, peer.intercept_, X, y, l2=ours.l2_) / ours.objective_ - 1
-    yield f"the peer takes {theirs:.1f} s and ends {above:.0e} above; accuracies {accuracies}"
-    yield at_least(f"compiled, {later:.2f} s", theirs / later, 15)
-    yield at_least(f"first call, {first:.1f} s", theirs / first, 6)
+    data, solver = harness.images(harness.mnist_source()), {"solver": "newton-cg", "tol": 1e-5}
+    yield from both_races(data, 1 / len(data.y), 3, at_defaults=Targets(15, 6), solver=solver)
 
 
 def fashion_mnist() -> Iterator[str]:
     """Fashion-MNIST to the optimum at l2 = 1/m"""
-    yield from race(*harness.images(harness.fashion_mnist_source()), 1 / 60_000, 10, 5)
+    data = harness.images(harness.fashion_mnist_source())
+    yield from both_races(data, 1 / len(data.y), turns=3, to_equal=Targets(10, 5))
 
 
 def embeddings() -> Iterator[str]:
     """50,000 × 512 synthetic embeddings, 100 classes, l2 = 0.01/m"""
-    yield from race(*harness.embeddings(50_000, 512, 100), 0.01 / 50_000, 4, repeats=1)
+    data = Split.last_rows(*harness.embeddings(55_000, 512, 100), 5000)
+    yield from both_races(data, 0.01 / len(data.y), turns=1, to_equal=Targets(4))
 
 
 def small_tables() -> Iterator[str]:
-    """Digits and breast cancer, unscaled, at l2 = 1/m"""
+    """Four fifths of digits and of breast cancer, unscaled, at l2 = 1/m"""
     for load in (datasets.load_digits, datasets.load_breast_cancer):
-        X, y = load(return_X_y=True)
-        first, later, goal = certified(X, y, 1 / len(y), 21)
-        times = {}
-        for solver, threads in itertools.product(
-            ("newton-cholesky", "newton-cg", "lbfgs"), THREADS
-        ):
-            with threadpool_limits(threads):
-                times[f"{solver}, {threads} threads"] = loosest(
-                    lambda tol, X=X, y=y, solver=solver: LogisticRegression(
-                        solver=solver, tol=tol, max_iter=1000
-                    ).fit(X, y),
-                    lambda model, X=X, y=y, goal=goal: (
-                        objective(model.coef_, model.intercept_, X, y, l2=1 / len(y))
-                        <= goal * (1 + SAME)
-                    ),
-                    TOLERANCES[2:7],
-                    5,
-                )[0]
-        best = min(times, key=times.__getitem__)
-        what = (
-            f"{load.__name__[5:]}: {later * 1e3:.1f} ms (first call {first:.1f} s) against "
-            f"{times[best] * 1e3:.1f} ms ({best})"
+        X, y = shuffle(*load(return_X_y=True), random_state=0)
+        data = Split.last_rows(X, y, len(y) // 5)
+        yield load.__name__.removeprefix("load_")
+        yield from both_races(
+            data, 1 / len(data.y), turns=21, to_equal=Targets(1), peer_to=small_scikit_learn_to
         )
-        yield at_least(what, times[best] / later, 1)
 
 
 def l1_path() -> Iterator[str]:
     """A multinomial L1 path: the first 10,000 MNIST rows, 30 values down to 0.01·λmax"""
-    X, y = (part[:10_000] for part in harness.images(harness.mnist_source()))
+    data = harness.images(harness.mnist_source(), 10_000)
+    X, y = data.X, data.y
 
     def ours(tol: float) -> list[sj.SoftmaxClassifier]:
         return sj.SoftmaxClassifier(tol=tol).path(X, y, count=30, reach=0.01)
@@ -139,11 +88,11 @@ def l1_path() -> Iterator[str]:
     goal = np.maximum(reached, values(tight) * (1 + SAME))
     yield (
         f"glmnet: {theirs:.1f} s, ending up to {np.max(reached / values(tight)) - 1:.0e} above "
-        "the optimum"
+        f"the optimum; last accuracy {data.accuracy(found[-1, :, 1:], found[-1, :, 0]):.2%}"
     )
     yield (
         f"every point certified to 1e-6: {timed(lambda: ours(1e-6))[0]:.1f} s (first call "
-        f"{first:.1f} s)"
+        f"{first:.1f} s); last accuracy {data.accuracy(tight[-1].coef_, tight[-1].intercept_):.2%}"
     )
     seconds, tol = loosest(ours, lambda path: bool((values(path) <= goal).all()), TOLERANCES, 3)
     yield at_least(
@@ -153,7 +102,8 @@ def l1_path() -> Iterator[str]:
 
 def group_path() -> Iterator[str]:
     """A grouped multinomial path: the first 10,000 MNIST rows, 30 values down to 0.01·λmax"""
-    X, y = (part[:10_000] for part in harness.images(harness.mnist_source()))
+    data = harness.images(harness.mnist_source(), 10_000)
+    X, y = data.X, data.y
 
     def ours(tol: float) -> list[sj.SoftmaxClassifier]:
         return sj.SoftmaxClassifier(regulariser="group", tol=tol).path(X, y, count=30, reach=0.01)
@@ -175,7 +125,11 @@ def group_path() -> Iterator[str]:
             yield f"{name} is left out: {reason}"
             continue
         above = np.max(values(found) / our_values(tight)) - 1
-        yield f"{name}: {theirs:.1f} s, ending up to {above:.0e} above the optimum"
+        yield (
+            f"{name}: {theirs:.1f} s, ending up to {above:.0e} above the optimum; last accuracy "
+            f"{data.accuracy(found[-1, :, 1:], found[-1, :, 0]):.2%}, against our "
+            f"{data.accuracy(tight[-1].coef_, tight[-1].intercept_):.2%}"
+        )
         if best is None or theirs < best[0]:
             best = theirs, np.maximum(values(found), our_values(tight) * (1 + SAME))
     if best is None:
@@ -192,7 +146,7 @@ def group_path() -> Iterator[str]:
 
 def implicit_gradient() -> Iterator[str]:
     """A held-out loss and its gradient through a fit, against that fit alone, compiled"""
-    X, y = harness.images(harness.mnist_source())
+    X, y, _, _ = harness.images(harness.mnist_source())
     cancer = datasets.load_breast_cancer()
     standard = (cancer.data - cancer.data.mean(axis=0)) / cancer.data.std(axis=0)
     with jax.enable_x64(True):
@@ -242,7 +196,8 @@ def _lasso_race(correlation: float, skglm_lasso: Any) -> Iterator[str]:
     y = X @ (random.normal(size=1000) * (random.random(1000) < 0.2))
     y += random.normal(size=len(y)) * y.std() / 3
     X, y = X - X.mean(axis=0), y - y.mean()  # scikit-learn's path fits no intercept.
-    columns, path = np.asfortranarray(X), sj.LinearRegressor(fit_intercept=False).path(X, y)
+    columns = np.asfortranarray(X)
+    first, path = timed(lambda: sj.LinearRegressor(fit_intercept=False).path(X, y))
     strengths = np.array([model.l1 for model in path])
 
     def values(W: np.ndarray) -> np.ndarray:
@@ -258,23 +213,21 @@ def _lasso_race(correlation: float, skglm_lasso: Any) -> Iterator[str]:
         ),
         3,
     )
-    skglm_lasso(fit_intercept=False).path(
-        columns[:99].copy("F"), y[:99], strengths[:2]
-    )  # Compiles it.
-    peers = {
-        "scikit-learn": seconds(
-            lambda tol: lasso_path(
-                columns, y, alphas=strengths, tol=tol, precompute=True, max_iter=10**5
-            )[1],
-            3,
-        ),
-        # At its default tolerance, whatever objective that gives: tighter is only slower.
-        "skglm": timed(lambda: skglm_lasso(fit_intercept=False).path(columns, y, strengths))[0],
-    }
+
+    def scikit_learn(tol: float) -> np.ndarray:
+        return lasso_path(columns, y, alphas=strengths, tol=tol, precompute=True, max_iter=10**5)[1]
+
+    def skglm(count: int) -> None:
+        """At its default tolerance, whatever objective that gives: tighter is only slower."""
+        skglm_lasso(fit_intercept=False).path(columns, y, strengths[:count])
+
+    with threadpool_limits(best_threads(lambda: scikit_learn(1e-4))):
+        peers = {"scikit-learn": seconds(scikit_learn, 3)}
+    with threadpool_limits(best_threads(lambda: skglm(10))):  # The trial also compiles it.
+        peers["skglm"] = timed(lambda: skglm(len(strengths)))[0]
     theirs = ", ".join(f"{name} {value:.2f} s" for name, value in peers.items())
-    yield at_least(
-        f"correlation {correlation}: {ours:.2f} s compiled; {theirs}", min(peers.values()) / ours, 1
-    )
+    what = f"correlation {correlation}: {ours:.2f} s compiled (first call {first:.1f} s); {theirs}"
+    yield at_least(what, min(peers.values()) / ours, 1)
 
 
 BENCHMARKS = (

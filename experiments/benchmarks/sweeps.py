@@ -1,6 +1,7 @@
 """SGD on MNIST: one run, a batch of 64, and the whole command."""
 
 import functools
+import itertools
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 import softmax_jax as sj
 from experiments.benchmarks.harness import (
+    Split,
     Usage,
     at_least,
     at_most,
@@ -22,7 +24,7 @@ from experiments.benchmarks.harness import (
     python,
     timed,
 )
-from experiments.benchmarks.peers import THREADS
+from experiments.benchmarks.peers import best_threads
 
 RATES, BATCH_SIZES, EPOCHS = np.geomspace(0.01, 1, 64, dtype=np.float32), (50, 100, 500), 10
 
@@ -34,7 +36,7 @@ def numpy_run(
     size: int,
     epochs: int,
     validation: np.ndarray | None = None,
-) -> np.ndarray:
+) -> tuple[np.ndarray, np.ndarray]:
     W, b, random = (
         np.zeros((784, 10), np.float32),
         np.zeros(10, np.float32),
@@ -52,7 +54,7 @@ def numpy_run(
             b -= Z.sum(axis=0)
         if validation is not None:
             (validation @ W + b).argmax(axis=1)
-    return W
+    return W.T, b
 
 
 @jax.jit
@@ -65,17 +67,9 @@ def naive_epoch(thetas: jax.Array, X: jax.Array, y: jax.Array, batches: jax.Arra
     return jax.vmap(one)(thetas, RATES)
 
 
-def best_threads(work: object) -> int:
-    def seconds(threads: int) -> float:
-        with threadpool_limits(threads):
-            return timed(work)[0]
-
-    return min(THREADS, key=seconds)
-
-
 def sweep_rate() -> Iterator[str]:
     """64 learning rates, training only, compiled, against a large float32 product"""
-    X, y = images(mnist_source())
+    X, y, _, _ = images(mnist_source())
     side = 3000 if jax.default_backend() == "cpu" else 8192
     A = np.random.default_rng(0).random((side, side), np.float32)
     square, on_device = jax.jit(lambda A: sj.logits(A, A)), jnp.asarray(A)
@@ -101,7 +95,7 @@ def sweep_rate() -> Iterator[str]:
 
 def single_run() -> Iterator[str]:
     """One run of 10 epochs at batch 100, compiled"""
-    X, y = images(mnist_source())
+    X, y, _, _ = images(mnist_source())
     problem = jax.device_put(sj.Problem(X, y, 10))
     sj.solve(problem, sj.SGD()).weights.block_until_ready()
     ours = timed(lambda: sj.solve(problem, sj.SGD()), 3)[0]
@@ -110,50 +104,58 @@ def single_run() -> Iterator[str]:
     yield at_least(f"{ours:.2f} s against NumPy's {theirs:.2f} s", theirs / ours, 1)
 
 
-def mnist_sweep(*flags: str) -> tuple[Usage, sj.Result]:
-    """The command for 64 learning rates × 3 batch sizes, with an empty cache."""
+def mnist_sweep(*flags: str) -> tuple[Usage, Usage, sj.Result]:
+    """The command for 64 learning rates × 3 batch sizes, with an empty cache and then again."""
     grid = "--lr", "0.01:1:64", "--batch-size", ",".join(map(str, BATCH_SIZES))
     with tempfile.TemporaryDirectory() as folder:
-        out = f"{folder}/run"
-        usage = command(
-            "sweep", mnist_source(), *grid, *flags, "--out", out, SOFTMAX_JAX_CACHE=folder
+        first, again = (
+            command("sweep", mnist_source(), *grid, *flags, "--out", out, SOFTMAX_JAX_CACHE=folder)
+            for out in (f"{folder}/first", f"{folder}/again")
         )
-        return usage, sj.load_run(out)
+        return first, again, sj.load_run(f"{folder}/first")
 
 
-def numpy_loop(X: np.ndarray, y: np.ndarray, validation: np.ndarray, size: int) -> float:
-    """The seconds for 64 learning rates. Each costs the same, so it runs a sample of them."""
-    sample = RATES[::16]
+def numpy_loop(data: Split, size: int) -> tuple[float, list[tuple[np.ndarray, np.ndarray]]]:
+    """The seconds for 64 learning rates. Each costs the same, so it trains a sample of models."""
+    (X, y, validation, _), sample = data, RATES[8::16]
     with threadpool_limits(best_threads(lambda: numpy_run(X, y, 0.1, size, 2))):
-        return (
-            16 * timed(lambda: [numpy_run(X, y, lr, size, EPOCHS, validation) for lr in sample])[0]
+        seconds, models = timed(
+            lambda: [numpy_run(X, y, lr, size, EPOCHS, validation) for lr in sample]
         )
+    return seconds * len(RATES) / len(sample), models
 
 
 def sweep_command() -> Iterator[str]:
-    """64 learning rates × 3 batch sizes × 10 epochs: the whole command, with an empty cache"""
-    X, y = images(mnist_source())
-    X, y, validation = X[:54_000], y[:54_000], X[54_000:]
-    (ours, whole), (pruned, survivors) = mnist_sweep(), mnist_sweep("--prune")
-    loop, naive = sum(numpy_loop(X, y, validation, size) for size in BATCH_SIZES), 0.0
+    """64 learning rates × 3 batch sizes × 10 epochs: the whole command"""
+    mnist = images(mnist_source())
+    data = Split.last_rows(mnist.X, mnist.y, len(mnist.y) // 10)
+    X, y = data.X, data.y
+    ours, ours_again, whole = mnist_sweep()
+    pruned, pruned_again, survivors = mnist_sweep("--prune")
+    times, models = zip(*(numpy_loop(data, size) for size in BATCH_SIZES), strict=True)
+    winner = max(itertools.chain(*models), key=lambda model: data.accuracy(*model))
+    loop, naive = sum(times), 0.0
     for size in BATCH_SIZES:
-        batches = np.random.default_rng(0).permutation(54_000).reshape(-1, size)
+        batches = np.random.default_rng(0).permutation(len(y)).reshape(-1, size)
         inputs = jax.device_put((jnp.zeros((64, 784, 10)), X, y, batches))
         naive += EPOCHS * timed(lambda inputs=inputs: naive_epoch(*inputs), 3)[0]
     with warnings.catch_warnings(action="ignore"):
         one = timed(
             lambda: SGDClassifier("log_loss", max_iter=EPOCHS, tol=None, n_jobs=-1).fit(X, y)
         )[0]
-    yield at_least(
-        f"{ours.seconds:.1f} s against a NumPy loop's {loop:.0f} s", loop / ours.seconds, 2.5
-    )
+    yield f"a NumPy loop: {loop:.0f} s, accuracy {mnist.accuracy(*winner):.2%}"
+    yield f"ours: accuracy {1 - whole.test_error:.2%}"
+    yield at_least(f"  with an empty cache, {ours.seconds:.1f} s", loop / ours.seconds, 2.5)
+    yield at_least(f"  compiled, {ours_again.seconds:.1f} s", loop / ours_again.seconds, None)
+    yield at_most("  peak memory", ours.peak_gb, 1.2, " GB")
     yield f"a naive vmap of autodiff, training only: {naive:.1f} s"
     yield f"SGDClassifier: {one:.1f} s per trial, against {ours.seconds / 192:.2f} s"
-    yield at_most("peak memory", ours.peak_gb, 1.2, " GB")
-    yield at_least(f"with --prune, {pruned.seconds:.1f} s", loop / pruned.seconds, 8)
+    yield f"with --prune: accuracy {1 - survivors.test_error:.2%}"
+    yield at_least(f"  with an empty cache, {pruned.seconds:.1f} s", loop / pruned.seconds, 8)
+    yield at_least(f"  compiled, {pruned_again.seconds:.1f} s", loop / pruned_again.seconds, None)
     behind = (survivors.validation_error - whole.validation_error) / whole.standard_error
     errors = f"{survivors.validation_error:.2%} against {whole.validation_error:.2%}"
-    yield at_most(f"its winner's validation error, {errors}", behind, 1, " standard errors")
+    yield at_most(f"  its winner's validation error, {errors}", behind, 1, " standard errors")
     yield f"{whole.within_noise} of the 192 settings are within one standard error of the best"
 
 
