@@ -11,6 +11,7 @@ from typing import Any
 
 import filelock
 
+from softmax_jax.data.readers.litter import is_litter
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.models.storage import UNFINISHED, read_json, unless_damaged, write_json
 from softmax_jax.runs.files import RESULTS_FILE, RUN_FILE, verified_results
@@ -134,9 +135,11 @@ def _earlier_attempt(folder: Path, run: dict[str, Any]) -> dict[str, Any] | None
             f"holds. Remove the folder, or choose another {spelled('out')}."
         )
     if earlier is None:
-        files = folder.iterdir() if folder.is_dir() else ()
-        if any(file.name != LOCK_FILE and file.suffix != UNFINISHED for file in files):
-            raise _unusable(f"{folder} is not empty and is not a run folder.")
+        for file in folder.iterdir() if folder.is_dir() else ():
+            if file.name != LOCK_FILE and file.suffix != UNFINISHED and not is_litter(file.name):
+                raise _unusable(
+                    f"{folder} is not empty and is not a run folder: it has {file.name}."
+                )
         return None
     if changed := differences(run, earlier):
         raise _unusable(f"{folder} holds another run, which differs in {', '.join(changed)}.")

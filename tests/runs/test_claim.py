@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import softmax_jax as sj
+from softmax_jax.runs.claim import claimed
 from tests.samples import classes
 
 X, Y = classes(rows=200)
@@ -62,3 +63,16 @@ def test_bad_input_found_late_does_not_hold_the_folder(tmp_path):
     with pytest.raises(sj.InputError, match="label 7"):
         sj.cross_validate(X, Y, test=(X, Y + 7), out=tmp_path)
     assert not (tmp_path / "run.json").exists()
+
+
+def test_a_folder_with_only_litter_counts_as_empty(tmp_path):
+    run = {"kind": "fit", "settings": {}, "data": {"fingerprint": ""}, "versions": {}}
+    litter = [tmp_path / name for name in (".DS_Store", "._plots", "Thumbs.db", "Desktop.ini")]
+    for file in litter:
+        file.touch()
+    (tmp_path / ".env").touch()
+    with pytest.raises(sj.InputError, match=r"it has \.env"), claimed(tmp_path, run):
+        pass
+    (tmp_path / ".env").unlink()
+    with claimed(tmp_path, run):
+        assert all(file.exists() for file in [*litter, tmp_path / "run.json"])

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
+from softmax_jax.data.readers.litter import is_litter
 from softmax_jax.data.spelling import abridged
 from softmax_jax.errors import InputError, opened, spelled
 from softmax_jax.runtime.limits import require_memory
@@ -69,7 +70,7 @@ def read_text(path: Path, encoding: str | None, copies: int) -> str:
         )
     if not text or text.isspace():
         raise InputError(f"{path} is empty.")
-    return text
+    return text.replace("\n\ufeff", "\n")  # Files that were joined each have a byte-order mark.
 
 
 def first_lines(path: Path) -> list[str]:
@@ -123,12 +124,13 @@ def _unpacked(path: Path) -> Iterator[IO[bytes]]:
 
 
 def _data_member(archive: zipfile.ZipFile, path: Path) -> zipfile.ZipInfo:
-    """The one file of a zip archive that is neither hidden nor documentation."""
+    """The one file of a zip archive that is not hidden, litter or documentation."""
     members = [
         member
         for member in archive.infolist()
         if not member.is_dir()
-        and not re.search(r"(^|/)(\.[^./]|__MACOSX/)", member.filename)
+        and not re.search(r"(^|/)\.[^./]", member.filename)
+        and not any(map(is_litter, PurePosixPath(member.filename).parts))
         and not DOCUMENTATION.fullmatch(PurePosixPath(member.filename).name)
     ]
     if not members:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from softmax_jax.data.readers import containers
+from softmax_jax.data.readers.litter import is_litter
 from softmax_jax.data.reading import Reading
 from softmax_jax.errors import InputError, one_of, spelled
 
@@ -69,7 +70,8 @@ def parquet_files(folder: Path, reading: Reading) -> list[Path]:
     files = [
         file
         for file in sorted(folder.rglob("*"))
-        if not any(part[0] in "._" for part in file.relative_to(folder).parts) and file.is_file()
+        if not any(part[0] in "._" or is_litter(part) for part in file.relative_to(folder).parts)
+        and file.is_file()
     ]
     any_name = asked_format(reading) == "parquet"
     return [

@@ -85,7 +85,8 @@ def zipped(**members):
 
 def packed(name, raw, suffix):
     if suffix == ".zip":
-        return zipped(**{f"set/{name}": raw, "README.txt": "Hello", f"__MACOSX/._{name}": "x"})
+        others = {"README.txt": "Hello", f"__MACOSX/._{name}": "x", "set/Thumbs.db": "x"}
+        return zipped(**{f"set/{name}": raw}, **others)
     return {"": bytes, ".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lzma.compress}[suffix](
         raw
     )
