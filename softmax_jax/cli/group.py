@@ -1,6 +1,7 @@
 """The group of commands, and how each of them ends."""
 
 import gc
+import io
 import sys
 from typing import Any
 
@@ -31,6 +32,11 @@ class Commands(click.Group):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run as the process's own program."""
         interrupts.exit_at_once_from_now_on()
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                # A file or a pipe would get the system's code page, which lacks most letters.
+                encoding = stream.encoding if stream.isatty() else "utf-8"
+                stream.reconfigure(encoding=encoding, errors="backslashreplace")
         # Imports make many objects that last. Searching them for garbage is time lost.
         gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
         try:

@@ -57,7 +57,9 @@ def _join(options: dict[str, Any]) -> None:
         raise InputError("--slurm takes the place of --coordinator, --processes and --process-id.")
     if cluster or slurm:
         # JAX's transport writes to the process's stdout, which must carry the result alone.
-        sys.stdout = os.fdopen(os.dup(1), "w")
+        sys.stdout = os.fdopen(
+            os.dup(1), "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors
+        )
         os.dup2(2, 1)
         sj.connect(**cluster)
     import jax
