@@ -221,3 +221,14 @@ def test_a_users_own_link_is_refused_by_name(tmp_path):
     for write in (model.to_sklearn, lambda: model.export(tmp_path / "m.json")):
         with pytest.raises(sj.InputError, match="cannot express the function `probabilities`"):
             write()
+
+
+def test_onnx_inputs_and_outputs_have_names_of_their_own(tmp_path):
+    table = pd.DataFrame(X, columns=["", "unnamed", "prediction", "Concat 0"])
+    model = sj.fit(table, Y).model
+    model.export(tmp_path / "m.onnx")
+    onnx.checker.check_model(tmp_path / "m.onnx", full_check=True)
+    names = ["unnamed_", *table.columns[1:]]
+    feed = {name: X[:, [place]].astype(float) for place, name in enumerate(names)}
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    assert_predicts_alike(model, table, *session.run(["prediction_", "probabilities"], feed))

@@ -41,6 +41,7 @@ class _Graph:
         return self.free(name + "_") if name in self._columns else name
 
     def input(self, name: str, kind: int, width: int | str) -> str:
+        name = name or self.free("unnamed")  # To ONNX, an empty name means that there is no input.
         self._parts["inputs"].append(helper.make_tensor_value_info(name, kind, ["rows", width]))
         return name
 
