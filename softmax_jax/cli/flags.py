@@ -17,7 +17,7 @@ from softmax_jax.options import (
 )
 
 Decorator = Callable[[Any], Any]
-CELL_FORMATS = ("missing", "decimal", "date_order")
+CELL_FORMATS = ("missing", "decimal", "date_order", "stray_rows")
 # The reading options that describe a file, and those that say where its labels and weights are.
 OF_FILES = ("format", "separator", "encoding", "header_row", "sheet", *CELL_FORMATS)
 OF_LABELS = ("target", "labels", "weight", "offset", "gaps", "split", "case")

@@ -16,12 +16,13 @@ Names = str | Sequence[str]
 
 SEVERAL_COLUMNS = ("target", "features", "drop", "categorical", "text", "keep", "offset")
 COLUMN_OPTIONS = (*SEVERAL_COLUMNS, "weight", "group", "order", "split")
-TABLE_OPTIONS = (*COLUMN_OPTIONS, "missing", "case", "decimal", "date_order")
+TABLE_OPTIONS = (*COLUMN_OPTIONS, "missing", "case", "decimal", "date_order", "stray_rows")
 CHOICES = {
     "gaps": ("mean", "flag", "drop"),
     "case": ("merge", "keep"),
     "decimal": (".", ","),
     "date_order": ("dmy", "mdy"),
+    "stray_rows": ("drop", "keep"),
 }
 SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
 # The argument of `load` that takes the values themselves, for each option that names their column.
@@ -91,6 +92,12 @@ class Reading(Declared):
     )
     date_order: Literal["dmy", "mdy"] | None = option(
         None, "dmy or mdy, if 01/02/2024 is in doubt.", CHOICES["date_order"]
+    )
+    stray_rows: Literal["drop", "keep"] | None = option(
+        None,
+        "What becomes of totals, further headers and footnotes. By default they are dropped, and "
+        "in data to predict they are refused.",
+        CHOICES["stray_rows"],
     )
     separator: str | None = option(
         None, "The character between cells. By default it is found in the file.", str, "CHAR"

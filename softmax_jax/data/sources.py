@@ -1,15 +1,15 @@
 """`load` reads any kind of source into a checked `Dataset`."""
 
 import dataclasses
-import itertools
 from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from softmax_jax.data.as_table import are_rows, as_table, is_record
 from softmax_jax.data.dataset import Dataset, is_table
-from softmax_jax.data.features import Features, column_names_of, is_format_1
+from softmax_jax.data.features import Features, is_format_1
 from softmax_jax.data.gaps import complete_rows
 from softmax_jax.data.in_memory import WHAT, from_tensor, with_plain_arrays
 from softmax_jax.data.readers.files import inapplicable, read_source
@@ -22,11 +22,9 @@ from softmax_jax.data.reading import (
     folded_names,
 )
 from softmax_jax.data.schema import schema_of, with_schema
-from softmax_jax.data.validation import checked, shaped
+from softmax_jax.data.validation import checked, refuse_lone_row, shaped
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime.streaming import ChosenRows
-
-GLANCE_ROWS = 20
 
 
 def load(
@@ -42,8 +40,8 @@ def load(
 
     Args:
         source: "digits", "mnist", "fashion_mnist", "tfds:NAME", the path of a file or of a folder
-            of IDX files, an array, a sparse matrix, a DataFrame, a list of texts, an `(X, y)` pair
-            or a `Dataset`.
+            of IDX files, an array, a sparse matrix, a DataFrame, a list of texts, a record as a
+            dict, a list of records, a dict of columns, an `(X, y)` pair or a `Dataset`.
         y: The labels, for a source that has none of its own.
         weights: Sample weights, likewise.
         groups: A value per row. Equal values stay on one side of every split.
@@ -60,14 +58,15 @@ def load(
     _refuse_given_twice(options, given)
     if y is not None and options.labels is not None:
         raise InputError(f"Give {spelled('labels')} or y, not both.")
-    if isinstance(source, tuple) and len(source) == 2 and y is None and _is_matrix(source[0]):
+    is_pair = isinstance(source, tuple) and len(source) == 2 and not is_record(source, like)
+    if is_pair and y is None and _is_matrix(source[0], like):
         source, given["y"] = source
     if like is not None and options.gaps == "flag" and like.conventions.gaps != "flag":
         raise InputError(f"{spelled('gaps', 'flag')} does not suit a model trained without it.")
     if from_file := isinstance(source, str | Path):
         data = read_source(source, _with_training_options(options, like), like)
     else:
-        data = source if isinstance(source, Dataset) else Dataset(_texts_as_table(source, like))
+        data = source if isinstance(source, Dataset) else Dataset(as_table(source, like))
         options = _options_in_memory(source, data, options, like)
     if not is_table(data.X):
         _refuse_table_options(data, options, like)
@@ -77,29 +76,15 @@ def load(
     return checked(data)
 
 
-def _is_matrix(X: Any) -> bool:
+def _is_matrix(X: Any, like: Features | None) -> bool:
     """Whether the first item of a pair is a matrix, and not the first of two rows."""
-    if _are_texts(X):
+    if are_rows(X, like):
         return True
+    if isinstance(X, str) or is_record(X, like):
+        return False
     if isinstance(X, list | tuple):
         return bool(X) and np.ndim(X[0]) > 0
     return np.ndim(X) != 1
-
-
-def _texts_as_table(source: Any, like: Features | None) -> Any:
-    """A list or a Series of texts as a table of one column. Anything else stays as it is."""
-    if not _are_texts(source):
-        return source
-    import pandas as pd
-
-    names = column_names_of(like)
-    own = names[0] if len(names) == 1 else getattr(source, "name", None) or "text"
-    return pd.Series(source).to_frame(own)
-
-
-def _are_texts(X: Any) -> bool:
-    is_vector = isinstance(X, list | tuple) or getattr(X, "ndim", None) == 1
-    return is_vector and any(isinstance(cell, str) for cell in itertools.islice(X, GLANCE_ROWS))
 
 
 def _with_training_options(reading: Reading, like: Features | None) -> Reading:
@@ -205,6 +190,8 @@ def _converted(data: Dataset, reading: Reading, like: Features | None, from_file
         data = data.replace(X=with_schema(data.X, schema))
     data = with_plain_arrays(data, gaps_allowed=reading.gaps == "drop", format_1=is_format_1(like))
     if not is_table(data.X):
+        if like is not None:
+            refuse_lone_row(data, like)
         return data
     to_apply = set(reading.given()) & set(TABLE_OPTIONS)
     if _is_interpreted(data.X) and (from_file or (like is None and not to_apply)):
@@ -236,7 +223,8 @@ def _with_typed_columns(data: Dataset, reading: Reading, like: Features | None) 
     _refuse_given_twice(reading, own)
     if "y" in own and reading.case == "merge":
         own["y"] = in_one_case(own["y"], data.name, reading)
-    typed = interpret(data.X, data.name, reading, like)
+    to_predict = like is not None and "y" not in own and not reading.target
+    typed = interpret(data.X, data.name, reading, like, to_predict)
     data = shaped(data.replace(**own))
     own = data.per_row()
 

@@ -62,7 +62,7 @@ def spelled_alike(counts: Mapping[str, int], key: Key) -> dict[str, str]:
     return {rare: common for rare, common in chosen.items() if rare != common}
 
 
-def in_one_spelling(labels: Shaped[np.ndarray, " m"]) -> Shaped[np.ndarray, " m"]:
+def in_one_spelling(labels: Shaped[np.ndarray, "*rows"]) -> Shaped[np.ndarray, "*rows"]:
     """Merge labels that look the same, and differ only in composition or invisible characters."""
     if labels.ndim != 1 or labels.dtype.kind not in "OU":
         return labels

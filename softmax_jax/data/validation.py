@@ -14,7 +14,9 @@ from softmax_jax.data.dataset import (
     is_table,
     row_blocks,
 )
+from softmax_jax.data.features import Features, column_names_of
 from softmax_jax.data.in_memory import WHAT
+from softmax_jax.data.spelling import abridged
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.streaming import ChosenRows, in_file
@@ -51,7 +53,8 @@ def shaped(data: Dataset) -> Dataset:
     if X.ndim < 2:
         raise InputError(
             f"The features of {data.name} have the shape {X.shape}, but need a row per example "
-            "and a column per feature. For a single feature, use X.reshape(-1, 1)."
+            "and a column per feature. For a single feature, use "
+            "np.asarray(X).reshape(-1, 1)."
         )
     if X.ndim > 2:
         data = data.replace(image_shape=X.shape[1:])
@@ -71,6 +74,25 @@ def shaped(data: Dataset) -> Dataset:
         if (count := len(np.atleast_1d(column))) != X.shape[0] or column.ndim == 0:
             raise InputError(f"{data.name} has {X.shape[0]:,} rows but {count:,} {what}.")
     return data.replace(X=X, **columns)
+
+
+def refuse_lone_row(data: Dataset, like: Features) -> None:
+    """Refuse an array that is one example for a model, and not a matrix with a row for each."""
+    lone_shapes = [(like.width,), like.image_shape] if like.width > 1 else []
+    X = data.X
+    is_flat_list = isinstance(X, list | tuple) and all(map(np.isscalar, X))
+    shape = (len(X),) if is_flat_list else getattr(X, "shape", ())
+    if like.columns is not None and len(shape) == 1:
+        names = abridged(column_names_of(like), 10)
+        raise InputError(
+            f"The model takes named columns ({names}). Give one example as a dict, and several "
+            "as a DataFrame."
+        )
+    if shape in lone_shapes and shape[1:] != (like.width,):
+        raise InputError(
+            f"The features of {data.name} have the shape {shape}, but need a row per example. "
+            "For a single example, use np.asarray(X).reshape(1, -1)."
+        )
 
 
 def _as_real_numbers(values: Any, what: str) -> np.ndarray:

@@ -118,6 +118,7 @@ def with_matrix(
     categorical = [name for name in side.column_names if folded_names(name) <= named]
     column = _list_target(side.schema, reading.without(["features", "drop"]), source)
     reading = dataclasses.replace(reading, features=[ROW_NUMBER], drop=(), categorical=categorical)
+    reading = dataclasses.replace(reading, stray_rows="keep")  # The numbers are not in the frame.
     if column is None:
         data = interpret(frame, source, reading)
     else:

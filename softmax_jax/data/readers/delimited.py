@@ -15,6 +15,7 @@ from softmax_jax.data.readers import records
 from softmax_jax.data.readers.containers import read_text
 from softmax_jax.data.readers.formats import asked_format
 from softmax_jax.data.readers.records import SPACES, Dialect, Record
+from softmax_jax.data.readers.single_quotes import with_double_quotes
 from softmax_jax.data.reading import Reading
 from softmax_jax.data.schema import WIDE, Schema, with_schema
 from softmax_jax.data.tables.headers import SAMPLE_ROWS, find_header, named_cells
@@ -31,7 +32,7 @@ def read_delimited(path: Path, reading: Reading, like: Features | None) -> pd.Da
     """The cells of a text table. The index holds the file's line numbers."""
     text = read_text(path, reading.encoding, copies=4)
     separator = _separator(text, reading, like)
-    text = text.rstrip() if separator == NO_SEPARATOR else text
+    text = text.rstrip() if separator == NO_SEPARATOR else with_double_quotes(text, separator)
     # Models of format 1 were trained with the quotation marks removed, between tabs too.
     dialect = Dialect(separator, literal_quotes=separator == "\t" and not is_format_1(like))
 

@@ -136,7 +136,7 @@ def _number_columns(
     by_name = like is not None and like.columns is not None
     sample = own.sample(own.schema.names if by_name else roles.candidates)
     frame = sample.to_pandas(ignore_metadata=True)
-    only_features = reading.without(COLUMN_OPTIONS)
+    only_features = dataclasses.replace(reading.without(COLUMN_OPTIONS), stray_rows="keep")
     if reading.features:
         only_features = dataclasses.replace(only_features, features=roles.candidates)
     typed = interpret(frame, own.name, only_features, like)

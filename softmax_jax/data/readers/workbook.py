@@ -29,7 +29,7 @@ from softmax_jax.data.tables.headers import (
     kind_of,
     named_cells,
 )
-from softmax_jax.data.tables.table import find_columns
+from softmax_jax.data.tables.table import used_columns
 from softmax_jax.errors import InputError, opened, spelled
 from softmax_jax.runtime.limits import require_memory
 
@@ -246,7 +246,7 @@ def _require_computed(
         return
     if not (top and uncomputed[0].any()):  # A formula in the header leaves the names in doubt.
         names = column_names(header)
-        uncomputed &= np.isin(names, _used_columns(names, path, reading, like))
+        uncomputed &= np.isin(names, used_columns(names, str(path), reading, like))
     if uncomputed.any():
         row, column = np.argwhere(uncomputed)[0]
         raise InputError(
@@ -254,17 +254,6 @@ def _require_computed(
             "with no stored value. Open the workbook in a spreadsheet program and save it, which "
             f"computes it, or leave its column out with {spelled('drop')}."
         )
-
-
-def _used_columns(
-    names: list[str], path: Path, reading: Reading, like: Features | None
-) -> list[str]:
-    features = column_names_of(like) or reading.features
-    if not features:
-        dropped = find_columns(names, reading.drop, str(path))
-        features = [name for name in names if name not in dropped]
-    used = [*reading.target, *reading.side_columns, *features, *reading.text]
-    return find_columns(names, used, str(path))
 
 
 def _text(cell: float | str) -> str:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,12 @@ from jaxtyping import Bool, Float
 
 from softmax_jax.data.folding import visible
 from softmax_jax.data.in_memory import in_days
-from softmax_jax.data.reading import Reading
+from softmax_jax.data.reading import Reading, folded_names
 from softmax_jax.data.schema import WIDE, schema_of
+from softmax_jax.data.tables.months import full_years, with_months_as_dates
 from softmax_jax.errors import InputError, spelled
+
+Parsed = tuple[Float[np.ndarray, " m"], Bool[np.ndarray, " m"]]
 
 MISSING = (
     *("", "na", "n/a", "n.a.", "#n/a", "#na", "<na>"),
@@ -32,7 +35,6 @@ DECIMAL_MARK_ROWS = 1000  # How many rows are searched for the file's decimal ma
 FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # As East Asian keyboards type.
 SERIAL_1970 = 25_569  # Spreadsheets count days from 1899-12-30.
 FIRST_SERIAL, LAST_SERIAL = 10_000, 73_415  # Their day numbers in 1927 and at the end of 2100.
-CENTURY_PIVOT = 69  # Two-digit years run from 1969 to 2068.
 
 EXPONENT = r"(?:[eE][-+]?\d+)?"
 # A number, for each decimal mark. The other mark may group its digits.
@@ -42,6 +44,7 @@ NUMBER_PATTERNS = {
 }
 UNIT = r"[$€£¥%]|^(?:USD|EUR|GBP|CHF)\b|\b(?:USD|EUR|GBP|CHF)$"
 NUMBER_REWRITES = (
+    ("^'(.+)'$", r"\1"),
     ("^[−–]", "-"),
     (r"^\((.*)\)$|^(.*\d)-$", r"-\1\2"),  # Accountants write -5 as (5) or 5-.
     ("[ '’\u202f\u2009](\\d{3})", r"\1"),  # Spaces or apostrophes between thousands.
@@ -73,6 +76,9 @@ class Cells:
         self.reading = reading
         self._user_missing = [word.strip().lower() for word in reading.missing]
         self.percentages: set[str] = set()  # The columns in which `numbers` has met a % sign.
+        # The search for totals and the reading of features parse a column only once between them.
+        self._plain: dict[str, np.ndarray | None] = {}
+        self._parsed: dict[str, Parsed] = {}
 
     def text(self, name: str, literal: bool = False) -> pd.Series:
         """A column as text, with "" for missing values, and whole numbers without a point.
@@ -108,15 +114,10 @@ class Cells:
         """A column as numbers, with NaN where missing; None if most of it is something else."""
         values = self.plain_numbers(name)
         if values is None:
-            text = self._number_text(name)
-            present = (text != "").to_numpy()
-            fits = {mark: text.str.fullmatch(s).to_numpy() for mark, s in NUMBER_PATTERNS.items()}
-            if not required and (fits["."] | fits[","]).sum() <= present.sum() / 2:
+            if (parsed := self.numbers_and_strays(name, required)) is None:
                 return None
-            mark = self._decimal_mark(name, text, fits)
-            self._refuse_cells(name, present & ~fits[mark], "a number")
-            grouping = "," if mark == "." else "."
-            values = _floats(text.str.replace(grouping, "").str.replace(",", "."))
+            values, strays = parsed
+            self._refuse_cells(name, strays, "a number", required)
             marked = self.text(name).str.contains("%", regex=False).to_numpy()
             if marked.any():
                 self.percentages.add(name)
@@ -124,8 +125,27 @@ class Cells:
                 if doubtful.any() and not required:
                     problem = "could be a fraction or a percentage. Write the whole column one way."
                     raise self.cell_error(name, doubtful, problem)
-        self._refuse_cells(name, np.isinf(values), "a finite number")
+        self._refuse_cells(name, np.isinf(values), "a finite number", required)
         return values
+
+    def numbers_and_strays(self, name: str, required: bool = False) -> Parsed | None:
+        """As `numbers`, but cells that are no numbers become NaN and are marked, not refused."""
+        if (values := self.plain_numbers(name)) is not None:
+            return values, np.zeros(len(values), bool)
+        if name in self._parsed:
+            return self._parsed[name]
+        text = self._number_text(name)
+        present = (text != "").to_numpy()
+        fits = {mark: text.str.fullmatch(s).to_numpy() for mark, s in NUMBER_PATTERNS.items()}
+        mostly_numbers = (fits["."] | fits[","]).sum() > present.sum() / 2
+        if not required and not mostly_numbers:
+            return None
+        mark = self._decimal_mark(name, text, fits)
+        digits = text.where(fits[mark], "").str.replace("," if mark == "." else ".", "")
+        parsed = _floats(digits.str.replace(",", ".")), present & ~fits[mark]
+        if mostly_numbers:
+            self._parsed[name] = parsed
+        return parsed
 
     def durations(self, name: str, required: bool = False) -> Float[np.ndarray, " m"] | None:
         """A column of durations in days; None if any of it is something else."""
@@ -141,7 +161,7 @@ class Cells:
                 return None
             column = pd.to_timedelta(text.mask(strays, ""), errors="coerce")
             unread = (column.isna() & (text != "")).to_numpy()
-            self._refuse_cells(name, unread, 'a duration such as "2 days 06:00:00"')
+            self._refuse_cells(name, unread, 'a duration such as "2 days 06:00:00"', required)
         return in_days(column.to_numpy())
 
     def days(self, name: str, required: bool = False) -> Float[np.ndarray, " m"] | None:
@@ -152,15 +172,14 @@ class Cells:
                 if are_serial_dates(numbers := self.numbers(name)):
                     return np.asarray(numbers) - SERIAL_1970
         if column.dtype.kind != "M":
-            text = self._quantity_text(name)
-            present = (text != "").to_numpy()
-            fits = text.str.fullmatch(DATE).to_numpy()
-            if not required and fits.sum() <= present.sum() / 2:
+            codes, distinct = pd.factorize(self._quantity_text(name))
+            text = with_months_as_dates(pd.Series(distinct), known_dates=required)
+            present, fits = (text != "").to_numpy()[codes], text.str.fullmatch(DATE).to_numpy()
+            if not required and fits[codes].sum() <= present.sum() / 2:
                 return None
-            codes, distinct = pd.factorize(text.where(fits, ""))
-            dates = self._year_first(name, pd.Series(distinct))
+            dates = self._year_first(name, text.where(fits, ""))
             column = pd.to_datetime(dates, format="mixed", errors="coerce", utc=True).iloc[codes]
-            self._refuse_cells(name, present & column.isna().to_numpy(), "a date")
+            self._refuse_cells(name, present & column.isna().to_numpy(), "a date", required)
         since = pd.to_datetime(column, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
         return (since / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)
 
@@ -183,17 +202,40 @@ class Cells:
             text = text.str.normalize("NFC").str.translate(FULL_WIDTH)
         return text.mask(text.str.lower().isin(missing), "")
 
-    def _refuse_cells(self, name: str, rows: Bool[np.ndarray, " m"], kind: str) -> None:
-        if rows.any():
-            problem = (
-                f"is not {kind}, unlike the rest. Mend the cell, list it in {spelled('missing')}, "
-                f"or name the column in {spelled('categorical')} or {spelled('drop')}."
+    def _refuse_cells(
+        self, name: str, rows: Bool[np.ndarray, " m"], kind: str, required: bool
+    ) -> None:
+        """Refuse cells of the wrong kind, with the ways out that suit the column's role."""
+        if not rows.any():
+            return
+        reading, missing = self.reading, spelled("missing")
+        if self._is_among(name, [*reading.offset, reading.weight, reading.order]):
+            advice = "Mend the cell, or remove the row."
+        elif self._is_among(name, reading.target):
+            advice = (
+                f"Mend the cell, or list it in {missing} and leave out its row with "
+                f"{spelled('gaps', 'drop')}. If these are classes, name the column in "
+                f"{spelled('categorical')} when you train."
             )
-            raise self.cell_error(name, rows, problem)
+        elif required:
+            advice = f"Mend the cell, or list it in {missing}."
+        else:
+            advice = (
+                f"Mend or remove the row, list the cell in {missing}, or name the column in "
+                f"{spelled('categorical')} or {spelled('drop')}."
+            )
+        raise self.cell_error(name, rows, f"is not {kind}, unlike the rest. {advice}")
+
+    def _is_among(self, name: str, names: Iterable[str | None]) -> bool:
+        return folded_names(name) <= folded_names(list(filter(None, names)))
 
     def plain_numbers(self, name: str) -> Float[np.ndarray, " m"] | None:
         """A fast path for stored numbers and plain text such as -1.5. None for anything else."""
-        column = self.table[name]
+        if name not in self._plain:
+            self._plain[name] = self._as_plain_numbers(self.table[name])
+        return self._plain[name]
+
+    def _as_plain_numbers(self, column: pd.Series) -> Float[np.ndarray, " m"] | None:
         if column.dtype.kind in "iufb":
             return self._without_missing_codes(column.to_numpy(float, na_value=np.nan))
         if not isinstance(column.dtype, pd.StringDtype) or self.reading.missing:
@@ -209,7 +251,7 @@ class Cells:
 
     def stored_numbers(self, names: Sequence[str]) -> tuple[list[str], Float[np.ndarray, "c m"]]:
         """In a wide table, those of some columns that hold finite numbers or gaps, all at once."""
-        dtypes = self.table.dtypes.to_dict() if len(names) >= WIDE else {}
+        dtypes = self.table.dtypes.to_dict() if self.table.shape[1] >= WIDE else {}
         names = [name for name in names if name in dtypes and dtypes[name].kind in "iuf"]
         values = self._without_missing_codes(self.table[names].to_numpy(float, na_value=np.nan)).T
         finite = ~np.isinf(values).any(axis=1)
@@ -279,10 +321,9 @@ class Cells:
         first, second, year = (parts[i][short].astype(int) for i in range(3))
         order = self.reading.date_order or self._date_order(name, first, second)
         day, month = (first, second) if order == "dmy" else (second, first)
-        year = year.where(year >= 100, year + np.where(year < CENTURY_PIVOT, 2000, 1900))
         padded = [part.astype(str).str.zfill(2) for part in (month, day)]
         clock = parts[3][short].str.lstrip(",")
-        rewritten = year.astype(str).str.cat(padded, sep="-") + clock
+        rewritten = full_years(year).astype(str).str.cat(padded, sep="-") + clock
         return dates.mask(short, rewritten.where(month.between(1, 12), ""))
 
     def _date_order(self, name: str, first: pd.Series, second: pd.Series) -> str:

@@ -92,8 +92,6 @@ def named_cells(
     table = pd.concat([others, pd.DataFrame(stripped, table.index, copy=False)], axis=1)
     used = np.array([bool(str(name).strip()) for name in header]) | ~empty.all(axis=0)
     table = table[np.flatnonzero(used)].set_axis(np.array(column_names(header))[used], axis=1)
-    if len(twice := table.columns[table.columns.duplicated()]):
-        raise InputError(f"{path} has two columns named {twice[0]!r}. Rename one.")
     are_texts = table.shape[1] == 1 and only_text_column(like) is not None
     if (blank := empty.all(axis=1)).any() and not are_texts:
         table = table[~blank]

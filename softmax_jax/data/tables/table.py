@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features import Features, column_names_of, is_format_1
@@ -17,7 +18,8 @@ from softmax_jax.data.schema import WIDE, Schema, schema_of, with_schema
 from softmax_jax.data.spelling import abridged, garbled, places_among
 from softmax_jax.data.tables.cells import Cells
 from softmax_jax.data.tables.kinds import one_case, read_features, read_like
-from softmax_jax.data.tables.target import require_complete, target_column
+from softmax_jax.data.tables.stray_rows import data_rows
+from softmax_jax.data.tables.target import require_complete, target_column, words_read_as_gaps
 from softmax_jax.data.tables.times import read_times
 from softmax_jax.data.tables.wide import bare_name
 from softmax_jax.errors import InputError, spelled
@@ -59,21 +61,41 @@ def find_columns_named(table: Iterable[str], names: Iterable[str], source: str) 
     return [own[0] if len(own) == 1 else find_column(table, name, source) for name, own in found]
 
 
+def used_columns(
+    table: Iterable[str], source: str, reading: Reading, like: Features | None
+) -> list[str]:
+    """The columns that may be features, and those that the options give another role."""
+    features = column_names_of(like) or reading.features
+    if not features:
+        dropped = find_columns(table, reading.drop, source)
+        features = [name for name in table if name not in dropped]
+    used = [*reading.target, *reading.side_columns, *features, *reading.text]
+    return find_columns(table, used, source)
+
+
 def _split_at_commas(table: Iterable[str], names: Iterable[str | None]) -> Iterator[str]:
     for name in filter(None, names):
         yield from map(str.strip, [name] if name in table else name.split(","))
 
 
 def interpret(
-    table: pd.DataFrame, source: str, reading: Reading, like: Features | None = None
+    table: pd.DataFrame,
+    source: str,
+    reading: Reading,
+    like: Features | None = None,
+    to_predict: bool = False,
 ) -> Dataset:
     """A data set whose X has a column of floats, of categories or of text for each feature.
 
-    With `like`, the columns and their kinds are those of a trained model.
+    With `like`, the columns and their kinds are those of a trained model. Rows that are no data are
+    left out, or refused if the table is `to_predict`.
     """
     cells = Cells(_prepared(table, source, reading, like), source, reading)
+    targets = find_columns(cells.table, reading.target, source)
+    given_rows, (positions, notes) = len(table), data_rows(cells, targets, to_predict)
+    if positions is not None:
+        cells = Cells(with_schema(cells.table.iloc[positions], cells.schema), source, reading)
     table = cells.table
-    targets = find_columns(table, reading.target, source)
     weight = _one_column(cells, "weight", reading.weight)
     group = _one_column(cells, "group", reading.group)
     order = _one_column(cells, "order", reading.order)
@@ -83,7 +105,6 @@ def interpret(
     literal = _present_columns(table, conventions.categorical)
     offset = find_columns(table, reading.offset, source)
     roles = {name for name in (weight, group, order, split, *offset) if name}
-    notes: list[str] = []
     if like is None:
         X, kinds = _learned_columns(cells, set(targets), roles, notes)
     elif like.columns is None:
@@ -96,6 +117,8 @@ def interpret(
     frame = with_schema(pd.DataFrame(X, table.index, copy=len(X) >= WIDE), schema)
     as_written = {name: _as_written(table[name]) for name in kept}
     data = Dataset(frame, name=source, targets=tuple(targets), kept=as_written, notes=tuple(notes))
+    if positions is not None:
+        data = data.replace(positions=positions, given_rows=given_rows)
     if targets:
         data = _with_targets(data, cells, literal, like)
     if weight:
@@ -110,9 +133,7 @@ def interpret(
     if order:
         data = data.replace(order=read_times(cells, order))
     if offset:
-        data = data.replace(
-            offset=np.column_stack([np.asarray(cells.numbers(o, required=True)) for o in offset])
-        )
+        data = data.replace(offset=np.column_stack([_offsets(cells, name) for name in offset]))
     return _split_off_test(data, cells, split) if split else data
 
 
@@ -130,8 +151,8 @@ def _prepared(
     """The table with text as its column names, and with its values in plain types."""
     schema = schema_of(table)
     table = pd.DataFrame(table, copy=False).rename(columns=str)
-    if len(twice := table.columns[table.columns.duplicated()]):
-        raise InputError(f"{source} has two columns named {twice[0]!r}. Rename one.")
+    if table.columns.has_duplicates:
+        table = _with_unique_names(table, source, reading, like)
     if is_format_1(like):
         wanted = {*column_names_of(like), *reading.target}
         misread = {name: " ".join(garbled(name).split()) for name in table}
@@ -142,6 +163,21 @@ def _prepared(
             if dtype.kind not in "iufb" and (plain := plain_column(table[name])).dtype != dtype:
                 table[name] = plain.array
     return with_schema(table, schema)
+
+
+def _with_unique_names(
+    table: pd.DataFrame, source: str, reading: Reading, like: Features | None
+) -> pd.DataFrame:
+    """With only the first of the columns that share a name. They are refused if they are used."""
+    repeated = table.columns.duplicated()
+    unique = table.loc[:, ~repeated]
+    used = set(used_columns(unique, source, reading, like))
+    if twice := [name for name in table.columns[repeated] if name in used]:
+        raise InputError(
+            f"{source} has two columns named {twice[0]!r}. Rename one, or if neither is needed, "
+            f"leave both out of training with {spelled('drop')}."
+        )
+    return unique
 
 
 def _one_column(cells: Cells, option: str, name: str | None) -> str | None:
@@ -215,7 +251,17 @@ def _with_targets(data: Dataset, cells: Cells, literal: set[str], like: Features
         data = data.replace(ordered=getattr(cells.table[data.targets[0]].dtype, "ordered", False))
     else:
         data = data.replace(y=np.column_stack([column.values.astype(object) for column in columns]))
+    if cells.reading.gaps == "drop":
+        for name, column in zip(data.targets, columns, strict=True):
+            data = data.replace(notes=(*data.notes, *words_read_as_gaps(cells, name, column)))
     return with_duration_target(data) if any(column.is_duration for column in columns) else data
+
+
+def _offsets(cells: Cells, name: str) -> Float[np.ndarray, " m"]:
+    if (unexposed := cells.table[name].isin([-np.inf, "-inf", "-Inf"]).to_numpy()).any():
+        problem = "is the log of an exposure of 0, in which nothing can happen. Remove such rows."
+        raise cells.cell_error(name, unexposed, problem)
+    return np.asarray(cells.numbers(name, required=True))
 
 
 def _as_written(column: pd.Series) -> np.ndarray:

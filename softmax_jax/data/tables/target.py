@@ -9,7 +9,7 @@ from jaxtyping import Float, Shaped
 
 from softmax_jax.data.dataset import are_missing
 from softmax_jax.data.reading import Conventions
-from softmax_jax.data.spelling import EXACT_INTEGERS, code_key, label_key
+from softmax_jax.data.spelling import EXACT_INTEGERS, abridged, code_key, label_key
 from softmax_jax.data.tables.cells import Cells
 from softmax_jax.data.tables.codes import FEW_VALUES
 from softmax_jax.data.tables.kinds import one_case
@@ -65,6 +65,17 @@ def require_complete(cells: Cells, name: str, values: Shaped[np.ndarray, " m"], 
     if what != "weight":
         advice += f" If that text is a real {what}, name the column in {spelled('categorical')}."
     raise cells.cell_error(name, missing, f"is a missing {what}. {advice}")
+
+
+def words_read_as_gaps(cells: Cells, name: str, target: Target) -> list[str]:
+    """A note that names the words, such as NA, whose rows are dropped but that may be classes."""
+    unread = cells.table[name][are_missing(target.values)].dropna().astype(str)
+    if not len(words := unread[unread.str.strip() != ""].unique()):
+        return []
+    return [
+        f"In the target {name!r} of {cells.source}, {abridged(map(repr, words), 5)} counts as a "
+        f"gap. If it is a class, name the column in {spelled('categorical')} when you train."
+    ]
 
 
 def _days_or_none(

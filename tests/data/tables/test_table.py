@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import softmax_jax as sj
+from softmax_jax.data.features import Features
 from tests.data.helpers import CLEAN, read
 
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
@@ -154,3 +155,27 @@ def test_ids_and_free_text_are_left_out_unless_named():
         "Column 'comment' is left out: it holds free text",
     ]
     assert list(sj.load(table, features="patientid,comment").X) == ["PatientID", "comment"]
+
+
+def test_columns_of_one_name_are_refused_only_if_they_are_used(tmp_path):
+    text = "a,note,b,note,outcome\n1,x,2,y,ill\n3,x,4,z,well\n"
+    for options in ({"features": "a,b"}, {"drop": "Note"}):
+        data = read(tmp_path, text, **options)
+        assert data.X.to_numpy().tolist() == [[1, 2], [3, 4]]
+    assert len(read(tmp_path, text, like=Features.learn(data))) == 2
+    for options in ({}, {"features": "a", "group": "note"}):
+        with pytest.raises(sj.InputError, match="two columns named 'note'"):
+            read(tmp_path, text, **options)
+
+
+@pytest.mark.parametrize(
+    ("cell", "role", "advice"),
+    [
+        ("-Inf", "offset", "exposure of 0, in which nothing can happen. Remove such rows."),
+        ("lots", "offset", "Mend the cell, or remove the row."),
+        ("inf", "weight", "Mend the cell, or remove the row."),
+    ],
+)
+def test_a_bad_offset_or_weight_is_not_advised_to_be_a_category(cell, role, advice, tmp_path):
+    with pytest.raises(sj.InputError, match=f"row 3: .*{advice}$"):
+        read(tmp_path, f"a,n,outcome\n1,2,0\n2,{cell},0\n3,1,4\n", **{role: "n"})

@@ -1,0 +1,272 @@
+"""Rows that sum up other rows: totals, subtotals and means. Arithmetic finds them, in any language.
+
+Evidence is counted in digits. A row has three if one ordinary row in a thousand would come as close
+to the sum by chance. So 1, 2, 3 is no evidence, and a label such as "Total" only lowers the bar.
+"""
+
+import dataclasses
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+Numbers = Float[np.ndarray, "m c"]
+Columns = Float[np.ndarray, " c"]
+Marks = Bool[np.ndarray, " m"]
+Rows = Int[np.ndarray, " _"]
+
+# The digits that a row needs: with a label, without one, and as one of a series of subtotals.
+LABELLED_DIGITS, UNLABELLED_DIGITS, SUBTOTAL_DIGITS = 2, 4, 1.5
+SERIES_DIGITS = 10  # What a whole series of subtotals without labels needs.
+MISMATCH_DIGITS = -0.5  # For each cell that is not the sum. A year or a price need not be.
+MOST_DECIMALS = 6
+ROUNDING = 0.02  # A sum may be off by this share, as the numbers above it may have been rounded.
+LEAST_ROWS = 5  # That one row without a label must sum up.
+MOST_SUMMARY_ROWS = 8  # At one end of a table, such as the count, the mean and the quartiles.
+MOST_LEVELS = 3  # Of subtotals within subtotals.
+DWARFING = 3  # A labelled row so many times the size of any other is a total, though outdated.
+# A subtotal is sought among so many next rows, and then among rows of so many times the mean.
+WINDOWS, FAR_OUT = (128, 4096), 200
+SAMPLE_ROWS = 200
+
+
+def summary_rows(values: Numbers, labels: Sequence[Marks], ordinary: Marks) -> Rows:
+    """The rows that hold the sums or the means of others.
+
+    Args:
+        values: The table's numbers, with NaN for any other cell.
+        labels: For each of some columns, the rows in which it has a word such as "Total".
+        ordinary: The rows that have a usual class or level, as a row of means does not.
+    """
+    is_data = np.ones(len(values), bool)
+    while len(rows := np.flatnonzero(is_data)) > 2:
+        own = slice(None) if is_data.all() else rows
+        table = _Table.of(values[own], [marks[own] for marks in labels], ordinary[own])
+        if not len(found := _innermost_summaries(table)):
+            break
+        is_data[rows[found]] = False
+    return np.flatnonzero(~is_data)
+
+
+class _Match(NamedTuple):
+    """For each of some rows, its digits of evidence, and whether all its numbers agree."""
+
+    digits: Float[np.ndarray, " r"]
+    whole: Bool[np.ndarray, " r"]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Table:
+    """Numbers with their running sums, so that any run of rows is added up in one step.
+
+    Attributes:
+        sums: Of the rows before each row, and at last of all.
+        terms: Likewise, the count of the values that are not 0.
+        gaps: Likewise, the count of NaN.
+        step: What each column's values are multiples of.
+        weight: How much each column's evidence counts.
+        spread: Each column's mean distance from its median.
+        runner_up: Each column's second largest absolute value.
+        far_out: The rows that are large enough to be the sum of thousands.
+        sign: −1 if the table is upside down, so that its running sums fall.
+    """
+
+    values: Numbers
+    labels: Sequence[Marks]
+    ordinary: Marks
+    sums: np.ndarray
+    terms: np.ndarray
+    gaps: np.ndarray
+    step: Columns
+    weight: Columns
+    spread: Columns
+    runner_up: Columns
+    far_out: Marks
+    sign: int = 1
+
+    @classmethod
+    def of(cls, values: Numbers, labels: Sequence[Marks], ordinary: Marks) -> "_Table":
+        gaps = ~np.isfinite(values)
+        plain = np.where(gaps, 0, values)
+        sizes = abs(plain)
+        sample = plain[1 : -1 : 1 + len(plain) // SAMPLE_ROWS]
+        return cls(
+            values,
+            labels,
+            ordinary,
+            sums=_running(plain, np.float64),
+            terms=_running(plain != 0, np.int32),
+            gaps=_running(gaps, np.int32),
+            step=_steps(sample),
+            weight=_independence(sample),
+            spread=abs(sample - np.median(sample, axis=0)).mean(axis=0),
+            runner_up=np.partition(sizes, -2, axis=0)[-2],
+            far_out=(sizes > FAR_OUT * sizes.mean(axis=0)).any(axis=1),
+        )
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def upside_down(self) -> "_Table":
+        """A view in which the totals that stood above their rows stand below them."""
+        by_row = ("values", "ordinary", "sums", "terms", "gaps", "far_out")
+        turned = {name: getattr(self, name)[::-1] for name in by_row}
+        labels = [marks[::-1] for marks in self.labels]
+        return dataclasses.replace(self, **turned, labels=labels, sign=-self.sign)
+
+    def match(self, rows: Rows, start: Rows | int, stop: Rows | int, means: bool) -> _Match:
+        """How well each row is the sum, or with `means` also the mean, of those from `start` on."""
+        start, stop = np.broadcast_to(start, rows.shape), np.broadcast_to(stop, rows.shape)
+        sums, terms, gaps = (
+            self.sign * (running[stop] - running[start])
+            for running in (self.sums, self.terms, self.gaps)
+        )
+        values = self.values[rows]
+        with np.errstate(all="ignore"):
+            error = abs(values - sums)
+            agrees = error <= ROUNDING * abs(values)
+            # In a series that doubles, such as doses, each value is near the sum of all before it.
+            scale = np.fmin(abs(values), abs(values - 2 * self.values[stop - 1]))
+            digits = _digits(scale, np.fmax(2 * error, self.step))
+            digits += 2 * _digits(abs(values), self.runner_up)  # Few rows tower over all others.
+            digits = np.where(terms >= 2, digits, 0)
+            digits = np.where(agrees, digits, MISMATCH_DIGITS)
+            if means:
+                count = (stop - start)[:, None] - gaps
+                error, unit = abs(values - sums / count), self._unit(values)
+                is_mean = (count >= 2) & (error <= (unit + self.step / count**0.5) / 2) & ~agrees
+                digits = np.where(is_mean, _digits(self.spread, np.fmax(2 * error, unit)), digits)
+                agrees |= is_mean
+        filled = np.isfinite(values)
+        whole = (agrees | ~filled).all(axis=1) & (filled & (values != 0)).any(axis=1)
+        return _Match(np.where(filled, digits, 0) @ self.weight, whole)
+
+    def are_statistics(self, rows: Rows, stop: int) -> Bool[np.ndarray, " r"]:
+        """Whether each row is the count, the spread or a quartile of the rows before `stop`."""
+        body, values = self.values[:stop], self.values[rows]
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Empty columns.
+            variances = np.array([np.nanvar(body, axis=0, ddof=lost) for lost in (0, 1)])
+            quartiles = np.nanpercentile(body, [0, 25, 50, 75, 100], axis=0)
+            known = np.vstack([np.isfinite(body).sum(axis=0), variances, variances**0.5, quartiles])
+            differ = abs(values - known[:, None]) > self._unit(values) / 2
+        return (~differ).all(axis=2).any(axis=0) & np.isfinite(values).any(axis=1)
+
+    def _unit(self, values: np.ndarray) -> np.ndarray:
+        """What each value was rounded to: its column's step, or else its own last decimal."""
+        unit = np.full(values.shape, 10.0**-MOST_DECIMALS)
+        for coarser in (*10.0 ** np.arange(1 - MOST_DECIMALS, 1), self.step):
+            is_multiple = abs(values / coarser - np.round(values / coarser)) < 1e-6
+            unit = np.where(is_multiple, coarser, unit)
+        return unit
+
+
+def _running(values: np.ndarray, dtype: type) -> np.ndarray:
+    sums: np.ndarray = np.zeros((len(values) + 1, values.shape[1]), dtype, order="F")
+    np.cumsum(values, axis=0, dtype=dtype, out=sums[1:])
+    return sums
+
+
+def _steps(sample: Numbers) -> Columns:
+    """The greatest common divisor of each column, or if values recur the least gap between two."""
+    millionths = np.round(sample.clip(-1e12, 1e12) * 10**MOST_DECIMALS).astype(np.int64)
+    divisors = np.gcd.reduce(millionths, axis=0).clip(1) / 10**MOST_DECIMALS
+    ordered = np.sort(sample, axis=0)
+    gaps = np.diff(ordered, axis=0)
+    least = np.min(gaps, axis=0, where=gaps > 0, initial=np.inf)
+    recur = np.isfinite(least) & ((gaps == 0) & (ordered[1:] != 0)).any(axis=0)
+    return np.where(recur, np.fmax(divisors, least), divisors)
+
+
+def _independence(sample: Numbers) -> Columns:
+    """1 for a column of its own, and 1/k for each of k that rise and fall together."""
+    ranks = sample.argsort(axis=0).argsort(axis=0) - (len(sample) - 1) / 2
+    correlations = ranks.T @ ranks / max(ranks[:, 0] @ ranks[:, 0], 1)
+    np.fill_diagonal(correlations, 0)
+    correlations *= 1 - 1 / len(sample)  # A few rows are often in one order by chance.
+    return 1 / (1 + (correlations**8).sum(axis=0))
+
+
+def _digits(large: np.ndarray, small: np.ndarray) -> np.ndarray:
+    return np.log10(np.fmax(large / small, 1)).clip(max=MOST_DECIMALS)
+
+
+def _innermost_summaries(table: _Table) -> Rows:
+    """Summaries of plain rows. Once they are gone, the totals of those totals add up too."""
+    for find in (_labelled_subtotals, _series_of_subtotals, _last_rows):
+        if len(found := find(table)):
+            return found
+        if len(found := find(table.upside_down())):
+            return len(table) - 1 - found
+    return np.zeros(0, int)
+
+
+def _labelled_subtotals(table: _Table) -> Rows:
+    """Labelled rows that sum up those since the last label, unless most rows so labelled do not."""
+    for marks in table.labels:
+        rows = np.flatnonzero(marks)
+        starts = np.append(0, rows + 1)[:-1]
+        rows, starts = rows[starts < rows], starts[starts < rows]
+        holds = table.match(rows, starts, rows, means=False).whole
+        holds |= table.match(rows, starts, rows, means=True).digits >= LABELLED_DIGITS
+        is_last = rows >= len(table) - MOST_SUMMARY_ROWS
+        if 2 * holds.sum() >= len(rows) and holds.any() and (len(rows) > 1 or not is_last.all()):
+            return rows[holds]
+    return np.zeros(0, int)
+
+
+def _series_of_subtotals(table: _Table) -> Rows:
+    """Rows that each sum up those since the last, with any label or none."""
+    far_out = np.flatnonzero(table.far_out)
+    found: list[int] = []
+    evidence, after = 0.0, 0
+    while subtotal := _next_subtotal(table, after, far_out):
+        start, row, digits = subtotal
+        first, second = table.values[after : after + 2]
+        if start == after + 2 and np.array_equal(first, second, equal_nan=True):
+            found.append(after + 1)  # The subtotal of a single row.
+        found.append(row)
+        evidence, after = evidence + digits, row + 1
+    reaches_end = after >= len(table) - MOST_LEVELS
+    enough = max(SERIES_DIGITS, 0 if reaches_end else UNLABELLED_DIGITS * len(found))
+    return np.array(found if len(found) > 1 and evidence >= enough else [], int)
+
+
+def _next_subtotal(table: _Table, after: int, far_out: Rows) -> tuple[int, int, float] | None:
+    """Its first row, its own row and its digits. Totals of a higher level may come before it."""
+    near = (np.arange(after, min(after + window, len(table))) for window in WINDOWS)
+    for candidates in (*near, far_out):
+        for start in range(after, after + MOST_LEVELS):
+            rows = candidates[candidates >= start + 2]
+            digits = table.match(rows, start, rows, means=False).digits
+            if len(rows) and digits.max() >= SUBTOTAL_DIGITS:
+                return start, int(rows[digits.argmax()]), float(digits.max())
+    return None
+
+
+def _last_rows(table: _Table) -> Rows:
+    """The sum or the mean of all rows, and other statistics that stand beside it."""
+    found, best = np.zeros(0, int), -np.inf
+    for stop in range(len(table) - 1, max(len(table) - 1 - MOST_SUMMARY_ROWS, 1), -1):
+        rows = np.arange(stop, len(table))
+        sums, means = (table.match(rows, 0, stop, means) for means in (False, True))
+        labelled = np.zeros(len(rows), bool)
+        for marks in table.labels:  # A word that many rows have is a level, such as "Average".
+            labelled |= marks[rows] & (marks.sum() <= MOST_SUMMARY_ROWS)
+        is_mean = means.whole & ~table.ordinary[rows]
+        digits = np.where(labelled | is_mean, means.digits, sums.digits)
+        sure = (digits >= UNLABELLED_DIGITS) & (stop >= LEAST_ROWS)
+        sure |= labelled & ((digits >= LABELLED_DIGITS) | means.whole)
+        sure |= labelled & (stop >= LEAST_ROWS) & _dwarf_the_rest(table, rows)
+        if (sure.any() or labelled[0]) and digits.max() > best:
+            statistics = table.are_statistics(rows, stop) if not sure.all() else sure
+            sure |= labelled & statistics
+            if sure.any() and statistics[: sure.argmax()].all():
+                found, best = rows[sure | statistics], digits.max()
+    return found
+
+
+def _dwarf_the_rest(table: _Table, rows: Rows) -> Bool[np.ndarray, " r"]:
+    sizes = abs(table.values[rows])
+    return 2 * (sizes > DWARFING * table.runner_up).sum(axis=1) > np.isfinite(sizes).sum(axis=1)
