@@ -35,8 +35,8 @@ SUMMARY_SIGNS = "[合小总總]計|[合小总]计|総計|平均|[합소총]계|�
 SUMMARY_WORD = rf"(?:^|[ ('_-])(?:{'|'.join(SUMMARY_WORDS)})(?:$|[ :.()'_])"
 SUMMARY_LABEL = rf"(?i){SUMMARY_WORD}|{SUMMARY_SIGNS}"
 LONGEST_LABEL = 50
-# A unit in brackets, a question, a rule of dashes, a type, or the identifiers that Qualtrics adds.
 TYPES = "str|string|text|object|category|categorical|nominal|discrete"
+# A unit in brackets, a question, a rule of dashes, a type, or the identifiers that Qualtrics adds.
 HEADING = re.compile(rf'\(.*\)|\[.*\]|.* .*\?.*|:?-{{3,}}:?|{TYPES}|\{{"ImportId".*', re.DOTALL)
 
 
@@ -67,15 +67,17 @@ def data_rows(cells: Cells, targets: list[str], to_predict: bool) -> tuple[Rows 
     sample = table[list(names)].iloc[:: 1 + len(table) // SAMPLE_ROWS]
     columns = {name: _described(column) for name, column in sample.items()}
     repeats = _repeated_headers(cells, columns)
+    lower_headers = _lower_headers(table, columns, targets, repeats)
     found = {
         "the header again": repeats,
-        "a second header, such as units": _lower_headers(table, columns, repeats),
+        "a second header, such as units": lower_headers,
         "a footnote": np.zeros(0, int) if refuses else _footnotes(table, targets),
     }
     is_data = np.ones(len(table), bool)
     is_data[np.concatenate(list(found.values()))] = False
     totals = _totals(cells, columns, targets, np.flatnonzero(is_data))
-    found["a total or a summary of other rows"], is_data[totals] = totals, False
+    is_data[totals] = False
+    found["a total or a summary of other rows"] = totals
     notes = [_note(cells, rows, what, refuses) for what, rows in found.items() if len(rows)]
     if notes and refuses:
         raise InputError(notes[0])
@@ -168,30 +170,37 @@ def _require_same_columns(cells: Cells, row: int, header: list[str], names: list
             )
 
 
-def _lower_headers(table: pd.DataFrame, columns: dict[str, _Column], repeats: Rows) -> Rows:
+def _lower_headers(
+    table: pd.DataFrame, columns: dict[str, _Column], targets: list[str], repeats: Rows
+) -> Rows:
     """The rows of units or questions below the header, and below each repeat of it."""
     top = table[list(columns)]
     found: list[int] = []
     for row in range(min(MOST_HEADER_ROWS, len(table) - LEAST_BODY_ROWS)):
-        if not _is_header(table, row, columns, copies=1 + len(repeats)):
+        if not _is_header(table, row, columns, targets, copies=1 + len(repeats)):
             break
         places = repeats[repeats + 1 + row < len(table)] + 1 + row
         found += [row, *(place for place in places if top.iloc[place].equals(top.iloc[row]))]
     return np.array(sorted(found), int)
 
 
-def _is_header(table: pd.DataFrame, row: int, columns: dict[str, _Column], copies: int) -> bool:
+def _is_header(
+    table: pd.DataFrame, row: int, columns: dict[str, _Column], targets: list[str], copies: int
+) -> bool:
     """Whether a row has words that head their columns, and no value that is usual in its column."""
     telling = {name: column for name, column in columns.items() if column.kind != "text"}
     written = {name: _text(table[name].iloc[row]) for name in telling}
     written = {name: cell for name, cell in written.items() if _kind(cell) != "missing"}
-    if any(_kind(cell) in ("number", "date") for cell in written.values()):
-        return False
+    for name, cell in written.items():
+        if table[name].dtype.kind != "O" or _kind(cell) in ("number", "date"):
+            return False
     levels = [name for name in written if telling[name].kind == "level"]
     headings = [name for name in written if _heads(written[name], name, telling[name])]
     # One word above numbers, with no other column to go by, may be a slip in a real row.
     above_numbers = len(written) > len(levels) and len(telling) > 1
-    if not above_numbers and not (headings and 2 * len(headings) >= len(levels)):
+    # One question alone may be a text to classify, unless it stands among the classes.
+    above_levels = bool(headings) and (len(written) > 1 or headings[0] in targets)
+    if not above_numbers and not (above_levels and 2 * len(headings) >= len(levels)):
         return False
     return all((table[name] == table[name].iloc[row]).sum() <= copies for name in written)
 

@@ -153,6 +153,12 @@ class _Table:
             differ = abs(values - known[:, None]) > self._unit(values) / 2
         return (~differ).all(axis=2).any(axis=0) & np.isfinite(values).any(axis=1)
 
+    def precision(self, rows: Rows) -> Float[np.ndarray, " r"]:
+        """The digits of evidence that each row would give by equalling a statistic."""
+        values = self.values[rows]
+        digits = _digits(self.spread, self._unit(values))
+        return np.where(np.isfinite(values), digits, 0) @ self.weight
+
     def _unit(self, values: np.ndarray) -> np.ndarray:
         """What each value was rounded to: its column's step, or else its own last decimal."""
         unit = np.full(values.shape, 10.0**-MOST_DECIMALS)
@@ -208,10 +214,14 @@ def _labelled_subtotals(table: _Table) -> Rows:
         rows = np.flatnonzero(marks)
         starts = np.append(0, rows + 1)[:-1]
         rows, starts = rows[starts < rows], starts[starts < rows]
-        holds = table.match(rows, starts, rows, means=False).whole
-        holds |= table.match(rows, starts, rows, means=True).digits >= LABELLED_DIGITS
-        is_last = rows >= len(table) - MOST_SUMMARY_ROWS
-        if 2 * holds.sum() >= len(rows) and holds.any() and (len(rows) > 1 or not is_last.all()):
+        digits, whole = table.match(rows, starts, rows, means=True)
+        holds = whole | (digits >= LABELLED_DIGITS)
+        is_last = len(rows) == 1 and rows[0] >= len(table) - MOST_SUMMARY_ROWS
+        if (
+            2 * holds.sum() >= len(rows)
+            and digits[holds].sum() >= UNLABELLED_DIGITS
+            and not is_last
+        ):
             return rows[holds]
     return np.zeros(0, int)
 
@@ -257,11 +267,12 @@ def _last_rows(table: _Table) -> Rows:
         is_mean = means.whole & ~table.ordinary[rows]
         digits = np.where(labelled | is_mean, means.digits, sums.digits)
         sure = (digits >= UNLABELLED_DIGITS) & (stop >= LEAST_ROWS)
-        sure |= labelled & ((digits >= LABELLED_DIGITS) | means.whole)
+        several = np.isfinite(table.values[rows]).sum(axis=1) > 1
+        sure |= labelled & (digits >= np.where(means.whole & several, 1, LABELLED_DIGITS))
         sure |= labelled & (stop >= LEAST_ROWS) & _dwarf_the_rest(table, rows)
         if (sure.any() or labelled[0]) and digits.max() > best:
             statistics = table.are_statistics(rows, stop) if not sure.all() else sure
-            sure |= labelled & statistics
+            sure |= labelled & statistics & (table.precision(rows) >= LABELLED_DIGITS)
             if sure.any() and statistics[: sure.argmax()].all():
                 found, best = rows[sure | statistics], digits.max()
     return found

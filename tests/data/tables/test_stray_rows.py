@@ -147,6 +147,9 @@ REAL = {
     "questions as classes": pd.DataFrame(
         {"m": [*"abcdefg"], "sales": ["Who, me?", *["Is it?"] * 6]}
     ),
+    "texts that say all": pd.DataFrame(
+        {"m": ["a", "b", "all of it", *"cdef", "in total"], "sales": [0, 1, 1, 0, 1, 1, 0, 1]}
+    ),
     "a rare first class": pd.DataFrame({"n": [None, *range(9)], "sales": ["z z z", *"ababababa"]}),
 }
 
@@ -154,6 +157,12 @@ REAL = {
 @pytest.mark.parametrize("name", REAL)
 def test_real_rows_stay(name):
     assert len(sj.load(REAL[name], target="sales")) == len(REAL[name])
+
+
+def test_a_question_or_a_duration_in_the_first_row_is_data():
+    assert len(sj.load(["Is it lost?", "fee", "fee", "fee"])) == 4
+    waits = pd.to_timedelta(range(1, 6), "D")
+    assert len(sj.load(pd.DataFrame({"a": waits, "b": waits * waits.days}))) == 5
 
 
 def test_random_tables_lose_no_row():
