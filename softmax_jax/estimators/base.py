@@ -159,17 +159,20 @@ class Classifier(ClassifierMixin, Linear):
     def decision_function(self, X: Any, offset: Any = None) -> Float[np.ndarray, "m *k"]:
         """The calibrated logits, or for ordered classes the log-probabilities.
 
-        Two classes give the second's log-odds, less those of the threshold.
+        Two classes give the log-odds of `classes_[1]`, less those of the threshold.
         """
         H = self._outputs(X, offset)
         link = self.model_.link
         if link.threshold is not None:
             logs = link.log_probabilities_of(H)
-            return logs[:, 1] - logs[:, 0] - np.log(link.threshold) + np.log1p(-link.threshold)
-        H = link.calibrated(H)
-        if len(self.model_.classes) == 2:
-            return H[:, -1] - (H[:, 0] if H.shape[1] == 2 else 0)
-        return link.class_scores(H) if self.model_.thresholds is not None else H
+            odds = logs[:, 1] - logs[:, 0] - np.log(link.threshold) + np.log1p(-link.threshold)
+        elif len(self.model_.classes) == 2:
+            H = link.calibrated(H)
+            odds = H[:, -1] - (H[:, 0] if H.shape[1] == 2 else 0)
+        else:
+            is_ordinal = self.model_.thresholds is not None
+            return (link.class_scores(H) if is_ordinal else link.calibrated(H))[:, self._order]
+        return odds if self._order[1] == 1 else -odds
 
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
         """The most probable class, or a 0 or 1 per label."""
@@ -191,13 +194,13 @@ class Classifier(ClassifierMixin, Linear):
     def predict_proba(self, X: Any, offset: Any = None) -> Float[np.ndarray, "m k"]:
         """A probability per entry of `classes_`."""
         H = self._outputs(X, offset)
-        return self.model_.probabilities(H)
+        return self.model_.probabilities(H)[:, self._order]
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any, offset: Any = None) -> Float[np.ndarray, "m k"]:
         """The logarithm of `predict_proba`."""
         H = self._outputs(X, offset)
-        return self.model_.link.log_probabilities_of(H)
+        return self.model_.link.log_probabilities_of(H)[:, self._order]
 
     def _targets(self, y: np.ndarray) -> tuple[np.ndarray, Any]:
         if getattr(as_loss(self.loss), "target", None) == "real":
@@ -218,7 +221,10 @@ class Classifier(ClassifierMixin, Linear):
         super()._adopt(result)
         self.threshold_ = self.model_.threshold
         classes, outputs = self.model_.classes, len(self.coef_)
-        self.classes_ = np.array(classes, self._label_dtype) if classes else np.arange(outputs)
+        labels = np.array(classes, self._label_dtype) if classes else np.arange(outputs)
+        # Scorers take the classes to be sorted, and a model has ordered ones from low to high.
+        self._order = np.argsort(labels, kind="stable")
+        self.classes_ = labels[self._order]
         return self
 
 

@@ -1,11 +1,15 @@
 """Estimators that choose their own penalty."""
 
+import numbers
 import warnings
 from typing import Any, Self
 
 import numpy as np
+from sklearn import get_config
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import check_cv
+from sklearn.utils import check_random_state
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from softmax_jax.data.in_memory import require_same_index
 from softmax_jax.data.sources import load
@@ -18,22 +22,37 @@ from softmax_jax.solvers import Solver
 from softmax_jax.training.held_out import weighted_rows
 from softmax_jax.training.trainer import training
 
+SEEDS = 2**31
+
 
 class CrossValidated(Linear):
     """Scores a grid on folds, then fits the chosen penalty to all rows."""
 
+    cv: Any
+
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, offset: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        offset: Any = None,
+        **metadata: Any,
     ) -> Self:
-        """Cross-validate and refit. Rows of one group stay in one fold."""
+        """Cross-validate and refit. Rows of one group stay in one fold.
+
+        Under scikit-learn's metadata routing, a splitter gets whatever it has requested.
+        """
+        for_splitter = self._for_splitter(groups, sample_weight, metadata)
+        groups = for_splitter["groups"]
         with as_estimator():
             require_same_index({"X": X, "groups": groups})
             data, keywords = self._prepared(X, y, sample_weight, offset, least_rows=2)
-            data, folds, seed = load(data, groups=groups), keywords["folds"], keywords["seed"] or 0
+            data, folds = load(data, groups=groups), keywords["folds"]
             if are_own(folds):
-                folds, seed = list(check_cv(folds).split(data.X, data.y, groups)), 0
+                folds = list(check_cv(folds).split(data.X, data.y, **for_splitter))
                 require_aligned_masks(X, folds)
-            keywords |= {"folds": folds, "seed": seed}
+            keywords |= {"folds": folds, "seed": 0 if are_own(folds) else _seed(keywords["seed"])}
             options = CrossValidationOptions(**keywords)
             search = CrossValidation(weighted_rows(data), options, for_report=False)
             with training(type(self).__name__, options) as trainer:
@@ -46,6 +65,40 @@ class CrossValidated(Linear):
         self.best_params_ = {k: v for k, v in (result.best or {}).items() if k != "degree"}
         self.cv_results_ = _columns(search.ranking, list(self.best_params_), len(search.splits))
         return self
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Its own requests, and those of a splitter, which then decides about `groups`."""
+        own, router = super().get_metadata_routing(), MetadataRouter(owner=self)
+        if hasattr(self.cv, "get_n_splits"):
+            mapping = MethodMapping().add(caller="fit", callee="split")
+            router.add(splitter=self.cv, method_mapping=mapping)
+            if own.fit.requests["groups"] is None:
+                own.fit.add_request(param="groups", alias=False)
+        return router.add_self_request(own)
+
+    def _for_splitter(
+        self, groups: Any, sample_weight: Any, metadata: dict[str, Any]
+    ) -> dict[str, Any]:
+        """The keywords of a splitter's `split`."""
+        if not get_config()["enable_metadata_routing"]:
+            if metadata:
+                raise TypeError(
+                    f"fit takes no {min(metadata)}. For a splitter's own metadata, call "
+                    "sklearn.set_config(enable_metadata_routing=True)."
+                )
+            return {"groups": groups}
+        given = {"groups": groups, "sample_weight": sample_weight} | metadata
+        requested = self.get_metadata_routing().consumes("fit", given)
+        given = {name: given[name] for name in {*requested, *metadata} if given[name] is not None}
+        routed = process_routing(self, "fit", **given).get("splitter", {})
+        return {"groups": groups} | routed.get("split", {})
+
+
+def _seed(random_state: Any) -> int:
+    """A number as it is, or one drawn from a RandomState. None stands for NumPy's global one."""
+    if isinstance(random_state, numbers.Integral) and 0 <= int(random_state) < SEEDS:
+        return int(random_state)
+    return int(check_random_state(random_state).randint(SEEDS - 1))
 
 
 def _columns(ranking: Ranking, settings: list[str], folds: int) -> dict[str, np.ndarray]:
@@ -74,7 +127,8 @@ class SoftmaxClassifierCV(Classifier, CrossValidated):
         l1_ratio: One share l1/(l1 + l2) or several, by default 0.5. Alone, it chooses "elasticnet".
         metric: "loss" (the default), "error", "auc", "f1" or another by name, or a `Metric`.
         rule: "best", or "1se" for the strongest penalty within a standard error of the best.
-        random_state: Decides the folds when `cv` is a number.
+        random_state: Decides the folds when `cv` is a number: a seed, a `RandomState`, or None for
+            NumPy's global one.
         strength: Strengths of the regulariser to try. By default its grid is automatic.
         params: Hyperparameters of your own loss or regulariser. Each may be a list.
         label_smoothing: One amount, or a list to choose from.
@@ -101,7 +155,7 @@ class SoftmaxClassifierCV(Classifier, CrossValidated):
         loss: Any = None,
         penalty_factors: Any = None,
         max_iter: int | None = None,
-        random_state: int | None = 0,
+        random_state: int | np.random.RandomState | None = 0,
         regulariser: Any = None,
         strength: Any = None,
         params: dict[str, Any] | None = None,
@@ -133,7 +187,7 @@ class LinearRegressorCV(Regressor, CrossValidated):
         tol: float = 1e-6,
         penalty_factors: Any = None,
         max_iter: int | None = None,
-        random_state: int | None = 0,
+        random_state: int | np.random.RandomState | None = 0,
         loss: Any = None,
         regulariser: Any = None,
         strength: Any = None,

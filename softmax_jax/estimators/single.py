@@ -117,8 +117,8 @@ class SoftmaxClassifier(Classifier, Single):
         start: Weights to start from, likewise.
         bounds: (low, high) for all weights or by feature name. Either may be None.
         label_smoothing: The share of each target to spread evenly over all classes.
-        threshold: For two classes, the probability from which `classes_[1]` is predicted. "f1",
-            "balanced_error" or "error" chooses it on five folds.
+        threshold: For two classes, the probability from which `classes_[1]` is predicted, or the
+            higher of two ordered ones. "f1", "balanced_error" or "error" chooses it on five folds.
         calibrate: Whether to correct the probabilities on five folds. `coef_` stays as fitted.
 
     After `fit` it has `coef_`, `intercept_`, `classes_`, `status_`, `gap_`, `objective_`, `l1_`,

@@ -4,9 +4,11 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from scipy.special import log_softmax
 from sklearn.linear_model import LinearRegression, LogisticRegression
-from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import estimator_checks_generator
@@ -150,3 +152,51 @@ def test_masks_and_indexes_are_not_read_through():
         sj.LinearRegressor().fit(A, np.ma.masked_greater(y, 5))
     with pytest.raises(ValueError, match="index"):
         sj.LinearRegressor().fit(pd.DataFrame(A), pd.Series(y).sort_values())
+
+
+@pytest.mark.parametrize("names", [["small", "medium", "large"], ["low", "high"]])
+def test_scorers_read_ordered_words_as_they_read_their_codes(names):
+    codes = np.minimum(Y, len(names) - 1)
+    words = pd.Series(pd.Categorical.from_codes(codes, names, ordered=True))
+    by_words, by_codes = (sj.SoftmaxClassifier(loss="ordinal").fit(X, y) for y in (words, codes))
+    assert by_words.classes_.tolist() == sorted(names)
+    assert list(by_words.model_.classes) == names
+    for name in ("neg_log_loss", "accuracy", "roc_auc_ovr" if len(names) > 2 else "roc_auc"):
+        score = get_scorer(name)
+        assert score(by_words, X, words) == pytest.approx(score(by_codes, X, codes))
+    np.testing.assert_allclose(np.exp(by_words.predict_log_proba(X)), by_words.predict_proba(X))
+    margins = by_words.decision_function(X)
+    likeliest = margins.argmax(axis=1) if margins.ndim == 2 else 1 * (margins > 0)
+    np.testing.assert_array_equal(by_words.classes_[likeliest], by_words.predict(X))
+
+
+def test_metadata_reaches_the_splitter_that_requests_it():
+    sites = np.arange(60) // 6
+
+    def score(estimator, **metadata):
+        return make_pipeline(estimator).fit(X, Y, **metadata)[-1].cv_results_["mean_score"]
+
+    def searching(cv):
+        return sj.SoftmaxClassifierCV(l2=[0.1], cv=cv)
+
+    right = score(searching(list(GroupKFold(2).split(X, Y, sites))))
+    with sklearn.config_context(enable_metadata_routing=True):
+        assert score(searching(GroupKFold(2)), groups=sites) == right
+        assert score(searching(GroupKFold(2).set_split_request(groups="site")), site=sites) == right
+        assert score(searching(2).set_fit_request(groups=True), groups=sites) != score(searching(2))
+        with pytest.raises(TypeError, match="not routed"):
+            score(searching(KFold(2)), groups=sites)
+        with pytest.raises(ValueError, match="not explicitly set"):
+            score(searching(GroupKFold(2)), groups=sites, sample_weight=np.ones(60))
+    with pytest.raises(TypeError, match="enable_metadata_routing"):
+        searching(2).fit(X, Y, site=sites)
+
+
+def test_a_random_state_is_drawn_from_and_a_seed_is_not():
+    def score(random_state):
+        search = sj.SoftmaxClassifierCV(l2=[0.1], cv=2, random_state=random_state)
+        return search.fit(X, Y).cv_results_["mean_score"]
+
+    state = np.random.RandomState(0)
+    assert score(state) == score(np.random.RandomState(0)) != score(state)
+    assert score(2**32 - 1) == score(2**32 - 1)
