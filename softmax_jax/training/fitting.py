@@ -12,7 +12,7 @@ from softmax_jax.runs.result import Result, Table
 from softmax_jax.runtime.compilation import compiled
 from softmax_jax.solvers import Solver, StochasticSolver, choose
 from softmax_jax.solvers.stopping import Status
-from softmax_jax.training import inference, unpenalised
+from softmax_jax.training import inference, least_norm, unpenalised
 from softmax_jax.training.causes import cause_of_separation
 from softmax_jax.training.coordinates import Theta
 from softmax_jax.training.design import Strengths
@@ -85,6 +85,14 @@ def train(
     if isinstance(solver, StochasticSolver):
         return _by_epochs(fold, strengths, solver, trainer)
     theta = fold.best_start(problem) if start is None else fold.theta(start)
+    if least_norm.is_underdetermined(fold, problem):
+        if infer:
+            fold.design.notes.append(
+                "There are more coefficients than different rows, so many models fit equally well. "
+                "This is the one of least norm, and it has no standard errors."
+            )
+        outcome = least_norm.solve(fold, solver, trainer, "fit", theta)
+        return _described(fold, strengths, solver, outcome)
     if problem.penalty.absent and problem.penalty.bounds is not None:
         if infer and fold.design.has_likelihood:
             fold.design.notes.append(str(inference.why_no_errors(fold.design)))
