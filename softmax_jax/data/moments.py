@@ -14,6 +14,7 @@ ROWS_PER_OUTLIER = 50  # It ignores one value at each extreme, and one more per 
 # The mean is the centre only if it is within this many of the column's smallest deviations from
 # the median. Subtracting a mean that is further away would round those deviations off.
 FURTHEST_MEAN = 1e6
+FILL_SIZE = 1e12  # A value so many times as large as the others stands in for a missing one.
 SMALLEST_SIZE = 1e-150  # The square of a smaller size is close to underflow.
 VARIANCE_ROUNDING = 1e-14  # A variance below this share of the mean square is rounding error.
 
@@ -54,10 +55,10 @@ def typical_values(X: Any, centred: bool) -> tuple[Columns | None, Columns]:
     """Estimate each column's centre (if `centred`) and a positive size from a sample of rows.
 
     Scaling by an outlier would cost the other rows their precision, so extremes are clipped. Where
-    many rows hold a code such as 99999999, the centre is the median and not the mean.
+    many rows hold a code such as 99999999, the centre is a median and not the mean.
     """
     if is_sparse(X):
-        largest = abs(X).max(axis=0).toarray().ravel().astype(np.float64)
+        largest = _sparse_largest_without_fills(X)
         return _sparse_centre(X) if centred else None, np.where(largest > SMALLEST_SIZE, largest, 1)
     sample = np.sort(np.asarray(spaced_rows(X, TYPICAL_ROWS), np.float64), axis=0)
     present = np.count_nonzero(~np.isnan(sample), axis=0)
@@ -66,15 +67,59 @@ def typical_values(X: Any, centred: bool) -> tuple[Columns | None, Columns]:
         return np.nan_to_num(np.take_along_axis(sample, rank[None], axis=0)[0])
 
     skipped = np.where(present > 4, 1 + present // ROWS_PER_OUTLIER, 0)
-    centre = quantile(present // 2) * centred
+    centre = median_without_fills(sample) * centred
     clipped = np.clip(sample, quantile(skipped), quantile(present - 1 - skipped))
     deviations = np.nan_to_num(clipped - centre)
     size = np.abs(deviations).max(axis=0)
     size = np.where(size > 0, size, np.nan_to_num(np.abs(sample - centre)).max(axis=0))
+    size = np.minimum(size, _largest_without_fills(abs(deviations)))
     finest = np.where(deviations == 0, np.inf, abs(deviations)).min(axis=0)
     to_mean = deviations.mean(axis=0)
     centre += np.where(abs(to_mean) <= FURTHEST_MEAN * finest, to_mean, 0)
     return centre if centred else None, np.where(size > SMALLEST_SIZE, size, 1)
+
+
+def median_without_fills(sample: Float[np.ndarray, "r n"]) -> Columns:
+    """The median of each sorted column, which may end in NaN.
+
+    Where most rows hold a huge fill value such as 1e20, it is the median of the other rows.
+    Subtracting the fill value would leave them no digits.
+    """
+    present = np.count_nonzero(~np.isnan(sample), axis=0)
+    median = np.nan_to_num(np.take_along_axis(sample, present[None] // 2, axis=0)[0])
+    small = abs(sample) < abs(median) / FURTHEST_MEAN
+    distinct = (np.diff(sample, axis=0, prepend=np.nan) != 0) & ~np.isnan(sample)
+    filled = np.sum(distinct & small, axis=0) > np.sum(distinct & ~small, axis=0)
+    for column in np.flatnonzero(filled):
+        median[column] = np.quantile(sample[small[:, column], column], 0.5, method="higher")
+    return median
+
+
+def median_of_different(distances: Float[np.ndarray, "r n"]) -> Columns:
+    """The median of each column's different values above 0, or 0 if it has none.
+
+    A fill value counts once, however many rows hold it.
+    """
+    distances = np.sort(distances, axis=0)
+    ranks = np.cumsum(np.diff(distances, axis=0, prepend=0) > 0, axis=0)
+    return np.take_along_axis(distances, np.argmax(2 * ranks >= ranks[-1], axis=0)[None], 0)[0]
+
+
+def _largest_without_fills(distances: Float[np.ndarray, "r n"]) -> Columns:
+    """Infinite for a column of zeros."""
+    ordinary = distances / FILL_SIZE <= median_of_different(distances)
+    largest = np.where(ordinary, distances, 0).max(axis=0)
+    return np.where(largest > 0, largest, np.inf)
+
+
+def _sparse_largest_without_fills(X: Any) -> Columns:
+    """Here the ordinary size of a column is the geometric mean of its values that are not 0."""
+    columns, sizes = X.indices[X.data != 0], abs(X.data[X.data != 0].astype(np.float64))
+    counts = np.maximum(np.bincount(columns, minlength=X.shape[1]), 1)
+    typical = np.exp(np.bincount(columns, np.log(sizes), X.shape[1]) / counts)
+    largest = np.zeros(X.shape[1])
+    np.maximum.at(largest, columns, np.where(sizes / FILL_SIZE <= typical[columns], sizes, 0))
+    return largest
 
 
 def _sparse_centre(X: Any) -> Columns:

@@ -1,5 +1,7 @@
 """Which level or column separates the classes, in words."""
 
+import dataclasses
+
 import numpy as np
 from jaxtyping import Bool
 
@@ -15,10 +17,20 @@ MOST_COLUMNS_TRIED, MOST_CELLS_TRIED = 60, 1e6  # Each column costs a linear pro
 def cause_of_separation(fold: Fold, columns: Bool[np.ndarray, " n"], model: Model) -> str:
     """The simplest explanation of why these columns separate the classes."""
     margins = Margins.of(fold, columns, model)
-    causes = _levels(fold, columns) or _single_columns(fold, columns, margins)
+    causes = (
+        _absent_outcomes(fold) or _levels(fold, columns) or _single_columns(fold, columns, margins)
+    )
     if len(causes) > MOST_NAMED:
         causes[MOST_NAMED:] = [f"and {len(causes) - MOST_NAMED:,} more like these"]
     return "; ".join(causes) or _combination(fold, columns, model, margins)
+
+
+def _absent_outcomes(fold: Fold) -> list[str]:
+    """The outcomes that the intercept alone can rule out."""
+    counted = fold.row_weights > 0
+    rows = "row" if counted.all() else "row with any weight"
+    absent = (outcome for outcome, occurs in _outcomes(fold) if not occurs[counted].any())
+    return [f"no {rows} has {outcome}" for outcome in absent if fold.coordinates.intercept]
 
 
 def _levels(fold: Fold, columns: Bool[np.ndarray, " n"]) -> list[str]:
@@ -46,25 +58,35 @@ def _single_columns(
 ) -> list[str]:
     """The columns along which one outcome lies wholly to one side of the others."""
     names, causes = np.array(fold.design.features.names)[columns], []
+    plain = _are_as_named(fold)[columns]
     if margins is None:
         classes = fold.design.labels.classes
         return [
             f"{names[j]} is always 0 in the class {classes[c]!r}"
-            for c, j in np.argwhere(zero_within_class(fold)[:, columns])
+            for c, j in np.argwhere(zero_within_class(fold)[:, columns] & plain)
         ]
     if margins.kind in ("real", "ordinal"):  # There one split of the outcomes proves nothing.
         return []
     X = margins.X[:, : len(names)]
-    varies = np.ptp(X, axis=0) > 0
+    usable = plain & (np.ptp(X, axis=0) > 0)
+    # With two classes, what is said of the lowest values would repeat that of the other class.
+    ends = {"highest": 1} | ({"lowest": -1} if len(fold.design.labels.classes) > 2 else {})
     for outcome, occurs in _outcomes(fold):
         occurs = occurs[fold.row_weights > 0]
-        inside, outside = X[occurs > 0], X[occurs < 1]
-        if len(inside) and len(outside):
-            highest = (inside.min(axis=0) >= outside.max(axis=0)) & varies
-            lowest = (inside.max(axis=0) <= outside.min(axis=0)) & varies
-            causes += [f"the highest values of {name} have {outcome}" for name in names[highest]]
-            if len(fold.design.labels.classes) > 2:  # With two, this repeats the other class.
-                causes += [f"the lowest values of {name} have {outcome}" for name in names[lowest]]
+        if not (occurs > 0).any() or not (occurs < 1).any():
+            continue
+        for end, sign in ends.items():
+            inside, outside = sign * X[occurs > 0], sign * X[occurs < 1]
+            least, border = inside.min(axis=0), outside.max(axis=0)
+            apart = usable & (least >= border)
+            if not fold.coordinates.intercept:  # The outputs can then change sign only at 0.
+                apart &= (least >= 0) & (border <= 0)
+            causes += [
+                f"the {end} values of {names[j]} have {outcome}"
+                if inside[:, j].max() > border[j]
+                else f"{outcome} occurs only at the {end} value of {names[j]}"
+                for j in np.flatnonzero(apart)
+            ]
     return causes
 
 
@@ -81,9 +103,20 @@ def _combination(
     for column in order[::-1]:
         needed[column] = False
         needed[column] = not margins.separated_by(needed)
-    if not (named := names[needed[: len(names)]].tolist()):
+    named = names[needed[: len(names)]].tolist()
+    if not named:
         return "some class or label never occurs in a row with any weight"
-    return f"a combination of {', '.join(named)}"
+    if not _are_as_named(fold)[columns][needed[: len(names)]].all():
+        return f"a combination of {', '.join(named)} and lower powers"
+    return f"the column {named[0]}" if len(named) == 1 else f"a combination of {', '.join(named)}"
+
+
+def _are_as_named(fold: Fold) -> Bool[np.ndarray, " n"]:
+    """Which columns rise with the quantity that they are named for. A centred product does not."""
+    features = fold.design.features
+    if features.centring is None:
+        return np.ones(features.count, bool)
+    return np.isin(features.names, dataclasses.replace(features, degree=1, centring=None).names)
 
 
 def _outcomes(fold: Fold) -> list[tuple[str, np.ndarray]]:

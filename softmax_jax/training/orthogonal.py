@@ -16,6 +16,7 @@ from jaxtyping import Array, Float, Real
 from softmax_jax.core.losses import Loss
 from softmax_jax.core.problem import Problem
 from softmax_jax.data.dataset import is_sparse, row_blocks, spaced_rows
+from softmax_jax.data.moments import SMALLEST_SIZE, median_of_different, median_without_fills
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.compilation import compiled
 from softmax_jax.runtime.placement import memory_budget, placed
@@ -36,7 +37,6 @@ ILL_CONDITIONED = 1e4  # From this condition number on, the coordinates are chan
 # are, so that a huge cell does not spread to other columns.
 WORTH_REPLACING = 10
 OUTLIER_SPREADS = 1000  # A row is an outlier if a cell is so many spreads from its column's median.
-SMALLEST_SPREAD = 1e-8
 SAMPLED_ROWS = 2000
 
 
@@ -51,13 +51,9 @@ class RobustScaler:
         sample = fold.on_host(spaced_rows(fold.design.X, SAMPLED_ROWS), columns)
         self.centre = np.zeros(sample.shape[1], sample.dtype)
         if fold.design.options.intercept:  # Its column is the last, and is not centred.
-            self.centre[:-1] = np.quantile(sample[:, :-1], 0.5, axis=0, method="lower")
-        # A column's spread is the median of its non-zero distances from the centre.
-        distances = np.sort(abs(sample - self.centre), axis=0)
-        zeros = np.count_nonzero(distances == 0, axis=0)
-        middle = (zeros + len(sample) - 1) // 2
-        spread = np.take_along_axis(distances, middle[None], axis=0)[0]
-        self.spread = np.where(spread > 0, np.maximum(spread, SMALLEST_SPREAD), 1)
+            self.centre[:-1] = median_without_fills(np.sort(sample[:, :-1], axis=0))
+        spread = median_of_different(abs(sample - self.centre))
+        self.spread = np.where(spread > 0, np.maximum(spread, SMALLEST_SIZE), 1)
 
     def factors(self, block: HostBlock) -> Float[np.ndarray, " b"]:
         """What to multiply each row by: 1, unless it is an outlier."""

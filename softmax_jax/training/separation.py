@@ -167,6 +167,8 @@ def zero_within_class(fold: Fold) -> Bool[np.ndarray, "k n"]:
 
     def classes_with(sign: int) -> Bool[np.ndarray, "k n"]:
         blocks = ((rows, design.X[rows]) for rows in row_blocks(design.X, own=True))
+        if design.keeps_gaps:
+            blocks = ((rows, np.where(np.isnan(X), fold.moments[0], X)) for rows, X in blocks)
         sums: Any = sum(by_class[:, rows] @ (X > 0 if sign > 0 else X < 0) for rows, X in blocks)
         return hosts.summed(sums.toarray() if is_sparse(sums) else sums) > 0
 

@@ -65,13 +65,23 @@ def test_the_gap_is_true_all_along_the_plateau(by_products, x64, monkeypatch):
     assert gap_at(problem, whole[None])[1] < 1e-12
 
 
-def test_a_sentinel_in_many_rows_of_one_class_is_no_separation():
+@pytest.mark.parametrize(
+    ("fill", "rows", "layout"),
+    [
+        (99999999, 8, np.asarray),
+        (1e20, 8, np.asarray),
+        (9.97e36, 8, np.asarray),
+        (1e20, 32, np.asarray),
+        pytest.param(9.97e36, 8, scipy.sparse.csr_array, marks=pytest.mark.slow),
+    ],
+)
+def test_a_fill_value_in_many_rows_of_one_class_is_no_separation(fill, rows, layout):
     X, y = classes(k=2)
-    side = int(sm.Logit(y[8:], sm.add_constant(X[8:])).fit(disp=0).params[1] > 0)
-    X[:8, 0], y[:8] = 99999999, side
-    result = sj.fit(X, y, l2=0)
+    side = int(sm.Logit(y[rows:], sm.add_constant(X[rows:])).fit(disp=0).params[1] > 0)
+    X[:rows, 0], y[:rows] = fill, side
+    result = sj.fit(layout(X), y, l2=0)
     assert result.status == "converged"
-    assert result.objective == pytest.approx(optimum(X[8:], y[8:], 60), rel=1e-6)
+    assert result.objective == pytest.approx(optimum(X[rows:], y[rows:], 60), rel=1e-6)
 
 
 @pytest.mark.parametrize("k", [0, 2, 3])
