@@ -1,5 +1,6 @@
 """A classifier for discrete features, which counts the classes of identical rows."""
 
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +9,8 @@ from jaxtyping import Float
 from softmax_jax.data.dataset import Dataset, is_table
 from softmax_jax.data.labels import learn_labels
 from softmax_jax.data.sources import load
+
+BLOCK_ROWS = 4096  # As Python objects, cells take many times the memory that they do in an array.
 
 
 class CountingClassifier:
@@ -43,8 +46,11 @@ class CountingClassifier:
         return self.classes_[commonest_first[shares.argmax(axis=1)]]
 
 
-def rows_as_tuples(X: Any) -> list[tuple[Any, ...]]:
+def rows_as_tuples(X: Any) -> Iterator[tuple[Any, ...]]:
     """Rows that can be compared and hashed, with None for a gap."""
-    cells = X.to_numpy(object) if is_table(X) else np.asarray(X)
-    rows = cells.reshape(len(cells), -1).tolist()
-    return [tuple(None if v != v else v for v in row) for row in rows]  # Only NaN != NaN.
+    X = X if hasattr(X, "shape") else np.asarray(X)  # So that all blocks have one type.
+    for first in range(0, len(X), BLOCK_ROWS):
+        block = X[first : first + BLOCK_ROWS]
+        cells = block.to_numpy(object) if is_table(block) else np.asarray(block)
+        for row in cells.reshape(len(cells), -1).tolist():
+            yield tuple(None if v != v else v for v in row)  # Only NaN != NaN.

@@ -5,7 +5,7 @@ import numpy as np
 from softmax_jax.data.dataset import Dataset, is_sparse, spaced_rows
 from softmax_jax.models.counting import CountingClassifier, rows_as_tuples
 from softmax_jax.models.evaluation import deviances
-from softmax_jax.runtime.placement import memory_budget
+from softmax_jax.runtime.placement import host_memory
 from softmax_jax.training.design import Design
 
 MOST_DISCRETE_COLUMNS = 64
@@ -61,8 +61,8 @@ def _countable(design: Design) -> bool:
     """Whether rows repeat enough for counting to mean something, and there is room to count."""
     X = design.data.X
     rows, columns = X.shape
-    fits = COUNTING_BYTES * rows * columns <= memory_budget(design.max_memory)
+    fits = COUNTING_BYTES * rows * columns <= host_memory()
     if is_sparse(X) or columns > MOST_DISCRETE_COLUMNS or not fits:
         return False
-    sample = rows_as_tuples(spaced_rows(X, SAMPLED_ROWS))
+    sample = list(rows_as_tuples(spaced_rows(X, SAMPLED_ROWS)))
     return 2 * len(set(sample)) <= len(sample)

@@ -19,7 +19,7 @@ from softmax_jax.data.dataset import is_sparse, row_blocks, spaced_rows
 from softmax_jax.data.moments import SMALLEST_SIZE, median_of_different, median_without_fills
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.compilation import compiled
-from softmax_jax.runtime.placement import memory_budget, placed
+from softmax_jax.runtime.placement import host_memory, memory_budget, placed
 from softmax_jax.runtime.streaming import spilled
 from softmax_jax.training.coordinates import Theta
 from softmax_jax.training.design import Strengths
@@ -119,7 +119,8 @@ class Basis:
         design = fold.design
         mixing = self.mixing[:, : own.features] * used
         blocks = (block @ mixing for _, block in host_blocks(fold, own=False))
-        X = np.concatenate(list(blocks)) if _fits_in_memory(fold) else spilled(blocks)
+        in_memory = _fits(fold, memory_budget(design.max_memory))
+        X = np.concatenate(list(blocks)) if in_memory else spilled(blocks)
         mixed = placed(design.problem(Strengths()).replace(X=X), fold.for_trials, design.max_memory)
         return mixed.replace(y=own.y, weights=own.weights, origin=own.origin)
 
@@ -187,9 +188,9 @@ def _with_rows(R: Float[np.ndarray, "r d"], rows: HostBlock) -> Float[np.ndarray
     return np.asarray(np.linalg.qr(np.vstack([R, rows]), "r"))
 
 
-def _fits_in_memory(fold: Fold) -> bool:
-    size = 8 * fold.unpenalised.rows * fold.unpenalised.features
-    return size <= memory_budget(fold.design.max_memory) / 2
+def _fits(fold: Fold, memory: float) -> bool:
+    """Whether the fold's matrix, dense and in float64, would take at most half of some memory."""
+    return 8 * fold.unpenalised.rows * fold.unpenalised.features <= memory / 2
 
 
 def _orthogonalised(
@@ -225,5 +226,5 @@ def _orthogonalised(
             recipe = unit * norm / lengths[column]
         Q[rank], recipes[rank] = residual / norm, recipe / norm
         rank += 1
-    possible = _fits_in_memory(fold) or not is_sparse(fold.design.X)  # Mixed columns are dense.
+    possible = not is_sparse(fold.design.X) or _fits(fold, host_memory())  # Mixing makes it dense.
     return (mixing if condition > ILL_CONDITIONED and possible else None), relations

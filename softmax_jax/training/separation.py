@@ -16,7 +16,7 @@ from softmax_jax.core.targets import TargetKind
 from softmax_jax.data.dataset import is_sparse, row_blocks
 from softmax_jax.models.model import Model
 from softmax_jax.runtime import hosts
-from softmax_jax.runtime.placement import memory_budget
+from softmax_jax.runtime.placement import host_memory
 from softmax_jax.training.fold import Fold
 from softmax_jax.training.orthogonal import RobustScaler
 
@@ -60,7 +60,7 @@ class Margins:
         rows = np.flatnonzero(fold.row_weights)
         width = int(columns.sum()) + 1
         classes = len(design.labels.classes) or 2
-        room = min(MOST_CELLS, memory_budget(design.max_memory) / CELL_BYTES)
+        room = min(MOST_CELLS, host_memory() / CELL_BYTES)
         unknowns = width + classes if design.labels.kind == "ordinal" else width * (classes - 1)
         if unknowns > MOST_UNKNOWNS or len(rows) * (width + classes) > room:
             return None
