@@ -48,7 +48,7 @@ def fit(options: FitOptions) -> Result:
                 result = train(fold, strengths, solver, trainer, infer=True)
                 result = decided(result, fold, solver, trainer)
             result = score(result, fold)
-            result = folder.save(result)
+            result = folder.save(result, fold.unpenalised.platform)
     return _with_report(result)
 
 
@@ -69,7 +69,7 @@ def sweep(options: SweepOptions) -> Result:
                 result, fold = search.run(trainer)
                 result = decided(result, fold, None, trainer)
             result = score(result, fold)
-            result = folder.save(result)
+            result = folder.save(result, fold.unpenalised.platform)
     return _with_report(result)
 
 
@@ -89,7 +89,7 @@ def cross_validate(options: CrossValidationOptions) -> Result:
             with training("cv", options, folder.checkpoints()) as trainer:
                 result, fold = search.run(trainer)
             result = score(result, fold)
-            result = folder.save(result)
+            result = folder.save(result, fold.unpenalised.platform)
     return _with_report(result)
 
 

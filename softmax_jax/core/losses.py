@@ -30,6 +30,8 @@ Outputs = Float[Array, " k"]
 Target = Shaped[Array, "..."]
 Scalar = Float[Array, ""]
 
+FEW_OUTPUTS = 16  # Up to here, a whole Jacobian per row is small enough, and quicker.
+
 
 class Loss(Part):
     """A loss `value(h, y)` of one example's outputs h. Everything but `value` is optional.
@@ -127,7 +129,7 @@ class Loss(Part):
     def hessian_diagonal(self, h: Outputs, y: Target) -> Outputs:
         """The curvature along each output, with negative values raised to 0."""
         if self.curvature is None:
-            return jnp.maximum(jnp.diag(jax.jacfwd(self.gradient)(h, y)), 0)
+            return jnp.maximum(_jacobian_diagonal(lambda h: self.gradient(h, y), h), 0)
         d, v = self.curvature_of(h, y)
         return d if v is None else jnp.maximum(d - v * v, 0)
 
@@ -179,6 +181,15 @@ class Loss(Part):
             )
 
         return self._fingerprinted(every_function, h, y)
+
+
+def _jacobian_diagonal(function: Callable[[Outputs], Outputs], h: Outputs) -> Outputs:
+    """Of many outputs one is taken at a time, as the Jacobians of a block of rows would not fit."""
+    if len(h) <= FEW_OUTPUTS:
+        return jnp.diag(jax.jacfwd(function)(h))
+    _, along = jax.linearize(function, h)
+    outputs = jnp.arange(len(h))
+    return jax.lax.map(lambda o: along((outputs == o).astype(h.dtype))[o], outputs)
 
 
 # The functions that read outputs as log-odds, by the names under which a model saves them.

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
@@ -80,7 +81,8 @@ class Part(Pytree):
     def _call(self, function: Callable[..., Any], first: Array, *rest: Any) -> Any:
         """One of its functions, given its hyperparameters in the precision of `first`."""
         precision = jnp.result_type(first, jnp.float32)
-        return function(first, *rest, **keywords_for(function, self.params, precision))
+        with jax.default_matmul_precision("highest"):  # A card would round products to TF32.
+            return function(first, *rest, **keywords_for(function, self.params, precision))
 
     def _definition(self) -> list[Any]:
         """Its functions and traits, without the numbers that a search may vary."""

@@ -13,8 +13,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import jax
-
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.models.storage import plain, read_json, write_json
@@ -40,6 +38,7 @@ from softmax_jax.runs.identity import call_text, described
 from softmax_jax.runs.release import other_release_note, release_of, this_release
 from softmax_jax.runs.result import Result
 from softmax_jax.runtime import hosts
+from softmax_jax.runtime.devices import device_name
 
 FUNCTIONS = {"fit": "fit", "sweep": "sweep", "cv": "cross_validate"}
 # What may change when a sweep grows. The sweep itself compares the code of the earlier trials.
@@ -79,24 +78,31 @@ class RunFolder:
         result = restored_run(self.path)
         return result and self._without_checkpoints(result)
 
-    def save(self, result: Result) -> Result:
-        """Write the result, and return it exactly as it would come back from the folder."""
+    def save(self, result: Result, platform: str | None) -> Result:
+        """Write the result, and return it exactly as it would come back from the folder.
+
+        Args:
+            platform: That of the problem which was trained. It is known only once that is placed.
+        """
+        run = self.run | {"device": device_name(platform)}
         result = Result.of(
             plain(result.summary),
             plain(result.tables),
             model=result.model,
             notes=list(dict.fromkeys(result.notes)),
             details=plain(result.details),
-            run=self.run,
+            run=run,
             folder=self.path,
             trial_models=result.trial_models,
             per_row=result.per_row,
         )
         if self.path is None:
             return result
+        if run != self.run and not self.growing:
+            write_json(self.path / RUN_FILE, run)
         save_result(result, self.path)
         if self.growing:
-            write_json(self.path / RUN_FILE, self.run)
+            write_json(self.path / RUN_FILE, run)
         return self._without_checkpoints(result)
 
     def _without_checkpoints(self, result: Result) -> Result:
@@ -128,7 +134,7 @@ def open_folder(
         "command": command_line.get() or call_text(FUNCTIONS[kind], options),
         "settings": without_rows(described(settings)),
         "data": {"name": data.name, "rows": len(data)},
-        "device": f"{jax.devices()[0].device_kind} × {jax.device_count()}",
+        "device": device_name(),
     }
     hosts.require_same(
         lambda: run["settings"] | {"command": kind, "out": out is None, "release": this_release()}

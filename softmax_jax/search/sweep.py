@@ -71,6 +71,7 @@ class Sweep:
         self.terms = design.strengths(**strongest)
         self.penalties = {name: [v] for name, v in design.named(self.terms).items()} | penalties
         self.grid = self.solvers.settings(self.penalties, design.param_names)
+        design.trials = len(self.grid)
         self.metric = design.criterion(ERROR)
         require_comparable(self.metric, design.loss, self.solvers.params)
         self._base, self._folds = Fold(design, self.solvers.common), dict[Any, Fold]()

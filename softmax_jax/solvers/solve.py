@@ -153,6 +153,7 @@ def _as_of_now(problem: Problem) -> Problem:
 
 
 @jax.jit(static_argnums=1)
+@jax.default_matmul_precision("highest")  # For a user's own solver too.
 def _solve(job: loop.Job, history_steps: int, start: Start | None) -> Solution:
     problem, centre, level = _centred(
         job.problem, job.solver.second_order and job.problem.intercept

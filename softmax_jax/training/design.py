@@ -83,6 +83,7 @@ class Design:
             )
         size = options.max_memory
         self.max_memory = None if size is None else in_bytes("max_memory", size)
+        self.trials = 1  # How many models train on these rows at once. A sweep raises it.
         start = getattr(options, "start", None)
         in_plain_powers = any(one is not None for one in (options.centre, options.bounds, start))
         self.features = self._learn_features(
@@ -205,7 +206,7 @@ class Design:
         """The matrix and the labels where the solvers read them, with no scaling or penalty."""
         if for_trials not in self._placed:
             self._placed[for_trials] = placed(
-                self.problem(Strengths()), for_trials, self.max_memory
+                self.problem(Strengths()), for_trials, self.max_memory, self.trials
             )
         return self._placed[for_trials].replace(loss=self.loss, penalty=Penalty())
 

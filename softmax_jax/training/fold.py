@@ -20,7 +20,7 @@ from softmax_jax.models.model import KEPT_READING, Model
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.compilation import compiled
 from softmax_jax.runtime.limits import require_at_most
-from softmax_jax.runtime.placement import placed
+from softmax_jax.runtime.placement import placed_on
 from softmax_jax.solvers import Solver, StochasticSolver
 from softmax_jax.training.anchors import Anchor
 from softmax_jax.training.coordinates import Coordinates, Theta
@@ -112,7 +112,7 @@ class Fold:
         if self.coordinates.level.any():
             y = y - self.coordinates.level
         on_host = design.problem(Strengths()).replace(X=X, y=y)
-        other = placed(on_host, self.for_trials, design.max_memory)
+        other = placed_on(self.unpenalised.platform, on_host, self.for_trials, design.max_memory)
         matrix = other.matrix.replace(shift=own.shift, scale=own.scale, dtype=own.product_dtype)
         given = {"weights": data.weights, "offset": data.offset, "origin": self.coordinates.origin}
         return other.replace(X=matrix, penalty=Penalty(), **given)

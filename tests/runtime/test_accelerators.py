@@ -6,6 +6,7 @@ import types
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 import scipy.sparse
 
@@ -15,6 +16,7 @@ from softmax_jax.core.losses import as_loss
 from softmax_jax.core.matrix.rows import Matrix, Stream
 from softmax_jax.core.matrix.sparse import SparseValues
 from softmax_jax.runtime import placement
+from softmax_jax.runtime.compilation import compiled
 from softmax_jax.solvers import choose, loop
 from softmax_jax.solvers.loop import Batch, Job
 from tests.samples import classes, numbers
@@ -100,6 +102,19 @@ def test_a_sweep_goes_to_the_processor_unless_its_trials_together_are_large():
     tiny = on_a_gpu(l2=0.1)
     assert not placement.placed(tiny, True, None, trials=4).on_accelerator
     assert placement.placed(tiny, True, None, trials=400).on_accelerator
+
+
+def test_a_user_s_products_are_in_full_precision():
+    mixing = np.eye(12, dtype="f4") + 0.01
+    loss = sj.Loss(lambda h, y: sj.cross_entropy(mixing @ h, y))
+    problem = on_a_gpu(l2=0.1).replace(loss=loss, precision=None)
+    theta = np.zeros(problem.shape, "f4")
+    assert precisions(for_cuda(sj.Problem.loss_and_gradient, problem, theta)) == {"HIGHEST"}
+    # An optimizer or a solver is no part of the problem, and only the whole program covers it.
+    assert precisions(compiled(jnp.matmul).lower(mixing, theta).as_text()) == {"HIGHEST"}
+    mixed = optax.stateless(lambda updates, _: jax.tree.map(lambda g: g @ mixing, updates))
+    solver = sj.SGD(optimizer=optax.chain(mixed, optax.sgd(0.1)))
+    assert precisions(for_cuda(sj.solve, problem, solver)) == {"HIGHEST"}
 
 
 @pytest.mark.parametrize(
