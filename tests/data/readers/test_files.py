@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 
 import softmax_jax as sj
-from softmax_jax.data.readers import delimited, workbook
+from softmax_jax.data.readers import delimited
 from softmax_jax.data.readers.files import has_columns, inapplicable
 from softmax_jax.data.reading import Reading
 from softmax_jax.runtime import limits
@@ -176,7 +176,7 @@ def test_a_mistake_of_ours_is_not_blamed_on_the_file(mistake, sources, monkeypat
         raise mistake("ours")
 
     monkeypatch.setattr(delimited, "find_header", broken)
-    monkeypatch.setattr(workbook, "as_shown", broken)
+    monkeypatch.setattr("softmax_jax.data.readers.workbook.as_shown", broken)
     for name in ("t.csv", "t.xlsx"):
         with pytest.raises(mistake) as caught:
             sj.load(name)
