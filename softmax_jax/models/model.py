@@ -66,6 +66,11 @@ class Model:
         return f"<Model: {self.loss} loss, {features:,} features, {outputs:,} outputs>"
 
     @property
+    def is_finite(self) -> bool:
+        """Whether all its numbers are, which they need not be after training has diverged."""
+        return bool(np.isfinite(self.coef).all() and np.isfinite(self.intercept).all())
+
+    @property
     def classes(self) -> tuple[Any, ...]:
         """The user's labels, in the order of `predict_proba`'s columns."""
         return self.labels.classes

@@ -40,6 +40,8 @@ COMPARISONS = (comparison_charts.compared_scores, comparison_charts.compared_con
 
 def charts(result: Result) -> dict[str, Chart]:
     """The charts of one run, by name."""
+    if result.status == "diverged":  # Its model has no scores, and its outputs may overflow.
+        result = result.adding(model=None)
     with styled():
         return {draw.__name__: chart for draw in CHARTS if (chart := draw(result))}
 

@@ -135,7 +135,7 @@ def _tables(result: Result) -> Iterator[dict[str, Any]]:
             if table := getattr(result, name):
                 yield _table(title, table, opened=True)
         yield _table("Trials", result.trials)
-    if (model := result.model) is None:
+    if (model := result.model) is None or result.status == "diverged":
         return
     if selects(result) and not model.features.image_shape:
         title = wording.coefficient_title(result, " that are not 0")

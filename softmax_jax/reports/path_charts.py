@@ -18,7 +18,7 @@ RULES = {"best": ("best score", "*", 15), "1se": ("one-standard-error rule", "D"
 
 def validation_curve(result: Result) -> Chart | None:
     """The held-out score along each path of penalties."""
-    if result.run["kind"] != "cv":
+    if result.run["kind"] != "cv" or result.cv_score is None:  # Every setting may have diverged.
         return None
     metric = result.summary["metric"]
     caption = "Means over the folds, with bars of one standard error."

@@ -41,6 +41,8 @@ def answer(result: "Result", brief: bool = False) -> list[Point]:
     """The settings, what was found (unless `brief`), the scores, and how training ended."""
     if result.model is None:
         return [Point("Status", result.status, "no model was saved")]
+    if result.status == "diverged":
+        return [Point("Status", result.status, "the model is kept as training left it")]
     found = () if brief else (_periods, _kept, _goodness, _decisions)
     parts = _settings, _search, *found, _scores
     points = [point for part in parts for point in part(result)]

@@ -39,7 +39,7 @@ class Result:
     entries that are named after a metric or a hyperparameter of your own.
     """
 
-    model: Model | None = None  # None if training diverged.
+    model: Model | None = None  # None if training left weights that are not finite.
     notes: list[str] = _empty(list)  # What the command prints on stderr.
 
     # How training ended.
@@ -246,6 +246,11 @@ class Result:
         header, *lines = predictions.lines(self.model)
         return [dict(zip(header, line, strict=True)) for line in lines]
 
+    def has_trial_model(self, number: int) -> bool:
+        """Whether a sweep with `keep_models` has this trial's: all do whose weights are finite."""
+        saved = self.folder is not None and (self.folder / TRIAL_MODEL_FILE.format(number)).exists()
+        return self.trials[number]["status"] != "diverged" or number in self.trial_models or saved
+
     def trial_model(self, trial: int | Row) -> Model:
         """The model of a sweep's trial, given its number or its row in `trials`."""
         number = trial.get("trial") if isinstance(trial, dict) else trial
@@ -253,8 +258,8 @@ class Result:
             raise InputError(f"Only a sweep with {spelled('keep_models', True)} keeps every model.")
         within("The number of a trial", number, 0, len(self.trials), whole=True)
         assert number is not None
-        if self.trials[number]["status"] == "diverged":
-            raise InputError(f"Trial {number} diverged, so it has no model.")
+        if not self.has_trial_model(number):
+            raise InputError(f"Trial {number} diverged to weights that are not finite.")
         if number in self.trial_models or self.folder is None:
             return self.trial_models[number]
         return load_model(self.folder / TRIAL_MODEL_FILE.format(number))

@@ -20,8 +20,8 @@ class Record:
     Attributes:
         best: The best setting's row in the ranking.
         best_trial: Its first seed's row among the trials.
-        best_model: None if it is an earlier trial's, and was not saved.
-        models: Every trial's model by its number, if the user asked for them.
+        best_model: None if its weights are not finite, or if an earlier run did not save it.
+        models: Those of all trials with finite weights, by number, if the user asked for them.
     """
 
     best: Row
@@ -46,7 +46,7 @@ class Record:
         for row in earlier.history:
             self.ranking.history.append({name: trials[row["trial"]][name] for name in axes} | row)
         if self.options.keep_models:
-            kept = (trial["trial"] for trial in trials if trial["status"] != "diverged")
+            kept = (trial["trial"] for trial in trials if earlier.has_trial_model(trial["trial"]))
             self.models = {number: earlier.trial_model(number) for number in kept}
         for place, own in self._trials.items():
             won = own[0]["trial"] == earlier.best_trial
@@ -68,7 +68,7 @@ class Record:
         row = self.ranking.record(trial, outcome, scores, history)
         self._trials[place].append(row)
         first = trial["seed"] == self.seeds[0]
-        if (first or self.options.keep_models) and row["status"] != "diverged":
+        if (first or self.options.keep_models) and np.isfinite(outcome.theta).all():
             model = fold.model(outcome.theta)
             if first:
                 self._waiting[place] = model

@@ -246,7 +246,9 @@ class Sweep:
         if row["status"] == "diverged":
             standardize = spelled("standardize", True)
             notes.append(f"Every setting diverged. Use smaller learning rates, or {standardize}.")
-            return result.adding(**ranking.entries())
+            return result.adding(
+                **ranking.entries(), model=record.best_model, best_trial=trial["trial"]
+            )
         if row["status"] == "pruned":
             notes.append(
                 "Every setting that went on diverged, so the model is one that was stopped."

@@ -27,11 +27,13 @@ EVALUATED_ROWS = 10_000
 
 
 def score(result: Result, fold: Fold) -> Result:
-    """The result with its scores and baselines. One that diverged loses its model instead."""
+    """The result with its scores and baselines. One that diverged gets none."""
     design, data = fold.design, fold.design.data
     result = _with_settings(result, design)
-    if result.model is None or result.status == "diverged":
+    if result.model is None or not result.model.is_finite:
         return result.adding(model=None)
+    if result.status == "diverged":
+        return result
 
     means, sizes = highlights.rough_moments(design)
     result = _with_training_facts(result, fold, fold.moments[0] if design.standardize else means)

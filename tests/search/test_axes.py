@@ -153,12 +153,8 @@ def test_the_callback_gets_every_trial_once_per_epoch_and_the_folder_every_model
     assert seen == result.history
     loaded = sj.load_run(tmp_path)
     for trial in result.trials:
-        if trial["status"] == "diverged":
-            with pytest.raises(sj.InputError, match="diverged"):
-                loaded.trial_model(trial["trial"])
-        else:
-            scores = sj.evaluate(loaded.trial_model(trial["trial"]), *HELD)
-            assert scores["log_loss"] == pytest.approx(trial["validation_loss"])
+        scores = sj.evaluate(loaded.trial_model(trial["trial"]), *HELD)
+        assert scores["log_loss"] == pytest.approx(trial["validation_loss"])
     assert result.diverged == 4
 
 

@@ -205,7 +205,7 @@ def test_equal_errors_are_pruned_by_their_losses():
 
 def test_a_trial_that_has_blown_up_when_it_is_stopped_cannot_win():
     result = sj.sweep(X, X[:, 0], loss="squared", lr=[1e3, 1e6], batch_size=20, prune=True)
-    assert (result.status, result.model, result.diverged) == ("diverged", None, 2)
+    assert (result.status, result.best, result.diverged) == ("diverged", None, 2)
 
 
 @pytest.mark.slow

@@ -65,11 +65,23 @@ def test_a_grid_too_large_for_memory_runs_in_chunks(swept, monkeypatch):
     assert [row["status"] for row in chunked.ranking] == [row["status"] for row in swept.ranking]
 
 
-def test_when_every_trial_diverges_there_is_no_model(cli, tmp_path):
+def test_when_every_trial_diverges_the_best_finite_model_is_kept(cli, tmp_path):
     np.savez("data.npz", X=X, y=Y)
     options = (
         "--lr 1e4:1e6:3 --batch-size 20 --l2 0,0.01 --epochs 4 --test-fraction 0.2 --out run --json"
     )
     assert cli("sweep", "data.npz", *options.split(), status=1)["status"] == "diverged"
-    assert not (tmp_path / "run/model.npz").exists()
+    assert 1e3 < abs(sj.load_model("run").coef).max() < np.inf
     assert (tmp_path / "run/report.html").exists()
+
+
+def test_only_weights_that_are_not_finite_leave_no_model():
+    same = {"loss": "squared", "batch_size": 20, "epochs": 4}
+    swept = sj.sweep(X, X[:, 0], lr=[1e3, 1e300], keep_models=True, **same)
+    assert swept.diverged == 2
+    np.testing.assert_array_equal(swept.trial_model(0).coef, swept.model.coef)
+    with pytest.raises(sj.InputError, match="not finite"):
+        swept.trial_model(1)
+    finite, lost = (sj.fit(X, X[:, 0], lr=lr, **same) for lr in (1e3, 1e300))
+    assert (finite.status, lost.status, lost.model) == ("diverged", "diverged", None)
+    assert finite.model.is_finite
