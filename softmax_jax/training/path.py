@@ -12,6 +12,7 @@ from softmax_jax.runs.checkpoints import Checkpoints
 from softmax_jax.runs.result import Result
 from softmax_jax.runtime.compilation import compiled
 from softmax_jax.solvers import ProximalNewton, Solver, choose
+from softmax_jax.training import least_norm
 from softmax_jax.training.coordinates import Theta
 from softmax_jax.training.design import Strengths
 from softmax_jax.training.fitting import result_of, train
@@ -88,7 +89,14 @@ def walk(
             starts = [_null_model(fold, trainer) for fold in folds]
         elif starts[0] is None:
             starts = [fold.best_start(own[0]) for fold, own in zip(folds, problems, strict=True)]
-        walked = trainer.paths(problems, method, f"{name}-{number}", starts)
+        if any(least_norm.is_underdetermined(fold, problems[0][0]) for fold in folds):
+            walked = [
+                [least_norm.solve(fold, method, trainer, f"{name}-{number}-{i}", starts[i])]
+                * len(points)
+                for i, fold in enumerate(folds)
+            ]
+        else:
+            walked = trainer.paths(problems, method, f"{name}-{number}", starts)
         starts = [np.nan_to_num(own[-1].theta) for own in walked]
         found |= {i: (method, [own[place] for own in walked]) for place, i in enumerate(points)}
     return [found[i] for i in range(len(path))]

@@ -68,3 +68,12 @@ def test_sparse_rows_beyond_the_limit_of_a_factorised_fit(intercept):
     A = scipy.sparse.random_array((500, 4500), density=0.004, rng=0, format="csr")
     y = np.random.default_rng(1).normal(size=500)
     assert_fits(shortest(A.toarray(), y, intercept=intercept), A, y, intercept=intercept)
+
+
+def test_each_fold_of_a_search_has_the_least_norm():
+    rows = np.arange(20)
+    folds = [(rows[rows % 2 != i], rows[rows % 2 == i]) for i in range(2)]
+    fits = [(shortest(X[train], Y[train]), held) for train, held in folds]
+    errors = [np.mean((X[held] @ W[0] + b - Y[held]) ** 2) for (W, b), held in fits]
+    result = sj.cross_validate(X, Y, loss="squared", l2=[0], folds=folds)
+    assert result.cv_score == pytest.approx(np.mean(errors))
