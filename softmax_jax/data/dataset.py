@@ -48,6 +48,7 @@ class Dataset:
         offset: Added to a model's outputs: a number per row, or per row and output.
         ordered: Whether the order of `classes` was declared to be their rank.
         order: Each row's time, as a number or a `datetime64`. Splits then score the future.
+        lost_classes: The labels that only rows had which were left out for their gaps.
     """
 
     X: Any
@@ -72,6 +73,7 @@ class Dataset:
     offset: Shaped[np.ndarray, "m ..."] | None = None
     ordered: bool = False
     order: Shaped[np.ndarray, " m"] | None = None
+    lost_classes: tuple[Any, ...] = ()
 
     def __len__(self) -> int:
         return self.X.shape[0]

@@ -111,7 +111,7 @@ VALUES = {
 SAME_RESULT = {"--json", "--out", "--device", "--max-memory", "--gradient"}
 SAME_RESULT |= {"--callback", "--keep-models", "--no-screen"}
 # These settle a doubt, without which the file is refused: test_table.py has such files.
-FOR_DOUBTS = {"--case", "--date-order"}
+FOR_DOUBTS = {"--case", "--date-order", "--stray-rows"}
 
 
 def options_of(command):
