@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool
 
+from softmax_jax.core.targets import TargetKind
 from softmax_jax.data.dataset import Dataset, is_sparse, is_table, row_blocks
-from softmax_jax.data.labels import missing_labels
-from softmax_jax.data.spelling import abridged
+from softmax_jax.data.labels import FEW_CLASSES, missing_labels
+from softmax_jax.data.spelling import abridged, truth_value
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import hosts
 
 Rows = Bool[np.ndarray, " m"]
-SHOWN_COLUMNS = 5
+SHOWN_COLUMNS = SHOWN_CLASSES = 5
 
 
 def complete_rows(data: Dataset) -> Dataset:
@@ -37,7 +38,43 @@ def complete_rows(data: Dataset) -> Dataset:
         f"{dropped.sum():,} of the {len(data):,} rows of {data.name} are left out because they "
         f"have gaps: {where}."
     )
-    return data.take(np.flatnonzero(~dropped)).replace(**data.held_out).with_note(note)
+    if lost := _lost_classes(data, dropped):
+        note += f" That leaves no row with the label {_listed(lost)}."
+    rest = data.take(np.flatnonzero(~dropped)).replace(**data.held_out, lost_classes=lost)
+    return rest.with_note(note)
+
+
+def require_every_class(data: Dataset, kind: TargetKind | None) -> None:
+    """Refuse to train a classifier on rows from which `gaps` has removed a whole class."""
+    if data.lost_classes and kind != "real":
+        raise InputError(
+            f"Every row of {data.name} with the class {_listed(data.lost_classes)} has a gap, so "
+            f"{spelled('gaps', 'drop')} would leave a model that never predicts it. Fill the gaps "
+            f"(in a table, {spelled('gaps', 'mean')} does), leave out their columns, or remove "
+            "the rows of that class from the data yourself."
+        )
+
+
+def _lost_classes(data: Dataset, dropped: Rows) -> tuple[Any, ...]:
+    """The labels that only dropped rows have, if the target may be classes."""
+    if data.y is None:
+        return ()
+    import pandas as pd
+
+    y, unlabelled = data.y.reshape(len(data), -1), missing_labels(data)
+    if y.shape[1] > 1:
+        present = np.isin(y, [label for label in pd.unique(y.ravel()) if truth_value(label) == 1])
+        lost = present[~unlabelled].any(axis=0) & ~present[~dropped].any(axis=0)
+        return tuple(np.array(data.targets or range(y.shape[1]))[lost].tolist())
+    before, after = (pd.unique(y[~rows, 0]).tolist() for rows in (unlabelled, dropped))
+    is_measured = y.dtype.kind in "fiu" and len(before) > max(len(y) / 2, FEW_CLASSES)
+    if is_measured or (y.dtype.kind == "f" and not data.classes and np.mod(before, 1).any()):
+        return ()
+    return tuple(sorted(set(before) - set(after), key=str))
+
+
+def _listed(classes: tuple[Any, ...]) -> str:
+    return abridged(map(repr, classes), SHOWN_CLASSES)
 
 
 def _gaps_by_column(X: Any) -> dict[str, Rows]:

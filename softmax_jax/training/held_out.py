@@ -8,6 +8,7 @@ from softmax_jax.core.losses import as_loss
 from softmax_jax.core.targets import TargetKind
 from softmax_jax.data.dataset import HELD_OUT, Dataset
 from softmax_jax.data.features import Features
+from softmax_jax.data.gaps import require_every_class
 from softmax_jax.data.label_lists import with_label_set
 from softmax_jax.data.labels import strata, with_classes
 from softmax_jax.data.readers.files import inapplicable
@@ -35,6 +36,7 @@ def load_data(options: TrainingOptions, default_validation: float | None = None)
     own = {"weights": options.weights, "groups": options.groups, **options.row_values()}
     with showing_progress(hosts.is_first() and options.progress):
         data = load(options.data, options.y, **own, **_reading_for(options.data, options))
+    require_every_class(data, target_kind(options))
     data = _with_chosen_order_of_levels(data, options)
     _check_weight_kind(data, options.weight_kind)
     fractions = {name: getattr(options, f"{name}_fraction") for name in HELD_OUT}

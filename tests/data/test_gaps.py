@@ -8,6 +8,8 @@ import scipy.sparse
 import softmax_jax as sj
 from softmax_jax.data.features import Features
 from softmax_jax.data.labels import learn_labels
+from softmax_jax.options import FitOptions
+from softmax_jax.training.held_out import load_data
 
 RANDOM = np.random.default_rng(0)
 A, FLAG = RANDOM.normal(size=60), RANDOM.random(60) < 0.3
@@ -96,3 +98,31 @@ def test_refusals_name_the_way_out():
         sj.load(SMALL[:2], target="y", gaps="drop")
     with pytest.raises(sj.InputError, match="missing group"):
         sj.load(SMALL, target="y", features="height", group="smoker", gaps="drop")
+
+
+@pytest.mark.parametrize(
+    ("y", "lost"),
+    [
+        (np.array(["cat", "dog", "emu"])[np.arange(60) % 3], "'emu'"),
+        (np.arange(60) % 3 * 1.0, "2.0"),
+        (np.arange(60) % 3 == 2, "True"),
+        (pd.DataFrame({"big": Y, "rare": np.arange(60) % 3 // 2}), "'rare'"),
+    ],
+)
+def test_dropping_gaps_never_takes_a_whole_class(y, lost):
+    X = np.where(np.arange(60) % 3 == 2, np.nan, A)[:, None]
+    assert sj.load(X, y, gaps="drop").notes[0].endswith(f"no row with the label {lost}.")
+    with pytest.raises(sj.InputError, match=f"with the class {lost} has a gap"):
+        sj.fit(X, y, gaps="drop")
+
+
+def test_a_count_may_lose_one_of_its_values():
+    X = np.where(np.arange(60) % 3 == 2, np.nan, A)[:, None]
+    options = FitOptions(data=X, y=np.arange(60) % 3, gaps="drop", loss="poisson")
+    assert len(load_data(options)) == 40
+
+
+def test_a_label_that_is_dropped_as_a_gap_is_named():
+    table = pd.DataFrame({"a": A, "region": ["EU", "NA", "SA"] * 20})
+    assert "'NA' counts as a gap" in sj.load(table, target="region", gaps="drop").notes[0]
+    assert len(sj.load(table, target="region", gaps="drop", categorical="region")) == 60
