@@ -221,7 +221,12 @@ class Model:
     def _every_row(self, data: Any, reading: dict[str, Any]) -> Dataset:
         if reading.get("gaps") == "drop":
             raise InputError("Every row gets a prediction, so gaps='drop' does not apply.")
-        return self.read(data, **reading)
+        rows = self.read(data, **reading)
+        # Data that comes with labels loses its totals, as it does in training.
+        lost_rows = rows.given_rows is not None and not isinstance(data, Dataset)
+        if lost_rows and not reading.keys() & {"split", "stray_rows"}:
+            raise InputError(f"The predictions would not line up with the rows. {rows.notes[0]}")
+        return rows
 
     def _by_blocks(
         self, convert: Callable[[Outputs], np.ndarray], data: Any, reading: dict[str, Any]

@@ -1,5 +1,7 @@
 """Records and dicts are tables, and a lone row gets advice that works."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -69,3 +71,10 @@ def test_the_advised_shape_is_the_one_that_works(shape, given, advice):
         sj.load(given, like=like)
     assert f"np.asarray(X).reshape{advice}" in str(refusal.value)
     assert sj.load(np.asarray(given).reshape(advice), like=like).X.shape[1] == like.width
+
+
+def test_predictions_for_labelled_rows_never_skip_a_total():
+    model = sj.load_model(Path(__file__).parents[1] / "formats/2/text.npz")
+    table = pd.DataFrame({"message": [*"abcde", "Total"], "n": [0.1, 0.25, 0.4, 0.33, 0.2, 1.28]})
+    with pytest.raises(sj.InputError, match="would not line up"):
+        model.predict(table.assign(y=[0, 1, 1, 0, 1, 3]), target="y")
