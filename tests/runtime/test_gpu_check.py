@@ -35,9 +35,8 @@ if name == "differs":
 @pytest.fixture
 def bare(tmp_path, monkeypatch):
     """Every Python that is started fails to import the packages in `LACKING`."""
-    (tmp_path / "sitecustomize.py").write_text(
-        f"import sys\nsys.modules.update(dict.fromkeys({LACKING}))"
-    )
+    for name in LACKING:
+        (tmp_path / f"{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     for name in ("SOFTMAX_JAX_CACHE", "SOFTMAX_JAX_TEST_DATA"):
         monkeypatch.delenv(name, raising=False)
@@ -65,9 +64,10 @@ def test_it_runs_without_the_packages_that_it_does_not_need(bare, tmp_path, monk
 
 
 @pytest.mark.slow
-def test_the_tests_can_be_collected_without_them(bare):
+def test_the_tests_can_be_collected_without_them(bare, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # Some of them bring a plugin.
     ended = bare("-m", "pytest", "--collect-only", "-q", "-p", "no:cacheprovider")
-    assert ended.returncode == 0, ended.stdout[-3000:]
+    assert ended.returncode == 0, ended.stdout[-3000:] + ended.stderr
 
 
 def test_a_job_that_fails_in_any_way_hides_no_other(tmp_path, monkeypatch):
