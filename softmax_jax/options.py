@@ -184,15 +184,18 @@ class TrainingOptions(DataOptions):
     )
     weight_kind: Literal["counts", "sampling"] | None = option(
         None,
-        "For standard errors: whether weights count identical rows, or are sampling weights.",
+        "Whether weights count cases that are alike, or are sampling weights. That decides "
+        "standard errors, intervals and splits.",
         ("counts", "sampling"),
     )
     groups: Any = option(None, "A value per row. Equal values stay on one side of every split.")
     test: Any = option(None, "Data to score once, at the end.", str, "DATA")
-    test_labels: Any = option(None, "The labels of test data in an .npy file.", str, "FILE")
+    test_labels: Any = option(
+        None, "The labels of test data that has none, as an .npy file does.", str, "FILE"
+    )
     test_fraction: float | None = option(None, "Or hold out this part of the rows.", float)
     validation: Any = option(None, "Data to choose settings on.", str, "DATA")
-    validation_labels: Any = option(None, "The labels of such data in an .npy file.", str, "FILE")
+    validation_labels: Any = option(None, "The labels of such data, if it has none.", str, "FILE")
     validation_fraction: float | None = option(None, "Or hold out this part of the rows.", float)
     split_seed: int = option(0, "Decides which rows are held out.", int)
     seed: int = option(0, "Decides the minibatches, or the folds.", int)
@@ -208,8 +211,6 @@ class TrainingOptions(DataOptions):
         super().__post_init__()
         object.__setattr__(self, "penalty_factors", _by_name(self.penalty_factors))
         one_of("gradient", self.gradient, ("closed-form", "autodiff"))
-        if self.weight_kind is not None:
-            one_of("weight_kind", self.weight_kind, ("counts", "sampling"))
         for name in ("seed", "split_seed"):
             within(name, getattr(self, name), 0, 2**31, whole=True)
         object.__setattr__(self, "calibrate", self.calibrate or None)
@@ -289,7 +290,9 @@ class FitOptions(ToleranceOptions, EpochOptions):
 
     l1: float | None = option(None, "The strength of the L1 penalty.", float)
     l2: float | None = option(
-        None, "The strength of the L2 penalty. With no other, classes and text get 1/rows.", float
+        None,
+        "The strength of the L2 penalty. With no other, classes get 1/rows, or on text 0.1/rows.",
+        float,
     )
     strength: float | None = option(None, "The regulariser's strength. By default 1/rows.", float)
     backtracking: bool | None = option(
@@ -343,8 +346,6 @@ class SweepOptions(EpochOptions):
         bool,
     )
 
-    unused = ("keep", "weight_kind")
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class CrossValidationOptions(ToleranceOptions):
@@ -360,7 +361,9 @@ class CrossValidationOptions(ToleranceOptions):
         None, "The kind of automatic grid. By default l2.", ("l2", "l1", "elasticnet")
     )
     l1_ratio: Numbers | None = option(
-        None, "Shares l1/(l1 + l2), by default 0.5. Alone, they select the elastic net.", "floats"
+        None,
+        "Shares of L1 in the penalty, by default 0.5. Alone, they select the elastic net.",
+        "floats",
     )
     count: int | None = option(
         None, "The size of the automatic grid. By default two per decade for l2, or else 20.", int

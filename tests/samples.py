@@ -106,3 +106,18 @@ def messages(seed=0, rows=90):
     y = np.resize(list(topics), rows)
     words = [[*random.choice(topics[t].split(), 2), *random.choice(common, 4)] for t in y]
     return pd.DataFrame({"message": [" ".join(random.permutation(w)) for w in words], "topic": y})
+
+
+def corrected_sandwich(A, y, family="Gaussian", weights=None, groups=None):
+    """Bell and McCaffrey's standard errors for a statsmodels GLM, from the whole hat matrix."""
+    import statsmodels.api as sm
+
+    weights = np.ones(len(y)) if weights is None else weights
+    fit = sm.GLM(y, A, getattr(sm.families, family)(), var_weights=weights).fit(tol=1e-13)
+    Z = A * np.sqrt(weights * fit.family.variance(fit.mu))[:, None]
+    groups = np.arange(len(y)) if groups is None else groups
+    same, left = groups[:, None] == groups, np.eye(len(y)) - Z @ np.linalg.pinv(Z)
+    sizes, turn = np.linalg.eigh(left * same)
+    residuals = (turn / np.sqrt(sizes)) @ turn.T @ fit.resid_pearson
+    pulls = np.linalg.pinv(Z) * residuals
+    return np.sqrt(np.diag(pulls @ same @ pulls.T))

@@ -7,6 +7,7 @@ import click
 import softmax_jax as sj
 from softmax_jax.cli import flags
 from softmax_jax.data.reading import Reading
+from softmax_jax.options import TrainingOptions
 from softmax_jax.runs.wording import heading, shown
 from softmax_jax.text import printable
 
@@ -18,6 +19,7 @@ ENDS = {"value": "", "ci_low": "_low", "ci_high": "_high"}
 @click.argument("model")
 @click.argument("data")
 @flags.flags_of(Reading, only=(*flags.OF_LABELS, "group", *flags.OF_FILES))
+@flags.flags_of(TrainingOptions, only=("weight_kind",))
 @flags.as_json
 def command(model: str, data: str, as_json: bool, **reading: Any) -> None:
     """Score a saved model on labelled data.
@@ -37,7 +39,7 @@ def command(model: str, data: str, as_json: bool, **reading: Any) -> None:
         if "confusion" in metrics and len(trained.classes) <= MOST_SHOWN_CLASSES:
             output.show_matrix(
                 "Confusion matrix: a row per true class, a column per predicted one",
-                trained.classes,
+                [row["class"] for row in metrics["per_class"]],
                 metrics["confusion"],
             )
         scores = [

@@ -63,6 +63,7 @@ def show_result(result: Result, as_json: bool) -> None:
         progress = {"history": result.history} if is_fit else {"ranking": result.ranking}
         progress |= {name: getattr(result, name) for name in COMPARISONS}
         tables = {"columns": columns, "coefficients": coefficients, "words": result.words}
+        tables["penalties"] = result.penalties
         tables |= progress
         tables = {name: rows for name, rows in tables.items() if rows}
         show_json(result.summary | {"notes": result.notes, "folder": result.folder} | tables)
@@ -73,6 +74,8 @@ def show_result(result: Result, as_json: bool) -> None:
     if not is_fit:
         rest = " in the report and trials.csv"
         show_table("Settings, best first", _ranked(result.ranking), MOST_RANKED_ROWS, rest)
+        if result.penalties:
+            show_table("Each label's own penalty", result.penalties, rest=" in the report")
         for name, title in COMPARISONS.items():
             if table := getattr(result, name):
                 show_table(title, _compared(table, result))

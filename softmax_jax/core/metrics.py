@@ -180,15 +180,17 @@ def estimate(problem: Problem, theta: Theta, metric: Metric) -> Estimate:
     return Estimate(value, influence)
 
 
-def variance(problem: Problem, theta: Theta, metric: Metric) -> Scalar:
-    """The variance of a metric from one example to the next."""
-    return jnp.sum(problem.shares() * estimate(problem, theta, metric).influence ** 2)
-
-
-def mean_square(metric: Metric) -> Metric:
-    """The mean of the squares of a metric's terms."""
-
-    def square(read: Array, y: Target) -> Array:
-        return jnp.square(1.0 * metric._call(metric.value, read, y))
-
-    return Metric(square, reads=metric.reads, decision=metric.decision)
+def estimate_at(
+    H: Float[Array, "m k"],
+    y: Real[Array, "m ..."],
+    shares: Float[Array, " m"],
+    loss: Loss,
+    metric: Metric,
+) -> Estimate:
+    """As `estimate`, for outputs that are known already."""
+    terms = jax.vmap(functools.partial(metric.terms, loss))(H, y)
+    if metric.over_rows is not None:
+        return metric.over_rows(terms, shares)
+    means = jnp.tensordot(shares, terms, 1)
+    value, slope = jax.value_and_grad(metric.score)(means)
+    return Estimate(value, jnp.sum((slope * (terms - means)).reshape(len(H), -1), axis=1))

@@ -48,10 +48,9 @@ def log_loss(p: Float[Array, " c"], y: Target) -> Scalar:
 
 
 def outside_top5(classes: ByClass, y: Target) -> Array:
-    """Whether five other classes are at least as likely as the true one."""
+    """Whether five other classes come before the true one."""
     scores, _, truth = classes
-    true = jnp.argmax(truth)
-    return jnp.sum((scores >= scores[true]) & (jnp.arange(len(scores)) != true)) >= 5
+    return class_scores.rank(scores, jnp.argmax(truth)) >= 5
 
 
 def counts(classes: ByClass, y: Target) -> ByClass:

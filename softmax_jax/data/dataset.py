@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
 from softmax_jax.data.reading import Conventions
 from softmax_jax.data.schema import Schema, schema_of, with_schema
@@ -48,6 +48,7 @@ class Dataset:
         offset: Added to a model's outputs: a number per row, or per row and output.
         ordered: Whether the order of `classes` was declared to be their rank.
         order: Each row's time, as a number or a `datetime64`. Splits then score the future.
+        counted: Whether each weight counts so many independent cases, all alike.
         lost_classes: The labels that only rows had which were left out for their gaps.
     """
 
@@ -73,6 +74,7 @@ class Dataset:
     offset: Shaped[np.ndarray, "m ..."] | None = None
     ordered: bool = False
     order: Shaped[np.ndarray, " m"] | None = None
+    counted: bool = False
     lost_classes: tuple[Any, ...] = ()
 
     def __len__(self) -> int:
@@ -87,6 +89,22 @@ class Dataset:
     def row_positions(self) -> Int[np.ndarray, " m"]:
         """Each row's position among those first given. Unlike `positions`, it is never None."""
         return np.arange(len(self)) if self.positions is None else self.positions
+
+    @property
+    def row_weights(self) -> Float[np.ndarray, " m"]:
+        """`weights`, or ones."""
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def cases(self) -> Float[np.ndarray, " m"]:
+        """How many cases each row stands for: its count, or else one."""
+        return self.row_weights if self.counted else np.ones(len(self))
+
+    @property
+    def may_be_counts(self) -> bool:
+        """Whether it has weights that are whole numbers, and not all 1."""
+        weights = self.weights
+        return weights is not None and not (weights % 1).any() and bool((weights > 1).any())
 
     @property
     def held_out(self) -> dict[str, "Dataset"]:
@@ -226,6 +244,16 @@ def spaced_rows(X: Any, count: int) -> Any:
         return X[::step]
     own = hosts.own_rows(len(X))
     return hosts.joined(np.asarray(X[own.start + -own.start % step : own.stop : step]))
+
+
+def in_proportion(weights: Float[np.ndarray, " m"], most: int) -> Int[np.ndarray, " r"]:
+    """Rows for a chart, the same each time. Under unequal weights, a heavy row comes more often."""
+    random = np.random.default_rng(0)
+    if np.ptp(weights) == 0:
+        return np.sort(random.choice(len(weights), min(len(weights), most), replace=False))
+    order = random.permutation(len(weights))
+    marks = (np.arange(most) + 0.5) / most * weights.sum()
+    return np.sort(order[np.searchsorted(np.cumsum(weights[order]), marks)])
 
 
 def _stacked_tables(first: Any, second: Any) -> Any:

@@ -1,7 +1,6 @@
 """Turn a user's columns into a matrix, by a recipe that is learned in training and saved."""
 
 import dataclasses
-import math
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from jaxtyping import Bool, Float
 
 from softmax_jax.data import polynomial
 from softmax_jax.data.column import NO_VALUE, Column, learn_column, learn_numbers
-from softmax_jax.data.dataset import Dataset, is_sparse, is_table
+from softmax_jax.data.dataset import Dataset, is_sparse, is_table, row_blocks
 from softmax_jax.data.moments import moments, typical_values
 from softmax_jax.data.polynomial import Centring
 from softmax_jax.data.reading import Conventions
@@ -41,6 +40,7 @@ class Features:
         image_shape: How to lay a row out as a picture.
         index_base: The number of the first feature in an svmlight file.
         centring: If there is one, the products are taken about the columns' centres.
+        two_valued: The places of the number columns that get no powers.
         format_version: The format that the model was trained under, whose rules read new data.
         conventions: How the training data was read.
     """
@@ -52,7 +52,8 @@ class Features:
     image_shape: tuple[int, ...] | None = None
     index_base: int | None = None
     centring: Centring | None = None
-    format_version: int = 2
+    two_valued: tuple[int, ...] = ()
+    format_version: int = 3
     conventions: Conventions = dataclasses.field(default_factory=Conventions)
 
     @classmethod
@@ -86,6 +87,9 @@ class Features:
         levels = features._level_count
         limits.require_at_most(levels, limits.MOST_LEVELS, "one-hot columns", FEWER_LEVELS)
         if degree > 1:
+            features = dataclasses.replace(
+                features, two_valued=features._two_valued(data, intercept)
+            )
             terms = features._term_count
             limits.require_at_most(terms, limits.MOST_TERMS, "polynomial terms", _fewer_terms())
         return features
@@ -113,18 +117,34 @@ class Features:
             columns=columns,
             image_shape=shape and tuple(shape),
             centring=centring,
+            two_valued=tuple(fields.get("two_valued", ())),
             conventions=conventions,
         )
 
-    def centred(self, data: Dataset, intercept: bool) -> "Features":
-        """A copy that takes products about the centres of these rows, to limit rounding."""
+    def centred(self, data: Dataset, intercept: bool, at_means: bool) -> "Features":
+        """A copy that takes products about the columns' means, or else about typical values.
+
+        Those round least, but depend on the order of the rows, so they suit no penalty.
+        """
         if self.degree == 1 or not self._base_count:
             return self
-        numbers = dataclasses.replace(self, degree=1).matrix(data, [])
-        centres = typical_values(numbers, centred=True)[0]
+        numbers = self._number_columns(data)
+        centres = (
+            moments(numbers, data.weights)[0] if at_means else typical_values(numbers, True)[0]
+        )
         assert centres is not None
-        centring = Centring(tuple(centres[: self._base_count].tolist()), not intercept)
-        return dataclasses.replace(self, centring=centring)
+        return dataclasses.replace(self, centring=Centring(tuple(centres.tolist()), not intercept))
+
+    def restating(self, centring: Centring | None) -> Any:
+        """The matrix that restates coefficients and an intercept about other centres."""
+        return polynomial.restating(
+            self.products, self.divisor, self.centring, centring, self.count
+        )
+
+    @property
+    def products(self) -> list[polynomial.Term]:
+        """The first columns of the matrix, each as the number columns that it multiplies."""
+        return polynomial.terms(self._base_count, self.degree, self.two_valued)
 
     @property
     def count(self) -> int:
@@ -146,7 +166,7 @@ class Features:
             base = [column.term for column in self._numbers]
         else:
             base = [f"x{i + (self.index_base or 0)}" for i in range(self.width)]
-        terms = [polynomial.name(term, base) for term in polynomial.terms(len(base), self.degree)]
+        terms = [polynomial.name(term, base) for term in self.products]
         flags = [f"{c.name}={NO_VALUE}" for c in self._flagged]
         levels = [f"{c.name}={level or NO_VALUE}" for c in self._categories for level in c.levels]
         words = [f"{name}:{term}" for name, own in self.vocabularies.items() for term in own.terms]
@@ -224,11 +244,30 @@ class Features:
 
     @property
     def _term_count(self) -> int:
-        return math.comb(self._base_count + self.degree, self._base_count) - 1
+        return polynomial.count(self._base_count, self.degree, len(self.two_valued))
 
     @property
     def _level_count(self) -> int:
         return sum(len(column.levels) for column in self._categories)
+
+    def _number_columns(self, data: Dataset, keep_gaps: bool = False) -> Any:
+        """The columns that products are made of."""
+        if not is_table(data.X):
+            return data.X
+        plain = dataclasses.replace(self, columns=tuple(self._numbers), degree=1, centring=None)
+        return plain.matrix(data, [], keep_gaps)[:, : self._base_count]
+
+    def _two_valued(self, data: Dataset, intercept: bool) -> tuple[int, ...]:
+        """Without an intercept, a square repeats its column only if one of the values is 0."""
+        if not self._base_count:
+            return ()
+        X, ends = self._number_columns(data, keep_gaps=True), np.zeros((0, self._base_count))
+        has_more = np.zeros(self._base_count, bool)
+        for rows in row_blocks(X, self._base_count):
+            values = np.vstack([ends, X[rows].toarray() if is_sparse(X) else X[rows]])
+            ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
+            has_more |= ((ends[0] < values) & (values < ends[1])).any(axis=0)
+        return tuple(np.flatnonzero(~has_more & (intercept | (ends == 0).any(axis=0))).tolist())
 
     def _require_same_unit(self, data: Dataset) -> None:
         if data.divisor not in (1, self.divisor):
@@ -249,7 +288,7 @@ class Features:
             size = 8 * X.shape[0] * self._term_count
             limits.require_memory(size, f"Degree {self.degree}", _fewer_terms())
             X = X.toarray() if is_sparse(X) else np.asarray(X)
-            X = polynomial.expanded(X, self.degree, self.divisor, self.centring)
+            X = polynomial.expanded(X, self.products, self.divisor, self.centring)
         return np.pad(X, ((0, 0), (0, len(self._flagged)))) if self._flagged else X
 
     def _with_levels_and_words(

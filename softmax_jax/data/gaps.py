@@ -38,7 +38,7 @@ def complete_rows(data: Dataset) -> Dataset:
         f"{dropped.sum():,} of the {len(data):,} rows of {data.name} are left out because they "
         f"have gaps: {where}."
     )
-    if lost := _lost_classes(data, dropped):
+    if lost := lost_classes(data, dropped):
         note += f" That leaves no row with the label {_listed(lost)}."
     rest = data.take(np.flatnonzero(~dropped)).replace(**data.held_out, lost_classes=lost)
     return rest.with_note(note)
@@ -55,7 +55,7 @@ def require_every_class(data: Dataset, kind: TargetKind | None) -> None:
         )
 
 
-def _lost_classes(data: Dataset, dropped: Rows) -> tuple[Any, ...]:
+def lost_classes(data: Dataset, dropped: Rows) -> tuple[Any, ...]:
     """The labels that only dropped rows have, if the target may be classes."""
     if data.y is None:
         return ()

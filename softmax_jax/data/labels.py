@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from softmax_jax.core.targets import TargetKind
-from softmax_jax.data import spelling
+from softmax_jax.data import spelling, unseen
 from softmax_jax.data.dataset import Dataset, are_missing, is_table
 from softmax_jax.data.reading import Conventions
 from softmax_jax.data.spelling import PADDED, abridged, label_key, places_among
@@ -66,13 +66,16 @@ class Labels:
         classes = self.classes[1:] if self.kind == "binary" else self.classes
         return [str(name) for name in classes or self.targets]
 
-    def encode(self, data: Dataset) -> np.ndarray:
-        """A data set's labels as the loss takes them."""
+    def encode(self, data: Dataset, held_out: bool = False) -> np.ndarray:
+        """A data set's labels as the loss takes them.
+
+        Among `held_out` rows, a few may be of a class that training never saw, and get `UNSEEN`.
+        """
         y = _checked_labels(data)
         if self.kind == "binary" and self.classes == (0, 1) and _are_proportions(y, data):
             return y.astype(np.float64)[:, None]
         if y.ndim == 1 and self.classes:
-            return self._class_numbers(y, data)
+            return self._class_numbers(y, data, held_out)
         y = y.reshape(len(y), -1)
         if y.shape[1] != self.outputs:
             raise InputError(
@@ -108,7 +111,7 @@ class Labels:
             return predictions.astype(int)
         return predictions[:, 0] if self.outputs == 1 else predictions
 
-    def _class_numbers(self, y: np.ndarray, data: Dataset) -> Int[np.ndarray, " m"]:
+    def _class_numbers(self, y: np.ndarray, data: Dataset, held_out: bool) -> Int[np.ndarray, " m"]:
         distinct, inverse = _unique(y)
         labels = [data.spellings.get(label, label) for label in distinct]
         written = isinstance(labels[0], str)
@@ -116,11 +119,11 @@ class Labels:
         if data.conventions.by_value and written:
             misread = places_among(self.classes, map(spelling.garbled, labels), data.conventions)
             numbers = np.where(numbers < 0, misread, numbers)
-        if (numbers < 0).any():
-            raise InputError(
-                f"{data.name} has the label {labels[np.argmin(numbers)]!r}, which training did "
-                f"not have ({abridged(map(repr, self.classes), 10)}). Mend or remove those rows."
-            )
+        if new := [label for label, number in zip(labels, numbers, strict=True) if number < 0]:
+            absent = [self.classes[i] for i in np.setdiff1d(range(len(self.classes)), numbers)]
+            are_new = held_out and unseen.are_few(numbers[inverse] < 0, data.weights)
+            if not are_new or unseen.look_misspelled(new, self.classes, absent):
+                raise unseen.refusal(data.name, new[0], self.classes)
         return numbers[inverse].astype(np.int32)
 
 
@@ -170,8 +173,16 @@ def with_classes(data: Dataset, classes: Sequence[Any]) -> Dataset:
 def strata(data: Dataset, kind: TargetKind | None) -> np.ndarray | None:
     """Each row's class number, if splits should be stratified."""
     y = _checked_labels(data)
-    continuous = kind == "real" or (kind == "binary" and _are_proportions(y, data))
+    continuous = kind == "real" or has_proportions(data, kind)
     return None if y.ndim > 1 or continuous else _unique(y)[1]
+
+
+def has_proportions(data: Dataset, kind: TargetKind | None) -> bool:
+    """Whether a row's target is the shares of some classes among several outcomes."""
+    y = _checked_labels(data)
+    if y.ndim == 1:
+        return kind == "binary" and _are_proportions(y, data)
+    return y.dtype.kind == "f" and kind in (None, "classes") and bool((y % 1).any())
 
 
 def missing_labels(data: Dataset) -> Bool[np.ndarray, " m"]:

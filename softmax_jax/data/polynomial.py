@@ -1,12 +1,14 @@
 """Products of number columns, as plain powers or about the columns' centres.
 
 The plain powers of a year are so nearly collinear that float64 cannot tell them apart. Powers of
-(year − centre) span the same polynomials and keep their digits.
+(year − centre) span the same polynomials and keep their digits. A penalty on them does not depend
+on where a column has its zero.
 """
 
 import collections
 import dataclasses
-import itertools
+import math
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -35,13 +37,30 @@ class Centring:
         return 0.0 if self.through_origin and len(term) == 1 else self.centres[term[-1]]
 
 
-def terms(columns: int, degree: int) -> list[Term]:
-    """All products up to a degree, the lower degrees first."""
-    return [
-        term
-        for power in range(1, degree + 1)
-        for term in itertools.combinations_with_replacement(range(columns), power)
-    ]
+def terms(columns: int, degree: int, two_valued: Collection[int] = ()) -> list[Term]:
+    """All products up to a degree, the lower degrees first.
+
+    A column with two values gets no powers, as each would only repeat it.
+    """
+    found: list[Term] = [(i,) for i in range(columns)]
+    latest, two_valued = found, set(two_valued)
+    for _ in range(degree - 1):
+        latest = [
+            (*term, i)
+            for term in latest
+            for i in range(term[-1] + (term[-1] in two_valued), columns)
+        ]
+        found = found + latest
+    return found
+
+
+def count(columns: int, degree: int, two_valued: int) -> int:
+    """How many `terms` there are, without making them."""
+    others = columns - two_valued
+    each = (
+        math.comb(two_valued, i) * math.comb(others + degree - i, others) for i in range(degree + 1)
+    )
+    return sum(each) - 1
 
 
 def name(term: Term, column_names: list[str]) -> str:
@@ -51,10 +70,10 @@ def name(term: Term, column_names: list[str]) -> str:
 
 
 def expanded(
-    X: Real[np.ndarray, "m n"], degree: int, divisor: float, centring: Centring | None
+    X: Real[np.ndarray, "m n"], products: list[Term], divisor: float, centring: Centring | None
 ) -> Float[np.ndarray, "m t"]:
     """A column per term, scaled so that dividing it once by `divisor` divides every factor."""
-    places = {term: place for place, term in enumerate(terms(X.shape[1], degree))}
+    places = {term: place for place, term in enumerate(products)}
     out = np.empty((len(X), len(places)), order="F")
     with np.errstate(over="ignore", invalid="ignore"):
         for term, place in places.items():
@@ -63,24 +82,27 @@ def expanded(
             out[:, place] = earlier * (X[:, term[-1]] - centre)
         if not np.isfinite(np.einsum("ij,ij->", out, out)):
             raise InputError(
-                f"Powers up to {degree} of these columns overflow. Lower {spelled('degree')} or "
-                "use smaller units."
+                f"Powers up to {len(products[-1])} of these columns overflow. Lower "
+                f"{spelled('degree')} or use smaller units."
             )
     return out
 
 
-def in_plain_powers(degree: int, divisor: float, centring: Centring, width: int) -> Any:
-    """A sparse square matrix whose row j expands centred feature j into plain powers.
+def restating(
+    products: list[Term], divisor: float, old: Centring | None, new: Centring | None, width: int
+) -> Any:
+    """A sparse square matrix whose row j expands feature j into products about other centres.
 
     It has a row and a column for each of `width` features, of which the terms come first, and a
-    last one for the constant. So it turns coefficients and intercept into those of plain powers.
+    last one for the constant. So it restates coefficients and intercept. None is plain powers.
     """
     import scipy.sparse
 
-    places = {term: place for place, term in enumerate(terms(len(centring.centres), degree))}
+    places = {term: place for place, term in enumerate(products)}
     polynomials: dict[Term, dict[Term, float]] = {(): {(): 1.0}}
     for term in places:
-        centre = centring.of_last_factor(term) / divisor
+        before, after = (own.of_last_factor(term) if own else 0.0 for own in (old, new))
+        centre = (before - after) / divisor
         product: dict[Term, float] = collections.defaultdict(float)
         for power, factor in polynomials[term[:-1]].items():
             product[(*power, term[-1])] += factor

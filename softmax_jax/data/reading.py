@@ -31,6 +31,10 @@ NAMES_OR_VALUES = ("offset", "order")  # From Python, these options also take th
 ARGUMENT_FOR |= {name: name for name in NAMES_OR_VALUES}
 
 
+class IfPresent(str):
+    """The name of a column that a table need not have."""
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Reading(Declared):
     """How to read a source.
@@ -154,6 +158,11 @@ class Reading(Declared):
     def given(self) -> list[str]:
         """The names of the options that are set."""
         return [name for name, value in vars(self).items() if value not in (None, ())]
+
+    def for_held_out_rows(self) -> "Reading":
+        """A copy for rows that are split off already. They may come without their groups."""
+        group = self.group and IfPresent(self.group)
+        return dataclasses.replace(self.without(["split", "order"]), group=group)
 
     def without(self, options: Iterable[str]) -> "Reading":
         """A copy in which some options are not set."""

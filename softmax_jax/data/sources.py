@@ -178,7 +178,7 @@ def _read_with_held_out(
     if like is None and any(is_table(part.X) for part in parts.values()):
         like = Features.learn(checked(data))
     for name, part in parts.items():
-        part = _converted(part, reading.without(["split", "group", "order"]), like, from_file)
+        part = _converted(part, reading.for_held_out_rows(), like, from_file)
         data = data.with_held_out(name, _with_conventions(part, reading, like))
     return data
 

@@ -1,65 +1,89 @@
-"""Choose held-out rows and folds: at random, stratified and keeping groups whole, or by time."""
+"""Choose held-out rows and folds: at random, stratified and keeping groups whole, or by time.
+
+`cases` says how many cases each row stands for. Without groups or times, a random split deals a
+row's cases as it would so many rows, and so it answers with a portion of each row.
+"""
 
 import numpy as np
-from jaxtyping import Bool, Int, Real, Shaped
+from jaxtyping import Bool, Float, Int, Real, Shaped
 
-from softmax_jax.errors import InputError
+from softmax_jax.data import grouping
+from softmax_jax.errors import InputError, spelled
+from softmax_jax.runtime.limits import require_at_most
 
 Rows = Int[np.ndarray, " m"]
-ALWAYS_TRAINS = -1  # The fold number of rows that are never held out.
+Cases = Float[np.ndarray, " m"]
+MOST_CASES = 10**9 - 1  # Of one class. NumPy draws from no more.
 
 
 def holdout(
-    rows: int, fraction: float, classes: Rows | None, groups: np.ndarray | None, seed: int
-) -> Bool[np.ndarray, " m"]:
-    """About `fraction` of the rows. Every class keeps at least one row on the training side."""
+    cases: Cases, fraction: float, classes: Rows | None, groups: np.ndarray | None, seed: int
+) -> Cases:
+    """The cases of each row that are held out. Every class keeps one on the training side."""
     _check_fraction(fraction)
-    if groups is None:
-        order = _shuffled_within_classes(rows, classes, seed)
-        held = np.zeros(rows, bool)
-        held_so_far = np.floor(np.arange(rows + 1) * fraction + 0.5)
-        held[order] = np.diff(held_so_far) > 0
+
+    def held_among(first: np.ndarray) -> np.ndarray:
+        return np.floor(first * fraction + 0.5).astype(int)
+
+    if groups is not None:
+        shares = np.array([1 - fraction, fraction])
+        deals = grouping.deals(groups, classes, cases, shares, seed)
+        deals = (_training_each_class(deal, classes, groups) for deal in deals)
+        held = cases * grouping.nearest(deals, cases, shares)
+    elif (cases == 1).all():
+        place = np.argsort(_shuffled_within_classes(len(cases), classes, seed))
+        drawn = held_among(place + 1) - held_among(place)
+        held = cases * _training_each_class(drawn, classes, np.arange(len(cases)))
     else:
-        held = _assign_groups(classes, groups, np.array([1 - fraction, fraction]), seed) == 1
-    if classes is not None:
-        for lost in np.setdiff1d(classes, classes[~held]):
-            first = np.argmax(classes == lost)
-            held[first if groups is None else groups == groups[first]] = False
-    if held.all() or not held.any():
+        totals = _class_totals(cases, classes)
+        wanted = np.diff(held_among(np.cumsum(totals)), prepend=0)
+        (held,) = _drawn_cases(cases, classes, np.minimum(wanted, totals - 1)[None], seed)
+    if (held == cases).all() or not held.any():
         raise InputError(f"There are too few rows or groups to hold out {fraction:g} of them.")
     return held
 
 
 def folds(
-    rows: int, count: int, classes: Rows | None, groups: np.ndarray | None, seed: int
-) -> Rows:
-    """Each row's fold. A class that would fall wholly into one fold gets `ALWAYS_TRAINS`."""
-    units = rows if groups is None else len(np.unique(groups))
+    cases: Cases, count: int, classes: Rows | None, groups: np.ndarray | None, seed: int
+) -> Float[np.ndarray, "folds m"]:
+    """The cases of each row that each fold scores.
+
+    A class that would fall wholly into one fold is never scored, and nor are its groups.
+    """
+    units = int(cases.sum()) if groups is None else len(np.unique(groups))
     if not 2 <= count <= units:
         what = "rows" if groups is None else "groups"
         raise InputError(
             f"The number of folds must be from 2 to the number of {what} ({units:,}), not {count}."
         )
-    if groups is None:
-        fold = np.empty(rows, int)
-        fold[_shuffled_within_classes(rows, classes, seed)] = np.arange(rows) % count
+    numbers = np.arange(count)[:, None]
+    if groups is not None:
+        shares = np.full(count, 1 / count)
+        deals = grouping.deals(groups, classes, cases, shares, seed)
+        scored = cases * (grouping.nearest(deals, cases, shares) == numbers)
+    elif (cases == 1).all():
+        place = np.argsort(_shuffled_within_classes(len(cases), classes, seed))
+        scored = cases * (place % count == numbers)
     else:
-        fold = _assign_groups(classes, groups, np.full(count, 1 / count), seed)
+        ends = np.cumsum(_class_totals(cases, classes))
+        wanted = np.diff((ends + count - 1 - numbers) // count, prepend=0)
+        scored = _drawn_cases(cases, classes, wanted, seed)
     if classes is not None:
-        class_fold_pairs = np.unique(classes.astype(np.int64) * count + fold)
-        folds_per_class = np.bincount(class_fold_pairs // count)
+        folds_per_class = np.count_nonzero([np.bincount(classes, own) for own in scored], axis=0)
         confined = folds_per_class[classes] == 1
-        fold[confined if groups is None else np.isin(groups, groups[confined])] = ALWAYS_TRAINS
-    return fold
+        scored[:, confined if groups is None else np.isin(groups, groups[confined])] = 0
+    return scored
 
 
-def latest(times: Shaped[np.ndarray, " m"], fraction: float) -> Bool[np.ndarray, " m"]:
-    """About `fraction` of the rows, all of them later than the others."""
+def latest(
+    times: Shaped[np.ndarray, " m"], cases: Cases, fraction: float
+) -> Bool[np.ndarray, " m"]:
+    """The rows of about `fraction` of the cases, all of them later than the others."""
     _check_fraction(fraction)
-    return _parts_in_time(times, np.array([len(times) * (1 - fraction)])) == 1
+    return _parts_in_time(times, cases, np.array([cases.sum() * (1 - fraction)])) == 1
 
 
-def periods(times: Shaped[np.ndarray, " m"], count: int) -> Rows:
+def periods(times: Shaped[np.ndarray, " m"], cases: Cases, count: int) -> Rows:
     """Each row's period, from 0 to at most `count`. A fold scores one from all before it."""
     most = len(np.unique(times)) - 1
     if most and not 2 <= count <= most:
@@ -67,8 +91,8 @@ def periods(times: Shaped[np.ndarray, " m"], count: int) -> Rows:
             f"With {most + 1:,} different times, the number of folds must be from 2 to {most:,}, "
             f"not {count}."
         )
-    size = len(times) // (count + 1)
-    return _parts_in_time(times, len(times) - size * np.arange(count, 0, -1))
+    size = cases.sum() // (count + 1)
+    return _parts_in_time(times, cases, cases.sum() - size * np.arange(count, 0, -1))
 
 
 def _check_fraction(fraction: float) -> None:
@@ -76,12 +100,14 @@ def _check_fraction(fraction: float) -> None:
         raise InputError(f"A fraction to hold out must be between 0 and 1, not {fraction}.")
 
 
-def _parts_in_time(times: Shaped[np.ndarray, " m"], cuts: Real[np.ndarray, " cuts"]) -> Rows:
-    """Each row's part, if parts end after about so many rows. Equal times stay together."""
-    _, moment, counts = np.unique(times, return_inverse=True, return_counts=True)
-    if len(counts) == 1:
+def _parts_in_time(
+    times: Shaped[np.ndarray, " m"], cases: Cases, cuts: Real[np.ndarray, " cuts"]
+) -> Rows:
+    """Each row's part, if parts end after about so many cases. Equal times stay together."""
+    moment = np.unique(times, return_inverse=True)[1]
+    if not moment.any():
         raise InputError("All rows that are left to split have the same time. Use finer times.")
-    before = np.cumsum(counts)[:-1]
+    before = np.cumsum(np.bincount(moment, cases))[:-1]
     last_moments = np.unique([np.argmin(abs(before - cut)) for cut in cuts])
     return np.searchsorted(last_moments, moment)
 
@@ -91,19 +117,31 @@ def _shuffled_within_classes(rows: int, classes: Rows | None, seed: int) -> Rows
     return shuffled if classes is None else shuffled[np.argsort(classes[shuffled], kind="stable")]
 
 
-def _assign_groups(classes: Rows | None, groups: np.ndarray, shares: np.ndarray, seed: int) -> Rows:
-    """Each row's part. Largest first, each group joins the part that most lacks its classes."""
-    group = np.unique(groups, return_inverse=True)[1]
-    classes = np.zeros(len(group), int) if classes is None else classes
-    sizes, totals = np.bincount(group), np.bincount(classes)
-    members = np.split(classes[np.argsort(group, kind="stable")], np.cumsum(sizes)[:-1])
-    order = np.random.default_rng(seed).permutation(len(sizes))
-    part = np.empty(len(sizes), int)
-    filled = np.zeros((len(shares), len(totals)))  # The rows of each class in each part.
-    rows = np.zeros(len(shares))
-    for g in order[np.argsort(-sizes[order], kind="stable")]:
-        fullness = (filled[:, members[g]] / totals[members[g]]).mean(axis=1) / shares
-        part[g] = np.lexsort((rows / shares, fullness))[0]
-        np.add.at(filled[part[g]], members[g], 1)
-        rows[part[g]] += sizes[g]
-    return part[group]
+def _training_each_class(held: Rows, classes: Rows | None, groups: np.ndarray) -> Rows:
+    """A 1 for each held-out row, after a group of each class that had none left has gone back."""
+    if classes is not None:
+        for lost in np.setdiff1d(classes, classes[held == 0]):
+            held[groups == groups[np.argmax(classes == lost)]] = 0
+    return held
+
+
+def _class_totals(cases: Cases, classes: Rows | None) -> Int[np.ndarray, " k"]:
+    totals = np.atleast_1d(cases.sum() if classes is None else np.bincount(classes, cases))
+    whole_rows = f"{spelled('weight_kind', 'sampling')} holds out whole rows."
+    require_at_most(int(totals.max()), MOST_CASES, "cases of one class to split", whole_rows)
+    return totals.astype(int)
+
+
+def _drawn_cases(
+    cases: Cases, classes: Rows | None, wanted: Int[np.ndarray, "parts k"], seed: int
+) -> Float[np.ndarray, "parts m"]:
+    """So many cases of each class for each part, drawn without replacement."""
+    random, drawn = np.random.default_rng(seed), np.zeros((len(wanted), len(cases)))
+    classes = np.zeros(len(cases), int) if classes is None else classes
+    members = np.split(np.argsort(classes, kind="stable"), np.cumsum(np.bincount(classes))[:-1])
+    for rows, sizes in zip(members, wanted.T, strict=True):
+        left = cases[rows].astype(int)
+        for part, size in enumerate(sizes):
+            drawn[part, rows] = taken = random.multivariate_hypergeometric(left, size)
+            left -= taken
+    return drawn

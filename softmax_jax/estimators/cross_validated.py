@@ -54,7 +54,7 @@ class CrossValidated(Linear):
                 require_aligned_masks(X, folds)
             keywords |= {"folds": folds, "seed": 0 if are_own(folds) else _seed(keywords["seed"])}
             options = CrossValidationOptions(**keywords)
-            search = CrossValidation(weighted_rows(data), options, for_report=False)
+            search = CrossValidation(weighted_rows(data, options), options, for_report=False)
             with training(type(self).__name__, options) as trainer:
                 result, _ = search.run(trainer)
             self._adopt(result)
@@ -124,7 +124,7 @@ class SoftmaxClassifierCV(Classifier, CrossValidated):
             indices.
         penalty: With neither list, the kind of automatic grid: "l2" (the default), "l1" or
             "elasticnet".
-        l1_ratio: One share l1/(l1 + l2) or several, by default 0.5. Alone, it chooses "elasticnet".
+        l1_ratio: One share of L1 or several, by default 0.5. Alone, it chooses "elasticnet".
         metric: "loss" (the default), "error", "auc", "f1" or another by name, or a `Metric`.
         rule: "best", or "1se" for the strongest penalty within a standard error of the best.
         random_state: Decides the folds when `cv` is a number: a seed, a `RandomState`, or None for
@@ -136,6 +136,7 @@ class SoftmaxClassifierCV(Classifier, CrossValidated):
 
     The other parameters are those of `SoftmaxClassifier`. After `fit`, `best_params_` holds the
     choice, and `cv_results_` every candidate's scores. Of losses and errors, lower is better.
+    If several labels get different penalties, `l1_` or `l2_` lists them.
     """
 
     def __init__(
@@ -165,6 +166,7 @@ class SoftmaxClassifierCV(Classifier, CrossValidated):
         screen: bool = True,
         threshold: float | str | None = None,
         calibrate: bool = False,
+        weight_kind: str | None = None,
     ) -> None:
         self._remember(locals())
 
@@ -195,5 +197,6 @@ class LinearRegressorCV(Regressor, CrossValidated):
         centre: Any = None,
         bounds: Any = None,
         screen: bool = True,
+        weight_kind: str | None = None,
     ) -> None:
         self._remember(locals())

@@ -30,7 +30,7 @@ class Single(Linear):
         with as_estimator():
             data, keywords = self._prepared(X, y, sample_weight, offset)
             options = FitOptions(**keywords)
-            design, strengths, solver = design_for_fit(weighted_rows(data), options)
+            design, strengths, solver = design_for_fit(weighted_rows(data, options), options)
             if self.warm_start and isinstance(solver, StochasticSolver):
                 raise InputError(
                     "warm_start does not apply to SGD. To go on from a model, use start."
@@ -76,7 +76,7 @@ class Single(Linear):
                 raise InputError("A path holds out no rows, so it cannot tune its decisions.")
             varied = next(iter(lists), "l1" if options.regulariser is None else "strength")
             own = {name: keywords[name] for name in Strengths._fields}
-            design = Design.under(weighted_rows(data), options, **own | {varied: 1})
+            design = Design.under(weighted_rows(data, options), options, **own | {varied: 1})
             solver = path_solver(options)
             check_params(design, [])
             solver = fingerprinted(solver, design, design.strengths(**own | {varied: 1}))
@@ -120,6 +120,7 @@ class SoftmaxClassifier(Classifier, Single):
         threshold: For two classes, the probability from which `classes_[1]` is predicted, or the
             higher of two ordered ones. "f1", "balanced_error" or "error" chooses it on five folds.
         calibrate: Whether to correct the probabilities on five folds. `coef_` stays as fitted.
+        weight_kind: "counts" or "sampling": how folds treat whole-number sample weights.
 
     After `fit` it has `coef_`, `intercept_`, `classes_`, `status_`, `gap_`, `objective_`, `l1_`,
     `l2_`, `strength_`, `n_iter_`, `history_`, and `model_`, which can be saved without pickle.
@@ -147,6 +148,7 @@ class SoftmaxClassifier(Classifier, Single):
         label_smoothing: Any = None,
         threshold: float | str | None = None,
         calibrate: bool = False,
+        weight_kind: str | None = None,
     ) -> None:
         self._remember(locals())
 

@@ -9,11 +9,13 @@ from jaxtyping import Float, Int
 
 from softmax_jax.core import class_scores
 from softmax_jax.core.class_scores import Estimate, Ranks
-from softmax_jax.models.intervals import Rows, Sample, wilson
+from softmax_jax.data.unseen import UNSEEN
+from softmax_jax.models.intervals import Rows, Sample, interval
 
 MOST_CONFUSION_CLASSES = 1000
 CALIBRATION_BINS = 10
 CURVE_POINTS = 400
+NEW_CLASS = "(never seen)"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Verdicts:
     """Each row's predicted class, beside its true one.
 
     Attributes:
+        classes: The model's, and then one for all rows of classes that training never saw.
         truth: A row's true class. Of two classes, a row that is a proportion has both.
         portions: How much of each row belongs to each of its true classes.
         score: For two classes, a number that is higher where the second is likelier.
@@ -47,6 +50,8 @@ class Verdicts:
                 (y if y.ndim == 1 else y.argmax(axis=1))[:, None],
                 np.ones((len(y), 1)),
             )
+        if (truth == UNSEEN).any():
+            truth, classes = np.where(truth == UNSEEN, len(classes), truth), (*classes, NEW_CLASS)
         optional = each.get("score"), each.get("claim")
         return cls(classes, each["guess"], truth.astype(int), portions, sample, *optional)
 
@@ -59,11 +64,12 @@ class Verdicts:
         return np.stack([hits, np.bincount(self.guess, weights, k), present])
 
     @functools.cached_property
-    def rarest(self) -> float:
-        """The effective number of rows of the smallest class that occurs."""
-        present = self.counts[2]
+    def class_sizes(self) -> Float[np.ndarray, " present"]:
+        """About how many independent units each class has, if it has any."""
+        present = self.counts[2, : None if self.score is None else 2]
         smallest = np.where(present > 0, present, np.inf).argmin()
-        return self.sample.effective_units(self._portion_of(smallest))
+        units = self.sample.effective_units(self._portion_of(smallest))
+        return units * present[present > 0] / present[smallest]
 
     def estimates(self) -> dict[str, Estimate]:
         """The balanced error and F1, and for two classes AUC and the average precision."""
@@ -124,8 +130,8 @@ class Verdicts:
 
     def _f1(self) -> Estimate:
         counts = self.counts / self.sample.weights.sum()
-        if len(self.classes) == 2:
-            counts[:, 0] = 0  # Only the positive class is scored.
+        if self.score is not None:
+            counts[:, ::2] = 0  # Of two, only the positive class is scored.
         hits, either = counts[0], counts[1] + counts[2]
         slopes = np.stack([2 / either, *[-2 * hits / either**2] * 2]) / np.count_nonzero(either)
         return self._of_counts(class_scores.f1(counts), slopes)
@@ -134,26 +140,29 @@ class Verdicts:
         """DeLong's variance has a small-sample factor for each class, not one for all rows."""
         if self.sample.groups is not None or self.truth.shape[1] > 1:
             return estimate
-        sizes, rows = np.bincount(self.truth[:, 0], self.sample.weights > 0), self.sample.units
-        factors = np.sqrt(sizes / (sizes - 1) * (rows - 1) / rows)
-        return Estimate(estimate.value, estimate.influence * factors[self.truth[:, 0]])
+        positive = 1 * (self.truth[:, 0] == 1)
+        sizes = np.bincount(positive, self.sample.cases)
+        factors = np.sqrt(sizes / np.maximum(sizes - 1, 1) * (1 - 1 / sizes.sum()))
+        return Estimate(estimate.value, estimate.influence * factors[positive])
 
     def _bins(self, claim: Rows) -> list[dict[str, float]]:
         """Bins of about equal weight. Equal probabilities stay together."""
         weights, came_true = self.sample.weights, self._portion_of(1)
-        if len(self.classes) > 2:
+        if self.score is None:
             came_true = self._portion_of(self.guess)
         place = np.unique(claim, return_inverse=True)[1]
         each = np.bincount(place, weights)
         middles = (np.cumsum(each) - each / 2) / each.sum()
         bins = np.minimum(middles * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)[place]
-        sums = (np.bincount(bins, weights * v) for v in (1, claim, came_true, weights))
         table = []
-        for rows, predicted, observed, squares in zip(*sums, strict=True):
-            if rows:
-                low, high = wilson(observed / rows, rows**2 / squares)
-                means = {"predicted": predicted / rows, "observed": observed / rows}
-                table.append({"rows": rows, **means, "observed_low": low, "observed_high": high})
+        for number in np.unique(bins[weights > 0]):
+            rows = np.flatnonzero((bins == number) & (weights > 0))
+            sample = self.sample.take(rows, np.ones(len(rows)))
+            predicted, observed = sample.shares @ claim[rows], sample.shares @ came_true[rows]
+            rate = Estimate(observed, came_true[rows] - observed)
+            low, high = interval("error", rate, sample)
+            means = {"rows": sample.weights.sum(), "predicted": predicted, "observed": observed}
+            table.append(means | {"observed_low": low, "observed_high": high})
         return table
 
 

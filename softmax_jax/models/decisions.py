@@ -7,18 +7,18 @@ from jaxtyping import Float
 
 from softmax_jax.core.class_scores import best_cut
 from softmax_jax.errors import InputError, spelled
-from softmax_jax.models.intervals import Rows
+from softmax_jax.models.intervals import Rows, Sample
 from softmax_jax.models.link import Link, Outputs
 
 LEAST_SLOPE = 1e-6  # Calibrating never reverses the order of the rows.
 
 
-def calibrated(link: Link, H: Outputs, y: np.ndarray, weights: Rows) -> Link:
+def calibrated(link: Link, H: Outputs, y: np.ndarray, sample: Sample) -> Link:
     """The link with the slope and shift that make these targets likeliest.
 
     Two classes and each label get Platt's scaling. More classes get one slope and a shift each.
     """
-    weights = weights * np.count_nonzero(weights) / weights.sum()  # As evidence, a row is a row.
+    weights = sample.shares * sample.cases.sum()  # As evidence, a case is a case.
     Y = _as_matrix(y, H.shape[1])
     if link.kind != "multilabel" and Y.shape[1] <= 2:
         _require_both_classes(Y[:, -1], weights, spelled("calibrate", True))

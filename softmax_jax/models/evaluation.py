@@ -2,29 +2,38 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Float
 
-from softmax_jax.core.class_scores import Estimate
-from softmax_jax.data.dataset import Dataset
+from softmax_jax.core.class_scores import Estimate, rank
+from softmax_jax.data import unseen
+from softmax_jax.data.counts import with_weight_kind
+from softmax_jax.data.dataset import Dataset, in_proportion
 from softmax_jax.data.label_lists import with_label_set
 from softmax_jax.data.readers.files import has_columns
 from softmax_jax.data.reading import Reading
+from softmax_jax.errors import InputError, spelled
 from softmax_jax.models import class_tables
 from softmax_jax.models.class_tables import Verdicts
-from softmax_jax.models.intervals import Rows, Sample, interval
+from softmax_jax.models.intervals import RATES, Rows, Sample, interval
 from softmax_jax.models.link import Outputs
 from softmax_jax.models.model import Model
 from softmax_jax.models.storage import plain
 from softmax_jax.runtime import hosts
 
 MEANS = ("error", "log_loss", "top5_error", "mse", "deviance", "mae")
-PLOTTED_RESIDUALS, FEW_EVENTS = 1000, 20
+PLOTTED_RESIDUALS = 1000
 
 
-def evaluate(model: Model, data: Any, y: Any = None, **reading: Any) -> dict[str, Any]:
+def evaluate(
+    model: Model,
+    data: Any,
+    y: Any = None,
+    weight_kind: Literal["counts", "sampling"] | None = None,
+    **reading: Any,
+) -> dict[str, Any]:
     """A model's scores on data that `load` can read. Sample weights count as repeated rows.
 
     Classes give `error`, `log_loss`, `balanced_error`, `f1`, `per_class`, `confusion` (a row per
@@ -32,7 +41,8 @@ def evaluate(model: Model, data: Any, y: Any = None, **reading: Any) -> dict[str
     `average_precision`. Multi-label data gives `error` per label and `per_class`. Regression gives
     `mse` and `r2`, and counts also `deviance`. Ordered classes add `mae`: by how many classes a
     prediction is off on average. Each score has a 95% interval, such as `error_low` to
-    `error_high`. If the data has a test part, only that part is scored.
+    `error_high`, which takes a group as one observation, and under `weight_kind="counts"` a row
+    as so many. If the data has a test part, only that part is scored.
     """
     of_files = {name: value for name, value in reading.items() if name not in ("weights", "groups")}
     named = model.features.columns or has_columns(data, Reading(**of_files))
@@ -42,8 +52,13 @@ def evaluate(model: Model, data: Any, y: Any = None, **reading: Any) -> dict[str
         reading.setdefault("gaps", "drop")
     data = model.read(data, y, **reading)
     data = with_label_set((data.test or data).replace(notes=data.notes), model.labels.targets)
-    notes = list(data.notes)
+    if weight_kind is not None and data.weights is None:
+        raise InputError(f"{spelled('weight_kind')} describes sample weights, but there are none.")
+    data, notes = with_weight_kind(data, weight_kind), list(data.notes)
     evaluation = Evaluation.on(model, data, notes)
+    notes += unseen.notes(data.name, np.asarray(data.y), evaluation.targets)
+    if data.groups is not None and len(np.unique(data.groups)) == 1:
+        notes.append("All rows are of one group, so the scores have no intervals.")
     return {"data": data.name, **evaluation.summary(), "notes": notes + evaluation.notes()}
 
 
@@ -61,13 +76,15 @@ class Evaluation:
     sample: Sample
 
     @classmethod
-    def on(cls, model: Model, data: Dataset, notes: list[str]) -> "Evaluation":
-        """For data that has been read for this model."""
-        targets = model.labels.encode(data)
+    def on(
+        cls, model: Model, data: Dataset, notes: list[str], grouped: bool = False
+    ) -> "Evaluation":
+        """For data that has been read for this model. `grouped` is as in `Sample.of`."""
+        targets = model.labels.encode(data, held_out=True)
         outputs = model.output_blocks(data, notes, own=True)
         blocks = [_per_row(model, H, targets[rows]) for rows, H in outputs]
         each = {key: hosts.joined(np.concatenate([b[key] for b in blocks])) for key in blocks[0]}
-        return cls(model, each, targets, Sample.of(len(data), data.weights, data.groups))
+        return cls(model, each, targets, Sample.of(data, model.labels, grouped))
 
     @classmethod
     def of(cls, model: Model, H: Outputs, targets: np.ndarray, sample: Sample) -> "Evaluation":
@@ -84,20 +101,22 @@ class Evaluation:
     @functools.cached_property
     def estimates(self) -> dict[str, Estimate]:
         """Every score, by name."""
-        found = {name: self._mean(self.each[name]) for name in MEANS if name in self.each}
+        found = {name: self._mean(name) for name in MEANS if name in self.each}
         if self.model.labels.kind == "real":
             found["r2"] = self._r2()
         return found if self.verdicts is None else found | self.verdicts.estimates()
 
     def with_interval(self, name: str, estimate: Estimate) -> dict[str, float]:
         """A score on these rows, and the two ends of its interval."""
-        rarest = self.sample.effective_units() if self.verdicts is None else self.verdicts.rarest
-        low, high = interval(name, estimate, self.sample, rarest)
+        sizes = None if self.verdicts is None else self.verdicts.class_sizes
+        low, high = interval(name, estimate, self.sample, sizes)
         return {name: float(estimate.value), f"{name}_low": low, f"{name}_high": high}
 
     def summary(self) -> dict[str, Any]:
         """The scores with their intervals, and the tables."""
         found: dict[str, Any] = {"rows": len(self.targets)}
+        if self.sample.counted:
+            found["observations"] = round(self.sample.cases.sum())
         for name, estimate in self.estimates.items():
             found |= self.with_interval(name, estimate)
         if self.verdicts is not None:
@@ -109,19 +128,14 @@ class Evaluation:
         return plain(found)
 
     def notes(self) -> list[str]:
-        """A warning if one of two classes has too few rows for the intervals to hold."""
+        """Why two classes have no AUC, if they have none."""
         if self.verdicts is None or len(self.model.classes) != 2:
             return []
-        present, rows = self.verdicts.counts[2], round(self.verdicts.rarest)
+        present = self.verdicts.counts[2, :2]
         name = self.model.classes[present.argmin()]
-        if not present.all():
-            return [f"No scored row has the class {name!r}, so there is no AUC."]
-        if rows >= FEW_EVENTS:
-            return []
-        return [
-            f"Only {rows} of the scored rows have the class {name!r}. With so few, the interval of "
-            "AUC tends to be too narrow."
-        ]
+        return (
+            [] if present.all() else [f"No scored row has the class {name!r}, so there is no AUC."]
+        )
 
     def plotted(self) -> dict[str, Any]:
         """What a report draws besides: the curves of two classes, or some residuals."""
@@ -130,19 +144,24 @@ class Evaluation:
         if self.model.labels.kind != "real":
             return {}
         guess, truth = self.each["guess"].ravel(), self.targets.ravel()
-        some = np.random.default_rng(0).choice(
-            len(guess), min(len(guess), PLOTTED_RESIDUALS), False
-        )
+        weights = np.repeat(self.sample.weights, self.targets.shape[1])
+        some = in_proportion(weights, PLOTTED_RESIDUALS)
         return {"residuals": {"predicted": guess[some], "residual": (truth - guess)[some]}}
 
-    def _mean(self, values: np.ndarray) -> Estimate:
-        mean = np.average(values, 0, self.sample.weights)
+    def _mean(self, name: str) -> Estimate:
+        """A row of a class that training never saw has no score but its errors."""
+        values, shares = self.each[name], self.sample.shares
+        scored = shares > 0
+        if name not in RATES and self.targets.ndim == 1:
+            scored &= self.targets != unseen.UNSEEN
         with np.errstate(invalid="ignore"):
-            return Estimate(mean, values - mean)
+            mean = np.average(values[scored], weights=shares[scored])
+            return Estimate(mean, np.where(scored, values - mean, 0) / shares[scored].sum())
 
     def _r2(self) -> Estimate:
         shares, squares = self.sample.shares, (self.each["guess"] - self.targets) ** 2
         deviations = (self.targets - np.average(self.targets, 0, self.sample.weights)) ** 2
+        deviations[:, np.ptp(self.targets, axis=0) == 0] = np.nan  # A constant has no R².
         with np.errstate(all="ignore"):
             unexplained = (shares @ squares) / (shares @ deviations)
             influence = (unexplained * deviations - squares) / (shares @ deviations)
@@ -178,8 +197,8 @@ def _per_row(model: Model, H: Float[np.ndarray, "m k"], y: np.ndarray) -> dict[s
         each["mae"] = abs(guess - truth)
     if scores.shape[1] == 2:
         each["score"] = scores[:, 1] - scores[:, 0]
-    if scores.shape[1] > 5:  # A tie counts against the true class.
-        each["top5_error"] = (scores >= scores[rows, truth, None]).sum(axis=1) > 5
+    if scores.shape[1] > 5:
+        each["top5_error"] = (rank(scores, truth) >= 5) | (truth == unseen.UNSEEN)
     if model.has_probabilities:  # Calibration is of class 1 of two, else of the predicted class.
         claimed = np.ones_like(guess) if scores.shape[1] == 2 else guess
         each["claim"] = model.probabilities(H)[rows, claimed]

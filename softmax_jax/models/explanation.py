@@ -6,7 +6,6 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Float, Int
 
-from softmax_jax.data import polynomial
 from softmax_jax.data.column import NO_VALUE, Column
 from softmax_jax.data.dataset import Dataset, is_table, row_blocks
 from softmax_jax.data.features import Features
@@ -59,7 +58,7 @@ def _terms(features: Features) -> tuple[list[str], Any]:
     names, columns = features.names, features.columns or ()
     numbers = [column for column in columns if column.is_number]
     base = [column.name for column in numbers] if columns else names[: features.width]
-    products = polynomial.terms(len(base), features.degree)
+    products = features.products
     owners = ["*".join(base[i] for i in dict.fromkeys(factors)) for factors in products]
     owners += [column.name for column in numbers if column.flagged]
     owners += [c.name for c in columns if c.kind == "category" for _ in c.levels]

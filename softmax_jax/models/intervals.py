@@ -10,35 +10,53 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from softmax_jax.core.class_scores import Estimate
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.labels import Labels, has_proportions
 
 Rows = Float[np.ndarray, " m"]
 
 UPPER_QUANTILE, NORMAL_REACH = 0.975, 1.959963984540054
 NO_SPREAD = 1e-7  # A rate's standard error below this is rounding.
 ROUNDING = 1e-12  # Of a score. Two models that differ by less are the same.
+LEAST_MISRANKED = 5  # DeLong's interval holds if the rarer class's rows times 1 − AUC are as many.
+MANY_UNITS = 50
+EVEN = 0.9  # Weights are about even if the effective rows are this share of all.
 AREAS = ("auc", "roc_auc")
 RATES = ("error", "top5_error")
 CLASS_RATES = ("balanced_error", "f1", "average_precision", *AREAS)
-NOT_NEGATIVE = ("log_loss", "mse", "mae", "deviance")
 
 
 @dataclasses.dataclass(frozen=True)
 class Sample:
-    """How some scored rows count as evidence.
+    """How some scored rows count as evidence. A unit is an independent observation.
 
     Attributes:
-        weights: They are taken as sampling weights, which never overstates the evidence.
-        groups: Numbered from 0. The rows of a group count as one observation.
+        weights: Sampling weights, unless they are `counted`.
+        groups: Numbered from 0. The rows of a group are one unit.
+        counted: Whether each weight counts so many cases. Without groups, each case is a unit.
     """
 
     weights: Rows
     groups: Int[np.ndarray, " m"] | None = None
+    counted: bool = False
 
     @classmethod
-    def of(cls, rows: int, weights: np.ndarray | None, groups: np.ndarray | None) -> "Sample":
-        """From a data set's own weights and groups."""
-        numbered = None if groups is None else np.unique(groups, return_inverse=True)[1]
-        return cls(np.ones(rows) if weights is None else weights, numbered)
+    def of(cls, data: Dataset, labels: Labels, grouped: bool = False) -> "Sample":
+        """From a data set's weights and groups. Rows that are `grouped` in unknown ways are one.
+
+        The trials behind a proportion are not all alike, so its row is one unit.
+        """
+        groups = np.zeros(len(data), int) if grouped else None
+        if data.groups is not None:
+            groups = np.unique(data.groups, return_inverse=True)[1]
+        return cls(
+            data.row_weights, groups, data.counted and not has_proportions(data, labels.kind)
+        )
+
+    def take(self, rows: Int[np.ndarray, " r"], portions: Float[np.ndarray, " r"]) -> "Sample":
+        """Some of the rows, each with a portion of its weight."""
+        groups = None if self.groups is None else self.groups[rows]
+        return Sample(self.weights[rows] * portions, groups, self.counted)
 
     @property
     def shares(self) -> Rows:
@@ -46,44 +64,81 @@ class Sample:
         return self.weights / self.weights.sum()
 
     @property
-    def units(self) -> int:
-        """The number of independent observations."""
-        return int(np.count_nonzero(self._by_unit(self.shares)))
+    def cases(self) -> Rows:
+        """How many cases each row stands for."""
+        return self.weights if self.counted else 1.0 * (self.weights > 0)
 
     def effective_units(self, among: Rows | float = 1.0) -> float:
-        """Kish's number of equally weighted observations, among some of the rows."""
+        """Kish's number of equally weighted units, among some of the rows."""
+        if self.counted and self.groups is None:
+            return float(np.sum(self.weights * among))
         shares = self._by_unit(self.shares * among)
         return float(shares.sum() ** 2 / np.sum(shares**2)) if shares.any() else 0.0
 
     def standard_error(self, influence: Rows) -> float:
-        """That of a score on which the rows have this influence."""
-        parts, units = self._by_unit(self.shares * influence), self.units
-        return math.sqrt(np.sum(parts**2) * units / (units - 1)) if units > 1 else math.nan
+        """That of a score on which the rows have this influence. One unit alone gives NaN.
+
+        A unit pulls the score towards itself by its share of the weight, which is undone here.
+        """
+        parts, shares = self._by_unit(self.shares * influence), self._by_unit(self.shares)
+        copies = np.maximum(self.cases, 1) if self.groups is None else 1
+        left = 1 - shares / copies
+        return math.sqrt(np.sum(parts**2 / copies / left)) if left.min() > ROUNDING else math.nan
 
     def freedom(self, score: str) -> float:
         """The degrees of freedom for a score's standard error."""
         by_normal = self.groups is None and score in RATES + CLASS_RATES
-        return math.inf if by_normal else self.units - 1
+        return math.inf if by_normal else max(self.effective_units() - 1, 1)
 
     def _by_unit(self, values: Rows) -> Float[np.ndarray, " units"]:
         return values if self.groups is None else np.bincount(self.groups, values)
 
 
-def interval(score: str, estimate: Estimate, sample: Sample, rarest: float) -> tuple[float, float]:
-    """The interval of a score with this name. `rarest` counts the rows of the smallest class."""
+def interval(
+    score: str,
+    estimate: Estimate,
+    sample: Sample,
+    class_sizes: Float[np.ndarray, " k"] | None = None,
+) -> tuple[float, float]:
+    """The interval of a score with this name. `class_sizes` counts the units of each class."""
     value, error = float(estimate.value), sample.standard_error(estimate.influence)
     reach = reach_of(sample.freedom(score))
     if not math.isfinite(value + error):
         return math.nan, math.nan
-    if score in RATES + CLASS_RATES and error < NO_SPREAD:  # A perfect score is no certainty.
-        return wilson(value, sample.effective_units() if score in RATES else rarest, reach)
-    if score in RATES + CLASS_RATES and score not in AREAS:
-        trials = 1 + value * (1 - value) / error**2
-        # A few positive rows hide most of the spread of their own precisions.
-        return wilson(value, min(trials, rarest) if score == "average_precision" else trials, reach)
-    lowest = 0.0 if score in NOT_NEGATIVE + AREAS else -math.inf
-    highest = 1.0 if score in ("r2", *AREAS) else math.inf
-    return max(value - reach * error, lowest), min(value + reach * error, highest)
+    if score not in RATES + CLASS_RATES:
+        return _of_mean(score, estimate, sample, reach * error)
+    sizes = np.array([sample.effective_units()]) if class_sizes is None else class_sizes
+    if error < NO_SPREAD:  # A perfect score is no certainty.
+        return wilson(value, sample.effective_units() if score in RATES else sizes.min(), reach)
+    if score in AREAS and sizes.min() * min(value, 1 - value) >= LEAST_MISRANKED:
+        return max(value - reach * error, 0.0), min(value + reach * error, 1.0)
+    return wilson(
+        value, min(1 + value * (1 - value) / error**2, _most_trials(score, sample, sizes)), reach
+    )
+
+
+def _of_mean(score: str, estimate: Estimate, sample: Sample, margin: float) -> tuple[float, float]:
+    """Few or unequal units tend to lack the large losses, so theirs is drawn on a log scale."""
+    value, units = float(estimate.value), sample.effective_units()
+    if score == "r2":
+        return value - margin, min(value + margin, 1.0)
+    is_positive = value > 0 and estimate.influence.min() + value >= -ROUNDING * value
+    is_uneven = sample.groups is None and units < EVEN * sample.cases.sum()
+    if is_positive and (units < MANY_UNITS or is_uneven):
+        with np.errstate(over="ignore"):
+            return value * math.exp(-margin / value), value * float(np.exp(margin / value))
+    return max(value - margin, 0.0) if is_positive else value - margin, value + margin
+
+
+def _most_trials(score: str, sample: Sample, class_sizes: Float[np.ndarray, " k"]) -> float:
+    """A rate looks too certain if its sample is right, by luck, on the rows that count most."""
+    rows = dataclasses.replace(sample, groups=None).effective_units()
+    if score == "average_precision":
+        return class_sizes.min()
+    if score in ("balanced_error", *AREAS) and len(class_sizes) > 1:
+        of_a_group = math.sqrt(rows / sample.effective_units())  # Between one row and all of them.
+        return len(class_sizes) ** 2 / np.sum(1 / class_sizes) * of_a_group
+    return rows if score in RATES else math.inf
 
 
 def wilson(rate: float, trials: float, reach: float = NORMAL_REACH) -> tuple[float, float]:
@@ -103,9 +158,10 @@ def difference(score: str, first: Estimate, second: Estimate, sample: Sample) ->
     if max(abs(change), error) <= ROUNDING * abs(first.value):
         change = error = 0.0
     each = influence + change
-    plain = sample.groups is None and np.ptp(sample.weights) == 0
+    plain = sample.groups is None and (sample.counted or np.ptp(sample.weights) == 0)
     if score in RATES and plain and np.allclose(each, np.round(each), atol=1e-4):  # McNemar.
-        error, correction = math.sqrt(np.abs(np.round(each)).sum()) / len(each), 1 / len(each)
+        discordant, cases = sample.cases @ np.abs(np.round(each)), sample.cases.sum()
+        error, correction = math.sqrt(discordant) / cases, 1 / cases
     excess = max(abs(change) - correction, 0)
     statistic = excess / error if error else math.inf if excess else 0.0
     tail = ndtr(-statistic) if math.isinf(freedom) else stdtr(freedom, -statistic)

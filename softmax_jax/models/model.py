@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from softmax_jax.data import polynomial
 from softmax_jax.data.checks.profile import Profile
 from softmax_jax.data.dataset import Dataset, row_blocks
 from softmax_jax.data.features import Features
@@ -39,7 +38,7 @@ class Model:
         loss: The name of the loss that it was trained with.
         link: How that loss turns outputs into predictions and probabilities.
         reading: Options that its table was read with, and that new tables are read with too.
-        centred: For an unpenalised polynomial, the same model about its columns' centres. That one
+        centred: For a polynomial, the same model about its columns' centres. That one
             computes the outputs, because a sum of plain powers can lose all its digits.
         has_offset: Whether it was trained with an offset, which new data must then have too.
         class_weighted: Whether class weights have shifted the probabilities, with no calibration.
@@ -103,20 +102,22 @@ class Model:
 
     def in_plain_powers(self) -> "Model":
         """With the coefficients that centred products give once they are multiplied out."""
-        features = self.features
-        if features.centring is None:
+        if self.features.centring is None:
             return self
-        T = polynomial.in_plain_powers(
-            features.degree, features.divisor, features.centring, features.count
+        plain = self.restated(dataclasses.replace(self.features, centring=None))
+        return dataclasses.replace(plain, centred=self)
+
+    def restated(self, features: Features) -> "Model":
+        """The same function of the data, with its products about the centres of other features."""
+        model = self.centred or self
+        if model.features.centring == features.centring:
+            return model
+        coef = np.broadcast_to(model.coef, (self.labels.outputs, features.count))
+        rows = np.column_stack([coef, model.intercept]) @ model.features.restating(
+            features.centring
         )
-        coef = np.broadcast_to(self.coef, (self.labels.outputs, features.count))
-        plain = np.column_stack([coef, self.intercept]) @ T
         return dataclasses.replace(
-            self,
-            coef=plain[: len(self.coef), :-1],
-            intercept=plain[:, -1],
-            features=dataclasses.replace(features, centring=None),
-            centred=self,
+            model, coef=rows[: len(self.coef), :-1], intercept=rows[:, -1], features=features
         )
 
     def read(self, data: Any, y: Any = None, **reading: Any) -> Dataset:

@@ -17,7 +17,7 @@ import numpy as np
 from softmax_jax.data.readers.arrays import read_archive
 from softmax_jax.errors import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 UNFINISHED = ".unfinished"
 # What json, zipfile and NumPy raise for a file that is absent, cut short or has changed bytes.
 UNREADABLE = (

@@ -127,6 +127,8 @@ def _section(
 
 
 def _tables(result: Result) -> Iterator[dict[str, Any]]:
+    if result.penalties:
+        yield _table("Each label's own penalty", result.penalties)
     if result.words:
         yield _table("The most telling words", result.words, opened=True)
     if "trials" in result.tables:

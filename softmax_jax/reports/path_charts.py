@@ -22,6 +22,8 @@ def validation_curve(result: Result) -> Chart | None:
         return None
     metric = result.summary["metric"]
     caption = "Means over the folds, with bars of one standard error."
+    if result.penalties:
+        caption += " These are for one penalty on all labels, but the model gives each its own."
     chart, ax = Chart.blank(f"{title(metric)} by penalty", caption)
     ranking = sorted(result.ranking, key=lambda row: (row["path"], _strength(row)))
     paths = [list(rows) for _, rows in itertools.groupby(ranking, lambda row: row["path"])]
@@ -35,7 +37,7 @@ def validation_curve(result: Result) -> Chart | None:
     for rule, choice in result.summary["choices"].items():
         row = next(row for row in ranking if choice.items() <= row.items())
         name, marker, size = RULES[rule]
-        if rule == result.rule:
+        if rule == result.rule and not result.penalties:
             name += " (chosen)"
         x = place(_strength(row))
         ax.plot(x, row[metric], marker, ms=size, mfc="none", mec="black", label=name, zorder=5)
@@ -102,5 +104,5 @@ def _path_name(rows: Table, result: Result) -> str | None:
     parts = {key: rows[0][key] for key in others if len({row[key] for row in ranking}) > 1}
     if all(any(row[key] for row in ranking) for key in along) and not result.regulariser:
         fixed = {key: rows[0][key] for key in ("l1", "l2") if len({row[key] for row in rows}) == 1}
-        parts |= fixed or {"l1_share": rows[-1]["l1"] / _strength(rows[-1])}
+        parts |= fixed or {"l1/l2": rows[-1]["l1"] / rows[-1]["l2"]}
     return settings_text(parts) or None

@@ -23,14 +23,14 @@ def confusion(result: Result) -> Chart | None:
     """Which classes are mistaken for which."""
     if result.model is None or "confusion" not in (metrics := _evaluation(result)):
         return None
-    caption = f"{metrics['rows']:,} {evaluated_rows(result)} rows."
+    caption = f"{metrics.get('observations', metrics['rows']):,} {evaluated_rows(result)} rows."
     counts = np.array(metrics["confusion"], float)
     totals = counts.sum(axis=1)
     most_errors_first = np.argsort(counts.diagonal() - totals, kind="stable")
     kept = np.sort(most_errors_first[:MOST_CONFUSED_CLASSES])
     if len(kept) < len(counts):
         caption += f" These are the {len(kept)} classes with the most errors."
-    classes = [result.model.classes[i] for i in kept]
+    classes = [metrics["per_class"][i]["class"] for i in kept]
     counts = counts[np.ix_(kept, kept)]
     shares = counts / np.maximum(totals[kept, None], 1e-300)
 
@@ -71,7 +71,8 @@ def calibration(result: Result) -> Chart | None:
         caption += f" Each dot is an equal share of the {evaluated_rows(result)} rows, with its"
         caption += " 95% interval."
     chart, ax = Chart.blank("Calibration", caption)
-    span = [min(predicted.min(), low.min()), max(predicted.max(), high.max())]
+    drawn = [predicted, observed, low, high]  # A bin of a single group has no interval.
+    span = [np.nanmin(drawn), np.nanmax(drawn)]
     ax.plot(span, span, color=GREY, lw=1)
     ax.vlines(predicted, low, high, COLOURS[0], lw=0.8)
     ax.plot(predicted, observed, "o-", color=COLOURS[0], lw=1, ms=4)
@@ -88,8 +89,9 @@ def roc_curve(result: Result) -> Chart | None:
     """The share of positive rows found, against the share of the others flagged with them."""
     if "curves" not in (found := _evaluation(result)):
         return None
-    (others, alarms), (hits, misses) = found["confusion"][0], found["confusion"][1][::-1]
-    at_threshold = alarms / (others + alarms), hits / (hits + misses)
+    counts = np.array(found["confusion"], float)
+    others = np.delete(counts, 1, axis=0)
+    at_threshold = others[:, 1].sum() / others.sum(), counts[1, 1] / counts[1].sum()
     title = f"ROC curve: AUC {shown('auc', found['roc_auc'])}"
     chart, ax = _curve(result, title, "false_alarms", "recall", at_threshold, origin=True)
     ax.plot([0, 1], [0, 1], color=GREY, lw=1, zorder=0)
@@ -116,7 +118,8 @@ def residuals(result: Result) -> Chart | None:
     if not (points := _evaluation(result).get("residuals")):
         return None
     predicted, off = (np.array(points[key], float) for key in ("predicted", "residual"))
-    caption = f"{len(off):,} {evaluated_rows(result)} rows."
+    caption = f"{len(off):,} {evaluated_rows(result)} rows"
+    caption += ", drawn in proportion to their weights." if result.weighted else "."
     caption += " A bend suggests a missing term, and a funnel a spread that changes."
     if has_trend := len(off) >= LEAST_TREND_ROWS:
         caption += " The line joins the means of each tenth."

@@ -75,6 +75,10 @@ def _settings(result: "Result") -> Iterator[Point]:
     }
     usual = {"optimizer": "sgd", "degree": 1, "l1": 0}
     best = {key: value for key, value in best.items() if value not in (None, usual.get(key))}
+    for key in best.keys() & {"l1", "l2"} if result.penalties else ():
+        own = [row[key] for row in result.penalties]
+        ends = " to ".join(dict.fromkeys(shown(key, end(own)) for end in (min, max)))
+        best[key] = ends + " by label" * (len(set(own)) > 1)
     if result.best_epoch is not None:
         best["epoch"] = result.best_epoch
     how = f"{summary['loss']} loss, {summary['rows']:,} rows × {summary['features']:,} features"
@@ -89,11 +93,12 @@ def _search(result: "Result") -> Iterator[Point]:
     summary = result.summary
     if "cv_score" in summary:
         key = summary["metric"]
-        score = f"{shown(key, summary['cv_score'])} ± {shown(key, summary['cv_standard_error'])}"
+        ends = (summary[name] for name in ("cv_score", "cv_standard_error"))
+        score = " ± ".join(shown(key, end) for end in ends if end is not None)
         folds = f"{summary['folds']} folds" if summary["folds"] > 1 else "a fixed split"
         folds += ", before calibration" if result.calibrated else ""
         yield Point(title(key), score, f"over {folds}; rule: {summary['rule']}")
-    if result.within_noise is not None and len(result.ranking) > 1:
+    if result.within_noise is not None and len(result.ranking) > 1 and not result.penalties:
         yield Point("Within noise", *_noise(result))
 
 
@@ -118,9 +123,7 @@ def _kept(result: "Result") -> Iterator[Point]:
 
 def _goodness(result: "Result") -> Iterator[Point]:
     summary = result.summary
-    if not result.inference:
-        return
-    if result.events is not None:
+    if result.inference and result.events is not None:
         rows = f"{result.observations or result.rows:,} rows"
         yield Point("Events", f"{result.events:,} in {rows}", f"the class {result.positive}")
     if key := next((key for key in ("r2", "mcfadden_r2") if key in summary), None):

@@ -7,6 +7,7 @@ import numpy as np
 
 from softmax_jax.core.class_scores import Estimate
 from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.unseen import UNSEEN
 from softmax_jax.errors import InputError
 from softmax_jax.models.evaluation import Evaluation
 from softmax_jax.models.intervals import Sample, difference
@@ -25,12 +26,14 @@ def evidence(
     """What a run keeps of its test rows: a hash of which they are, and each one's influence."""
     sample, y, classes = evaluation.sample, evaluation.targets, evaluation.model.classes
     if y.ndim == 1:  # Number the classes in a way that does not depend on their order.
-        y = np.argsort(np.argsort([str(name) for name in classes]))[y]
+        y = np.append(np.argsort(np.argsort([str(name) for name in classes])), UNSEEN)[y]
     elif y.shape[1] == len(targets := evaluation.model.labels.targets):
         y = y[:, np.argsort(targets)]
     parts = (np.asarray(part, float).tobytes() for part in (test.row_positions, y, sample.weights))
     arrays = {"test_rows": np.frombuffer(hashlib.sha256(b"".join(parts)).digest(), np.uint8)}
     arrays["test_weights"] = sample.weights
+    if sample.counted:
+        arrays["test_counted"] = np.array(True)
     if sample.groups is not None:
         arrays["test_groups"] = sample.groups
     return arrays | {INFLUENCE + name: own.influence for name, own in estimates.items()}
@@ -50,7 +53,12 @@ def compare(first: Result | str | Path, second: Result | str | Path) -> Table:
     if not np.array_equal(one.per_row["test_rows"], other.per_row["test_rows"]):
         raise InputError("The runs have different test rows, targets or weights.")
     groups = one.per_row.get("test_groups", other.per_row.get("test_groups"))
-    sample, table = Sample(one.per_row["test_weights"], groups), []
+    counted = all("test_counted" in run.per_row for run in (one, other))
+    sample, table = Sample(one.per_row["test_weights"], groups, counted), []
+    if np.isnan(sample.standard_error(np.zeros(len(sample.weights)))):
+        raise InputError(
+            "The test rows are not known to hold two groups, so their noise is unknown."
+        )
     for name in _shared_scores(one, other):
         before, after = (
             Estimate(run.summary[f"test_{name}"], run.per_row[INFLUENCE + name])

@@ -20,6 +20,7 @@ TABLES = (
     "refit",
     "inference",
     "words",
+    "penalties",
     "best_by_optimizer",
     "best_by_batch_size",
 )
@@ -57,8 +58,8 @@ class Result:
     loss: str | None = None
     regulariser: str | None = None
     solver: str | None = None
-    l1: float | None = None
-    l2: float | None = None
+    l1: float | list[float] | None = None  # A list if each label has its own.
+    l2: float | list[float] | None = None
     strength: float | None = None
     label_smoothing: float | None = None
     rows: int | None = None
@@ -185,6 +186,7 @@ class Result:
     ranking: Table = _empty(list)  # A row per setting, best first.
     refit: Table = _empty(list)  # The history of cross-validation's final fit.
     inference: Table = _empty(list)  # Coefficients with standard errors.
+    penalties: Table = _empty(list)  # Each label's own penalty, with its score.
     words: Table = _empty(list)  # Each class's most telling words.
     best_by_optimizer: Table = _empty(list)  # The best setting of each, with its own edge note.
     best_by_batch_size: Table = _empty(list)

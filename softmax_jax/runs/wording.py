@@ -79,6 +79,7 @@ def shown(key: str, value: Any) -> str:
         "p_value": 3,
         "z": 3,
         "t": 3,
+        "df": 4,
         "log_likelihood": 7,
         "aic": 7,
         "spread": 2,

@@ -6,10 +6,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from softmax_jax.core.metrics import estimate_at
+from softmax_jax.models.intervals import Sample
 from softmax_jax.models.model import Model
 from softmax_jax.runs.result import Row, Table
-from softmax_jax.search import screening
-from softmax_jax.search.decisions import HeldOut
+from softmax_jax.runtime.compilation import compiled
+from softmax_jax.search import label_scores, screening
+from softmax_jax.search.decisions import HeldOut, Pooled
 from softmax_jax.search.folds import FoldGroups, Split
 from softmax_jax.search.ranking import Ranking
 from softmax_jax.solvers import Solver
@@ -23,9 +26,10 @@ from softmax_jax.training.path import walk
 from softmax_jax.training.trainer import Trainer
 
 Starts = Callable[[dict[int, Fold]], list[Theta | None]]
+_estimate_at = compiled(estimate_at)
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Candidate:
     """A degree, any hyperparameters and a penalty, with their fits on the folds.
 
@@ -35,7 +39,10 @@ class Candidate:
         trials: The ranking's row for each fold.
         thetas: Each fold's weights, until its path is settled.
         error_over_rows: For a single split, the standard error of its score.
-        model: The mean of the folds' models.
+        outputs: Each fold's outputs for the rows that it scores, if they are to be pooled.
+        pooled: The score of those outputs together, and its standard error.
+        of_labels: Each fold's score for each label, if labels get their own penalties.
+        model: The mean of the folds' models, with any products about the first fold's centres.
     """
 
     settings: Row
@@ -44,6 +51,9 @@ class Candidate:
     trials: Table = dataclasses.field(default_factory=list)
     thetas: dict[int, Theta] = dataclasses.field(default_factory=dict)
     error_over_rows: float = float("nan")
+    outputs: dict[int, HeldOut] = dataclasses.field(default_factory=dict)
+    pooled: Row = dataclasses.field(default_factory=dict)
+    of_labels: dict[int, label_scores.LabelScores] = dataclasses.field(default_factory=dict)
     model: Model = dataclasses.field(init=False)
 
     def starts(self, folds: dict[int, Fold]) -> list[Theta | None]:
@@ -52,10 +62,11 @@ class Candidate:
 
     def add_to_mean(self, model: Model, number: int, folds: int) -> None:
         """Take in a fold's model. That of fold 0 begins a new mean."""
+        model = model.restated(self.model.features) if number else model.centred or model
         coef, intercept = model.coef / folds, model.intercept / folds
         if number:
             coef, intercept = coef + self.model.coef, intercept + self.model.intercept
-        self.model = dataclasses.replace(model, coef=coef, intercept=intercept, centred=None)
+        self.model = dataclasses.replace(model, coef=coef, intercept=intercept)
 
     def held_out(self, splits: list[Split]) -> list[HeldOut]:
         """Each fold's outputs for the rows that it scores."""
@@ -64,7 +75,7 @@ class Candidate:
 
     def release(self) -> None:
         """Free the folds' matrix and weights, once its fits are final."""
-        self.groups, self.thetas = lambda: iter(()), {}
+        self.groups, self.thetas, self.outputs = lambda: iter(()), {}, {}
 
 
 @dataclasses.dataclass
@@ -72,18 +83,42 @@ class Candidates:
     """Fits candidates, and keeps their trials and rows in the ranking up to date.
 
     Attributes:
+        sample: That of all rows.
         tol: The user's tolerance.
+        pools: Whether a score is that of all folds' predictions together, and not a mean.
+        by_label: Whether each label is scored on its own too.
     """
 
     ranking: Ranking
     splits: list[Split]
+    sample: Sample
     solver: Solver | None
     tol: float
+    pools: bool
+    by_label: bool
     _by_row: dict[int, Candidate] = dataclasses.field(default_factory=dict)
 
     def of(self, row: Row) -> Candidate:
         """The candidate behind a row of the ranking."""
         return self._by_row[id(row)]
+
+    def on_path(self, path: int) -> Table:
+        """The rows of the candidates on a path, strongest penalty first."""
+        rows = [row for row in self.ranking.rows if row["path"] == path]
+        return sorted(rows, key=self.ranking.tie_break)
+
+    def for_each_label(self, rows: Table) -> list[Table]:
+        """For each label, copies of some rows with that label's own scores."""
+        scores = np.array(
+            [label_scores.over_folds([*self.of(row).of_labels.values()]) for row in rows]
+        )
+        return [
+            [
+                row | {self.ranking.column: score, "standard_error": error}
+                for row, (score, error) in zip(rows, own.tolist(), strict=True)
+            ]
+            for own in np.moveaxis(scores, 2, 0)
+        ]
 
     def add(self, path: list[Candidate], starts: Starts, trainer: Trainer, name: str) -> Table:
         """Fit the candidates of one path, and return their new rows of the ranking."""
@@ -130,7 +165,9 @@ class Candidates:
         """Add one fold's fits to the trials, or revise them."""
         spread_of = self.ranking.metric if len(self.splits) == 1 else None
         thetas = [outcome.theta for outcome in outcomes]
-        scores, errors = fold_scores(fold, self.splits[number][1], thetas, spread_of)
+        split = self.splits[number]
+        held_out = dataclasses.replace(self.sample, weights=self.sample.weights * split.scored)
+        scores, errors = fold_scores(fold, held_out, split.unseen, thetas, spread_of)
         for candidate, outcome, own, error in zip(path, outcomes, scores, errors, strict=True):
             steps = [{"passes": int(p), "objective": f} for p, f in outcome.history.tolist()]
             found = outcome, {"gap": outcome.gap, **own}, steps
@@ -146,7 +183,25 @@ class Candidates:
             if is_loose and outcome.status == Status.CONVERGED:
                 candidate.trials[number]["status"] = screening.SCREENED
             candidate.error_over_rows = error
+            if self.pools or self.by_label:
+                self._take_outputs(candidate, number, fold, HeldOut.of(fold, outcome.theta, split))
             candidate.add_to_mean(fold.model(outcome.theta), number, len(self.splits))
+
+    def _take_outputs(self, candidate: Candidate, number: int, fold: Fold, held: HeldOut) -> None:
+        design = fold.design
+        metric = next(one for one in design.metrics if one.name == self.ranking.metric.name)
+        if self.by_label:
+            candidate.of_labels[number] = label_scores.scores_on(design, metric, held, self.sample)
+        if self.pools:
+            candidate.outputs[number] = held
+        if self.pools and number == len(self.splits) - 1:
+            pooled = Pooled.of([*candidate.outputs.values()])
+            H = pooled.levelled(pooled.levels.mean(axis=0)) if metric.over_rows else pooled.outputs
+            y, sample = design.y[pooled.rows], self.sample.take(pooled.rows, pooled.portions)
+            y = y if design.loss.takes_class_numbers else y.reshape(len(y), -1).astype(float)
+            value, influence = _estimate_at(H, y, sample.shares, design.loss, metric)
+            error = sample.standard_error(np.asarray(influence))
+            candidate.pooled = {self.ranking.column: float(value), "standard_error": error}
 
     def _is_tight(self, outcome: Outcome, fold: Fold) -> bool:
         """Whether a loose fit met `tol` anyway. A loss with no lower bound has a stricter test."""
@@ -157,7 +212,10 @@ class Candidates:
         trials, error = candidate.trials, candidate.error_over_rows
         if len(trials) > 1:
             error = self.ranking.spread(trials) / math.sqrt(len(trials))
-        return self.ranking.averaged(candidate.settings, trials, standard_error=error)
+        return (
+            self.ranking.averaged(candidate.settings, trials, standard_error=error)
+            | candidate.pooled
+        )
 
 
 def choices_among(ranking: Ranking, rows: Table) -> dict[str, Row]:
@@ -165,9 +223,10 @@ def choices_among(ranking: Ranking, rows: Table) -> dict[str, Row]:
     cost, in_order = ranking.cost, sorted(rows, key=ranking.key)
     best = in_order[0]
     close = [row for row in in_order if cost(row) <= cost(best) + best["standard_error"]]
-    return {"best": best, "1se": min(close, key=simplest_first, default=best)}
+    return {"best": best, "1se": min(close, key=ranking.tie_break, default=best)}
 
 
-def simplest_first(row: Row) -> tuple[float, float]:
-    """The lowest degree, and then the strongest penalty."""
-    return row["degree"], -sum(Strengths.of(row))
+def simplest_first(row: Row, target_scale: float) -> tuple[float, float]:
+    """The lowest degree, and then the strongest penalty, in whatever unit the target has."""
+    l1, l2, strength = Strengths.of(row)
+    return row["degree"], -(l1 / target_scale + l2 + strength)

@@ -53,8 +53,9 @@ class CoefficientPath:
 
     def plotted(self, design: Design) -> dict[str, Any]:
         """The effects that are largest at the chosen penalty, and then at the path's weak end."""
-        sizes, names, chosen = deviations(design), design.features.names, self.models[self.chosen]
-        now, later = (abs(model.coef * sizes).ravel() for model in (chosen, self.models[-1]))
+        models = [model.centred or model for model in self.models]
+        sizes, names, chosen = deviations(design), design.features.names, models[self.chosen]
+        now, later = (abs(model.coef * sizes).ravel() for model in (chosen, models[-1]))
         rank = np.where(now > 0, now + later.max(), later)
         largest = np.argsort(-rank, kind="stable")[:PLOTTED_TERMS]
         outputs, terms = np.unravel_index(largest, chosen.coef.shape)
@@ -63,6 +64,6 @@ class CoefficientPath:
         return {
             "terms": [prefixes[i] + brief(names[j]) for i, j in zip(outputs, terms, strict=True)],
             "strengths": [list(design.named(point).values()) for point in self.points],
-            "effects": [model.coef[outputs, terms] * sizes[terms] for model in self.models],
+            "effects": [model.coef[outputs, terms] * sizes[terms] for model in models],
             "on_all_rows": self.on_all_rows,
         }

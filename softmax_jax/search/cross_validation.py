@@ -1,6 +1,7 @@
 """Cross-validation: score every candidate on every fold, choose one, and refit it."""
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -11,12 +12,13 @@ from softmax_jax.core.named_metrics import LOSS, MSE
 from softmax_jax.data.checks.repeats import copies_across_folds
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.errors import one_of, spelled
+from softmax_jax.models.intervals import Sample
 from softmax_jax.models.model import Model
 from softmax_jax.options import CrossValidationOptions
 from softmax_jax.runs import wording
 from softmax_jax.runs.identity import code_hash
 from softmax_jax.runs.result import Result, Row, Table
-from softmax_jax.search import decisions, penalties, screening
+from softmax_jax.search import decisions, label_scores, penalties, screening
 from softmax_jax.search.candidates import (
     Candidate,
     Candidates,
@@ -24,14 +26,22 @@ from softmax_jax.search.candidates import (
     simplest_first,
 )
 from softmax_jax.search.coefficient_path import CoefficientPath
-from softmax_jax.search.folds import FoldGroups, are_own, fold_groups, rows_and_splits
+from softmax_jax.search.folds import FoldGroups, are_own, fold_groups, must_pool, rows_and_splits
 from softmax_jax.search.grid import Grid, axis, combinations, edge_notes, edges, param_axes
+from softmax_jax.search.label_penalties import LabelPenalties
 from softmax_jax.search.ranking import Ranking, require_comparable
 from softmax_jax.training.coordinates import Theta
 from softmax_jax.training.design import Design, Strengths
 from softmax_jax.training.fitting import train
 from softmax_jax.training.fold import Fold
-from softmax_jax.training.methods import check_params, fingerprinted, path_solver
+from softmax_jax.training.held_out import weight_kind_decides_splits
+from softmax_jax.training.inference import NO_ERRORS
+from softmax_jax.training.methods import (
+    check_params,
+    fingerprinted,
+    path_solver,
+    refuse_weight_kind,
+)
 from softmax_jax.training.trainer import Trainer
 
 # An automatic path grows while its best point is at an end and beats its neighbour by this share.
@@ -57,6 +67,7 @@ class CrossValidation:
         solver, terms = path_solver(options), penalties.checked_terms(options)
         self.data, self.options, self.notes = data, options, list[str]()
         self.rows, self.splits = rows_and_splits(data, options, self.notes)
+        self._portions = [(split.training, split.scored) for split in self.splits]
         # The highest degree comes first, so that one which is too large fails at once.
         degrees = sorted(axis("degree", options.degree, 1, whole=True), reverse=True)
         self.grid = {"degree": degrees, **param_axes(options.hyperparameters)}
@@ -68,8 +79,19 @@ class CrossValidation:
         self.solver = fingerprinted(solver, design, terms, folds=True)
         metric = design.criterion(MSE if design.labels.kind == "real" else LOSS)
         require_comparable(metric, design.loss, self.grid)
-        self.ranking = Ranking(metric, np.dtype(np.float64), simplest_first)
-        self._candidates = Candidates(self.ranking, self.splits, self.solver, options.tol)
+        tie_break = functools.partial(simplest_first, target_scale=design.target_scale)
+        self.ranking = Ranking(metric, np.dtype(np.float64), tie_break)
+        self._candidates = Candidates(
+            self.ranking,
+            self.splits,
+            Sample.of(self.rows, design.labels, grouped=data.groups is not None),
+            self.solver,
+            options.tol,
+            pools=must_pool(design, metric, self.splits, self.notes),
+            by_label=label_scores.applies(design, metric),
+        )
+        if not (weight_kind_decides_splits(data) or self._is_one_unpenalised_model()):
+            refuse_weight_kind(options)
         decisions.require_held_out_rows(design, self.solver)
         self.for_report, self._paths = for_report, 0
         self._keeps_outputs = decisions.are_kept(design) and (for_report or options.tunes_decisions)
@@ -83,7 +105,7 @@ class CrossValidation:
             **self._design.settings(),
             "penalty": penalties.penalty_kind(options),
             "l1_ratio": penalties.DEFAULT_L1_RATIO if ratio is None else ratio,
-            "folds": np.array(self.splits) if are_own(options.folds) else len(self.splits),
+            "folds": np.array(self._portions) if are_own(options.folds) else len(self.splits),
             "solver": self.solver or "auto",
             "screen": None if options.screen else False,
             "code": code_hash(*self._design.parts, self.solver),
@@ -101,16 +123,21 @@ class CrossValidation:
         strengths = {name: chosen[name] for name in Strengths._fields if name in chosen}
         rows = self.rows if self.options.refit else self.data
         fold = Fold(Design.under(rows, self._options_for(chosen), **strengths), self.solver)
-        start = self._model(chosen)
-        trainer.expect(1)
-        result = train(fold, Strengths.of(chosen), self.solver, trainer, start, self.for_report)
+        by_label = None
+        if self._candidates.by_label:
+            by_label = LabelPenalties.chosen(self._candidates, chosen, self.grid, self.options.rule)
+        if by_label:
+            result, sides = by_label.fitted(fold, trainer), {}
+        else:
+            result = self._fitted(chosen, fold, trainer)
         if self._keeps_outputs and result.status != "diverged":
-            held = self._outputs_of(chosen, trainer)
+            held = by_label.held_out() if by_label else self._outputs_of(chosen, trainer)
             result = decisions.with_out_of_fold(result, fold, self.rows, held)
         if self.for_report and result.model is not None:
-            path = self._plotted_path(chosen, fold, result.model, trainer)
+            path = self._plotted_path(chosen, fold, None if by_label else result.model, trainer)
             result = result.adding(details=result.details | {"path": path})
-            self.notes += copies_across_folds(self.rows, self.splits) + self._timid_notes(chosen)
+            self.notes += copies_across_folds(self.rows, self._portions)
+            self.notes += self._timid_notes(chosen)
             if not self._keeps_outputs:
                 self.notes.append("There are too many outputs to keep out-of-fold predictions.")
         fold.design.notes += [
@@ -129,7 +156,6 @@ class CrossValidation:
             rule=self.options.rule,
             folds=len(self.splits),
             on_edge=list(sides),
-            cv_score=chosen[self.ranking.column],
             cv_standard_error=chosen["standard_error"],
             degree=chosen["degree"],
         ), fold
@@ -145,12 +171,28 @@ class CrossValidation:
             f"({', '.join(sorted(set(short)))}), so their scores are approximate."
         ]
 
+    def _is_one_unpenalised_model(self) -> bool:
+        listed = not penalties.is_automatic(self.options) and penalties.listed_paths(self.options)
+        return listed == [[Strengths()]] and len(combinations(self.grid)) == 1
+
+    def _fitted(self, chosen: Row, fold: Fold, trainer: Trainer) -> Result:
+        strengths = Strengths.of(chosen)
+        infer = self.for_report and self._is_one_unpenalised_model()
+        trainer.expect(1)
+        result = train(fold, strengths, self.solver, trainer, self._model(chosen), infer)
+        if self.for_report and not infer and not any(strengths) and fold.design.has_likelihood:
+            self.notes.append(
+                f"{NO_ERRORS} the same rows chose this model, which makes its effects look surer "
+                "than they are. Fit it to other rows for those."
+            )
+        return result.adding(cv_score=chosen[self.ranking.column])
+
     def _try_paths(self, design: Design, setting: Row, trainer: Trainer) -> None:
         groups = fold_groups(design, self.solver, self.splits)
         for points in penalties.paths_for(self.options, Fold(design, self.solver), trainer):
             self._paths += 1
-            if setting["degree"] > 1 and Strengths() in points:  # Its products must be centred.
-                centred = Design(self.rows, design.options, centred=True)
+            if setting["degree"] > 1 and Strengths() in points:  # These may take any centres.
+                centred = Design(self.rows, design.options, free_products=True)
                 own = fold_groups(centred, self.solver, self.splits)
                 self._try(own, setting, [Strengths()], trainer)
                 points = [point for point in points if any(point)]
@@ -160,8 +202,9 @@ class CrossValidation:
                     self._candidates.settle(self._latest_path(), self.options.rule, trainer)
                     points = self._beyond_edge() if penalties.is_automatic(self.options) else []
             self._keep_outputs_of_choice()
-            for row in self._latest_path():
-                self._candidates.of(row).release()
+            if not self._candidates.by_label:  # Otherwise any candidate may suit some label.
+                for row in self._latest_path():
+                    self._candidates.of(row).release()
 
     def _keep_outputs_of_choice(self) -> None:
         """If the latest path holds the choice so far, take its outputs while its folds last."""
@@ -175,7 +218,7 @@ class CrossValidation:
         if row is chosen:
             return held
         strengths = Strengths.of(chosen)
-        design = Design(self.rows, self._options_for(chosen), centred=not any(strengths))
+        design = Design(self.rows, self._options_for(chosen), free_products=not any(strengths))
         groups, start = fold_groups(design, self.solver, self.splits), self._model(chosen)
         return decisions.refitted(groups, self.splits, strengths, self.solver, trainer, start)
 
@@ -202,6 +245,8 @@ class CrossValidation:
         several = len(combinations(self.grid)) * penalties.path_count(options) > 1
         if not options.screen or (several and options.rule == "1se"):
             return False
+        if self._candidates.by_label:  # A gap for all labels together says little about each.
+            return False
         if Strengths() in points or options.max_iterations is not None:
             return False
         problem, fits = self._design.problem(points[0]), len(points) * len(self.splits)
@@ -209,10 +254,18 @@ class CrossValidation:
 
     def _beyond_edge(self) -> penalties.Path:
         """More penalties past an end of the latest path, if the scores still improve there."""
-        ranking, points = self.ranking, self._latest_path()
-        best = min(points, key=ranking.key)
+        path = self._latest_path()
         # Nothing changes above λmax, where a path with L1 or a norm begins.
-        could_be_stronger = not best["l1"] and self._model(best).coef.any()
+        could_be_stronger = not path[0]["l1"] and bool(self._model(path[0]).coef.any())
+        of_labels = self._candidates.for_each_label(path) if self._candidates.by_label else []
+        for own in of_labels:
+            if weaker := self._continued(own, could_be_stronger=False):
+                return weaker
+        return self._continued(path, could_be_stronger)
+
+    def _continued(self, points: Table, could_be_stronger: bool) -> penalties.Path:
+        ranking = self.ranking
+        best = min(points, key=ranking.key)
         if len(points) < 2 or not (best is points[-1] or (best is points[0] and could_be_stronger)):
             return []
         inner = points[1] if best is points[0] else points[-2]
@@ -221,17 +274,17 @@ class CrossValidation:
         return penalties.continued(Strengths.of(best), Strengths.of(inner), EXTENSION_POINTS)
 
     def _edges(self, best: Row) -> dict[str, str]:
-        path = [self._settings_of(row) for row in self._on_path(best["path"])]
+        path = [self._settings_of(row) for row in self._candidates.on_path(best["path"])]
         along = {name: axis(name, [row[name] for row in path]) for name in path[0]}
         return edges(best, along | self.grid)
 
     def _plotted_path(
-        self, chosen: Row, fold: Fold, final: Model, trainer: Trainer
+        self, chosen: Row, fold: Fold, final: Model | None, trainer: Trainer
     ) -> dict[str, Any]:
-        rows = self._on_path(chosen["path"])
+        rows = self._candidates.on_path(chosen["path"])
         place = next(place for place, row in enumerate(rows) if row is chosen)
         path = CoefficientPath([*map(Strengths.of, rows)], [*map(self._model, rows)], place)
-        if any(Strengths.of(chosen)) and self.options.refit:
+        if final is not None and any(Strengths.of(chosen)) and self.options.refit:
             return path.through(final, fold, self.solver, trainer).plotted(fold.design)
         # Without a penalty or a refit, the final model may have other features than the folds.
         return path.plotted(Design(self.rows, self._options_for(chosen)))
@@ -240,7 +293,7 @@ class CrossValidation:
         """A metric of the rows' order may choose a penalty that flattens the probabilities."""
         if self.ranking.metric.over_rows is None or self.options.calibrate:
             return []
-        least = min(row["validation_loss"] for row in self._on_path(chosen["path"]))
+        least = min(row["validation_loss"] for row in self._candidates.on_path(chosen["path"]))
         if not chosen["validation_loss"] > (1 + NOTABLE_LOSS) * least > 0:
             return []
         return [
@@ -269,12 +322,7 @@ class CrossValidation:
         return self._model(earlier[np.argmin(distances)]) if earlier else None
 
     def _latest_path(self) -> Table:
-        return self._on_path(self._paths - 1)
-
-    def _on_path(self, path: int) -> Table:
-        """The candidates on a path, strongest penalty first."""
-        candidates = [row for row in self.ranking.rows if row["path"] == path]
-        return sorted(candidates, key=simplest_first)
+        return self._candidates.on_path(self._paths - 1)
 
 
 def _with_comparable_metric(options: CrossValidationOptions, grid: Grid) -> CrossValidationOptions:

@@ -1,6 +1,6 @@
 """Outputs for held-out rows, and the calibration and the threshold that are chosen on them."""
 
-import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -22,7 +22,6 @@ from softmax_jax.solvers import Solver, StochasticSolver
 from softmax_jax.training.coordinates import Theta
 from softmax_jax.training.design import Design, Strengths
 from softmax_jax.training.fold import Fold
-from softmax_jax.training.held_out import target_kind
 from softmax_jax.training.path import walk
 from softmax_jax.training.trainer import Trainer
 
@@ -31,23 +30,58 @@ BYTES_PER_OUTPUT = 64  # While a calibration is fitted.
 LEVEL_ROWS = 2000
 
 
-@dataclasses.dataclass(frozen=True)
-class HeldOut:
+class HeldOut(NamedTuple):
     """One fold's outputs for the rows that it scores.
 
     Attributes:
+        portions: How much of each row's weight it scores.
         level: The log of its mean probabilities, over rows that are the same for all folds.
     """
 
     rows: Int[np.ndarray, " r"]
+    portions: Float[np.ndarray, " r"]
     outputs: Outputs
     level: Float[np.ndarray, " k"]
 
     @classmethod
     def of(cls, fold: Fold, theta: Theta, split: Split) -> "HeldOut":
         """Those of a fold's θ."""
-        model = fold.model(theta)
-        return cls(np.flatnonzero(split[1]), fold.outputs(model, split[1] > 0), _level(fold, model))
+        model, scored = fold.model(theta), split.scored > 0
+        H = fold.outputs(model, scored)
+        return cls(np.flatnonzero(scored), split.scored[scored], H, _level(fold, model))
+
+
+class Pooled(NamedTuple):
+    """The outputs of all folds together, in the order of the rows.
+
+    Attributes:
+        levels: The `level` of each row's fold.
+    """
+
+    rows: Int[np.ndarray, " r"]
+    folds: Int[np.ndarray, " r"]
+    portions: Float[np.ndarray, " r"]
+    outputs: Outputs
+    levels: Outputs
+
+    @classmethod
+    def of(cls, held: list[HeldOut]) -> "Pooled":
+        """From those of each fold."""
+        rows, portions, H = (
+            np.concatenate(part) for part in zip(*(own[:3] for own in held), strict=True)
+        )
+        order = np.argsort(rows, kind="stable")
+        folds = np.repeat(np.arange(len(held)), [len(own.rows) for own in held])[order]
+        levels = np.array([own.level for own in held])[folds]
+        return cls(rows[order], folds, portions[order], H[order], levels)
+
+    def levelled(self, level: Float[np.ndarray, " k"]) -> Outputs:
+        """The outputs with every fold shifted to one mean probability.
+
+        Under a strong penalty, the chance differences of their intercepts would outweigh the
+        features.
+        """
+        return self.outputs + level - self.levels
 
 
 def are_kept(design: Design) -> bool:
@@ -75,10 +109,9 @@ def decided(result: Result, fold: Fold, solver: Solver | None, trainer: Trainer)
         return result
     if (rows := design.data.validation) is not None:
         H = hosts.joined(np.concatenate([H for _, H in model.output_blocks(rows, [], own=True)]))
-        sample = Sample.of(len(rows), rows.weights, None)
-        model = _tuned(model, options, H, design.labels.encode(rows), sample)
+        model = _tuned(model, options, H, *design.known_rows(rows))
         return result.adding(model=model, decided_on="validation")
-    splits = made_splits(design.data, target_kind(options), DEFAULT_FOLDS, 0, design.notes)
+    splits = made_splits(design.data, options, DEFAULT_FOLDS, 0, design.notes)
     groups, strengths = fold_groups(design, solver, splits), Strengths.of(result.summary)
     held = refitted(groups, splits, strengths, solver, trainer, model)
     return with_out_of_fold(result, fold, design.data, held)
@@ -105,23 +138,16 @@ def refitted(
 
 
 def with_out_of_fold(result: Result, final: Fold, data: Dataset, held: list[HeldOut]) -> Result:
-    """The result with its folds' predictions for `data`, and with what is chosen on those.
-
-    Before the folds are pooled, each is shifted to the final model's mean probability. Under a
-    strong penalty, the chance differences of their intercepts would outweigh the features.
-    """
-    model, options = result.model, final.design.options
+    """The result with its folds' predictions for `data`, and with what is chosen on those."""
+    model, options, pooled = result.model, final.design.options, Pooled.of(held)
     assert model is not None
-    rows = np.concatenate([own.rows for own in held])
-    order = np.argsort(rows, kind="stable")
-    folds = np.repeat(np.arange(len(held)), [len(own.rows) for own in held])[order]
-    rows, H = rows[order], np.concatenate([own.outputs for own in held])[order]
-    y = model.labels.encode(data)[rows]
-    weights, groups = (own if own is None else own[rows] for own in (data.weights, data.groups))
-    sample = Sample.of(len(rows), weights, groups)
-    levelled = H
-    if len(final.design.data) == len(data):  # Otherwise the one fold is the final model.
-        levelled = H + (_level(final, model) - np.array([own.level for own in held]))[folds]
+    rows, H = pooled.rows, pooled.outputs
+    y, sample = (
+        model.labels.encode(data)[rows],
+        Sample.of(data, model.labels).take(rows, pooled.portions),
+    )
+    is_refitted = len(final.design.data) == len(data)  # Otherwise the one fold is the final model.
+    levelled = pooled.levelled(_level(final, model)) if is_refitted else H
     if options.tunes_decisions:
         H, model = levelled, _tuned(model, options, levelled, y, sample)
         result = result.adding(model=model, decided_on="out_of_fold")
@@ -130,7 +156,13 @@ def with_out_of_fold(result: Result, final: Fold, data: Dataset, held: list[Held
     if "roc_auc" in summary:
         result = result.adding(out_of_fold_auc=summary["roc_auc"])
     details = {"evaluation": summary | evaluation.plotted(), "evaluated": "out_of_fold"}
-    predictions = OutOfFold(data.row_positions[rows] + 1, folds, y, H)
+    predictions = OutOfFold(
+        data.row_positions[rows] + 1,
+        pooled.folds,
+        y,
+        H,
+        np.round(sample.weights).astype(int) if data.counted else None,
+    )
     return result.adding(per_row=predictions.arrays(), details=result.details | details)
 
 
@@ -139,7 +171,7 @@ def _tuned(
 ) -> Model:
     link = model.link
     if options.calibrate:
-        link = decisions.calibrated(link, H, y, sample.weights)
+        link = decisions.calibrated(link, H, y, sample)
     if isinstance(options.threshold, str):
         link = decisions.with_best_threshold(link, H, y, sample.weights, options.threshold)
     return model.replace(link=link)

@@ -1,45 +1,63 @@
 """Which rows train and which are scored in each fold of a cross-validation."""
 
 from collections.abc import Callable, Iterable, Iterator, Sized
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
+from softmax_jax.core.metrics import Metric
 from softmax_jax.core.targets import TargetKind
-from softmax_jax.data import splits
+from softmax_jax.data import splits, unseen
+from softmax_jax.data.checks.groups import require_groups_apart
+from softmax_jax.data.counts import require_splittable
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.in_memory import require_same_index
-from softmax_jax.data.labels import learn_labels, strata
+from softmax_jax.data.labels import has_proportions, learn_labels, strata
 from softmax_jax.errors import InputError, spelled
-from softmax_jax.options import CrossValidationOptions
+from softmax_jax.options import CrossValidationOptions, TrainingOptions
+from softmax_jax.runs.wording import heading
+from softmax_jax.search.ranking import is_defined, require_defined
 from softmax_jax.solvers import Solver
 from softmax_jax.training.design import Design
 from softmax_jax.training.fold import Fold
 from softmax_jax.training.held_out import target_kind
 
-# How often each row is in a fold's training part, and in its scored part.
-Split = tuple[Float[np.ndarray, " m"], Float[np.ndarray, " m"]]
 # Makes the folds, by their numbers, in groups that share a matrix.
 FoldGroups = Callable[[], Iterator[dict[int, Fold]]]
 
 DEFAULT_FOLDS = 5
 
 
+class Split(NamedTuple):
+    """How much of each row's weight a fold trains on, and how much it scores.
+
+    Attributes:
+        unseen: The share of the held-out weight that is of classes which the fold does not train
+            on. Such rows count as errors, and are not among those `scored`.
+    """
+
+    training: Float[np.ndarray, " m"]
+    scored: Float[np.ndarray, " m"]
+    unseen: float = 0.0
+
+
 def rows_and_splits(
     data: Dataset, options: CrossValidationOptions, notes: list[str]
 ) -> tuple[Dataset, list[Split]]:
-    """The training and validation rows as one data set, and its folds as counts over those rows."""
+    """The training and validation rows as one data set, and its folds."""
     folds, kind = options.folds, target_kind(options)
     if folds is not None and options.validation_fraction:
         raise InputError(f"Give {spelled('folds')} or {spelled('validation_fraction')}, not both.")
     one_split = folds is None and data.validation is not None
     if options.seed and (one_split or are_own(folds) or data.order is not None):
         raise InputError(f"{spelled('seed')} decides the folds, but these are fixed. Leave it out.")
-    rows = _with_validation_rows(data, kind)
+    rows = _with_validation_rows(data, kind, notes)
     if one_split:
         held = np.arange(len(rows)) >= len(data)
-        return rows, [(1.0 * ~held, 1.0 * held)]
+        assert data.validation is not None
+        known_share = rows.row_weights[held].sum() / data.validation.row_weights.sum()
+        return rows, [Split(1.0 * ~held, 1.0 * held, 1 - known_share)]
     if data.groups is not None and rows.groups is None:
         raise InputError(
             "The validation data has no groups, so it cannot join grouped folds. Leave out "
@@ -57,26 +75,39 @@ def rows_and_splits(
         )
     if isinstance(folds, int | np.integer | None):
         count = DEFAULT_FOLDS if folds is None else int(folds)
-        return rows, made_splits(rows, kind, count, options.seed, notes)
+        return rows, made_splits(rows, options, count, options.seed, notes)
     pairs = list(folds) if isinstance(folds, Iterable) else []
     require_aligned_masks(options.data, pairs)
-    return rows, _own_splits(rows, pairs)
+    return rows, _without_unseen(_own_splits(rows, pairs), rows, strata(rows, kind), notes)
 
 
 def fold_groups(design: Design, solver: Solver | None, splits: list[Split]) -> FoldGroups:
     """All folds share the design's matrix, unless that holds something learned from the rows."""
-    counts = [training for training, _ in splits]
+    counts = [split.training for split in splits]
     if design.suits_any_fold:
         together = {i: Fold(design, solver, own) for i, own in enumerate(counts)}
         return lambda: iter([together])
 
     def one_at_a_time() -> Iterator[dict[int, Fold]]:
-        centred = design.features.centring is not None
         for i, own in enumerate(counts):
-            alone = Design(design.data, design.options, True, centred, design.weights(own))
+            alone = Design(
+                design.data, design.options, True, design.free_products, design.weights(own)
+            )
             yield {i: Fold(alone, solver, own)}
 
     return one_at_a_time
+
+
+def must_pool(design: Design, metric: Metric, splits: list[Split], notes: list[str]) -> bool:
+    """Whether the metric is undefined on some fold, as AUC is on rows of one class."""
+    scored = [split.scored > 0 for split in splits]
+    require_defined(metric, design.labels, design.y[np.any(scored, axis=0)])
+    if undefined := sum(not is_defined(metric, design.labels, design.y[own]) for own in scored):
+        notes.append(
+            f"{undefined} of the {len(scored)} folds score rows of only one class, so each "
+            f"setting's {heading(metric.name)} is that of all folds' predictions together."
+        )
+    return bool(undefined)
 
 
 def are_own(folds: Any) -> bool:
@@ -84,14 +115,18 @@ def are_own(folds: Any) -> bool:
     return not isinstance(folds, int | np.integer | None)
 
 
-def _with_validation_rows(data: Dataset, kind: TargetKind | None) -> Dataset:
+def _with_validation_rows(data: Dataset, kind: TargetKind | None, notes: list[str]) -> Dataset:
     """The training rows, then the validation rows with their labels in the training spelling."""
-    if data.validation is None or data.y is None:
+    if (held := data.validation) is None or data.y is None:
         return data
     labels = learn_labels(data, kind)
-    y = labels.encode(data.validation)
-    y = np.array(labels.classes, data.y.dtype)[y] if y.ndim == 1 else y
-    held = data.validation.replace(y=y.reshape(-1, *data.y.shape[1:]))
+    y = labels.encode(held, held_out=True)
+    if y.ndim == 1:
+        if found := unseen.notes(held.name, np.asarray(held.y), y):
+            notes.append(f"{found[0]} No model trains on them.")
+            held = held.take(np.flatnonzero(y != unseen.UNSEEN))
+        y = np.array(labels.classes, data.y.dtype)[y[y != unseen.UNSEEN]]
+    held = held.replace(y=y.reshape(-1, *data.y.shape[1:]))
     # A user's own folds number the validation rows after the others.
     before = data.given_rows or len(data)
     return data.joined(held).replace(
@@ -102,47 +137,84 @@ def _with_validation_rows(data: Dataset, kind: TargetKind | None) -> Dataset:
 
 
 def made_splits(
-    data: Dataset, kind: TargetKind | None, folds: int, seed: int, notes: list[str]
+    data: Dataset, options: TrainingOptions, folds: int, seed: int, notes: list[str]
 ) -> list[Split]:
     """So many folds: in the order of time if the rows have one, and otherwise stratified."""
+    kind = target_kind(options)
     learn_labels(data, kind)  # A bad target is the better explanation.
     classes = strata(data, kind)
     if data.order is not None:
-        return _in_time(splits.periods(data.order, folds), classes, folds, notes)
-    fold = splits.folds(len(data), folds, classes, data.groups, seed)
-    if classes is not None and data.y is not None and (fold == splits.ALWAYS_TRAINS).any():
-        lonely = ~np.isin(classes, classes[fold != splits.ALWAYS_TRAINS])
+        return _in_time(data, classes, kind, folds, notes)
+    require_splittable(data, options.weight_kind, has_proportions(data, kind))
+    scored = splits.folds(data.cases, folds, classes, data.groups, seed) / data.cases
+    if classes is not None and data.y is not None and not scored.any(axis=0).all():
+        lonely = ~np.isin(classes, classes[scored.any(axis=0)])
         names = ", ".join(map(repr, list(dict.fromkeys(data.y[lonely].ravel().tolist()))[:10]))
         notes.append(
             f"The class {names} has too few rows to be in two folds, so those rows always "
             "train and are never scored."
         )
-    if not len(used := np.unique(fold[fold != splits.ALWAYS_TRAINS])):
+    if not scored.any():
         raise InputError(
             "No class has rows in two folds, so there is nothing to score. Use more data or "
             "finer groups."
         )
-    return [(1.0 * (fold != i), 1.0 * (fold == i)) for i in used]
+    return [Split(1 - own, own) for own in scored if own.any()]
 
 
 def _in_time(
-    period: splits.Rows, classes: splits.Rows | None, folds: int, notes: list[str]
+    data: Dataset,
+    classes: splits.Rows | None,
+    kind: TargetKind | None,
+    folds: int,
+    notes: list[str],
 ) -> list[Split]:
-    """Each period is scored from all before it, once every class has occurred."""
-    first = 1
-    if classes is not None:
-        earliest = np.full(classes.max() + 1, period.max())
-        np.minimum.at(earliest, classes, period)
-        first = earliest.max() + 1
-    if not (scored := range(first, period.max() + 1)):
+    """Each period is scored from all before it, unless many of its rows are of new classes."""
+    assert data.order is not None
+    period = splits.periods(data.order, data.cases, folds)
+
+    def can_be_scored(number: int) -> bool:
+        if classes is None:
+            return True
+        past, now = np.unique(classes[period < number]), period == number
+        if kind == "ordinal" or len(past) == 1:
+            return len(past) > classes.max()
+        return unseen.are_few(~np.isin(classes[now], past), data.row_weights[now])
+
+    if not (scored := [*filter(can_be_scored, range(1, period.max() + 1))]):
         raise InputError(
-            "A class occurs only among the latest rows, so no fold could learn it from the past. "
-            "Merge it with another, or use more folds."
+            "Every period has a class that its past lacks, so no fold could learn it. Merge it "
+            "with another, or use more folds."
         )
     if len(scored) < folds:
-        cause = "the first periods lack a class" if first > 1 else "many rows share a time"
+        are_skipped = len(scored) < period.max()
+        cause = "some periods bring a new class" if are_skipped else "many rows share a time"
         notes.append(f"There are only {len(scored)} folds in time, not {folds}, because {cause}.")
-    return [(1.0 * (period < i), 1.0 * (period == i)) for i in scored]
+    found = [Split(1.0 * (period < i), 1.0 * (period == i)) for i in scored]
+    return _without_unseen(found, data, classes, notes)
+
+
+def _without_unseen(
+    folds: list[Split], data: Dataset, classes: splits.Rows | None, notes: list[str]
+) -> list[Split]:
+    """Set apart the scored rows whose class their fold lacks, and whose loss is infinite."""
+    if classes is None:
+        return folds
+    weights, found, rows = data.row_weights, [], 0
+    for training, scored, _ in folds:
+        known = scored * np.isin(classes, classes[training > 0])
+        if not known.any():
+            raise InputError(
+                "A fold trains on none of the classes that it scores. Mix the classes."
+            )
+        found.append(Split(training, known, 1 - (weights @ known) / (weights @ scored)))
+        rows += int(np.count_nonzero(scored - known))
+    if rows:
+        notes.append(
+            f"{rows:,} scored rows have a class that their fold did not train on. They count as "
+            "errors, and are left out of the loss."
+        )
+    return found
 
 
 def require_aligned_masks(X: Any, folds: Iterable[Any]) -> None:
@@ -176,4 +248,9 @@ def _own_splits(data: Dataset, pairs: list[Any]) -> list[Split]:
             f"{spelled('folds')} takes a whole number, or pairs of training and scored rows such "
             "as list(KFold().split(X))."
         )
-    return [(counts(train), counts(scored)) for train, scored in pairs]
+    found = [Split(counts(train), counts(scored)) for train, scored in pairs]
+    if data.groups is not None:
+        for number, split in enumerate(found):
+            sides = {"training rows": split.training, f"scored rows of fold {number}": split.scored}
+            require_groups_apart({name: data.groups[own > 0] for name, own in sides.items()})
+    return found

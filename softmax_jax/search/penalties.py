@@ -40,11 +40,6 @@ def checked_terms(options: CrossValidationOptions) -> Strengths:
             "one or the other."
         )
     listed = [point for path in listed_paths(options) for point in path]
-    if options.weight_kind and (automatic or Strengths() not in listed):
-        raise InputError(
-            f"{spelled('weight_kind')} decides the standard errors, and only an unpenalised model "
-            f"has those. Add 0 to {spelled('l2')}, or leave it out."
-        )
     terms = Strengths(*np.max(listed, axis=0))
     if automatic and options.regulariser is None:
         return Strengths(largest, 1)
@@ -100,7 +95,7 @@ def continued(end: Strengths, inner: Strengths, count: int) -> Path:
 
 
 def _l1_shares(options: CrossValidationOptions) -> list[float]:
-    """The share l1/(l1 + l2) along each automatic path."""
+    """The share of L1 along each automatic path."""
     if options.l1_ratio is not None:
         return axis("l1_ratio", options.l1_ratio, 0)
     return [L1_SHARES.get(penalty_kind(options), DEFAULT_L1_RATIO)]

@@ -9,6 +9,7 @@ import numpy as np
 
 from softmax_jax.core.losses import Loss
 from softmax_jax.core.metrics import Metric
+from softmax_jax.data.labels import Labels
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runs.result import Row, Table
 from softmax_jax.training.outcome import Outcome
@@ -104,14 +105,17 @@ class Ranking:
         if sane and all(math.isnan(row[self.column]) for row in sane):
             raise InputError(
                 f"The metric {self.metric.name} is not a number for any setting, so none can be "
-                "chosen. Perhaps the validation rows of some fold lack a class, and it divides 0 "
-                f"by 0. Use fewer folds, more validation rows, or another {spelled('metric')}."
+                f"chosen. Perhaps it divides 0 by 0. Use another {spelled('metric')}."
             )
 
-    def mark_noise(self, standard_error: float) -> int:
+    def mark_noise(self, standard_error: float) -> int | None:
         """Mark the settings within a standard error of the best one, and say how many there are."""
+        if math.isnan(standard_error):
+            for row in self.rows:
+                row["within_noise"] = None
+            return None
         best = min(self.rows, key=self.key)
-        limit = self.cost(best) + np.nan_to_num(standard_error)
+        limit = self.cost(best) + standard_error
         for row in self.rows:
             comparable = row["status"] not in ("diverged", "pruned")
             row["within_noise"] = bool(row is best or (comparable and self.cost(row) <= limit))
@@ -126,6 +130,21 @@ class Ranking:
         entries = {"trials": self.trials, "history": self.history, "ranking": self.best_first()}
         direction = {"higher_is_better": True} if self.metric.higher_is_better else {}
         return {"metric": self.column, **direction, **entries}
+
+
+def is_defined(metric: Metric, labels: Labels, y: np.ndarray) -> bool:
+    """Whether rows with these targets can compare models. AUC and its kin need two classes."""
+    is_mean = metric.finish is None and metric.over_rows is None
+    return is_mean or labels.kind == "real" or bool(np.ptp(y, axis=0).any() or (y % 1).any())
+
+
+def require_defined(metric: Metric, labels: Labels, y: np.ndarray) -> None:
+    """Refuse to choose on rows that cannot compare models."""
+    if not is_defined(metric, labels, y):
+        raise InputError(
+            f"The validation rows are all of one class, so the metric {metric.name} cannot compare "
+            f"settings on them. Hold out more rows, or use another {spelled('metric')}."
+        )
 
 
 def require_comparable(metric: Metric, loss: Loss, grid: dict[str, list[Any]]) -> None:

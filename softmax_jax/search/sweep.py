@@ -24,7 +24,7 @@ from softmax_jax.search import growing, pruning
 from softmax_jax.search.batches import BatchTrainer, Ended, TrialGroup
 from softmax_jax.search.comparisons import best_of_each, edges_of
 from softmax_jax.search.grid import axis, edge_notes
-from softmax_jax.search.ranking import Ranking, require_comparable
+from softmax_jax.search.ranking import Ranking, require_comparable, require_defined
 from softmax_jax.search.record import Record
 from softmax_jax.search.solver_grid import SolverGrid
 from softmax_jax.solvers import StochasticSolver
@@ -32,9 +32,9 @@ from softmax_jax.training.design import Design, Strengths
 from softmax_jax.training.epochs import Watcher
 from softmax_jax.training.fitting import epoch_gap
 from softmax_jax.training.fold import Fold
-from softmax_jax.training.held_out import load_data
+from softmax_jax.training.held_out import load_data, weight_kind_decides_splits
 from softmax_jax.training.measuring import named_scores, standard_error
-from softmax_jax.training.methods import check_params, fingerprinted
+from softmax_jax.training.methods import check_params, fingerprinted, refuse_weight_kind
 from softmax_jax.training.trainer import Trainer
 
 VALIDATION_FRACTION, DEMO_TEST_FRACTION = 0.1, 0.2
@@ -81,7 +81,7 @@ class Sweep:
             self.grid, lambda one: fingerprinted(one, design, self.terms)
         )
         self._code["model"] = str(code_hash(*design.parts))
-        self._code["features"] = f"{design.features.count} {design.features.centring is None}"
+        self._code["features"] = f"{design.features.count} {design.features.centring}"
         self._check_options()
         self._note_mixed_penalties()
 
@@ -136,6 +136,10 @@ class Sweep:
 
     def _check_options(self) -> None:
         options, problem = self.options, self._base.unpenalised
+        if not weight_kind_decides_splits(self.design.data):
+            refuse_weight_kind(options)
+        y, sample = self.design.known_rows(self.design.data.held_out["validation"])
+        require_defined(self.metric, self.design.labels, y[sample.weights > 0])
         if options.keep_models:
             size = 8 * math.prod(problem.shape) * len(self.grid) * len(self.solvers.seeds)
             require_memory(size, "Every trial's model", f"Leave out {spelled('keep_models')}.")
@@ -167,7 +171,8 @@ class Sweep:
         if differs and any(self.terms) and not all(any(Strengths.of(one)) for one in self.grid):
             self.design.notes.append(
                 "All trials share their features, so those without a penalty keep every level of "
-                "a category and plain powers too. A single fit without a penalty would differ."
+                "a category and the same centres for products. A single fit without a penalty "
+                "would differ."
             )
 
     def _epochs(self, solver: StochasticSolver) -> int:

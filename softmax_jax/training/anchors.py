@@ -24,7 +24,7 @@ Vector = Float[np.ndarray, " n"]
 
 @dataclasses.dataclass(frozen=True)
 class Anchor:
-    """Coefficients as a model holds them. An array of weights comes with no intercepts."""
+    """Coefficients of a design's features. An array of weights comes with no intercepts."""
 
     coef: Weights
     intercept: Float[np.ndarray, " k"] | None = None
@@ -47,7 +47,7 @@ def anchor_of(
         given = read_npy(path) if path.suffix.lower() == ".npy" else load_model(path)
     given = given.model if isinstance(given, Result) else getattr(given, "model_", given)
     if isinstance(given, Model):
-        return _aligned(option, given, features, labels, notes)
+        return _centred(_aligned(option, given, features, labels, notes), features, labels)
     wanted, W = (features.count, len(labels.names)), np.asarray(given)
     W = W[:, None] if W.ndim == 1 else W
     if W.dtype.kind not in "fiu" or W.shape != wanted or not np.isfinite(W).all():
@@ -56,7 +56,18 @@ def anchor_of(
             f"{spelled(option)} takes a model, or finite weights with a row per feature and a "
             f"column per output, which is the shape {wanted}; it was given {found}."
         )
-    return Anchor(W.T.astype(float))
+    return _centred(Anchor(W.T.astype(float)), features, labels)
+
+
+def _centred(anchor: Anchor, features: Features, labels: Labels) -> Anchor:
+    """Coefficients of plain powers as those of the features' own products."""
+    if features.centring is None:
+        return anchor
+    T = dataclasses.replace(features, centring=None).restating(features.centring)
+    rows = np.pad(anchor.coef, ((0, 0), (0, 1))) @ T
+    if anchor.intercept is None and labels.kind == "ordinal":  # Its thresholds are still to find.
+        return Anchor(rows[:, :-1])
+    return Anchor(rows[:, :-1], rows[:, -1] + (0 if anchor.intercept is None else anchor.intercept))
 
 
 def _aligned(

@@ -19,7 +19,7 @@ def baselines(design: Design, scored: Dataset) -> dict[str, float]:
     They are weighted as the model's own error is: on the training rows, by class weights too.
     """
     labels, data = design.labels, design.data
-    y = labels.encode(scored)
+    y = labels.encode(scored, held_out=True)
     training_weights, weights = data.weights, scored.weights
     if scored is data:
         training_weights = weights = design.weights()

@@ -14,11 +14,13 @@ from softmax_jax.core.named_metrics import DEVIANCE, ERROR, as_metric
 from softmax_jax.core.part import Part
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem
+from softmax_jax.data import unseen
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features import Features
 from softmax_jax.data.labels import learn_labels
-from softmax_jax.data.moments import typical_values
+from softmax_jax.data.moments import moments, typical_values
 from softmax_jax.errors import InputError, spelled, within
+from softmax_jax.models.intervals import Sample
 from softmax_jax.options import TrainingOptions
 from softmax_jax.runs.identity import digest_of
 from softmax_jax.runtime.limits import in_bytes, require_memory
@@ -33,6 +35,7 @@ Vector = Float[np.ndarray, " n"]
 Rows = Float[np.ndarray, " m"]
 BYTES_PER_WEIGHT = 100  # With a solver's state and history.
 TRIED_ROWS = 100
+TEXT_PENALTY = 0.1  # Of the usual default. A whole text has the length of one standardised number.
 
 
 class Strengths(NamedTuple):
@@ -55,9 +58,9 @@ class Design:
         data: From `load_data`.
         options: With a single degree, and a single value for each hyperparameter.
         penalised: If not, categories drop a reference level.
-        centred: Whether products are taken about the columns' centres, which needs no penalty.
-        learned_from: The weight of each row in the means that fill gaps and in the vocabularies,
-            for a single fold.
+        free_products: Whether products will have no penalty, so that any centres give one model.
+        learned_from: The weight of each row in the means that fill gaps or centre products, and in
+            the vocabularies, for a single fold.
 
     Attributes:
         metrics: The loss, the error or the MSE, the deviance of counts, and any that was asked for.
@@ -70,7 +73,7 @@ class Design:
         data: Dataset,
         options: TrainingOptions,
         penalised: bool = True,
-        centred: bool = False,
+        free_products: bool = False,
         learned_from: Rows | None = None,
     ) -> None:
         self.data, self.options, self.notes = data, options, list(data.notes)
@@ -85,10 +88,8 @@ class Design:
         self.max_memory = None if size is None else in_bytes("max_memory", size)
         self.trials = 1  # How many models train on these rows at once. A sweep raises it.
         start = getattr(options, "start", None)
-        in_plain_powers = any(one is not None for one in (options.centre, options.bounds, start))
-        self.features = self._learn_features(
-            penalised, centred and not in_plain_powers, learned_from
-        )
+        self.free_products = free_products
+        self.features = self._learn_features(penalised, learned_from)
         self._take_parts(options.hyperparameters)
         self.centre = anchor_of("centre", options.centre, self.features, self.labels, self.notes)
         self.start = anchor_of("start", start, self.features, self.labels, self.notes)
@@ -101,7 +102,9 @@ class Design:
         self.X = self.features.matrix(data, self.notes, self.keeps_gaps)
         parts.check_targets(data, self.y, data, self.labels, self.loss)
         for part in data.held_out.values():  # Refuse them now, not after days of training.
-            parts.check_targets(part, self.labels.encode(part), data, self.labels, self.loss)
+            y = self.labels.encode(part, held_out=True)
+            parts.check_targets(part, y, data, self.labels, self.loss)
+            self.notes += unseen.notes(part.name, np.asarray(part.y), y)
             self.features.matrix(part.take(np.arange(min(len(part), TRIED_ROWS))), [])
         self._placed: dict[bool, Problem] = {}
 
@@ -127,7 +130,7 @@ class Design:
                 f"{spelled('centre')} is what a penalty shrinks towards, but there is none. Give "
                 f"{spelled('l2')}."
             )
-        return cls(data, options, penalised, centred=not penalised)
+        return cls(data, options, penalised, free_products=not penalised)
 
     def strengths(
         self, l1: float | None = None, l2: float | None = None, strength: float | None = None
@@ -140,7 +143,8 @@ class Design:
         if self.regulariser is not None:
             strength = 1 / rows if strength is None else strength
         elif l1 is None and l2 is None and _needs_penalty(self.data, self.options):
-            l2 = 1 / rows
+            is_text = self.labels.kind != "real" and self.features.word_count
+            l2 = (TEXT_PENALTY if is_text else 1) / rows
         return Strengths(*(float(value or 0) for value in (l1, l2, strength)))
 
     def named(self, strengths: Strengths) -> dict[str, float]:
@@ -184,7 +188,9 @@ class Design:
     @property
     def suits_any_fold(self) -> bool:
         """Whether the matrix holds nothing that was learned from the rows, as a vocabulary is."""
-        return not self.features.word_count and (self.keeps_gaps or not self.has_gaps)
+        has_means = self.features.centring is not None and not self.free_products
+        has_means |= self.has_gaps and not self.keeps_gaps
+        return not has_means and not self.features.word_count
 
     def problem(self, strengths: Strengths) -> Problem:
         """A problem on the host that has only the shapes and terms of the real one."""
@@ -223,6 +229,16 @@ class Design:
         level = typical_values(self.y, True)[0] if allowed else None
         return (np.zeros(self.labels.outputs), self.y) if level is None else (level, self.y - level)
 
+    @functools.cached_property
+    def target_scale(self) -> float:
+        """For least squares, the size of what is left to explain without features. Otherwise 1."""
+        if not self.loss.quadratic:
+            return 1.0
+        left = self.y if self.data.offset is None else self.y - self.data.offset
+        means, deviations = moments(left, self.data.weights)
+        squares = deviations**2 if self.options.intercept else deviations**2 + means**2
+        return float(np.sqrt(squares.mean())) or 1.0
+
     def weights(self, counts: Rows | None = None) -> Rows | None:
         """sᵢ: the sample weights, times each row's count in a fold, times the class weights."""
         weights, rule = self.data.weights, self.options.class_weight
@@ -237,6 +253,23 @@ class Design:
         weights = np.ones(len(self.y)) if weights is None else weights
         return weights * class_weights(rule, self.labels.classes, self.y, weights)[self.y]
 
+    def known_rows(self, part: Dataset) -> tuple[np.ndarray, Sample]:
+        """The targets of held-out rows, and their sample. A row of a new class has no weight."""
+        y = self.labels.encode(part, held_out=True)
+        sample = Sample.of(part, self.labels, grouped=self.data.groups is not None)
+        if y.ndim > 1:
+            return y, sample
+        known = y != unseen.UNSEEN
+        return np.where(known, y, 0), dataclasses.replace(sample, weights=sample.weights * known)
+
+    @functools.cached_property
+    def unseen_shares(self) -> dict[str, float]:
+        """For each held-out part, the share of its weight in classes that training never saw."""
+        return {
+            name: 1 - self.known_rows(part)[1].weights.sum() / part.row_weights.sum()
+            for name, part in self.data.held_out.items()
+        }
+
     def criterion(self, default: Metric) -> Metric:
         """Which of `metrics` a search goes by. For regression the error is the MSE."""
         if default is ERROR:  # The threshold's metric is the better judge of predictions.
@@ -245,7 +278,7 @@ class Design:
         parts.check_criterion(asked, self.options, self.labels)
         return next((one for one in self.metrics if one.name == asked.name), self.metrics[1])
 
-    def _learn_features(self, penalised: bool, centred: bool, weights: Rows | None) -> Features:
+    def _learn_features(self, penalised: bool, weights: Rows | None) -> Features:
         data, degree, intercept = self.data, self.options.degree, self.options.intercept
         within("degree", degree, 1, 1001, whole=True)
         weighted = data.replace(weights=self.weights() if weights is None else weights)
@@ -258,7 +291,10 @@ class Design:
             )
         n, k = features.count, self.labels.outputs
         require_memory(BYTES_PER_WEIGHT * n * k, f"Fitting {n:,} features × {k:,} outputs")
-        return features.centred(data, intercept) if centred else features
+        # Bounds hold plain powers, and without an intercept a column's zero has a meaning.
+        if self.options.bounds is not None or not (intercept or self.free_products):
+            return features
+        return features.centred(weighted, intercept, at_means=not self.free_products)
 
     def _take_parts(self, params: Mapping[str, Any]) -> None:
         """Set the loss, its link, the regulariser and the metrics, under some hyperparameters."""

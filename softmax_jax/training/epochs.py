@@ -15,6 +15,7 @@ from softmax_jax.runtime import hosts
 from softmax_jax.solvers import StochasticSolver
 from softmax_jax.training.design import Design
 from softmax_jax.training.fold import Fold
+from softmax_jax.training.measuring import named_scores
 from softmax_jax.training.outcome import FIRST_SCORE, Outcome
 from softmax_jax.training.runner import Runner
 from softmax_jax.training.trainer import Trainer
@@ -84,7 +85,7 @@ class Watcher:
         if solver.steps is not None:
             per_epoch = solver.updates_per_epoch(self.design.placed(for_trials=True))
             row["step"] = min(epoch * per_epoch, solver.steps)
-        return row | dict(zip(self.columns, measured[FIRST_SCORE:].tolist(), strict=True))
+        return row | self._named(measured)
 
     def history(self, solver: StochasticSolver, outcome: Outcome) -> Table:
         """A row per epoch."""
@@ -96,7 +97,7 @@ class Watcher:
         """The scores of the epoch that a run with this history keeps, and how long the run is."""
         best = self.options.epoch == "best"
         kept = int(self.costs(history).argmin()) if best else len(history) - 1
-        measured = zip(self.columns, history[kept, FIRST_SCORE:].tolist(), strict=True)
+        measured = self._named(history[kept]).items()
         scores: Row = {name: value for name, value in measured if name not in NORMS}
         scores["epochs_run"] = len(history)
         return scores | {"best_epoch": kept + 1} if best else scores
@@ -105,3 +106,9 @@ class Watcher:
         """Pass an epoch's rows to the user's callback. Of several processes, the first does."""
         if rows and self.options.callback is not None and hosts.is_first():
             self.options.callback(rows)
+
+    def _named(self, measured: Float[np.ndarray, " columns"]) -> Row:
+        scores, row = measured[FIRST_SCORE : -len(NORMS)].reshape(len(self.watched), -1), Row()
+        for rows, own in zip(self.watched, scores, strict=True):
+            row |= named_scores(self.design, rows, own)
+        return row | dict(zip(NORMS, measured[-len(NORMS) :].tolist(), strict=True))

@@ -18,7 +18,6 @@ from softmax_jax.training.coordinates import Theta
 from softmax_jax.training.design import Strengths
 from softmax_jax.training.epochs import Watcher
 from softmax_jax.training.fold import Fold
-from softmax_jax.training.goodness import goodness_of_fit
 from softmax_jax.training.outcome import Outcome
 from softmax_jax.training.separation import separable
 from softmax_jax.training.trainer import Trainer
@@ -180,12 +179,7 @@ def _without_penalty(
     design.notes += inference.repeated_columns(basis)
     if outcome.status != Status.CONVERGED or not design.has_likelihood:
         return result
-    if reason := inference.why_no_errors(design):
-        design.notes.append(reason)
-        return result
-    table, kind = inference.wald_table(basis, outcome.theta), inference.kind_of_errors(design)
-    figures = goodness_of_fit(basis, outcome.objective, kind == inference.Errors.CLASSICAL)
-    return result.adding(inference=table, standard_errors=str(kind), **figures)
+    return result.adding(**inference.inferred(basis, outcome))
 
 
 def _can_separate(fold: Fold) -> bool:

@@ -106,15 +106,16 @@ class Fold:
         return self.unpenalised.replace(penalty=penalty)
 
     def scored_on(self, data: Dataset) -> Problem:
-        """Other rows in this fold's coordinates, to score a θ on."""
+        """Other rows in this fold's coordinates, to score a θ on. See `Design.known_rows`."""
         design, own = self.design, self.unpenalised.matrix
-        X, y = design.features.matrix(data, design.notes), design.labels.encode(data)
+        X, (y, sample) = design.features.matrix(data, design.notes), design.known_rows(data)
+        weights = None if data.weights is None and sample.weights.all() else sample.weights
         if self.coordinates.level.any():
             y = y - self.coordinates.level
         on_host = design.problem(Strengths()).replace(X=X, y=y)
         other = placed_on(self.unpenalised.platform, on_host, self.for_trials, design.max_memory)
         matrix = other.matrix.replace(shift=own.shift, scale=own.scale, dtype=own.product_dtype)
-        given = {"weights": data.weights, "offset": data.offset, "origin": self.coordinates.origin}
+        given = {"weights": weights, "offset": data.offset, "origin": self.coordinates.origin}
         return other.replace(X=matrix, penalty=Penalty(), **given)
 
     def on_host(self, X: Any, columns: Any = slice(None)) -> Float[np.ndarray, "r c"]:
@@ -154,12 +155,15 @@ class Fold:
 
     def theta(self, model: Model) -> Theta | None:
         """The inverse of `model`; None for a model with other outputs or features."""
-        model, features = model.centred or model, self.design.features
-        labels = self.design.labels
+        features, labels = self.design.features, self.design.labels
         fits = model.coef.shape == (len(labels.names), features.count)
-        fits = fits and len(model.intercept) == labels.outputs
-        if not fits or model.features.centring != features.centring:
+        if (
+            not fits
+            or len(model.intercept) != labels.outputs
+            or model.features.degree != features.degree
+        ):
             return None
+        model = model.restated(features)
         return self.coordinates.theta(model.coef, model.intercept)
 
     def start(self) -> Theta | None:

@@ -76,7 +76,7 @@ def _constant(design: Design, weights: Rows) -> float:
     y = design.y
     if design.loss.counts:
         return -float(np.sum(weights @ gammaln(y + 1)))
-    if not design.labels.classes or y.ndim == 1 or design.options.weight_kind != "counts":
+    if not design.labels.classes or y.ndim == 1 or not design.data.counted:
         return 0.0
     outcomes = weights[:, None] * (np.hstack([1 - y, y]) if y.shape[1] == 1 else y)
     return float(np.sum(gammaln(weights + 1)) - np.sum(gammaln(outcomes + 1)))

@@ -1,27 +1,32 @@
 """Loads the data, and sets its test and validation rows apart."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from softmax_jax.core.losses import as_loss
 from softmax_jax.core.targets import TargetKind
+from softmax_jax.data.checks.groups import with_groups_checked
+from softmax_jax.data.counts import require_splittable, with_weight_kind
 from softmax_jax.data.dataset import HELD_OUT, Dataset
 from softmax_jax.data.features import Features
-from softmax_jax.data.gaps import require_every_class
+from softmax_jax.data.gaps import lost_classes, require_every_class
 from softmax_jax.data.label_lists import with_label_set
-from softmax_jax.data.labels import strata, with_classes
+from softmax_jax.data.labels import has_proportions, strata, with_classes
 from softmax_jax.data.readers.files import inapplicable
 from softmax_jax.data.reading import Reading
 from softmax_jax.data.references import with_positive, with_references
 from softmax_jax.data.sources import load
-from softmax_jax.data.spelling import label_key
-from softmax_jax.data.splits import holdout, latest
+from softmax_jax.data.spelling import abridged, label_key
+from softmax_jax.data.splits import Cases, holdout, latest
 from softmax_jax.errors import InputError, spelled, within
 from softmax_jax.options import CrossValidationOptions, TrainingOptions
 from softmax_jax.progress import showing_progress
 from softmax_jax.runs.identity import described
 from softmax_jax.runtime import hosts
+
+FAR = 1.25  # A held-out part that is off its fraction by more than this factor gets a note.
 
 
 def load_data(options: TrainingOptions, default_validation: float | None = None) -> Dataset:
@@ -38,7 +43,7 @@ def load_data(options: TrainingOptions, default_validation: float | None = None)
         data = load(options.data, options.y, **own, **_reading_for(options.data, options))
     require_every_class(data, target_kind(options))
     data = _with_chosen_order_of_levels(data, options)
-    _check_weight_kind(data, options.weight_kind)
+    data = weighted_rows(data, options)
     fractions = {name: getattr(options, f"{name}_fraction") for name in HELD_OUT}
     if options.validation is None and fractions["validation"] is None and data.validation is None:
         fractions["validation"] = default_validation
@@ -58,12 +63,13 @@ def load_data(options: TrainingOptions, default_validation: float | None = None)
         if source is None and labels is not None:
             raise InputError(f"{spelled(f'{name}_labels')} goes with {spelled(name)}.")
         if source is not None:
-            of_training = dict.fromkeys(("split", "group", "order"))
-            reading = _reading_for(source, options) | of_training | {"labels": labels}
-            data = _with_part(data, name, load(source, like=Features.learn(data), **reading))
+            data = _with_part(data, name, _loaded_part(source, labels, data, options))
         elif fraction:
             data = _with_rows_held_out(data, name, fraction, options)
-    return weighted_rows(data)
+    for name, part in data.held_out.items():
+        if part.weights is not None:
+            data = data.replace(**{name: with_weight_kind(part, options.weight_kind)})
+    return with_groups_checked(data)
 
 
 def target_kind(options: TrainingOptions) -> TargetKind | None:
@@ -72,11 +78,38 @@ def target_kind(options: TrainingOptions) -> TargetKind | None:
     return None if loss is None else loss.target
 
 
-def weighted_rows(data: Dataset) -> Dataset:
-    """Without its rows of weight 0, so that they leave no trace in classes, levels or scales."""
+def weighted_rows(data: Dataset, options: TrainingOptions) -> Dataset:
+    """With its kind of weights, and without its rows of weight 0, which leave no trace."""
+    data = with_weight_kind(data, options.weight_kind)
     if data.weights is None or data.weights.all():
         return data
-    return data.take(np.flatnonzero(data.weights)).replace(**data.held_out)
+    kept = data.take(np.flatnonzero(data.weights)).replace(**data.held_out)
+    kind = target_kind(options)
+    if kind == "real" or not (lost := lost_classes(data, data.weights == 0)):
+        return kept
+    finding = (
+        f"Every row of {data.name} with the class {abridged(map(repr, lost), 5)} has the weight 0"
+    )
+    if options.classes is not None or kind == "ordinal":
+        raise InputError(
+            f"{finding}, so the model cannot have that class. Give its rows some weight, or remove "
+            f"them and leave it out of any {spelled('classes')}."
+        )
+    return kept.with_note(f"{finding}, so the model never predicts it.")
+
+
+def weight_kind_decides_splits(data: Dataset) -> bool:
+    """Whether it matters to held-out rows and their intervals if the weights are counts."""
+    return any(part.may_be_counts for part in (data, *data.held_out.values()))
+
+
+def _loaded_part(source: Any, labels: Any, data: Dataset, options: TrainingOptions) -> Dataset:
+    """Held-out data, read as the training data was. Its labels may be a file, or the values."""
+    is_file = isinstance(labels, str | Path)
+    reading = Reading(**_reading_for(source, options)).for_held_out_rows()
+    given = {name: getattr(reading, name) for name in reading.given()}
+    given["labels"] = labels if is_file else None
+    return load(source, None if is_file else labels, like=Features.learn(data), **given)
 
 
 def _reading_for(source: Any, options: TrainingOptions) -> dict[str, Any]:
@@ -139,18 +172,6 @@ def _listed_classes(options: TrainingOptions) -> list[Any]:
     return classes
 
 
-def _check_weight_kind(data: Dataset, kind: str | None) -> None:
-    if kind != "counts":  # Without weights, "sampling" still asks for sandwich errors.
-        return
-    if data.weights is None:
-        raise InputError(f"{spelled('weight_kind')} describes sample weights, but there are none.")
-    if len(fractions := data.weights[data.weights % 1 != 0]):
-        raise InputError(
-            f"Counts are whole numbers, but one weight is {fractions[0]:g}. Use "
-            f"{spelled('weight_kind', 'sampling')}."
-        )
-
-
 def _with_part(data: Dataset, name: str, other: Dataset) -> Dataset:
     """With another source, or that source's own part of this name, as its held-out part."""
     part = (getattr(other, name) or other).replace(notes=other.notes)
@@ -168,11 +189,25 @@ def _with_rows_held_out(
         raise InputError(
             f"{data.name} has {name} rows already, so {spelled(f'{name}_fraction')} does not apply."
         )
-    data = weighted_rows(data)
+    kind, cases = target_kind(options), data.cases
     if data.order is None:
-        classes = strata(data, target_kind(options))
-        held = holdout(len(data), share, classes, data.groups, options.split_seed)
+        require_splittable(data, options.weight_kind, has_proportions(data, kind))
+        held = holdout(cases, share, strata(data, kind), data.groups, options.split_seed)
     else:
-        held = latest(data.order, share)
-    part = data.take(np.flatnonzero(held)).replace(name=f"the {name} rows of {data.name}")
-    return data.take(np.flatnonzero(~held)).replace(**data.held_out | {name: part})
+        held = cases * latest(data.order, cases, share)
+    part = _some_cases(data, held).replace(name=f"the {name} rows of {data.name}")
+    rest = _some_cases(data, cases - held).replace(**data.held_out | {name: part})
+    found = held.sum() / cases.sum()
+    if (data.groups is None and data.order is None) or share / FAR <= found <= share * FAR:
+        return rest
+    whole = "groups" if data.order is None else "times"
+    return rest.with_note(
+        f"The {name} rows are {found:.0%} of the data, since whole {whole} come no nearer to "
+        f"{share:.0%}."
+    )
+
+
+def _some_cases(data: Dataset, cases: Cases) -> Dataset:
+    """The rows that keep any cases. If weights count those, they become so many."""
+    rows = np.flatnonzero(cases)
+    return data.take(rows).replace(weights=cases[rows]) if data.counted else data.take(rows)

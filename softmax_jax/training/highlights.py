@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from softmax_jax.data.dataset import Dataset, is_sparse, spaced_rows
+from softmax_jax.data.dataset import Dataset, in_proportion, is_sparse, spaced_rows
 from softmax_jax.data.moments import moments
 from softmax_jax.models.model import Model
 from softmax_jax.runs.result import Table
@@ -16,7 +16,9 @@ LARGEST_COEFFICIENTS, TELLING_WORDS = 20, 8
 
 def rough_moments(design: Design) -> tuple[Vector, Vector]:
     """The mean and the standard deviation of each feature, over a sample of the rows."""
-    return moments(spaced_rows(design.X, SAMPLED_ROWS), None)
+    weights = design.data.weights
+    weights = None if weights is None else spaced_rows(weights, SAMPLED_ROWS)
+    return moments(spaced_rows(design.X, SAMPLED_ROWS), weights)
 
 
 def deviations(design: Design) -> Vector:
@@ -84,7 +86,7 @@ def plane(design: Design, model: Model) -> dict[str, Any]:
         return {}
     if not all(column.is_number for column in features.columns or ()):
         return {}
-    sample = sampled(design.data, PLOTTED_ROWS)
+    sample = design.data.take(in_proportion(design.data.row_weights, PLOTTED_ROWS))
     points = features.matrix(sample, [])[:, :2]
     return {
         "plane": {

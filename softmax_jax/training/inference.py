@@ -7,25 +7,28 @@ import numpy as np
 from jaxtyping import Float
 
 from softmax_jax.core.curvature import hessian
-from softmax_jax.data import polynomial
-from softmax_jax.data.spelling import capped
+from softmax_jax.data.labels import has_proportions
+from softmax_jax.data.spelling import abridged, capped
 from softmax_jax.errors import spelled
-from softmax_jax.models.intervals import reach_of
+from softmax_jax.models.intervals import UPPER_QUANTILE
 from softmax_jax.runs.result import Table
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.compilation import compiled
-from softmax_jax.runtime.limits import require_memory
-from softmax_jax.training.coordinates import Theta
+from softmax_jax.training.derivatives import Derivatives
 from softmax_jax.training.design import Design
 from softmax_jax.training.fold import Fold
+from softmax_jax.training.goodness import goodness_of_fit
 from softmax_jax.training.orthogonal import EPSILON, Basis
+from softmax_jax.training.outcome import Outcome
+from softmax_jax.training.sandwich import Sandwich, Spread
 
-FEW_GROUPS = 30  # With fewer, clustered errors get a warning.
-NOTABLE_DISPERSION = 1.5
 MOST_NAMED = 8  # Columns in a note.
 NEGLIGIBLE_SHARE = 1e-7  # A column with a smaller share in a combination is not named.
 HALF_THE_DIGITS = 1e8
 NORMAL_FREEDOM = 1e15  # At so many degrees of freedom, Student's t is the normal distribution.
+# Residuals are no noise if they are this small beside the targets' spread, or beside their size.
+EXACT_FIT, TARGET_ROUNDING = 1e-9, 1000 * EPSILON
+OVERDISPERSED = 2  # Standard deviations of a score test.
 NO_ERRORS = "There are no standard errors or p-values, because"
 _hessian = compiled(hessian)
 
@@ -34,8 +37,27 @@ class Errors(enum.StrEnum):
     """The kinds of standard error."""
 
     CLASSICAL = "classical"  # The inverse of the information. Counts stand for repeated rows.
-    SANDWICH = "sandwich"  # White's HC0.
-    CLUSTERED = "clustered"  # Liang and Zeger's, with the small-sample factor CR1.
+    SANDWICH = "sandwich"  # From the residual of each row.
+    CLUSTERED = "clustered"  # From the residuals of each group.
+
+
+def inferred(basis: Basis, outcome: Outcome) -> dict[str, Any]:
+    """A converged fit's coefficient table and goodness of fit, as far as they are valid.
+
+    A note gives the reason for whatever is left out.
+    """
+    design, derivatives = basis.fold.design, Derivatives(basis, outcome.theta)
+    if reason := why_no_errors(design):
+        design.notes.append(reason)
+        return {}
+    kind = _kind_of_errors(derivatives)
+    rests_on_residuals = design.loss.quadratic or kind != Errors.CLASSICAL
+    if rests_on_residuals and (reason := _why_no_noise(derivatives)):
+        design.notes.append(f"{NO_ERRORS} {reason}.")
+        has_r2 = design.loss.quadratic and np.ptp(design.y, axis=0).all()
+        return goodness_of_fit(basis, outcome.objective, independent=False) if has_r2 else {}
+    figures = goodness_of_fit(basis, outcome.objective, independent=kind == Errors.CLASSICAL)
+    return {"inference": _wald_table(derivatives, kind), "standard_errors": str(kind), **figures}
 
 
 def repeated_columns(basis: Basis) -> list[str]:
@@ -70,37 +92,80 @@ def why_no_errors(design: Design) -> str | None:
             f"can make a false effect look certain. Use {spelled('gaps', 'drop')} for the analysis "
             "of the complete rows."
         )
-    weights = design.data.weights
-    whole = weights is not None and not (weights % 1).any() and (weights != 1).any()
-    if whole and design.options.weight_kind is None:
+    if design.data.may_be_counts and design.options.weight_kind is None:
         return (
             f"{NO_ERRORS} whole-number weights can be of two kinds. "
             f"Use {spelled('weight_kind', 'counts')} if each stands for so many identical "
             f"rows, or {spelled('weight_kind', 'sampling')} for survey or importance weights."
         )
-    if design.data.groups is not None and _groups(design).max() == 0:
+    if design.data.groups is not None and len(np.unique(design.data.groups)) == 1:
         return f"{NO_ERRORS} all rows are in one group."
     return None
 
 
-def kind_of_errors(design: Design) -> Errors:
-    """The kind that suits the data. Classical errors need independent rows, not reweighted."""
-    options, weights = design.options, design.data.weights
-    if design.data.groups is not None:
+def _why_no_noise(derivatives: Derivatives) -> str | None:
+    """Why the residuals cannot show the size of the noise, or None if they can."""
+    y = derivatives.basis.fold.design.y
+    if y.ndim == 1:  # A class is never fitted exactly.
+        return None
+    if not np.ptp(y, axis=0).all():
+        return "the target is constant"
+    squares = _squared_residuals(derivatives) / derivatives.weights.sum()
+    least = EXACT_FIT * y.std(axis=0) + TARGET_ROUNDING * abs(y).max(axis=0)
+    if (np.sqrt(squares) <= least[derivatives.outputs]).any():
+        return "the model fits every row exactly, which leaves no noise to measure"
+    return None
+
+
+def _kind_of_errors(derivatives: Derivatives) -> Errors:
+    """Classical errors need independent rows, not reweighted, that vary as the model says."""
+    design = derivatives.basis.fold.design
+    data, options = design.data, design.options
+    if data.groups is not None:
         return Errors.CLUSTERED
     if options.class_weight is not None or options.weight_kind == "sampling":
         return Errors.SANDWICH
-    if options.weight_kind == "counts":
-        return Errors.CLASSICAL
-    weighted = weights is not None and (weights != 1).any()
-    distributions = bool(design.labels.classes) and design.y.ndim > 1 and (design.y % 1).any()
-    return Errors.SANDWICH if weighted or distributions else Errors.CLASSICAL
+    weighted = data.weights is not None and (data.weights != 1).any()
+    if not data.counted and (weighted or _has_proportions(design)):
+        return Errors.SANDWICH
+    has_counts = design.loss.counts or _has_proportions(design)
+    if has_counts and (dispersion := _overdispersion(derivatives)):
+        design.notes.append(
+            f"The counts vary more than the model's law allows (Pearson's dispersion is "
+            f"{dispersion:.3g}), so they get sandwich errors, which allow for that."
+        )
+        return Errors.SANDWICH
+    return Errors.CLASSICAL
 
 
-def wald_table(basis: Basis, theta: Theta) -> Table:
+def _overdispersion(derivatives: Derivatives) -> float | None:
+    """Pearson's statistic over its degrees of freedom, if counts vary more than the model says.
+
+    Two score tests decide, after Dean (1992). One looks for a variance that is a multiple of the
+    model's, and the other for an excess that grows with its square.
+    """
+    basis, copies = derivatives.basis, _copies(derivatives.basis.fold.design)
+    if (freedom := copies.sum() - len(basis.kept)) <= 0:
+        return None
+    sums = np.zeros((2, 3))
+    for rows, slopes, curvatures in derivatives.blocks():
+        trials = (derivatives.weights[rows] / copies[rows])[:, None]
+        squares = (trials * slopes) ** 2 * copies.sum() / freedom
+        variances = np.maximum(trials * curvatures, EPSILON)
+        variances_of_squares = variances * (1 + 2 * variances)
+        for place, shape in enumerate([variances, variances**2]):
+            weights = copies[rows, None] * shape / variances_of_squares
+            sums[:, place] += np.sum(weights * (squares - variances)), np.sum(weights * shape)
+        sums[:, 2] += copies[rows] @ np.mean(squares / variances, axis=1), copies[rows].sum()
+    (*excess, pearson), (*information, observations) = hosts.summed(sums)
+    found = (np.array(excess) > OVERDISPERSED * np.sqrt(information)).any()
+    return float(pearson / observations) if found else None
+
+
+def _wald_table(derivatives: Derivatives, kind: Errors) -> Table:
     """Each coefficient in the input's units, with its standard error, p-value and interval."""
-    design = basis.fold.design
-    model = basis.fold.model(basis.to_fold(theta))
+    basis, design = derivatives.basis, derivatives.basis.fold.design
+    model = basis.fold.model(basis.to_fold(derivatives.theta))
     notes, n = design.notes, design.features.count
     names = [*design.features.names, "intercept"]
     coef = np.broadcast_to(model.coef, (design.labels.outputs, n))
@@ -111,17 +176,23 @@ def wald_table(basis: Basis, theta: Theta) -> Table:
             f"The coefficient table compares each class with the reference class {outputs[0]!r}."
         )
         values, outputs = values[1:] - values[0], outputs[1:]
-    kind = kind_of_errors(design)
-    errors, freedom = _standard_errors(basis, theta, kind)
-    if kind == Errors.CLUSTERED and freedom + 1 < FEW_GROUPS:
-        notes.append(f"With only {freedom + 1:g} groups, clustered errors tend to be too small.")
-    if design.loss.counts and kind == Errors.CLASSICAL:
-        notes += _overdispersion(basis, theta)
+    variances, freedom = (part.reshape(len(values), -1) for part in _spread(derivatives, kind))
     if model.thresholds is not None:  # One row: the weights, then the thresholds.
         names[n:] = design.labels.thresholds
         values = np.append(model.coef, model.thresholds)[None]
-        errors = basis.fold.coordinates.packed(errors)
-    statistics = _wald(values, errors, freedom, "t" if design.loss.quadratic else "z")
+        variances, freedom = map(basis.fold.coordinates.packed, (variances, freedom))
+    lonely = np.isnan(variances).any(axis=0)
+    lonely[list(basis.relations)] = False
+    if lonely.any():
+        unit = "group" if kind == Errors.CLUSTERED else "row"
+        terms = abridged((repr(names[j]) for j in np.flatnonzero(lonely)), MOST_NAMED)
+        notes.append(
+            f"A term that rests on a single {unit} has no {kind} standard error or p-value, "
+            f"because one {unit} cannot show how {unit}s vary. That holds for {terms}."
+        )
+    statistics = _wald(values, np.sqrt(variances), freedom, "t" if design.loss.quadratic else "z")
+    if kind != Errors.CLASSICAL:
+        statistics["df"] = freedom
     if ratio := _ratio_name(design):
         kept = np.arange(values.shape[1]) < (np.inf if model.thresholds is None else n)
         for name, column in {"": "coefficient", "_low": "ci_low", "_high": "ci_high"}.items():
@@ -143,110 +214,58 @@ def _ratio_name(design: Design) -> str | None:
     return "rate_ratio" if design.loss.counts else None
 
 
-def _standard_errors(
-    basis: Basis, theta: Theta, kind: Errors
-) -> tuple[Float[np.ndarray, "c width"], float]:
-    """The standard errors in the input's units, and their degrees of freedom.
+def _spread(derivatives: Derivatives, kind: Errors) -> Spread:
+    """That of each free output's coefficients, in the input's units.
 
     A column that repeats others gets NaN.
     """
+    basis, theta = derivatives.basis, derivatives.theta
     fold, design, kept = basis.fold, basis.fold.design, basis.kept
-    k, d = design.labels.outputs, fold.width
-    outputs = range(1 if design.loss.shift_invariant else 0, k)  # Without the reference class.
     numbered = fold.coordinates.by_output(np.arange(theta.size).reshape(theta.shape))
+    numbered = numbered[derivatives.outputs][:, kept]
     # Ordered classes have each weight in all outputs. `places` says where it is among `entries`.
-    entries, places = np.unique(numbered[outputs][:, kept].ravel(), return_inverse=True)
+    entries, places = np.unique(numbered, return_inverse=True)
     mean_information = _hessian(basis.problem.in_precision(np.float64), theta, entries)
-    covariance = _inverse(np.asarray(mean_information) * fold.row_weights.sum())
-    covariance = covariance[np.ix_(places, places)]
-    observations = _copies(design)[fold.row_weights > 0].sum()
-    residual_freedom = observations - len(kept) if observations > len(kept) else np.nan
-    freedom = residual_freedom if design.loss.quadratic else np.inf
-    factor: Any = 1.0
+    root = _root_of_inverse(np.asarray(mean_information) * fold.row_weights.sum())[places]
+    T = (np.eye(fold.width) if basis.mixing is None else basis.mixing.T)[kept]
+    T = T @ _to_input_units(fold)
+    terms = np.hstack(root.mT @ T)
+    copies, groups = _copies(design), design.data.groups
     if kind != Errors.CLASSICAL:
-        covariance = covariance @ _score_products(basis, theta, outputs) @ covariance
-    elif design.loss.quadratic:  # The variance of the noise is estimated from the residuals.
-        squares = np.zeros(k)
-        for rows, _, residuals, _ in basis.derivatives(theta):
-            squares += fold.row_weights[rows] @ residuals**2
-        factor = hosts.summed(squares)[:, None] / residual_freedom
-    if kind == Errors.CLUSTERED:
-        groups = len(np.unique(_groups(design)[fold.row_weights > 0]))
-        unknowns = len(entries) if design.labels.classes else len(kept)
-        with np.errstate(all="ignore"):
-            factor = groups / np.float64(groups - 1)
-            factor = factor * (observations - 1) / (observations - unknowns)
-        freedom = groups - 1
-    T = (np.eye(d) if basis.mixing is None else basis.mixing.T)[kept] @ _to_input_units(fold)
-    blocks = covariance.reshape(len(outputs), len(kept), len(outputs), len(kept))
-    variances = np.array([np.sum(T * (blocks[i, :, i] @ T), axis=0) for i in range(len(outputs))])
-    variances[:, list(basis.relations)] = np.nan
-    with np.errstate(invalid="ignore"):
-        return np.sqrt(variances * factor) if freedom > 0 else np.nan * variances, freedom
+        groups = None if groups is None else np.unique(groups, return_inverse=True)[1]
+        variances, freedom = Sandwich(derivatives, root, terms, copies, groups).spread()
+    else:
+        variances, freedom = np.sum(terms**2, axis=0), np.full(terms.shape[1], np.inf)
+        if design.loss.quadratic:  # The variance of the noise is estimated from the residuals.
+            freedom[:] = copies.sum() - len(kept)
+            variances *= np.repeat(_squared_residuals(derivatives), fold.width) / freedom
+    repeats = np.isin(np.arange(len(variances)) % fold.width, list(basis.relations))
+    return Spread(*np.where(repeats, np.nan, [variances, freedom]))
 
 
-def _overdispersion(basis: Basis, theta: Theta) -> list[str]:
-    """A note if counts vary far more than their means, as Pearson's statistic shows."""
-    design, weights, total = basis.fold.design, basis.fold.row_weights, np.zeros(1)
-    for rows, _, residuals, _ in basis.derivatives(theta):
-        y = design.y[rows]
-        means = np.maximum(residuals + y, EPSILON * (y + EPSILON))
-        total += np.sum(weights[rows] @ (residuals**2 / means))
-    freedom = max(weights.sum() - len(basis.kept), 1) * design.labels.outputs
-    dispersion = float(hosts.summed(total)[0] / freedom)
-    if not dispersion > max(NOTABLE_DISPERSION, 1 + 3 * np.sqrt(2 / freedom)):
-        return []
-    return [
-        f"The counts vary {dispersion:.3g} times as much as Poisson's law allows, so the standard "
-        f"errors are about {np.sqrt(dispersion):.2g} times too small. "
-        f"{spelled('weight_kind', 'sampling')} gives sandwich errors, which allow for that."
-    ]
+def _squared_residuals(derivatives: Derivatives) -> Float[np.ndarray, " c"]:
+    """For each free output, the weighted sum of the squares of the loss's slopes."""
+    total = np.zeros(derivatives.basis.fold.design.labels.outputs)[derivatives.outputs]
+    for rows, slopes, _ in derivatives.blocks():
+        total += derivatives.weights[rows] @ slopes**2
+    return hosts.summed(total)
 
 
-def _inverse(information: Float[np.ndarray, "s s"]) -> Float[np.ndarray, "s s"]:
-    """The pseudo-inverse, computed at a unit diagonal so that the columns' units do not matter."""
+def _root_of_inverse(information: Float[np.ndarray, "s s"]) -> Float[np.ndarray, "s p"]:
+    """R with RRᵀ the pseudo-inverse. A unit diagonal keeps the columns' units out of it."""
     size = np.sqrt(np.diag(information))
-    sizes = np.outer(size, size)
-    return np.linalg.pinv(information / sizes, 1e-15, hermitian=True) / sizes
+    values, vectors = np.linalg.eigh(information / np.outer(size, size))
+    kept = values > 1e-15 * values.max()
+    return vectors[:, kept] / np.sqrt(values[kept]) / size[:, None]
 
 
-def _score_products(basis: Basis, theta: Theta, outputs: range) -> Float[np.ndarray, "s s"]:
-    """Σ ggᵀ over the independent units, where g is the gradient of a unit's weighted loss."""
-    import scipy.sparse
-
-    design = basis.fold.design
-    weights, copies = basis.fold.row_weights, _copies(design)
-    size = len(outputs) * len(basis.kept)
-    groups = None if design.data.groups is None else _groups(design)
-    lines = size if groups is None else groups.max() + 1
-    require_memory(8 * lines * size, "Clustered errors", "Use fewer features.")
-    total = np.zeros((lines, size))
-    for rows, block, slopes, _ in basis.derivatives(theta):
-        columns = (block if basis.mixing is None else block @ basis.mixing)[:, basis.kept]
-        for part in np.array_split(np.arange(len(block)), len(outputs)):  # To bound the memory.
-            at = rows.start + part
-            scores = np.einsum("b,bc,bj->bcj", weights[at], slopes[part][:, outputs], columns[part])
-            scores = scores.reshape(len(part), size)
-            if groups is None:
-                total += scores.T @ (scores / copies[at, None])
-            else:
-                present, places = np.unique(groups[at], return_inverse=True)
-                members = (np.ones(len(at)), (places, np.arange(len(at))))
-                total[present] += scipy.sparse.csr_array(members, (len(present), len(at))) @ scores
-    total = hosts.summed(total)
-    return total if groups is None else total.T @ total
+def _has_proportions(design: Design) -> bool:
+    return has_proportions(design.data, design.labels.kind)
 
 
 def _copies(design: Design) -> Float[np.ndarray, " m"]:
-    """How many observations each row stands for."""
-    weights = design.data.weights
-    counted = design.options.weight_kind == "counts" and weights is not None
-    return np.asarray(weights) if counted else np.ones(len(design.y))
-
-
-def _groups(design: Design) -> np.ndarray:
-    """Each row's group, numbered from 0."""
-    return np.unique(np.asarray(design.data.groups), return_inverse=True)[1]
+    """How many independent observations each row stands for. A proportion's trials are one."""
+    return np.ones(len(design.y)) if _has_proportions(design) else design.data.cases
 
 
 def _to_input_units(fold: Fold) -> Float[np.ndarray, "d d"]:
@@ -256,23 +275,21 @@ def _to_input_units(fold: Fold) -> Float[np.ndarray, "d d"]:
     T = np.diag(np.append(scales, 1))
     if fold.coordinates.shift is not None:
         T[:-1, -1] = -fold.coordinates.shift * fold.coordinates.scale
-    if centring := features.centring:
-        T = T @ polynomial.in_plain_powers(
-            features.degree, features.divisor, centring, features.count
-        )
+    if features.centring:
+        T = T @ features.restating(None)
     return T[:d, :d]
 
 
 def _wald(
-    values: np.ndarray, errors: np.ndarray, freedom: float, name: str
+    values: np.ndarray, errors: np.ndarray, freedom: np.ndarray, name: str
 ) -> dict[str, np.ndarray]:
     """The Wald statistic under a name, its two-sided p-value and the 95% interval."""
-    from scipy.special import stdtr
+    from scipy.special import stdtr, stdtrit
 
-    freedom = min(freedom, NORMAL_FREEDOM)
+    freedom = np.minimum(freedom, NORMAL_FREEDOM)
     with np.errstate(all="ignore"):
         z = values / errors
-        half_width = reach_of(freedom) * errors
+        half_width = stdtrit(freedom, UPPER_QUANTILE) * errors
     return {
         "coefficient": values,
         "standard_error": errors,

@@ -9,7 +9,13 @@ import numpy as np
 
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.errors import POSITIVE, InputError, one_of, spelled, suggestion, within
-from softmax_jax.options import DEFAULT_TOL, HYPERPARAMETER_OPTIONS, FitOptions, ToleranceOptions
+from softmax_jax.options import (
+    DEFAULT_TOL,
+    HYPERPARAMETER_OPTIONS,
+    FitOptions,
+    ToleranceOptions,
+    TrainingOptions,
+)
 from softmax_jax.runs.identity import code_hash
 from softmax_jax.runs.result import Result
 from softmax_jax.solvers import SGD, SOLVERS, Solver, StochasticSolver
@@ -17,6 +23,7 @@ from softmax_jax.solvers.optax_adapter import has_own_rate
 from softmax_jax.training.design import Design, Strengths
 from softmax_jax.training.epochs import NORMS
 from softmax_jax.training.fold import Fold
+from softmax_jax.training.held_out import weight_kind_decides_splits
 
 OF_EPOCHS = {"epochs", "steps", "optimizer", "momentum", "weight_decay", "schedule"}
 READERS = {
@@ -43,12 +50,19 @@ def design_for_fit(data: Dataset, options: FitOptions) -> tuple[Design, Strength
     penalised = strengths.strength or (any(strengths) and design.factors.any())
     to_optimum = not isinstance(solver, StochasticSolver)
     has_errors = design.has_likelihood and not penalised and to_optimum and design.bounds is None
-    if options.weight_kind and not has_errors:
-        raise InputError(
-            f"{spelled('weight_kind')} decides the standard errors, and only an unpenalised fit to "
-            f"the optimum of a likelihood has those. Use {spelled('l2', 0)}, or leave it out."
-        )
+    holds_out = data.held_out or options.tunes_decisions
+    if not (has_errors or (holds_out and weight_kind_decides_splits(data))):
+        refuse_weight_kind(options)
     return design, strengths, fingerprinted(solver, design, strengths)
+
+
+def refuse_weight_kind(options: TrainingOptions) -> None:
+    """For a run on which it would have no effect."""
+    if options.weight_kind:
+        raise InputError(
+            f"{spelled('weight_kind')} decides the standard errors of an unpenalised fit, and how "
+            "rows with whole-number weights are held out. This run has neither, so leave it out."
+        )
 
 
 def fit_settings(

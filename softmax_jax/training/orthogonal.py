@@ -143,20 +143,25 @@ class Basis:
         self, theta: Theta
     ) -> Iterator[tuple[slice, HostBlock, np.ndarray, np.ndarray]]:
         """This process's rows in the fold's columns, with the loss's slopes and curvatures at θ."""
-        design, coordinates = self.fold.design, self.fold.coordinates
-        theta = coordinates.by_output(coordinates.absolute(self.to_fold(theta)))
-        offset = design.data.offset
-        y = design.centred_targets[1] if self.fold.conditioned else design.y
-        y = y if design.loss.takes_class_numbers else y.reshape(len(y), -1)
         size = 0
         for rows, block in host_blocks(self.fold):
             if count := len(block):
                 size = max(size, count)  # The last block is padded, to avoid compiling again.
                 padded = np.arange(size) % count
-                H = block @ theta.T + (0 if offset is None else offset[rows])
-                found = _derivatives(design.loss, H[padded], y[rows][padded])
+                H, y = self.outputs_and_targets(theta, block, rows)
+                found = _derivatives(self.fold.design.loss, H[padded], y[padded])
                 slopes, curvatures = (np.asarray(part)[:count] for part in found)
                 yield rows, block, slopes, curvatures
+
+    def outputs_and_targets(
+        self, theta: Theta, block: HostBlock, rows: slice | np.ndarray
+    ) -> tuple[Float[np.ndarray, "b k"], Real[np.ndarray, "b ..."]]:
+        """What the loss takes for some rows, given those rows in the fold's columns."""
+        design, coordinates = self.fold.design, self.fold.coordinates
+        theta = coordinates.by_output(coordinates.absolute(self.to_fold(theta)))
+        H = block @ theta.T + (0 if design.data.offset is None else design.data.offset[rows])
+        y = (design.centred_targets[1] if self.fold.conditioned else design.y)[rows]
+        return H, y if design.loss.takes_class_numbers else y.reshape(len(y), -1)
 
     def shortest(self, theta: Theta) -> Theta:
         """Of all the fold's θ with the same outputs, the one with the least L2 penalty."""

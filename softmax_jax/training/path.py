@@ -39,10 +39,15 @@ def automatic_path(
     fold = fold if fold.conditioned else Fold(fold.design, None)
     if mix.strength:
         top, makes_zeros = _top_strength(fold, trainer)
-    elif mix.l1:
+    elif mix.l1:  # L1 has the unit of the target, and L2 none.
+        mix = mix._replace(l1=mix.l1 * fold.design.target_scale)
         top, makes_zeros = largest_useful_l1(fold, trainer) / mix.l1, True
     else:
-        top, makes_zeros = TOP_VARIANCES * _variances(fold).mean(), False
+        design = fold.design  # The loss of counts is as curved as they are large.
+        curvature = (
+            np.average(design.y.mean(axis=1), weights=fold.weights) if design.loss.counts else 1
+        )
+        top, makes_zeros = TOP_VARIANCES * _variances(fold).mean() * curvature, False
     if makes_zeros:
         tall = fold.row_weights.sum() > fold.design.features.count
         reach, count = reach or (TALL_REACH if tall else WIDE_REACH), count or SPARSE_COUNT

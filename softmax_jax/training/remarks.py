@@ -29,7 +29,9 @@ def on_predictions(evaluation: Evaluation) -> list[str]:
     model, verdicts = evaluation.model, evaluation.verdicts
     if verdicts is None or verdicts.claim is None:
         return []
-    _, predicted, present = verdicts.counts / evaluation.sample.weights.sum()
+    _, predicted, present = (
+        verdicts.counts[:, : len(model.classes)] / evaluation.sample.weights.sum()
+    )
     if model.class_weighted:
         example = ""
         if len(model.classes) == 2:

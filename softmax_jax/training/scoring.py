@@ -1,14 +1,9 @@
 """The end of every run: score the chosen model once, and gather what the report will show."""
 
-from collections.abc import Sequence
-
 import numpy as np
-from jaxtyping import Array, Float
 
-from softmax_jax.core import metrics
 from softmax_jax.core.class_scores import Estimate
 from softmax_jax.core.metrics import Decision, Metric
-from softmax_jax.core.problem import Problem
 from softmax_jax.data.checks.profile import Profile
 from softmax_jax.data.dataset import is_sparse
 from softmax_jax.models.evaluation import Evaluation
@@ -20,8 +15,7 @@ from softmax_jax.training import highlights, remarks
 from softmax_jax.training.baselines import baselines
 from softmax_jax.training.design import Design, Vector
 from softmax_jax.training.fold import Fold
-from softmax_jax.training.measuring import named_scores, scores_of
-from softmax_jax.training.padding import compiled_padded
+from softmax_jax.training.measuring import estimates, named_scores, scores_of
 
 EVALUATED_ROWS = 10_000
 
@@ -43,7 +37,7 @@ def score(result: Result, fold: Fold) -> Result:
     if split == "train":
         evaluation = _on_training_rows(fold, model)
     else:
-        evaluation = Evaluation.on(model, scored, design.notes)
+        evaluation = Evaluation.on(model, scored, design.notes, grouped=data.groups is not None)
     result = _with_scores(result, fold, split, evaluation)
     design.notes += remarks.on_data(design) + remarks.on_predictions(evaluation)
     design.notes += remarks.on_positive_class(design)
@@ -73,7 +67,7 @@ def _on_training_rows(fold: Fold, model: Model) -> Evaluation:
             model.replace(profile=None), highlights.sampled(data, EVALUATED_ROWS), []
         )
     H = fold.outputs(model, np.ones(len(y), bool))
-    return Evaluation.of(model, H, y, Sample.of(len(y), data.weights, data.groups))
+    return Evaluation.of(model, H, y, Sample.of(data, model.labels))
 
 
 def _with_settings(result: Result, design: Design) -> Result:
@@ -95,8 +89,7 @@ def _with_settings(result: Result, design: Design) -> Result:
         parts = ({"train": design.data} | design.data.held_out).items()
         periods = {name: _period(own.order) for name, own in parts if own.order is not None}
         result = result.adding(periods=periods)
-    counted = design.options.weight_kind == "counts"
-    copies = np.asarray(design.data.weights) if counted else np.ones(len(design.y))
+    counted, copies = design.data.counted, design.data.cases
     if counted:
         result = result.adding(observations=round(copies.sum()))
     if len(design.labels.classes) == 2 and (counted or design.y.ndim == 1):
@@ -144,13 +137,20 @@ def _with_scores(result: Result, fold: Fold, last: str, evaluation: Evaluation) 
     if (test := design.data.test) is None:
         return result
 
-    each = _estimates(fold.scored_on(test).in_precision(precision), theta, measured)
-    found = {
-        metric.name: Estimate(float(value), np.asarray(influence, float)[: len(test)])
-        for metric, (value, influence) in zip(measured, each, strict=True)
-        if metric.name not in auc or not metric.registered
+    # The model's own predictions decide, as in `evaluate`, for each score that they can give.
+    on_host = evaluation.estimates | auc
+    rest = [one for one in measured if not one.registered or one.name not in on_host]
+    problem, known = (
+        fold.scored_on(test).in_precision(precision),
+        design.known_rows(test)[1].weights > 0,
+    )
+    of_all_rows = known / (evaluation.sample.shares @ known)
+    on_device = {
+        metric.name: Estimate(own.value, own.influence * of_all_rows)
+        for metric, own in zip(rest, estimates(problem, theta, rest), strict=True)
     }
-    for name, estimate in (found := auc | found).items():
+    found = auc | {one.name: (on_host | on_device)[one.name] for one in measured}
+    for name, estimate in found.items():
         ends = evaluation.with_interval(name, estimate)
         result = result.adding(**{f"test_{key}": value for key, value in ends.items()})
     return result.adding(per_row=result.per_row | evidence(test, evaluation, found))
@@ -163,10 +163,3 @@ def _metrics_for(design: Design, model: Model) -> tuple[Metric, ...]:
     link = model.link
     decision = Decision(np.array(link.slope or 1.0), np.array(link.shift or 0.0), link.threshold)
     return tuple(metric.replace(decision=decision) for metric in design.plain_metrics)
-
-
-@compiled_padded
-def _estimates(
-    problem: Problem, theta: Float[Array, "k d"], measured: Sequence[Metric]
-) -> list[tuple[Array, Array]]:
-    return [(*metrics.estimate(problem, theta, metric),) for metric in measured]

@@ -21,7 +21,7 @@ def spelled(pair, gaps=False):
 
 def matrix(table, **options):
     data = sj.load(table, target="y")
-    features = Features.learn(data, **options).centred(data, options.get("intercept", True))
+    features = Features.learn(data, **options).centred(data, options.get("intercept", True), False)
     return features.matrix(data, []), features.numeric
 
 

@@ -30,12 +30,12 @@ SMALL = pd.DataFrame(
 def test_flags_mark_the_training_gaps_and_stay_out_of_products():
     data = sj.load(SMALL, drop="unused,y", gaps="flag")
     features = Features.learn(data, degree=2)
-    assert features.names[9:12] == ["age=(missing)", "smoker=(missing)", "site=annex"]
-    assert features.numeric.sum() == 11
+    assert features.names[8:11] == ["age=(missing)", "smoker=(missing)", "site=annex"]
+    assert features.numeric.sum() == 10
     assert [column.missing for column in features.columns] == [1, 1, 1, 0]
     found = features.matrix(data, [])
     assert found[:, 0].tolist() == [20, 40, 40, 60, 30, 50]
-    assert found[:, 9:11].T.tolist() == [[0, 1, 0, 0, 0, 0], [0, 0, 0, 0, 1, 0]]
+    assert found[:, 8:10].T.tolist() == [[0, 1, 0, 0, 0, 0], [0, 0, 0, 0, 1, 0]]
     assert data.fingerprint() != sj.load(SMALL, drop="unused,y").fingerprint()
 
 

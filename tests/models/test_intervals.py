@@ -80,6 +80,33 @@ def test_the_rows_of_a_group_are_one_observation(runs):
     )
 
 
+def test_counts_give_the_intervals_and_bins_of_repeated_rows(runs):
+    counts = 1 + np.arange(600) % 4
+    counted = sj.evaluate(runs[0].model, TEST, weights=counts, weight_kind="counts")
+    repeated = sj.evaluate(runs[0].model, TEST.iloc[np.repeat(np.arange(600), counts)])
+    for key in (key for key in repeated if key.endswith(("_low", "_high"))):
+        assert counted[key] == pytest.approx(repeated[key]), key
+    assert counted["calibration"] == [pytest.approx(own) for own in repeated["calibration"]]
+
+
+def test_copies_within_groups_narrow_no_bin_of_the_calibration(runs):
+    rows = np.repeat(np.arange(600), 10)
+    once, copied = (
+        sj.evaluate(runs[0].model, TEST),
+        sj.evaluate(runs[0].model, TEST.iloc[rows], groups=rows),
+    )
+    for one, other in zip(once["calibration"], copied["calibration"], strict=True):
+        assert other["observed_high"] == pytest.approx(one["observed_high"], abs=0.01)
+
+
+def test_classes_that_tie_are_ranked_as_the_prediction_ranks_them():
+    X, y = classes()[0], np.arange(60) % 12
+    result = sj.fit(X, y, l1=9, intercept=False, metric="top5_error", test=(X, y))
+    assert result.train_top5_error == pytest.approx(7 / 12)
+    assert result.test_top5_error == sj.evaluate(result.model, X, y)["top5_error"]
+    assert result.test_top5_error == pytest.approx(7 / 12)
+
+
 def test_a_perfect_score_is_no_certainty(runs):
     model = runs[0].model
     scores = sj.evaluate(model, TEST.assign(left=model.predict(TEST)))
@@ -128,10 +155,10 @@ def test_report_gives_the_verdict_only_for_the_same_test_rows(cli):
         assert verdicts[0] in file.read()
 
 
-def test_few_events_get_a_note_and_a_wide_interval(runs):
+def test_few_events_get_a_wide_interval(runs):
     few = TEST[~TRUTH | (TRUTH.cumsum() == 1)]
     scores = sj.evaluate(runs[0].model, few)
-    assert "Only 1 of" in scores["notes"][0]
+    assert scores["roc_auc_low"] < 0.6
     assert scores["average_precision_high"] > 0.75
     assert "no AUC" in sj.evaluate(runs[0].model, TEST[~TRUTH])["notes"][0]
 

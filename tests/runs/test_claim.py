@@ -49,7 +49,7 @@ def test_an_edited_function_is_another_setting(saved, tmp_path):
 
 def test_files_are_versioned_and_hold_no_pickles(saved):
     with np.load(saved / "model.npz", allow_pickle=False) as arrays:
-        assert json.loads(arrays["header"].tobytes())["format_version"] == 2
+        assert json.loads(arrays["header"].tobytes())["format_version"] == 3
     run = json.loads((saved / "run.json").read_text())
     (saved / "run.json").write_text(json.dumps(run | {"format_version": 99}))
     with pytest.raises(sj.InputError, match="Upgrade"):

@@ -32,7 +32,11 @@ def test_scores_equal_those_of_a_scikit_learn_pipeline(solver, degree):
     for l2 in (1, 0.02):
         model = LogisticRegression(C=1 / (40 * l2), solver="newton-cholesky", tol=1e-13)
         pipeline = make_pipeline(
-            SimpleImputer(), PolynomialFeatures(degree, include_bias=False), StandardScaler(), model
+            SimpleImputer(),
+            StandardScaler(),
+            PolynomialFeatures(degree, include_bias=False),
+            StandardScaler(),
+            model,
         )
         expected = -cross_val_score(pipeline, A, Y, cv=FOLDS, scoring="neg_log_loss")
         np.testing.assert_allclose(
@@ -112,15 +116,13 @@ def test_a_fixed_validation_split_with_and_without_refitting(refit):
 @given(st.lists(st.integers(0, 3), min_size=12, max_size=80), st.integers(2, 5), st.integers(0, 99))
 def test_folds_are_stratified_and_keep_groups_whole(labels, count, seed):
     y = np.sort(labels)
-    fold, groups = splits.folds(len(y), count, y, None, seed), np.arange(len(y)) // 2
-    grouped = splits.folds(len(y), count, y, groups, seed)
-    for label in np.unique(y[fold >= 0]):
-        assert np.ptp(np.bincount(fold[y == label], minlength=count)) <= 1
-    assert all(len(set(grouped[groups == group])) == 1 for group in groups)
-    assert all(
-        set(y[assigned != i]) == set(y) for assigned in (fold, grouped) for i in range(count)
-    )
-    assert set(y[~splits.holdout(len(y), 0.4, y, None, seed)]) == set(y)
+    cases, groups = np.ones(len(y)), np.arange(len(y)) // 2
+    by_row, grouped = (splits.folds(cases, count, y, own, seed) for own in (None, groups))
+    for label in np.unique(y[by_row.any(axis=0)]):
+        assert np.ptp(by_row[:, y == label].sum(axis=1)) <= 1
+    assert all(np.ptp(grouped[:, groups == group], axis=1).max() == 0 for group in groups)
+    assert all(set(y[scored == 0]) == set(y) for scored in (*by_row, *grouped))
+    assert set(y[splits.holdout(cases, 0.4, y, None, seed) == 0]) == set(y)
 
 
 def test_a_users_fold_that_lacks_a_class_still_converges():

@@ -172,7 +172,7 @@ def test_folds_in_time_are_scikit_learns_whatever_the_order_of_the_rows():
 @pytest.mark.parametrize("seed", range(5))
 def test_equal_times_stay_together_and_the_future_is_held_out(seed):
     times = np.random.default_rng(seed).integers(0, 9, 50)
-    period, held = splits.periods(times, 4), splits.latest(times, 0.3)
+    period, held = splits.periods(times, np.ones(50), 4), splits.latest(times, np.ones(50), 0.3)
     assert all(times[period < i].max() < times[period == i].min() for i in set(period) - {0})
     assert times[~held].max() < times[held].min()
 
@@ -221,7 +221,7 @@ def test_folds_wait_until_every_class_has_occurred():
     y = np.where(np.arange(60) < 25, 0, Y)
     result = sj.cross_validate(X, y, order=np.arange(60), l2=0.1)
     assert result.folds == 3
-    assert notes(result, "first periods lack a class")
+    assert notes(result, "periods bring a new class")
 
 
 @pytest.mark.parametrize(

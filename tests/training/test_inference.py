@@ -3,10 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.stats
 import statsmodels.api as sm
+from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import softmax_jax as sj
-from tests.samples import classes, numbers
+from softmax_jax.training import sandwich
+from tests.samples import classes, corrected_sandwich, numbers
 
 X, Y = classes(k=2)
 A, NUMBERS = sm.add_constant(X), numbers()[1]
@@ -26,27 +29,29 @@ def logistic(**options):
 @pytest.mark.slow
 @pytest.mark.parametrize("unit", [1e-3, 1, 1e3])
 def test_fractional_weights_get_sandwich_errors_in_any_unit(unit):
-    right = sm.GLM(Y, A, sm.families.Binomial(), var_weights=FRACTIONS).fit(cov_type="HC0")
+    right = corrected_sandwich(A, Y, "Binomial", FRACTIONS)
     result = logistic(weights=unit * FRACTIONS)
-    np.testing.assert_allclose(column(result), right.bse, rtol=1e-6)
+    np.testing.assert_allclose(column(result), right, rtol=1e-6)
     assert {result.standard_errors, *column(result, "errors")} == {"sandwich"}
     least_squares = sj.fit(X, NUMBERS, loss="squared", weights=unit * FRACTIONS)
-    right = sm.WLS(NUMBERS, A, FRACTIONS).fit(cov_type="HC0", use_t=True)
-    np.testing.assert_allclose(column(least_squares, "p_value"), right.pvalues, rtol=1e-6)
+    right = sm.WLS(NUMBERS, A, FRACTIONS).fit(cov_type="HC2")
+    np.testing.assert_allclose(column(least_squares), right.bse, rtol=1e-6)
+    tails = scipy.stats.t.sf(abs(right.tvalues), column(least_squares, "df"))
+    np.testing.assert_allclose(column(least_squares, "p_value"), 2 * tails, rtol=1e-6)
 
 
 def test_class_weights_get_sandwich_errors():
-    right = sm.GLM(Y, A, sm.families.Binomial(), var_weights=1 + 4 * Y).fit(cov_type="HC0")
-    np.testing.assert_allclose(column(logistic(class_weight={1: 5})), right.bse, rtol=1e-6)
+    right = corrected_sandwich(A, Y, "Binomial", 1 + 4 * Y)
+    np.testing.assert_allclose(column(logistic(class_weight={1: 5})), right, rtol=1e-6)
 
 
 def test_whole_weights_get_no_errors_until_their_kind_is_known():
     unknown = logistic(weights=COUNTS)
     assert set(column(unknown)) == {None}
     assert "weight_kind=" in unknown.notes[0]
-    sampled = sm.GLM(Y, A, sm.families.Binomial(), var_weights=COUNTS).fit(cov_type="HC0")
+    sampled = corrected_sandwich(A, Y, "Binomial", COUNTS)
     found = logistic(weights=COUNTS, weight_kind="sampling")
-    np.testing.assert_allclose(column(found), sampled.bse, rtol=1e-6)
+    np.testing.assert_allclose(column(found), sampled, rtol=1e-6)
     assert logistic(weights=1.0 * (COUNTS > 1)).standard_errors == "classical"
 
 
@@ -63,23 +68,77 @@ def test_counts_equal_repeated_rows(options):
 
 
 def test_groups_get_clustered_errors():
-    clustered = {"cov_type": "cluster", "cov_kwds": {"groups": CLINICS}, "use_t": True}
-    result, right = logistic(groups=CLINICS), sm.Logit(Y, A).fit(disp=0, **clustered)
-    np.testing.assert_allclose(column(result), right.bse, rtol=1e-6)
+    result, right = logistic(groups=CLINICS), corrected_sandwich(A, Y, "Binomial", groups=CLINICS)
+    np.testing.assert_allclose(column(result), right, rtol=1e-6)
     assert result.standard_errors == "clustered"
-    assert "only 12 groups" in result.notes[0]
-    result = sj.fit(X, NUMBERS, loss="squared", groups=CLINICS, weights=FRACTIONS)
-    right = sm.WLS(NUMBERS, A, FRACTIONS).fit(**clustered)
-    np.testing.assert_allclose(column(result, "p_value"), right.pvalues, rtol=1e-6)
+    uneven = np.sqrt(np.arange(60)).astype(int)
+    result = sj.fit(X, NUMBERS, loss="squared", groups=uneven, weights=FRACTIONS)
+    right = corrected_sandwich(A, NUMBERS, weights=FRACTIONS, groups=uneven)
+    np.testing.assert_allclose(column(result), right, rtol=1e-6)
     assert set(column(logistic(groups=np.zeros(60)))) == {None}
 
 
+def test_a_group_too_large_for_one_block_gets_the_same_errors(monkeypatch):
+    monkeypatch.setattr(sandwich, "BLOCK_CELLS", 15)
+    result = sj.fit(X, NUMBERS, loss="squared", groups=CLINICS // 2)
+    right = corrected_sandwich(A, NUMBERS, groups=CLINICS // 2)
+    np.testing.assert_allclose(column(result), right, rtol=1e-6)
+
+
+def test_a_balanced_design_gives_the_t_test_of_the_groups_means():
+    result = sj.fit((CLINICS < 6)[:, None], NUMBERS, loss="squared", groups=CLINICS)
+    means = np.bincount(CLINICS, NUMBERS) / 5
+    assert result.inference[1]["t"] == pytest.approx(scipy.stats.ttest_ind(means[:6], means[6:])[0])
+    assert result.inference[1]["df"] == pytest.approx(11)
+
+
 @pytest.mark.slow
-def test_softmax_gets_sandwich_errors_against_its_reference_class():
-    y = classes()[1]
-    result = sj.fit(X, y, l2=0, tol=1e-12, weights=np.full(60, 0.5))
-    right = sm.MNLogit(y, A).fit(disp=0, cov_type="HC0")
-    np.testing.assert_allclose(column(result), right.bse.ravel("F"), rtol=1e-6)
+@pytest.mark.parametrize("loss", ["softmax", "ordinal"])
+def test_sandwich_errors_of_several_classes_are_those_of_statsmodels_on_many_rows(loss):
+    X, y = classes(rows=3000)
+    result = sj.fit(X, y, loss=loss, l2=0, tol=1e-12, weights=np.full(3000, 0.5))
+    if loss == "softmax":
+        right = sm.MNLogit(y, sm.add_constant(X)).fit(disp=0, cov_type="HC0").bse.ravel("F")
+    else:
+        peer = OrderedModel(y, X, distr="logit").fit(method="newton", disp=0, cov_type="HC0")
+        right = peer.bse[:4]
+    np.testing.assert_allclose(column(result)[-len(right) :], right, rtol=5e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "alone"),
+    [({"groups": CLINICS}, CLINICS == 3), ({"weights": FRACTIONS}, np.arange(60) == 3)],
+    ids=["group", "row"],
+)
+def test_only_a_term_that_rests_on_one_unit_has_no_p_value(options, alone):
+    result = sj.fit(np.c_[X[:, :3], alone], NUMBERS, loss="squared", **options)
+    assert [p is None for p in column(result, "p_value")] == [False] * 4 + [True]
+    assert "rests on a single" in result.notes[0]
+    assert "'x3'" in result.notes[0]
+
+
+def test_the_effects_of_the_groups_themselves_have_no_p_values():
+    table = pd.DataFrame({"a": X[:, 0], "clinic": np.array(list("pqrstuvwxyzo"))[CLINICS]})
+    result = sj.fit(table, NUMBERS, loss="squared", groups=CLINICS)
+    assert [row["term"] for row in result.inference if row["p_value"]] == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("y", "reason", "r2"),
+    [(np.full(60, 1e6 / 7), "constant", None), (X[:, 0] / 3 + 9, "exactly", 1)],
+)
+def test_without_noise_there_are_no_p_values(y, reason, r2):
+    result = sj.fit(X, y, loss="squared")
+    assert (result.inference, result.likelihood_ratio_p) == ([], None)
+    assert result.r2 == pytest.approx(r2)
+    assert reason in result.notes[0]
+    assert sj.evaluate(result.model, X, y)["r2"] == pytest.approx(r2)
+
+
+def test_a_model_that_a_search_chose_has_no_p_values():
+    chosen, fixed = (sj.cross_validate(X, NUMBERS, loss="squared", l2=l2) for l2 in ([0, 9], 0))
+    assert (chosen.l2, chosen.inference, len(fixed.inference)) == (0, [], 5)
+    assert any("the same rows chose this model" in note for note in chosen.notes)
 
 
 def test_the_table_names_its_kind_wherever_it_is_shown(cli, tmp_path):

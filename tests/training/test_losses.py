@@ -15,7 +15,7 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import softmax_jax as sj
 from tests.parts import counts_for
-from tests.samples import classes
+from tests.samples import classes, corrected_sandwich
 
 X, Y = classes()
 RANDOM = np.random.default_rng(3)
@@ -57,14 +57,14 @@ def test_large_counts_are_fitted_to_a_small_share_of_their_standard_errors():
     assert (abs(column(result, "coefficient") - theirs.params) < 0.05 * theirs.bse).all()
 
 
-def test_overdispersed_counts_get_a_note_and_sandwich_errors_on_request():
-    y = COUNTS * 5
-    assert "times too small" in sj.fit(X, y, loss="poisson").notes[0]
-    assert sj.fit(X, COUNTS, loss="poisson").notes == []
-    robust = sj.fit(X, y, loss="poisson", weight_kind="sampling", tol=1e-10)
-    assert_same_table(
-        robust, sm.GLM(y, sm.add_constant(X), sm.families.Poisson()).fit(cov_type="HC0")
-    )
+def test_overdispersed_counts_get_sandwich_errors():
+    result = sj.fit(X, COUNTS * 5, loss="poisson", tol=1e-10)
+    right = corrected_sandwich(sm.add_constant(X), COUNTS * 5, "Poisson")
+    np.testing.assert_allclose(column(result, "standard_error"), right, rtol=1e-5)
+    assert (result.standard_errors, result.likelihood_ratio_p) == ("sandwich", None)
+    assert "vary more" in result.notes[0]
+    plain = sj.fit(X, COUNTS, loss="poisson")
+    assert (plain.standard_errors, plain.notes) == ("classical", [])
 
 
 def test_a_level_with_no_counts_has_no_optimum():
@@ -175,8 +175,9 @@ def test_proportions_with_their_trials_match_a_binomial_model():
     assert scores["log_loss"] == pytest.approx(log_loss(single, p))
     assert scores["roc_auc"] == pytest.approx(roc_auc_score(single, p))
     assert result.baseline_error == pytest.approx(min(single.mean(), 1 - single.mean()))
-    fractional = sm.GLM(hits / trials, sm.add_constant(X), sm.families.Binomial())
-    assert_same_table(sj.fit(X, hits / trials, **options), fractional.fit(cov_type="HC0"))
+    right = corrected_sandwich(sm.add_constant(X), hits / trials, "Binomial")
+    fractional = sj.fit(X, hits / trials, **options)
+    np.testing.assert_allclose(column(fractional, "standard_error"), right, rtol=1e-5)
 
 
 def by_scipy(losses, l2):

@@ -27,7 +27,7 @@ def copies_in_part(data: Dataset, part: Dataset, name: str) -> list[str]:
     if not _can_search(data):
         return []
     dtype = None if is_table(data.X) else np.result_type(data.X.dtype, part.X.dtype)
-    ours, theirs = _keys(data.X, dtype), _keys(part.X, dtype)
+    ours, theirs = row_keys(data.X, dtype), row_keys(part.X, dtype)
     copies = int(np.isin(theirs, ours).sum())
     counts = np.unique(ours, return_counts=True)[1]
     expected = len(theirs) * counts[counts > 1].sum() / len(ours)
@@ -39,7 +39,7 @@ def copies_in_part(data: Dataset, part: Dataset, name: str) -> list[str]:
 
 def copies_across_folds(data: Dataset, splits: list[tuple[np.ndarray, np.ndarray]]) -> list[str]:
     """A note if rows are scored by a fold that trained on their copies."""
-    if not _can_search(data) or not _repeats_itself(data.X, keys := _keys(data.X), keys):
+    if not _can_search(data) or not _repeats_itself(data.X, keys := row_keys(data.X), keys):
         return []
     copied = np.zeros(len(keys), bool)
     for training, scored in splits:
@@ -57,10 +57,10 @@ def _note(subject: str) -> str:
 
 def _can_search(data: Dataset) -> bool:
     cells = data.X.nnz if is_sparse(data.X) else math.prod(data.X.shape)
-    return cells <= MOST_CELLS and not hosts.several()
+    return cells <= MOST_CELLS and not hosts.several() and not data.counted  # Cases are alike.
 
 
-def _keys(X: Any, dtype: Any = None) -> Keys:
+def row_keys(X: Any, dtype: Any = None) -> Keys:
     """A hash of each row."""
     if is_table(X):
         import pandas as pd
@@ -89,7 +89,7 @@ def _repeats_itself(X: Any, all_keys: Keys, keys: Keys) -> bool:
     some = different[:: math.ceil(len(different) / SAMPLED_ROWS)]
     rows = X.iloc[some] if is_table(X) else X[some]
     halves = ((rows.iloc if is_table(X) else rows)[:, first::2] for first in (0, 1))
-    one, other = (_share_of_equal_pairs(_keys(half)) for half in halves)
+    one, other = (_share_of_equal_pairs(row_keys(half)) for half in halves)
     # Among different rows, a pair that matches in one half is known to differ in the other.
     return bool(repeated * (1 - one) * (1 - other) > TIMES_CHANCE * len(all_keys) * one * other)
 

@@ -163,7 +163,7 @@ def _as_matrices(
         data = columnar.with_matrix(side, part.rows, X, part.name, reading)
         results.append(data.replace(names=names, test=data.test and data.test.replace(names=names)))
         start += len(X)
-        reading = reading.without(["group"])  # Groups only decide splits.
+        reading = reading.for_held_out_rows()
     return results
 
 
@@ -174,5 +174,5 @@ def _as_tables(parts: Parts, reading: Reading, like: Features | None) -> list[Da
         results.append(data)
         if like is None and len(parts) > 1 and data.schema.kinds:
             like = Features.learn(data.replace(conventions=data.conventions.updated(reading)))
-        reading = reading.without(["features", "drop", "group"])
+        reading = reading.without(["features", "drop"]).for_held_out_rows()
     return results

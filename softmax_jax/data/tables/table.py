@@ -13,7 +13,7 @@ from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features import Features, column_names_of, is_format_1
 from softmax_jax.data.folding import caseless
 from softmax_jax.data.in_memory import plain_column, with_duration_target
-from softmax_jax.data.reading import Conventions, Reading
+from softmax_jax.data.reading import Conventions, IfPresent, Reading
 from softmax_jax.data.schema import WIDE, Schema, schema_of, with_schema
 from softmax_jax.data.spelling import abridged, garbled, places_among
 from softmax_jax.data.tables.cells import Cells
@@ -49,7 +49,8 @@ def find_column(table: Iterable[str], name: str, source: str) -> str:
 
 def find_columns(table: Iterable[str], names: Iterable[str | None], source: str) -> list[str]:
     """Find several columns. "a,b" is two names, unless it is itself the name of a column."""
-    return [find_column(table, name, source) for name in _split_at_commas(table, names)]
+    wanted = (n for n in names if not isinstance(n, IfPresent) or _present_columns(table, [n]))
+    return [find_column(table, name, source) for name in _split_at_commas(table, wanted)]
 
 
 def find_columns_named(table: Iterable[str], names: Iterable[str], source: str) -> list[str]:
@@ -187,7 +188,7 @@ def _one_column(cells: Cells, option: str, name: str | None) -> str | None:
     return found[0] if found else None
 
 
-def _present_columns(table: pd.DataFrame, names: Iterable[str]) -> set[str]:
+def _present_columns(table: Iterable[str], names: Iterable[str]) -> set[str]:
     """Find those of the named columns that the table has. New data may lack the target."""
     found = set()
     for name in _split_at_commas(table, names):

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from softmax_jax.data import polynomial
 from softmax_jax.data.column import Column
 from softmax_jax.data.features import Features
 from softmax_jax.data.words import SEPARATORS, SINGLE
@@ -81,7 +80,7 @@ def _recipes(features: Features) -> Iterator[Fields]:
     """How each column of the matrix follows from the inputs."""
     columns, centring = _columns(features), features.centring
     numbers = [column for column in columns if column.is_number]
-    for term in polynomial.terms(len(numbers), features.degree):
+    for term in features.products:
         starts = (term[: place + 1] for place in range(len(term)))
         factors = [
             [numbers[start[-1]].name, centring.of_last_factor(start) if centring else 0.0]
