@@ -76,6 +76,11 @@ class Metric(Part):
     def __post_init__(self) -> None:
         one_of("reads", self.reads, get_args(Reads))
 
+    @property
+    def is_mean(self) -> bool:
+        """Whether the score is just the mean of the rows' own scores."""
+        return self.finish is None and self.over_rows is None
+
     def terms(self, loss: Loss, h: Outputs, y: Target) -> Float[Array, "..."]:
         """What one example adds to the means. It is NaN for a model that has diverged."""
         predict: Callable[[Outputs], Array] = loss.prediction_of

@@ -177,6 +177,12 @@ def strata(data: Dataset, kind: TargetKind | None) -> np.ndarray | None:
     return None if y.ndim > 1 or continuous else _unique(y)[1]
 
 
+def rarest_labels(y: Float[np.ndarray, "m k"]) -> Int[np.ndarray, " m"]:
+    """A stratum for each row of a multi-label target: its rarest label, or its lack of any."""
+    counts = np.where(y == 1, y.sum(axis=0), np.inf)
+    return np.unique(np.where(y.any(axis=1), counts.argmin(axis=1), -1), return_inverse=True)[1]
+
+
 def has_proportions(data: Dataset, kind: TargetKind | None) -> bool:
     """Whether a row's target is the shares of some classes among several outcomes."""
     y = _checked_labels(data)

@@ -69,11 +69,9 @@ class Sample:
         return self.weights if self.counted else 1.0 * (self.weights > 0)
 
     def effective_units(self, among: Rows | float = 1.0) -> float:
-        """Kish's number of equally weighted units, among some of the rows."""
-        if self.counted and self.groups is None:
-            return float(np.sum(self.weights * among))
+        """Kish's number of equal units that hold some quantity of each row, such as its events."""
         shares = self._by_unit(self.shares * among)
-        return float(shares.sum() ** 2 / np.sum(shares**2)) if shares.any() else 0.0
+        return float(shares.sum() ** 2 / np.sum(shares**2 / self._copies)) if shares.any() else 0.0
 
     def standard_error(self, influence: Rows) -> float:
         """That of a score on which the rows have this influence. One unit alone gives NaN.
@@ -81,14 +79,20 @@ class Sample:
         A unit pulls the score towards itself by its share of the weight, which is undone here.
         """
         parts, shares = self._by_unit(self.shares * influence), self._by_unit(self.shares)
-        copies = np.maximum(self.cases, 1) if self.groups is None else 1
-        left = 1 - shares / copies
-        return math.sqrt(np.sum(parts**2 / copies / left)) if left.min() > ROUNDING else math.nan
+        left = 1 - shares / self._copies
+        if left.min() <= ROUNDING:
+            return math.nan
+        return math.sqrt(np.sum(parts**2 / self._copies / left))
 
     def freedom(self, score: str) -> float:
         """The degrees of freedom for a score's standard error."""
         by_normal = self.groups is None and score in RATES + CLASS_RATES
         return math.inf if by_normal else max(self.effective_units() - 1, 1)
+
+    @property
+    def _copies(self) -> Rows | int:
+        """How many units each entry of `_by_unit` stands for."""
+        return np.maximum(self.cases, 1) if self.groups is None else 1
 
     def _by_unit(self, values: Rows) -> Float[np.ndarray, " units"]:
         return values if self.groups is None else np.bincount(self.groups, values)

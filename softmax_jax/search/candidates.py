@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from jaxtyping import Bool
 
 from softmax_jax.core.metrics import estimate_at
 from softmax_jax.models.intervals import Sample
@@ -86,7 +87,7 @@ class Candidates:
         sample: That of all rows.
         tol: The user's tolerance.
         pools: Whether a score is that of all folds' predictions together, and not a mean.
-        by_label: Whether each label is scored on its own too.
+        scorable: If each label is scored on its own too, which ones each fold can score.
     """
 
     ranking: Ranking
@@ -95,8 +96,13 @@ class Candidates:
     solver: Solver | None
     tol: float
     pools: bool
-    by_label: bool
+    scorable: Bool[np.ndarray, "folds k"] | None
     _by_row: dict[int, Candidate] = dataclasses.field(default_factory=dict)
+
+    @property
+    def by_label(self) -> bool:
+        """Whether each label is scored on its own too."""
+        return self.scorable is not None
 
     def of(self, row: Row) -> Candidate:
         """The candidate behind a row of the ranking."""
@@ -190,8 +196,9 @@ class Candidates:
     def _take_outputs(self, candidate: Candidate, number: int, fold: Fold, held: HeldOut) -> None:
         design = fold.design
         metric = next(one for one in design.metrics if one.name == self.ranking.metric.name)
-        if self.by_label:
-            candidate.of_labels[number] = label_scores.scores_on(design, metric, held, self.sample)
+        if self.scorable is not None:
+            scores = label_scores.scores_on(design, metric, held, self.sample)
+            candidate.of_labels[number] = np.where(self.scorable[number], scores, np.nan)
         if self.pools:
             candidate.outputs[number] = held
         if self.pools and number == len(self.splits) - 1:

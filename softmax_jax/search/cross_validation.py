@@ -88,7 +88,7 @@ class CrossValidation:
             self.solver,
             options.tol,
             pools=must_pool(design, metric, self.splits, self.notes),
-            by_label=label_scores.applies(design, metric),
+            scorable=label_scores.scorable(design, metric, self.splits, self.notes),
         )
         if not (weight_kind_decides_splits(data) or self._is_one_unpenalised_model()):
             refuse_weight_kind(options)
@@ -257,6 +257,8 @@ class CrossValidation:
         path = self._latest_path()
         # Nothing changes above λmax, where a path with L1 or a norm begins.
         could_be_stronger = not path[0]["l1"] and bool(self._model(path[0]).coef.any())
+        # Nor does the order of the rows change under a penalty as strong as the first.
+        could_be_stronger &= self.ranking.metric.over_rows is None
         of_labels = self._candidates.for_each_label(path) if self._candidates.by_label else []
         for own in of_labels:
             if weaker := self._continued(own, could_be_stronger=False):

@@ -13,7 +13,7 @@ from softmax_jax.data.checks.groups import require_groups_apart
 from softmax_jax.data.counts import require_splittable
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.in_memory import require_same_index
-from softmax_jax.data.labels import has_proportions, learn_labels, strata
+from softmax_jax.data.labels import has_proportions, learn_labels, rarest_labels, strata
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.options import CrossValidationOptions, TrainingOptions
 from softmax_jax.runs.wording import heading
@@ -141,12 +141,13 @@ def made_splits(
 ) -> list[Split]:
     """So many folds: in the order of time if the rows have one, and otherwise stratified."""
     kind = target_kind(options)
-    learn_labels(data, kind)  # A bad target is the better explanation.
+    labels = learn_labels(data, kind)  # A bad target is the better explanation.
     classes = strata(data, kind)
     if data.order is not None:
         return _in_time(data, classes, kind, folds, notes)
     require_splittable(data, options.weight_kind, has_proportions(data, kind))
-    scored = splits.folds(data.cases, folds, classes, data.groups, seed) / data.cases
+    spread = rarest_labels(labels.encode(data)) if labels.kind == "multilabel" else classes
+    scored = splits.folds(data.cases, folds, spread, data.groups, seed) / data.cases
     if classes is not None and data.y is not None and not scored.any(axis=0).all():
         lonely = ~np.isin(classes, classes[scored.any(axis=0)])
         names = ", ".join(map(repr, list(dict.fromkeys(data.y[lonely].ravel().tolist()))[:10]))
@@ -183,8 +184,8 @@ def _in_time(
 
     if not (scored := [*filter(can_be_scored, range(1, period.max() + 1))]):
         raise InputError(
-            "Every period has a class that its past lacks, so no fold could learn it. Merge it "
-            "with another, or use more folds."
+            "No period can be scored from its past, which lacks a class of many of its rows, or "
+            "any of the ordered classes. Merge the class that comes late with another."
         )
     if len(scored) < folds:
         are_skipped = len(scored) < period.max()

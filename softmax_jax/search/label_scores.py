@@ -5,36 +5,55 @@ from collections.abc import Sequence
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from softmax_jax.core.class_scores import Estimate
 from softmax_jax.core.losses import Loss
 from softmax_jax.core.metrics import Metric, estimate_at
+from softmax_jax.data.spelling import abridged
 from softmax_jax.models.intervals import Sample
 from softmax_jax.runtime.compilation import compiled
 from softmax_jax.search.decisions import HeldOut
-from softmax_jax.search.ranking import is_defined
+from softmax_jax.search.folds import Split
 from softmax_jax.training.design import Design
 
 # For each label, its score on one fold and the standard error of that over the fold's rows.
 LabelScores = Float[np.ndarray, "2 k"]
 
 
-def applies(design: Design, metric: Metric) -> bool:
-    """A regulariser, or a loss or a metric of the user's own, may tie the labels together."""
+def scorable(
+    design: Design, metric: Metric, splits: list[Split], notes: list[str]
+) -> Bool[np.ndarray, "folds k"] | None:
+    """Which labels each fold can compare models on. It must have trained on both their values.
+
+    It is None if the labels share a penalty: a regulariser, or a loss or a metric of the user's
+    own, may tie them together.
+    """
     several = design.labels.kind == "multilabel" and design.labels.outputs > 1
-    return several and design.loss.registered and metric.registered and design.regulariser is None
+    if not (several and design.loss.registered and metric.registered) or design.regulariser:
+        return None
+
+    def has_both(rows: np.ndarray) -> Bool[np.ndarray, " k"]:
+        return np.ptp(design.y[rows > 0], axis=0) > 0
+
+    found = np.array([has_both(split.training) for split in splits])
+    if not metric.is_mean:
+        found &= [has_both(split.scored) for split in splits]
+    with_events = found & [design.y[split.scored > 0].any(axis=0) for split in splits]
+    if len(rare := np.flatnonzero(~with_events.any(axis=0))):
+        names = abridged((repr(design.labels.names[j]) for j in rare), 5)
+        notes.append(
+            f"No fold both trains on and scores a row with the label {names}, so that gets the "
+            "penalty that is best for all labels together."
+        )
+    return found & with_events.any(axis=0)
 
 
 def scores_on(design: Design, metric: Metric, held: HeldOut, sample: Sample) -> LabelScores:
-    """Each label's score on a fold's rows. It is NaN where those rows cannot compare models."""
+    """Each label's score on a fold's rows."""
     y, sample = design.y[held.rows], sample.take(held.rows, held.portions)
-    values, influences = map(
-        np.asarray, _each_label(held.outputs, y, sample.shares, design.loss, metric)
-    )
-    defined = [is_defined(metric, design.labels, column) for column in y.T]
-    errors = np.array([sample.standard_error(own) for own in influences])
-    return np.where(defined, [values, errors], np.nan)
+    values, influences = _each_label(held.outputs, y, sample.shares, design.loss, metric)
+    return np.array([values, [sample.standard_error(own) for own in np.asarray(influences)]])
 
 
 def over_folds(scores: Sequence[LabelScores]) -> LabelScores:

@@ -134,8 +134,7 @@ class Ranking:
 
 def is_defined(metric: Metric, labels: Labels, y: np.ndarray) -> bool:
     """Whether rows with these targets can compare models. AUC and its kin need two classes."""
-    is_mean = metric.finish is None and metric.over_rows is None
-    return is_mean or labels.kind == "real" or bool(np.ptp(y, axis=0).any() or (y % 1).any())
+    return metric.is_mean or labels.kind == "real" or bool(np.ptp(y, axis=0).any() or (y % 1).any())
 
 
 def require_defined(metric: Metric, labels: Labels, y: np.ndarray) -> None:

@@ -69,7 +69,7 @@ def load_data(options: TrainingOptions, default_validation: float | None = None)
     for name, part in data.held_out.items():
         if part.weights is not None:
             data = data.replace(**{name: with_weight_kind(part, options.weight_kind)})
-    return with_groups_checked(data)
+    return with_groups_checked(data, options.test is None and options.validation is None)
 
 
 def target_kind(options: TrainingOptions) -> TargetKind | None:

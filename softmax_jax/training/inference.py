@@ -10,7 +10,7 @@ from softmax_jax.core.curvature import hessian
 from softmax_jax.data.labels import has_proportions
 from softmax_jax.data.spelling import abridged, capped
 from softmax_jax.errors import spelled
-from softmax_jax.models.intervals import UPPER_QUANTILE
+from softmax_jax.models.intervals import UPPER_QUANTILE, Sample
 from softmax_jax.runs.result import Table
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.compilation import compiled
@@ -187,8 +187,9 @@ def _wald_table(derivatives: Derivatives, kind: Errors) -> Table:
         unit = "group" if kind == Errors.CLUSTERED else "row"
         terms = abridged((repr(names[j]) for j in np.flatnonzero(lonely)), MOST_NAMED)
         notes.append(
-            f"A term that rests on a single {unit} has no {kind} standard error or p-value, "
-            f"because one {unit} cannot show how {unit}s vary. That holds for {terms}."
+            f"A term that rests on a single {unit}, or whose events do, has no {kind} standard "
+            f"error or p-value, because one {unit} cannot show how {unit}s vary. "
+            f"That holds for {terms}."
         )
     statistics = _wald(values, np.sqrt(variances), freedom, "t" if design.loss.quadratic else "z")
     if kind != Errors.CLASSICAL:
@@ -233,7 +234,8 @@ def _spread(derivatives: Derivatives, kind: Errors) -> Spread:
     copies, groups = _copies(design), design.data.groups
     if kind != Errors.CLASSICAL:
         groups = None if groups is None else np.unique(groups, return_inverse=True)[1]
-        variances, freedom = Sandwich(derivatives, root, terms, copies, groups).spread()
+        sandwich = Sandwich(derivatives, root, terms, copies, groups)
+        variances, freedom = sandwich.spread(_units_with_events(fold).ravel())
     else:
         variances, freedom = np.sum(terms**2, axis=0), np.full(terms.shape[1], np.inf)
         if design.loss.quadratic:  # The variance of the noise is estimated from the residuals.
@@ -241,6 +243,29 @@ def _spread(derivatives: Derivatives, kind: Errors) -> Spread:
             variances *= np.repeat(_squared_residuals(derivatives), fold.width) / freedom
     repeats = np.isin(np.arange(len(variances)) % fold.width, list(basis.relations))
     return Spread(*np.where(repeats, np.nan, [variances, freedom]))
+
+
+def _units_with_events(fold: Fold) -> Float[np.ndarray, "c width"]:
+    """For each coefficient, how many rows or groups hold the outcomes that it compares.
+
+    A rare outcome has large residuals only where it occurs, however many other rows there are.
+    """
+    design, y = fold.design, fold.design.y
+    sample, k = Sample.of(design.data, design.labels), design.labels.outputs
+    if design.loss.counts:
+        units = [sample.effective_units(own) for own in y.T]
+    elif design.labels.kind == "real":
+        units = [np.inf] * k
+    elif design.labels.kind == "classes":
+        each = [sample.effective_units(y == c if y.ndim == 1 else y[:, c]) for c in range(k)]
+        units = [min(each[0], own) for own in each[design.loss.shift_invariant :]]
+    else:
+        events = [y > j for j in range(k)] if y.ndim == 1 else y.T
+        units = [min(map(sample.effective_units, (1.0 * own, 1.0 - own))) for own in events]
+    found = np.repeat(np.array(units)[:, None], fold.width, axis=1)
+    if design.labels.kind == "ordinal":  # Its weights learn from every threshold.
+        found[:, :-1] = max(units)
+    return found
 
 
 def _squared_residuals(derivatives: Derivatives) -> Float[np.ndarray, " c"]:

@@ -46,11 +46,11 @@ class Sandwich:
     copies: Float[np.ndarray, " m"]
     groups: Int[np.ndarray, " m"] | None
 
-    def spread(self) -> Spread:
+    def spread(self, most_units: Float[np.ndarray, " terms"]) -> Spread:
         """It is NaN for a term that rests on one unit, as a single residual shows no spread.
 
         The degrees of freedom are one less than the effective number of units behind the term
-        (Carter, Schnepel and Steigerwald, 2017).
+        (Carter, Schnepel and Steigerwald, 2017), which is at most `most_units`.
         """
         sums = np.zeros((4, self.terms.shape[1]))
         for members in self._units():
@@ -62,7 +62,7 @@ class Sandwich:
             ]
         variance, unseen, expected, expected_squares = hosts.summed(sums)
         with np.errstate(all="ignore"):
-            units = expected**2 / expected_squares
+            units = np.minimum(expected**2 / expected_squares, most_units)
         is_seen = unseen <= MOST_UNSEEN_VARIANCE * np.sum(self.terms**2, axis=0)
         valid = is_seen & (units >= LEAST_EFFECTIVE_UNITS)
         return Spread(*np.where(valid, [variance, np.maximum(units - 1, 1)], np.nan))

@@ -65,6 +65,17 @@ def test_each_label_gets_the_model_that_it_would_get_alone(term, rule, tmp_path)
 
 
 @pytest.mark.slow
+def test_a_rare_label_is_spread_over_the_folds_or_takes_the_common_penalty():
+    rare = X[:, 2] >= np.sort(X[:, 2])[-3]
+    y, grid = np.c_[LABELS[:, :2], rare], {"l2": [10, 0.01], "folds": 3}
+    spread = sj.cross_validate(X, y, **grid)
+    assert {row["fold"] for row in spread.out_of_fold() if row["observed y2"]} == {0, 1, 2}
+    together = sj.cross_validate(X, y, groups=np.where(rare, 0, ROWS), **grid)
+    assert together.l2 == [0.01, 10, together.best["l2"]]
+    assert any("label 'y2'" in note for note in together.notes)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["squared", "poisson"])
 def test_automatic_grids_follow_the_scale_of_the_target(loss):
     A, y = numbers()

@@ -45,6 +45,13 @@ def test_a_group_on_both_sides_is_refused(part, form, tmp_path):
         loaded(sides[0], **{part: sides[1]}, **options)
 
 
+@pytest.mark.parametrize("spelling", ["7", "P7"])
+def test_a_group_is_known_in_another_file_without_its_zeros_or_its_case(spelling):
+    train = TABLE.assign(shop=np.array(["007", "p7", "A10"])[ROWS % 3])
+    with pytest.raises(sj.InputError, match="share 1 of their groups"):
+        loaded(train, test=TABLE.assign(shop=spelling), target="y", group="shop")
+
+
 def test_a_group_on_both_sides_of_a_folder_or_a_fold_is_refused(tmp_path):
     TABLE[:42].to_parquet(tmp_path / "train.parquet")
     TABLE[42:].to_parquet(tmp_path / "test.parquet")

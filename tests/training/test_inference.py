@@ -117,6 +117,26 @@ def test_only_a_term_that_rests_on_one_unit_has_no_p_value(options, alone):
     assert "'x3'" in result.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("y", "options"),
+    [
+        (np.arange(60) == 0, {"weights": FRACTIONS}),
+        (np.isin(np.arange(60), [0, 12, 24]), {"groups": CLINICS}),
+        (40 * (np.arange(60) == 0), {"loss": "poisson"}),
+    ],
+    ids=["one event", "one group", "one count"],
+)
+def test_events_in_one_unit_give_no_p_values(y, options):
+    x = np.cos(np.arange(60) + 1.0)[:, None]
+    result = sj.fit(x, y, l2=0, **options)
+    assert (result.status, column(result, "p_value")) == ("converged", [None, None])
+
+
+def test_few_events_limit_the_degrees_of_freedom():
+    result = sj.fit(X[:, :1], np.arange(60) % 20 == 0, l2=0, weight_kind="sampling")
+    assert column(result, "df") == pytest.approx([2, 2])
+
+
 def test_the_effects_of_the_groups_themselves_have_no_p_values():
     table = pd.DataFrame({"a": X[:, 0], "clinic": np.array(list("pqrstuvwxyzo"))[CLINICS]})
     result = sj.fit(table, NUMBERS, loss="squared", groups=CLINICS)
