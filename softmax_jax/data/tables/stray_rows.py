@@ -24,6 +24,8 @@ MOST_SUMMED_CELLS, LEAST_SUMMED_COLUMNS = 4_000_000, 4  # A long table needs few
 LABEL_COLUMNS = 3  # How many columns of text are searched for a word such as "Total".
 PROBED_COLUMNS = 2  # How many are searched for the columns' names.
 MOST_HEADER_ROWS, MOST_FOOTNOTES, LEAST_BODY_ROWS = 3, 20, 3
+LEAST_TELLING_COLUMNS = 3
+MOST_CLASS_WORDS = 3
 SHOWN_ROWS = 10
 SUMMARY_WORDS = (
     r"(?:sub-?|grand)?tota(?:l[es]?|ux|al)|sum|all|overall|mean|average|avg|median",
@@ -192,7 +194,7 @@ def _is_header(
     written = {name: _text(table[name].iloc[row]) for name in telling}
     written = {name: cell for name, cell in written.items() if _kind(cell) != "missing"}
     for name, cell in written.items():
-        if table[name].dtype.kind != "O" or _kind(cell) in ("number", "date"):
+        if table[name].dtype.kind != "O" or _kind(cell.lstrip("<>≤≥")) in ("number", "date"):
             return False
     levels = [name for name in written if telling[name].kind == "level"]
     headings = [name for name in written if _heads(written[name], name, telling[name])]
@@ -200,7 +202,10 @@ def _is_header(
     above_numbers = len(written) > len(levels) and len(telling) > 1
     # One question alone may be a text to classify, unless it stands among the classes.
     above_levels = bool(headings) and (len(written) > 1 or headings[0] in targets)
-    if not above_numbers and not (above_levels and 2 * len(headings) >= len(levels)):
+    above_levels &= 2 * len(headings) >= len(levels)
+    # No real row is the only one with its level in each of several columns.
+    rare = [[*telling[name].counts.values()].count(1) for name in levels]
+    if not (above_numbers or above_levels or rare.count(1) >= LEAST_TELLING_COLUMNS):
         return False
     return all((table[name] == table[name].iloc[row]).sum() <= copies for name in written)
 
@@ -224,6 +229,8 @@ def _footnotes(table: pd.DataFrame, targets: list[str]) -> Rows:
     for row in range(len(table) - 1, LEAST_BODY_ROWS - 1, -1)[:MOST_FOOTNOTES]:
         remark, *others = map(_text, table.iloc[row])
         is_remark = re.search(r"[\s:：]", remark) and _kind(remark) not in ("number", "date")
+        may_be_class = first in targets and len(re.split(r"\s+", remark)) <= MOST_CLASS_WORDS
+        is_remark = is_remark and not (may_be_class and not re.search("[:：]", remark))
         if any(others) or not is_remark or (table[first] == remark).sum() > 1:
             break
         found.insert(0, row)
@@ -249,7 +256,7 @@ def _totals(cells: Cells, columns: dict[str, _Column], targets: list[str], rows:
     if table.index.dtype.kind == "O":
         labels.append(table.index.to_flat_index().to_series())
     marks = [_are_summary_labels(own.astype(str))[rows] for own in labels]
-    ordinary = np.zeros(len(rows), bool)
+    ordinary = np.ones(len(rows), bool)  # The centre of a designed experiment is its mean.
     if levels := [n for n in (*targets[:1], *columns) if columns[n].kind == "level"]:
         usual = [cell for cell, count in columns[levels[0]].counts.items() if cell and count > 1]
         ordinary = table[levels[0]].isin(usual).to_numpy()[rows]

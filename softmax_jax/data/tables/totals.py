@@ -25,6 +25,7 @@ MOST_DECIMALS = 6
 ROUNDING = 0.02  # A sum may be off by this share, as the numbers above it may have been rounded.
 LEAST_ROWS = 5  # That one row without a label must sum up.
 MOST_SUMMARY_ROWS = 8  # At one end of a table, such as the count, the mean and the quartiles.
+LEVEL_SHARE = 0.2  # A word that so many of the other rows have is no label of a summary.
 MOST_LEVELS = 3  # Of subtotals within subtotals.
 DWARFING = 3  # A labelled row so many times the size of any other is a total, though outdated.
 # A subtotal is sought among so many next rows, and then among rows of so many times the mean.
@@ -38,7 +39,7 @@ def summary_rows(values: Numbers, labels: Sequence[Marks], ordinary: Marks) -> R
     Args:
         values: The table's numbers, with NaN for any other cell.
         labels: For each of some columns, the rows in which it has a word such as "Total".
-        ordinary: The rows that have a usual class or level, as a row of means does not.
+        ordinary: The rows that may well lie at the mean: all but those without a usual level.
     """
     is_data = np.ones(len(values), bool)
     while len(rows := np.flatnonzero(is_data)) > 2:
@@ -205,6 +206,32 @@ def _innermost_summaries(table: _Table) -> Rows:
             return found
         if len(found := find(table.upside_down())):
             return len(table) - 1 - found
+    return _scattered_totals(table)
+
+
+def _scattered_totals(table: _Table) -> Rows:
+    """Rows that add up to all others wherever they stand, as after sorting or in a block.
+
+    They are the largest row, or all with a label. Subtotals and their total make twice the sum.
+    """
+    values = np.nan_to_num(table.values, posinf=0, neginf=0)
+    towering = np.sum(abs(values) > DWARFING * table.runner_up, axis=1)
+    largest = (np.arange(len(table)) == towering.argmax()) & towering.any()
+    candidates = [
+        *((marks, LABELLED_DIGITS) for marks in table.labels),
+        (largest, UNLABELLED_DIGITS),
+    ]
+    for marks, needed in candidates:
+        if not 0 < DWARFING * marks.sum() <= np.sum(~marks) or len(table) <= LEAST_ROWS:
+            continue
+        own = values[marks].sum(axis=0)
+        rest = table.sums[-1] - own
+        for times in range(1, min(marks.sum(), MOST_LEVELS) + 1):
+            error = abs(own - times * rest)
+            digits = _digits(abs(rest), np.fmax(2 * error, table.step))
+            digits = np.where(error <= ROUNDING**2 * abs(own), digits, MISMATCH_DIGITS * (own != 0))
+            if digits @ table.weight >= needed:
+                return np.flatnonzero(marks)
     return np.zeros(0, int)
 
 
@@ -263,7 +290,8 @@ def _last_rows(table: _Table) -> Rows:
         sums, means = (table.match(rows, 0, stop, means) for means in (False, True))
         labelled = np.zeros(len(rows), bool)
         for marks in table.labels:  # A word that many rows have is a level, such as "Average".
-            labelled |= marks[rows] & (marks.sum() <= MOST_SUMMARY_ROWS)
+            is_level = marks.sum() > MOST_SUMMARY_ROWS or marks[:stop].mean() > LEVEL_SHARE
+            labelled |= marks[rows] & ~np.bool_(is_level)
         is_mean = means.whole & ~table.ordinary[rows]
         digits = np.where(labelled | is_mean, means.digits, sums.digits)
         sure = (digits >= UNLABELLED_DIGITS) & (stop >= LEAST_ROWS)
@@ -279,5 +307,7 @@ def _last_rows(table: _Table) -> Rows:
 
 
 def _dwarf_the_rest(table: _Table, rows: Rows) -> Bool[np.ndarray, " r"]:
-    sizes = abs(table.values[rows])
-    return 2 * (sizes > DWARFING * table.runner_up).sum(axis=1) > np.isfinite(sizes).sum(axis=1)
+    """Whether each row is far above all others, but not far above their sum."""
+    sizes, sums = abs(table.values[rows]), abs(table.sums[rows[0]] - table.sums[0])
+    is_like_sum = (sizes > DWARFING * table.runner_up) & (sizes < DWARFING * sums)
+    return 2 * is_like_sum.sum(axis=1) > np.isfinite(sizes).sum(axis=1)
