@@ -45,6 +45,6 @@ def notes(source: str, y: np.ndarray, numbers: np.ndarray) -> list[str]:
         return []
     labels = abridged(map(repr, dict.fromkeys(y[unseen].ravel().tolist())), 5)
     return [
-        f"Training never saw the class {labels}, which {unseen.sum():,} of the {len(y):,} rows of "
-        f"{source} have. They count as errors, and are left out of the loss."
+        f"Training never saw the class {labels}, which {unseen.sum():,} of {len(y):,} rows have in "
+        f"{source}. They count as errors, and are left out of the loss."
     ]

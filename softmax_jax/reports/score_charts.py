@@ -118,8 +118,9 @@ def residuals(result: Result) -> Chart | None:
     if not (points := _evaluation(result).get("residuals")):
         return None
     predicted, off = (np.array(points[key], float) for key in ("predicted", "residual"))
-    caption = f"{len(off):,} {evaluated_rows(result)} rows"
-    caption += ", drawn in proportion to their weights." if result.weighted else "."
+    caption = f"{len(off):,} {evaluated_rows(result)} rows."
+    if result.weighted:
+        caption = f"The {evaluated_rows(result)} rows, drawn in proportion to their weights."
     caption += " A bend suggests a missing term, and a funnel a spread that changes."
     if has_trend := len(off) >= LEAST_TREND_ROWS:
         caption += " The line joins the means of each tenth."

@@ -155,10 +155,10 @@ class _Table:
         return (~differ).all(axis=2).any(axis=0) & np.isfinite(values).any(axis=1)
 
     def precision(self, rows: Rows) -> Float[np.ndarray, " r"]:
-        """The digits of evidence that each row would give by equalling a statistic."""
+        """The digits of evidence if each row equals a statistic. A 0 is none."""
         values = self.values[rows]
         digits = _digits(self.spread, self._unit(values))
-        return np.where(np.isfinite(values), digits, 0) @ self.weight
+        return np.where(np.isfinite(values) & (values != 0), digits, 0) @ self.weight
 
     def _unit(self, values: np.ndarray) -> np.ndarray:
         """What each value was rounded to: its column's step, or else its own last decimal."""

@@ -42,6 +42,10 @@ def test_a_firm_called_total_is_kept():
     assert rows_of(SALES, firm) == 31
 
 
+def test_a_row_of_zeros_is_no_summary_whatever_its_name():
+    assert rows_of(SALES, pd.DataFrame([["All Saints", 0, 0, 0]], columns=SALES.columns)) == 31
+
+
 def test_the_centre_of_a_design_is_kept():
     corners = [*itertools.product([-1, 1], repeat=4), [0] * 4]
     design = pd.DataFrame(np.array(corners) * [10, 2.5, 15, 0.25] + [150, 7.5, 45, 1.25])
