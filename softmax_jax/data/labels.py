@@ -95,8 +95,15 @@ class Labels:
             return y / y.sum(axis=1, keepdims=True)
         return y
 
-    def check_offset(self, offset: Float[np.ndarray, "m offsets"], source: str) -> None:
+    def check_offset(
+        self, offset: Float[np.ndarray, "m offsets"], source: str, shift_invariant: bool
+    ) -> None:
         """Refuse an offset that has neither one column nor one per row of coefficients."""
+        if shift_invariant and offset.shape[1] == 1:
+            raise InputError(
+                "A softmax cannot see an offset that all classes share. Give "
+                f"{spelled('offset')} a column for each of {abridged(self.names, 10)}."
+            )
         if offset.shape[1] not in (1, len(self.names)):
             raise InputError(
                 f"The offset of {source} has {offset.shape[1]:,} columns. It needs one, or one for "

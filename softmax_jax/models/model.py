@@ -145,7 +145,9 @@ class Model:
             )
         if offset is None:
             return np.broadcast_to(0.0, (rows, 1))
-        self.labels.check_offset(offset, source)
+        self.labels.check_offset(
+            offset, source, shift_invariant=self.link.probabilities == "softmax"
+        )
         return offset
 
     def outputs(self, data: Any, **reading: Any) -> Outputs:

@@ -257,7 +257,8 @@ def _units_with_events(fold: Fold) -> Float[np.ndarray, "c width"]:
     elif design.labels.kind == "real":
         units = [np.inf] * k
     elif design.labels.kind == "classes":
-        each = [sample.effective_units(y == c if y.ndim == 1 else y[:, c]) for c in range(k)]
+        shares = (1.0 * (y == c) if y.ndim == 1 else y[:, c] for c in range(k))
+        each = [*map(sample.effective_units, shares)]
         units = [min(each[0], own) for own in each[design.loss.shift_invariant :]]
     else:
         events = [y > j for j in range(k)] if y.ndim == 1 else y.T

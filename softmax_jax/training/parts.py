@@ -24,7 +24,6 @@ from softmax_jax.core.named_metrics import (
 from softmax_jax.core.regularisers import Regulariser, as_regulariser
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.labels import Labels
-from softmax_jax.data.spelling import abridged
 from softmax_jax.errors import ANY, InputError, spelled, within
 from softmax_jax.models.link import Link
 from softmax_jax.options import TrainingOptions
@@ -154,14 +153,9 @@ def check_targets(
         )
     if rows.offset is None:
         return
-    labels.check_offset(rows.offset, rows.name)
+    labels.check_offset(rows.offset, rows.name, loss.shift_invariant)
     if loss.counts and rows is training and np.ptp(rows.offset) > WIDEST_LOG_EXPOSURE:
         raise InputError(
             f"The offset of {rows.name} runs from {rows.offset.min():g} to {rows.offset.max():g}, "
             "but it is added to the logarithm of the mean. Give the logarithm of the exposure."
-        )
-    if loss.shift_invariant and rows.offset.shape[1] == 1:
-        raise InputError(
-            f"The {loss.name} loss cannot see an offset that all classes share. Give "
-            f"{spelled('offset')} a column for each of {abridged(labels.names, 10)}."
         )

@@ -64,7 +64,9 @@ def test_each_trial_has_a_true_gap_and_is_converged_only_within_the_tolerance():
 def test_other_paths_choose_alike_too(options):
     loose, tight = both(1, **options)
     assert loose.best == tight.best
-    np.testing.assert_allclose(loose.model.coef, tight.model.coef, atol=5e-3)
+    # Under L1 with an even number of classes, a shift of all classes can leave the optimum equal.
+    ours, theirs = (one.model.coef - one.model.coef.mean(axis=0) for one in (loose, tight))
+    np.testing.assert_allclose(ours, theirs, atol=1e-3)
 
 
 @pytest.mark.parametrize("count", [33, 40])
