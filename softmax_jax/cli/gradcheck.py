@@ -2,7 +2,8 @@
 
 import dataclasses
 import sys
-from typing import Any
+import textwrap
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,6 +11,12 @@ import softmax_jax as sj
 from softmax_jax.cli import flags, runner
 from softmax_jax.options import GradcheckOptions
 from softmax_jax.text import printable
+
+if TYPE_CHECKING:
+    from softmax_jax.training.gradcheck import GradientCheck
+
+WIDTH, WIDEST_HEADING = 100, 28
+FORMATS = {"h": ".4f", "theta": ".4f", "z": ".6f", "closed_form": ".12f", "autodiff": ".12f"}
 
 
 @click.command("gradcheck")
@@ -20,10 +27,12 @@ def command(data: str, as_json: bool, **chosen: Any) -> None:
     """Check a gradient against autodiff and finite differences.
 
     Errors are the largest difference over the largest entry of the gradient. A loss is a function
-    (h, y) of one example's outputs and label, and its gradient is taken in h.
+    (h, y) of one example's outputs and label, and its gradient is taken in h. A batch's gradient is
+    a function (theta, X, y), where theta is n × k. Either gradient may be plain NumPy.
 
     \b
     softmax-jax gradcheck
+    softmax-jax gradcheck --batch-grad mine.py:gradient
     softmax-jax gradcheck --loss mine.py:hinge --grad mine.py:hinge_grad
     """
     runner.start_jax()
@@ -33,15 +42,51 @@ def command(data: str, as_json: bool, **chosen: Any) -> None:
     if as_json:
         output.show_json({"passed": check.passed, **dataclasses.asdict(check)})
     else:
+        _show_formulas(check)
+        _show_entries(check)
         rows = [row | {"passed": "ok" if row["passed"] else "FAILED"} for row in check.rows]
-        output.show_table(f"The gradient of the {check.loss} loss", rows)
+        output.show_table("The errors against autodiff and finite differences", rows)
         click.echo(
             "All errors are within tolerance." if check.passed else "The gradients disagree."
         )
         if check.mistake:
-            click.echo(printable(check.mistake))
-    if not check.closed_form:
-        output.show_notes(
-            ["This loss has no closed form, so only autodiff was checked. Give one with --grad."]
-        )
+            _show_text(f"Mistake ({check.mistake.kind}): {check.mistake}")
+    output.show_notes(check.notes)
     sys.exit(int(not check.passed))
+
+
+def _show_formulas(check: "GradientCheck") -> None:
+    click.secho(f"The gradient of the {printable(check.loss)} loss", bold=True)
+    click.echo(f"Per example, in its outputs h:  {printable(check.formula)}")
+    click.echo(f"Per batch of m rows, in Θ:      {check.batch_formula}")
+    if check.function:
+        click.echo(f"The function that is checked:   {printable(check.function)}")
+    _show_text(check.symbols)
+    click.echo()
+
+
+def _show_entries(check: "GradientCheck") -> None:
+    """The closed form's numbers beside those of `jax.grad`."""
+    from tabulate import tabulate
+
+    first, ours = check.entries[0], printable(check.function or check.formula)
+    ours = ours if len(ours) <= WIDEST_HEADING else "closed form"
+    subject = "The largest entries of the batch's gradient"
+    if "example" in first:
+        target = textwrap.shorten(printable(repr(first["target"])), 30, placeholder=" …")
+        subject = f"Example {first['example']:,}, whose target is {target},"
+    headings = {"closed_form": ours, "autodiff": "jax.grad", "theta": "Θ"}
+    keys = [key for key in first if key not in ("example", "target")]
+    click.secho(f"{subject} at random weights", bold=True)
+    click.echo(
+        tabulate(
+            [[entry[key] for key in keys] for entry in check.entries],
+            [headings.get(key, key) for key in keys],
+            floatfmt=[FORMATS.get(key, "g") for key in keys],
+        )
+        + "\n"
+    )
+
+
+def _show_text(text: str) -> None:
+    click.echo(textwrap.fill(printable(text), WIDTH, break_on_hyphens=False))
