@@ -38,6 +38,7 @@ from .models.counting import CountingClassifier as CountingClassifier
 from .models.evaluation import evaluate as evaluate
 from .models.model import Model as Model
 from .models.model import load_model as load_model
+from .reports.curves import plot_curves as plot_curves
 from .reports.gallery import figures as figures
 from .reports.page import report as report
 from .reports.style import COLOURS as COLOURS
@@ -47,6 +48,7 @@ from .runs.result import Result as Result
 from .runtime.cluster import connect as connect
 from .search.episodes import FewShot as FewShot
 from .search.grid import log_range as log_range
+from .search.trials import sample as sample
 from .solvers import FISTA as FISTA
 from .solvers import LBFGS as LBFGS
 from .solvers import SGD as SGD
@@ -62,8 +64,9 @@ from .solvers import State as State
 from .solvers import StochasticSolver as StochasticSolver
 from .solvers import Subgradient as Subgradient
 from .solvers.gradient import smoothness as smoothness
-from .solvers.minibatches import Minibatch as Minibatch
 from .solvers.solve import Solution as Solution
 from .solvers.solve import solve as solve
+from .solvers.stochastic.minibatches import Minibatch as Minibatch
+from .solvers.stochastic.train import train as train
 from .solvers.stopping import Status as Status
 from .version import VERSION as VERSION

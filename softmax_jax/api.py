@@ -21,7 +21,7 @@ from softmax_jax.search.cross_validation import CrossValidation
 from softmax_jax.search.decisions import decided, require_held_out_rows
 from softmax_jax.search.episodes import Episodes, FewShot
 from softmax_jax.search.growing import grown
-from softmax_jax.search.sweep import Sweep, load_with_validation
+from softmax_jax.search.sweep import Sweep
 from softmax_jax.training.fitting import train
 from softmax_jax.training.fold import Fold
 from softmax_jax.training.gradcheck import GradientCheck, check_gradient
@@ -49,7 +49,7 @@ def fit(options: FitOptions) -> Result:
                 result = decided(result, fold, solver, trainer)
             result = score(result, fold)
             result = folder.save(result, fold.unpenalised.platform)
-    return _with_report(result)
+    return _with_report(result) if options.report else result
 
 
 @takes(SweepOptions)
@@ -58,19 +58,19 @@ def sweep(options: SweepOptions) -> Result:
     """Train every combination of SGD settings, choose one on validation rows, and test that one.
 
     Without validation data, a stratified tenth of the rows is held out. The result's model is the
-    winner's first seed. `log_range` makes an axis, and `seeds` may also be a list.
+    winner's first seed. `log_range` makes an axis, `sample` makes a list of `trials`, and `seeds`
+    may also be a list.
     """
     options, earlier = grown(options)
-    data = load_with_validation(options)
-    search = Sweep(data, options, earlier)
-    with open_folder("sweep", data, search.settings(), options, earlier) as folder:
+    search = Sweep(options, earlier)
+    with open_folder("sweep", search.design.data, search.settings(), options, earlier) as folder:
         if (result := folder.finished()) is None:
             with training("sweep", options, folder.checkpoints()) as trainer:
                 result, fold = search.run(trainer)
                 result = decided(result, fold, None, trainer)
             result = score(result, fold)
             result = folder.save(result, fold.unpenalised.platform)
-    return _with_report(result)
+    return _with_report(result) if options.report else result
 
 
 @takes(CrossValidationOptions)
@@ -90,7 +90,7 @@ def cross_validate(options: CrossValidationOptions) -> Result:
                 result, fold = search.run(trainer)
             result = score(result, fold)
             result = folder.save(result, fold.unpenalised.platform)
-    return _with_report(result)
+    return _with_report(result) if options.report else result
 
 
 @takes(FewShotOptions)

@@ -99,6 +99,28 @@ def within(
 
 
 @contextlib.contextmanager
+def blamed_on(role: str, culprit: object, advice: str = "") -> Iterator[None]:
+    """Turns the failure of a user's function into a refusal that names it.
+
+    Args:
+        role: Such as "schedule".
+        culprit: The function, an optax optimizer, or a name.
+    """
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        function = getattr(culprit, "func" if callable(culprit) else "update", culprit)
+        name = getattr(function, "__qualname__", type(culprit).__name__).split(".<locals>")[0]
+        cause = str(error).strip().partition("\n")[0][:300].rstrip(".") or type(error).__name__
+        raise InputError(
+            f"The {role} {culprit if isinstance(culprit, str) else name} cannot be used: {cause}. "
+            f"{advice}".strip()
+        ) from error
+
+
+@contextlib.contextmanager
 def opened(source: str | Path, also: tuple[type[Exception], ...] = ()) -> Iterator[None]:
     """Turns a library's complaint about a file into an `InputError`.
 

@@ -7,6 +7,7 @@ This file imports no JAX, so that `--help` is quick.
 from __future__ import annotations
 
 import dataclasses
+import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
@@ -23,18 +24,35 @@ if TYPE_CHECKING:
     from softmax_jax.core.metrics import Metric
     from softmax_jax.core.regularisers import Regulariser
     from softmax_jax.solvers import Solver
-    from softmax_jax.solvers.sgd import Optimizer, Schedule
+    from softmax_jax.solvers.stochastic.sgd import Optimizer, Schedule
+
+    Metrics = str | Metric | Callable[..., Any] | Sequence[Any] | None
 
 Numbers = float | Sequence[float]
 Function = Callable[..., Any]
 DEFAULT_TOL = 1e-6
 DATA = "A name, a path, a DataFrame, a matrix, or whatever else `load` takes."
-SWITCHES = ("intercept", "standardize", "prune", "keep_models", "extend", "screen", "calibrate")
+SWITCHES = (
+    "intercept",
+    "standardize",
+    "prune",
+    "keep_models",
+    "extend",
+    "screen",
+    "calibrate",
+    "report",
+)
 THRESHOLD_METRICS = ("f1", "balanced_error", "error")
 CLASS_METRICS = "log_loss, auc, average_precision, balanced_error, f1, top5_error"
 SAMPLINGS = ("shuffle", "order", "replacement")
 HYPERPARAMETER_OPTIONS = ("label_smoothing", "momentum", "weight_decay")
 WEIGHTS = "a model, a run folder, or an n × k array or .npy file"
+STARTS = f"{WEIGHTS}, or an initialiser (key, shape, dtype)"
+AUGMENT = "A function (key, X, y) that returns the minibatch to train on."
+LOSSES = (
+    "softmax, logistic, multilabel, squared, poisson, ordinal, focal, or your own. By default the "
+    "labels decide."
+)
 MOMENTUM = "For momentum, nesterov, adam and adamw; by default 0.9. Alone, it selects momentum."
 WEIGHT_DECAY = "For adamw; by default 0.01. Alone, it selects adamw."
 SCHEDULES = "constant (the default), linear, cosine, exponential, inverse-sqrt, or your own."
@@ -55,12 +73,7 @@ class DataOptions(Reading):
     y: Any = option(None, "The labels, if the data has none of its own.")
     _: dataclasses.KW_ONLY
     weights: Any = option(None, "Sample weights, if the data has none of its own.")
-    loss: str | Loss | Function | None = option(
-        None,
-        "softmax, logistic, multilabel, squared, poisson, ordinal, focal, or your own. By default "
-        "the labels decide.",
-        "code",
-    )
+    loss: str | Loss | Function | None = option(None, LOSSES, "code")
     classes: Sequence[Any] | None = option(
         None, "All classes in order: for the ordinal loss, from the lowest up.", "names", "A,B,C"
     )
@@ -160,9 +173,7 @@ class TrainingOptions(DataOptions):
         "The lowest and the highest weight, for all features or by name. Either may be left out.",
         "bounds",
     )
-    metric: str | Metric | Function | None = option(
-        None, f"One more score to report: {CLASS_METRICS}, or your own.", "code"
-    )
+    metric: Metrics = option(None, f"More scores to report: {CLASS_METRICS}, or your own.", "codes")
     positive: Any = option(None, "Of two classes, the one that is modelled.", str, "CLASS")
     reference: Mapping[Any, Any] | None = option(
         None,
@@ -198,18 +209,20 @@ class TrainingOptions(DataOptions):
     validation_labels: Any = option(None, "The labels of such data, if it has none.", str, "FILE")
     validation_fraction: float | None = option(None, "Or hold out this part of the rows.", float)
     split_seed: int = option(0, "Decides which rows are held out.", int)
-    seed: int = option(0, "Decides the minibatches, or the folds.", int)
+    seed: int = option(0, "Decides the minibatches and random starts, or the folds.", int)
     out: str | Path | None = option(
         None,
         "The run folder to save to, or to resume from. The command's default is under runs/.",
         str,
         "DIR",
     )
+    report: bool = option(True, "Draw the report of a run that is saved.", bool)
     progress: bool | None = option(None, "Whether to show a bar. By default, on a terminal.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "penalty_factors", _by_name(self.penalty_factors))
+        object.__setattr__(self, "metric", _sole_value("metric", self.metric))
         one_of("gradient", self.gradient, ("closed-form", "autodiff"))
         for name in ("seed", "split_seed"):
             within(name, getattr(self, name), 0, 2**31, whole=True)
@@ -224,10 +237,16 @@ class TrainingOptions(DataOptions):
             raise InputError(f"{spelled('reference')} takes a level for each of some columns.")
 
     @property
-    def asked_metric(self) -> Any:
-        """`metric`, or else the one that chooses the threshold."""
-        by_threshold = self.metric is None and isinstance(self.threshold, str)
-        return self.threshold if by_threshold else self.metric
+    def metrics(self) -> list[Any]:
+        """`metric` as a list."""
+        if isinstance(self.metric, list | tuple):
+            return list(self.metric)
+        return [] if self.metric is None else [self.metric]
+
+    @property
+    def asked_metrics(self) -> list[Any]:
+        """Those, or else the one that chooses the threshold."""
+        return self.metrics or ([self.threshold] if isinstance(self.threshold, str) else [])
 
     @property
     def tunes_decisions(self) -> bool:
@@ -263,7 +282,20 @@ class EpochOptions(TrainingOptions):
     weight_decay: Numbers | None = option(None, WEIGHT_DECAY, float)
     schedule: Any = option(None, SCHEDULES, "code")
     sampling: str | None = option(None, "How minibatches are drawn. By default shuffle.", SAMPLINGS)
-    start: Any = option(None, f"Weights to start from: {WEIGHTS}.", str, "PATH")
+    start: Any = option(None, f"Weights to start from: {STARTS}.", "code", "PATH|FILE.py:NAME")
+    augment: Any = option(None, AUGMENT, "code", "FILE.py:NAME")
+    record: Any = option(
+        None,
+        "Functions of the weights (W, b) by name, whose values become curves.",
+        "codes",
+        "FILE.py:NAME,…",
+    )
+    record_at: int | Sequence[int] | None = option(
+        None,
+        "The steps of the curves, where 0 is the start, or the number of steps between them. By "
+        "default each epoch's end.",
+        "steps",
+    )
     epoch: Literal["last", "best"] | None = option(
         None, "Keep the last epoch (the default), or the best on validation rows.", ("last", "best")
     )
@@ -329,14 +361,28 @@ class SweepOptions(EpochOptions):
     weight_decay: Numbers | None = option(None, WEIGHT_DECAY, "floats")
     schedule: Schedule | Sequence[Schedule] | None = option(None, SCHEDULES, "codes")
     label_smoothing: Numbers | None = option(None, "Amounts of label smoothing.", "floats")
-    solver: str | Solver | type[Solver] | None = option(
-        None, "A stochastic solver of your own, in place of SGD.", "code"
+    solver: Any = option(
+        None, "Stochastic solvers of your own, beside or in place of sgd.", "codes"
+    )
+    sampling: Any = option(None, f"Of {', '.join(SAMPLINGS)}. By default shuffle.", "codes")
+    loss: Any = option(None, f"{LOSSES} Several must take the same targets.", "codes")
+    start: Any = option(None, f"One or several starts, each {STARTS}.", "starts")
+    augment: Any = option(None, f"{AUGMENT} Several are an axis.", "codes", "FILE.py:NAME,…")
+    trials: Sequence[Mapping[str, Any]] | None = option(
+        None,
+        "A list of settings to train in place of a grid, such as `sample` makes. The other options "
+        "apply to all of them.",
+        "trials",
+    )
+    validation_fraction: float | None = option(
+        None, "Or hold out this part of the rows: by default 0.1. With 0, all rows train.", float
     )
     seeds: int | Sequence[int] = option(1, "How many seeds to average over.", int)
-    metric: str | Metric | Function | None = option(
+    metric: Metrics = option(
         None,
-        f"What to rank by: error (the default), loss, mse, {CLASS_METRICS}, or your own.",
-        "code",
+        f"What to rank by: error (the default), loss, mse, {CLASS_METRICS}, or your own. Of a "
+        "list, all are reported and the first ranks.",
+        "codes",
     )
     prune: bool = option(False, "Stop the worse trials early, by successive halving.", bool)
     keep_models: bool = option(False, "Keep the model of every trial, not only the best.", bool)
@@ -345,6 +391,13 @@ class SweepOptions(EpochOptions):
         "Add these values and seeds to the sweep in the run folder, and train only those.",
         bool,
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.extend:  # A list of one then adds its value to an axis.
+            return
+        for name in ("solver", "sampling", "loss", "start", "augment"):
+            object.__setattr__(self, name, _sole_value(name, getattr(self, name)))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -370,10 +423,11 @@ class CrossValidationOptions(ToleranceOptions):
     )
     degree: int | Sequence[int] = option(1, "Polynomial degrees.", "integers")
     label_smoothing: Numbers | None = option(None, "Amounts of label smoothing.", "floats")
-    metric: str | Metric | Function | None = option(
+    metric: Metrics = option(
         None,
-        f"What to choose by: loss (the default), error, mse, {CLASS_METRICS}, or your own.",
-        "code",
+        f"What to choose by: loss (the default), error, mse, {CLASS_METRICS}, or your own. Of a "
+        "list, all are reported and the first chooses.",
+        "codes",
     )
     rule: Literal["best", "1se"] = option(
         "best", "1se takes the simplest model within a standard error of the best.", ("best", "1se")
@@ -395,7 +449,7 @@ class FewShotOptions(ToleranceOptions):
     seed: int = option(0, "Decides the draws.", int)
 
     unused = (
-        *("keep", "out", "classes", "weight_kind", "regulariser", "centre", "bounds"),
+        *("keep", "out", "report", "classes", "weight_kind", "regulariser", "centre", "bounds"),
         *("validation", "validation_labels", "validation_fraction"),
         *("order", "positive", "reference", "threshold", "calibrate"),
     )
@@ -408,10 +462,31 @@ class GradcheckOptions(DataOptions):
     data: Any = option("digits", DATA)
     _: dataclasses.KW_ONLY
     grad: Function | None = option(None, "Your own gradient of the loss in h.", "code")
+    batch_grad: Function | None = option(
+        None, "Or your own gradient of the mean loss in Θ, as a function (theta, X, y).", "code"
+    )
     batch_size: int = option(100, "How many rows to check on.", int)
     seed: int = option(0, "Decides the rows, the weights and the directions of differences.", int)
 
     unused = ("keep", "group", "order", "offset")
+
+
+def is_axis(given: Any) -> bool:
+    """Whether it is several values that are not numbers. A list of rows of weights is one value."""
+    if isinstance(given, Mapping):
+        return True
+    return type(given) in (list, tuple) and not any(
+        isinstance(one, numbers.Number | list) or getattr(one, "ndim", 2) < 2 for one in given
+    )
+
+
+def _sole_value(name: str, given: Any) -> Any:
+    """A list of one as its value, since the command line gives every value as a list."""
+    if not is_axis(given) or isinstance(given, Mapping):
+        return given
+    if not given:
+        raise InputError(f"{spelled(name)} needs at least one value.")
+    return given[0] if len(given) == 1 else given
 
 
 def _by_name(values: Any, even_numbers: bool = False) -> Any:

@@ -1,13 +1,15 @@
 """The library's options as flags. One that is left out is not passed, so defaults live there."""
 
 import functools
+import json
 from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Any
 
 import click
 
 from softmax_jax.declaration import Declaration, Declared
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, opened
 from softmax_jax.options import (
     CrossValidationOptions,
     FewShotOptions,
@@ -120,11 +122,37 @@ def _size(ctx: click.Context, param: click.Parameter, text: str | None) -> int |
     )
 
 
+def _steps(ctx: click.Context, param: click.Parameter, text: str | None) -> Any:
+    """One number is the distance between steps. A list of one step ends in a comma."""
+    if text is None:
+        return None
+    steps = Values(int).convert(text.removesuffix(","), param, ctx)
+    return steps if "," in text or ":" in text else steps[0]
+
+
+def _starts(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> Any:
+    """A path may have commas in it, so only a list with a function in it is split."""
+    return [
+        one for text in given for one in (text.split(",") if ".py:" in text else [text])
+    ] or None
+
+
+def _trials(ctx: click.Context, param: click.Parameter, text: str | None) -> Any:
+    """A JSON list, or a file that holds one. FILE.py:NAME is left for later."""
+    if text is None or (".py:" in text and not text.startswith("[")):
+        return text
+    with opened("the JSON in --trials" if text.startswith("[") else text):
+        return json.loads(text if text.startswith("[") else Path(text).read_bytes())
+
+
 # The named ways of `declaration.Shell`, as arguments of `click.option`.
 WAYS: dict[str, dict[str, Any]] = {
     "floats": {"type": Values(float)},
     "integers": {"type": Values(int)},
     "codes": {"type": Values(str)},
+    "starts": {"multiple": True, "callback": _starts, "metavar": "PATH|FILE.py:NAME"},
+    "steps": {"callback": _steps, "metavar": "N|LIST"},
+    "trials": {"callback": _trials, "metavar": "JSON|FILE.json|FILE.py:NAME"},
     "rates": {
         "multiple": True,
         "callback": _by_name_or_for_all(Values(float).convert),

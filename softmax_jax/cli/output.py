@@ -53,7 +53,7 @@ def show_matrix(title: str, names: Iterable[Any], rows: list[list[float]]) -> No
     click.echo(tabulate(cells, ["", *names], disable_numparse=True, stralign="right") + "\n")
 
 
-def show_result(result: Result, as_json: bool) -> None:
+def show_result(result: Result, as_json: bool, has_report: bool = True) -> None:
     """Print the details first and the answer last, where it ends up next to the prompt."""
     is_fit = result.run["kind"] == "fit"
     read = result.model.features.columns if result.model else None
@@ -64,6 +64,8 @@ def show_result(result: Result, as_json: bool) -> None:
         progress |= {name: getattr(result, name) for name in COMPARISONS}
         tables = {"columns": columns, "coefficients": coefficients, "words": result.words}
         tables["penalties"] = result.penalties
+        if result.details.keys() & {"recorded", "record_at"}:
+            tables["curves"] = result.curves
         tables |= progress
         tables = {name: rows for name, rows in tables.items() if rows}
         show_json(result.summary | {"notes": result.notes, "folder": result.folder} | tables)
@@ -90,7 +92,8 @@ def show_result(result: Result, as_json: bool) -> None:
     for label, value, remark in points:
         value = click.style(printable(value), bold=True)
         click.echo(f"{label + ':':<{width}} {value}  ({printable(remark)})")
-    click.echo(f"{'Saved:':<{width}} {printable(result.folder)}  (open report.html there)")
+    page = "  (open report.html there)" if has_report else ""
+    click.echo(f"{'Saved:':<{width}} {printable(result.folder)}{page}")
     show_notes(result.notes)
 
 

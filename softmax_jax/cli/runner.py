@@ -20,7 +20,7 @@ from softmax_jax.errors import InputError, as_keyword, spelling_options, suggest
 from softmax_jax.text import printable
 
 FAILURES = ("diverged", "max_iterations", "stalled", "separable")
-CODE = ("code", "codes")
+CODE = ("code", "codes", "starts", "trials")
 OWN_PROCESS = "own process"  # Marks a command that is not run from within another program.
 _users_files: set[str] = set()
 
@@ -76,13 +76,17 @@ def _join(options: dict[str, Any]) -> None:
 def with_users_code(options: dict[str, Any]) -> dict[str, Any]:
     """The options, with each FILE.py:NAME replaced by what it refers to."""
     own = [name for name in options if name in DECLARED and DECLARED[name].shell in CODE]
-    return options | {name: users_own(options[name]) for name in own}
+    return options | users_own({name: options[name] for name in own}, {})
 
 
-def users_own(name: str | list[str]) -> Any:
-    """What FILE.py:NAME refers to, alone or in a list. Any other text stays as it is."""
+def users_own(name: Any, files: dict[str, dict[str, Any]]) -> Any:
+    """What FILE.py:NAME refers to, alone or in lists and dictionaries. All else stays as it is."""
     if isinstance(name, list):
-        return [users_own(one) for one in name]
+        return [users_own(one, files) for one in name]
+    if isinstance(name, dict):
+        return {key: users_own(one, files) for key, one in name.items()}
+    if not isinstance(name, str):
+        return name
     if name.endswith(".py"):
         raise InputError(f"Say what to take from that file, as in {name}:NAME.")
     if ".py:" not in name:
@@ -90,23 +94,38 @@ def users_own(name: str | list[str]) -> Any:
     file, _, attribute = name.rpartition(":")
     if not Path(file).is_file():
         raise InputError(f"There is no file {file}.")
-    _users_files.add(file)
-    try:
-        with spelling_options(as_keyword):  # The file is Python.
-            defined = runpy.run_path(file)
-    except (Exception, SystemExit) as error:  # Whatever it is, the user's own code raised it.
-        raise InputError(_failure_in(file, error)) from error
-    if attribute not in defined:
+    if attribute not in (defined := _defined_in(file, files)):
         raise InputError(f"{file} does not define {attribute}.{suggestion(attribute, defined)}")
     import optax
 
-    kinds = str, optax.GradientTransformation, sj.Loss, sj.Regulariser, sj.Metric, sj.Solver
+    kinds = (
+        str,
+        list,
+        dict,
+        optax.GradientTransformation,
+        sj.Loss,
+        sj.Regulariser,
+        sj.Metric,
+        sj.Solver,
+    )
     if not callable(found := defined[attribute]) and not isinstance(found, kinds):
         raise InputError(
-            f"{name} must be a function, a Loss, a Regulariser, a Metric or a Solver, not "
-            f"{type(found).__name__}."
+            f"{name} must be a function, a Loss, a Regulariser, a Metric or a Solver, or a list "
+            f"or dictionary of settings, not {type(found).__name__}."
         )
     return found
+
+
+def _defined_in(file: str, files: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """The names in a user's file. It runs once, so that a name is the same object everywhere."""
+    if file not in files:
+        _users_files.add(file)
+        try:
+            with spelling_options(as_keyword):  # The file is Python.
+                files[file] = runpy.run_path(file)
+        except (Exception, SystemExit) as error:  # Whatever it is, the user's own code raised it.
+            raise InputError(_failure_in(file, error)) from error
+    return files[file]
 
 
 @contextlib.contextmanager
@@ -133,8 +152,8 @@ def _failure_in(file: str, error: BaseException) -> str:
 
 def train(function: str, data: str, as_json: bool, options: dict[str, Any]) -> None:
     """Run `fit`, `sweep` or `cross_validate`, show the result, and exit with its status."""
-    is_program = click.get_current_context().obj == OWN_PROCESS
-    with painter.started() if is_program else contextlib.nullcontext() as draw:
+    draws = click.get_current_context().obj == OWN_PROCESS and options["report"] is None
+    with painter.started() if draws else contextlib.nullcontext() as draw:
         _train(function, data, as_json, given(options), draw)
 
 
@@ -154,7 +173,10 @@ def _train(
     token = command_line.set(printable(shlex.join(["softmax-jax", *sys.argv[1:]])))
     try:
         options = with_users_code({"out": "runs/{id}"} | options)
-        if options.pop("no_shuffle", False) and options.setdefault("sampling", "order") != "order":
+        if options.pop("no_shuffle", False) and options.setdefault("sampling", "order") not in (
+            "order",
+            ["order"],
+        ):
             raise InputError("--no-shuffle contradicts --sampling. Give one of them.")
         with drawing_elsewhere(draw), saving_traces():
             result = getattr(sj, function)(data, progress=True, **options)
@@ -165,7 +187,7 @@ def _train(
     finally:
         command_line.reset(token)
     if hosts.is_first():
-        output.show_result(result, as_json)
+        output.show_result(result, as_json, options.get("report", True))
     sys.exit(int(result.status in FAILURES))
 
 

@@ -4,6 +4,7 @@
 function reads has changed. A fingerprint beside the function tells the two apart.
 """
 
+import dataclasses
 import hashlib
 import re
 import uuid
@@ -12,12 +13,56 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal
+from jax.extend.core import ClosedJaxpr, Literal
+
+from softmax_jax.core.pytree import Pytree, static
+
+
+@dataclasses.dataclass(frozen=True)
+class Operations:
+    """A jaxpr that equals any other with the same operations."""
+
+    digest: str
+    jaxpr: Any = dataclasses.field(compare=False, repr=False)
+
+
+class Closure(Pytree):
+    """A user's function with one result, as its operations and the arrays that it reads.
+
+    Those arrays are leaves. So a data set that it reads is not compiled into the program, a
+    gradient can reach them, and a new lambda with the same operations compiles nothing.
+    """
+
+    operations: Operations = static()
+    arrays: list[Any]
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], *inputs: Any) -> "Closure":
+        """The function as it is now, for inputs of these shapes."""
+        with jax.default_matmul_precision("highest"):  # A card would round products to TF32.
+            program = jax.make_jaxpr(function)(*inputs)
+        return cls(Operations(_digest(program.jaxpr), program.jaxpr), list(program.consts))
+
+    @property
+    def result(self) -> Any:
+        """The shape and the type of what it returns."""
+        return self.operations.jaxpr.outvars[0].aval
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of its operations and of the arrays that it reads."""
+        return _digest(ClosedJaxpr(self.operations.jaxpr, self.arrays))
+
+    def __call__(self, *inputs: Any) -> Any:
+        return jax.core.eval_jaxpr(self.operations.jaxpr, self.arrays, *jax.tree.leaves(inputs))[0]
 
 
 def fingerprint(function: Callable[..., Any], *inputs: Any) -> str:
     """A hash of a function's operations and constants, which is the same in every process."""
-    program = jax.make_jaxpr(lambda *inputs: function(*inputs))(*inputs)  # A new identity.
+    return _digest(jax.make_jaxpr(lambda *inputs: function(*inputs))(*inputs))  # A new identity.
+
+
+def _digest(program: Any) -> str:
     digest = hashlib.sha256(re.sub(r" at 0x[0-9a-fA-F]+", "", str(program)).encode())
     for constant in _constants(program):
         if isinstance(constant, jax.core.Tracer):  # It belongs to one trace, and has no value.

@@ -1,15 +1,19 @@
 """Keyword arguments for a user's functions, in a form that a search can vary."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import ArrayLike
 
 from softmax_jax.core.pytree import Pytree, static
+from softmax_jax.core.softmax import require_shape
+from softmax_jax.errors import spelled, within
 
 
 class Choice(Pytree):
@@ -31,6 +35,25 @@ def stored(value: Any) -> ArrayLike | Choice:
     if is_choice(value):
         return Choice(value)
     return float(value) if isinstance(value, int | float | np.number) else value
+
+
+def within_unless_traced(
+    setting: str, value: Any, least: float, below: float = math.inf, whole: bool = False
+) -> None:
+    """As `within`. A traced number has no value to check, so only its shape must be right."""
+    if isinstance(value, jax.core.Tracer):
+        require_shape(spelled(setting) if setting.isidentifier() else setting, value, ())
+    else:
+        is_scalar_array = getattr(value, "shape", None) == ()
+        within(setting, value.item() if is_scalar_array else value, least, below, whole)
+
+
+def drawing_in(precision: DTypeLike) -> Any:
+    """A context for a user's random draws, in which only a run's precision decides their types.
+
+    JAX draws other numbers where float64 is allowed, as it is in `fit` and `sweep`.
+    """
+    return jax.enable_x64(jnp.dtype(precision) == jnp.float64)
 
 
 def keywords_of(function: Callable[..., Any], inputs: int) -> set[str]:

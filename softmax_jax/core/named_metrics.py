@@ -125,10 +125,8 @@ METRICS = Metric.register(
 RESERVED = ("loss", "error", "mse")  # Every result has these, so no other metric may be called so.
 
 
-def as_metric(given: Any) -> Metric | None:
+def as_metric(given: Any) -> Metric:
     """A metric from its name, from a function `(prediction, y) -> scalar`, or as it is."""
-    if given is None:
-        return None
     if isinstance(given, Metric) and given.name not in (*RESERVED, "custom"):
         return given
     metric = Metric.resolved("metric", given)

@@ -9,9 +9,15 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from softmax_jax.core.fingerprint import fingerprint
-from softmax_jax.core.hyperparameters import Params, keywords_for, keywords_of, stored
+from softmax_jax.core.hyperparameters import (
+    Params,
+    keywords_for,
+    keywords_of,
+    stored,
+    within_unless_traced,
+)
 from softmax_jax.core.pytree import Pytree, static
-from softmax_jax.errors import InputError, one_of, spelled, within
+from softmax_jax.errors import InputError, one_of, spelled
 
 
 class Part(Pytree):
@@ -74,7 +80,7 @@ class Part(Pytree):
         """A copy that has those of some hyperparameters which it can take."""
         for name, least, below in self.param_ranges:
             if name in params:
-                within(f"The hyperparameter {name}", params[name], least, below)
+                within_unless_traced(f"The hyperparameter {name}", params[name], least, below)
         own = {name: stored(value) for name, value in params.items() if name in self.param_names}
         return self.replace(params={**(self.params or {}), **own}) if own else self
 

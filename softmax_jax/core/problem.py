@@ -129,6 +129,11 @@ class Problem(Pytree):
         return self.outputs, self.features + self.intercept
 
     @property
+    def weight_shape(self) -> tuple[int, int]:
+        """The shape of W as users see it: n × k, or for ordered classes n × 1."""
+        return self.features, self.shape[0]
+
+    @property
     def shared_weights(self) -> bool:
         """Whether all outputs have the same weights, and differ only in their intercepts."""
         return self.loss.target == "ordinal"
@@ -316,15 +321,21 @@ class Problem(Pytree):
         """A minibatch's loss and gradient."""
         y, offset = self._targets(rows), self._offsets(rows)
 
-        def own_rows(matrix: Matrix, first: Index) -> Terms:
-            own: Any = True
-            if self.mesh is not None:
-                holder = rows // math.ceil(self.rows / self.mesh.size)
-                own = holder == jax.lax.axis_index(self.mesh.axis_names)
-            X = matrix.take(jnp.where(own, rows - first, -1), distinct)
+        def own_terms(X: Rows, own: Any) -> Terms:
             return self._terms(self._block(X, y, share * own, offset), W, b)
 
-        return self._sum_devices(own_rows)
+        return self._sum_holders(rows, distinct, own_terms)
+
+    def of_rows(self, rows: Int[Array, " b"], distinct: bool) -> "Problem":
+        """The problem on some rows alone: dense, on every device, and without sample weights."""
+
+        def own_rows(X: Rows, own: Any) -> Float[Array, "b n"]:
+            dense = X.columns(jnp.arange(self.features)) if isinstance(X, SparseRows) else X
+            return jnp.where(jnp.reshape(own, (-1, 1)), dense, 0)
+
+        X, y = self._sum_holders(rows, distinct, own_rows), jnp.asarray(self.y)[rows]
+        whole = {"weights": None, "mesh": None, "filled": None, "precision": self.dtype}
+        return self.replace(X=X, y=y, offset=self._offsets(rows), **whole)
 
     def mean(self, function: Callable[..., Any], theta: Theta) -> Any:
         """The weighted mean over rows of `function(h, y)`."""
@@ -389,6 +400,20 @@ class Problem(Pytree):
             return block.losses(self.loss, H).sum(dtype=self.dtype)
 
         return jax.value_and_grad(share_of_loss, (0, 1))(W, b)
+
+    def _sum_holders(
+        self, rows: Int[Array, " b"], distinct: bool, function: Callable[[Rows, Any], Sum]
+    ) -> Sum:
+        """The sum over devices of `function(some rows of X, which of them the device holds)`."""
+
+        def own_rows(matrix: Matrix, first: Index) -> Sum:
+            own: Any = True
+            if self.mesh is not None:
+                holder = rows // math.ceil(self.rows / self.mesh.size)
+                own = holder == jax.lax.axis_index(self.mesh.axis_names)
+            return function(matrix.take(jnp.where(own, rows - first, -1), distinct), own)
+
+        return self._sum_devices(own_rows)
 
     def _sum_devices(self, own_rows: Callable[[Matrix, Index], Sum]) -> Sum:
         """The sum over devices of `own_rows(the rows it holds, the number of the first one)`."""

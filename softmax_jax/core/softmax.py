@@ -27,6 +27,15 @@ def require_shape(what: str, value: ArrayLike, *allowed: tuple[int, ...]) -> Non
         raise InputError(f"{what} must have the shape {shapes}, not {shape}.")
 
 
+def require_weights_for(theta: Real[Array, "..."], X: Real[Array, "..."]) -> None:
+    """Refuse a Θ that X cannot be multiplied by."""
+    if theta.ndim != 2 or X.shape[-1:] != theta.shape[:1]:
+        raise InputError(
+            "Θ must have the shape n × k, with a row for each of the n columns of X and a column "
+            f"per class. Here Θ has the shape {theta.shape}, and X has {X.shape}."
+        )
+
+
 def columnwise(function: Callable[[Array, Array], Array]) -> Callable[[ArrayLike, Label], Array]:
     """A function of one example, from one that also takes a matrix with a column per example.
 
@@ -37,7 +46,7 @@ def columnwise(function: Callable[[Array, Array], Array]) -> Callable[[ArrayLike
 
     @functools.wraps(function)
     def of_one_example(h: ArrayLike, y: Label) -> Array:
-        h, y = _numbers("The logits", h), _numbers("The label", y)
+        h, y = as_array("The logits", h), as_array("The label", y)
         if h.ndim != 1:
             raise InputError(
                 f"{function.__name__} takes one example's logits, a vector, not the shape "
@@ -52,12 +61,8 @@ def columnwise(function: Callable[[Array, Array], Array]) -> Callable[[ArrayLike
 
 def logits(theta: Real[ArrayLike, "n k"], X: Real[ArrayLike, "*m n"]) -> Real[Array, "*m k"]:
     """H = XΘ."""
-    theta, X = _numbers("Θ", theta), _numbers("X", X)
-    if theta.ndim != 2 or X.shape[-1:] != theta.shape[:1]:
-        raise InputError(
-            "Θ must have the shape n × k, with a row for each of the n columns of X and a column "
-            f"per class. Here Θ has the shape {theta.shape}, and X has {X.shape}."
-        )
+    theta, X = as_array("Θ", theta), as_array("X", X)
+    require_weights_for(theta, X)
     H = products.forward(theta.T, X.reshape(-1, len(theta)))
     return H.T.reshape(*X.shape[:-1], len(H))
 
@@ -65,7 +70,7 @@ def logits(theta: Real[ArrayLike, "n k"], X: Real[ArrayLike, "*m n"]) -> Real[Ar
 def one_hot(y: Real[ArrayLike, "*m"], k: int, dtype: DTypeLike = float) -> Float[Array, "*m k"]:
     """e_y. A label outside 0…k−1 gives a row of NaN, where indexing would wrap or clamp."""
     within("The number of classes", k, 1)
-    y = _numbers("The labels", y)[..., None]
+    y = as_array("The labels", y)[..., None]
     return jnp.where(_is_label(y, k), y == jnp.arange(k), jnp.nan).astype(dtype)
 
 
@@ -113,7 +118,7 @@ def gradient(
 ) -> Float[Array, "n k"]:
     """The gradient of `loss` in Θ, in closed form: Xᵀ(Z − I_y)/m."""
     residuals = _each_example(cross_entropy_grad, theta, X, y)
-    return products.backward(residuals, _numbers("X", X)).T / residuals.shape[1]
+    return products.backward(residuals, as_array("X", X)).T / residuals.shape[1]
 
 
 def update(
@@ -124,7 +129,7 @@ def update(
 ) -> Float[Array, "n k"]:
     """One step of gradient descent: Θ − lr·∇loss."""
     require_shape("The learning rate", lr, ())
-    return _numbers("Θ", theta) - lr * gradient(theta, X, y)
+    return as_array("Θ", theta) - lr * gradient(theta, X, y)
 
 
 def zero_one_error(h: Real[ArrayLike, "*m k"], y: Int[ArrayLike, "*m"]) -> Float[Array, ""]:
@@ -148,10 +153,10 @@ def _each_example(function: Any, theta: ArrayLike, X: ArrayLike, y: ArrayLike) -
     if H.ndim != 2:
         raise InputError(f"X must have a row per example, not the shape {np.shape(X)}.")
     require_shape("The labels", y, H.shape[:1], H.shape)
-    return function.on_columns(H.T * 1.0, _numbers("The labels", y).T)
+    return function.on_columns(H.T * 1.0, as_array("The labels", y).T)
 
 
-def _numbers(what: str, values: Any) -> Real[Array, "..."]:
+def as_array(what: str, values: Any) -> Real[Array, "..."]:
     """An array from a list, a table's columns or any other array of numbers."""
     try:
         return jnp.asarray(values)
@@ -163,7 +168,7 @@ def _numbers(what: str, values: Any) -> Real[Array, "..."]:
 
 
 def _logits_by_class(h: ArrayLike) -> Real[Array, "*m k"]:
-    if (h := _numbers("The logits", h)).ndim == 0:
+    if (h := as_array("The logits", h)).ndim == 0:
         raise InputError("The logits must have a number per class along their last axis.")
     return h
 

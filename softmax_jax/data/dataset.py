@@ -50,6 +50,8 @@ class Dataset:
         order: Each row's time, as a number or a `datetime64`. Splits then score the future.
         counted: Whether each weight counts so many independent cases, all alike.
         lost_classes: The labels that only rows had which were left out for their gaps.
+        brightest: The largest pixel that its images can have, if that is not `divisor`.
+        training: For a held-out part from `load`, the rows that it was held out from.
     """
 
     X: Any
@@ -76,6 +78,8 @@ class Dataset:
     order: Shaped[np.ndarray, " m"] | None = None
     counted: bool = False
     lost_classes: tuple[Any, ...] = ()
+    brightest: float | None = None
+    training: "Dataset | None" = dataclasses.field(default=None, repr=False, compare=False)
 
     def __len__(self) -> int:
         return self.X.shape[0]
@@ -110,6 +114,19 @@ class Dataset:
     def held_out(self) -> dict[str, "Dataset"]:
         """The validation and the test rows by name, in that order, as far as there are any."""
         return {name: part for name in HELD_OUT[::-1] if (part := getattr(self, name)) is not None}
+
+    def arrays(self, loss: Any = None, like: "Dataset | None" = None) -> tuple[Any, Any]:
+        """X and y for `train`: pixels from 0 to 1, a table standardised, and classes from 0.
+
+        Args:
+            loss: Such as "squared", for targets that are numbers and not classes.
+            like: The training rows, which decide the columns, their scale and the order of the
+                classes. Its own `test` and `validation` parts know them already.
+        """
+        from softmax_jax.data.as_arrays import as_arrays  # It builds on this file.
+
+        training = next(rows for rows in (like, self.training, self) if rows is not None)
+        return as_arrays(self, training, loss)
 
     def with_held_out(self, name: str, part: "Dataset") -> "Dataset":
         """A copy with this "test" or "validation" part, and with the part's notes added."""

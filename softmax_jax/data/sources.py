@@ -73,7 +73,9 @@ def load(
     data = _read_with_held_out(
         _with_values(data, given), _with_training_options(options, like), like, from_file
     )
-    return checked(data)
+    data = checked(data)
+    training = data.replace(test=None, validation=None)
+    return data.replace(**{name: p.replace(training=training) for name, p in data.held_out.items()})
 
 
 def _is_matrix(X: Any, like: Features | None) -> bool:

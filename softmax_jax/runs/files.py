@@ -21,7 +21,7 @@ from softmax_jax.text import write_csv
 
 RUN_FILE, RESULTS_FILE, PER_ROW_FILE = "run.json", "results.json", "rows.npz"
 OUT_OF_FOLD_FILE = "out_of_fold.csv"
-CSV_TABLES: tuple[str, ...] = ("trials", "history")
+CSV_TABLES: tuple[str, ...] = ("trials", "history", "curves")
 MOST_SAVED_COEFFICIENTS = 1_000_000  # About what a spreadsheet opens.
 
 
@@ -103,6 +103,9 @@ def _save_tables(result: Result, folder: Path) -> list[str]:
     tables = {name: result.tables[name] for name in CSV_TABLES if name in result.tables}
     if result.model is not None and result.model.coef.size <= MOST_SAVED_COEFFICIENTS:
         tables["coefficients"] = result.coefficients()
+    for name in result.details.get("recorded", ()):
+        if isinstance(result.curves[0][name], list):  # An array is JSON in its cell.
+            tables["curves"] = [row | {name: json.dumps(row[name])} for row in tables["curves"]]
     for name, rows in tables.items():
         header = list(dict.fromkeys(key for row in rows for key in row))
         with atomic(folder / f"{name}.csv") as file:

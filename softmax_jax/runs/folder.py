@@ -44,8 +44,10 @@ FUNCTIONS = {"fit": "fit", "sweep": "sweep", "cv": "cross_validate"}
 # What may change when a sweep grows. The sweep itself compares the code of the earlier trials.
 GROWING_SETTINGS = {
     *("optimizer", "batch_size", "lr", "schedule", "l1", "l2", "strength", "params", "seed"),
-    *("code", *HYPERPARAMETER_OPTIONS),
+    *("code", "trials", *HYPERPARAMETER_OPTIONS),
 }
+# These may change once they have several values.
+GROWING_LISTS = ("solver", "sampling", "loss", "start", "augment")
 # The command line that started the run, if one did.
 command_line: contextvars.ContextVar[str | None] = contextvars.ContextVar("command", default=None)
 
@@ -183,7 +185,8 @@ def _claimed_to_grow(
     path: Path, run: dict[str, Any], earlier: dict[str, Any]
 ) -> Iterator[RunFolder]:
     changed = differences(run, earlier)
-    if fixed := [name for name in changed if name not in GROWING_SETTINGS]:
+    lists = [name for name in GROWING_LISTS if isinstance(run["settings"].get(name), list)]
+    if fixed := [name for name in changed if name not in (*GROWING_SETTINGS, *lists)]:
         raise InputError(
             f"The sweep in {path} differs in {', '.join(fixed)}. Only its axes and seeds can grow, "
             "so repeat all its other options."

@@ -16,11 +16,16 @@ from softmax_jax.core.part import Part
 from softmax_jax.declaration import LISTS, Declared
 from softmax_jax.models.storage import plain
 from softmax_jax.solvers import Solver
-from softmax_jax.solvers.sgd import USUAL_WEIGHT_DECAY
+from softmax_jax.solvers.stochastic.sgd import USUAL_WEIGHT_DECAY
 
 LONG_ARRAY, MOST_LISTED = 1000, 100
 # Solvers' settings that format 1 lacks. At these values a run is the same as one without them.
-LATER_SETTINGS = {"steps": None, "params": None, "weight_decay": USUAL_WEIGHT_DECAY}
+LATER_SETTINGS = {
+    "steps": None,
+    "params": None,
+    "augment": None,
+    "weight_decay": USUAL_WEIGHT_DECAY,
+}
 
 
 def described(value: Any) -> Any:

@@ -15,6 +15,7 @@ Row = dict[str, Any]
 Table = list[Row]
 TABLES = (
     "history",
+    "curves",
     "trials",
     "ranking",
     "refit",
@@ -182,6 +183,7 @@ class Result:
 
     # Tables, as lists of rows that `pandas.DataFrame` takes.
     history: Table = _empty(list)  # A row per step or epoch; in a search, of every trial.
+    curves: Table = _empty(list)  # For a stochastic solver, a row per trial and recorded step.
     trials: Table = _empty(list)  # A row per setting and seed, or per setting and fold.
     ranking: Table = _empty(list)  # A row per setting, best first.
     refit: Table = _empty(list)  # The history of cross-validation's final fit.

@@ -9,14 +9,13 @@ import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any
 
-from softmax_jax.core.problem import Problem
 from softmax_jax.runs.result import Row, Table
 from softmax_jax.runtime.devices import running_on
 from softmax_jax.runtime.placement import batch_budget
 from softmax_jax.search import pruning
 from softmax_jax.search.ranking import Ranking
 from softmax_jax.solvers import StochasticSolver
-from softmax_jax.training.epochs import Watcher
+from softmax_jax.training.epochs import Trial, Watcher
 from softmax_jax.training.fold import Fold
 from softmax_jax.training.moves import OUTPUT_COPIES
 from softmax_jax.training.outcome import Outcome
@@ -66,7 +65,7 @@ class BatchTrainer:
     Attributes:
         fold: The rows that all trials train on.
         ranking: Its `key` compares the settings at a rung.
-        run_of: From a trial to its fold, its problem and its solver.
+        run_of: From a trial's row to what it trains.
         report: Gets the rows of each epoch.
     """
 
@@ -74,7 +73,7 @@ class BatchTrainer:
     trainer: Trainer
     watcher: Watcher
     ranking: Ranking
-    run_of: Callable[[Row], tuple[Fold, Problem, StochasticSolver]]
+    run_of: Callable[[Row], Trial]
     report: Callable[[Table], None]
 
     def train(self, groups: Sequence[TrialGroup]) -> Iterator[Ended]:
@@ -120,7 +119,8 @@ class BatchTrainer:
 
     def _width(self, group: TrialGroup) -> int:
         seeds_at_once = len(group.trials) if _is_pruned(group) else 1
-        return batch_width(self.fold, group.solver, group.size, seeds_at_once)
+        recorded = self.watcher.curves.bytes_per_trial(group.solver)
+        return batch_width(self.fold, group.solver, group.size, seeds_at_once, recorded)
 
     def _parts(self, group: TrialGroup) -> Iterator[TrialGroup]:
         """The group in equal parts that fit in memory. Pruning needs a setting's seeds at once."""
@@ -200,12 +200,17 @@ class BatchTrainer:
         return [trials[i] | self.watcher.row(part.solver, epoch, row) for i, row in measured]
 
 
-def batch_width(fold: Fold, solver: StochasticSolver, trials: int, batches: int = 1) -> int:
-    """How many trials train at once: all, or equal parts that fit the memory budget."""
+def batch_width(
+    fold: Fold, solver: StochasticSolver, trials: int, batches: int = 1, recorded: int = 0
+) -> int:
+    """How many trials train at once: all, or equal parts that fit the memory budget.
+
+    `recorded` is the bytes that a trial needs for its curves.
+    """
     problem = fold.unpenalised
     rows = max(problem.block_rows(), min(solver.batch_size or 0, problem.rows))
     outputs = OUTPUT_COPIES * rows * problem.outputs * problem.dtype.itemsize
-    each = batches * _state_bytes(fold, solver) + outputs
+    each = batches * _state_bytes(fold, solver) + outputs + recorded
     fitting = max(1, batch_budget(fold.design.max_memory) // each)
     return math.ceil(trials / math.ceil(trials / fitting))
 

@@ -1,33 +1,102 @@
 """Growing a finished sweep: its grid joined with new values, and its trials as they were."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from softmax_jax.core.losses import as_loss
+from softmax_jax.core.losses import LOSSES, Loss
 from softmax_jax.core.regularisers import as_regulariser
 from softmax_jax.errors import InputError, spelled
-from softmax_jax.options import HYPERPARAMETER_OPTIONS, SweepOptions
-from softmax_jax.runs.folder import finished_sweep
+from softmax_jax.options import HYPERPARAMETER_OPTIONS, SAMPLINGS, SweepOptions, is_axis
+from softmax_jax.runs.folder import GROWING_LISTS, finished_sweep
 from softmax_jax.runs.result import Result, Row, Table
 from softmax_jax.search.grid import axis, param_axes
-from softmax_jax.search.solver_grid import labelled, rates_by_label, seeds_of
+from softmax_jax.search.labels import NOTHING, labelled
+from softmax_jax.search.sweep_grid import SweepGrid, rates_by_label, seeds_of, stochastic
+from softmax_jax.search.trials import BUDGETS, LABELLED, listed_trials
 from softmax_jax.solvers import SGD
-from softmax_jax.solvers.sgd import OPTIMIZERS, SCHEDULES
+from softmax_jax.solvers.settings import optimizer_for
+from softmax_jax.solvers.stochastic.sgd import OPTIMIZERS, SCHEDULES
 from softmax_jax.training.design import Strengths
-from softmax_jax.training.methods import optimizer_for
+
+# For each axis of labels, the values that need not be given again.
+BUILT_IN: dict[str, Mapping[str, Any]] = {
+    **{name: {nothing: None} for name, nothing in NOTHING.items()},
+    **{
+        name: {label: label for label in labels}
+        for name, labels in {
+            "optimizer": OPTIMIZERS,
+            "schedule": SCHEDULES,
+            "sampling": SAMPLINGS,
+            "loss": LOSSES,
+            "solver": ["sgd"],
+        }.items()
+    },
+}
 
 
 def grown(options: SweepOptions) -> tuple[SweepOptions, Result | None]:
-    """With `extend`: the options for the joined grid, and the earlier result.
-
-    An axis that is not given keeps its earlier values.
-    """
+    """With `extend`: the options for the joined settings, and the earlier result."""
     if not options.extend:
         return options, None
     earlier = finished_sweep(options.out)
     axes = earlier.details["axes"]
+    if options.trials is not None:
+        changes: dict[str, Any] = {"trials": _joined_trials(options, earlier)}
+    elif earlier.details["listed"]:
+        raise InputError(
+            f"The earlier sweep is a list, so give {spelled('trials')}: new ones, or to add only "
+            "seeds the same ones."
+        )
+    else:
+        changes = _joined_axes(options, axes)
+    for name in GROWING_LISTS:  # A single value is no axis, as in the earlier sweep.
+        if len(values := labelled(name, changes.get(name, getattr(options, name)))) == 1:
+            (changes[name],) = values.values()
+    seeds = seeds_of(options) if options.is_set("seeds") or options.seed else []
+    seeds = [*axes["seed"], *(seed for seed in seeds if seed not in axes["seed"])]
+    return dataclasses.replace(options, **changes, seeds=seeds, seed=0), earlier
+
+
+def usual_values(options: SweepOptions, earlier: Result) -> Row:
+    """What a trial of the earlier sweep has on an axis that it lacked."""
+    axes = earlier.details["axes"]
+    usual = {name: axes[name][0] for name in GROWING_LISTS}
+    return _usual_params(options) | usual | {name: getattr(options, name) for name in BUDGETS}
+
+
+def _usual_params(options: SweepOptions) -> Row:
+    solver = options.solver if isinstance(options.solver, SGD) else SGD()
+    usual = {name: getattr(solver, name) for name in ("momentum", "weight_decay", "schedule")}
+    for loss in _losses(options):
+        usual |= loss.params or {}
+    return {"label_smoothing": 0.0, **usual}
+
+
+def _losses(options: SweepOptions) -> list[Loss]:
+    return [Loss.resolved("loss", given) for given in labelled("loss", options.loss).values()]
+
+
+def _joined_trials(options: SweepOptions, earlier: Result) -> Table:
+    """The earlier settings as a list of trials, and then the new ones."""
+    given = SweepGrid(options).values
+    names = list(itertools.takewhile(lambda name: name != "status", earlier.ranking[0]))
+    own_solvers = set(earlier.details["axes"]["solver"]) - OPTIMIZERS.keys()
+    trials = []
+    for row in earlier.trials:
+        trial = {name: row[name] for name in names if row[name] is not None}
+        if trial["optimizer"] in own_solvers:
+            del trial["optimizer"]
+        for name in trial.keys() & set(LABELLED):
+            trial[name] = _by_label(name, [trial[name]], given[name], only_earlier=True)
+        trials.append(trial)
+    return [*trials, *listed_trials(options)]
+
+
+def _joined_axes(options: SweepOptions, axes: dict[str, Any]) -> dict[str, Any]:
+    """The changes to the options. An axis that is not given keeps its earlier values."""
     changes: dict[str, Any] = {
         name: _joined(
             axes[name], axis(name, getattr(options, name)) if options.is_set(name) else []
@@ -35,30 +104,24 @@ def grown(options: SweepOptions) -> tuple[SweepOptions, Result | None]:
         for name in ("batch_size", *Strengths._fields)
         if name in axes
     }
+    for name in GROWING_LISTS:
+        if len(axes[name]) > 1 or is_axis(getattr(options, name)):
+            changes[name] = _by_label(name, axes[name], labelled(name, getattr(options, name)))
+    options = dataclasses.replace(
+        options, **{n: changes[n] for n in changes.keys() & GROWING_LISTS}
+    )
     changes |= _optimizers_and_rates(options, axes["lr"])
     schedules = labelled("schedule", options.schedule)
     if schedules or axes["schedule"]:
-        before = axes["schedule"] or [usual_values(options)["schedule"]]
-        schedules = _by_label("schedule", before, schedules, SCHEDULES)
-        changes["schedule"] = list(schedules.values())
-    optimizers = labelled("optimizer", changes.get("optimizer"))
+        before = axes["schedule"] or [_usual_params(options)["schedule"]]
+        changes["schedule"] = schedules = _by_label("schedule", before, schedules)
+    optimizers = changes.get("optimizer", {})
     used = [
         SGD(optimizer=optimizers[optimizer], schedule=schedules.get(schedule, "constant"))
         for optimizer in optimizers.keys() & axes["lr"].keys()
         for schedule in axes["schedule"] or ["constant"]
     ]
-    changes |= _hyperparameters(options, axes["params"], used)
-    seeds = seeds_of(options) if options.is_set("seeds") or options.seed else []
-    seeds = [*axes["seed"], *(seed for seed in seeds if seed not in axes["seed"])]
-    return dataclasses.replace(options, **changes, seeds=seeds, seed=0), earlier
-
-
-def usual_values(options: SweepOptions) -> Row:
-    """What a trial has on an axis that its sweep lacks."""
-    solver = options.solver if isinstance(options.solver, SGD) else SGD()
-    usual = {name: getattr(solver, name) for name in ("momentum", "weight_decay", "schedule")}
-    loss = as_loss(options.loss)
-    return {"label_smoothing": 0.0, **usual, **((loss and loss.params) or {})}
+    return changes | _hyperparameters(options, axes["params"], used)
 
 
 def earlier_trials(earlier: Result, settings: Table, usual: Row) -> dict[int, Table]:
@@ -71,7 +134,11 @@ def earlier_trials(earlier: Result, settings: Table, usual: Row) -> dict[int, Ta
     places = {key(setting): place for place, setting in enumerate(settings)}
     found: dict[int, Table] = {}
     for trial in earlier.trials:
-        place = places[key(trial)]
+        if (place := places.get(key(trial))) is None:
+            raise InputError(
+                f"These options would change trial {trial['trial']} of the earlier sweep. Put a "
+                "new setting into the new trials, and not beside them."
+            )
         scores = {k: math.nan if v is None else v for k, v in trial.items() if k not in settings[0]}
         found.setdefault(place, []).append({"trial": trial["trial"], **settings[place], **scores})
     return found
@@ -83,33 +150,39 @@ def _joined(earlier: list[Any], given: list[Any]) -> list[Any]:
 
 
 def _by_label(
-    option: str, earlier: list[str], given: dict[str, Any], known: Mapping[str, Any]
+    option: str, earlier: list[str], given: dict[str, Any], only_earlier: bool = False
 ) -> dict[str, Any]:
     """A run folder holds no code, so an earlier function must be given again."""
-    if lost := [name for name in earlier if name not in given and name not in known]:
+    known = {**BUILT_IN[option], **given}
+    if lost := [name for name in earlier if name not in known]:
         raise InputError(
             f"The earlier sweep had the {option} {lost[0]}. Give it in {spelled(option)} again."
         )
-    return {name: given.get(name, name) for name in _joined(earlier, list(given))}
+    return {name: known[name] for name in (earlier if only_earlier else _joined(earlier, [*given]))}
 
 
 def _optimizers_and_rates(options: SweepOptions, earlier: dict[str, list[Any]]) -> dict[str, Any]:
-    optimizers: dict[str, Any] = dict.fromkeys(earlier)
+    solvers = labelled("solver", options.solver or "sgd")
+    others = [name for name, given in solvers.items() if not isinstance(stochastic(given), SGD)]
+    optimizers: dict[str, Any] = dict.fromkeys(name for name in earlier if name not in others)
     changes = {}
-    if options.solver is None or options.optimizer is not None:
-        named = list(options.lr) if isinstance(options.lr, Mapping) else _selected(options, earlier)
+    if "sgd" in solvers.values() or options.optimizer is not None:
+        named = _selected(options, optimizers)
+        if isinstance(options.lr, Mapping):
+            named = [key for key in options.lr if key not in others] or None
         given = labelled("optimizer", named if options.optimizer is None else options.optimizer)
-        optimizers = _by_label("optimizer", list(earlier), given, OPTIMIZERS)
-        changes["optimizer"] = list(optimizers.values())
+        optimizers = _by_label("optimizer", list(optimizers), given) or {"sgd": "sgd"}
+        changes["optimizer"] = optimizers
+    optimizers = optimizers | dict.fromkeys(others)
     if isinstance(options.lr, Mapping):
         new = rates_by_label(options.lr, optimizers)
     else:
         new = dict.fromkeys(optimizers, [] if options.lr is None else axis("lr", options.lr))
     # A new optimizer gets all earlier rates too, unless it has a grid of its own.
     every = list(dict.fromkeys(rate for own in earlier.values() for rate in own if rate))
-    others = [] if isinstance(options.lr, Mapping) else every
+    usual = [] if isinstance(options.lr, Mapping) else every
     rates = {
-        name: _joined(earlier.get(name, others), new.get(name, [])) or every for name in optimizers
+        name: _joined(earlier.get(name, usual), new.get(name, [])) or every for name in optimizers
     }
     return changes | {"lr": {name: own for name, own in rates.items() if None not in own} or None}
 
@@ -128,8 +201,8 @@ def _hyperparameters(
 
     On a new axis, that is the value which the earlier trials used, if `solvers` or the model did.
     """
-    usual, joined = usual_values(options), dict(earlier)
-    parts = as_loss(options.loss), as_regulariser(options.regulariser)
+    usual, joined = _usual_params(options), dict(earlier)
+    parts = *_losses(options), as_regulariser(options.regulariser)
     of_model = {"label_smoothing"}.union(*(part.param_names for part in parts if part))
     for name, values in param_axes(options.hyperparameters).items():
         readers = [solver for solver in solvers if name in solver.param_names]

@@ -34,9 +34,10 @@ class Ranking:
     """A trial is one setting under one seed, or on one fold.
 
     Attributes:
-        metric: What settings are ranked by, on validation rows.
+        metric: What settings are ranked by.
         precision: The type that scores were computed in.
         tie_break: Of settings with equal scores the one with the lowest key wins, then the first.
+        split: The rows that the metric is taken on.
         trials: A row per trial.
         history: A row per trial and step.
         rows: A row per setting, in the order tried.
@@ -45,6 +46,7 @@ class Ranking:
     metric: Metric
     precision: np.dtype
     tie_break: Callable[[Row], tuple[float, ...]]
+    split: str = "validation"
     trials: Table = dataclasses.field(default_factory=list)
     history: Table = dataclasses.field(default_factory=list)
     rows: Table = dataclasses.field(default_factory=list)
@@ -52,7 +54,7 @@ class Ranking:
     @property
     def column(self) -> str:
         """The name of the score that settings are ranked by."""
-        return f"validation_{self.metric.name}"
+        return f"{self.split}_{self.metric.name}"
 
     def record(self, settings: Row, outcome: Outcome, scores: Row, history: Table) -> Row:
         """Add a trial, and return its row."""
@@ -154,7 +156,7 @@ def require_comparable(metric: Metric, loss: Loss, grid: dict[str, list[Any]]) -
             f"Each value of {min(changing)} makes another metric, so their scores cannot be "
             "compared. Give it one value."
         )
-    if metric.reads == "loss" and (changing := varied & loss.param_names):
+    if metric.reads == "loss" and (changing := varied & {"loss", *loss.param_names}):
         other = spelled("metric", "mse" if loss.target == "real" else "error")
         raise InputError(
             f"Each value of {min(changing)} makes another loss, so their losses cannot be "

@@ -21,6 +21,7 @@ class Record:
         best: The best setting's row in the ranking.
         best_trial: Its first seed's row among the trials.
         best_model: None if its weights are not finite, or if an earlier run did not save it.
+        curves: The rows of all trials' curves.
         models: Those of all trials with finite weights, by number, if the user asked for them.
     """
 
@@ -33,6 +34,7 @@ class Record:
     ) -> None:
         self.ranking, self.settings, self.seeds, self.options = ranking, settings, seeds, options
         self.models: dict[int, Model] = {}
+        self.curves: Table = []
         self._places = {tuple(one.values()): place for place, one in enumerate(settings)}
         self._trials: dict[int, Table] = collections.defaultdict(list)
         self._waiting: dict[int, Model | None] = {}  # The models of settings that lack seeds.
@@ -42,6 +44,7 @@ class Record:
         self._trials.update(earlier_trials(earlier, self.settings, usual))
         trials = sorted((t for own in self._trials.values() for t in own), key=lambda t: t["trial"])
         self.ranking.trials += trials
+        self.curves += earlier.curves
         axes = ["trial", *self.settings[0]]
         for row in earlier.history:
             self.ranking.history.append({name: trials[row["trial"]][name] for name in axes} | row)
@@ -54,6 +57,10 @@ class Record:
             if not self._lacking(place):
                 self._rank(place)
 
+    def place_of(self, setting: Row) -> int:
+        """That of a setting, or of a trial's setting, among all."""
+        return self._places[tuple(setting[name] for name in self.settings[0])]
+
     def missing(self) -> dict[tuple[int, ...], Table]:
         """The settings that are still to be trained, by the seeds that they lack."""
         found = collections.defaultdict(list)
@@ -64,7 +71,7 @@ class Record:
 
     def add(self, trial: Row, outcome: Outcome, scores: Row, history: Table, fold: Fold) -> None:
         """Record a trial that has ended."""
-        place = self._places[tuple(trial[name] for name in self.settings[0])]
+        place = self.place_of(trial)
         row = self.ranking.record(trial, outcome, scores, history)
         self._trials[place].append(row)
         first = trial["seed"] == self.seeds[0]

@@ -1,11 +1,10 @@
 """A sweep: a grid of settings for a stochastic solver, trained in as few batches as possible."""
 
 import collections
-import dataclasses
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -13,135 +12,157 @@ import numpy as np
 
 from softmax_jax.core.named_metrics import ERROR
 from softmax_jax.core.problem import Problem
-from softmax_jax.data.dataset import Dataset
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.models.model import Model
 from softmax_jax.options import SweepOptions
-from softmax_jax.runs.identity import code_hash, digest_of
+from softmax_jax.runs.folder import GROWING_LISTS
+from softmax_jax.runs.identity import code_hash, described, digest_of
 from softmax_jax.runs.result import Result, Row, Table
 from softmax_jax.runtime.limits import require_memory
 from softmax_jax.search import growing, pruning
 from softmax_jax.search.batches import BatchTrainer, Ended, TrialGroup
 from softmax_jax.search.comparisons import best_of_each, edges_of
-from softmax_jax.search.grid import axis, edge_notes
+from softmax_jax.search.decisions import require_held_out_rows
+from softmax_jax.search.grid import edge_notes
 from softmax_jax.search.ranking import Ranking, require_comparable, require_defined
 from softmax_jax.search.record import Record
-from softmax_jax.search.solver_grid import SolverGrid
+from softmax_jax.search.sweep_designs import designs_for
+from softmax_jax.search.sweep_grid import SweepGrid
 from softmax_jax.solvers import StochasticSolver
-from softmax_jax.training.design import Design, Strengths
-from softmax_jax.training.epochs import Watcher
+from softmax_jax.training.coordinates import Theta
+from softmax_jax.training.curves import curve_settings
+from softmax_jax.training.design import Strengths
+from softmax_jax.training.epochs import Trial, Watcher
 from softmax_jax.training.fitting import epoch_gap
 from softmax_jax.training.fold import Fold
-from softmax_jax.training.held_out import load_data, weight_kind_decides_splits
+from softmax_jax.training.held_out import weight_kind_decides_splits
 from softmax_jax.training.measuring import named_scores, standard_error
-from softmax_jax.training.methods import check_params, fingerprinted, refuse_weight_kind
+from softmax_jax.training.methods import fingerprinted, refuse_weight_kind
 from softmax_jax.training.trainer import Trainer
 
-VALIDATION_FRACTION, DEMO_TEST_FRACTION = 0.1, 0.2
 CURVE_ROWS = 2000  # Training curves come from a sample: all rows would add half to the time.
 
 
-def load_with_validation(options: SweepOptions) -> Dataset:
-    """The data with rows to choose on, and the digits with rows to test on as well."""
-    if options.validation_fraction == 0 and options.validation is None:
-        raise InputError("A sweep chooses on validation rows, so their fraction cannot be 0.")
-    is_demo = isinstance(options.data, str) and options.data.lower() == "digits"
-    if is_demo and options.test is None and options.test_fraction is None:
-        options = dataclasses.replace(options, test_fraction=DEMO_TEST_FRACTION)
-    return load_data(options, VALIDATION_FRACTION)
-
-
 class Sweep:
-    """Checks a grid when it is made, and trains it in `run`.
+    """Loads the data and checks the settings when it is made, and trains them in `run`.
 
     A setting is a value on each axis, and a trial is a setting with a seed.
 
     Args:
-        earlier: A finished sweep over part of the grid. Its trials are not trained again.
+        earlier: A finished sweep over some of the settings. Its trials are not trained again.
     """
 
-    def __init__(self, data: Dataset, options: SweepOptions, earlier: Result | None = None) -> None:
-        self.options, self.earlier, self.solvers = options, earlier, SolverGrid(options)
-        listed = filter(options.is_set, Strengths._fields)
-        penalties = {name: axis(name, getattr(options, name), 0) for name in listed}
-        strongest = {name: max(values) for name, values in penalties.items()}
-        first = {name: values[0] for name, values in self.solvers.params.items()}
-        self.design = design = Design.under(data, options.with_hyperparameters(first), **strongest)
-        check_params(design, self.solvers.kinds())
-        self.terms = design.strengths(**strongest)
-        self.penalties = {name: [v] for name, v in design.named(self.terms).items()} | penalties
-        self.grid = self.solvers.settings(self.penalties, design.param_names)
+    def __init__(self, options: SweepOptions, earlier: Result | None = None) -> None:
+        self.options, self.earlier, self.axes = options, earlier, SweepGrid(options)
+        designs = designs_for(self.axes, options)
+        self.design = design = next(iter(designs.values()))
+        self.grid = self.axes.settings(designs)
+        self.terms = Strengths(*np.max([Strengths.of(one) for one in self.grid], axis=0).tolist())
         design.trials = len(self.grid)
         self.metric = design.criterion(ERROR)
-        require_comparable(self.metric, design.loss, self.solvers.params)
-        self._base, self._folds = Fold(design, self.solvers.common), dict[Any, Fold]()
+        self._model_axes = self.axes.params | {"loss": list(designs)}
+        for own in designs.values():
+            require_comparable(self.metric, own.loss, self._model_axes)
+        self._designs, self._folds = designs, dict[Any, Fold]()
+        self._starts = {name: design.start_of(v) for name, v in self.axes.values["start"].items()}
+        self._drawn: dict[tuple[str, int], Theta | None] = {}
+        self._base = Fold(design, self.axes.solver(self.grid[0]))
         for setting in self.grid:  # This refuses a bad hyperparameter before any training.
             self._fold(setting)
-        self._code = self.solvers.check(
-            self.grid, lambda one: fingerprinted(one, design, self.terms)
-        )
-        self._code["model"] = str(code_hash(*design.parts))
-        self._code["features"] = f"{design.features.count} {design.features.centring}"
+        self._code = self._code_of_settings()
         self._check_options()
         self._note_mixed_penalties()
 
     def settings(self) -> dict[str, Any]:
         """What run.json records."""
-        options, solvers, common = self.options, self.solvers, self.solvers.common
-        rates = list(solvers.rates.values())
-        single = {"schedule": list(solvers.schedules), **solvers.params}
-        own_code = any(solver.has_users_code for solver in solvers.kinds()) or code_hash(
-            *self.design.parts
-        )
+        options, axes, first = self.options, self.axes, self.axes.kinds()[0]
+        rates, values = list(self._rates().values()), self._values
+        has_code = any(solver.has_users_code for solver in axes.kinds())
+        has_code |= any(code_hash(*design.parts) for design in self._designs.values())
+        lists = {name: values(name) for name in GROWING_LISTS if name in axes.columns}
         return {
             **options.settings("steps"),
             **self.design.settings(),
-            "optimizer": list(solvers.optimizers),
-            "batch_size": solvers.batch_sizes,
-            "lr": rates[0] if all(own == rates[0] for own in rates) else solvers.rates,
-            **self.penalties,
-            "epochs": common.epochs,
-            "sampling": common.sampling,
-            "momentum": _one_or_all(single.get("momentum"), getattr(common, "momentum", None)),
-            "schedule": _one_or_all(single["schedule"], getattr(common, "schedule", None)),
-            **{name: _one_or_all(single.get(name)) for name in ("weight_decay", "label_smoothing")},
-            "seed": solvers.seeds,
-            "solver": None if options.solver is None else common,
+            **curve_settings(self.design),
+            "optimizer": values("optimizer"),
+            "batch_size": values("batch_size"),
+            "lr": rates[0] if all(own == rates[0] for own in rates) else self._rates(),
+            **{name: values(name) for name in self.design.named(self.terms)},
+            "epochs": options.epochs or axes.solver_as_given.epochs,
+            "sampling": first.sampling,
+            "momentum": _one_or_all(axes.params.get("momentum"), getattr(first, "momentum", None)),
+            "schedule": _one_or_all(values("schedule"), getattr(first, "schedule", None)),
+            **{n: _one_or_all(axes.params.get(n)) for n in ("weight_decay", "label_smoothing")},
+            "seed": axes.seeds,
+            "solver": None if options.solver is None else axes.solver_as_given,
+            "augment": first.augment,
             "metric": options.metric or "error",
             "epoch": "best" if options.epoch == "best" else None,
             **{name: getattr(options, name) or None for name in ("prune", "keep_models")},
-            "code": digest_of(np.array(sorted(self._code.items()))) if own_code else None,
+            **lists,
+            "trials": digest_of(np.array(repr(self.grid))) if axes.listed else None,
+            "code": digest_of(np.array(sorted(self._code.items()))) if has_code or lists else None,
         }
 
     def run(self, trainer: Trainer) -> tuple[Result, Fold]:
         """The winner, not yet tested, and its fold."""
-        validation = self._base.scored_on(self.design.data.held_out["validation"])
-        self._watcher = Watcher(
-            self.design, {"train": _training_sample(self._base), "validation": validation}
-        )
-        record = Record(self._ranking(), self.grid, self.solvers.seeds, self.options)
+        watched = {"train": _training_sample(self._base)}
+        if (validation := self.design.data.validation) is not None:
+            watched["validation"] = self._base.scored_on(validation)
+        solvers = [self.axes.solver(setting) for setting in self.grid]
+        self._watcher = watcher = Watcher.of(self._base, watched, solvers * len(self.axes.seeds))
+        record = Record(self._ranking(), self.grid, self.axes.seeds, self.options)
         if self.earlier is not None:
-            record.take_over(self.earlier, growing.usual_values(self.options))
-        groups = list(self._groups(record.missing(), len(record.ranking.trials)))
-        for trial, outcome in self._train(groups, trainer, self._watcher.report):
-            solver, scores = self.solvers.solver(trial), self._watcher.scores(outcome.history)
+            record.take_over(self.earlier, growing.usual_values(self.options, self.earlier))
+        for trial, outcome in self._train(list(self._groups(record)), trainer, watcher.report):
+            solver, scores = solvers[record.place_of(trial)], watcher.scores(outcome.history)
             if scores["epochs_run"] == self._epochs(solver):  # Then all rows have been scored.
                 scores |= named_scores(self.design, "train", outcome.scores)
-            history = self._watcher.history(solver, outcome)
+            history = watcher.history(solver, outcome)
             record.add(trial, outcome, scores, history, self._fold(trial))
-        for table in (record.ranking.trials, record.ranking.history):
+            record.curves += watcher.curves.rows(trial["trial"], solver, outcome, history)
+        for table in (record.ranking.trials, record.ranking.history, record.curves):
             table.sort(key=operator.itemgetter("trial"))  # They came in the order of their batches.
         record.ranking.require_scores()
         return self._result(record, trainer), self._fold(record.best)
+
+    def _values(self, name: str) -> list[Any]:
+        """Those that the settings have on an axis."""
+        return list(dict.fromkeys(one[name] for one in self.grid if one.get(name) is not None))
+
+    def _rates(self) -> dict[str, list[float | None]]:
+        """The learning rates of each optimizer."""
+        rates = collections.defaultdict[str, dict[Any, None]](dict)
+        for setting in self.grid:
+            rates[setting["optimizer"]][setting["lr"]] = None
+        return {optimizer: list(own) for optimizer, own in rates.items()}
+
+    def _code_of_settings(self) -> dict[str, str]:
+        """Hashes of whatever a label does not tell, such as what a user's function computes."""
+        design = self.design
+        code = self.axes.check(self.grid, lambda one: fingerprinted(one, design, self.terms))
+        for name, own in self._designs.items():
+            code[f"loss {self._loss_name(name)}"] = str(code_hash(*own.parts))
+        for name, start in self._starts.items():
+            code[f"start {name}"] = digest_of(start.numbers()) if start else "zeros"
+        for name, solver in self.axes.values["solver"].items():
+            code[f"solver {name}"] = repr(described(solver))
+        return code | {"features": f"{design.features.count} {design.features.centring}"}
+
+    def _loss_name(self, label: str) -> str:
+        """A loss's label. One that the targets chose has its own name."""
+        return self.design.loss.name if self.axes.values["loss"][label] is None else label
 
     def _check_options(self) -> None:
         options, problem = self.options, self._base.unpenalised
         if not weight_kind_decides_splits(self.design.data):
             refuse_weight_kind(options)
-        y, sample = self.design.known_rows(self.design.data.held_out["validation"])
-        require_defined(self.metric, self.design.labels, y[sample.weights > 0])
+        if (validation := self.design.data.validation) is not None:
+            y, sample = self.design.known_rows(validation)
+            require_defined(self.metric, self.design.labels, y[sample.weights > 0])
+        require_held_out_rows(self.design, self.axes.solver(self.grid[0]))
         if options.keep_models:
-            size = 8 * math.prod(problem.shape) * len(self.grid) * len(self.solvers.seeds)
+            size = 8 * math.prod(problem.shape) * len(self.grid) * len(self.axes.seeds)
             require_memory(size, "Every trial's model", f"Leave out {spelled('keep_models')}.")
         contested = [alike for alike in self._sharing_a_program(self.grid) if len(alike) > 1]
         if options.prune and not contested:
@@ -149,7 +170,7 @@ class Sweep:
                 f"{spelled('prune')} compares settings with the same optimizer, batch size and "
                 "schedule, but there are no two such. Add learning rates, or leave it out."
             )
-        if options.prune and all(self._epochs(self.solvers.solver(a[0])) == 1 for a in contested):
+        if options.prune and all(self._epochs(self.axes.solver(a[0])) == 1 for a in contested):
             raise InputError(
                 f"{spelled('prune')} stops trials between epochs, but there is only one."
             )
@@ -183,45 +204,66 @@ class Sweep:
 
         Then the earlier setting in the grid wins, whichever was trained first.
         """
-        loss, error = (f"validation_{metric.name}" for metric in self.design.metrics[:2])
-        varied = {name for name, values in self.solvers.params.items() if len(values) > 1}
-        by_loss = self.metric.name != "loss" and not varied & self.design.loss.param_names
+        split = "train" if self.design.data.validation is None else "validation"
+        loss, error = (f"{split}_{metric.name}" for metric in self.design.metrics[:2])
+        varied = {name for name, values in self._model_axes.items() if len(values) > 1}
+        by_loss = self.metric.name != "loss" and not varied & {
+            "loss",
+            *self.design.loss.param_names,
+        }
         setting_of = operator.itemgetter(*self.grid[0])
         places = {setting_of(setting): place for place, setting in enumerate(self.grid)}
 
         def tie_break(row: Row) -> tuple[float, int]:
             return row[loss if by_loss else error], places[setting_of(row)]
 
-        return Ranking(self.metric, self._base.unpenalised.dtype, tie_break)
+        return Ranking(self.metric, self._base.unpenalised.dtype, tie_break, split)
 
     def _fold(self, setting: Row) -> Fold:
-        own = {
-            name: setting[name] for name in self.solvers.params if name in self.design.param_names
-        }
-        if (key := tuple(own.values())) not in self._folds:
-            self._folds[key] = self._base.with_params(own)
+        label = self.axes.label(setting, "loss")
+        design = self._designs[label]
+        names = [name for name in self.axes.params if setting[name] is not None]
+        own = {name: setting[name] for name in names if name in design.param_names}
+        if (key := (label, *own.items())) not in self._folds:
+            self._folds[key] = self._base.with_design(
+                design.with_params(own) if self.axes.params else design
+            )
         return self._folds[key]
 
     def _sharing_a_program(self, settings: Table) -> list[Table]:
         alike = collections.defaultdict(list)
         for setting in settings:
-            parts = self.solvers.solver(setting), self._fold(setting).design.parts
+            parts = self.axes.solver(setting), self._fold(setting).design.parts
             alike[jax.tree.structure(parts)].append(setting)
         return list(alike.values())
 
-    def _groups(self, missing: Mapping[tuple[int, ...], Table], first: int) -> Iterator[TrialGroup]:
-        """The trials to be trained, numbered from `first`. Only wholly new settings are pruned."""
-        numbers = itertools.count(first)
-        for seeds, settings in missing.items():
-            prune = self.options.prune and len(seeds) == len(self.solvers.seeds)
-            for alike in self._sharing_a_program(settings):
-                solver = self.solvers.solver(alike[0])
-                trials = [
-                    [{"trial": next(numbers), **setting, "seed": seed} for setting in alike]
-                    for seed in seeds
+    def _groups(self, record: Record) -> Iterator[TrialGroup]:
+        """The trials to be trained, with their numbers. Only wholly new settings are pruned."""
+        groups = [
+            (seeds, alike)
+            for seeds, settings in record.missing().items()
+            for alike in self._sharing_a_program(settings)
+        ]
+        order = [
+            (record.place_of(one), seed)
+            for seeds, alike in groups
+            for seed in seeds
+            for one in alike
+        ]
+        if self.axes.listed:
+            order.sort(key=operator.itemgetter(0))
+        numbers = dict(zip(order, itertools.count(len(record.ranking.trials))))
+        for seeds, alike in groups:
+            solver = self.axes.solver(alike[0])
+            trials = [
+                [
+                    {"trial": numbers[record.place_of(one), seed], **one, "seed": seed}
+                    for one in alike
                 ]
-                rungs = pruning.rungs(self._epochs(solver)) if prune else []
-                yield TrialGroup(solver, trials, rungs)
+                for seed in seeds
+            ]
+            prune = self.options.prune and len(seeds) == len(self.axes.seeds)
+            yield TrialGroup(solver, trials, pruning.rungs(self._epochs(solver)) if prune else [])
 
     def _train(
         self, groups: Sequence[TrialGroup], trainer: Trainer, report: Callable[[Table], None]
@@ -230,22 +272,38 @@ class Sweep:
         batches = BatchTrainer(self._base, trainer, self._watcher, ranking, self._run_of, report)
         return batches.train(groups)
 
-    def _run_of(self, trial: Row) -> tuple[Fold, Problem, StochasticSolver]:
-        fold, solver = self._fold(trial), self.solvers.solver(trial, trial["seed"])
-        return fold, fold.problem(Strengths.of(trial), self.terms), solver
+    def _run_of(self, trial: Row) -> Trial:
+        fold, solver = self._fold(trial), self.axes.solver(trial, trial["seed"])
+        if (key := (self.axes.label(trial, "start"), trial["seed"])) not in self._drawn:
+            self._drawn[key] = fold.start(self._starts[key[0]], trial["seed"])
+        return Trial(fold, fold.problem(Strengths.of(trial), self.terms), solver, self._drawn[key])
+
+    def _axes_to_grow(self) -> dict[str, Any]:
+        """What a later sweep needs to know of this one's axes."""
+        axes: dict[str, Any] = {name: list(self.axes.values[name]) for name in GROWING_LISTS}
+        axes |= {"loss": list(map(self._loss_name, self._designs)), "params": self.axes.params}
+        names = "batch_size", "schedule", *self.design.named(self.terms)
+        axes |= {name: self._values(name) for name in names}
+        return axes | {"lr": self._rates(), "seed": self.axes.seeds}
+
+    def _noise(self, fold: Fold, theta: Theta, best: Row) -> float:
+        """The standard error of the winner's score. One on the training rows has none."""
+        if (validation := self._watcher.watched.get("validation")) is None:
+            return math.nan
+        over_seeds = best.get("spread", 0) / math.sqrt(len(self.axes.seeds))
+        return math.hypot(standard_error(fold, validation, theta), over_seeds)
 
     def _result(self, record: Record, trainer: Trainer) -> Result:
         ranking, row, trial = record.ranking, record.best, record.best_trial
         notes = self.design.notes
-        solvers = self.solvers
-        axes = {"lr": solvers.rates, "batch_size": solvers.batch_sizes, "seed": solvers.seeds}
-        axes |= {"schedule": list(solvers.schedules), "params": solvers.params, **self.penalties}
+        details = {"axes": self._axes_to_grow(), "code": self._code, "listed": self.axes.listed}
         result = Result().adding(
             status=row["status"],
             trial_count=len(ranking.trials),
             diverged=sum(one["status"] == "diverged" for one in ranking.trials),
             notes=notes,
-            details={"axes": axes, "code": self._code},
+            details=details | self._watcher.curves.details(),
+            curves=record.curves,
             trial_models=record.models,
         )
         if row["status"] == "diverged":
@@ -260,8 +318,7 @@ class Sweep:
             )
         fold, model = self._fold(row), record.best_model or self._trained_again(trial, trainer)
         theta = np.asarray(fold.theta(model), fold.unpenalised.dtype)
-        over_rows = standard_error(fold, self._watcher.watched["validation"], theta)
-        noise = math.hypot(over_rows, row.get("spread", 0) / math.sqrt(len(solvers.seeds)))
+        noise = self._noise(fold, theta, row)
         within_noise, best_first = ranking.mark_noise(noise), ranking.best_first()
         names, rows = list(self.grid[0]), len(self.design.y)
         edges = edges_of(row, best_first, names, rows)
@@ -275,7 +332,11 @@ class Sweep:
             best_trial=trial["trial"],
             on_edge=list(edges),
             **{key: value for key, value in trial.items() if key != "trial"},
-            **{f"mean_{key}": value for key, value in row.items() if key.startswith("validation_")},
+            **{
+                f"mean_{key}": value
+                for key, value in row.items()
+                if key.startswith(f"{ranking.split}_")
+            },
             standard_error=noise,
             within_noise=within_noise,
             gap=gap,
@@ -284,7 +345,7 @@ class Sweep:
 
     def _trained_again(self, trial: Row, trainer: Trainer) -> Model:
         """The model of an earlier trial that did not win then, and so was not saved."""
-        alone = TrialGroup(self.solvers.solver(trial), [[trial]])
+        alone = TrialGroup(self.axes.solver(trial), [[trial]])
         ((_, outcome),) = self._train([alone], trainer, lambda rows: None)
         return self._fold(trial).model(outcome.theta)
 

@@ -11,7 +11,7 @@ from softmax_jax.solvers.lbfgs import LBFGS
 from softmax_jax.solvers.newton import Newton
 from softmax_jax.solvers.orthant import OrthantWise
 from softmax_jax.solvers.proximal_newton import ProximalNewton
-from softmax_jax.solvers.sgd import SGD
+from softmax_jax.solvers.stochastic.sgd import SGD
 from softmax_jax.solvers.subgradient import Subgradient
 
 SOLVERS: dict[str, type[Solver]] = {

@@ -17,7 +17,8 @@ from softmax_jax.solvers.state import State
 from softmax_jax.solvers.stopping import StoppingRule, Tolerance
 
 COMMON_SETTINGS = {
-    *("fingerprint", "backtracking", "lr", "batch_size", "epochs", "steps", "sampling", "seed")
+    *("fingerprint", "backtracking", "lr", "batch_size", "epochs", "steps", "sampling"),
+    *("seed", "augment"),
 }
 MOST_FACTORED_UNKNOWNS = 1024
 

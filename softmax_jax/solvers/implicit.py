@@ -21,6 +21,7 @@ from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.stationary import irregular
 from softmax_jax.errors import InputError
 from softmax_jax.solvers.loop import Job, Run
+from softmax_jax.solvers.repeat import sparing_jvp
 from softmax_jax.solvers.stopping import Status, Tolerance
 
 Linear = Callable[[Theta], Theta]
@@ -55,8 +56,7 @@ def with_derivatives(
     """
     found = Found(run.state.theta, run.progress.objective, run.progress.gap, history)
     penalty = job.problem.theta_penalty
-    if not isinstance(job.stop, Tolerance):
-        return _refusing(found, (problem, route), "A stochastic solver stops at no optimum")
+    assert isinstance(job.stop, Tolerance)
     if penalty.has_regulariser_prox and not penalty.has_group_norms:
         return _refusing(found, (problem, route), "This regulariser's kinks are not known")
     moving = ~penalty.resting(found.theta)
@@ -91,7 +91,7 @@ def with_derivatives(
         def solved(times: Linear, right: Theta, accuracy: Any = accuracy) -> Theta:
             return _conjugate_gradients(times, cleaned(right), preconditioned, accuracy)
 
-        push, carried, change = _jvp(
+        _, (push, carried, change) = sparing_jvp(
             lambda inputs: conditions(theta, inputs[0], *inputs[1]), primals[0], tangents[0]
         )
         moved = jax.lax.custom_linear_solve(hessian_times, -push, solved, symmetric=True)
@@ -171,19 +171,6 @@ def _conditions(theta: Theta, problem: Problem) -> tuple[Theta, Theta, Scalar]:
     loss, gradient = problem.replace(autodiff=False).loss_and_gradient(theta)
     slope = jnp.where(resting, 0, penalty.subgradient(theta, gradient))
     return slope, theta, loss + penalty.value(theta)
-
-
-def _jvp(function: Callable[[Any], Any], inputs: Any, tangents: Any) -> Any:
-    """A function's change along some tangents. Arrays whose tangent is zero cost nothing."""
-    structure: Any = jax.tree.structure(inputs)
-    leaves = jax.tree.leaves(inputs)
-    changes = dict(enumerate(structure.flatten_up_to(tangents)))
-    changes = {i: change for i, change in changes.items() if not isinstance(change, SymbolicZero)}
-
-    def of_changing(changing: dict[int, Array]) -> Any:
-        return function(structure.unflatten([changing.get(i, v) for i, v in enumerate(leaves)]))
-
-    return jax.jvp(of_changing, ({i: leaves[i] for i in changes},), (changes,))[1]
 
 
 def _without_free_shift(problem: Problem, v: Theta) -> Theta:

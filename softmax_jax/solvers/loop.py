@@ -12,32 +12,43 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from softmax_jax.core.metrics import Metric
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import Pytree, static
 from softmax_jax.solvers.base import Solver
+from softmax_jax.solvers.repeat import repeat
 from softmax_jax.solvers.state import State
-from softmax_jax.solvers.stopping import Progress, StoppingRule
+from softmax_jax.solvers.stochastic.recording import Curves, Recorder
+from softmax_jax.solvers.stochastic.solver import StochasticSolver
+from softmax_jax.solvers.stopping import Budget, Progress, StoppingRule
 
 
 class Job(Pytree):
-    """What one run is to do: a problem, when to stop, and the solver."""
+    """What one run is to do: a problem, when to stop, the solver, and what to record."""
 
     problem: Problem
     stop: StoppingRule
     solver: Solver
+    recorder: Recorder | None = None
+
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        """What a run of fixed length is scored by."""
+        return self.stop.metrics if isinstance(self.stop, Budget) else ()
 
 
 class Run(Pytree):
-    """A solver's state, and the stopping rule's notes on it."""
+    """A solver's state, the stopping rule's notes on it, and what has been recorded."""
 
     state: State
     progress: Progress
+    curves: Curves = ()
 
 
 # In a batch of runs, everything has a leading axis but the step count and the curvature.
 _OWN: Any = 0
 _SHARED: Any = None
-RUN_AXES = Run(State(_OWN, _OWN, _OWN, _OWN, _SHARED, _OWN, _SHARED, _OWN), _OWN)
+RUN_AXES = Run(State(_OWN, _OWN, _OWN, _OWN, _SHARED, _OWN, _SHARED, _OWN), _OWN, _OWN)
 
 
 class Batch(Pytree):
@@ -75,7 +86,7 @@ class Batch(Pytree):
 
     def for_review(self) -> "Batch":
         """Without the solver, so that one program reviews the runs of any solver."""
-        job = self.job.replace(solver=None)  # Its leaves were the last ones.
+        job = self.job.replace(solver=None, recorder=None)  # Their leaves were the last ones.
         return Batch(job, self.varying and self.varying[: len(jax.tree.leaves(job))])
 
     def each(
@@ -112,9 +123,10 @@ def start(batch: Batch, theta: Float[ArrayLike, "*members k d"], earlier: Run | 
     def one(job: Job, theta: Theta, earlier: Run | None) -> Run:
         problem, solver = job.problem, job.solver
         theta = problem.theta_penalty.bounded(theta)
-        if earlier is None:
-            return Run(solver.init(problem, theta), job.stop.start(problem))
-        return Run(solver.warm(problem, theta, earlier.state), job.stop.start(problem))
+        if earlier is not None:
+            return Run(solver.warm(problem, theta, earlier.state), job.stop.start(problem))
+        curves = job.recorder.blank(problem, job.metrics) if job.recorder else ()
+        return Run(solver.init(problem, theta), job.stop.start(problem), curves)
 
     return batch.each(one, theta, earlier, axes=(0, earlier and RUN_AXES))
 
@@ -172,6 +184,22 @@ def advance(
     return run, history, all_due(run)
 
 
+def take_epochs(
+    job: Job, run: Run, history: Float[Array, "steps 2"]
+) -> tuple[Run, Float[Array, "steps 2"]]:
+    """A stochastic solver's steps, as `refresh` and `advance` take them, but differentiable."""
+    assert isinstance(job.solver, StochasticSolver)
+    epochs = job.solver.epoch_count(job.problem)
+
+    def step(epoch: Int[Array, ""], carry: tuple[Run, Array]) -> tuple[Run, Array]:
+        run, history = carry
+        run = jax.lax.cond(run.state.stale, lambda: refresh(Batch(job), run), lambda: run)
+        run, row = _step(job, run)
+        return run, history.at[epoch % len(history)].set(row)
+
+    return repeat(step, (run, history), 0, epochs, epochs)
+
+
 def review(batch: Batch, run: Run) -> Run:
     """Measure the objective and the gap, and give the run its status."""
 
@@ -193,13 +221,17 @@ def _stacked(column: Sequence[Any], precision: Any) -> np.ndarray:
 
 def _step(job: Job, run: Run) -> tuple[Run, Float[Array, " 2"]]:
     problem, before = job.problem, run.state
-    state = job.solver.step(problem, before)
+    if job.recorder is None:
+        state, curves = job.solver.step(problem, before), run.curves
+    else:
+        assert isinstance(job.solver, StochasticSolver)
+        state, curves = job.recorder.epoch(problem, job.solver, job.metrics, before, run.curves)
     state = state.replace(iteration=before.iteration + 1, curvature=before.curvature)
     progress = job.stop.after_step(problem, before, state, run.progress)
     if job.solver.descends:
         progress = progress.opened_at(state.objective)
     row = jnp.stack([state.passes.astype(problem.dtype), job.solver.traced(state)])
-    return Run(state, progress), row
+    return Run(state, progress, curves), row
 
 
 def _due(job: Job, run: Run) -> Bool[Array, ""]:

@@ -22,6 +22,7 @@ class State(Pytree):
         memory: Whatever else the solver carries from step to step.
         curvature: What `refresh` built. Steps read it and leave it as it is.
         stale: Whether the solver asks for a `refresh` before its next step.
+        batches: If set, the minibatches that a stochastic solver's next step is to take.
     """
 
     theta: Theta
@@ -32,6 +33,7 @@ class State(Pytree):
     memory: Any
     curvature: Any
     stale: Bool[Array, ""]
+    batches: Any = None
 
     @classmethod
     def at(cls, theta: Theta, memory: Any = None, curvature: Any = None) -> "State":

@@ -1,7 +1,7 @@
 """Weights that the user gives: to shrink towards, to start from, or to stay between."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from softmax_jax.data.spelling import abridged
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.models.model import Model, load_model
 from softmax_jax.runs.result import Result
+from softmax_jax.solvers.checks import initial_weights
 from softmax_jax.training.weights import features_named
 
 Weights = Float[np.ndarray, "r n"]
@@ -32,6 +33,26 @@ class Anchor:
     def numbers(self) -> np.ndarray:
         """All of them, for a run to be known by."""
         return np.append(self.coef, [] if self.intercept is None else self.intercept)
+
+
+@dataclasses.dataclass(frozen=True)
+class Initialiser:
+    """A user's function that draws weights of this shape, in the units of training."""
+
+    function: Callable[..., Any]
+    shape: tuple[int, int]
+
+    def drawn(self, seed: int, dtype: Any) -> Weights:
+        """The weights for a seed, with a row per output."""
+        return np.asarray(initial_weights(self.function, seed, self.shape, dtype), float).T
+
+    def numbers(self) -> np.ndarray:
+        """One draw, for a run to be known by."""
+        if not np.isfinite(W := self.drawn(0, np.float32)).all():
+            raise InputError(
+                f"The initialiser in {spelled('start')} draws weights that are not finite."
+            )
+        return W
 
 
 def anchor_of(

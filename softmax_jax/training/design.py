@@ -26,7 +26,7 @@ from softmax_jax.runs.identity import digest_of
 from softmax_jax.runtime.limits import in_bytes, require_memory
 from softmax_jax.runtime.placement import placed
 from softmax_jax.training import parts
-from softmax_jax.training.anchors import anchor_of, bounds_of
+from softmax_jax.training.anchors import Anchor, Initialiser, anchor_of, bounds_of
 from softmax_jax.training.held_out import target_kind
 from softmax_jax.training.links import link_of
 from softmax_jax.training.weights import class_weights, penalty_factors
@@ -92,7 +92,7 @@ class Design:
         self.features = self._learn_features(penalised, learned_from)
         self._take_parts(options.hyperparameters)
         self.centre = anchor_of("centre", options.centre, self.features, self.labels, self.notes)
-        self.start = anchor_of("start", start, self.features, self.labels, self.notes)
+        self.start = self.start_of(start)
         self.bounds = bounds_of(options.bounds, self.features)
         self.factors = penalty_factors(options.penalty_factors, self.features)
         is_table = self.features.columns is not None
@@ -151,9 +151,17 @@ class Design:
         """Strengths as columns of a table. Without a regulariser there are two."""
         return dict(list(strengths._asdict().items())[: 2 if self.regulariser is None else 3])
 
-    def with_params(self, params: Mapping[str, Any]) -> "Design":
-        """The same design with other hyperparameters. It shares the matrix."""
+    def start_of(self, given: Any) -> Anchor | Initialiser | None:
+        """What a value of the option `start` stands for."""
+        if callable(given):
+            return Initialiser(given, (self.features.count, len(self.labels.names)))
+        return anchor_of("start", given, self.features, self.labels, self.notes)
+
+    def with_params(self, params: Mapping[str, Any], loss: Any = None) -> "Design":
+        """The same design with other hyperparameters, or another loss. It shares the matrix."""
         other = copy.copy(self)
+        if loss is not None:
+            other.options = dataclasses.replace(self.options, loss=loss)
         other._take_parts(params)
         return other
 
@@ -273,8 +281,9 @@ class Design:
     def criterion(self, default: Metric) -> Metric:
         """Which of `metrics` a search goes by. For regression the error is the MSE."""
         if default is ERROR:  # The threshold's metric is the better judge of predictions.
-            default = as_metric(self.options.asked_metric) or default
-        asked = as_metric(self.options.metric) or (DEVIANCE if self.loss.counts else default)
+            default = as_metric(next(iter(self.options.asked_metrics), default))
+        usual = DEVIANCE if self.loss.counts else default
+        asked = as_metric(next(iter(self.options.metrics), usual))
         parts.check_criterion(asked, self.options, self.labels)
         return next((one for one in self.metrics if one.name == asked.name), self.metrics[1])
 
@@ -307,7 +316,7 @@ class Design:
         self.regulariser = parts.regulariser_for(
             options.regulariser, params, labels, self._groups()
         )
-        asked = options.asked_metric
+        asked = options.asked_metrics
         self.plain_metrics = parts.metrics_for(asked, params, labels, self.y, self.loss)
         self.metrics = parts.under_threshold(self.plain_metrics, options.threshold, asked)
 

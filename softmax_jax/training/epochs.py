@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -13,6 +14,8 @@ from softmax_jax.options import EpochOptions
 from softmax_jax.runs.result import Row, Table
 from softmax_jax.runtime import hosts
 from softmax_jax.solvers import StochasticSolver
+from softmax_jax.training.coordinates import Theta
+from softmax_jax.training.curves import Curves
 from softmax_jax.training.design import Design
 from softmax_jax.training.fold import Fold
 from softmax_jax.training.measuring import named_scores
@@ -23,16 +26,34 @@ from softmax_jax.training.trainer import Trainer
 NORMS = ("gradient_norm", "weight_norm")
 
 
+class Trial(NamedTuple):
+    """One run of a stochastic solver. Without a `start`, it begins at θ = 0."""
+
+    fold: Fold
+    problem: Problem
+    solver: StochasticSolver
+    start: Theta | None
+
+
 @dataclasses.dataclass(frozen=True)
 class Watcher:
     """Scores some sets of rows after each epoch, for a single fit and for a sweep alike.
 
     Attributes:
         watched: Those rows by name. The first are training rows, which also give the gradient.
+        curves: What else is recorded, and when.
     """
 
     design: Design
     watched: dict[str, Problem]
+    curves: Curves
+
+    @classmethod
+    def of(
+        cls, fold: Fold, watched: dict[str, Problem], solvers: Sequence[StochasticSolver]
+    ) -> "Watcher":
+        """For the runs of some solvers on a fold."""
+        return cls(fold.design, watched, Curves(fold.design, watched, fold.unpenalised, solvers))
 
     def __post_init__(self) -> None:
         if self.options.epoch == "best" and "validation" not in self.watched:
@@ -54,19 +75,15 @@ class Watcher:
         return [*(f"{rows}_{metric.name}" for rows in self.watched for metric in metrics), *NORMS]
 
     def runner(
-        self,
-        trainer: Trainer,
-        runs: Sequence[tuple[Fold, Problem, StochasticSolver]],
-        name: str,
-        width: int = 0,
+        self, trainer: Trainer, trials: Sequence[Trial], name: str, width: int = 0
     ) -> Runner:
         """A runner for trials that share their minibatches."""
-        fold, problem, _ = runs[0]
-        start = np.zeros(problem.shape) if (given := fold.start()) is None else given
+        zero = np.zeros(trials[0].problem.shape, trials[0].problem.dtype)
         return trainer.epochs(
-            [(problem, solver) for _, problem, solver in runs],
-            [fold.design.metrics for fold, _, _ in runs],
-            start.astype(problem.dtype),
+            [(trial.problem, trial.solver) for trial in trials],
+            [trial.fold.design.metrics for trial in trials],
+            [zero if trial.start is None else trial.start.astype(zero.dtype) for trial in trials],
+            self.curves.recorder(trials[0].solver),
             name,
             watched=list(self.watched.values()),
             width=width,

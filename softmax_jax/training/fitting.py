@@ -16,7 +16,7 @@ from softmax_jax.training import inference, least_norm, unpenalised
 from softmax_jax.training.causes import cause_of_separation
 from softmax_jax.training.coordinates import Theta
 from softmax_jax.training.design import Strengths
-from softmax_jax.training.epochs import Watcher
+from softmax_jax.training.epochs import Trial, Watcher
 from softmax_jax.training.fold import Fold
 from softmax_jax.training.outcome import Outcome
 from softmax_jax.training.separation import separable
@@ -141,16 +141,21 @@ def _by_epochs(
 ) -> Result:
     design, problem = fold.design, fold.problem(strengths)
     held_out = {name: fold.scored_on(part) for name, part in design.data.held_out.items()}
-    watcher = Watcher(design, {"train": fold.unpenalised} | held_out)
+    watcher = Watcher.of(fold, {"train": fold.unpenalised} | held_out, [solver])
     trainer.expect(solver.epoch_count(problem))
-    runner = watcher.runner(trainer, [(fold, problem, solver)], "fit")
+    start = fold.start(design.start, np.asarray(solver.seed).item())
+    runner = watcher.runner(trainer, [Trial(fold, problem, solver, start)], "fit")
     for _ in runner.rounds():
         watcher.report([watcher.row(solver, len(runner.history), runner.history[-1][0])])
     ((outcome,),) = runner.outcomes
     outcome = outcome.replace(gap=epoch_gap(problem, outcome.theta))
+    history = watcher.history(solver, outcome)
     with np.errstate(all="ignore"):
-        result = _described(fold, strengths, solver, outcome, watcher.history(solver, outcome))
-    return result.adding(**watcher.scores(outcome.history))
+        result = _described(fold, strengths, solver, outcome, history)
+    curves = watcher.curves.rows(0, solver, outcome, history)
+    return result.adding(
+        **watcher.scores(outcome.history), curves=curves, details=watcher.curves.details()
+    )
 
 
 def _without_penalty(

@@ -22,7 +22,7 @@ from softmax_jax.runtime.compilation import compiled
 from softmax_jax.runtime.limits import require_at_most
 from softmax_jax.runtime.placement import placed_on
 from softmax_jax.solvers import Solver, StochasticSolver
-from softmax_jax.training.anchors import Anchor
+from softmax_jax.training.anchors import Anchor, Initialiser
 from softmax_jax.training.coordinates import Coordinates, Theta
 from softmax_jax.training.design import Design, Rows, Strengths, Vector
 
@@ -78,12 +78,13 @@ class Fold:
         return moments(self.design.X, self.weights)
 
     def with_params(self, params: Mapping[str, Any]) -> "Fold":
-        """The same fold with other hyperparameters. It shares every other array."""
-        if not params:
-            return self
+        """The same fold with other hyperparameters."""
+        return self.with_design(self.design.with_params(params)) if params else self
+
+    def with_design(self, design: Design) -> "Fold":
+        """The same fold for a design from `Design.with_params`. It shares every array."""
         other = copy.copy(self)
-        other.design = self.design.with_params(params)
-        other.unpenalised = self.unpenalised.replace(loss=other.design.loss)
+        other.design, other.unpenalised = design, self.unpenalised.replace(loss=design.loss)
         return other
 
     def problem(self, strengths: Strengths, terms: Strengths | None = None) -> Problem:
@@ -166,10 +167,15 @@ class Fold:
         model = model.restated(features)
         return self.coordinates.theta(model.coef, model.intercept)
 
-    def start(self) -> Theta | None:
-        """The θ that the user asked to start from, if any."""
-        if (start := self.design.start) is None:
+    def start(self, start: Anchor | Initialiser | None, seed: int) -> Theta | None:
+        """The θ for a start that the user asked for, if any."""
+        if start is None:
             return None
+        if isinstance(start, Initialiser):
+            theta = np.zeros(self.unpenalised.shape)
+            W = start.drawn(seed, self.unpenalised.dtype) / self.coordinates.weight_unit
+            theta[:, : W.shape[1]] = W - self.coordinates.absolute(theta)[:, : W.shape[1]]
+            return theta
         if start.intercept is not None:
             return self.coordinates.theta(start.coef, start.intercept)
         moved = self._origin_with(start)
@@ -184,7 +190,8 @@ class Fold:
             return None
         at_centre = np.zeros(problem.shape)
         at_zero = self._origin_with(None) - self.coordinates.absolute(at_centre)
-        candidates = [theta for theta in (self.start(), at_centre, at_zero) if theta is not None]
+        given = self.start(self.design.start, self.design.options.seed)
+        candidates = [theta for theta in (given, at_centre, at_zero) if theta is not None]
         objectives = [_objective(problem.in_precision(float), theta) for theta in candidates]
         return candidates[np.argmin(np.nan_to_num(objectives, nan=np.inf))]
 

@@ -41,6 +41,8 @@ def load_data(options: TrainingOptions, default_validation: float | None = None)
     own = {"weights": options.weights, "groups": options.groups, **options.row_values()}
     with showing_progress(hosts.is_first() and options.progress):
         data = load(options.data, options.y, **own, **_reading_for(options.data, options))
+    # The parts must not keep all training rows in memory, once some of those are held out.
+    data = data.replace(**{name: p.replace(training=None) for name, p in data.held_out.items()})
     require_every_class(data, target_kind(options))
     data = _with_chosen_order_of_levels(data, options)
     data = weighted_rows(data, options)

@@ -17,7 +17,7 @@ from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.runtime.compilation import compile_ahead, compiled
 from softmax_jax.solvers import loop
 from softmax_jax.solvers.loop import Batch, Job, Run, members_of, with_curvature
-from softmax_jax.solvers.stopping import Budget, Progress
+from softmax_jax.solvers.stopping import Progress
 
 MOST_ROUND_STEPS = 1024
 # What a member holds: so many copies of a block's outputs while it trains, and so many of all
@@ -87,8 +87,7 @@ def watch(
     """
 
     def one(job: Job, theta: Theta) -> Float[Array, " scores"]:
-        assert isinstance(job.stop, Budget)
-        problem, metrics = job.problem, job.stop.metrics
+        problem, metrics = job.problem, job.metrics
         first, *others = (rows.replace(loss=problem.loss) for rows in watched)
         on_first, gradient = scores_and_gradient(first, theta, metrics)
         slope = gradient_mapping(problem, theta, gradient, jnp.ones((), theta.dtype))
@@ -106,9 +105,7 @@ def watch(
 
 def _ranks_rows(batch: Batch) -> bool:
     """Whether several members are scored by a metric such as AUC, which holds all rows at once."""
-    stop = batch.job.stop
-    metrics = stop.metrics if isinstance(stop, Budget) else ()
-    return batch.varying is not None and any(metric.over_rows for metric in metrics)
+    return batch.varying is not None and any(metric.over_rows for metric in batch.job.metrics)
 
 
 def _in_turns(batch: Batch, score: Callable[[Job, Array], Any], members: int, rows: int) -> Any:

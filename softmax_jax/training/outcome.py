@@ -24,6 +24,7 @@ class Outcome:
         scores: The metrics on the training rows, if the stopping rule takes any.
         history: A row per step: the passes so far, the objective, and then whatever `moves.watch`
             measured.
+        curves: What its recorder took, with zeros for the steps that it did not reach.
     """
 
     theta: Float[np.ndarray, "k d"]
@@ -32,6 +33,7 @@ class Outcome:
     gap: float
     scores: Float[np.ndarray, " metrics"]
     history: Float[np.ndarray, "steps columns"]
+    curves: tuple[np.ndarray, ...] = ()
 
     def replace(self, **changes: Any) -> "Outcome":
         """A copy with some fields changed."""
@@ -39,14 +41,25 @@ class Outcome:
 
 
 def outcomes_of(
-    thetas: Float[np.ndarray, "members k d"], progress: Progress, histories: Sequence[np.ndarray]
+    thetas: Float[np.ndarray, "members k d"],
+    progress: Progress,
+    histories: Sequence[np.ndarray],
+    curves: Sequence[np.ndarray] = (),
 ) -> list[Outcome]:
     """One for each history. The progress of a single run may lack the axis of members."""
     fields = progress.status, progress.objective, progress.gap
     statuses, objectives, gaps = (np.ravel(np.asarray(field)).tolist() for field in fields)
     scores = np.atleast_2d(np.asarray(progress.scores, float))
     return [
-        Outcome(thetas[i], Status(statuses[i]), objectives[i], gaps[i], scores[i], history)
+        Outcome(
+            thetas[i],
+            Status(statuses[i]),
+            objectives[i],
+            gaps[i],
+            scores[i],
+            history,
+            tuple(curve[i] for curve in curves),
+        )
         for i, history in enumerate(histories)
     ]
 
@@ -58,6 +71,8 @@ def packed_outcomes(outcomes: Sequence[Outcome]) -> Arrays:
     stacked = ("theta", "status", "objective", "gap", "scores")
     arrays = {name: np.array([getattr(one, name) for one in outcomes]) for name in stacked}
     arrays["steps"] = np.array([len(one.history) for one in outcomes])
+    for place, curve in enumerate(zip(*(one.curves for one in outcomes), strict=True)):
+        arrays[f"curve{place}"] = np.array(curve)
     return arrays | {"histories": np.concatenate([one.history for one in outcomes])}
 
 
@@ -67,7 +82,8 @@ def unpacked_outcomes(arrays: Arrays) -> list[Outcome]:
         return []
     progress: Any = types.SimpleNamespace(**arrays)
     histories = np.split(arrays["histories"], np.cumsum(arrays["steps"])[:-1])
-    return outcomes_of(arrays["theta"], progress, histories)
+    curves = [arrays[f"curve{i}"] for i in range(sum(name.startswith("curve") for name in arrays))]
+    return outcomes_of(arrays["theta"], progress, histories, curves)
 
 
 def on_host(run: Run) -> Run:

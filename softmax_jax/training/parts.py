@@ -1,6 +1,6 @@
 """The loss, regulariser and metrics that some options ask for, checked against the targets."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -67,19 +67,24 @@ def regulariser_for(
 
 
 def metrics_for(
-    given: Any, params: Params, labels: Labels, y: np.ndarray, loss: Loss
+    given: Sequence[Any], params: Params, labels: Labels, y: np.ndarray, loss: Loss
 ) -> tuple[Metric, ...]:
-    """The loss, the error or the MSE, the deviance of counts, and any that was asked for."""
+    """The loss, the error or the MSE, the deviance of counts, and any that were asked for."""
     usual = [LOSS, MSE if labels.kind == "real" else ERROR]
     if loss.counts:
         usual.append(DEVIANCE)
-    asked = as_metric(given)
-    if asked is None or asked in (ERROR, *usual):
-        return tuple(usual)
-    _require_suitable(asked, labels, len(y))
-    unsmoothed = loss.replace(label_smoothing=None)
-    asked = audit.checked_metric(asked.with_params(params), unsmoothed, labels.outputs, y)
-    return *(metric for metric in usual if metric.name != asked.name), asked
+    asked, unsmoothed = dict[str, Metric](), loss.replace(label_smoothing=None)
+    for metric in map(as_metric, given):
+        if metric in (ERROR, *usual):
+            continue
+        if metric.name in asked:
+            raise InputError(
+                f"{spelled('metric')} has two called {metric.name}. Give each its own name."
+            )
+        _require_suitable(metric, labels, len(y))
+        metric = metric.with_params(params)
+        asked[metric.name] = audit.checked_metric(metric, unsmoothed, labels.outputs, y)
+    return *(metric for metric in usual if metric.name not in asked), *asked.values()
 
 
 def _require_suitable(metric: Metric, labels: Labels, rows: int) -> None:
@@ -102,16 +107,15 @@ def _require_suitable(metric: Metric, labels: Labels, rows: int) -> None:
 
 
 def under_threshold(
-    metrics: tuple[Metric, ...], threshold: float | str | None, asked: Any
+    metrics: tuple[Metric, ...], threshold: float | str | None, asked: Sequence[Any]
 ) -> tuple[Metric, ...]:
-    """The metrics at a given threshold. If one is to be chosen, the asked one is at its best."""
+    """The metrics at a given threshold. If one is to be chosen, the asked ones are at it."""
     if threshold is None:
         return metrics
     if not isinstance(threshold, str):
         return tuple(one.replace(decision=Decision(threshold=float(threshold))) for one in metrics)
-    if (wanted := as_metric(asked)) not in OF_PREDICTIONS:
-        return metrics
-    return tuple(at_best_cut(one, threshold) if one == wanted else one for one in metrics)
+    wanted = [metric for metric in map(as_metric, asked) if metric in OF_PREDICTIONS]
+    return tuple(at_best_cut(one, threshold) if one in wanted else one for one in metrics)
 
 
 def check_decisions(options: TrainingOptions, labels: Labels, link: Link) -> None:

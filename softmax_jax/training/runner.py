@@ -326,11 +326,13 @@ class Runner:
         """Those of the live members, as they stand."""
         steps = np.array(self.history, float)
         histories = [steps[:, place] for place in range(len(self.position.live))]
-        return outcome.outcomes_of(self._thetas(), self._run.progress, histories)
+        curves = [np.asarray(c)[None] if self._single else np.asarray(c) for c in self._run.curves]
+        return outcome.outcomes_of(self._thetas(), self._run.progress, histories, curves)
 
     def _bare_run(self) -> Run:
         """Without the solver's own memory, whose type would tie a review to one precision."""
-        return self._run.replace(state=self._run.state.replace(memory=None, curvature=None))
+        state = self._run.state.replace(memory=None, curvature=None)
+        return self._run.replace(state=state, curves=())
 
     def _show(self) -> None:
         """The bar counts epochs if their number is fixed, and otherwise ended runs."""

@@ -19,6 +19,7 @@ from softmax_jax.runs.checkpoints import Checkpoints
 from softmax_jax.runtime import hosts
 from softmax_jax.solvers import LBFGS, Solver, StochasticSolver
 from softmax_jax.solvers.loop import Batch, Job
+from softmax_jax.solvers.stochastic.recording import Recorder
 from softmax_jax.solvers.stopping import Status
 from softmax_jax.training import moves
 from softmax_jax.training.coordinates import Theta
@@ -74,18 +75,19 @@ class Trainer:
         self,
         runs: Sequence[tuple[Problem, StochasticSolver]],
         metrics: Sequence[tuple[Metric, ...]],
-        start: Theta,
+        starts: Sequence[Theta],
+        recorder: Recorder | None,
         name: str,
         **watching: Any,
     ) -> Runner:
-        """A runner for trials that share their minibatches and their start."""
+        """A runner for trials that share their minibatches."""
         problem, solver = runs[0]
         stop = solver.stopping_rule(problem, None, None)
         jobs = [
-            Job(problem, stop.replace(metrics=own), solver)
+            Job(problem, stop.replace(metrics=own), solver, recorder)
             for (problem, solver), own in zip(runs, metrics, strict=True)
         ]
-        return Runner([jobs], [start] * len(jobs), name, self.checkpoints, self.bar, **watching)
+        return Runner([jobs], starts, name, self.checkpoints, self.bar, **watching)
 
     def solve(self, problem: Problem, solver: Solver, name: str, start: Theta | None) -> Outcome:
         """One fit to the tolerance."""

@@ -106,10 +106,15 @@ VALUES = {
     "--threshold": "0.3",
     "--calibrate": "",
     "--explain": "2",
+    "--augment": "mine.py:halved",
+    "--record": "mine.py:largest",
+    "--record-at": "3",
+    "--trials": '[{"l2":0.5}]',
+    "--batch-grad": "mine.py:doubled",
 }
 # These say where or how a result is made and shown, and must not change it.
 SAME_RESULT = {"--json", "--out", "--device", "--max-memory", "--gradient"}
-SAME_RESULT |= {"--callback", "--keep-models", "--no-screen"}
+SAME_RESULT |= {"--callback", "--keep-models", "--no-screen", "--no-report"}
 # These settle a doubt, without which the file is refused: test_table.py has such files.
 FOR_DOUBTS = {"--case", "--date-order", "--stray-rows"}
 
@@ -128,7 +133,11 @@ def run(tmp_path, monkeypatch):
     table.loc[5, "b"] = np.nan
     table.to_csv("t.csv", index=False)
     np.save("y.npy", Y)
-    (tmp_path / "mine.py").write_text("def doubled(h, y): return 2 * h")
+    (tmp_path / "mine.py").write_text(
+        "def doubled(h, y): return 2 * h\n"
+        "def halved(key, X, y): return X / 2, y\n"
+        "def largest(theta): return theta[0].max()\n"
+    )
     sj.fit("t.csv", target="y").model.save("model.npz")
 
     def outcome(command, *words):
@@ -140,7 +149,7 @@ def run(tmp_path, monkeypatch):
         if command == "gradcheck":
             return done.exit_code, [row["vs_differences"] for row in result["rows"]]
         kept = ("objective", "coefficients", "ranking", "test_loss", "validation_loss", "log_loss")
-        more = ("train_loss", "error_high")
+        more = ("train_loss", "error_high", "curves")
         return done.exit_code, [
             result.get(key) for key in (*kept, "predictions", "iterations", *more)
         ]
@@ -192,7 +201,6 @@ def test_no_value_gives_a_traceback_and_an_empty_one_is_refused(command, run):
         (sj.sweep, {"optimizer": ["sgd", "adagrad"], "momentum": 0.5}, "momentum"),
         (sj.sweep, {"batch_size": "full", "seeds": 2}, "seed"),
         (sj.sweep, {"seeds": [1, 2], "seed": 3}, "seed"),
-        (sj.sweep, {"validation_fraction": 0}, "cannot be 0"),
         (sj.sweep, {"validation": (X, Y), "split_seed": 1}, "split_seed="),
         (sj.cross_validate, {"penalty": "l1", "l1_ratio": 0.3}, "l1_ratio="),
         (sj.cross_validate, {"l2": [1, 2], "penalty": "l1"}, "penalty"),

@@ -198,7 +198,7 @@ def test_an_edit_to_the_source_is_another_release(tmp_path, monkeypatch):
     ours = release.source_digest()
     monkeypatch.setattr(release, "PACKAGE", copy)
     assert release.source_digest.__wrapped__() == ours
-    with (copy / "solvers/sgd.py").open("a") as file:
+    with (copy / "solvers/stochastic/sgd.py").open("a") as file:
         file.write("ADAM_DECAY = 0.9\n")
     assert release.source_digest.__wrapped__() != ours
 

@@ -105,15 +105,11 @@ def test_a_fit_that_fell_short_has_no_gradient_and_spoils_no_other():
     assert np.isnan(slopes).tolist() == [True, False]
 
 
-@pytest.mark.parametrize(
-    ("regulariser", "solver", "cause"),
-    [(None, sj.SGD(), "stochastic solver"), (NUCLEAR, None, "regulariser")],
-)
-def test_a_fit_without_a_known_optimum_refuses_to_be_differentiated(regulariser, solver, cause):
+def test_a_fit_without_a_known_optimum_refuses_to_be_differentiated():
     def value(l2):
-        return sj.solve(softmax_under(l2=l2, regulariser=regulariser), solver).objective
+        return sj.solve(softmax_under(l2=l2, regulariser=NUCLEAR)).objective
 
-    with pytest.raises(sj.InputError, match=cause):
+    with pytest.raises(sj.InputError, match="regulariser"):
         jax.grad(value)(0.1)
 
 
@@ -184,6 +180,9 @@ def test_one_optimum_of_many_has_no_derivative_in_its_start():
 @pytest.mark.parametrize(
     "solver", [lambda v: sj.SGD(lr=v), lambda v: sj.SGD(schedule=lambda step, steps: v)]
 )
-def test_sgd_refuses_a_derivative_in_its_own_settings(solver):
-    with pytest.raises(sj.InputError, match="stochastic solver"):
-        jax.grad(lambda v: sj.solve(RIDGED, solver(v)).objective)(0.1)
+def test_sgd_has_the_derivative_of_its_steps(solver):
+    def value(v):
+        return sj.solve(RIDGED, solver(v)).objective
+
+    difference = float(value(0.1 + 1e-5) - value(0.1 - 1e-5)) / 2e-5
+    assert jax.grad(value)(0.1) == pytest.approx(difference, rel=1e-6)

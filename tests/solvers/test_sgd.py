@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import softmax_jax as sj
-from softmax_jax.solvers.minibatches import epoch_batches
-from softmax_jax.solvers.sgd import has_own_rate
+from softmax_jax.solvers.stochastic.minibatches import epoch_batches
+from softmax_jax.solvers.stochastic.sgd import has_own_rate
 from tests.samples import classes, objective, peer
 
 X, Y = classes()

@@ -27,7 +27,9 @@ def trials(checkpoints=None):
     ]
     trainer = Trainer(tqdm(disable=True), checkpoints or Checkpoints())
     metrics, start = [fold.design.metrics] * 4, np.zeros((3, 5))
-    return trainer.epochs(runs, metrics, start, "trials", watched=[fold.unpenalised])
+    return trainer.epochs(
+        runs, metrics, [start] * len(runs), None, "trials", watched=[fold.unpenalised]
+    )
 
 
 def paths(checkpoints=None):

@@ -47,7 +47,7 @@ def digits() -> Dataset:
     """
     with resources.files(__package__).joinpath("digits.npz").open("rb") as file:
         arrays = np.load(file)
-        return Dataset(arrays["X"], arrays["y"], name="digits", image_shape=(8, 8))
+        return Dataset(arrays["X"], arrays["y"], name="digits", image_shape=(8, 8), brightest=16)
 
 
 def download(name: str) -> Dataset:

@@ -4,9 +4,8 @@ Most optimizers move the weights that they are given. A few keep a second set, a
 which should be scored and saved.
 """
 
-import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import jax
@@ -22,7 +21,6 @@ from optax.contrib import (
 )
 
 from softmax_jax.core.losses import Scalar
-from softmax_jax.errors import InputError
 
 # The weights and the intercepts.
 Params: TypeAlias = tuple[Float[Array, "_ _"], Float[Array, " k"] | None]
@@ -35,22 +33,6 @@ TWO_SETS_OF_WEIGHTS = (optax.LookaheadState, ScheduleFreeState, SAMState)
 def has_own_rate(optimizer: object) -> bool:
     """Whether this is a finished optimizer, which neither `lr` nor a schedule can reach."""
     return hasattr(optimizer, "init") and hasattr(optimizer, "update") and not callable(optimizer)
-
-
-@contextlib.contextmanager
-def blamed_on(setting: str, value: Any, advice: str = "") -> Iterator[None]:
-    """Turns the failure of a user's optimizer or schedule into a refusal that names it."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        function = value.update if has_own_rate(value) else getattr(value, "func", value)
-        name = getattr(function, "__qualname__", type(value).__name__).split(".<locals>")[0]
-        cause = str(error).strip().partition("\n")[0][:300].rstrip(".") or type(error).__name__
-        raise InputError(
-            f"The {setting} {name} cannot be used: {cause}. {advice}".strip()
-        ) from error
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,22 +11,21 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from softmax_jax.core.hyperparameters import keywords_for, keywords_of, stored
+from softmax_jax.core.hyperparameters import keywords_for, keywords_of, stored, within_unless_traced
 from softmax_jax.core.losses import Scalar
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import static
-from softmax_jax.errors import InputError, one_of, spelled
-from softmax_jax.solvers.minibatches import Minibatch
-from softmax_jax.solvers.optax_adapter import (
+from softmax_jax.errors import InputError, blamed_on, one_of, spelled
+from softmax_jax.solvers.state import State
+from softmax_jax.solvers.stochastic.minibatches import Minibatch
+from softmax_jax.solvers.stochastic.optax_adapter import (
     Adapter,
     Params,
     answer,
     answers_with_its_iterate,
-    blamed_on,
     has_own_rate,
 )
-from softmax_jax.solvers.state import State
-from softmax_jax.solvers.stochastic import StochasticSolver
+from softmax_jax.solvers.stochastic.solver import StochasticSolver
 
 # A name; a function of the learning rate, such as optax.adamw; or a finished optax optimizer.
 Optimizer: TypeAlias = str | Callable[..., Any] | optax.GradientTransformation | optax.MultiSteps
@@ -34,11 +33,13 @@ Optimizer: TypeAlias = str | Callable[..., Any] | optax.GradientTransformation |
 Schedule = str | Callable[..., ArrayLike]
 
 ADAM_DECAY, ADAM_EPSILON, ADAGRAD_EPSILON = 0.999, 1e-8, 1e-7
+# Added under Adam's square root, whose slope at 0 would make a gradient through training NaN.
+ADAM_LEAST_SQUARE = 1e-36
 USUAL_MOMENTUM, USUAL_WEIGHT_DECAY = 0.9, 0.01
 
 
 def _adam(lr: Any, momentum: Any) -> optax.GradientTransformation:
-    return optax.adam(lr, b1=momentum, b2=ADAM_DECAY, eps=ADAM_EPSILON)
+    return optax.adam(lr, b1=momentum, b2=ADAM_DECAY, eps=ADAM_EPSILON, eps_root=ADAM_LEAST_SQUARE)
 
 
 def _adamw(lr: Any, momentum: Any, weight_decay: Any) -> optax.GradientTransformation:
@@ -48,6 +49,7 @@ def _adamw(lr: Any, momentum: Any, weight_decay: Any) -> optax.GradientTransform
         b1=momentum,
         b2=ADAM_DECAY,
         eps=ADAM_EPSILON,
+        eps_root=ADAM_LEAST_SQUARE,
         weight_decay=weight_decay,
         mask=lambda params: (True, None if params[1] is None else False),
     )
@@ -72,8 +74,9 @@ SCHEDULES: dict[str, Callable[[Array, Array], ArrayLike]] = {
     "inverse-sqrt": lambda step, steps: (1 + step) ** -0.5,
 }
 SCHEDULE_ADVICE = (
-    "A schedule is a function (step, steps) -> factor, written with jax.numpy. Give one of optax's "
-    "schedules to the optimizer instead, as in optax.adam(schedule)."
+    "A schedule is a function (step, steps) -> factor, written with jax.numpy. Both are "
+    "floats, so index with step.astype(int). Give one of optax's schedules to the optimizer "
+    "instead, as in optax.adam(schedule)."
 )
 
 
@@ -110,7 +113,19 @@ class SGD(StochasticSolver):
         return self._named_settings() | self._users_keywords()
 
     @property
+    def can_pause(self) -> bool:
+        return type(self).step is SGD.step
+
+    @property
+    def reads_rows(self) -> bool:
+        return self.augment is not None or type(self) is not SGD
+
+    @property
     def draws_from_seed(self) -> bool:
+        return self.reads_rows or self._optimizer_takes_key
+
+    @property
+    def _optimizer_takes_key(self) -> bool:
         """Whether its optimizer is a function that names `key`, and has not been given one."""
         make = self.optimizer
         if not callable(make) or "key" in (self.params or {}):
@@ -122,6 +137,11 @@ class SGD(StochasticSolver):
         settings = {name: params[name] for name in params.keys() & self._named_settings()}
         keywords = {name: stored(params[name]) for name in params.keys() & self._users_keywords()}
         return self.replace(**settings, params={**(self.params or {}), **keywords} or None)
+
+    def checked(self) -> Self:
+        within_unless_traced("momentum", self.momentum, 0, 1)
+        within_unless_traced("weight_decay", self.weight_decay, 0)
+        return super().checked()
 
     def check(self, problem: Problem) -> None:
         super().check(problem)
@@ -223,7 +243,7 @@ class SGD(StochasticSolver):
             make = OPTIMIZERS[str(make)]
             params = {"momentum": self.momentum, "weight_decay": self.weight_decay}
         keywords = keywords_for(make, params, problem.dtype)
-        if self.draws_from_seed:
+        if self._optimizer_takes_key:
             keywords["key"] = jax.random.key(self.seed)
         return Adapter(make(lr, **keywords))
 
@@ -238,7 +258,7 @@ class SGD(StochasticSolver):
                 return lr / (1 - jnp.asarray(self.momentum, lr.dtype))
             case "adam" | "adamw":
                 squares = memory[0].nu[0] / (1 - ADAM_DECAY ** (count + 1).astype(lr.dtype))
-                return lr / (jnp.sqrt(squares) + ADAM_EPSILON)
+                return lr / (jnp.sqrt(squares + ADAM_LEAST_SQUARE) + ADAM_EPSILON)
             case "adagrad":
                 return lr / jnp.sqrt(memory[0].sum_of_squares[0] + ADAGRAD_EPSILON)
         return lr

@@ -1,0 +1,289 @@
+"""The settings of a sweep, from its axes or its list of trials, and the solver for each."""
+
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from softmax_jax.errors import POSITIVE, InputError, spelled, suggestion, within
+from softmax_jax.options import SweepOptions
+from softmax_jax.runs.identity import label
+from softmax_jax.runs.result import Row, Table
+from softmax_jax.runtime.limits import MOST_TRIALS
+from softmax_jax.search.grid import Grid, axis, combinations, log_range, param_axes, size_of
+from softmax_jax.search.labels import Choice, by_label, choices_in, label_in
+from softmax_jax.search.trials import BUDGETS, LABELLED, PENALTIES, Request, requests_of
+from softmax_jax.solvers import SGD, StochasticSolver
+from softmax_jax.solvers.settings import made, optimizer_for, refuse_idle_rates
+from softmax_jax.solvers.stochastic.optax_adapter import has_own_rate
+from softmax_jax.training import methods
+from softmax_jax.training.design import Design
+
+USUAL = {"lr": log_range(0.001, 1, 7), "batch_size": [25, 100, 400]}
+
+
+class Part(NamedTuple):
+    """The share of a request that one solver takes, with the choices on each labelled axis."""
+
+    request: Request
+    solver: StochasticSolver
+    choices: dict[str, list[Choice]]
+
+
+class SweepGrid:
+    """Refuses any setting that no training could use, or that none would read.
+
+    A setting is a row of numbers and labels. Where an axis does not apply, it has None.
+
+    Attributes:
+        values: For each of `LABELLED`, its values by their labels. A solver other than SGD has no
+            optimizer, and puts its own label there.
+        columns: Which of those axes and of `BUDGETS` the settings have, besides the optimizer.
+        params: All values of each hyperparameter, the model's included.
+        penalties: All values that were given for each term of the penalty.
+    """
+
+    def __init__(self, options: SweepOptions) -> None:
+        self.seeds, self.listed = seeds_of(options), options.trials is not None
+        requests = requests_of(options)
+        solvers = [choices_in("solver", one.axes.get("solver", "sgd")) for one in requests]
+        self.values = {"solver": by_label("solver", [*itertools.chain(*solvers)])}
+        self._solvers = {name: stochastic(given) for name, given in self.values["solver"].items()}
+        self._parts = [
+            self._part(request, label_in(self.values["solver"], given))
+            for request, own in zip(requests, solvers, strict=True)
+            for _, given in own
+        ]
+        for name in (name for name in LABELLED if name != "solver"):
+            self.values[name] = by_label(name, [c for p in self._parts for c in p.choices[name]])
+        given = set[str]().union(*(request.named for request in requests))
+        self.columns = [
+            name
+            for name in (*LABELLED[1:], *BUDGETS)
+            if len(self.values.get(name, ())) > 1
+            or (name in given and (name == "schedule" or not options.is_set(name)))
+            or (name in BUDGETS and len({repr(one.axes.get(name)) for one in requests}) > 1)
+        ]
+        self._fixed: Row = {name: next(iter(own), None) for name, own in self.values.items()}
+        self._fixed |= {name: requests[0].axes.get(name) for name in BUDGETS}
+        self.params = _gathered(param_axes(request.params) for request in requests)
+        self.penalties = _gathered(map(_penalties, requests))
+        self.all_have_penalties = all(map(_penalties, requests))
+        self._fingerprints: dict[Any, str | None] = {}
+        self._refuse_idle_axes(given)
+
+    @property
+    def solver_as_given(self) -> StochasticSolver:
+        """The first solver, before any axis has changed it."""
+        return next(iter(self._solvers.values()))
+
+    def settings(self, designs: Mapping[str, Design]) -> Table:
+        """Every setting, in order and without repeats. There is a design for each loss."""
+        grids = [grid for part in self._parts for grid in self._grids(part, designs)]
+        size_of(*(grid | {"seed": self.seeds} for grid in grids))
+        rows = (setting for grid in grids for setting in combinations(grid))
+        return list({tuple(row.values()): row for row in rows}.values())
+
+    def kinds(self) -> list[StochasticSolver]:
+        """A solver for each optimizer, schedule and so on, with the usual numbers."""
+        return [self._of_kind(kind) for part in self._parts for kind in self._kinds(part)]
+
+    def label(self, setting: Row, name: str) -> Any:
+        """A setting's label on an axis, even if all have the same and so it has no column."""
+        return setting.get(name, self._fixed[name])
+
+    def solver(self, setting: Row, seed: int = 0) -> StochasticSolver:
+        """That of one trial."""
+        solver = self._unchecked(setting)
+        fingerprint = self._fingerprints.get(jax.tree.structure(solver), solver.fingerprint)
+        return solver.replace(seed=seed, fingerprint=fingerprint)
+
+    def check(self, settings: Table, fingerprinted: Callable[[Any], Any]) -> dict[str, str]:
+        """Check each setting's solver. Return the fingerprints of a user's code, by its kind."""
+        found, kinds = {}, []
+        for setting in settings:
+            solver = methods.checked_for_epochs(self._unchecked(setting))
+            if (structure := jax.tree.structure(solver)) not in self._fingerprints:
+                self._fingerprints[structure] = fingerprinted(solver).fingerprint
+                kinds.append(solver)
+            if (fingerprint := self._fingerprints[structure]) is not None:
+                choices = [value for value in setting.values() if isinstance(value, str | bool)]
+                found[f"{solver.batch_size} {solver.epochs} {solver.steps} {choices}"] = fingerprint
+        if any(self.seeds) and not any(map(callable, self.values["start"].values())):
+            methods.refuse_idle_seed(kinds)
+            if not any(
+                s.draws_from_seed or s.batch_size or s.sampling == "replacement" for s in kinds
+            ):
+                raise InputError("Every seed trains alike on the full batch. Leave out the seeds.")
+        return found
+
+    def _part(self, request: Request, name: str) -> Part:
+        """An axis that is not given has the value that the solver came with."""
+        solver, given = self._solvers[name], request.axes
+        usual: Row = {"sampling": solver.sampling, "augment": solver.augment, "start": None}
+        usual |= {"loss": None, "solver": self.values["solver"][name]}
+        choices = {axis: choices_in(axis, given.get(axis, value)) for axis, value in usual.items()}
+        choices |= {
+            "schedule": [],
+            "optimizer": [(None, name)],
+            "solver": [(None, usual["solver"])],
+        }
+        if hasattr(solver, "schedule"):
+            choices["schedule"] = choices_in("schedule", given.get("schedule", solver.schedule))
+        if isinstance(solver, SGD):
+            choices["optimizer"] = choices_in("optimizer", self._optimizers(request, solver))
+        return Part(request, solver, choices)
+
+    def _optimizers(self, request: Request, solver: SGD) -> Any:
+        """Those that were given, or that the other options select."""
+        if "optimizer" in request.axes:
+            return request.axes["optimizer"]
+        if isinstance(rates := request.axes.get("lr"), Mapping):
+            others = [name for name, one in self._solvers.items() if not isinstance(one, SGD)]
+            if keys := [key for key in rates if key not in others]:
+                return keys
+        return optimizer_for(request.named) if solver.optimizer == "sgd" else solver.optimizer
+
+    def _kinds(self, part: Part) -> Table:
+        """The combinations of those labels that decide which numbers a trial reads."""
+        names = "solver", "optimizer", "schedule", "loss"
+        return combinations({name: self._labels(part, name) for name in names})
+
+    def _labels(self, part: Part, name: str) -> list[Any]:
+        return [label_in(self.values[name], value) for _, value in part.choices[name]] or [None]
+
+    def _grids(self, part: Part, designs: Mapping[str, Design]) -> Iterator[Grid]:
+        request, first = part.request, next(iter(designs.values()))
+        strongest = {name: max(values) for name, values in _penalties(request).items()}
+        penalties = {name: [v] for name, v in first.named(first.strengths(**strongest)).items()}
+        sizes = axis("batch_size", self._numbers(part, "batch_size"))
+        rates, params = self._rates(part), param_axes(request.params)
+        for kind in self._kinds(part):
+            solver, design = self._of_kind(kind), designs[kind["loss"]]
+            read = solver.param_names | design.param_names
+            grid = {"optimizer": [kind["optimizer"]], "batch_size": sizes}
+            grid["lr"] = rates[kind["optimizer"]]
+            for name in self.columns:
+                if name in BUDGETS:
+                    grid[name] = axis(name, request.axes.get(name))
+                else:
+                    grid[name] = [kind[name]] if name in kind else self._labels(part, name)
+            grid |= penalties | _penalties(request)
+            for name in self.params:
+                own = params.get(name) or [_usual_value(name, solver, design)]
+                grid[name] = own if name in read else [None]
+            yield grid
+
+    def _of_kind(self, kind: Row) -> StochasticSolver:
+        labels = self._fixed | kind
+        solver = self._solvers[labels["solver"]]
+        own = ["sampling", "augment", *["schedule"] * hasattr(solver, "schedule")]
+        own += ["optimizer"] * isinstance(solver, SGD)
+        changes = {name: self.values[name][labels[name]] for name in own}
+        changes |= {name: labels[name] for name in BUDGETS if labels[name] is not None}
+        return solver.replace(**changes)
+
+    def _unchecked(self, setting: Row) -> StochasticSolver:
+        params = {name: setting[name] for name in self.params if setting[name] is not None}
+        solver = self._of_kind(setting).with_params(params)
+        size = None if setting["batch_size"] == "full" else setting["batch_size"]
+        return solver.replace(batch_size=size, lr=setting["lr"] or solver.lr)
+
+    def _numbers(self, part: Part, name: str) -> Any:
+        """An axis as given; or else the solver's own value, for a trial or if it was set."""
+        if not isinstance(given := part.request.axes.get(name), Mapping | None):
+            return given
+        if self.listed or name in methods.changed_settings(part.solver):
+            return getattr(part.solver, name) or "full"
+        return USUAL[name]
+
+    def _rates(self, part: Part) -> Grid:
+        """For each of its optimizers. A finished one has the rate None."""
+        optimizers, given = self.values["optimizer"], part.request.axes.get("lr")
+        names = self._labels(part, "optimizer")
+        finished = [name for name in names if has_own_rate(optimizers[name])]
+        own = rates_by_label(given, optimizers) if isinstance(given, Mapping) else {}
+        if own.keys() & set(finished) or (not own and 0 < len(finished) < len(names)):
+            raise InputError(
+                "A finished optax optimizer has its own learning rate, so it cannot share a grid "
+                "of lr with the others. Pass the function that makes it, such as optax.adam, or "
+                f"give {spelled('lr')} by optimizer."
+            )
+        shared = axis("lr", self._numbers(part, "lr"), POSITIVE)
+        return {name: [None] if name in finished else own.get(name, shared) for name in names}
+
+    def _refuse_idle_axes(self, given: Collection[str]) -> None:
+        solvers = self._solvers.values()
+        takers = {
+            "optimizer": any(isinstance(solver, SGD) for solver in solvers),
+            "schedule": bool(self.values["schedule"]),
+        }
+        for name in (name for name, taken in takers.items() if name in given and not taken):
+            names = " or ".join(self._solvers)
+            raise InputError(f"{spelled(name)} does not apply to the solver {names}.")
+        for part in self._parts:
+            has_rate = not isinstance(part.request.axes.get("lr"), Mapping | None)
+            changed = methods.changed_settings(part.solver) | ({"lr"} if has_rate else set())
+            changed -= {"lr"} if isinstance(part.request.axes.get("lr"), Mapping) else set()
+            refuse_idle_rates([*map(self._of_kind, self._kinds(part))], changed)
+
+
+def stochastic(given: Any) -> StochasticSolver:
+    """A sweep's solver from its name, its class or itself."""
+    if not isinstance(solver := made(given, {}), StochasticSolver):
+        raise InputError(
+            "A sweep trains for a number of epochs, so its solver must be a StochasticSolver. To "
+            "choose a penalty at the optimum, cross-validate."
+        )
+    return methods.checked_for_epochs(solver)
+
+
+def rates_by_label(rates: Mapping[Any, Any], optimizers: Mapping[str, Any]) -> Grid:
+    """Learning rates that were given by optimizer, each as its label or as the optimizer itself."""
+    found = {}
+    for key, values in rates.items():
+        if not (names := [name for name, one in optimizers.items() if key in (name, one)]):
+            raise InputError(
+                f"{spelled('lr')} has rates for {label(key)!r}, which is not among the optimizers: "
+                f"{', '.join(optimizers)}.{suggestion(key, optimizers)}"
+            )
+        found[names[0]] = axis("lr", values, POSITIVE)
+    return found
+
+
+def seeds_of(options: SweepOptions) -> list[int]:
+    """The seeds, which may have been given as a number of them."""
+    seeds, first = options.seeds, options.seed or getattr(options.solver, "seed", 0)
+    if not isinstance(seeds, Sequence | np.ndarray):
+        within("seeds", seeds, 1, MOST_TRIALS, whole=True)
+        seeds = range(first, first + seeds)
+    elif first:
+        raise InputError(
+            f"{spelled('seed')} is the first of a number of seeds. Beside a list, leave it out."
+        )
+    for seed in (seeds := axis("seeds", seeds)):
+        within("Each seed", seed, 0, 2**31, whole=True)
+    return seeds
+
+
+def _penalties(request: Request) -> Grid:
+    return {name: axis(name, request.axes[name], 0) for name in PENALTIES if name in request.axes}
+
+
+def _gathered(grids: Iterable[Grid]) -> Grid:
+    """The values that each axis has in any of some grids."""
+    found: dict[str, dict[Any, None]] = {}
+    for name, values in itertools.chain.from_iterable(grid.items() for grid in grids):
+        found.setdefault(name, {}).update(dict.fromkeys(values))
+    return {name: list(values) for name, values in found.items()}
+
+
+def _usual_value(name: str, solver: StochasticSolver, design: Design) -> Any:
+    """That of a hyperparameter in a trial which does not set it. None leaves a function its own."""
+    if name == "label_smoothing":
+        return 0.0
+    if not (isinstance(solver, SGD) and callable(solver.optimizer)) and name in vars(solver):
+        return getattr(solver, name)
+    return None

@@ -1,0 +1,80 @@
+"""What `solve` and `train` check before they run. All of it works under `jit`."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from softmax_jax.core.hyperparameters import drawing_in
+from softmax_jax.core.losses import Loss
+from softmax_jax.core.matrix.rows import Matrix
+from softmax_jax.core.penalty import Penalty
+from softmax_jax.core.problem import Problem
+from softmax_jax.core.regularisers import Regulariser
+from softmax_jax.errors import InputError, blamed_on, spelled, within
+
+
+def checked_problem(problem: Any) -> Problem:
+    """The problem with fingerprints of a user's loss and regulariser, unless it is malformed."""
+    _require_types(problem)
+    problem.check_shapes()
+    _require_known_classes(problem)
+    if not problem.loss.registered:
+        problem = problem.replace(loss=problem.loss.as_of_now(*problem.example()))
+    if (regulariser := problem.penalty.regulariser) is None:
+        return problem
+    W = np.zeros(problem.weight_shape, problem.dtype)
+    return problem.replace(penalty=problem.penalty.replace(regulariser=regulariser.as_of_now(W)))
+
+
+def initial_weights(
+    initialiser: Any, seed: Int[ArrayLike, ""], shape: tuple[int, int], dtype: DTypeLike
+) -> Float[Array, "n r"]:
+    """What an initialiser draws with the seed's key."""
+    advice = (
+        f"As a function, {spelled('start')} takes (key, shape, dtype) and returns weights, as "
+        "jax.nn.initializers.normal(0.01) does."
+    )
+    key = jax.random.key(seed)
+    with blamed_on("initialiser", initialiser, advice), drawing_in(dtype):
+        W = jnp.asarray(initialiser(key, shape, dtype), dtype)
+        if W.shape != shape:
+            raise ValueError(f"it returns the shape {W.shape}, not {shape}")
+    return W
+
+
+def require_object(what: str, value: Any, kind: Any, example: str) -> None:
+    """Refuse the names, functions and numbers that `fit` takes in place of objects."""
+    if not isinstance(value, kind):
+        shown = repr(value) if isinstance(value, str | type) else f"a {type(value).__name__}"
+        raise InputError(f"{what} must be an object such as {example}, not {shown}.")
+
+
+def _require_types(problem: Any) -> None:
+    require_object("The problem", problem, Problem, "Problem(X, y, outputs)")
+    require_object("A problem's loss", problem.loss, Loss, "SOFTMAX or Loss(function)")
+    require_object("A problem's penalty", problem.penalty, Penalty, "Penalty(l2=0.01)")
+    regulariser, arrays = problem.penalty.regulariser, (jax.Array, np.ndarray)
+    require_object(
+        "A regulariser", regulariser, Regulariser | None, "GROUP or Regulariser(function)"
+    )
+    require_object("A problem's X", problem.X, (*arrays, Matrix), "a dense NumPy or JAX array")
+    require_object("A problem's y", problem.y, arrays, "a NumPy or JAX array")
+    within("A problem's number of outputs", problem.outputs, 1, whole=True)
+
+
+def _require_known_classes(problem: Problem) -> None:
+    """Refuse class numbers out of range. Under `jit` they cannot be read, and give NaN."""
+    traced = any(isinstance(array, jax.core.Tracer) for array in (problem.y, problem.weights))
+    if traced or not problem.loss.registered or not problem.loss.takes_class_numbers:
+        return
+    y, classes = np.asarray(problem.y), problem.outputs + problem.shared_weights
+    counted = y if problem.weights is None else y[np.asarray(problem.weights) != 0]
+    if y.ndim == 1 and len(unknown := np.setdiff1d(counted, np.arange(classes))):
+        raise InputError(
+            f"With {problem.outputs} outputs, the labels must be 0 to {classes - 1}, but y has "
+            f"{unknown[0]}. Number the classes from 0, or use fit, which takes any labels."
+        )

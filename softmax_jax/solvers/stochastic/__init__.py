@@ -1,0 +1,1 @@
+"""Training on minibatches: which rows they hold, SGD, curves, and `train`."""

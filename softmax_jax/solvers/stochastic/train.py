@@ -1,0 +1,175 @@
+"""`train`: the loop over `update`, as one pure function."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int, Real, Shaped
+
+from softmax_jax.core.hyperparameters import within_unless_traced
+from softmax_jax.core.losses import Loss
+from softmax_jax.core.penalty import Penalty
+from softmax_jax.core.problem import Problem
+from softmax_jax.core.regularisers import Regulariser, as_regulariser
+from softmax_jax.core.softmax import as_array, require_shape, require_weights_for
+from softmax_jax.errors import InputError
+from softmax_jax.solvers import loop
+from softmax_jax.solvers.checks import checked_problem, initial_weights
+from softmax_jax.solvers.settings import made, refuse_idle_rates, require_read
+from softmax_jax.solvers.stochastic import recording
+from softmax_jax.solvers.stochastic.minibatches import Sampling
+from softmax_jax.solvers.stochastic.sgd import SGD, Optimizer, Schedule
+from softmax_jax.solvers.stochastic.solver import StochasticSolver
+
+Number = Real[ArrayLike, ""]
+Weights = Float[Array, "n r"]
+Intercepts = Float[Array, " k"] | None
+
+
+def train(
+    theta: Any,
+    X: Any,
+    y: Any,
+    *,
+    lr: Any = None,
+    batch_size: int | str | None = SGD.batch_size,
+    epochs: int | None = None,
+    steps: int | None = None,
+    optimizer: Optimizer | None = None,
+    momentum: Any = None,
+    weight_decay: Any = None,
+    schedule: Schedule | None = None,
+    sampling: Sampling | None = None,
+    seed: Int[ArrayLike, ""] | None = None,
+    start: Callable[..., Any] | None = None,
+    augment: Callable[..., Any] | None = None,
+    solver: StochasticSolver | type[StochasticSolver] = SGD,
+    loss: str | Loss | Callable[..., Any] = "softmax",
+    weights: Any = None,
+    l1: Any = None,
+    l2: Any = None,
+    regulariser: str | Regulariser | Callable[..., Any] | None = None,
+    strength: Number | None = None,
+    params: Mapping[str, Any] | None = None,
+    record: recording.Functions | None = None,
+    record_at: Any = None,
+) -> tuple[Any, dict[str, Shaped[Array, "..."]]]:
+    """Train on minibatches from `theta`, and return the last weights and the curves.
+
+    It works under `jit`, `vmap` and `grad`, in any of its numbers and arrays but those that count
+    rows or steps. It adds nothing unasked: no penalty, intercept, scaling or held-out rows.
+
+        theta, curves = sj.train(
+            jnp.zeros((784, 10)), X, y, lr=0.1, steps=1000,
+            record={"test_loss": lambda theta: sj.loss(theta, X_test, y_test)}, record_at=100,
+        )
+
+    Args:
+        theta: The weights as n × k, or the pair (W, b). They come back in the same form.
+        X: A dense array with a row per example.
+        y: Class numbers from 0, or whatever else the loss takes.
+        lr: The learning rate. By default 0.1.
+        batch_size: Rows per step; "full" or None for all of them.
+        epochs: Passes over the data. By default 10.
+        steps: A number of updates, in place of `epochs`.
+        optimizer: "sgd", "momentum", "nesterov", "adam", "adamw", "adagrad", or any from optax.
+        momentum: By default 0.9. Alone, it selects the optimizer "momentum".
+        weight_decay: By default 0.01. Alone, it selects the optimizer "adamw".
+        schedule: A name such as "cosine", or a function (step, steps) that gives a factor on `lr`.
+        sampling: "shuffle" anew each epoch (the default), file "order", or "replacement".
+        seed: Decides the minibatches, and the keys of `start`, `augment` and the optimizer.
+        start: An initialiser (key, shape, dtype). Its weights replace those in `theta`.
+        augment: From (key, X, y) of a minibatch to the X and y to train on.
+        solver: A `StochasticSolver` of your own, in place of SGD.
+        loss: A name, a `Loss`, or a function (h, y) of one example.
+        weights: Sample weights.
+        l1: The strength of the L1 penalty: a number, or one per feature.
+        l2: That of the L2 penalty, (l2/2)·‖W‖². No penalty applies to b.
+        regulariser: "group", a `Regulariser`, or a function of W.
+        strength: The factor on the regulariser.
+        params: Keywords for the loss, regulariser, optimizer, schedule or solver that has them.
+        record: Functions of `theta` by name. Each returns a number or an array.
+        record_at: A list of steps, where 0 is the start, or the number of steps between records.
+            By default each epoch's end.
+
+    Returns:
+        The weights, and a dictionary with "step" and a curve for each recorded function.
+    """
+    is_pair = isinstance(theta, tuple) and len(theta) == 2
+    W, b = theta if is_pair else (theta, None)
+    W, b, X = as_array("Θ", W), None if b is None else as_array("b", b), as_array("X", X)
+    require_weights_for(W, X)
+    settings = {"lr": lr, "epochs": epochs, "steps": steps, "optimizer": optimizer, "seed": seed}
+    settings |= {"momentum": momentum, "weight_decay": weight_decay, "schedule": schedule}
+    settings |= {"sampling": sampling, "augment": augment}
+    method = _solver(solver, batch_size, settings, params or {})
+    penalty = _penalty(l1, l2, regulariser, strength, params or {})
+    problem = _problem(
+        W, b, X, y, weights, Loss.resolved("loss", loss).with_params(params or {}), penalty
+    )
+    require_read(params or {}, [method, problem.loss, penalty.regulariser])
+    method.check(problem)
+    if start is not None:
+        W = initial_weights(start, method.seed, problem.weight_shape, problem.dtype)
+
+    per_epoch, updates = method.updates_per_epoch(problem), method.updates(problem)
+    recorded = recording.recorded_steps(record_at, per_epoch, updates)
+    functions = recording.traced(recording.named(record), problem, pair=is_pair)
+    recorder = recording.Recorder.of(problem, method, recorded, functions)
+    stop = method.stopping_rule(problem, None, None)
+    W, b, curves = _trained(loop.Job(problem, stop, method.as_of_now(problem), recorder), W, b)
+    named = dict(zip(functions, curves[1:], strict=True))
+    return (W, b) if is_pair else W, {"step": jnp.asarray(recorded, jnp.int32), **named}
+
+
+@jax.jit
+@jax.default_matmul_precision("highest")
+def _trained(job: loop.Job, W: Real[Array, "n r"], b: Any) -> tuple[Weights, Intercepts, Any]:
+    problem = job.problem
+    run = loop.start(loop.Batch(job), problem.join(W.T, b).astype(problem.dtype))
+    run, _ = loop.take_epochs(job, run, jnp.zeros((1, 2), problem.dtype))
+    W, b = problem.split(run.state.theta)
+    return W.T, b, run.curves
+
+
+def _solver(
+    kind: Any, batch_size: Any, settings: dict[str, Any], params: Mapping[str, Any]
+) -> StochasticSolver:
+    given = {name: value for name, value in settings.items() if value is not None}
+    if not (isinstance(batch_size, int) and batch_size == SGD.batch_size):
+        given["batch_size"] = batch_size
+    if {"epochs", "steps"} <= given.keys():
+        raise InputError("Give epochs= or steps=, not both.")
+    if not isinstance(solver := made(kind, given), StochasticSolver):
+        raise InputError("train takes a StochasticSolver. For a fit to the optimum, use solve.")
+    solver = solver.with_params(params).checked()
+    refuse_idle_rates([solver], given)
+    return solver
+
+
+def _penalty(l1: Any, l2: Any, given: Any, strength: Any, params: Mapping[str, Any]) -> Penalty:
+    for name, value in {"l1": l1, "l2": l2, "strength": strength}.items():
+        if value is not None and jnp.ndim(value) == 0:
+            within_unless_traced(name, value, 0)
+    if (given is None) != (strength is None):
+        raise InputError("regulariser= and strength= go together. Give both, or neither.")
+    regulariser = as_regulariser(given)
+    return Penalty(
+        l1, l2, regulariser=regulariser and regulariser.with_params(params), strength=strength
+    )
+
+
+def _problem(
+    W: Array, b: Array | None, X: Array, y: Any, weights: Any, loss: Loss, penalty: Penalty
+) -> Problem:
+    """It has the precision that `update` would compute in."""
+    outputs = W.shape[1]
+    if loss.target == "ordinal":  # One column of weights, and an intercept for each threshold.
+        require_shape("The weights for ordered classes", W, (len(W), 1))
+        outputs = 1 if b is None else jnp.size(b)
+    if b is not None:
+        require_shape("The intercepts", b, (outputs,))
+    weights = None if weights is None else as_array("The sample weights", weights)
+    problem = Problem(X, as_array("y", y), outputs, loss, penalty, weights, b is not None)
+    return checked_problem(problem).in_precision(jnp.result_type(W, X, jnp.float32))
