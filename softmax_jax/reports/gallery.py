@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from softmax_jax.reports import (
     comparison_charts,
+    curve_charts,
     model_charts,
     path_charts,
     score_charts,
@@ -17,15 +18,17 @@ from softmax_jax.runs.files import load_run
 from softmax_jax.runs.result import Result
 
 # Each function returns None for a run that its chart does not apply to.
-CHARTS = (
+TRAINING_CHARTS = (
     sweep_charts.heat_map,
     sweep_charts.second_heat_map,
     sweep_charts.third_heat_map,
     sweep_charts.axis_panels,
-    sweep_charts.learning_curves,
+    curve_charts.learning_curves,
     path_charts.validation_curve,
     path_charts.coefficient_path,
     model_charts.convergence,
+)
+MODEL_CHARTS = (
     model_charts.decision_boundary,
     score_charts.roc_curve,
     score_charts.precision_recall_curve,
@@ -43,7 +46,11 @@ def charts(result: Result) -> dict[str, Chart]:
     if result.status == "diverged":  # Its model has no scores, and its outputs may overflow.
         result = result.adding(model=None)
     with styled():
-        return {draw.__name__: chart for draw in CHARTS if (chart := draw(result))}
+        training, model = (
+            {draw.__name__: chart for draw in group if (chart := draw(result))}
+            for group in (TRAINING_CHARTS, MODEL_CHARTS)
+        )
+        return training | curve_charts.recorded(result) | model
 
 
 def comparisons(results: Sequence[Result], names: Sequence[str]) -> dict[str, Chart]:

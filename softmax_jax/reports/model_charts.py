@@ -9,6 +9,7 @@ from matplotlib.colors import to_rgba_array
 
 from softmax_jax.models.model import Model
 from softmax_jax.reports import style
+from softmax_jax.reports.curve_charts import losses_and_unit, progress_axis
 from softmax_jax.reports.style import (
     COLOURS,
     MARKERS,
@@ -26,7 +27,7 @@ PLANE_PIXELS = 400  # Along each side of the decision boundary's picture.
 
 
 def convergence(result: Result) -> Chart | None:
-    """The objective by passes over the data or, for SGD, the loss by epoch."""
+    """The objective by passes over the data or, for SGD, the loss by epoch or step."""
     history = result.tables.get("refit")
     if not history and result.run["kind"] == "fit":
         history = result.history
@@ -40,18 +41,22 @@ def convergence(result: Result) -> Chart | None:
         chart, ax = Chart.blank("Convergence", caption)
         plot_excess(chart, ax, [result], [""])
         return chart
-    chart, ax = Chart.blank("Loss by epoch", "The mean loss without the penalty, after each epoch.")
-    names = {f"{split}_loss": ROWS[split] for split in ROWS if f"{split}_loss" in history[0]}
-    epochs = np.arange(len(history)) + 1
+    rows, unit = losses_and_unit(result)
+    chart, ax = Chart.blank(f"Loss by {unit}", "The mean loss without the penalty.")
+    recorded = result.details.get("recorded", ())  # These have charts of their own.
+    names = {f"{split}_loss": name for split, name in ROWS.items()}
+    names = {key: name for key, name in names.items() if key in rows[0] and key not in recorded}
+    xs = values_of(rows, unit)
     for number, (key, name) in enumerate(names.items()):
-        style.plot_line(ax, epochs, values_of(history, key), number, most_dots=30, label=name)
-    ax.set(xlabel="epoch", ylabel="loss")
+        style.plot_line(ax, xs, values_of(rows, key), number, most_dots=30, label=name)
+    progress_axis(ax, unit, xs)
+    ax.set_ylabel("loss")
     ax.legend(loc="upper right")
     points, texts = [], []
-    for row in history[:: 1 + len(history) // MOST_HOVER_POINTS]:
+    for row in rows[:: 1 + len(rows) // MOST_HOVER_POINTS]:
         for key, name in names.items():
-            points.append((row["epoch"], row[key]))
-            texts.append(f"{name} loss {shown(key, row[key])} after epoch {row['epoch']}")
+            points.append((row[unit], row[key]))
+            texts.append(f"{name} loss {shown(key, row[key])} after {unit} {row[unit]}")
     chart.hover(ax, points, texts)
     return chart
 

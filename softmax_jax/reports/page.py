@@ -11,7 +11,7 @@ import jinja2
 from softmax_jax.errors import InputError, one_of, spelled
 from softmax_jax.models.storage import atomic
 from softmax_jax.reports import gallery
-from softmax_jax.reports.style import Chart
+from softmax_jax.reports.style import WIDTH, Chart
 from softmax_jax.runs import wording
 from softmax_jax.runs.answer import answer, selects
 from softmax_jax.runs.comparison import compare
@@ -165,7 +165,11 @@ def _rendered(
                 file.write(images[kind])
         png = base64.b64encode(images["png"]).decode()
         caption = printable(chart.caption)
-        shown.append({"name": name, "png": png, "caption": caption, "spots": chart.spots})
+        wide = chart.figure.get_figwidth() > 1.1 * WIDTH
+        inches = chart.figure.get_figwidth() if wide else None
+        shown.append(
+            {"name": name, "png": png, "caption": caption, "spots": chart.spots, "inches": inches}
+        )
     return shown
 
 

@@ -16,7 +16,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
+from matplotlib.textpath import text_to_path
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from softmax_jax.text import printable
@@ -28,7 +30,7 @@ MOST_HOVER_POINTS = 100  # Per curve.
 MARKERS = "os^Dv<>P"
 DASHES = ("-", "--", ":")
 WIDTH = 6.4  # In inches.
-LETTER_WIDTH = 0.08  # That of a digit in a tick's label.
+LABEL_GAP = 0.1  # Between labels that stand side by side.
 DPI = 130
 HOVER_REACH = 0.012  # How near to a point its text shows, as a fraction of the figure.
 STYLE: dict[Any, Any] = {
@@ -72,11 +74,12 @@ class Chart:
         left: float = 0.75,
         bottom: float = 0.55,
         right: float = 0.2,
+        width: float = WIDTH,
     ) -> tuple["Chart", Axes]:
         """A chart with one pair of axes. Margins are in inches."""
-        figure = Figure((WIDTH, height), dpi=DPI)
+        figure = Figure((width, height), dpi=DPI)
         ax = figure.add_axes(
-            (left / WIDTH, bottom / height, 1 - (left + right) / WIDTH, 1 - (bottom + 0.4) / height)
+            (left / width, bottom / height, 1 - (left + right) / width, 1 - (bottom + 0.4) / height)
         )
         ax.set_title(title)
         return cls(figure, caption), ax
@@ -194,6 +197,20 @@ def logarithmic(ax: Axes, which: str) -> None:
     axis.set_minor_locator(NullLocator())
 
 
+def spanning_decades(ax: Axes, xs: Any) -> None:
+    """Give the x axis a log scale for numbers that are not negative, with a place for a 0."""
+    least = min(x for x in xs if x > 0)
+    if min(xs) > 0:
+        logarithmic(ax, "x")
+        if max(xs) < 100 * least:
+            ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    else:
+        ax.set_xscale("symlog", linthresh=10 ** math.floor(math.log10(least)), linscale=0.5)
+        ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        ax.xaxis.set_minor_locator(NullLocator())
+    ax.autoscale_view()
+
+
 def percentages(axis: Axis) -> None:
     """Label an axis of fractions with percentages."""
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:.4g}%"))
@@ -205,8 +222,12 @@ def some_ticks(axis: Axis, labels: Sequence[str], most: int, **style: Any) -> No
     axis.set_ticks(range(0, len(labels), step), labels[::step], **style)
 
 
-def ticks_that_fit(ax: Axes, labels: Sequence[str]) -> None:
-    """As `some_ticks` on the x axis, with as many as have room beside each other."""
-    room = ax.get_position().width * WIDTH / len(labels)  # Inches from one place to the next.
-    step = math.ceil(LETTER_WIDTH * (max(map(len, labels)) + 1.5) / room)
-    ax.xaxis.set_ticks(range(0, len(labels), step), labels[::step])
+def widest(labels: Sequence[str], size: float = STYLE["font.size"]) -> float:
+    """How many inches the widest of these labels takes, in a font of this many points."""
+    measure, font = text_to_path.get_text_width_height_descent, FontProperties(size=size)
+    return max(measure(label, font, ismath=False)[0] for label in labels) / 72
+
+
+def most_side_by_side(labels: Sequence[str], inches: float) -> int:
+    """How many of these labels have room beside each other."""
+    return max(1, int(inches / (widest(labels) + LABEL_GAP)))

@@ -1,35 +1,36 @@
-"""Charts of a sweep: heat maps for pairs of axes, a panel per axis, and learning curves."""
+"""Charts of a sweep's scores: heat maps for pairs of axes, and a panel per axis."""
 
-import collections
 import itertools
 import math
-import operator
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
-from matplotlib.ticker import MaxNLocator
 
 from softmax_jax.reports import style
 from softmax_jax.reports.style import COLOURS, GREY, Chart, plain_text, values_of
+from softmax_jax.reports.swept import axes_of, in_order, numbers_among, value_labels, varied
 from softmax_jax.runs.result import Result, Row, Table
-from softmax_jax.runs.wording import described, heading, is_rate, shown, title
+from softmax_jax.runs.wording import described, heading, is_rate, title
 
-SWEPT = ("lr", "batch_size", "l2", "l1", "optimizer")
-NAMED_CURVES, GREY_CURVES, MOST_DOTS = 5, 200, 3000
-COLOUR_BAR = (0.86, 0.141, 0.022, 0.756)  # Left, bottom, width and height in the figure.
-TALLEST_CURVE = 5  # Times the largest final loss of the settings in colour.
-PANEL_HEIGHT = 1.9  # In inches.
+MOST_DOTS = 3000
 UNSCORED = ("diverged", "pruned")
+FILLED = 2 / 3  # The share of a grid that a list of trials must fill to get heat maps.
+MOST_LABELS = 256  # Along each side of a heat map.
+MOST_RANGES = 8  # That a list's numbers are divided into.
+SMALL_FONT = 8  # In points. The other sizes are in inches.
+LABEL_PITCH = 0.135  # From one label in that font to the next.
+MAP_WIDTH, MAP_HEIGHT = 4.3, 2.95
+PANEL_HEIGHT, PANEL_GAP = 1.4, 0.6
+SLANT = 30  # In degrees.
 
 
 def heat_map(result: Result) -> Chart | None:
-    """The validation score by the two settings that matter most."""
+    """The score by the two settings that matter most."""
     return _heat_map_of(result, 0)
 
 
@@ -44,13 +45,13 @@ def third_heat_map(result: Result) -> Chart | None:
 
 
 def _heat_map_of(result: Result, number: int) -> Chart | None:
-    if result.run["kind"] != "sweep":
+    if result.run["kind"] != "sweep" or not _fills_a_grid(result):
         return None
     metric, keys = result.summary["metric"], _by_importance(result)
-    leading = [*keys, *(key for key in SWEPT if key not in keys)][: 3 if len(keys) > 2 else 2]
+    leading = list(dict.fromkeys(keys + axes_of(result)))[: 3 if len(keys) > 2 else 2]
     if number >= len(pairs := list(itertools.combinations(leading, 2))):
         return None
-    across, down = sorted(pairs[number], key=_axes(result).index)
+    across, down = sorted(pairs[number], key=axes_of(result).index)
     cells: dict[tuple[Any, Any], Row] = {}
     for row in result.ranking:  # The best row comes first, and keeps its cell.
         cells.setdefault((row[across], row[down]), row)
@@ -68,7 +69,8 @@ def _heat_map_of(result: Result, number: int) -> Chart | None:
         caption += " An empty cell is not in the grid."
     if others := [heading(key) for key in keys if key not in (across, down)]:
         caption += f" Each cell is the best over {' and '.join(others)}."
-    chart, ax = Chart.blank(plain_text(headline, 70), caption, left=1.05, right=1.05)
+    columns, rows = value_labels(across, xs), value_labels(down, ys)
+    chart, ax = _labelled_grid(plain_text(headline, 70), caption, columns, rows)
     _plot_scores(chart, ax, scores, metric, result.higher_is_better)
     size = min(60, 1500 / max(scores.shape))
     for status, marker in (("diverged", "x"), ("pruned", "_")):
@@ -78,12 +80,40 @@ def _heat_map_of(result: Result, number: int) -> Chart | None:
         corner = xs.index(result.best[across]) - 0.5, ys.index(result.best[down]) - 0.5
         outline = Rectangle(corner, 1, 1, fill=False, ec=COLOURS[1], lw=2.5, clip_on=False)
         ax.add_patch(outline).set_zorder(3)
-    style.ticks_that_fit(ax, _labels(across, xs))
-    style.some_ticks(ax.yaxis, _labels(down, ys), 14)
     ax.set(xlabel=plain_text(heading(across), 60), ylabel=plain_text(heading(down), 40))
-    texts = [described(row, *(keys or SWEPT[:2]), "status", metric) for row in places.values()]
+    texts = [described(row, *(keys or leading), "status", metric) for row in places.values()]
     chart.hover(ax, list(places), texts, (1, 1))
     return chart
+
+
+def _fills_a_grid(result: Result) -> bool:
+    """Whether the settings are a grid, or a list that comes near to one."""
+    if not result.details.get("listed"):
+        return True
+    keys = _varied(result)
+    if len(keys) == 1 and _is_continuous(result, keys[0]):
+        return False
+    sizes = [max(2, len(set(_values(result, key)) - {None})) for key in keys]
+    return len(result.ranking) >= FILLED * math.prod(sizes)
+
+
+def _labelled_grid(
+    headline: str, caption: str, columns: list[str], rows: list[str]
+) -> tuple[Chart, Axes]:
+    """A blank chart that is large enough to label every column and row."""
+    across, down = min(len(columns), MOST_LABELS), min(len(rows), MOST_LABELS)
+    width, height = max(MAP_WIDTH, across * LABEL_PITCH), max(MAP_HEIGHT, down * LABEL_PITCH)
+    left, bottom, right = max(1.05, 0.5 + style.widest(rows)), 0.55, 1.05
+    look: dict[str, Any] = {}
+    if style.most_side_by_side(columns, width) < across:
+        look = {"rotation": 90, "size": SMALL_FONT}
+        bottom = 0.45 + style.widest(columns, SMALL_FONT)
+    chart, ax = Chart.blank(
+        headline, caption, bottom + height + 0.4, left, bottom, right, left + width + right
+    )
+    style.some_ticks(ax.xaxis, columns, across, **look)
+    style.some_ticks(ax.yaxis, rows, down, **({"size": SMALL_FONT} if down > 16 else {}))
+    return chart, ax
 
 
 def _plot_scores(
@@ -99,7 +129,9 @@ def _plot_scores(
         norm, colours, clipped = PowerNorm(0.6, finite.min(), high), "viridis_r", "max"
     colour_map = colormaps[colours].with_extremes(bad="#E4E6E9")
     image = ax.imshow(scores, colour_map, norm, aspect="auto", origin="lower")
-    bar = chart.figure.colorbar(image, chart.figure.add_axes(COLOUR_BAR), extend=clipped)
+    box, inch = ax.get_position(), 1 / chart.figure.get_figwidth()
+    beside = chart.figure.add_axes((box.x1 + 0.15 * inch, box.y0, 0.14 * inch, box.height))
+    bar = chart.figure.colorbar(image, beside, extend=clipped)
     if is_rate(metric):
         style.percentages(bar.ax.yaxis)
     if scores.shape[0] <= 12 and scores.shape[1] <= 10:  # The cells have room for their numbers.
@@ -110,134 +142,109 @@ def _plot_scores(
 
 
 def axis_panels(result: Result) -> Chart | None:
-    """For each axis, the validation score of every setting by its value on that axis."""
+    """For each axis, the score of every setting by its value on that axis."""
     if result.run["kind"] != "sweep" or not (keys := _by_importance(result)):
         return None
     metric, scored = result.summary["metric"], _scored(result)
     if not scored:
         return None
-    caption = (
-        "Each dot is a setting, and the line joins the best for each value. The axis that matters "
-        "most comes first. Dots in the band are within one standard error of the winner. The worst "
-        "scores are cut off."
-    )
+    caption = "Each dot is a setting, and the line joins the best for each value"
+    if any(_is_continuous(result, key) for key in keys):
+        caption += " or range of values"
+    caption += ". The axis that matters most comes first."
+    if result.standard_error is not None:
+        caption += " Dots in the band are within one standard error of the winner."
+    caption += " The worst scores are cut off."
     across = min(len(keys), 2)
-    down = math.ceil(len(keys) / across)
-    height = PANEL_HEIGHT * down + 0.8
+    down, width = math.ceil(len(keys) / across), 0.85 * style.WIDTH / (1.08 * across - 0.08)
+    labels = {key: value_labels(key, _values(result, key), 20) for key in keys}
+    slanted = [  # Numbers may skip a label, and words may not.
+        key
+        for key in keys
+        if not numbers_among(_values(result, key))
+        and style.most_side_by_side(labels[key], width) < len(labels[key])
+    ]
+    drop = max((style.widest(labels[key], SMALL_FONT) for key in slanted), default=0)
+    gap = PANEL_GAP + drop * math.sin(math.radians(SLANT))
+    height = (PANEL_HEIGHT + gap) * down + 0.45 + 0.3 * (down == 1)
     chart = Chart(Figure((style.WIDTH, height), dpi=style.DPI), caption)
-    margins = {"left": 0.12, "right": 0.97, "top": 1 - 0.45 / height, "bottom": 0.55 / height}
-    grid = chart.figure.add_gridspec(down, across, hspace=0.45, wspace=0.08, **margins)
+    margins = {"left": 0.12, "right": 0.97, "top": 1 - 0.45 / height, "bottom": gap / height}
+    grid = chart.figure.add_gridspec(
+        down, across, hspace=gap / PANEL_HEIGHT, wspace=0.08, **margins
+    )
     best, sign = scored[0][metric], -1 if result.higher_is_better else 1
     noise = result.standard_error or 0
     distances = abs(values_of(scored, metric) - best)
     reach = 1.1 * max(np.quantile(distances, 0.75), 2 * noise) or 0.01 * (abs(best) or 1)
     for place, key in enumerate(keys):
         ax = chart.figure.add_subplot(grid[divmod(place, across)])
-        ax.axhspan(best, best + sign * noise, color=COLOURS[4], alpha=0.25, lw=0)
+        if noise:
+            ax.axhspan(best, best + sign * noise, color=COLOURS[4], alpha=0.25, lw=0)
         ax.set_ylim(*sorted([best - sign * 0.08 * reach, best + sign * reach]))
         if is_rate(metric):
             style.percentages(ax.yaxis)
         ax.tick_params(labelleft=place % across == 0)
         ax.set_title("" if place else plain_text(f"{title(metric)} by each setting", 70))
+        if key in slanted:
+            look = {"rotation": SLANT, "ha": "right", "rotation_mode": "anchor", "size": SMALL_FONT}
+            style.some_ticks(ax.xaxis, labels[key], int(width / (1.7 * LABEL_PITCH)), **look)
+        elif not _is_continuous(result, key):
+            style.some_ticks(ax.xaxis, labels[key], style.most_side_by_side(labels[key], width))
         _plot_axis(chart, ax, result, key)
     return chart
 
 
 def _plot_axis(chart: Chart, ax: Axes, result: Result, key: str) -> None:
-    metric, values, scored = result.summary["metric"], _values(result, key), _scored(result)
-    places = {value: place for place, value in enumerate(values)}
+    metric, values = result.summary["metric"], _values(result, key)
+    places: dict[Any, float] = {value: place for place, value in enumerate(values)}
+    if continuous := _is_continuous(result, key):
+        places = {value: value for value in numbers_among(values)}
+    scored = [row for row in _scored(result) if row[key] in places]
     dots = scored[:: 1 + len(scored) // MOST_DOTS]
-    ax.scatter([places[row[key]] for row in dots], values_of(dots, metric), 7, GREY, linewidths=0)
-    best = _best_by_value(result, key)
-    line = [best[value][metric] if value in best else np.nan for value in values]
-    style.plot_line(ax, range(len(values)), line, 0, most_dots=30)
-    ax.set(xlim=(-0.5, len(values) - 0.5), xlabel=plain_text(heading(key), 36))
-    style.ticks_that_fit(ax, _labels(key, values))
+    size, colour = (12, "#8C929B") if continuous else (7, GREY)
+    xs = [places[row[key]] for row in dots]
+    ax.scatter(xs, values_of(dots, metric), size, colour, linewidths=0)
+    best = _best_along(result, key)
+    line = [(places[row[key]], row[metric]) if row else (np.nan, np.nan) for row in best.values()]
+    along, scores = np.transpose(line)
+    style.plot_line(ax, along, scores, 0, most_dots=30)
+    ax.set_xlabel(plain_text(heading(key), 36))
+    if continuous:
+        ax.update_datalim([(value, 0) for value in places], updatey=False)
+        if min(places) >= 0 and max(places) >= 10 * min(value for value in places if value > 0):
+            style.spanning_decades(ax, list(places))
+    else:
+        ax.set_xlim(-0.5, len(values) - 0.5)
     low, high = ax.get_ylim()
-    seen = [row for row in best.values() if low <= row[metric] <= high]
-    texts = [described(row, *_varied(result), metric) for row in seen]
+    told = dots[: style.MOST_HOVER_POINTS] if continuous else filter(None, best.values())
+    seen, keys = [row for row in told if low <= row[metric] <= high], _varied(result)
+    texts = [described(row, *keys, metric) for row in seen]
     chart.hover(ax, [(places[row[key]], row[metric]) for row in seen], texts)
-
-
-def learning_curves(result: Result) -> Chart | None:
-    """The validation loss during training, with the best settings in colour and others in grey."""
-    if result.run["kind"] != "sweep" or result.model is None:
-        return None
-    setting_of, unit = (
-        operator.itemgetter(*_axes(result)),
-        "step" if "step" in result.history[0] else "epoch",
-    )
-    histories: dict[Any, dict[int, Table]] = collections.defaultdict(dict)
-    for row in result.history:
-        histories[setting_of(row)].setdefault(row["seed"], []).append(row)
-
-    def curves(setting: Row, key: str) -> np.ndarray:
-        """A row for each seed, and a column for each epoch."""
-        return np.array([values_of(rows, key) for rows in histories[setting_of(setting)].values()])
-
-    def mean_curve(setting: Row, key: str = "validation_loss") -> np.ndarray:
-        return np.column_stack([curves(setting, unit)[0], curves(setting, key).mean(axis=0)])
-
-    settings = [row for row in result.ranking if row["status"] != "diverged"]
-    named = settings[:NAMED_CURVES]
-    caption = f"The best {len(named)} settings in colour and the others in grey."
-    caption += " The dotted line is the winner's training loss."
-    if (seeds := len(curves(named[0], unit))) > 1:
-        caption += f" Bands span the {seeds} seeds."
-    chart, ax = Chart.blank(f"Validation loss by {unit}", caption)
-    grey = [mean_curve(row) for row in settings[NAMED_CURVES :: 1 + len(settings) // GREY_CURVES]]
-    ax.add_collection(LineCollection(grey, colors=GREY, linewidths=0.6), autolim=False)
-    keys, points, texts = _varied(result) or SWEPT[:2], [], []
-    brief = len(keys) > 2  # The legend's title then names the settings.
-    for place, row in enumerate(named):
-        name, losses = described(row, *keys), curves(row, "validation_loss")
-        label = ", ".join(shown(key, row[key]) for key in keys) if brief else name
-        xs, mean = mean_curve(row).T
-        look = {"lw": 2.4 if place == 0 else 1.4, "label": plain_text(label, 70)}
-        style.plot_line(ax, xs, mean, place, most_dots=20, **look)
-        ax.fill_between(xs, losses.min(0), losses.max(0), color=COLOURS[place], alpha=0.15, lw=0)
-        for x, loss in mean_curve(row)[:: 1 + len(xs) // 50]:
-            points.append((x, loss))
-            texts.append(f"{name}: {loss:.5g} after {unit} {x:,.0f}")
-    ax.plot(*mean_curve(named[0], "train_loss").T, ":", color=COLOURS[0])
-    low, high = ax.get_ylim()
-    ends = [mean_curve(row)[-1, 1] for row in named]
-    if 0 < TALLEST_CURVE * max(ends) < high:  # A poor first epoch must not flatten the rest.
-        low, high = 0, TALLEST_CURVE * max(ends)
-    ax.set(xlabel=unit, ylabel="loss", ylim=(low, high + 0.3 * (high - low)))
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    named_keys = plain_text(", ".join(map(heading, keys)), 80) if brief else None
-    ax.legend(
-        title=named_keys,
-        title_fontsize=8,
-        loc="upper right",
-        frameon=True,
-        edgecolor="none",
-        framealpha=0.9,
-    )
-    chart.hover(ax, points, texts)
-    return chart
-
-
-def _axes(result: Result) -> list[str]:
-    """All axes of a sweep. They are the columns of its ranking that come before the status."""
-    own = itertools.takewhile(lambda key: key != "status", result.ranking[0])
-    return [*SWEPT, *(key for key in own if key not in SWEPT)]
 
 
 def _varied(result: Result) -> list[str]:
     """The settings that a sweep tried several values of."""
-    return [key for key in _axes(result) if len({row[key] for row in result.ranking} - {None}) > 1]
+    return varied(result.ranking, axes_of(result))
+
+
+def _is_continuous(result: Result, key: str) -> bool:
+    """Whether a list of trials has so many numbers for a setting that they belong on a scale."""
+    if not result.details.get("listed"):
+        return False
+    values = [row[key] for row in result.ranking if row[key] is not None]
+    count = len(set(values))
+    many = count > MOST_RANGES or count > max(3, len(values) / 2)
+    return many and numbers_among(values) == values
 
 
 def _by_importance(result: Result) -> list[str]:
     """Those settings, first the one whose values differ most in the best score that they allow."""
 
     def spread(key: str) -> float:
-        best, values = _best_by_value(result, key), set(_values(result, key)) - {None}
-        if not values <= best.keys():  # All settings with some value diverged or were pruned.
+        best = [row for value, row in _best_along(result, key).items() if value is not None]
+        if None in best:  # All settings with some value diverged or were pruned.
             return math.inf
-        return float(np.ptp([best[value][result.summary["metric"]] for value in values]))
+        return float(np.ptp([row[result.summary["metric"]] for row in best if row]))
 
     return sorted(_varied(result), key=spread, reverse=True)
 
@@ -248,15 +255,17 @@ def _scored(result: Result) -> Table:
     return [r for r in result.ranking if r["status"] not in UNSCORED and r[metric] is not None]
 
 
-def _best_by_value(result: Result, key: str) -> dict[Any, Row]:
-    return {row[key]: row for row in reversed(_scored(result))}
+def _best_along(result: Result, key: str) -> dict[Any, Row | None]:
+    """The best setting, if any has a score, for each value in order or each range's first value."""
+    values = _values(result, key)
+    firsts = {value: value for value in values}
+    if _is_continuous(result, key):
+        numbers = numbers_among(values)
+        size = math.ceil(len(numbers) / MOST_RANGES)
+        firsts = {value: numbers[place - place % size] for place, value in enumerate(numbers)}
+    best = {firsts.get(row[key]): row for row in reversed(_scored(result))}
+    return {first: best.get(first) for first in firsts.values()}
 
 
 def _values(result: Result, key: str) -> list[Any]:
-    """Those on an axis: first None, where it does not apply, then numbers, and then words."""
-    values = {row[key] for row in result.ranking}
-    return sorted(values, key=lambda value: (value is not None, isinstance(value, str), value))
-
-
-def _labels(key: str, values: list[Any]) -> list[str]:
-    return [plain_text(shown(key, value), 9) for value in values]
+    return in_order(row[key] for row in result.ranking)
