@@ -8,7 +8,8 @@ EXPERIMENTS := $(filter-out __init__ common mnist,$(basename $(notdir $(wildcard
 .PHONY: demo test test-slow lint bench gpu-check experiments requirements
 
 demo: $(VENV)/.installed
-	$(BIN)/softmax-jax sweep --seeds 3
+	$(BIN)/softmax-jax gradcheck
+	$(BIN)/softmax-jax sweep --lr 1e-4:1:9 --batch-size 8,32,128,512 --epochs 100 --metric loss --seeds 3
 
 test: $(VENV)/.installed
 	$(PYTEST) -m "not slow"

@@ -67,6 +67,10 @@ def exercise():
     sj.evaluate(sj.fit(X, y, loss="ordinal", l2=0, offset=X[:, 0]).model, X, y, offset=0)
     sj.fit(X, y, loss="focal", centre=np.ones((4, 3)), bounds=(0, None))
     sj.sweep(X, y, lr=[0.1, 1], batch_size=20, label_smoothing=[0, 0.1], prune=True, epoch="best")
+    free = {"record": {"b": lambda pair: pair[1]}, "record_at": 2, "batch_size": 16}
+    free |= {"start": jax.nn.initializers.normal(), "augment": lambda key, X, y: (X, y)}
+    sj.sweep(X, y, trials=sj.sample(2, lr=(0.1, 1)), **free)
+    jax.grad(lambda b: sj.train((np.ones((4, 3)), b), X, y, **free)[1]["b"].sum())(np.ones(3))
     jax.grad(lambda l2: sj.solve(sj.Problem(X, y, 3, penalty=sj.Penalty(l2=l2))).objective)(0.1)
 
 

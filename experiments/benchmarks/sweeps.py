@@ -4,7 +4,8 @@ import functools
 import itertools
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -167,13 +168,39 @@ def smoothing_sweep() -> Iterator[str]:
         {"lr": sj.log_range(0.01, 1, 64)},
     )
     runs = [functools.partial(sj.sweep, data, batch_size=100, epochs=3, **grid) for grid in grids]
-    # In turns, because a shared machine's speed drifts. The first turn compiles.
-    turns = np.array(
-        [[timed(lambda run=run: run().objective)[0] for run in runs] for _ in range(6)]
-    )[1:]
-    smoothed, plain = np.median(turns, axis=0)
+    smoothed, plain = in_turns(*(lambda run=run: run().objective for run in runs))
+    yield at_most(f"{smoothed:.1f} s against {plain:.1f} s", smoothed / plain, 1.15)
+
+
+def in_turns(*works: Callable[[], Any], turns: int = 5) -> np.ndarray:
+    """The median seconds of each. They take turns, as a machine drifts, after one that compiles."""
+    return np.median([[timed(work)[0] for work in works] for _ in range(turns + 1)][1:], axis=0)
+
+
+def curves() -> Iterator[str]:
+    """100 records of the weights' norm: 64 learning rates, 10 epochs at batch 100, compiled"""
+    X, y, _, _ = images(mnist_source())
+    X, y, zeros = jax.device_put((X, y, (np.zeros((784, 10), X.dtype), np.zeros(10, X.dtype))))
+    record = {"norm": lambda theta: jnp.linalg.norm(theta[0])}
+
+    def trained(**recording: Any) -> Callable[[], Any]:
+        team = jax.jit(
+            jax.vmap(lambda lr, X, y: sj.train(zeros, X, y, lr=lr, **recording), (0, None, None))
+        )
+        return lambda: team(RATES, X, y)
+
+    plain, recorded = in_turns(trained(), trained(record=record, record_at=60), turns=3)
+    yield at_most(f"a vmap of train, {recorded:.1f} s against {plain:.1f} s", recorded / plain, 1.1)
+    sweep = functools.partial(sj.sweep, sj.load(mnist_source()), lr=RATES, batch_size=100)
+    plain, scored, recorded = in_turns(
+        lambda: sweep().objective,
+        lambda: sweep(record_at=54).objective,
+        lambda: sweep(record_at=54, record=record).objective,
+        turns=3,
+    )
+    yield at_most(f"a sweep, {recorded:.1f} s against {plain:.1f} s", recorded / plain, 1.1)
     yield at_most(
-        f"{smoothed:.1f} s against {plain:.1f} s", np.median(turns[:, 0] / turns[:, 1]), 1.15
+        f"  against its scores alone at those steps, {scored:.1f} s", recorded / scored, 1.1
     )
 
 
@@ -195,4 +222,4 @@ def digits_demo() -> Iterator[str]:
     )
 
 
-BENCHMARKS = (sweep_rate, single_run, sweep_command, smoothing_sweep, digits_demo)
+BENCHMARKS = (sweep_rate, single_run, sweep_command, smoothing_sweep, curves, digits_demo)
