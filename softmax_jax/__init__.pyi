@@ -48,7 +48,7 @@ from .runs.result import Result as Result
 from .runtime.cluster import connect as connect
 from .search.episodes import FewShot as FewShot
 from .search.grid import log_range as log_range
-from .search.trials import sample as sample
+from .search.sweeps.trials import sample as sample
 from .solvers import FISTA as FISTA
 from .solvers import LBFGS as LBFGS
 from .solvers import SGD as SGD

@@ -20,11 +20,11 @@ from softmax_jax.runtime.compilation import in_float64
 from softmax_jax.search.cross_validation import CrossValidation
 from softmax_jax.search.decisions import decided, require_held_out_rows
 from softmax_jax.search.episodes import Episodes, FewShot
-from softmax_jax.search.growing import grown
-from softmax_jax.search.sweep import Sweep
+from softmax_jax.search.sweeps.growing import grown
+from softmax_jax.search.sweeps.sweep import Sweep
 from softmax_jax.training.fitting import train
 from softmax_jax.training.fold import Fold
-from softmax_jax.training.gradcheck import GradientCheck, check_gradient
+from softmax_jax.training.gradcheck.check import GradientCheck, check_gradient
 from softmax_jax.training.held_out import load_data
 from softmax_jax.training.methods import design_for_fit, fit_settings
 from softmax_jax.training.scoring import score
@@ -63,7 +63,9 @@ def sweep(options: SweepOptions) -> Result:
     """
     options, earlier = grown(options)
     search = Sweep(options, earlier)
-    with open_folder("sweep", search.design.data, search.settings(), options, earlier) as folder:
+    with open_folder(
+        "sweep", search.design.data, search.identity.settings(), options, earlier
+    ) as folder:
         if (result := folder.finished()) is None:
             with training("sweep", options, folder.checkpoints()) as trainer:
                 result, fold = search.run(trainer)

@@ -45,7 +45,7 @@ def test_the_next_rows_are_read_while_these_are_used():
 
 
 def test_one_read_serves_a_whole_batch(npy, monkeypatch):
-    monkeypatch.setattr("softmax_jax.search.batches.batch_budget", lambda _: 1e9)
+    monkeypatch.setattr("softmax_jax.search.sweeps.batches.batch_budget", lambda _: 1e9)
     read, gather = [], RowSource.gather
     monkeypatch.setattr(
         RowSource,

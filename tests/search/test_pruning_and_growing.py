@@ -8,7 +8,7 @@ import softmax_jax as sj
 from softmax_jax import api
 from softmax_jax.runs import files
 from softmax_jax.runs.checkpoints import Checkpoints
-from softmax_jax.search import batches
+from softmax_jax.search.sweeps import batches
 from tests.samples import classes
 
 X, Y = classes(rows=200)

@@ -56,7 +56,7 @@ def test_a_winner_on_the_edge_is_named():
 
 def test_a_grid_too_large_for_memory_runs_in_chunks(swept, monkeypatch):
     sizes, batch_of = [], Batch.of
-    monkeypatch.setattr("softmax_jax.search.batches.batch_budget", lambda _: 10**6 * 0.4)
+    monkeypatch.setattr("softmax_jax.search.sweeps.batches.batch_budget", lambda _: 10**6 * 0.4)
     monkeypatch.setattr(sj.Problem, "block_rows", lambda *_: 2000)
     monkeypatch.setattr(Batch, "of", lambda jobs: sizes.append(len(jobs)) or batch_of(jobs))
     chunked = sj.sweep(X, Y, **GRID)

@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import f1_score
 
 import softmax_jax as sj
-from softmax_jax.search import batches
+from softmax_jax.search.sweeps import batches
 from tests.parts import SVRG
 from tests.samples import classes
 
@@ -72,6 +72,15 @@ def test_a_hyperparameter_goes_only_to_the_losses_that_take_it():
     result = sj.sweep(X, Y, loss=losses, **grid, **SAME)
     found = [(one["loss"], one["margin"], one["label_smoothing"]) for one in result.trials]
     assert found == [("mine", 1, None), ("mine", 2, None), ("usual", None, 0.1)]
+
+
+def test_a_hyperparameter_may_have_the_name_of_an_axis_that_is_not_in_use():
+    def level(step, steps, start):
+        return start
+
+    result = sj.sweep(X, Y, lr=1, schedule=level, params={"start": [0.1, 0.2]}, **SAME)
+    plain = sj.sweep(X, Y, lr=[0.1, 0.2], **SAME)
+    assert [t["objective"] for t in result.trials] == [t["objective"] for t in plain.trials]
 
 
 def test_without_held_out_rows_all_rows_train_and_the_training_score_ranks():

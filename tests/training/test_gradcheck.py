@@ -6,7 +6,7 @@ from scipy import special
 
 import softmax_jax as sj
 from softmax_jax.core.losses import LOSSES
-from softmax_jax.training.formulas import FORMULAS
+from softmax_jax.training.gradcheck.formulas import FORMULAS
 from tests.samples import classes, numbers
 
 X, Y = classes()

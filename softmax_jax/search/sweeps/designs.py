@@ -7,8 +7,8 @@ from softmax_jax.core.losses import Loss
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.options import SweepOptions
-from softmax_jax.search.sweep_grid import SweepGrid
-from softmax_jax.search.trials import require_known_settings
+from softmax_jax.search.sweeps.settings import SweepGrid
+from softmax_jax.search.sweeps.trials import require_known_settings
 from softmax_jax.solvers.settings import require_read
 from softmax_jax.training.design import Design
 from softmax_jax.training.held_out import load_data

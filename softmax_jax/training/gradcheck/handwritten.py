@@ -13,7 +13,7 @@ from jaxtyping import ArrayLike, Float, Real
 from softmax_jax.core.hyperparameters import keywords_for
 from softmax_jax.core.problem import Problem
 from softmax_jax.errors import InputError, spelled
-from softmax_jax.training.formulas import name_of
+from softmax_jax.training.gradcheck.formulas import name_of
 
 Shape = tuple[int, ...]
 # What code that is written for JAX's arrays raises when it gets NumPy's, which have no `.at`.

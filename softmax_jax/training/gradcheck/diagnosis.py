@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from softmax_jax.training.slips import Slip, Slopes, slip_in_mean
+from softmax_jax.training.gradcheck.slips import Slip, Slopes, slip_in_mean
 
 Gradient = Float[np.ndarray, "r k"]  # A row per example, or for a batch a row per feature.
 CLOSE = 1e-5  # Of the largest true entry. Entries that differ by less are equal.

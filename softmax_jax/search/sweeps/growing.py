@@ -13,9 +13,9 @@ from softmax_jax.options import HYPERPARAMETER_OPTIONS, SAMPLINGS, SweepOptions,
 from softmax_jax.runs.folder import GROWING_LISTS, finished_sweep
 from softmax_jax.runs.result import Result, Row, Table
 from softmax_jax.search.grid import axis, param_axes
-from softmax_jax.search.labels import NOTHING, labelled
-from softmax_jax.search.sweep_grid import SweepGrid, rates_by_label, seeds_of, stochastic
-from softmax_jax.search.trials import BUDGETS, LABELLED, listed_trials
+from softmax_jax.search.sweeps.labels import NOTHING, labelled
+from softmax_jax.search.sweeps.settings import SweepGrid, rates_by_label, seeds_of, stochastic
+from softmax_jax.search.sweeps.trials import BUDGETS, LABELLED, listed_trials
 from softmax_jax.solvers import SGD
 from softmax_jax.solvers.settings import optimizer_for
 from softmax_jax.solvers.stochastic.sgd import OPTIMIZERS, SCHEDULES

@@ -15,22 +15,20 @@ from softmax_jax.core.problem import Problem
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.models.model import Model
 from softmax_jax.options import SweepOptions
-from softmax_jax.runs.folder import GROWING_LISTS
-from softmax_jax.runs.identity import code_hash, described, digest_of
 from softmax_jax.runs.result import Result, Row, Table
 from softmax_jax.runtime.limits import require_memory
-from softmax_jax.search import growing, pruning
-from softmax_jax.search.batches import BatchTrainer, Ended, TrialGroup
-from softmax_jax.search.comparisons import best_of_each, edges_of
 from softmax_jax.search.decisions import require_held_out_rows
 from softmax_jax.search.grid import edge_notes
 from softmax_jax.search.ranking import Ranking, require_comparable, require_defined
-from softmax_jax.search.record import Record
-from softmax_jax.search.sweep_designs import designs_for
-from softmax_jax.search.sweep_grid import SweepGrid
+from softmax_jax.search.sweeps import growing, pruning
+from softmax_jax.search.sweeps.batches import BatchTrainer, Ended, TrialGroup
+from softmax_jax.search.sweeps.comparisons import best_of_each, edges_of
+from softmax_jax.search.sweeps.designs import designs_for
+from softmax_jax.search.sweeps.identity import Identity
+from softmax_jax.search.sweeps.record import Record
+from softmax_jax.search.sweeps.settings import SweepGrid
 from softmax_jax.solvers import StochasticSolver
 from softmax_jax.training.coordinates import Theta
-from softmax_jax.training.curves import curve_settings
 from softmax_jax.training.design import Strengths
 from softmax_jax.training.epochs import Trial, Watcher
 from softmax_jax.training.fitting import epoch_gap
@@ -69,40 +67,12 @@ class Sweep:
         self._base = Fold(design, self.axes.solver(self.grid[0]))
         for setting in self.grid:  # This refuses a bad hyperparameter before any training.
             self._fold(setting)
-        self._code = self._code_of_settings()
+        code = self.axes.check(self.grid, lambda one: fingerprinted(one, design, self.terms))
+        self.identity = Identity(options, self.axes, self.grid, designs, self._starts, code)
         self._check_options()
+        if earlier is not None:
+            self.identity.require_same_code(earlier)
         self._note_mixed_penalties()
-
-    def settings(self) -> dict[str, Any]:
-        """What run.json records."""
-        options, axes, first = self.options, self.axes, self.axes.kinds()[0]
-        rates, values = list(self._rates().values()), self._values
-        has_code = any(solver.has_users_code for solver in axes.kinds())
-        has_code |= any(code_hash(*design.parts) for design in self._designs.values())
-        lists = {name: values(name) for name in GROWING_LISTS if name in axes.columns}
-        return {
-            **options.settings("steps"),
-            **self.design.settings(),
-            **curve_settings(self.design),
-            "optimizer": values("optimizer"),
-            "batch_size": values("batch_size"),
-            "lr": rates[0] if all(own == rates[0] for own in rates) else self._rates(),
-            **{name: values(name) for name in self.design.named(self.terms)},
-            "epochs": options.epochs or axes.solver_as_given.epochs,
-            "sampling": first.sampling,
-            "momentum": _one_or_all(axes.params.get("momentum"), getattr(first, "momentum", None)),
-            "schedule": _one_or_all(values("schedule"), getattr(first, "schedule", None)),
-            **{n: _one_or_all(axes.params.get(n)) for n in ("weight_decay", "label_smoothing")},
-            "seed": axes.seeds,
-            "solver": None if options.solver is None else axes.solver_as_given,
-            "augment": first.augment,
-            "metric": options.metric or "error",
-            "epoch": "best" if options.epoch == "best" else None,
-            **{name: getattr(options, name) or None for name in ("prune", "keep_models")},
-            **lists,
-            "trials": digest_of(np.array(repr(self.grid))) if axes.listed else None,
-            "code": digest_of(np.array(sorted(self._code.items()))) if has_code or lists else None,
-        }
 
     def run(self, trainer: Trainer) -> tuple[Result, Fold]:
         """The winner, not yet tested, and its fold."""
@@ -126,33 +96,6 @@ class Sweep:
         record.ranking.require_scores()
         return self._result(record, trainer), self._fold(record.best)
 
-    def _values(self, name: str) -> list[Any]:
-        """Those that the settings have on an axis."""
-        return list(dict.fromkeys(one[name] for one in self.grid if one.get(name) is not None))
-
-    def _rates(self) -> dict[str, list[float | None]]:
-        """The learning rates of each optimizer."""
-        rates = collections.defaultdict[str, dict[Any, None]](dict)
-        for setting in self.grid:
-            rates[setting["optimizer"]][setting["lr"]] = None
-        return {optimizer: list(own) for optimizer, own in rates.items()}
-
-    def _code_of_settings(self) -> dict[str, str]:
-        """Hashes of whatever a label does not tell, such as what a user's function computes."""
-        design = self.design
-        code = self.axes.check(self.grid, lambda one: fingerprinted(one, design, self.terms))
-        for name, own in self._designs.items():
-            code[f"loss {self._loss_name(name)}"] = str(code_hash(*own.parts))
-        for name, start in self._starts.items():
-            code[f"start {name}"] = digest_of(start.numbers()) if start else "zeros"
-        for name, solver in self.axes.values["solver"].items():
-            code[f"solver {name}"] = repr(described(solver))
-        return code | {"features": f"{design.features.count} {design.features.centring}"}
-
-    def _loss_name(self, label: str) -> str:
-        """A loss's label. One that the targets chose has its own name."""
-        return self.design.loss.name if self.axes.values["loss"][label] is None else label
-
     def _check_options(self) -> None:
         options, problem = self.options, self._base.unpenalised
         if not weight_kind_decides_splits(self.design.data):
@@ -173,16 +116,6 @@ class Sweep:
         if options.prune and all(self._epochs(self.axes.solver(a[0])) == 1 for a in contested):
             raise InputError(
                 f"{spelled('prune')} stops trials between epochs, but there is only one."
-            )
-        known = self.earlier.details["code"] if self.earlier else {}
-        changed = [kind for kind, code in known.items() if self._code.get(kind, code) != code]
-        if changed:
-            cause = "your own code has changed since"
-            if changed == ["features"]:
-                cause = "a first penalty changes how categories and polynomials become features"
-            raise InputError(
-                f"The earlier trials cannot be compared with these: {cause}. Choose another "
-                f"{spelled('out')}."
             )
 
     def _note_mixed_penalties(self) -> None:
@@ -207,10 +140,10 @@ class Sweep:
         split = "train" if self.design.data.validation is None else "validation"
         loss, error = (f"{split}_{metric.name}" for metric in self.design.metrics[:2])
         varied = {name for name, values in self._model_axes.items() if len(values) > 1}
-        by_loss = self.metric.name != "loss" and not varied & {
-            "loss",
-            *self.design.loss.param_names,
-        }
+        changes_loss = any(
+            varied & {"loss", *own.loss.param_names} for own in self._designs.values()
+        )
+        by_loss = self.metric.name != "loss" and not changes_loss
         setting_of = operator.itemgetter(*self.grid[0])
         places = {setting_of(setting): place for place, setting in enumerate(self.grid)}
 
@@ -220,7 +153,7 @@ class Sweep:
         return Ranking(self.metric, self._base.unpenalised.dtype, tie_break, split)
 
     def _fold(self, setting: Row) -> Fold:
-        label = self.axes.label(setting, "loss")
+        label = self.axes.labels(setting)["loss"]
         design = self._designs[label]
         names = [name for name in self.axes.params if setting[name] is not None]
         own = {name: setting[name] for name in names if name in design.param_names}
@@ -274,17 +207,9 @@ class Sweep:
 
     def _run_of(self, trial: Row) -> Trial:
         fold, solver = self._fold(trial), self.axes.solver(trial, trial["seed"])
-        if (key := (self.axes.label(trial, "start"), trial["seed"])) not in self._drawn:
+        if (key := (self.axes.labels(trial)["start"], trial["seed"])) not in self._drawn:
             self._drawn[key] = fold.start(self._starts[key[0]], trial["seed"])
         return Trial(fold, fold.problem(Strengths.of(trial), self.terms), solver, self._drawn[key])
-
-    def _axes_to_grow(self) -> dict[str, Any]:
-        """What a later sweep needs to know of this one's axes."""
-        axes: dict[str, Any] = {name: list(self.axes.values[name]) for name in GROWING_LISTS}
-        axes |= {"loss": list(map(self._loss_name, self._designs)), "params": self.axes.params}
-        names = "batch_size", "schedule", *self.design.named(self.terms)
-        axes |= {name: self._values(name) for name in names}
-        return axes | {"lr": self._rates(), "seed": self.axes.seeds}
 
     def _noise(self, fold: Fold, theta: Theta, best: Row) -> float:
         """The standard error of the winner's score. One on the training rows has none."""
@@ -296,13 +221,12 @@ class Sweep:
     def _result(self, record: Record, trainer: Trainer) -> Result:
         ranking, row, trial = record.ranking, record.best, record.best_trial
         notes = self.design.notes
-        details = {"axes": self._axes_to_grow(), "code": self._code, "listed": self.axes.listed}
         result = Result().adding(
             status=row["status"],
             trial_count=len(ranking.trials),
             diverged=sum(one["status"] == "diverged" for one in ranking.trials),
             notes=notes,
-            details=details | self._watcher.curves.details(),
+            details=self.identity.details() | self._watcher.curves.details(),
             curves=record.curves,
             trial_models=record.models,
         )
@@ -348,10 +272,6 @@ class Sweep:
         alone = TrialGroup(self.axes.solver(trial), [[trial]])
         ((_, outcome),) = self._train([alone], trainer, lambda rows: None)
         return self._fold(trial).model(outcome.theta)
-
-
-def _one_or_all(values: list[Any] | None, usual: Any = None) -> Any:
-    return usual if not values else values[0] if len(values) == 1 else values
 
 
 def _training_sample(fold: Fold) -> Problem:

@@ -12,8 +12,8 @@ from typing import Any
 from softmax_jax.runs.result import Row, Table
 from softmax_jax.runtime.devices import running_on
 from softmax_jax.runtime.placement import batch_budget
-from softmax_jax.search import pruning
 from softmax_jax.search.ranking import Ranking
+from softmax_jax.search.sweeps import pruning
 from softmax_jax.solvers import StochasticSolver
 from softmax_jax.training.epochs import Trial, Watcher
 from softmax_jax.training.fold import Fold

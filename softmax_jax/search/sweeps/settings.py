@@ -1,7 +1,7 @@
 """The settings of a sweep, from its axes or its list of trials, and the solver for each."""
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,8 +13,8 @@ from softmax_jax.runs.identity import label
 from softmax_jax.runs.result import Row, Table
 from softmax_jax.runtime.limits import MOST_TRIALS
 from softmax_jax.search.grid import Grid, axis, combinations, log_range, param_axes, size_of
-from softmax_jax.search.labels import Choice, by_label, choices_in, label_in
-from softmax_jax.search.trials import BUDGETS, LABELLED, PENALTIES, Request, requests_of
+from softmax_jax.search.sweeps.labels import Choice, by_label, choices_in, label_in
+from softmax_jax.search.sweeps.trials import BUDGETS, LABELLED, PENALTIES, Request, requests_of
 from softmax_jax.solvers import SGD, StochasticSolver
 from softmax_jax.solvers.settings import made, optimizer_for, refuse_idle_rates
 from softmax_jax.solvers.stochastic.optax_adapter import has_own_rate
@@ -58,21 +58,14 @@ class SweepGrid:
         ]
         for name in (name for name in LABELLED if name != "solver"):
             self.values[name] = by_label(name, [c for p in self._parts for c in p.choices[name]])
-        given = set[str]().union(*(request.named for request in requests))
-        self.columns = [
-            name
-            for name in (*LABELLED[1:], *BUDGETS)
-            if len(self.values.get(name, ())) > 1
-            or (name in given and (name == "schedule" or not options.is_set(name)))
-            or (name in BUDGETS and len({repr(one.axes.get(name)) for one in requests}) > 1)
-        ]
-        self._fixed: Row = {name: next(iter(own), None) for name, own in self.values.items()}
-        self._fixed |= {name: requests[0].axes.get(name) for name in BUDGETS}
+        self.columns = self._columns(requests, options)
+        self._shared: Row = {name: next(iter(own), None) for name, own in self.values.items()}
+        self._shared |= {name: requests[0].axes.get(name) for name in BUDGETS}
         self.params = _gathered(param_axes(request.params) for request in requests)
         self.penalties = _gathered(map(_penalties, requests))
         self.all_have_penalties = all(map(_penalties, requests))
         self._fingerprints: dict[Any, str | None] = {}
-        self._refuse_idle_axes(given)
+        self._refuse_idle_axes()
 
     @property
     def solver_as_given(self) -> StochasticSolver:
@@ -90,9 +83,9 @@ class SweepGrid:
         """A solver for each optimizer, schedule and so on, with the usual numbers."""
         return [self._of_kind(kind) for part in self._parts for kind in self._kinds(part)]
 
-    def label(self, setting: Row, name: str) -> Any:
-        """A setting's label on an axis, even if all have the same and so it has no column."""
-        return setting.get(name, self._fixed[name])
+    def labels(self, setting: Row) -> Row:
+        """A setting's labels and budgets, even those that all share and so have no column."""
+        return self._shared | {name: setting[name] for name in ("optimizer", *self.columns)}
 
     def solver(self, setting: Row, seed: int = 0) -> StochasticSolver:
         """That of one trial."""
@@ -112,24 +105,30 @@ class SweepGrid:
                 choices = [value for value in setting.values() if isinstance(value, str | bool)]
                 found[f"{solver.batch_size} {solver.epochs} {solver.steps} {choices}"] = fingerprint
         if any(self.seeds) and not any(map(callable, self.values["start"].values())):
-            methods.refuse_idle_seed(kinds)
-            if not any(
-                s.draws_from_seed or s.batch_size or s.sampling == "replacement" for s in kinds
-            ):
-                raise InputError("Every seed trains alike on the full batch. Leave out the seeds.")
+            _refuse_idle_seeds(kinds)
         return found
+
+    def _columns(self, requests: Sequence[Request], options: SweepOptions) -> list[str]:
+        """An axis has a column if it has several values, or if a listed trial sets it."""
+        in_trials = {name for one in requests for name in one.axes if not options.is_set(name)}
+        counts = {name: len(values) for name, values in self.values.items()}
+        counts |= {name: len({repr(one.axes.get(name)) for one in requests}) for name in BUDGETS}
+        shown = in_trials | {"schedule"} if options.is_set("schedule") else in_trials
+        names = [name for name in (*LABELLED, *BUDGETS) if name != "optimizer"]
+        return [name for name in names if counts[name] > 1 or name in shown]
 
     def _part(self, request: Request, name: str) -> Part:
         """An axis that is not given has the value that the solver came with."""
         solver, given = self._solvers[name], request.axes
-        usual: Row = {"sampling": solver.sampling, "augment": solver.augment, "start": None}
-        usual |= {"loss": None, "solver": self.values["solver"][name]}
-        choices = {axis: choices_in(axis, given.get(axis, value)) for axis, value in usual.items()}
-        choices |= {
-            "schedule": [],
-            "optimizer": [(None, name)],
-            "solver": [(None, usual["solver"])],
+        usual = {
+            "sampling": solver.sampling,
+            "augment": solver.augment,
+            "start": None,
+            "loss": None,
         }
+        choices = {axis: choices_in(axis, given.get(axis, value)) for axis, value in usual.items()}
+        choices["solver"] = [(None, self.values["solver"][name])]
+        choices |= {"optimizer": [(None, name)], "schedule": []}
         if hasattr(solver, "schedule"):
             choices["schedule"] = choices_in("schedule", given.get("schedule", solver.schedule))
         if isinstance(solver, SGD):
@@ -177,7 +176,7 @@ class SweepGrid:
             yield grid
 
     def _of_kind(self, kind: Row) -> StochasticSolver:
-        labels = self._fixed | kind
+        labels = self._shared | kind
         solver = self._solvers[labels["solver"]]
         own = ["sampling", "augment", *["schedule"] * hasattr(solver, "schedule")]
         own += ["optimizer"] * isinstance(solver, SGD)
@@ -187,7 +186,7 @@ class SweepGrid:
 
     def _unchecked(self, setting: Row) -> StochasticSolver:
         params = {name: setting[name] for name in self.params if setting[name] is not None}
-        solver = self._of_kind(setting).with_params(params)
+        solver = self._of_kind(self.labels(setting)).with_params(params)
         size = None if setting["batch_size"] == "full" else setting["batch_size"]
         return solver.replace(batch_size=size, lr=setting["lr"] or solver.lr)
 
@@ -214,8 +213,11 @@ class SweepGrid:
         shared = axis("lr", self._numbers(part, "lr"), POSITIVE)
         return {name: [None] if name in finished else own.get(name, shared) for name in names}
 
-    def _refuse_idle_axes(self, given: Collection[str]) -> None:
+    def _refuse_idle_axes(self) -> None:
+        for name in self.params.keys() & self.columns:
+            raise InputError(f"{name} is an axis here, so no hyperparameter may be called so.")
         solvers = self._solvers.values()
+        given = {name for part in self._parts for name in part.request.axes}
         takers = {
             "optimizer": any(isinstance(solver, SGD) for solver in solvers),
             "schedule": bool(self.values["schedule"]),
@@ -224,9 +226,9 @@ class SweepGrid:
             names = " or ".join(self._solvers)
             raise InputError(f"{spelled(name)} does not apply to the solver {names}.")
         for part in self._parts:
-            has_rate = not isinstance(part.request.axes.get("lr"), Mapping | None)
-            changed = methods.changed_settings(part.solver) | ({"lr"} if has_rate else set())
-            changed -= {"lr"} if isinstance(part.request.axes.get("lr"), Mapping) else set()
+            changed, rates = methods.changed_settings(part.solver), part.request.axes.get("lr")
+            if rates is not None:  # Rates by optimizer leave out a finished one.
+                changed = changed - {"lr"} if isinstance(rates, Mapping) else changed | {"lr"}
             refuse_idle_rates([*map(self._of_kind, self._kinds(part))], changed)
 
 
@@ -266,6 +268,12 @@ def seeds_of(options: SweepOptions) -> list[int]:
     for seed in (seeds := axis("seeds", seeds)):
         within("Each seed", seed, 0, 2**31, whole=True)
     return seeds
+
+
+def _refuse_idle_seeds(solvers: Sequence[StochasticSolver]) -> None:
+    methods.refuse_idle_seed(solvers)
+    if not any(s.draws_from_seed or s.batch_size or s.sampling == "replacement" for s in solvers):
+        raise InputError("Every seed trains alike on the full batch. Leave out the seeds.")
 
 
 def _penalties(request: Request) -> Grid:

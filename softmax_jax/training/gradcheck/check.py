@@ -11,9 +11,9 @@ from softmax_jax.errors import InputError, spelled, within
 from softmax_jax.options import DataOptions, GradcheckOptions, TrainingOptions
 from softmax_jax.runs.result import Table
 from softmax_jax.training.design import Design
-from softmax_jax.training.diagnosis import Mistake
-from softmax_jax.training.formulas import formulas_of, name_of
-from softmax_jax.training.gradient_checker import Checker
+from softmax_jax.training.gradcheck.checker import Checker
+from softmax_jax.training.gradcheck.diagnosis import Mistake
+from softmax_jax.training.gradcheck.formulas import formulas_of, name_of
 from softmax_jax.training.held_out import load_data
 from softmax_jax.training.methods import check_params
 

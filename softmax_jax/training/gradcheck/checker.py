@@ -13,11 +13,12 @@ from softmax_jax.core.problem import Problem
 from softmax_jax.errors import InputError
 from softmax_jax.runs.result import Table
 from softmax_jax.solvers import GradientDescent
-from softmax_jax.training import audit, diagnosis
+from softmax_jax.training import audit
 from softmax_jax.training.design import Design
-from softmax_jax.training.diagnosis import Mistake, worst_entry
 from softmax_jax.training.fold import Fold
-from softmax_jax.training.gradient_errors import (
+from softmax_jax.training.gradcheck import diagnosis
+from softmax_jax.training.gradcheck.diagnosis import Mistake, worst_entry
+from softmax_jax.training.gradcheck.errors import (
     Functions,
     both_gradients,
     compare,
@@ -25,8 +26,8 @@ from softmax_jax.training.gradient_errors import (
     per_batch,
     per_example,
 )
-from softmax_jax.training.handwritten import Handwritten, smoothed_targets
-from softmax_jax.training.slips import Slip, slips_in_outputs
+from softmax_jax.training.gradcheck.handwritten import Handwritten, smoothed_targets
+from softmax_jax.training.gradcheck.slips import Slip, slips_in_outputs
 
 # The largest output under each kind of weights.
 OUTPUT_SIZES = {"zero": 0.0, "random": 3.0, "extreme": 1e4}

@@ -1,0 +1,125 @@
+"""What a sweep is known by: in run.json, and to a later sweep that grows it."""
+
+import collections
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from softmax_jax.errors import InputError, spelled
+from softmax_jax.options import SweepOptions
+from softmax_jax.runs.folder import GROWING_LISTS
+from softmax_jax.runs.identity import code_hash, described, digest_of
+from softmax_jax.runs.result import Result, Table
+from softmax_jax.search.sweeps.settings import SweepGrid
+from softmax_jax.training.anchors import Anchor, Initialiser
+from softmax_jax.training.curves import curve_settings
+from softmax_jax.training.design import Design, Strengths
+
+
+@dataclasses.dataclass(frozen=True)
+class Identity:
+    """A sweep's settings, and hashes of whatever their labels do not tell.
+
+    Attributes:
+        grid: The settings that `axes` has made.
+        designs: For each label of a loss.
+        starts: For each label of a start.
+        solver_code: The fingerprints of a user's code in the solvers, by its kind.
+    """
+
+    options: SweepOptions
+    axes: SweepGrid
+    grid: Table
+    designs: Mapping[str, Design]
+    starts: Mapping[str, Anchor | Initialiser | None]
+    solver_code: Mapping[str, str]
+
+    def settings(self) -> dict[str, Any]:
+        """What run.json records."""
+        options, axes, values, design = self.options, self.axes, self._values, self._design
+        kinds, rates = axes.kinds(), list(self._rates().values())
+        lists = {name: values(name) for name in GROWING_LISTS if name in axes.columns}
+        has_code = any(solver.has_users_code for solver in kinds)
+        has_code |= any(code_hash(*own.parts) for own in self.designs.values())
+        usual = {name: getattr(kinds[0], name, None) for name in ("momentum", "schedule")}
+        return {
+            **options.settings("steps"),
+            **design.settings(),
+            **curve_settings(design),
+            "optimizer": values("optimizer"),
+            "batch_size": values("batch_size"),
+            "lr": rates[0] if all(own == rates[0] for own in rates) else self._rates(),
+            **{name: values(name) for name in design.named(Strengths())},
+            "epochs": options.epochs or axes.solver_as_given.epochs,
+            "sampling": kinds[0].sampling,
+            "momentum": _one_or_all(axes.params.get("momentum"), usual["momentum"]),
+            "schedule": _one_or_all(values("schedule"), usual["schedule"]),
+            **{n: _one_or_all(axes.params.get(n)) for n in ("weight_decay", "label_smoothing")},
+            "seed": axes.seeds,
+            "solver": None if options.solver is None else axes.solver_as_given,
+            "augment": kinds[0].augment,
+            "metric": options.metric or "error",
+            "epoch": "best" if options.epoch == "best" else None,
+            **{name: getattr(options, name) or None for name in ("prune", "keep_models")},
+            **lists,
+            "trials": digest_of(np.array(repr(self.grid))) if axes.listed else None,
+            "code": digest_of(np.array(sorted(self._code().items())))
+            if has_code or lists
+            else None,
+        }
+
+    def details(self) -> dict[str, Any]:
+        """What the result keeps for a later sweep."""
+        axes: dict[str, Any] = {name: list(self.axes.values[name]) for name in GROWING_LISTS}
+        axes |= {"loss": list(map(self._loss_name, self.designs)), "params": self.axes.params}
+        for name in ("batch_size", "schedule", *self._design.named(Strengths())):
+            axes[name] = self._values(name)
+        axes |= {"lr": self._rates(), "seed": self.axes.seeds}
+        return {"axes": axes, "code": self._code(), "listed": self.axes.listed}
+
+    def require_same_code(self, earlier: Result) -> None:
+        """Refuse to grow a sweep whose labels stood for something else."""
+        now, then = self._code(), earlier.details["code"]
+        if changed := [kind for kind, code in then.items() if now.get(kind, code) != code]:
+            cause = "your own code has changed since"
+            if changed == ["features"]:
+                cause = "a first penalty changes how categories and polynomials become features"
+            raise InputError(
+                f"The earlier trials cannot be compared with these: {cause}. Choose another "
+                f"{spelled('out')}."
+            )
+
+    @property
+    def _design(self) -> Design:
+        return next(iter(self.designs.values()))
+
+    def _code(self) -> dict[str, str]:
+        code, features = dict(self.solver_code), self._design.features
+        for label, design in self.designs.items():
+            code[f"loss {self._loss_name(label)}"] = str(code_hash(*design.parts))
+        for label, start in self.starts.items():
+            code[f"start {label}"] = digest_of(start.numbers()) if start else "zeros"
+        for label, solver in self.axes.values["solver"].items():
+            code[f"solver {label}"] = repr(described(solver))
+        return code | {"features": f"{features.count} {features.centring}"}
+
+    def _loss_name(self, label: str) -> str:
+        """A loss's label. One that the targets chose has its own name."""
+        return self._design.loss.name if self.axes.values["loss"][label] is None else label
+
+    def _values(self, name: str) -> list[Any]:
+        """Those that the settings have on an axis."""
+        return list(dict.fromkeys(one[name] for one in self.grid if one.get(name) is not None))
+
+    def _rates(self) -> dict[str, list[float | None]]:
+        """The learning rates of each optimizer."""
+        rates = collections.defaultdict[str, dict[Any, None]](dict)
+        for setting in self.grid:
+            rates[setting["optimizer"]][setting["lr"]] = None
+        return {optimizer: list(own) for optimizer, own in rates.items()}
+
+
+def _one_or_all(values: list[Any] | None, usual: Any = None) -> Any:
+    return usual if not values else values[0] if len(values) == 1 else values

@@ -1,0 +1,1 @@
+"""`gradcheck`: compares a gradient with autodiff and differences, and names its mistake."""
