@@ -13,10 +13,12 @@ from experiments import (
     bayes,
     common,
     convergence_rate,
+    critical_batch,
     equal_steps,
     flipped_labels,
     gradients,
     lasso,
+    learned_schedule,
     minibatch_noise,
     mnist,
     multilabel,
@@ -24,6 +26,7 @@ from experiments import (
     penalty_per_feature,
     pipeline,
     polynomial,
+    rare_classes,
     regression_or_classification,
     separable,
     sigmoid_softmax,
@@ -141,6 +144,32 @@ def test_at_equal_steps_a_larger_batch_takes_a_larger_rate_and_gets_further():
     found = equal_steps.run(sizes=(2, 64), steps=100)[0]
     assert 3 * found["best_lr"][0] < found["best_lr"][1] < 32 * found["best_lr"][0]
     assert found["validation_loss"][1] < 0.5 * found["validation_loss"][0]
+
+
+def test_steps_to_a_target_scale_perfectly_and_then_level_off():
+    found = critical_batch.run(sizes=(2, 8, 128, 512))[0]
+    small, larger, large, largest = found["steps"]
+    assert small / larger == pytest.approx(4, rel=0.25)
+    assert large / largest == pytest.approx(1, abs=0.4)
+    assert all(critical_batch.RATES[0] < lr < critical_batch.RATES[-1] for lr in found["best_lr"])
+
+
+def test_a_learned_schedule_decays_and_beats_the_best_constant_rate_on_new_rows():
+    found = learned_schedule.run(updates=20)[0]
+    assert learned_schedule.RATES[1] < found["constant_lr"] < learned_schedule.RATES[-2]
+    assert found["test_loss"]["learned"] < 0.96 * found["test_loss"]["best constant"]
+    assert found["seeds_won"] > 0.8 * learned_schedule.SEEDS
+    assert 1.5 * found["learned_lr"][-1] < found["constant_lr"] < found["learned_lr"].max()
+
+
+def test_gradient_descent_stalls_on_rare_classes_and_adam_does_not():
+    found = rare_classes.run(groups=7)[0]
+    descent, momentum, adam = found.values()
+    guessing = np.log(127)
+    assert descent["common"] < 0.6 * guessing
+    assert descent["rare"] > 0.85 * guessing
+    assert 10 * adam["rare"] < momentum["rare"] < descent["rare"]
+    assert all(rare_classes.RATES[0] < one["lr"] < rare_classes.RATES[-1] for one in found.values())
 
 
 def test_a_penalty_per_feature_beats_a_single_one():
