@@ -112,7 +112,8 @@ def blamed_on(role: str, culprit: object, advice: str = "") -> Iterator[None]:
         raise
     except Exception as error:
         function = getattr(culprit, "func" if callable(culprit) else "update", culprit)
-        name = getattr(function, "__qualname__", type(culprit).__name__).split(".<locals>")[0]
+        path = getattr(function, "__qualname__", type(culprit).__name__).split(".<locals>.")
+        name = path[-1] if path[-1] == "<lambda>" else path[0]
         cause = str(error).strip().partition("\n")[0][:300].rstrip(".") or type(error).__name__
         raise InputError(
             f"The {role} {culprit if isinstance(culprit, str) else name} cannot be used: {cause}. "

@@ -8,6 +8,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
@@ -18,6 +19,8 @@ from softmax_jax.errors import InputError, within
 
 # A class number in 0…k−1, or a distribution over the k classes.
 Label = Real[ArrayLike, "..."]
+# Θ as n × k, or the pair (W, b) of such weights and an intercept per class.
+Parameters = Any
 
 
 def require_shape(what: str, value: ArrayLike, *allowed: tuple[int, ...]) -> None:
@@ -25,6 +28,17 @@ def require_shape(what: str, value: ArrayLike, *allowed: tuple[int, ...]) -> Non
     if (shape := np.shape(value)) not in allowed:
         shapes = " or ".join(map(str, dict.fromkeys(allowed)))
         raise InputError(f"{what} must have the shape {shapes}, not {shape}.")
+
+
+def is_pair(theta: Parameters) -> bool:
+    """Whether it is (W, b), and not a matrix that was typed as a tuple of two rows."""
+    return isinstance(theta, tuple) and len(theta) == 2 and np.ndim(theta[0]) == 2
+
+
+def weights_and_intercepts(theta: Parameters) -> tuple[Array, Array | None]:
+    """W and b as arrays. Θ alone has no intercepts."""
+    W, b = theta if is_pair(theta) else (theta, None)
+    return as_array("Θ", W), None if b is None else as_array("b", b)
 
 
 def require_weights_for(theta: Real[Array, "..."], X: Real[Array, "..."]) -> None:
@@ -59,12 +73,16 @@ def columnwise(function: Callable[[Array, Array], Array]) -> Callable[[ArrayLike
     return of_one_example
 
 
-def logits(theta: Real[ArrayLike, "n k"], X: Real[ArrayLike, "*m n"]) -> Real[Array, "*m k"]:
-    """H = XΘ."""
-    theta, X = as_array("Θ", theta), as_array("X", X)
-    require_weights_for(theta, X)
-    H = products.forward(theta.T, X.reshape(-1, len(theta)))
-    return H.T.reshape(*X.shape[:-1], len(H))
+def logits(theta: Parameters, X: Real[ArrayLike, "*m n"]) -> Real[Array, "*m k"]:
+    """H = XΘ, or for a pair XW + b."""
+    (W, b), X = weights_and_intercepts(theta), as_array("X", X)
+    require_weights_for(W, X)
+    H = products.forward(W.T, X.reshape(-1, len(W)))
+    H = H.T.reshape(*X.shape[:-1], len(H))
+    if b is None:
+        return H
+    require_shape("The intercepts", b, W.shape[1:])
+    return H + b
 
 
 def one_hot(y: Real[ArrayLike, "*m"], k: int, dtype: DTypeLike = float) -> Float[Array, "*m k"]:
@@ -107,29 +125,33 @@ def log_softmax(h: Float[Array, " k"]) -> Float[Array, " k"]:
 
 
 def loss(
-    theta: Real[ArrayLike, "n k"], X: Real[ArrayLike, "m n"], y: Real[ArrayLike, "m ..."]
+    theta: Parameters, X: Real[ArrayLike, "m n"], y: Real[ArrayLike, "m ..."]
 ) -> Float[Array, ""]:
     """The mean cross-entropy of a batch."""
     return _each_example(cross_entropy, theta, X, y).mean()
 
 
 def gradient(
-    theta: Real[ArrayLike, "n k"], X: Real[ArrayLike, "m n"], y: Real[ArrayLike, "m ..."]
-) -> Float[Array, "n k"]:
-    """The gradient of `loss` in Θ, in closed form: Xᵀ(Z − I_y)/m."""
+    theta: Parameters, X: Real[ArrayLike, "m n"], y: Real[ArrayLike, "m ..."]
+) -> Parameters:
+    """The gradient of `loss` in Θ, in closed form: Xᵀ(Z − I_y)/m. A pair gets a pair."""
     residuals = _each_example(cross_entropy_grad, theta, X, y)
-    return products.backward(residuals, as_array("X", X)).T / residuals.shape[1]
+    slope = products.backward(residuals, as_array("X", X)).T / residuals.shape[1]
+    if not is_pair(theta):
+        return slope
+    return slope, None if theta[1] is None else residuals.mean(axis=1)
 
 
 def update(
-    theta: Real[ArrayLike, "n k"],
+    theta: Parameters,
     X: Real[ArrayLike, "m n"],
     y: Real[ArrayLike, "m ..."],
     lr: Real[ArrayLike, ""],
-) -> Float[Array, "n k"]:
+) -> Parameters:
     """One step of gradient descent: Θ − lr·∇loss."""
     require_shape("The learning rate", lr, ())
-    return as_array("Θ", theta) - lr * gradient(theta, X, y)
+    start = weights_and_intercepts(theta) if is_pair(theta) else as_array("Θ", theta)
+    return jax.tree.map(lambda value, slope: value - lr * slope, start, gradient(theta, X, y))
 
 
 def zero_one_error(h: Real[ArrayLike, "*m k"], y: Int[ArrayLike, "*m"]) -> Float[Array, ""]:
@@ -147,7 +169,7 @@ def distribution(y: Label, like: Float[Array, " k"]) -> Float[Array, " k"]:
     return one_hot(y, len(like), like.dtype) if jnp.ndim(y) == 0 else jnp.asarray(y, like.dtype)
 
 
-def _each_example(function: Any, theta: ArrayLike, X: ArrayLike, y: ArrayLike) -> Array:
+def _each_example(function: Any, theta: Parameters, X: ArrayLike, y: ArrayLike) -> Array:
     """A `columnwise` function of a batch, with the examples along the last axis."""
     H = logits(theta, X)
     if H.ndim != 2:

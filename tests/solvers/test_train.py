@@ -71,6 +71,14 @@ def test_it_is_a_hand_written_optax_loop_on_the_pair(ours, theirs):
     np.testing.assert_allclose(np.vstack([W, b, curves["b"][-1]]), [*pair[0], *[pair[1]] * 2], 1e-6)
 
 
+def test_the_pure_functions_take_the_pair_too():
+    pair = START, np.array([1.0, 0, -2])
+    expected = optax.softmax_cross_entropy_with_integer_labels(X @ START + pair[1], Y).mean()
+    close(sj.loss(pair, X, Y), expected)
+    jax.tree.map(close, sj.gradient(pair, X, Y), jax.grad(sj.loss)(pair, X, Y))
+    jax.tree.map(close, sj.update(pair, X, Y, 0.1), sj.train(pair, X, Y, steps=1)[0])
+
+
 def test_its_gradients_are_those_of_the_unrolled_loop():
     def factor(step, steps, decay):
         return decay**step

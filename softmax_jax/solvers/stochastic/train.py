@@ -12,7 +12,13 @@ from softmax_jax.core.losses import Loss
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem
 from softmax_jax.core.regularisers import Regulariser, as_regulariser
-from softmax_jax.core.softmax import as_array, require_shape, require_weights_for
+from softmax_jax.core.softmax import (
+    as_array,
+    is_pair,
+    require_shape,
+    require_weights_for,
+    weights_and_intercepts,
+)
 from softmax_jax.errors import InputError
 from softmax_jax.solvers import loop
 from softmax_jax.solvers.checks import checked_problem, initial_weights
@@ -77,6 +83,7 @@ def train(
         momentum: By default 0.9. Alone, it selects the optimizer "momentum".
         weight_decay: By default 0.01. Alone, it selects the optimizer "adamw".
         schedule: A name such as "cosine", or a function (step, steps) that gives a factor on `lr`.
+            Both are floats.
         sampling: "shuffle" anew each epoch (the default), file "order", or "replacement".
         seed: Decides the minibatches, and the keys of `start`, `augment` and the optimizer.
         start: An initialiser (key, shape, dtype). Its weights replace those in `theta`.
@@ -96,9 +103,7 @@ def train(
     Returns:
         The weights, and a dictionary with "step" and a curve for each recorded function.
     """
-    is_pair = isinstance(theta, tuple) and len(theta) == 2
-    W, b = theta if is_pair else (theta, None)
-    W, b, X = as_array("Θ", W), None if b is None else as_array("b", b), as_array("X", X)
+    (W, b), X = weights_and_intercepts(theta), as_array("X", X)
     require_weights_for(W, X)
     settings = {"lr": lr, "epochs": epochs, "steps": steps, "optimizer": optimizer, "seed": seed}
     settings |= {"momentum": momentum, "weight_decay": weight_decay, "schedule": schedule}
@@ -115,12 +120,12 @@ def train(
 
     per_epoch, updates = method.updates_per_epoch(problem), method.updates(problem)
     recorded = recording.recorded_steps(record_at, per_epoch, updates)
-    functions = recording.traced(recording.named(record), problem, pair=is_pair)
+    functions = recording.traced(recording.named(record), problem, pair=is_pair(theta))
     recorder = recording.Recorder.of(problem, method, recorded, functions)
     stop = method.stopping_rule(problem, None, None)
     W, b, curves = _trained(loop.Job(problem, stop, method.as_of_now(problem), recorder), W, b)
     named = dict(zip(functions, curves[1:], strict=True))
-    return (W, b) if is_pair else W, {"step": jnp.asarray(recorded, jnp.int32), **named}
+    return (W, b) if is_pair(theta) else W, {"step": jnp.asarray(recorded, jnp.int32), **named}
 
 
 @jax.jit
