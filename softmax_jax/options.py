@@ -394,8 +394,6 @@ class SweepOptions(EpochOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.extend:  # A list of one then adds its value to an axis.
-            return
         for name in ("solver", "sampling", "loss", "start", "augment"):
             object.__setattr__(self, name, _sole_value(name, getattr(self, name)))
 

@@ -1,6 +1,7 @@
 """What a command does around the library: set up JAX, find a user's code, run, and show."""
 
 import contextlib
+import functools
 import os
 import runpy
 import shlex
@@ -96,6 +97,9 @@ def users_own(name: Any, files: dict[str, dict[str, Any]]) -> Any:
         raise InputError(f"There is no file {file}.")
     if attribute not in (defined := _defined_in(file, files)):
         raise InputError(f"{file} does not define {attribute}.{suggestion(attribute, defined)}")
+    if getattr(defined[attribute], "__name__", None) == "init":  # As all of JAX's initialisers are.
+        defined[attribute] = functools.partial(defined[attribute])
+        defined[attribute].name = attribute
     import optax
 
     kinds = (

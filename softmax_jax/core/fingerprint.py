@@ -62,6 +62,17 @@ def fingerprint(function: Callable[..., Any], *inputs: Any) -> str:
     return _digest(jax.make_jaxpr(lambda *inputs: function(*inputs))(*inputs))  # A new identity.
 
 
+def is_repeatable(function: Callable[..., Any], *inputs: Any) -> bool:
+    """Whether a function traces alike twice, which one that uses NumPy's generator does not."""
+
+    def traced() -> str:
+        program = jax.make_jaxpr(lambda *inputs: function(*inputs))(*inputs)
+        known = [0 if isinstance(array, jax.core.Tracer) else array for array in program.consts]
+        return _digest(ClosedJaxpr(program.jaxpr, known))
+
+    return traced() == traced()
+
+
 def _digest(program: Any) -> str:
     digest = hashlib.sha256(re.sub(r" at 0x[0-9a-fA-F]+", "", str(program)).encode())
     for constant in _constants(program):

@@ -48,10 +48,11 @@ def within_unless_traced(
         within(setting, value.item() if is_scalar_array else value, least, below, whole)
 
 
-def drawing_in(precision: DTypeLike) -> Any:
-    """A context for a user's random draws, in which only a run's precision decides their types.
+def only_in(precision: DTypeLike) -> Any:
+    """A context for a user's code, in which a run in float32 has no float64.
 
-    JAX draws other numbers where float64 is allowed, as it is in `fit` and `sweep`.
+    Where that is allowed, as it is in `fit` and `sweep`, new arrays would have the wrong type, and
+    the same key would draw other numbers than in `train`.
     """
     return jax.enable_x64(jnp.dtype(precision) == jnp.float64)
 

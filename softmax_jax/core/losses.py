@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import xlogy
-from jaxtyping import Array, ArrayLike, Float, Real, Shaped
+from jaxtyping import Array, ArrayLike, Float, Int, Real, Shaped
 
 from softmax_jax.core.focal import USUAL_GAMMA, focal, focal_grad
 from softmax_jax.core.ordinal import ordinal, ordinal_conjugate, ordinal_grad, ordinal_probabilities
@@ -90,6 +90,12 @@ class Loss(Part):
         """Whether one example's target may be a single number that names its class."""
         return self.target in CLASS_NUMBERS
 
+    @property
+    def predicts_largest_output(self) -> bool:
+        """Whether the predicted class is simply the one with the largest output."""
+        by_outputs = self.probabilities is None or self.probabilities in LOG_ODDS
+        return self.target == "classes" and self.predict is None and by_outputs
+
     def smoothed(self, h: Float[Array, "k *b"], y: Target) -> Target:
         """The target under label smoothing. Several examples lie along the last axis."""
         if self.label_smoothing is None:
@@ -160,9 +166,7 @@ class Loss(Part):
         scores = h if by_outputs else self.probabilities_of(h)
         if not self.takes_class_numbers:
             return scores > (0 if by_outputs else 0.5)
-        # This is `argmax`, in a form that XLA vectorises.
-        classes = jnp.arange(len(scores), dtype=h.dtype)
-        return jnp.where(scores == scores.max(), classes, classes[-1]).min().astype(jnp.int32)
+        return largest(scores)
 
     def as_of_now(self, h: Float[np.ndarray, " k"], y: Real[np.ndarray, "..."]) -> "Loss":
         """The loss with a fingerprint of what it computes for an example like this one."""
@@ -181,6 +185,13 @@ class Loss(Part):
             )
 
         return self._fingerprinted(every_function, h, y)
+
+
+def largest(scores: Float[Array, "k *b"]) -> Int[Array, "*b"]:
+    """`argmax` along the first axis, in a form that XLA vectorises."""
+    classes = jnp.arange(len(scores), dtype=scores.dtype).reshape(-1, *[1] * (scores.ndim - 1))
+    first = jnp.where(scores == scores.max(axis=0), classes, classes[-1]).min(axis=0)
+    return first.astype(jnp.int32)
 
 
 def _jacobian_diagonal(function: Callable[[Outputs], Outputs], h: Outputs) -> Outputs:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Real
 
 from softmax_jax.core.class_scores import Estimate
-from softmax_jax.core.losses import LOG_ODDS, Loss, Outputs, Scalar, Target
+from softmax_jax.core.losses import LOG_ODDS, Loss, Outputs, Scalar, Target, largest
 from softmax_jax.core.matrix.block import Block
 from softmax_jax.core.part import Part
 from softmax_jax.core.problem import Problem, Theta
@@ -96,6 +96,22 @@ class Metric(Part):
         terms = jnp.asarray(self._call(self.value, read[self.reads](h), y), h.dtype)
         return jnp.where(jnp.isnan(h).any(), jnp.nan, terms)
 
+    def weighted_terms(
+        self, loss: Loss, block: Block, H: Float[Array, "k b"]
+    ) -> Float[Array, "*terms b"]:
+        """`terms` times each row's share.
+
+        The softmax loss and the error take the block at once, which with many classes is ten times
+        as fast as a row at a time.
+        """
+        if self.registered and self.decision is None:
+            if self.reads == "loss" and hasattr(loss.value, "on_columns"):
+                return block.losses(loss.replace(label_smoothing=None), H)
+            if self.reads == "prediction" and loss.predicts_largest_output and block.y.ndim == 1:
+                terms = jax.vmap(self.value)(largest(H), block.y).astype(H.dtype)
+                return block.weighted(jnp.where(jnp.isnan(H).any(axis=0), jnp.nan, terms))
+        return block.each(functools.partial(self.terms, loss), H)
+
     def score(self, means: Float[Array, "..."]) -> Scalar:
         """The score, from the means of the terms."""
         score = jnp.asarray(means if self.finish is None else self._call(self.finish, means))
@@ -137,7 +153,9 @@ def _by_class(loss: Loss, h: Outputs, y: Target, prediction: Array) -> Float[Arr
 
 def scores(problem: Problem, theta: Theta, metrics: Sequence[Metric]) -> Float[Array, " metrics"]:
     """Several metrics of one model, without the penalty. Those that are means share one pass."""
-    means = problem.mean(functools.partial(_terms, problem.loss, metrics), theta)
+    means = problem.sum_blocks(
+        lambda block: _sums(problem, block, block.outputs(*problem.split(theta)), metrics)
+    )
     return _scores_of(problem, theta, means, metrics)
 
 
@@ -148,16 +166,21 @@ def scores_and_gradient(
 
     def block_part(block: Block) -> tuple[list[Array | None], Theta]:
         H = block.outputs(*problem.split(theta))
-        terms = block.each(functools.partial(_terms, problem.loss, metrics), H)
-        sums = jax.tree.map(lambda term: term.sum(axis=-1, dtype=problem.dtype), terms)
+        sums = _sums(problem, block, H, metrics)
         return sums, problem.join(*block.pull_back(block.slopes(problem.loss, H)))
 
     means, gradient = problem.sum_blocks(block_part)
     return _scores_of(problem, theta, means, metrics), gradient
 
 
-def _terms(loss: Loss, metrics: Sequence[Metric], h: Outputs, y: Target) -> list[Array | None]:
-    return [None if metric.over_rows else metric.terms(loss, h, y) for metric in metrics]
+def _sums(
+    problem: Problem, block: Block, H: Float[Array, "k b"], metrics: Sequence[Metric]
+) -> list[Array | None]:
+    """A block's share of the means of each metric's terms."""
+    return [
+        None if one.over_rows else one.weighted_terms(problem.loss, block, H).sum(-1, problem.dtype)
+        for one in metrics
+    ]
 
 
 def _scores_of(

@@ -111,11 +111,19 @@ def cross_entropy(h: Float[Array, "k *b"], y: Real[Array, "..."]) -> Float[Array
 @columnwise
 def cross_entropy_grad(h: Float[Array, "k *b"], y: Real[Array, "..."]) -> Float[Array, "k *b"]:
     """The gradient of `cross_entropy` in h, in closed form: z − e_y."""
-    e = jnp.exp(_below_zero(h, axis=0))
-    excess = _total_less_one(e, y)
-    e_y = (y if y.shape == h.shape else _is_own_class(h, y)).astype(h.dtype)
-    # This is e/(1 + excess) − e_y, in a form that keeps its digits where z is nearly 1.
-    return (e - e_y - e_y * excess) / (1 + excess)
+    # Both branches are z − e_y, in forms that keep their digits where z is nearly 1.
+    if y.shape == h.shape:
+        e, e_y = jnp.exp(_below_zero(h, axis=0)), y.astype(h.dtype)
+        excess = _sum_less_one(e)
+        return (e - e_y - e_y * excess) / (1 + excess)
+    is_own, top = _is_own_class(h, y), h.max(axis=0)
+    h_y = jnp.take_along_axis(h, y[None].astype(jnp.int32), axis=0, mode="clip")[0]
+    own = jnp.where(_is_label(y, len(h)), jnp.exp(_less(h_y, top)), jnp.nan)
+    others = jnp.exp(_less(jnp.where(is_own, -jnp.inf, h), top))
+    rest = others.sum(axis=0)
+    return jnp.where(is_own, -rest, others) / (
+        own + rest
+    )  # z_y − 1 is minus the sum of the others.
 
 
 def log_softmax(h: Float[Array, " k"]) -> Float[Array, " k"]:
@@ -201,7 +209,11 @@ def _below_zero(h: Float[Array, "*shape"], axis: int) -> Float[Array, "*shape"]:
     Autodiff follows the maximum too. So it finds the slope in the largest logit as minus the sum
     of the other slopes, and not as z − 1, which has no digits left for a confident example.
     """
-    return jnp.where(h == jnp.inf, 0, h - h.max(axis=axis, keepdims=True))
+    return _less(h, h.max(axis=axis, keepdims=True))
+
+
+def _less(h: Float[Array, "*shape"], top: Float[Array, "..."]) -> Float[Array, "*shape"]:
+    return jnp.where(h == jnp.inf, 0, h - top)
 
 
 def _total_less_one(e: Float[Array, "k *b"], y: Real[Array, "..."]) -> Float[Array, "*b"]:

@@ -54,7 +54,9 @@ def atomic(path: Path, binary: bool = False) -> Iterator[IO[Any]]:
 
 def plain(value: Any) -> Any:
     """The value in JSON's types. Numbers that are not finite become None."""
-    if value is None or type(value) in (int, str, bool):  # First, as there may be millions.
+    if type(value) is float:  # These first, as there may be millions.
+        return value if math.isfinite(value) else None
+    if value is None or type(value) in (int, str, bool):
         return value
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
@@ -62,8 +64,6 @@ def plain(value: Any) -> Any:
         return plain(value.tolist())
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
     return str(value) if isinstance(value, Path) else value
 
 

@@ -1,5 +1,6 @@
 """What a solver is: `init` and `step` over a `State`."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -93,6 +94,10 @@ class Solver(Pytree):
             callable(setting) or hasattr(setting, "update") for setting in vars(self).values()
         )
 
+    def tracing(self, problem: Problem) -> contextlib.AbstractContextManager[Any]:
+        """The context in which the loop calls `init` and `step`."""
+        return contextlib.nullcontext()
+
     def as_of_now(self, problem: Problem) -> Self:
         """The solver with a fingerprint of what a user's code in it computes on this problem."""
         if self.fingerprint is not None or not self.has_users_code:
@@ -100,8 +105,9 @@ class Solver(Pytree):
 
         def every_move(solver: Solver, problem: Problem) -> tuple[State, State]:
             theta = jnp.zeros(problem.shape, problem.dtype)
-            state = solver.step(problem, solver.refresh(problem, solver.init(problem, theta)))
-            return state, solver.warm(problem, theta, state)
+            with solver.tracing(problem):
+                state = solver.step(problem, solver.refresh(problem, solver.init(problem, theta)))
+                return state, solver.warm(problem, theta, state)
 
         return self.replace(fingerprint=fingerprint(every_move, self, problem))
 

@@ -8,7 +8,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from softmax_jax.core.hyperparameters import drawing_in
+from softmax_jax.core.hyperparameters import only_in
 from softmax_jax.core.losses import Loss
 from softmax_jax.core.matrix.rows import Matrix
 from softmax_jax.core.penalty import Penalty
@@ -21,7 +21,7 @@ def checked_problem(problem: Any) -> Problem:
     """The problem with fingerprints of a user's loss and regulariser, unless it is malformed."""
     _require_types(problem)
     problem.check_shapes()
-    _require_known_classes(problem)
+    _require_valid_targets(problem)
     if not problem.loss.registered:
         problem = problem.replace(loss=problem.loss.as_of_now(*problem.example()))
     if (regulariser := problem.penalty.regulariser) is None:
@@ -39,7 +39,7 @@ def initial_weights(
         "jax.nn.initializers.normal(0.01) does."
     )
     key = jax.random.key(seed)
-    with blamed_on("initialiser", initialiser, advice), drawing_in(dtype):
+    with blamed_on("initialiser", initialiser, advice), only_in(dtype):
         W = jnp.asarray(initialiser(key, shape, dtype), dtype)
         if W.shape != shape:
             raise ValueError(f"it returns the shape {W.shape}, not {shape}")
@@ -66,15 +66,23 @@ def _require_types(problem: Any) -> None:
     within("A problem's number of outputs", problem.outputs, 1, whole=True)
 
 
-def _require_known_classes(problem: Problem) -> None:
-    """Refuse class numbers out of range. Under `jit` they cannot be read, and give NaN."""
+def _require_valid_targets(problem: Problem) -> None:
+    """Refuse targets out of range. Traced ones cannot be read, and give NaN."""
+    loss = problem.loss
     traced = any(isinstance(array, jax.core.Tracer) for array in (problem.y, problem.weights))
-    if traced or not problem.loss.registered or not problem.loss.takes_class_numbers:
+    if traced or not loss.registered or (loss.target == "real" and not loss.counts):
         return
     y, classes = np.asarray(problem.y), problem.outputs + problem.shared_weights
-    counted = y if problem.weights is None else y[np.asarray(problem.weights) != 0]
-    if y.ndim == 1 and len(unknown := np.setdiff1d(counted, np.arange(classes))):
+    y = y if problem.weights is None else y[np.asarray(problem.weights) != 0]
+    if not loss.takes_class_numbers or y.ndim > 1:
+        if len(wrong := y[(y < 0) | (y > (np.inf if loss.counts else 1))]):
+            wanted = "counts" if loss.counts else "targets from 0 to 1"
+            raise InputError(f"The {loss.name} loss takes {wanted}, but y has {wrong[0]}.")
+    elif len(unknown := np.setdiff1d(y, np.arange(classes))):
+        advice = "Number the classes from 0, or use fit, which takes any labels."
+        if classes == 1:
+            advice = "For two classes, use two outputs, or one with the logistic loss."
         raise InputError(
             f"With {problem.outputs} outputs, the labels must be 0 to {classes - 1}, but y has "
-            f"{unknown[0]}. Number the classes from 0, or use fit, which takes any labels."
+            f"{unknown[0]}. {advice}"
         )

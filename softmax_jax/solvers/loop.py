@@ -126,7 +126,9 @@ def start(batch: Batch, theta: Float[ArrayLike, "*members k d"], earlier: Run | 
         if earlier is not None:
             return Run(solver.warm(problem, theta, earlier.state), job.stop.start(problem))
         curves = job.recorder.blank(problem, job.metrics) if job.recorder else ()
-        return Run(solver.init(problem, theta), job.stop.start(problem), curves)
+        with solver.tracing(problem):
+            state = solver.init(problem, theta)
+        return Run(state, job.stop.start(problem), curves)
 
     return batch.each(one, theta, earlier, axes=(0, earlier and RUN_AXES))
 
@@ -222,7 +224,8 @@ def _stacked(column: Sequence[Any], precision: Any) -> np.ndarray:
 def _step(job: Job, run: Run) -> tuple[Run, Float[Array, " 2"]]:
     problem, before = job.problem, run.state
     if job.recorder is None:
-        state, curves = job.solver.step(problem, before), run.curves
+        with job.solver.tracing(problem):
+            state, curves = job.solver.step(problem, before), run.curves
     else:
         assert isinstance(job.solver, StochasticSolver)
         state, curves = job.recorder.epoch(problem, job.solver, job.metrics, before, run.curves)

@@ -57,6 +57,39 @@ def test_a_trial_is_train_with_its_start_and_its_augmentation(precision):
     assert curve(result, 0, "epoch") == [0, 0.75, 1, 2.75]
 
 
+class Noisy(sj.StochasticSolver):
+    def step(self, problem, state):
+        def update(theta, batch):
+            noise = jax.random.normal(batch.key, theta.shape) * jnp.ones(theta.shape)
+            return theta - self.lr * (batch.gradient(theta) + noise)
+
+        return state.replace(theta=self.epoch(problem, state, update, state.theta))
+
+
+def jittered(step, steps):
+    return jax.random.uniform(jax.random.fold_in(jax.random.key(0), step.astype(int)))
+
+
+@pytest.mark.parametrize("own", [{"solver": Noisy}, {"schedule": jittered}], ids=min)
+def test_own_code_draws_the_same_numbers_with_and_without_x64(own):
+    def probe(pair):
+        return jnp.sum(pair[0] * jax.random.normal(jax.random.key(1), (4, 3)))
+
+    rows, zeros = X.astype("f"), (np.zeros((4, 3), "f"), np.zeros(3, "f"))
+    same = {"batch_size": 16, "steps": 7, "record": probe, "record_at": 3} | own
+    swept = curve(sj.sweep(rows, Y, lr=[0.1, 0.3], l2=0, validation=HELD, **same), 1, "probe")
+
+    def trained(lr):
+        return sj.train(zeros, rows, Y, lr=lr, **same)[1]["probe"]
+
+    slopes = []
+    for x64 in (False, True):
+        with jax.enable_x64(x64):
+            np.testing.assert_allclose(trained(0.3), swept, rtol=1e-4)
+            slopes.append(jax.grad(lambda lr: trained(lr)[-1])(0.3))
+    np.testing.assert_allclose(*slopes, rtol=1e-4)
+
+
 def test_recording_changes_no_training_and_by_default_follows_the_epochs():
     grid = {"lr": [0.1, 1], "optimizer": "adam", "epochs": 3} | SWEEP
     plain = sj.sweep(X, Y, **grid | {"record": None})
@@ -174,6 +207,7 @@ def test_the_command_takes_them_all_as_flags(cli, tmp_path):
     flags += " --augment mine.py:halved --trials trials.json --metric auc,f1 --no-report"
     found = cli("sweep", "data.npz", *flags.split(), "--out", "run", "--json")
     assert [row["norm"] > 1 for row in found["curves"] if not row["step"]] == [False, True] * 2
+    assert {row["start"] for row in found["ranking"]} == {"small", "large"}
     assert found["metric"] == "validation_auc"
     assert "validation_f1" in found
     assert not (tmp_path / "run/report.html").exists()

@@ -112,6 +112,13 @@ def test_a_sample_is_even_in_the_logarithm_and_begins_with_the_shorter_one():
         sj.sample(4, momentum=(0, 0.9))
 
 
+def test_a_second_initialiser_of_the_same_name_joins_the_first(tmp_path):
+    saved = {"out": tmp_path, "report": False, "lr": 0.1} | SAME
+    sj.sweep(X, Y, start=[SMALL, None], **saved)
+    grown = sj.sweep(X, Y, start=[SMALL, None, LARGE], extend=True, **saved)
+    assert [trial["start"] for trial in grown.trials] == ["normal", "zeros", "normal-3"]
+
+
 def test_a_list_grows_by_trials_and_by_seeds(tmp_path):
     trials = sj.sample(5, lr=(0.01, 1), optimizer=["sgd", optax.lion])
     saved = {"out": tmp_path, "report": False} | SAME
@@ -131,7 +138,7 @@ def test_a_list_grows_by_trials_and_by_seeds(tmp_path):
 def test_a_grid_grows_along_a_new_axis(name, value, tmp_path):
     saved = {"out": tmp_path, "report": False} | SAME
     earlier = sj.sweep(X, Y, lr=[0.1, 0.2], **saved)
-    grown = sj.sweep(X, Y, extend=True, **saved, **{name: [value]})
+    grown = sj.sweep(X, Y, extend=True, **saved, **{name: value})
     alone = sj.sweep(X, Y, lr=[0.1, 0.2], **SAME, **{name: value})
     objectives = [trial["objective"] for trial in earlier.trials + alone.trials]
     assert [trial["objective"] for trial in grown.trials] == pytest.approx(objectives)

@@ -276,6 +276,11 @@ def test_solve_records_augments_and_starts_as_train_does():
         ({"augment": lambda key, X, y: (X[:, :2], y)}, "changes the shape of X"),
         ({"augment": lambda key, X, y: (X, y[1:])}, "changes the shape of y"),
         ({"augment": lambda key, X, y: X}, "does not return a pair"),
+        (
+            {"augment": lambda key, X, y: (X + np.random.default_rng().random(4), y)},
+            "without its key",
+        ),
+        ({"lr": optax.linear_schedule(1, 0, 9)}, "schedule="),
         ({"start": lambda key, shape, dtype: jnp.zeros(3)}, "initialiser"),
         ({"epochs": 2, "steps": 3}, "not both"),
         ({"lr": np.array([0.1, 1])}, "lr="),
@@ -291,6 +296,21 @@ def test_solve_records_augments_and_starts_as_train_does():
 def test_bad_input_is_refused(options, cause):
     with pytest.raises(sj.InputError, match=cause):
         sj.train(ZERO, X, Y, **options)
+
+
+@pytest.mark.parametrize(
+    ("loss", "columns", "y", "cause"),
+    [
+        ("softmax", 3, Y + 1, "0 to 2, but y has 3"),
+        ("softmax", 1, Y % 2, "logistic loss"),
+        ("logistic", 1, 2 * (Y == 0) - 1, "from 0 to 1, but y has -1"),
+        ("poisson", 1, Y - 1, "takes counts"),
+        ("ordinal", 1, Y, "the pair"),
+    ],
+)
+def test_targets_that_the_loss_cannot_take_are_refused_under_jit_too(loss, columns, y, cause):
+    with pytest.raises(sj.InputError, match=cause):
+        jax.jit(lambda lr: sj.train(ZERO[:, :columns], X, y, lr=lr, loss=loss))(0.1)
 
 
 def test_a_solver_with_its_own_loop_is_recorded_only_between_epochs():

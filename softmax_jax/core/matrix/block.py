@@ -59,7 +59,13 @@ class Block(NamedTuple):
         A row with no share gives exactly 0, even where the function overflows.
         """
         values = jax.vmap(function, (1, 0, *[1] * len(more)), -1)(H, self.y, *more)
-        return jax.tree.map(self._weighted, values)
+        return jax.tree.map(self.weighted, values)
+
+    def weighted(self, values: Float[Array, "*each b"]) -> Float[Array, "*each b"]:
+        """Each row's values times its share."""
+        # Finite values stay, so that a share of 0 still has its derivative.
+        harmless = jnp.where((self.share == 0) & ~jnp.isfinite(values), 0, values)
+        return self.share.astype(values.dtype) * harmless
 
     def losses(self, loss: Loss, H: Float[Array, "k b"]) -> Float[Array, " b"]:
         """`each` of the loss."""
@@ -109,10 +115,5 @@ class Block(NamedTuple):
     ) -> Array:
         """A function marked `columnwise` takes the whole block at once, which is faster."""
         if hasattr(given, "on_columns"):
-            return self._weighted(given.on_columns(H, loss.smoothed(H, self.y.T)))
+            return self.weighted(given.on_columns(H, loss.smoothed(H, self.y.T)))
         return self.each(of_one_example, H)
-
-    def _weighted(self, values: Float[Array, "*each b"]) -> Float[Array, "*each b"]:
-        # Finite values stay, so that a share of 0 still has its derivative.
-        harmless = jnp.where((self.share == 0) & ~jnp.isfinite(values), 0, values)
-        return self.share.astype(values.dtype) * harmless

@@ -192,9 +192,9 @@ class BatchTrainer:
                 runner.drop(stopped)
 
     def _latest(self, part: TrialGroup, trials: Table, runner: Runner) -> Table:
-        """The rows of a runner's latest epoch, unless they have been reported before."""
+        """The rows of a runner's latest epoch, unless no one listens or they have been reported."""
         epoch = len(runner.history)
-        if epoch <= part.reported:
+        if epoch <= part.reported or self.watcher.options.callback is None:
             return []
         measured = zip(runner.position.live, runner.history[-1], strict=False)  # Then padding.
         return [trials[i] | self.watcher.row(part.solver, epoch, row) for i, row in measured]

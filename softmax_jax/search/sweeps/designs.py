@@ -24,7 +24,7 @@ def designs_for(axes: SweepGrid, options: SweepOptions) -> dict[str, Design]:
     if others:
         _require_same_targets(axes.values["loss"])
         params.pop("label_smoothing", None)  # Only some of the losses may take it.
-    start = None if "start" in axes.columns else options.start
+    start = None if "start" in axes.columns else next(iter(axes.values["start"].values()))
     own = dataclasses.replace(options.with_hyperparameters(params), loss=first, start=start)
     strongest = {name: max(values) for name, values in axes.penalties.items()}
     if not axes.all_have_penalties and not any(strongest.values()):

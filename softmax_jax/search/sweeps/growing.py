@@ -3,13 +3,14 @@
 import dataclasses
 import itertools
 import math
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from softmax_jax.core.losses import LOSSES, Loss
 from softmax_jax.core.regularisers import as_regulariser
 from softmax_jax.errors import InputError, spelled
-from softmax_jax.options import HYPERPARAMETER_OPTIONS, SAMPLINGS, SweepOptions, is_axis
+from softmax_jax.options import HYPERPARAMETER_OPTIONS, SAMPLINGS, SweepOptions
 from softmax_jax.runs.folder import GROWING_LISTS, finished_sweep
 from softmax_jax.runs.result import Result, Row, Table
 from softmax_jax.search.grid import axis, param_axes
@@ -105,7 +106,7 @@ def _joined_axes(options: SweepOptions, axes: dict[str, Any]) -> dict[str, Any]:
         if name in axes
     }
     for name in GROWING_LISTS:
-        if len(axes[name]) > 1 or is_axis(getattr(options, name)):
+        if len(axes[name]) > 1 or options.is_set(name):
             changes[name] = _by_label(name, axes[name], labelled(name, getattr(options, name)))
     options = dataclasses.replace(
         options, **{n: changes[n] for n in changes.keys() & GROWING_LISTS}
@@ -153,6 +154,9 @@ def _by_label(
     option: str, earlier: list[str], given: dict[str, Any], only_earlier: bool = False
 ) -> dict[str, Any]:
     """A run folder holds no code, so an earlier function must be given again."""
+    for name in set(earlier) - given.keys():  # A label gets a number once another has its name.
+        numbered = [label for label in given if re.fullmatch(rf"{re.escape(name)}-\d+", label)]
+        given = {name if label in numbered[:1] else label: value for label, value in given.items()}
     known = {**BUILT_IN[option], **given}
     if lost := [name for name in earlier if name not in known]:
         raise InputError(

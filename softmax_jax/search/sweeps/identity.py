@@ -83,7 +83,7 @@ class Identity:
         """Refuse to grow a sweep whose labels stood for something else."""
         now, then = self._code(), earlier.details["code"]
         if changed := [kind for kind, code in then.items() if now.get(kind, code) != code]:
-            cause = "your own code has changed since"
+            cause = "your own code has changed since, or another function has the same name"
             if changed == ["features"]:
                 cause = "a first penalty changes how categories and polynomials become features"
             raise InputError(

@@ -109,10 +109,8 @@ def _with_trial(common: Request, trial: Mapping[str, Any]) -> Request:
 def _drawn(name: str, given: Any, uniform: float) -> Any:
     """The value at a quantile of a range or of a choice."""
     if type(given) is tuple:
-        if len(given) != 2:
-            raise InputError(
-                f"A range for {name} is a pair (low, high). For a choice, give a list."
-            )
+        if len(given) != 2 or any(isinstance(end, str) or callable(end) for end in given):
+            raise InputError(f"A range for {name} is a pair of numbers. For a choice, give a list.")
         for end in given:
             within(f"Each end of the logarithmic range for {name}", end, POSITIVE)
         low, high = sorted(map(float, given))

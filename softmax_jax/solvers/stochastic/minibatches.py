@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, Real, UInt32
 
-from softmax_jax.core.hyperparameters import drawing_in
+from softmax_jax.core.fingerprint import is_repeatable
 from softmax_jax.core.matrix.rows import Stream
 from softmax_jax.core.penalty import Weights
 from softmax_jax.core.problem import Intercepts, Problem, Terms, Theta
@@ -105,9 +105,13 @@ class Minibatch(NamedTuple):
         """The minibatch that a user's function makes of this one."""
         alone, size = self._alone(), len(self.rows)
         inputs = self._key(AUGMENTATION_STREAM), alone.X, alone.y
-        with blamed_on("augmentation", augment, AUGMENTATION_ADVICE), drawing_in(alone.dtype):
+        with blamed_on("augmentation", augment, AUGMENTATION_ADVICE):
             if not isinstance(found := augment(*inputs), tuple | list) or len(found) != 2:
                 raise ValueError("it does not return a pair")
+            if not is_repeatable(augment, *inputs):
+                raise ValueError(
+                    "it draws numbers without its key, and every minibatch would get the same ones"
+                )
             X, y = map(jnp.asarray, found)
             may_be_soft = alone.loss.soft_targets and alone.loss.target == "classes"
             targets = [jnp.shape(alone.y), *[(size, alone.outputs)] * may_be_soft]

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, Shaped
 
 from softmax_jax.core.fingerprint import Closure
+from softmax_jax.core.hyperparameters import only_in
 from softmax_jax.core.metrics import Metric, scores
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import Pytree, static
@@ -90,7 +91,8 @@ class Recorder(Pytree):
             until = jnp.where(is_recorded, wanted, batches.last)
             state, done = (state, done) if solver.can_pause else (before, batches.first)
             part = batches._replace(first=done, last=until)
-            state = solver.step(problem, state.replace(batches=part, passes=before.passes))
+            with solver.tracing(problem):
+                state = solver.step(problem, state.replace(batches=part, passes=before.passes))
             values = jax.lax.cond(
                 is_recorded,
                 lambda theta: self._measured(problem, metrics, theta),
@@ -179,7 +181,7 @@ def traced(
     )
 
     def closure(name: str, function: Callable[..., Any]) -> Closure:
-        with blamed_on("recorded function", repr(name), advice):
+        with blamed_on("recorded function", repr(name), advice), only_in(problem.dtype):
             return Closure.of(
                 lambda both: jnp.asarray(function(both if pair else both[0])), example
             )
@@ -228,7 +230,8 @@ def _require_minibatches(problem: Problem, solver: StochasticSolver) -> None:
         part = solver.batches(problem, state.iteration)._replace(last=last)
         return solver.step(problem, state.replace(batches=part)).theta
 
-    program = jax.make_jaxpr(step_until)(np.int32(1), problem, solver).jaxpr
+    with solver.tracing(problem):
+        program = jax.make_jaxpr(step_until)(np.int32(1), problem, solver).jaxpr
     if not any(read is program.invars[0] for step in program.eqns for read in step.invars):
         raise InputError(
             f"The solver {solver.name} does not take its minibatches from self.epoch(problem, "

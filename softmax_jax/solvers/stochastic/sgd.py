@@ -64,6 +64,7 @@ OPTIMIZERS: dict[str, Callable[..., optax.GradientTransformation]] = {
     "adamw": _adamw,
     "adagrad": lambda lr: optax.adagrad(lr, eps=ADAGRAD_EPSILON),
 }
+SETTINGS_READ = {name: keywords_of(make, 1) for name, make in OPTIMIZERS.items()}
 ADAPTIVE = ("adam", "adamw", "adagrad")
 
 SCHEDULES: dict[str, Callable[[Array, Array], ArrayLike]] = {
@@ -207,8 +208,9 @@ class SGD(StochasticSolver):
 
     def _named_settings(self) -> set[str]:
         """Which of `momentum` and `weight_decay` an optimizer that is given by name reads."""
-        known = isinstance(self.optimizer, str) and self.optimizer in OPTIMIZERS
-        return keywords_of(OPTIMIZERS[str(self.optimizer)], 1) if known else set()
+        return (
+            SETTINGS_READ.get(self.optimizer, set()) if isinstance(self.optimizer, str) else set()
+        )
 
     def _users_keywords(self) -> set[str]:
         functions = (self.optimizer, 1), (self.schedule, 2)

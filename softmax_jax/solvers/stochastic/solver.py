@@ -1,5 +1,6 @@
 """The base of methods that take minibatches for a fixed number of epochs."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Callable
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from softmax_jax.core.hyperparameters import within_unless_traced
+from softmax_jax.core.hyperparameters import only_in, within_unless_traced
 from softmax_jax.core.problem import Problem
 from softmax_jax.core.pytree import static
 from softmax_jax.errors import InputError, one_of, spelled, within
@@ -69,6 +70,9 @@ class StochasticSolver(Solver):
         """Whether the seed may decide more than the minibatches."""
         return True
 
+    def tracing(self, problem: Problem) -> contextlib.AbstractContextManager[Any]:
+        return only_in(problem.dtype) if self.has_users_code else super().tracing(problem)
+
     def checked(self) -> Self:
         """The solver, unless one of its numbers is out of range."""
         for name in ("batch_size", "epochs", "steps"):
@@ -79,6 +83,11 @@ class StochasticSolver(Solver):
                 )
             if count is not None or name == "epochs":
                 within(name, count, 1, math.inf if name == "batch_size" else 2**31, whole=True)
+        if callable(self.lr):
+            raise InputError(
+                f"{spelled('lr')} takes a number. Give a function (step, steps) -> factor as "
+                f"{spelled('schedule')}, or one of optax's schedules to the optimizer."
+            )
         within_unless_traced("lr", self.lr, 0)
         if jax.dtypes.issubdtype(getattr(self.seed, "dtype", int), jax.dtypes.prng_key):
             raise InputError(f"{spelled('seed')} takes a whole number, not a random key.")

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, Real, Shaped
 
 from softmax_jax.core.hyperparameters import within_unless_traced
@@ -172,9 +173,14 @@ def _problem(
     outputs = W.shape[1]
     if loss.target == "ordinal":  # One column of weights, and an intercept for each threshold.
         require_shape("The weights for ordered classes", W, (len(W), 1))
-        outputs = 1 if b is None else jnp.size(b)
+        if b is None:
+            raise InputError("For ordered classes, theta is the pair (W, b), with b decreasing.")
+        outputs = jnp.size(b)
     if b is not None:
         require_shape("The intercepts", b, (outputs,))
     weights = None if weights is None else as_array("The sample weights", weights)
-    problem = Problem(X, as_array("y", y), outputs, loss, penalty, weights, b is not None)
+    # Under `jit`, converting an array would hide its values from the checks.
+    is_numeric = isinstance(y, np.ndarray | jax.Array) and jnp.issubdtype(y.dtype, jnp.number)
+    y = y if is_numeric else as_array("y", y)
+    problem = Problem(X, y, outputs, loss, penalty, weights, b is not None)
     return checked_problem(problem).in_precision(jnp.result_type(W, X, jnp.float32))

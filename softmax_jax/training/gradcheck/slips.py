@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Real
-from scipy.special import expit, softmax
 
 from softmax_jax.errors import spelled
 
@@ -27,6 +26,8 @@ def slips_in_outputs(
 
     `exclusive` says whether each output stands for one of several classes.
     """
+    from scipy.special import expit, softmax  # It is slow to import, and every command loads this.
+
     target = np.eye(H.shape[1])[y] if exclusive and y.ndim == 1 else y.reshape(len(y), -1)
     if target.shape != H.shape:
         return
