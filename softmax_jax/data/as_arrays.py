@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from softmax_jax.core.losses import Loss
 from softmax_jax.data.dataset import Dataset, is_sparse
 from softmax_jax.data.features import Features
 from softmax_jax.data.labels import learn_labels
@@ -28,6 +27,10 @@ def as_arrays(data: Dataset, training: Dataset, loss: Any) -> tuple[Any, np.ndar
             X = ((X - mean * features.numeric) * scale).astype(precision)
     if data.y is None:
         return X, None
-    kind = None if loss is None else Loss.resolved("loss", loss).target
+    kind = None
+    if loss is not None:
+        from softmax_jax.core.losses import Loss  # Reading data does without JAX until here.
+
+        kind = Loss.resolved("loss", loss).target
     y = learn_labels(training, kind).encode(data)
     return X, y.reshape(-1) if data.y.ndim == 1 else y

@@ -50,7 +50,7 @@ def test_one_read_serves_a_whole_batch(npy, monkeypatch):
     monkeypatch.setattr(
         RowSource,
         "gather",
-        lambda self, rows, ahead: read.append(len(rows)) or gather(self, rows, ahead),
+        lambda self, rows, ahead: read.append((rows >= 0).sum()) or gather(self, rows, ahead),
     )
     sj.sweep(npy[0], **SWEEP, labels=npy[1], max_memory="150kB")
     batches = [rows for rows in read if rows % 64 == 0]  # The others are passes that score.
