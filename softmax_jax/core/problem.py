@@ -74,6 +74,7 @@ class Problem(Pytree):
             origin + θ, and the penalty is that of θ, so it shrinks the weights towards the origin.
         filled: If set, the rows from this one on are padding with the weight 0. Passes skip them.
         platform: Where X lies, such as "cpu" or "gpu", if not on JAX's default platform.
+        models: How many a `vmap` takes through each pass together. Blocks leave room for them all.
     """
 
     X: Dense | Matrix
@@ -90,6 +91,7 @@ class Problem(Pytree):
     origin: Float[ArrayLike, "..."] | None = None
     filled: Int[Array, ""] | np.int32 | None = None
     platform: str | None = static(default=None)
+    models: int = static(default=1)
 
     @property
     def matrix(self) -> Matrix:
@@ -255,11 +257,11 @@ class Problem(Pytree):
         values = self.matrix.values
         if isinstance(values, SparseValues):
             return values.by_row.lines
-        room, cells = CPU_BLOCK_BYTES, sum(self.shape)
+        room, cells = CPU_BLOCK_BYTES, self.shape[1] + self.models * self.shape[0]
         if self.on_accelerator:
             room, cells = DEVICE_BLOCK_BYTES, self.features + DEVICE_OUTPUT_COPIES * self.outputs
         fitting = room // (cells * self.matrix.product_dtype.itemsize)
-        wanted = max(least, LEAST_BLOCK_ROWS, fitting, min(16 * self.outputs, 2048))
+        wanted = max(least, LEAST_BLOCK_ROWS, fitting, min(16 * self.outputs, 2048) // self.models)
         skips = self.filled is not None and not self.on_accelerator
         return min(wanted, self.rows // SKIPPABLE_BLOCKS if skips else self.rows)
 
@@ -310,6 +312,11 @@ class Problem(Pytree):
         X = self.matrix.slice(0, 0, self.rows)
         return self._block(X, self._targets(), self.shares(), self._offsets())
 
+    def block_of(self, rows: Int[Array, " b"], share: Float[Array, " b"], distinct: bool) -> Block:
+        """Some rows of data that is not spread over devices."""
+        X = self.matrix.take(rows, distinct)
+        return self._block(X, self._targets(rows), share, self._offsets(rows))
+
     def batch_terms(
         self,
         rows: Int[Array, " b"],
@@ -333,9 +340,14 @@ class Problem(Pytree):
             dense = X.columns(jnp.arange(self.features)) if isinstance(X, SparseRows) else X
             return jnp.where(jnp.reshape(own, (-1, 1)), dense, 0)
 
-        X, y = self._sum_holders(rows, distinct, own_rows), jnp.asarray(self.y)[rows]
+        X, y = self._sum_holders(rows, distinct, own_rows), self.given_targets(rows)
         whole = {"weights": None, "mesh": None, "filled": None, "precision": self.dtype}
         return self.replace(X=X, y=y, offset=self._offsets(rows), **whole)
+
+    def given_targets(self, rows: Any) -> Real[Array, "b ..."]:
+        """Those of some rows, in 32 bits where a user's code has no wider types."""
+        y = jnp.asarray(self.y)[rows]
+        return y.astype(jax.dtypes.canonicalize_dtype(y.dtype))
 
     def mean(self, function: Callable[..., Any], theta: Theta) -> Any:
         """The weighted mean over rows of `function(h, y)`."""
@@ -436,7 +448,7 @@ class Problem(Pytree):
         return jnp.full(self.shape, 0 if strength is None else strength, self.dtype)
 
     def _targets(self, rows: Any = slice(None)) -> Real[Array, "b ..."]:
-        y = jnp.asarray(self.y)[rows]
+        y = self.given_targets(rows)
         if y.ndim == 1 and not self.loss.takes_class_numbers:
             y = y[:, None]
         return y.astype(self.matrix.product_dtype) if jnp.issubdtype(y.dtype, jnp.floating) else y

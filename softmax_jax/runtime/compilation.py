@@ -5,6 +5,7 @@ import functools
 import gc
 import itertools
 import math
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
@@ -26,6 +27,7 @@ UNOPTIMISED, SMALL_INPUT = {"xla_backend_optimization_level": 0}, 2048 * 16
 MOST_PROGRAMS = 128
 PROGRAMS_BETWEEN_PURGES = 512
 _program_numbers = itertools.count(1)
+_choosing = threading.Lock()  # So that threads which need the same program get the same copy.
 _helper = ThreadPoolExecutor(2)
 # Where traces are kept from one process to the next, if anywhere.
 saved_traces: contextvars.ContextVar[Traces | None] = contextvars.ContextVar("traces", default=None)
@@ -35,6 +37,8 @@ class Compiled:
     """A function under `jax.jit`, except that the least recently used programs are freed.
 
     One that is `brief` makes a pass or two. On small inputs it is compiled without optimising.
+    One that updates large arrays `in_place` gets the newer code generator, as the older one does
+    not vectorise such loops: a step of Adam took 2.6 times as long.
     """
 
     def __init__(
@@ -42,9 +46,11 @@ class Compiled:
         function: Callable[..., Any],
         static_argnums: int | Sequence[int] = (),
         brief: bool = False,
+        in_place: bool = False,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._brief = function, brief
+        self._options = {} if in_place else OPTIONS
         self._static = (static_argnums,) if isinstance(static_argnums, int) else (*static_argnums,)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -61,7 +67,9 @@ class Compiled:
         types = [(leaf.shape, leaf.dtype) for leaf in leaves if hasattr(leaf, "dtype")]
         static = [args[i] for i in self._static if i < len(args)]
         plain = self._brief and all(math.prod(shape) <= SMALL_INPUT for shape, _ in types)
-        return _jitted(self._function, self._static, plain, (structure, *types, *static))
+        options = (*(self._options | (UNOPTIMISED if plain else {})).items(),)
+        with _choosing:
+            return _jitted(self._function, self._static, options, (structure, *types, *static))
 
 
 compiled = Compiled
@@ -69,7 +77,7 @@ compiled = Compiled
 
 @functools.lru_cache(MOST_PROGRAMS)
 def _jitted(
-    function: Callable[..., Any], static: tuple[int, ...], plain: bool, signature: Hashable
+    function: Callable[..., Any], static: tuple[int, ...], options: Any, signature: Hashable
 ) -> Any:
     """A jitted copy of the function, to be called with inputs of this one signature.
 
@@ -86,8 +94,7 @@ def _jitted(
             return function(*args, **kwargs)
         return traces.call(function, args, kwargs)
 
-    options = OPTIONS | (UNOPTIMISED if plain else {})
-    return jax.jit(copy, static_argnums=static, compiler_options=options or None)
+    return jax.jit(copy, static_argnums=static, compiler_options=dict(options) or None)
 
 
 def _purge_library_traces() -> None:

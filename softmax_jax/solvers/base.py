@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
@@ -90,13 +91,12 @@ class Solver(Pytree):
     def has_users_code(self) -> bool:
         """Whether it is a user's subclass, or holds a user's function or optimizer."""
         own_class = not type(self).__module__.startswith(f"{__package__}.")
-        return own_class or any(
-            callable(setting) or hasattr(setting, "update") for setting in vars(self).values()
-        )
+        settings = [one for one in vars(self).values() if not isinstance(one, jax.Array)]
+        return own_class or any(callable(one) or hasattr(one, "update") for one in settings)
 
-    def tracing(self, problem: Problem) -> contextlib.AbstractContextManager[Any]:
-        """The context in which the loop calls `init` and `step`."""
-        return contextlib.nullcontext()
+    def tracing(self, problem: Problem) -> contextlib.AbstractContextManager[Self]:
+        """The context in which the loop calls `init` and `step`, and the solver to call them on."""
+        return contextlib.nullcontext(self)
 
     def as_of_now(self, problem: Problem) -> Self:
         """The solver with a fingerprint of what a user's code in it computes on this problem."""
@@ -105,7 +105,7 @@ class Solver(Pytree):
 
         def every_move(solver: Solver, problem: Problem) -> tuple[State, State]:
             theta = jnp.zeros(problem.shape, problem.dtype)
-            with solver.tracing(problem):
+            with solver.tracing(problem) as solver:
                 state = solver.step(problem, solver.refresh(problem, solver.init(problem, theta)))
                 return state, solver.warm(problem, theta, state)
 

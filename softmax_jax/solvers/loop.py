@@ -4,6 +4,7 @@
 show progress and save checkpoints between them.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,9 +19,11 @@ from softmax_jax.core.pytree import Pytree, static
 from softmax_jax.solvers.base import Solver
 from softmax_jax.solvers.repeat import repeat
 from softmax_jax.solvers.state import State
+from softmax_jax.solvers.stochastic.block_sizes import fastest, may_block
 from softmax_jax.solvers.stochastic.recording import Curves, Recorder
 from softmax_jax.solvers.stochastic.solver import StochasticSolver
 from softmax_jax.solvers.stopping import Budget, Progress, StoppingRule
+from softmax_jax.solvers.width import Axis, knowing_vmaps
 
 
 class Job(Pytree):
@@ -117,6 +120,20 @@ def members_of(run: Run, index: Any) -> Run:
     )
 
 
+def joined(runs: Sequence[Run]) -> Run:
+    """The runs of several batches at the same step as one, on the host."""
+
+    def stacked(*leaves: Any) -> Any:
+        return (np if isinstance(leaves[0], np.ndarray) else jnp).concatenate(leaves)
+
+    return jax.tree.map(
+        lambda axis, *parts: parts[0] if axis is None else jax.tree.map(stacked, *parts),
+        RUN_AXES,
+        *runs,
+        is_leaf=lambda axis: axis is None,
+    )
+
+
 def start(batch: Batch, theta: Float[ArrayLike, "*members k d"], earlier: Run | None = None) -> Run:
     """A run at θ. It reuses the curvature of an earlier run on the same data."""
 
@@ -126,7 +143,7 @@ def start(batch: Batch, theta: Float[ArrayLike, "*members k d"], earlier: Run | 
         if earlier is not None:
             return Run(solver.warm(problem, theta, earlier.state), job.stop.start(problem))
         curves = job.recorder.blank(problem, job.metrics) if job.recorder else ()
-        with solver.tracing(problem):
+        with solver.tracing(problem) as solver:
             state = solver.init(problem, theta)
         return Run(state, job.stop.start(problem), curves)
 
@@ -161,6 +178,23 @@ def refresh(batch: Batch, run: Run) -> Run:
     return with_curvature(run, curvature)
 
 
+def step(job: Job, run: Run) -> tuple[Run, Float[Array, " 2"]]:
+    """One iteration or epoch, and its row of history: the passes so far and the objective."""
+    problem, before = job.problem, run.state
+    if job.recorder is None:
+        with job.solver.tracing(problem) as solver:
+            state, curves = solver.step(problem, before), run.curves
+    else:
+        assert isinstance(job.solver, StochasticSolver)
+        state, curves = job.recorder.epoch(problem, job.solver, job.metrics, before, run.curves)
+    state = state.replace(iteration=before.iteration + 1, curvature=before.curvature)
+    progress = job.stop.after_step(problem, before, state, run.progress)
+    if job.solver.descends:
+        progress = progress.opened_at(state.objective)
+    row = jnp.stack([state.passes.astype(problem.dtype), job.solver.traced(state)])
+    return Run(state, progress, curves), row
+
+
 def advance(
     batch: Batch, run: Run, until: Int[ArrayLike, ""], history: Float[Array, "steps *members 2"]
 ) -> tuple[Run, Float[Array, "steps *members 2"], Bool[Array, ""]]:
@@ -177,29 +211,29 @@ def advance(
         state = carry[0].state
         return (state.iteration < until) & ~state.stale.any() & ~all_due(carry[0])
 
-    def step(carry: tuple[Run, Array]) -> tuple[Run, Array]:
+    def stepped(carry: tuple[Run, Array]) -> tuple[Run, Array]:
         run, history = carry
-        moved, row = batch.each(_step, run, out=(RUN_AXES, 0))
+        moved, row = batch.each(step, run, out=(RUN_AXES, 0))
         return moved, history.at[run.state.iteration % len(history)].set(row)
 
-    run, history = jax.lax.while_loop(going, step, (run, history))
+    run, history = jax.lax.while_loop(going, stepped, (run, history))
     return run, history, all_due(run)
 
 
 def take_epochs(
     job: Job, run: Run, history: Float[Array, "steps 2"]
 ) -> tuple[Run, Float[Array, "steps 2"]]:
-    """A stochastic solver's steps, as `refresh` and `advance` take them, but differentiable."""
-    assert isinstance(job.solver, StochasticSolver)
-    epochs = job.solver.epoch_count(job.problem)
+    """All of a stochastic solver's steps, in the form that is fastest under the caller's `vmap`."""
+    if not may_block(job.solver, job.problem):
+        return _each_epoch(job, run, history)
 
-    def step(epoch: Int[Array, ""], carry: tuple[Run, Array]) -> tuple[Run, Array]:
-        run, history = carry
-        run = jax.lax.cond(run.state.stale, lambda: refresh(Batch(job), run), lambda: run)
-        run, row = _step(job, run)
-        return run, history.at[epoch % len(history)].set(row)
+    def under(axes: Sequence[Axis]) -> Callable[..., Any]:
+        trials = math.prod(size for size, (mapped, *_) in axes if _shares_rows(mapped))
+        return lambda job, *more: _each_epoch(
+            job.replace(solver=fastest(job.solver, job.problem, trials)), *more
+        )
 
-    return repeat(step, (run, history), 0, epochs, epochs)
+    return knowing_vmaps(_each_epoch, under, job, run, history)
 
 
 def review(batch: Batch, run: Run) -> Run:
@@ -221,20 +255,27 @@ def _stacked(column: Sequence[Any], precision: Any) -> np.ndarray:
     return np.array(column, precision if any(type(leaf) is float for leaf in column) else None)
 
 
-def _step(job: Job, run: Run) -> tuple[Run, Float[Array, " 2"]]:
-    problem, before = job.problem, run.state
-    if job.recorder is None:
-        with job.solver.tracing(problem):
-            state, curves = job.solver.step(problem, before), run.curves
-    else:
-        assert isinstance(job.solver, StochasticSolver)
-        state, curves = job.recorder.epoch(problem, job.solver, job.metrics, before, run.curves)
-    state = state.replace(iteration=before.iteration + 1, curvature=before.curvature)
-    progress = job.stop.after_step(problem, before, state, run.progress)
-    if job.solver.descends:
-        progress = progress.opened_at(state.objective)
-    row = jnp.stack([state.passes.astype(problem.dtype), job.solver.traced(state)])
-    return Run(state, progress, curves), row
+@jax.jit
+def _each_epoch(
+    job: Job, run: Run, history: Float[Array, "steps 2"]
+) -> tuple[Run, Float[Array, "steps 2"]]:
+    """As `refresh` and `advance` would take them, but differentiable."""
+    assert isinstance(job.solver, StochasticSolver)
+    epochs = job.solver.epoch_count(job.problem)
+
+    def stepped(epoch: Int[Array, ""], carry: tuple[Run, Array]) -> tuple[Run, Array]:
+        run, history = carry
+        run = jax.lax.cond(run.state.stale, lambda: refresh(Batch(job), run), lambda: run)
+        run, row = step(job, run)
+        return run, history.at[epoch % len(history)].set(row)
+
+    return repeat(stepped, (run, history), 0, epochs, epochs)
+
+
+def _shares_rows(mapped: Any) -> bool:
+    """Whether the runs of a `vmap` have the same minibatches. The job says which leaves it maps."""
+    is_drawn = mapped.solver.seed and mapped.solver.sampling != "order"
+    return not (is_drawn or any(jax.tree.leaves(mapped.problem.X)))
 
 
 def _due(job: Job, run: Run) -> Bool[Array, ""]:

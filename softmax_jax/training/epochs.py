@@ -20,8 +20,6 @@ from softmax_jax.training.design import Design
 from softmax_jax.training.fold import Fold
 from softmax_jax.training.measuring import named_scores
 from softmax_jax.training.outcome import FIRST_SCORE, Outcome
-from softmax_jax.training.runner import Runner
-from softmax_jax.training.trainer import Trainer
 
 NORMS = ("gradient_norm", "weight_norm")
 
@@ -73,22 +71,6 @@ class Watcher:
         """The names of what is measured."""
         metrics = self.design.metrics
         return [*(f"{rows}_{metric.name}" for rows in self.watched for metric in metrics), *NORMS]
-
-    def runner(
-        self, trainer: Trainer, trials: Sequence[Trial], name: str, width: int = 0
-    ) -> Runner:
-        """A runner for trials that share their minibatches."""
-        zero = np.zeros(trials[0].problem.shape, trials[0].problem.dtype)
-        return trainer.epochs(
-            [(trial.problem, trial.solver) for trial in trials],
-            [trial.fold.design.metrics for trial in trials],
-            [zero if trial.start is None else trial.start.astype(zero.dtype) for trial in trials],
-            self.curves.recorder(trials[0].solver),
-            name,
-            watched=list(self.watched.values()),
-            width=width,
-            keep_best=self.costs if self.options.epoch == "best" else None,
-        )
 
     def costs(self, history: Float[np.ndarray, "*rows columns"]) -> Float[np.ndarray, "*rows"]:
         """The validation scores in some rows of a history. Lower is better, and NaN the worst."""

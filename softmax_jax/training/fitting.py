@@ -16,6 +16,7 @@ from softmax_jax.training import inference, least_norm, unpenalised
 from softmax_jax.training.causes import cause_of_separation
 from softmax_jax.training.coordinates import Theta
 from softmax_jax.training.design import Strengths
+from softmax_jax.training.epoch_runner import EpochRunner
 from softmax_jax.training.epochs import Trial, Watcher
 from softmax_jax.training.fold import Fold
 from softmax_jax.training.outcome import Outcome
@@ -144,10 +145,12 @@ def _by_epochs(
     watcher = Watcher.of(fold, {"train": fold.unpenalised} | held_out, [solver])
     trainer.expect(solver.epoch_count(problem))
     start = fold.start(design.start, np.asarray(solver.seed).item())
-    runner = watcher.runner(trainer, [Trial(fold, problem, solver, start)], "fit")
-    for _ in runner.rounds():
-        watcher.report([watcher.row(solver, len(runner.history), runner.history[-1][0])])
-    ((outcome,),) = runner.outcomes
+    runner = EpochRunner([Trial(fold, problem, solver, start)], watcher, trainer, "fit")
+    while runner.live:
+        EpochRunner.take_epoch([runner])
+        watcher.report([watcher.row(solver, runner.epoch, runner.latest(0))])
+        runner.save()
+    outcome = runner.outcomes[0]
     outcome = outcome.replace(gap=epoch_gap(problem, outcome.theta))
     history = watcher.history(solver, outcome)
     with np.errstate(all="ignore"):

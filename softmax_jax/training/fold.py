@@ -96,7 +96,11 @@ class Fold:
         design, terms = self.design, terms or strengths
         unit = np.broadcast_to(self.coordinates.weight_unit, design.factors.shape)
         l1, l2 = strengths.l1 * design.factors * unit, strengths.l2 * design.factors * unit**2
-        penalty = Penalty(l1 if terms.l1 else None, l2 if terms.l2 else None, bounds=self._bounds)
+        # Blocked steps need to know that all features have the same strength.
+        ridge = l2[0] if self.for_trials and np.ptp(design.factors * unit**2) == 0 else l2
+        penalty = Penalty(
+            l1 if terms.l1 else None, ridge if terms.l2 else None, bounds=self._bounds
+        )
         if terms.strength:
             own = {"strength": strengths.strength, "unit": float(unit[0])}
             penalty = penalty.replace(regulariser=design.regulariser, **own)

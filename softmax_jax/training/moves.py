@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
@@ -11,9 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from softmax_jax.core.estimates import gradient_mapping
-from softmax_jax.core.metrics import scores, scores_and_gradient
-from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.runtime.compilation import compile_ahead, compiled
 from softmax_jax.solvers import loop
 from softmax_jax.solvers.loop import Batch, Job, Run, members_of, with_curvature
@@ -25,6 +22,7 @@ MOST_ROUND_STEPS = 1024
 OUTPUT_COPIES, RANKED_COPIES = 3, 16
 
 start = compiled(loop.start, brief=True)
+measure_start = compiled(loop.measure_start, brief=True)
 refresh = compiled(loop.refresh)
 
 
@@ -58,16 +56,21 @@ def warm_start(batch: Batch, theta: Any, earlier: Run) -> Run:
     return with_curvature(_warm_start(batch, theta, earlier), earlier.state.curvature)
 
 
+def without_memory(run: Run) -> Run:
+    """What a review reads. The solver's own memory would tie it to one solver and one precision."""
+    return run.replace(state=run.state.replace(memory=None, curvature=None), curves=())
+
+
 @functools.partial(compiled, brief=True)
 def review(batch: Batch, run: Run) -> Progress:
     """The progress after a review."""
-    if not _ranks_rows(batch):
+    if not ranks_rows(batch):
         return loop.review(batch, run).progress
 
     def one(job: Job, member: Array) -> Progress:
         return loop.review(Batch(job), members_of(run, member)).progress
 
-    return _in_turns(batch, one, len(run.state.theta), batch.job.problem.rows)
+    return in_turns(batch, one, len(run.state.theta), batch.job.problem.rows)
 
 
 @compiled
@@ -76,44 +79,17 @@ def review_at(batch: Batch, thetas: Float[Array, "members k d"]) -> Progress:
     return loop.review(batch, loop.start(batch, thetas)).progress
 
 
-@compiled
-def watch(
-    batch: Batch, watched: Sequence[Problem], theta: Array
-) -> Float[Array, "*members scores"]:
-    """Each member's metrics on each of some sets of rows, and then two norms.
-
-    Those are of the objective's gradient on the first set, and of the weights as the penalty sees
-    them.
-    """
-
-    def one(job: Job, theta: Theta) -> Float[Array, " scores"]:
-        problem, metrics = job.problem, job.metrics
-        first, *others = (rows.replace(loss=problem.loss) for rows in watched)
-        on_first, gradient = scores_and_gradient(first, theta, metrics)
-        slope = gradient_mapping(problem, theta, gradient, jnp.ones((), theta.dtype))
-        W = problem.split(theta if problem.origin is None else theta + problem.origin)[0]
-        norms = jnp.stack([jnp.linalg.norm(slope), jnp.linalg.norm(W)]).astype(theta.dtype)
-        return jnp.concatenate(
-            [on_first, *(scores(rows, theta, metrics) for rows in others), norms]
-        )
-
-    if not _ranks_rows(batch):
-        return batch.each(one, theta, axes=(0,), out=0)
-    most_rows = max(rows.rows for rows in watched)
-    return _in_turns(batch, lambda job, member: one(job, theta[member]), len(theta), most_rows)
-
-
-def _ranks_rows(batch: Batch) -> bool:
+def ranks_rows(batch: Batch) -> bool:
     """Whether several members are scored by a metric such as AUC, which holds all rows at once."""
     return batch.varying is not None and any(metric.over_rows for metric in batch.job.metrics)
 
 
-def _in_turns(batch: Batch, score: Callable[[Job, Array], Any], members: int, rows: int) -> Any:
+def in_turns(batch: Batch, score: Callable[[Job, Array], Any], members: int, rows: int) -> Any:
     """`score(job, member)` for all members, as many at a time as have room to rank so many rows.
 
     That room is what the whole batch takes for its outputs while it trains.
     """
-    room = members * OUTPUT_COPIES * batch.job.problem.block_rows()
+    room = members * OUTPUT_COPIES * batch.job.problem.replace(models=1).block_rows()
     turns = math.ceil(members / max(1, room // (RANKED_COPIES * rows)))
     at_once = math.ceil(members / turns)
 

@@ -22,7 +22,7 @@ class Outcome:
 
     Attributes:
         scores: The metrics on the training rows, if the stopping rule takes any.
-        history: A row per step: the passes so far, the objective, and then whatever `moves.watch`
+        history: A row per step: the passes so far, the objective, and then whatever `team.watch`
             measured.
         curves: What its recorder took, with zeros for the steps that it did not reach.
     """

@@ -1,8 +1,8 @@
-"""The one runner. It takes a batch of runs to their end in rounds, whatever their solver."""
+"""The runner of solvers with a tolerance. It takes a batch of runs to their end in rounds."""
 
 import dataclasses
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -11,13 +11,11 @@ import numpy as np
 from jaxtyping import Float
 from tqdm import tqdm
 
-from softmax_jax.core.problem import Problem
 from softmax_jax.runs.checkpoints import Checkpoints
 from softmax_jax.runtime import hosts
-from softmax_jax.runtime.compilation import compile_ahead, compiled
-from softmax_jax.runtime.placement import across_trials, on_device, trial_devices
-from softmax_jax.solvers.loop import Batch, Job, Run, measure_start, members_of
-from softmax_jax.solvers.stopping import Status, highest_sane
+from softmax_jax.runtime.compilation import compile_ahead
+from softmax_jax.solvers.loop import Batch, Job, Run
+from softmax_jax.solvers.stopping import Status
 from softmax_jax.training import moves, outcome
 from softmax_jax.training.extrapolation import next_on_path
 from softmax_jax.training.outcome import Outcome
@@ -30,7 +28,6 @@ SMALL_PASS, FIRST_SMALL_ROUND, FIRST_LARGE_ROUND, DISTRIBUTED_ROUND = 1e6, 64, 2
 LOOSE_GAP = 1e-4
 FLOAT32_REVIEWS = 3  # After so many have failed, the products change to float64.
 COMPILING_SECONDS = 0.03  # A start that takes longer has met a new shape.
-_measure_start = compiled(measure_start, brief=True)
 
 
 @dataclasses.dataclass
@@ -38,7 +35,6 @@ class Position:
     """Where a runner stands, apart from its arrays.
 
     Attributes:
-        live: The members that have not been dropped.
         float32: Whether steps multiply in float32. Reviews never do.
         stage: The stage in progress.
         enlargements: How often the solver has outgrown its room.
@@ -46,7 +42,6 @@ class Position:
         restarted_at: The steps of this stage before the solver last started afresh.
     """
 
-    live: list[int]
     float32: bool
     stage: int = 0
     enlargements: int = 0
@@ -57,20 +52,16 @@ class Position:
 class Runner:
     """Takes members through stages together. Where a round ends never changes a result.
 
-    A path has a stage per penalty, and each starts from the one before it. A batch of a sweep has
-    one stage with many members, and a single fit has one of each.
+    A path has a stage per penalty, and each starts from the one before it. Its members are folds.
+    A single fit has one stage and one member.
 
     Args:
         stages: For each stage, a job per member. All have the same structure.
         starts: Each member's first θ.
         name: That of its checkpoint.
-        watched: Rows to score after every step, for a stopping rule with metrics.
-        width: Pad the batch to so many members, to share the program of a larger one.
         float32: Whether to try float32 products first.
         reviewed: If not, a stage ends when its review is due, and the caller must make it.
         history: That of a single run which this one continues.
-        keep_best: From a step's rows of history to their costs. Each member then ends at the step
-            where its cost was lowest.
 
     Attributes:
         outcomes: For each member, those of the stages that it has ended.
@@ -89,51 +80,29 @@ class Runner:
         checkpoints: Checkpoints,
         bar: tqdm,
         *,
-        watched: Sequence[Problem] = (),
-        width: int = 0,
         float32: bool = False,
         reviewed: bool = True,
         history: Sequence[np.ndarray] = (),
-        keep_best: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> None:
         self.stages, self.starts, self.name = stages, starts, name
-        self.checkpoints, self.bar = checkpoints, bar
-        self.watched, self.width, self.reviewed = on_device(list(watched)), width, reviewed
+        self.checkpoints, self.bar, self.reviewed = checkpoints, bar, reviewed
         self.outcomes: list[list[Outcome]] = [[] for _ in starts]
         self.history = [row[None] for row in history]
-        self.position = Position(list(range(len(starts))), float32, restarted_at=len(history))
-        self._single = max(len(starts), width) == 1
-        self._fixed_length = stages[0][0].stop.fixed_length
+        self.position = Position(float32, restarted_at=len(history))
+        self._single = len(starts) == 1
         small = stages[0][0].problem.rows * starts[0].size * len(starts) < SMALL_PASS
         self._round_steps = FIRST_SMALL_ROUND if small else FIRST_LARGE_ROUND
         self._compiling: dict[str, Future[Any]] = {}
         self._work_shown = 0
-        self._keep_best = keep_best
-        # For each member, its lowest cost so far and the θ that had it.
-        self._best = (
-            {"costs": np.full(len(starts), np.inf), "thetas": np.array(starts)} if keep_best else {}
-        )
         if not self._restore():
-            self._start(np.stack([self.starts[member] for member in self._lanes]))
+            self._start(np.stack(starts))
 
     def finish(self) -> list[list[Outcome]]:
         """Take all the rounds that are left, and return `outcomes`."""
-        for _ in self.rounds():
-            pass
-        return self.outcomes
-
-    def rounds(self) -> Iterator[None]:
-        """Pauses after each round, when the caller may read `history` and `drop` members.
-
-        A round is one step if rows are watched, and otherwise about half a second.
-        """
         if self.finished:
-            return
+            return self.outcomes
         while not self.finished:
             due = self._advance()
-            yield
-            if self.finished:
-                break
             at_rest = due or np.asarray(self._run.state.stale).any()
             if at_rest and self._stepping.job.solver.outgrown(self._run.state):
                 self.position.enlargements += 1
@@ -144,60 +113,18 @@ class Runner:
                 self._save()
         if self.checkpoints.due or len(self.stages) * len(self.starts) > 1:
             self._save()
-
-    def drop(self, members: Collection[int]) -> None:
-        """End some members' runs as `pruned`. The others are repacked, and end as they would.
-
-        If rows are watched, the history has scores already, and the dropped get no review.
-        """
-        live, before = self.position.live, self._lanes
-        if not self.watched:
-            self._review()
-        ceilings = np.ravel(highest_sane(jax.device_get(self._run.progress)))
-        for member, ended, ceiling in zip(live, self._outcomes(), ceilings, strict=False):
-            if member in members:
-                ended = self._judged_by_history(ended, ceiling) if self.watched else ended
-                status = Status.PRUNED if ended.status == Status.RUNNING else ended.status
-                self.outcomes[member].append(ended.replace(status=status))
-        self.position.live = [member for member in live if member not in members]
-        if not self.finished:
-            kept = np.array([before.index(member) for member in self._lanes])
-            self.history = [step[kept] for step in self.history]
-            if not self._single:  # On the host, where picking needs no program.
-                self._run = jax.device_put(members_of(outcome.on_host(self._run), kept))
-            self._make_batches()
-
-    def history_of(self, member: int) -> Float[np.ndarray, "steps columns"]:
-        """That of a member's latest stage, whether or not it has ended."""
-        if self.finished or member not in self.position.live:
-            return self.outcomes[member][-1].history
-        place = self.position.live.index(member)
-        return np.array([step[place] for step in self.history], float)
-
-    @property
-    def limit(self) -> int:
-        """The most steps of a stage."""
-        return int(self.stages[0][0].stop.limit)
+        return self.outcomes
 
     @property
     def finished(self) -> bool:
-        """Whether every member has ended."""
-        return self.position.stage == len(self.stages) or not self.position.live
-
-    @property
-    def _lanes(self) -> list[int]:
-        """The member in each place of the batch. Copies of the last one are padding."""
-        live = self.position.live
-        width = max(len(live), self.width if len(live) == len(self.starts) else 0)
-        if self._fixed_length and not self._single:
-            width += -width % trial_devices()
-        return live + live[-1:] * (width - len(live))
+        """Whether the last stage has ended."""
+        return self.position.stage == len(self.stages)
 
     def _make_batches(self) -> None:
         """The stage's jobs as the steps take them, and as reviews do."""
         position, jobs = self.position, self.stages[self.position.stage]
-        batch = Batch(jobs[0]) if self._single else Batch.of([jobs[i] for i in self._lanes])
-        job = on_device(batch.with_varying(across_trials)) if self._fixed_length else batch.job
+        batch = Batch(jobs[0]) if self._single else Batch.of(jobs)
+        job = batch.job
         if position.restarted_at:
             left = max(int(job.stop.limit) - position.restarted_at, 1)
             job = job.replace(stop=job.stop.replace(limit=np.int32(left)))
@@ -208,25 +135,24 @@ class Runner:
             job = job.replace(problem=job.problem.with_products(np.float32))
         self._stepping = batch.replace(job=job)
 
-    def _start(self, thetas: Float[np.ndarray, "lanes k d"], earlier: Run | None = None) -> None:
+    def _start(self, thetas: Float[np.ndarray, "members k d"], earlier: Run | None = None) -> None:
         began = time.monotonic()
         self._make_batches()
         theta = thetas[0] if self._single else thetas
         if earlier is None:
-            spread = self._fixed_length and not self._single
-            self._run = moves.start(self._stepping, across_trials(theta) if spread else theta)
+            self._run = moves.start(self._stepping, theta)
         else:
             self._run = moves.warm_start(self._stepping, theta, earlier)
         if thetas.any() and not self._stepping.job.solver.descends:
-            measured = _measure_start(self._reviewing, self._bare_run())
+            measured = moves.measure_start(self._reviewing, moves.without_memory(self._run))
             self._run = self._run.replace(progress=measured)
         if earlier is None and self.reviewed and time.monotonic() - began > COMPILING_SECONDS:
             if np.asarray(self._run.state.stale).any():  # A refresh will be compiled first.
                 self._compiling["advance"] = moves.compile_advance(self._stepping, self._run)
-            bare = self._bare_run()
+            bare = moves.without_memory(self._run)
             self._compiling["review"] = compile_ahead(moves.review, self._reviewing, bare)
 
-    def _restart(self, thetas: Float[np.ndarray, "lanes k d"]) -> None:
+    def _restart(self, thetas: Float[np.ndarray, "members k d"]) -> None:
         self.position.restarted_at = len(self.history)
         self._start(thetas)
 
@@ -235,7 +161,7 @@ class Runner:
         if np.asarray(self._run.state.stale).any():
             self._run = jax.block_until_ready(moves.refresh(self._stepping, self._run))
         self._wait_for("advance")
-        steps = 1 if self.watched else DISTRIBUTED_ROUND if hosts.several() else self._round_steps
+        steps = DISTRIBUTED_ROUND if hosts.several() else self._round_steps
         began, first = time.monotonic(), int(self._run.state.iteration)
         self._run, ring, due = moves.advance(self._stepping, self._run, np.int32(first + steps))
         taken = np.arange(first, int(self._run.state.iteration))
@@ -243,14 +169,9 @@ class Runner:
         seconds = self._run.state.theta.size / UNKNOWNS_PER_SECOND
         seconds = min(max(seconds, ROUND_SECONDS), LONGEST_ROUND_SECONDS)
         self._round_steps = int(np.clip(seconds / (pace + 1e-9), 1, moves.MOST_ROUND_STEPS))
-        rows = np.asarray(ring)[taken % len(ring)].reshape(len(taken), len(self._lanes), 2)
+        rows = np.asarray(ring)[taken % len(ring)].reshape(len(taken), len(self.starts), 2)
         if self.position.restarted_at:
             rows[..., 0] += self.history[self.position.restarted_at - 1][:, 0]
-        if self.watched and len(taken):
-            scores = moves.watch(self._reviewing, self.watched, self._run.state.theta)
-            rows = np.concatenate([rows, np.reshape(np.asarray(scores), (*rows.shape[:2], -1))], 2)
-        if self._keep_best is not None:
-            self._remember_best(self._keep_best(rows[-1]))
         self.history.extend(rows)
         self._show()
         return due
@@ -259,29 +180,11 @@ class Runner:
         if move in self._compiling:
             self._compiling.pop(move).result()
 
-    def _judged_by_history(self, ended: Outcome, ceiling: float) -> Outcome:
-        """An outcome without a review: it has no objective, and its loss says if it diverged."""
-        kept = self._keep_best(ended.history).argmin() if self._keep_best else -1
-        sane = ended.history[kept, outcome.FIRST_SCORE] <= ceiling
-        return ended.replace(objective=np.nan, status=Status.RUNNING if sane else Status.DIVERGED)
-
-    def _remember_best(self, costs: Float[np.ndarray, " lanes"]) -> None:
-        lanes = np.array(self._lanes)
-        better = (costs < self._best["costs"][lanes]) | (not self.history)
-        self._best["costs"][lanes[better]] = costs[better]
-        self._best["thetas"][lanes[better]] = self._latest_thetas()[better]
-
-    def _review(self) -> None:
-        self._wait_for("review")
-        run = self._bare_run()
-        if self._best:
-            theta = self._thetas().reshape(run.state.theta.shape)
-            run = run.replace(state=run.state.replace(theta=theta))
-        self._run = self._run.replace(progress=moves.review(self._reviewing, run))
-
     def _review_ends_stage(self) -> bool:
         """Review the runs. If float32 has held them back, they go on in float64."""
-        self._review()
+        self._wait_for("review")
+        progress = moves.review(self._reviewing, moves.without_memory(self._run))
+        self._run = self._run.replace(progress=progress)
         self.position.reviews += 1
         found = set(np.ravel(np.asarray(self._run.progress.status)).tolist())
         slow = Status.RUNNING in found and self.position.reviews >= FLOAT32_REVIEWS
@@ -294,8 +197,10 @@ class Runner:
 
     def _end_stage(self) -> None:
         position = self.position
-        for member, ended in zip(position.live, self._outcomes(), strict=True):
-            self.outcomes[member].append(ended)
+        histories = np.array(self.history, float).swapaxes(0, 1)
+        ended = outcome.outcomes_of(self._thetas(), self._run.progress, list(histories))
+        for own, latest in zip(self.outcomes, ended, strict=True):
+            own.append(latest)
         position.stage += 1
         position.reviews = position.restarted_at = 0
         self.history = []
@@ -303,9 +208,9 @@ class Runner:
         if not self.finished:
             self._start(self._guess(), earlier=self._run)
 
-    def _guess(self) -> Float[np.ndarray, "lanes k d"]:
+    def _guess(self) -> Float[np.ndarray, "members k d"]:
         """Where the next stage's optima may be, from the last few. A lost run starts at 0."""
-        recent = [self.outcomes[member][-3:] for member in self._lanes]
+        recent = [own[-3:] for own in self.outcomes]
         if self.stages[0][0].problem.shared_weights:  # Extrapolated thresholds could cross.
             recent = [own[-1:] for own in recent]
         stage, known = self.position.stage, len(recent[0])
@@ -315,34 +220,15 @@ class Runner:
         loose = any(own[-1].gap > LOOSE_GAP * abs(own[-1].objective) for own in recent)
         return np.where(lost[:, None, None], 0, next_on_path(thetas, penalties, loose))
 
-    def _thetas(self) -> Float[np.ndarray, "lanes k d"]:
-        """Where the runs would end now."""
-        return self._best["thetas"][self._lanes] if self._best else self._latest_thetas()
-
-    def _latest_thetas(self) -> Float[np.ndarray, "lanes k d"]:
+    def _thetas(self) -> Float[np.ndarray, "members k d"]:
         return np.asarray(self._run.state.theta).reshape(-1, *self.starts[0].shape)
 
-    def _outcomes(self) -> list[Outcome]:
-        """Those of the live members, as they stand."""
-        steps = np.array(self.history, float)
-        histories = [steps[:, place] for place in range(len(self.position.live))]
-        curves = [np.asarray(c)[None] if self._single else np.asarray(c) for c in self._run.curves]
-        return outcome.outcomes_of(self._thetas(), self._run.progress, histories, curves)
-
-    def _bare_run(self) -> Run:
-        """Without the solver's own memory, whose type would tie a review to one precision."""
-        state = self._run.state.replace(memory=None, curvature=None)
-        return self._run.replace(state=state, curves=())
-
     def _show(self) -> None:
-        """The bar counts epochs if their number is fixed, and otherwise ended runs."""
+        """The bar counts ended runs."""
         if self.bar.disable:
             return
         work = sum(map(len, self.outcomes))
-        if self._fixed_length:
-            work *= self.limit
-            work += len(self.position.live) * len(self.history)
-        elif self.history:
+        if self.history:
             hint, objective = (
                 np.max(np.asarray(self._run.progress.hint)),
                 self.history[-1][:, 1].max(),
@@ -356,31 +242,24 @@ class Runner:
         if self.checkpoints.folder is None:
             return
         counts = [len(own) for own in self.outcomes]
-        header = {"position": vars(self.position), "outcomes": counts, "lanes": self._lanes}
+        header = {"position": vars(self.position), "outcomes": counts}
         arrays = outcome.packed_outcomes([one for own in self.outcomes for one in own])
         if not self.finished:
             arrays |= {"history": np.array(self.history)} | outcome.packed_run(self._run)
-            arrays |= {f"best_{name}": array for name, array in self._best.items()}
         self.checkpoints.save(self.name, header, arrays)
 
     def _restore(self) -> bool:
-        """Take up the checkpoint, if there is one that these devices can continue."""
+        """Take up the checkpoint, if there is one."""
         if (saved := self.checkpoints.load(self.name)) is None:
             return False
-        (header, arrays), fresh = saved, self.position
+        header, arrays = saved
         self.position = Position(**header["position"])
-        if not self.finished and header["lanes"] != self._lanes:
-            self.position = fresh
-            return False
         ended = iter(outcome.unpacked_outcomes(arrays))
         self.outcomes = [[next(ended) for _ in range(count)] for count in header["outcomes"]]
         self.history = list(arrays.get("history", ()))
         if not self.finished:
-            self._best = {name: np.array(arrays[f"best_{name}"]) for name in self._best}
             self._make_batches()
-            theta = (
-                self.starts[0] if self._single else np.stack([self.starts[0]] * len(self._lanes))
-            )
+            theta = self.starts[0] if self._single else np.stack(self.starts)
             like = jax.eval_shape(moves.start, self._stepping, theta)
             self._run = outcome.unpacked_run(like, arrays)
         self._show()

@@ -12,14 +12,12 @@ from tqdm import tqdm
 
 from softmax_jax import progress
 from softmax_jax.core.certificate import certifiable
-from softmax_jax.core.metrics import Metric
 from softmax_jax.core.problem import Problem
 from softmax_jax.options import DEFAULT_TOL, TrainingOptions
 from softmax_jax.runs.checkpoints import Checkpoints
 from softmax_jax.runtime import hosts
-from softmax_jax.solvers import LBFGS, Solver, StochasticSolver
+from softmax_jax.solvers import LBFGS, Solver
 from softmax_jax.solvers.loop import Batch, Job
-from softmax_jax.solvers.stochastic.recording import Recorder
 from softmax_jax.solvers.stopping import Status
 from softmax_jax.training import moves
 from softmax_jax.training.coordinates import Theta
@@ -70,24 +68,6 @@ class Trainer:
     def shared_by(self, runners: int) -> "Trainer":
         """A trainer for one of several runners that take turns, and share the time for saving."""
         return self.replace(checkpoints=Checkpoints(self.checkpoints.folder, runners))
-
-    def epochs(
-        self,
-        runs: Sequence[tuple[Problem, StochasticSolver]],
-        metrics: Sequence[tuple[Metric, ...]],
-        starts: Sequence[Theta],
-        recorder: Recorder | None,
-        name: str,
-        **watching: Any,
-    ) -> Runner:
-        """A runner for trials that share their minibatches."""
-        problem, solver = runs[0]
-        stop = solver.stopping_rule(problem, None, None)
-        jobs = [
-            Job(problem, stop.replace(metrics=own), solver, recorder)
-            for (problem, solver), own in zip(runs, metrics, strict=True)
-        ]
-        return Runner([jobs], starts, name, self.checkpoints, self.bar, **watching)
 
     def solve(self, problem: Problem, solver: Solver, name: str, start: Theta | None) -> Outcome:
         """One fit to the tolerance."""

@@ -24,9 +24,9 @@ def test_a_stopped_sweep_resumes_to_the_results_of_an_unbroken_one(
 import time
 from softmax_jax.cli import main
 from softmax_jax.runs import checkpoints
-from softmax_jax.training import moves
-checkpoints.CHECKPOINT_SECONDS, watch = 0, moves.watch
-moves.watch = lambda *given: time.sleep(0.04) or watch(*given)
+from softmax_jax.training import team
+checkpoints.CHECKPOINT_SECONDS, watch = 0, team.watch
+team.watch = lambda *given: time.sleep(0.04) or watch(*given)
 main()
 """
     process = spawn("-c", code, *command, "broken")

@@ -8,7 +8,7 @@ import softmax_jax as sj
 from softmax_jax.core import certificate, estimates
 from softmax_jax.core.losses import as_loss
 from softmax_jax.runtime.compilation import Compiled
-from softmax_jax.training import moves
+from softmax_jax.training import moves, team
 from tests.samples import classes
 
 
@@ -36,7 +36,7 @@ def test_a_sweep_by_auc_stays_within_its_budget_and_scores_as_single_fits_do(mon
     plans, call = [], Compiled.__call__
 
     def planning(program, *inputs):
-        if program in (moves.watch, moves.review):
+        if program in (team.watch, moves.review):
             plans.append(planned_bytes(program.lower(*inputs)))
         return call(program, *inputs)
 

@@ -1,4 +1,6 @@
-"""The runner pauses between rounds, drops members, and resumes from one kind of checkpoint."""
+"""Both runners resume from their checkpoints. That of epochs also drops trials, in any teams."""
+
+import threading
 
 import jax
 import numpy as np
@@ -7,9 +9,13 @@ from tqdm import tqdm
 
 import softmax_jax as sj
 from softmax_jax.runs.checkpoints import Checkpoints
+from softmax_jax.runtime import threads
 from softmax_jax.solvers.loop import Batch, Job
+from softmax_jax.training import epoch_runner, team
 from softmax_jax.training import runner as runner_module
 from softmax_jax.training.design import Strengths
+from softmax_jax.training.epoch_runner import EpochRunner
+from softmax_jax.training.epochs import Trial, Watcher
 from softmax_jax.training.fold import Fold
 from softmax_jax.training.runner import Runner
 from softmax_jax.training.trainer import Trainer
@@ -19,16 +25,19 @@ X, Y = classes()
 pytestmark = pytest.mark.usefixtures("x64")
 
 
-def trials(checkpoints=None):
+RATES = 0.01, 0.03, 0.1, 0.3, 1.0
+
+
+def trials(checkpoints=None, **options):
     solver = sj.SGD(batch_size=10, epochs=6, optimizer="adam")
-    fold = Fold(design_of(X, Y), solver)
-    runs = [
-        (fold.problem(Strengths(l2=0.1)), solver.replace(lr=lr)) for lr in (0.01, 0.03, 0.1, 0.3)
-    ]
-    trainer = Trainer(tqdm(disable=True), checkpoints or Checkpoints())
-    metrics, start = [fold.design.metrics] * 4, np.zeros((3, 5))
-    return trainer.epochs(
-        runs, metrics, [start] * len(runs), None, "trials", watched=[fold.unpenalised]
+    fold = Fold(design_of(X, Y, solver="sgd", validation=(X[:20], Y[:20]), **options), solver)
+    problem = fold.problem(Strengths(l2=0.1))
+    watched = {"train": fold.unpenalised, "validation": fold.scored_on(fold.design.data.validation)}
+    return EpochRunner(
+        [Trial(fold, problem, solver.replace(lr=lr), None) for lr in RATES],
+        Watcher.of(fold, watched, [solver]),
+        Trainer(tqdm(disable=True), checkpoints or Checkpoints()),
+        "trials",
     )
 
 
@@ -49,45 +58,86 @@ def short_rounds(monkeypatch):
     monkeypatch.setattr(runner_module, "FIRST_SMALL_ROUND", 1)
 
 
-def drop_at_step_two(runner, stop_at=None):
-    for _ in runner.rounds():
-        if len(runner.history) == 2 and len(runner.position.live) == 4:
-            runner.drop([0, 2])
-        if len(runner.history) == stop_at:
-            break
+@pytest.fixture(params=[1, 2, 5], ids="{} cores".format)
+def cores(request, monkeypatch):
+    monkeypatch.setattr(threads, "cores", lambda: request.param)
+    monkeypatch.setattr(epoch_runner, "LEAST_TEAM_OUTPUTS", 1)
+    return request.param
+
+
+def outcomes(runner, dropped=(), stop_at=None):
+    while runner.live and runner.epoch != stop_at:
+        EpochRunner.take_epoch([runner])
+        if runner.epoch == 2 and dropped:
+            runner.drop(dropped)
+        runner.save()
     return runner.outcomes
 
 
-@pytest.mark.parametrize("make", [trials, pytest.param(paths, marks=pytest.mark.slow)])
-def test_survivors_end_as_they_would_have_and_the_dropped_say_where_they_stood(make):
-    whole, pruned = make().finish(), drop_at_step_two(make())
-    for member in (1, 3):
-        assert [one.status for one in pruned[member]] == [one.status for one in whole[member]]
-        assert pruned[member][-1].objective == pytest.approx(whole[member][-1].objective, rel=1e-9)
-    for member in (0, 2):
-        (outcome,) = pruned[member]
-        assert outcome.status == sj.Status.PRUNED
-        np.testing.assert_array_equal(outcome.history, whole[member][0].history[:2])
-        assert make is trials or outcome.objective > whole[member][0].objective
+@pytest.mark.parametrize("compiling", [0, 1e10], ids=["new teams", "padded teams"])
+def test_survivors_end_as_they_would_have_in_any_teams(compiling, cores, monkeypatch):
+    monkeypatch.setattr(epoch_runner, "COMPILING_WORK", compiling)
+    pruned = outcomes(trials(), dropped=[0, 2, 3])
+    monkeypatch.setattr(threads, "cores", lambda: 1)
+    whole = outcomes(trials())
+    for place in range(len(RATES)):
+        epochs, status = (6, sj.Status.FINISHED) if place in (1, 4) else (2, sj.Status.PRUNED)
+        assert pruned[place].status == status
+        np.testing.assert_allclose(pruned[place].history, whole[place].history[:epochs], rtol=1e-9)
+    for place in (1, 4):
+        np.testing.assert_allclose(pruned[place].theta, whole[place].theta, rtol=1e-9)
+        assert pruned[place].objective == pytest.approx(whole[place].objective, rel=1e-9)
 
 
-@pytest.mark.parametrize("make", [trials, pytest.param(paths, marks=pytest.mark.slow)])
-def test_a_runner_resumes_after_dropping(make, tmp_path, monkeypatch):
+@pytest.mark.parametrize("epoch", ["last", "best"])
+def test_trials_resume_after_dropping_on_another_number_of_cores(
+    epoch, cores, tmp_path, monkeypatch
+):
     monkeypatch.setattr(Checkpoints, "due", True)
-    unbroken = drop_at_step_two(make())
-    drop_at_step_two(make(Checkpoints(tmp_path)), stop_at=4)
-    resumed = make(Checkpoints(tmp_path))
-    next(rounds := resumed.rounds())
-    assert (resumed.position.live, len(resumed.history)) == ([1, 3], 4)
-    list(rounds)
-    jax.tree.map(lambda a, b: np.testing.assert_equal(vars(a), vars(b)), resumed.outcomes, unbroken)
+    unbroken = outcomes(trials(epoch=epoch), dropped=[0, 2])
+    outcomes(trials(Checkpoints(tmp_path), epoch=epoch), dropped=[0, 2], stop_at=4)
+    monkeypatch.setattr(threads, "cores", lambda: 3)
+    resumed = trials(Checkpoints(tmp_path), epoch=epoch)
+    assert (resumed.live, resumed.epoch) == ([1, 3, 4], 4)
+    jax.tree.map(
+        lambda a, b: np.testing.assert_equal(vars(a), vars(b)), outcomes(resumed), unbroken
+    )
 
 
-def test_dropping_every_member_ends_the_run():
-    runner = trials()
-    for _ in runner.rounds():
-        runner.drop(range(4))
-    assert [len(outcome.history) for (outcome,) in runner.outcomes] == [1] * 4
+@pytest.mark.slow
+def test_paths_resume_within_a_stage(tmp_path, monkeypatch):
+    monkeypatch.setattr(Checkpoints, "due", True)
+    unbroken, save = paths().finish(), Checkpoints.save
+
+    def save_and_stop(checkpoints, name, header, arrays):
+        save(checkpoints, name, header, arrays)
+        if len(arrays["history"]) == 4:
+            raise InterruptedError
+
+    monkeypatch.setattr(Checkpoints, "save", save_and_stop)
+    with pytest.raises(InterruptedError):
+        paths(Checkpoints(tmp_path)).finish()
+    monkeypatch.setattr(Checkpoints, "save", save)
+    resumed = paths(Checkpoints(tmp_path))
+    assert len(resumed.history) == 4
+    jax.tree.map(lambda a, b: np.testing.assert_equal(vars(a), vars(b)), resumed.finish(), unbroken)
+
+
+def test_dropping_every_trial_ends_the_run():
+    assert [len(one.history) for one in outcomes(trials(), range(5)).values()] == [2] * 5
+
+
+def test_each_core_gets_a_team_in_the_caller_s_contexts(cores, monkeypatch):
+    seen, watch = [], team.watch
+
+    def spying(*inputs):
+        seen.append((threading.current_thread(), jax.enable_x64.value))
+        return watch(*inputs)
+
+    monkeypatch.setattr(team, "watch", spying)
+    outcomes(trials(), stop_at=1)
+    assert [has_float64 for _, has_float64 in seen] == [True] * cores
+    assert all((thread is threading.current_thread()) == (cores == 1) for thread, _ in seen)
 
 
 def test_only_the_leaves_that_differ_get_an_axis():

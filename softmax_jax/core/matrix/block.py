@@ -53,6 +53,12 @@ class Block(NamedTuple):
         H = self.X.times(W) if isinstance(self.X, SparseRows) else products.forward(W, self.X)
         return H if b is None else H + b.astype(H.dtype)[:, None]
 
+    def gram(self) -> Float[Array, "b b"]:
+        """XXᵀ: the inner products of the rows."""
+        if isinstance(self.X, SparseRows):
+            return self.X.times(self.X.columns(jnp.arange(len(self.X.scale))))
+        return products.forward(self.X, self.X)
+
     def each(self, function: Callable[..., Any], H: Float[Array, "k b"], *more: Array) -> Any:
         """share·function(h, y, ...) for every row, along the last axis.
 

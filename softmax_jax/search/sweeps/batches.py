@@ -4,6 +4,7 @@ The packing decides when a trial is trained, and never how it ends.
 """
 
 import dataclasses
+import functools
 import hashlib
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -15,11 +16,11 @@ from softmax_jax.runtime.placement import batch_budget
 from softmax_jax.search.ranking import Ranking
 from softmax_jax.search.sweeps import pruning
 from softmax_jax.solvers import StochasticSolver
+from softmax_jax.training.epoch_runner import EpochRunner
 from softmax_jax.training.epochs import Trial, Watcher
 from softmax_jax.training.fold import Fold
 from softmax_jax.training.moves import OUTPUT_COPIES
 from softmax_jax.training.outcome import Outcome
-from softmax_jax.training.runner import Runner
 from softmax_jax.training.trainer import Trainer
 
 Ended = tuple[Row, Outcome]  # A trial, and how it ended.
@@ -131,10 +132,11 @@ class BatchTrainer:
                 yield group.replace(trials=at_once, width=width)
 
     def _fitting_together(self, parts: Iterable[TrialGroup]) -> Iterator[list[TrialGroup]]:
-        """As many parts at a time as can keep their weights in memory."""
+        """As many parts at a time as have room to train side by side."""
         together, size, budget = list[TrialGroup](), 0, batch_budget(self.fold.design.max_memory)
         for part in parts:
-            own = part.width * len(part.trials) * _state_bytes(self.fold, part.solver)
+            each = _state_bytes(self.fold, part.solver) + _output_bytes(self.fold, part.solver)
+            own = part.width * len(part.trials) * each
             if together and size + own > budget:
                 yield together
                 together, size = [], 0
@@ -149,55 +151,65 @@ class BatchTrainer:
             training = [(part, self._runners(part, trainer)) for part in parts]
             self._run_epochs(training)
         return [
-            (trial, outcome)
+            (trial, runner.outcomes[place])
             for part, runners in training
             for trials, runner in zip(part.trials, runners, strict=True)
-            for trial, (outcome,) in zip(trials, runner.outcomes, strict=True)
+            for place, trial in enumerate(trials)
         ]
 
-    def _run_epochs(self, training: Sequence[tuple[TrialGroup, list[Runner]]]) -> None:
+    def _run_epochs(self, training: Sequence[tuple[TrialGroup, list[EpochRunner]]]) -> None:
         """Take all batches through one epoch after another, reporting and pruning in between."""
-        rounds = {runner: runner.rounds() for _, runners in training for runner in runners}
-        for epoch in range(1, max(runner.limit for runner in rounds) + 1):
-            rows: Table = []
-            for part, runners in training:
-                for trials, runner in zip(part.trials, runners, strict=True):
-                    # A runner that was resumed may be ahead of the others.
-                    if not runner.finished and len(runner.history) < epoch <= runner.limit:
-                        next(rounds[runner])
-                        rows += self._latest(part, trials, runner)
-            self.report(rows)
+        batches = [
+            (part, trials, runner)
+            for part, runners in training
+            for trials, runner in zip(part.trials, runners, strict=True)
+        ]
+        for epoch in range(1, max(runner.limit for *_, runner in batches) + 1):
+            # A runner that was resumed may be ahead of the others.
+            due = [
+                (part, trials, runner, runner.live)
+                for part, trials, runner in batches
+                if runner.live and runner.epoch < epoch
+            ]
+            EpochRunner.take_epoch([runner for _, _, runner, _ in due])
+            self.report([row for batch in due for row in self._latest(*batch)])
             for part, runners in training:
                 self._stop_early(part, runners, epoch)
-        for remaining in rounds.values():
-            list(remaining)
+            for _, _, runner, _ in due:
+                runner.save()
 
-    def _runners(self, part: TrialGroup, trainer: Trainer) -> list[Runner]:
+    def _runners(self, part: TrialGroup, trainer: Trainer) -> list[EpochRunner]:
         """One for each seed."""
         return [
-            self.watcher.runner(
-                trainer, [*map(self.run_of, trials)], _checkpoint_name(part, trials), part.width
+            EpochRunner(
+                [*map(self.run_of, trials)],
+                self.watcher,
+                trainer,
+                _checkpoint_name(part, trials),
+                part.width,
+                pruning.survivor_count(part.size) if part.rungs else 0,
             )
             for trials in part.trials
         ]
 
-    def _stop_early(self, part: TrialGroup, runners: Sequence[Runner], epoch: int) -> None:
+    def _stop_early(self, part: TrialGroup, runners: Sequence[EpochRunner], epoch: int) -> None:
         stopped: set[int] = set()
         if epoch == part.last_epoch:
             stopped = set(range(part.size))
         elif epoch in part.rungs:
             stopped = pruning.worst(part.trials[0], runners, epoch, self.watcher, self.ranking)
         for runner in runners:
-            if stopped & set(runner.position.live):
+            if stopped & set(runner.live):
                 runner.drop(stopped)
 
-    def _latest(self, part: TrialGroup, trials: Table, runner: Runner) -> Table:
+    def _latest(
+        self, part: TrialGroup, trials: Table, runner: EpochRunner, places: Sequence[int]
+    ) -> Table:
         """The rows of a runner's latest epoch, unless no one listens or they have been reported."""
-        epoch = len(runner.history)
-        if epoch <= part.reported or self.watcher.options.callback is None:
+        if runner.epoch <= part.reported or self.watcher.options.callback is None:
             return []
-        measured = zip(runner.position.live, runner.history[-1], strict=False)  # Then padding.
-        return [trials[i] | self.watcher.row(part.solver, epoch, row) for i, row in measured]
+        row = functools.partial(self.watcher.row, part.solver, runner.epoch)
+        return [trials[place] | row(runner.latest(place)) for place in places]
 
 
 def batch_width(
@@ -207,10 +219,7 @@ def batch_width(
 
     `recorded` is the bytes that a trial needs for its curves.
     """
-    problem = fold.unpenalised
-    rows = max(problem.block_rows(), min(solver.batch_size or 0, problem.rows))
-    outputs = OUTPUT_COPIES * rows * problem.outputs * problem.dtype.itemsize
-    each = batches * _state_bytes(fold, solver) + outputs + recorded
+    each = batches * _state_bytes(fold, solver) + _output_bytes(fold, solver) + recorded
     fitting = max(1, batch_budget(fold.design.max_memory) // each)
     return math.ceil(trials / math.ceil(trials / fitting))
 
@@ -223,6 +232,12 @@ def _checkpoint_name(part: TrialGroup, trials: Table) -> str:
     """It tells apart the batches of different memory budgets, since a run may resume under any."""
     contents = [trial["trial"] for trial in trials], list(part.rungs), part.last_epoch
     return f"trial-{trials[0]['trial']}-{hashlib.sha256(repr(contents).encode()).hexdigest()[:16]}"
+
+
+def _output_bytes(fold: Fold, solver: StochasticSolver) -> int:
+    problem = fold.unpenalised
+    rows = max(problem.block_rows(), min(solver.batch_size or 0, problem.rows))
+    return OUTPUT_COPIES * rows * problem.outputs * problem.dtype.itemsize
 
 
 def _state_bytes(fold: Fold, solver: StochasticSolver) -> int:

@@ -7,8 +7,8 @@ import numpy as np
 
 from softmax_jax.runs.result import Row, Table
 from softmax_jax.search.ranking import Ranking
+from softmax_jax.training.epoch_runner import EpochRunner
 from softmax_jax.training.epochs import Watcher
-from softmax_jax.training.runner import Runner
 
 RUNGS = (0.1, 0.3)  # Trials are compared after these shares of their epochs.
 # A quarter of the settings go on. Among this many or fewer, half do.
@@ -35,7 +35,7 @@ def standing(
 
 
 def worst(
-    settings: Table, runners: Sequence[Runner], epoch: int, watcher: Watcher, ranking: Ranking
+    settings: Table, runners: Sequence[EpochRunner], epoch: int, watcher: Watcher, ranking: Ranking
 ) -> set[int]:
     """The places of the settings to stop after an epoch. There is a runner for each seed.
 

@@ -73,7 +73,7 @@ class Minibatch(NamedTuple):
     @property
     def y(self) -> Real[Array, "b ..."]:
         """Their targets."""
-        return jnp.asarray(self.held.y)[self.rows]
+        return self.held.given_targets(self.rows)
 
     @property
     def key(self) -> Key[Array, ""]:

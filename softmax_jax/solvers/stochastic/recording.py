@@ -32,12 +32,14 @@ class Recorder(Pytree):
     Attributes:
         steps: After how many updates, in ascending order.
         most_per_epoch: How many of those any one epoch has.
+        within_epochs: Whether any of them is not at an epoch's end.
         functions: Those of the pair (W, b), from `traced`.
         watched: Rows on which to take the run's metrics too.
     """
 
     steps: Int[ArrayLike, " records"]
     most_per_epoch: int = static()
+    within_epochs: bool = static()
     functions: tuple[Closure, ...]
     watched: tuple[Problem, ...] = ()
 
@@ -54,10 +56,12 @@ class Recorder(Pytree):
         if not len(steps) or not (functions or watched):
             return None
         per_epoch = solver.updates_per_epoch(problem)
-        if (steps[steps < solver.updates(problem)] % per_epoch).any():
+        if within_epochs := bool((steps[steps < solver.updates(problem)] % per_epoch).any()):
             _require_minibatches(problem, solver)
         most = np.unique(np.maximum(steps - 1, 0) // per_epoch, return_counts=True)[1].max()
-        return cls(steps.astype(np.int32), int(most), (*functions.values(),), watched)
+        return cls(
+            steps.astype(np.int32), int(most), within_epochs, (*functions.values(),), watched
+        )
 
     def blank(self, problem: Problem, metrics: tuple[Metric, ...]) -> Curves:
         """The curves before any step."""
@@ -77,6 +81,8 @@ class Recorder(Pytree):
 
         The epoch is taken in stretches, each up to the next recorded step. A solver that cannot
         pause begins each stretch at the start of the epoch, and the last one is the whole epoch.
+        One that takes several minibatches at once pauses before those, and the weights for the
+        record come from a step aside, so that it rounds as it does without records.
         """
         batches, count = solver.batches(problem, before.iteration), np.size(self.steps)
         earlier = before.iteration * solver.updates_per_epoch(problem)
@@ -84,24 +90,31 @@ class Recorder(Pytree):
         first = jnp.where(earlier == 0, 0, jnp.sum(steps <= earlier))
         last = jnp.sum(steps < earlier + batches.last) + 1
 
+        at_once = solver.batches_at_once if self.within_epochs else 1
+
+        def advanced(state: State, first: Array, last: Array) -> State:
+            part = batches._replace(first=first, last=last)
+            with solver.tracing(problem) as own:
+                return own.step(problem, state.replace(batches=part, passes=before.passes))
+
         def stretch(place: Array, carry: tuple[State, Curves, Array]) -> Any:
             state, curves, done = carry
             wanted = steps[jnp.minimum(place, count - 1)] - earlier
             is_recorded = (place < count) & (wanted <= batches.last)
             until = jnp.where(is_recorded, wanted, batches.last)
+            pause = jnp.where(until == batches.last, until, until - until % at_once)
             state, done = (state, done) if solver.can_pause else (before, batches.first)
-            part = batches._replace(first=done, last=until)
-            with solver.tracing(problem):
-                state = solver.step(problem, state.replace(batches=part, passes=before.passes))
+            state = advanced(state, done, pause)
+            theta = (advanced(state, pause, until) if at_once > 1 else state).theta
             values = jax.lax.cond(
                 is_recorded,
                 lambda theta: self._measured(problem, metrics, theta),
                 lambda _: tuple(jnp.zeros_like(curve[0]) for curve in curves),
-                jnp.where(until == 0, before.theta, state.theta),
+                jnp.where(until == 0, before.theta, theta),
             )
             row = jnp.where(is_recorded, place, count)
             curves = jax.tree.map(lambda c, v: c.at[row].set(v, mode="drop"), curves, values)
-            return state.replace(batches=None), curves, until
+            return state.replace(batches=None), curves, pause
 
         start = before, curves, batches.first
         return repeat(stretch, start, first, last, self.most_per_epoch + 1)[:2]
@@ -230,7 +243,7 @@ def _require_minibatches(problem: Problem, solver: StochasticSolver) -> None:
         part = solver.batches(problem, state.iteration)._replace(last=last)
         return solver.step(problem, state.replace(batches=part)).theta
 
-    with solver.tracing(problem):
+    with solver.tracing(problem) as solver:
         program = jax.make_jaxpr(step_until)(np.int32(1), problem, solver).jaxpr
     if not any(read is program.invars[0] for step in program.eqns for read in step.invars):
         raise InputError(

@@ -169,7 +169,7 @@ class SGD(StochasticSolver):
     def init(self, problem: Problem, theta: Theta) -> State:
         params = self._turned(problem.split(theta))
         with self._refusing():
-            iterate, memory = self._optimizer(problem, jnp.int32(0)).init(params)
+            iterate, memory = self.adapter(problem, jnp.int32(0)).init(params)
         return State.at(theta, (None if answers_with_its_iterate(memory) else iterate, memory))
 
     def step(self, problem: Problem, state: State) -> State:
@@ -191,7 +191,7 @@ class SGD(StochasticSolver):
             return loss + penalty.smooth_value(W), self._turned(slope)
 
         with self._refusing():
-            iterate, memory = self._optimizer(problem, batch.number).update(*carry, value_and_slope)
+            iterate, memory = self.adapter(problem, batch.number).update(*carry, value_and_slope)
         if penalty.has_kinks or penalty.has_regulariser_prox:
             W, b = iterate
             iterate = penalty.prox(W, self._step_length(problem, memory, batch.number)), b
@@ -232,15 +232,15 @@ class SGD(StochasticSolver):
                 raise ValueError(f"it returns an array of shape {shape}")
             return jnp.asarray(self.lr * factor, problem.dtype)
 
-    def _optimizer(self, problem: Problem, count: Int[Array, ""]) -> Adapter:
+    def adapter(self, problem: Problem, count: Int[Array, ""]) -> Adapter:
         """The optimizer for the batch of this number."""
         if has_own_rate(self.optimizer):
             return Adapter(self.optimizer)
         rate = self._rate(problem, count)
+        make, params = self.optimizer, self.params
         # As a function, because some optimizers store a number once. It ignores their own count,
         # which under MultiSteps would never reach the end of the schedule.
-        lr: Any = rate if self.schedule == "constant" else lambda _: rate
-        make, params = self.optimizer, self.params
+        lr: Any = (lambda _: rate) if callable(make) and self.schedule != "constant" else rate
         if not callable(make):
             make = OPTIMIZERS[str(make)]
             params = {"momentum": self.momentum, "weight_decay": self.weight_decay}

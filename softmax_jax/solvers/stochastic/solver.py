@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar, get_args
 
 import jax
@@ -61,6 +61,11 @@ class StochasticSolver(Solver):
         return False
 
     @property
+    def batches_at_once(self) -> int:
+        """How many minibatches it takes together. A pause among them would change the rounding."""
+        return 1
+
+    @property
     def reads_rows(self) -> bool:
         """Whether it may look at a minibatch's rows, which must then have no padding."""
         return True
@@ -70,8 +75,22 @@ class StochasticSolver(Solver):
         """Whether the seed may decide more than the minibatches."""
         return True
 
-    def tracing(self, problem: Problem) -> contextlib.AbstractContextManager[Any]:
-        return only_in(problem.dtype) if self.has_users_code else super().tracing(problem)
+    @contextlib.contextmanager
+    def tracing(self, problem: Problem) -> Iterator[Self]:
+        """A user's code gets the problem's precision, in the solver's own numbers too."""
+
+        def narrowed(number: Any) -> Any:
+            if not isinstance(number, jax.Array) or number.dtype.itemsize <= problem.dtype.itemsize:
+                return number
+            kinds = {jnp.dtype("float64"): problem.dtype, jnp.dtype("int64"): jnp.int32}
+            return number.astype(kinds.get(number.dtype, number.dtype))
+
+        if not self.has_users_code:
+            yield self
+            return
+        solver = jax.tree.map(narrowed, self)
+        with only_in(problem.dtype):
+            yield solver
 
     def checked(self) -> Self:
         """The solver, unless one of its numbers is out of range."""
