@@ -9,10 +9,19 @@ import jax
 import psutil
 from threadpoolctl import threadpool_info
 
-from experiments.benchmarks import pipeline, probe, real_data, scale, small_jobs, solvers, sweeps
+from experiments.benchmarks import (
+    pipeline,
+    plain_jax,
+    probe,
+    real_data,
+    scale,
+    small_jobs,
+    solvers,
+    sweeps,
+)
 from experiments.benchmarks.harness import Missing
 
-MODULES = real_data, small_jobs, sweeps, solvers, pipeline, scale, probe
+MODULES = plain_jax, real_data, small_jobs, sweeps, solvers, pipeline, scale, probe
 ALL = {benchmark.__name__: benchmark for module in MODULES for benchmark in module.BENCHMARKS}
 
 
