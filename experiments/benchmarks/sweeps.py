@@ -21,6 +21,7 @@ from experiments.benchmarks.harness import (
     at_most,
     command,
     images,
+    in_turns,
     mnist_source,
     python,
     timed,
@@ -56,16 +57,6 @@ def numpy_run(
         if validation is not None:
             (validation @ W + b).argmax(axis=1)
     return W.T, b
-
-
-@jax.jit
-def naive_epoch(thetas: jax.Array, X: jax.Array, y: jax.Array, batches: jax.Array) -> jax.Array:
-    def one(theta: jax.Array, lr: jax.Array) -> jax.Array:
-        return jax.lax.scan(
-            lambda t, rows: (t - lr * jax.grad(sj.loss)(t, X[rows], y[rows]), None), theta, batches
-        )[0]
-
-    return jax.vmap(one)(thetas, RATES)
 
 
 def sweep_rate() -> Iterator[str]:
@@ -135,11 +126,7 @@ def sweep_command() -> Iterator[str]:
     pruned, pruned_again, survivors = mnist_sweep("--prune")
     times, models = zip(*(numpy_loop(data, size) for size in BATCH_SIZES), strict=True)
     winner = max(itertools.chain(*models), key=lambda model: data.accuracy(*model))
-    loop, naive = sum(times), 0.0
-    for size in BATCH_SIZES:
-        batches = np.random.default_rng(0).permutation(len(y)).reshape(-1, size)
-        inputs = jax.device_put((jnp.zeros((64, 784, 10)), X, y, batches))
-        naive += EPOCHS * timed(lambda inputs=inputs: naive_epoch(*inputs), 3)[0]
+    loop = sum(times)
     with warnings.catch_warnings(action="ignore"):
         one = timed(
             lambda: SGDClassifier("log_loss", max_iter=EPOCHS, tol=None, n_jobs=-1).fit(X, y)
@@ -149,7 +136,6 @@ def sweep_command() -> Iterator[str]:
     yield at_least(f"  with an empty cache, {ours.seconds:.1f} s", loop / ours.seconds, 2.5)
     yield at_least(f"  compiled, {ours_again.seconds:.1f} s", loop / ours_again.seconds, None)
     yield at_most("  peak memory", ours.peak_gb, 1.2, " GB")
-    yield f"a naive vmap of autodiff, training only: {naive:.1f} s"
     yield f"SGDClassifier: {one:.1f} s per trial, against {ours.seconds / 192:.2f} s"
     yield f"with --prune: accuracy {1 - survivors.test_error:.2%}"
     yield at_least(f"  with an empty cache, {pruned.seconds:.1f} s", loop / pruned.seconds, 8)
@@ -168,13 +154,14 @@ def smoothing_sweep() -> Iterator[str]:
         {"lr": sj.log_range(0.01, 1, 64)},
     )
     runs = [functools.partial(sj.sweep, data, batch_size=100, epochs=3, **grid) for grid in grids]
-    smoothed, plain = in_turns(*(lambda run=run: run().objective for run in runs))
+    smoothed, plain = after_compiling(*(lambda run=run: run().objective for run in runs))
     yield at_most(f"{smoothed:.1f} s against {plain:.1f} s", smoothed / plain, 1.15)
 
 
-def in_turns(*works: Callable[[], Any], turns: int = 5) -> np.ndarray:
-    """The median seconds of each. They take turns, as a machine drifts, after one that compiles."""
-    return np.median([[timed(work)[0] for work in works] for _ in range(turns + 1)][1:], axis=0)
+def after_compiling(*works: Callable[[], Any], turns: int = 5) -> list[float]:
+    """The median seconds of each, after a turn that compiles."""
+    in_turns(works, 1)
+    return in_turns(works, turns)
 
 
 def curves() -> Iterator[str]:
@@ -189,10 +176,10 @@ def curves() -> Iterator[str]:
         )
         return lambda: team(RATES, X, y)
 
-    plain, recorded = in_turns(trained(), trained(record=record, record_at=60), turns=3)
+    plain, recorded = after_compiling(trained(), trained(record=record, record_at=60), turns=3)
     yield at_most(f"a vmap of train, {recorded:.1f} s against {plain:.1f} s", recorded / plain, 1.1)
     sweep = functools.partial(sj.sweep, sj.load(mnist_source()), lr=RATES, batch_size=100)
-    plain, scored, recorded = in_turns(
+    plain, scored, recorded = after_compiling(
         lambda: sweep().objective,
         lambda: sweep(record_at=54).objective,
         lambda: sweep(record_at=54, record=record).objective,

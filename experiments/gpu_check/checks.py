@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse
 
 import softmax_jax as sj
+from softmax_jax.solvers.stochastic.blocked import BlockedSGD
 
 # Rows, features and classes. The larger is enough for a fit to take its steps in float32.
 SMALL, LARGE = (2000, 12, 4), (40_000, 128, 8)
@@ -176,6 +177,20 @@ def pruned_sweep(sample: Sample) -> Measured:
     return trials(sample, lr=rates, epochs=10, seeds=2, prune=True)
 
 
+def blocked_steps(sample: Sample) -> Measured:
+    """Momentum in blocks, whatever the cost model would choose, against direct steps."""
+    X, y = sample.X.astype(sample.dtype), sample.y
+    solver = sj.SGD(batch_size=4, steps=500, optimizer="momentum")
+    if sample.dtype == "float32":
+        solver = BlockedSGD(**vars(solver), levels=(64,))
+
+    def final_loss(lr: jax.Array) -> jax.Array:
+        problem = sj.Problem(X, y, int(y.max()) + 1, penalty=sj.Penalty(l2=L2))
+        return sj.solve(problem, solver.replace(lr=lr)).objective
+
+    return {"trial_losses": jax.vmap(final_loss)(jnp.array([1e-4, 1e-3], sample.dtype))}
+
+
 def cross_validation(sample: Sample) -> Measured:
     """Three penalties on three folds, scored by AUC."""
     grid = {"l2": [10, 1, L2], "folds": 3, "metric": "auc", "screen": False, "tol": sample.tol}
@@ -218,7 +233,7 @@ def tiny_jobs(sample: Sample) -> Measured:
 
 OTHER_CHECKS = (  # The slowest come first, so that they do not start last.
     *(sparse, streamed, cross_validation, few_shot, own_loss, pruned_sweep, solve_and_gradient),
-    *(l1, group_lasso, standard_errors, tiny_jobs),
+    *(l1, blocked_steps, group_lasso, standard_errors, tiny_jobs),
 )
 CHECKS: dict[str, Callable[[Sample], Measured]] = {
     **{check.__name__: check for check in OTHER_CHECKS},

@@ -1,10 +1,11 @@
-"""A sweep and a large probe, each beside what one would write in plain JAX.
+"""Sweeps and a large probe, each beside what one would write in plain JAX.
 
-Plain JAX keeps its default precision, which on a recent card is the faster TF32. Both sides start
-from arrays on the host.
+Plain JAX keeps its default precision, which on a recent card is the faster TF32. The rows are
+synthetic, with the shapes of those in `make bench`.
 """
 
 import functools
+import operator
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,39 +16,70 @@ import numpy as np
 import optax
 
 import softmax_jax as sj
-from experiments.benchmarks.harness import embeddings, timed
+from experiments.benchmarks.harness import Split, embeddings, timed
+from experiments.benchmarks.plain_loop import (
+    ADAM,
+    EMBEDDINGS,
+    LARGE_BATCHES,
+    MOMENTUM,
+    SMALL_BATCHES,
+    Grid,
+    Parameters,
+    lowest_error,
+)
 
-BATCH_SIZE = 100
 # Plain L-BFGS stops this near to our objective, which float32 can still resolve, or after so long.
 NEAR, PATIENCE_SECONDS = 1e-5, 15
 
-Parameters = tuple[jax.Array, jax.Array]
-
 
 def timed_sweep(large: bool) -> Iterator[dict[str, Any]]:
-    """Many learning rates, scored on validation rows after each epoch."""
-    rows, width, count, epochs = (54_000, 784, 256, 10) if large else (4000, 64, 16, 3)
-    X, y = embeddings(rows + rows // 10, width, 10)
-    rates = np.geomspace(0.03, 30, count)
-    yield {"work": f"{count} rates, {epochs} epochs, {rows} x {width}, 10 classes"}
+    """SGD at batch sizes from 1 to 256, as a sweep and through a `vmap` of `train`."""
+    grid, data = _sized(SMALL_BATCHES, 20_480, large)
+    yield from _race(grid, data)
+    yield {"vmap_of_train": _timed_training(grid.mapped_train(data), data)}
 
-    def ours() -> dict[str, Any]:
-        grid = {"lr": rates, "batch_size": BATCH_SIZE, "epochs": epochs, "l2": 0}
-        with jax.default_device(jax.devices()[0]):
-            result = sj.sweep(X[:rows], y[:rows], validation=(X[rows:], y[rows:]), **grid)
-        assert result.status == "finished", f"It ended as {result.status}."
-        return {"validation_error": result.validation_error}
 
-    def plain() -> dict[str, Any]:
-        random, on_device = np.random.default_rng(0), jax.device_put((X, y))
-        parameters = jnp.zeros((count, width, 10)), jnp.zeros((count, 10))
-        for _ in range(epochs):
-            batches = random.permutation(rows).reshape(-1, BATCH_SIZE)
-            parameters, errors = _plain_epoch(parameters, rates, batches, *on_device)
-        return {"validation_error": float(errors.min())}
+def timed_other_sweeps(large: bool) -> Iterator[dict[str, Any]]:
+    """Large batches, momentum, Adam, many classes, and pruning."""
+    races = {
+        "large_batches": _sized(LARGE_BATCHES, 54_000, large),
+        "momentum": _sized(MOMENTUM, 20_480, large),
+        "adam": _sized(ADAM, 20_480, large),
+        "many_classes": _sized(EMBEDDINGS, 13_500, large, width=384, classes=150),
+    }
+    for name, (grid, data) in races.items():
+        yield {name: functools.reduce(operator.or_, _race(grid, data))}
+    jax.clear_caches()
+    yield {"large_batches_pruned": _timed_sweep(*races["large_batches"], prune=True)}
 
-    yield {"softmax_jax": _first_and_second(ours)}
-    yield {"plain_jax": _first_and_second(plain)}
+
+def _sized(
+    grid: Grid, rows: int, large: bool, width: int = 784, classes: int = 10
+) -> tuple[Grid, Split]:
+    if not large:
+        rows, width = rows // 10, width // 8
+        grid = grid._replace(rates=grid.rates[::4], batch_sizes=grid.batch_sizes[:2])
+    X, y = embeddings(rows + rows // 9, width, classes)
+    return grid, Split.last_rows(X * 10, y, rows // 9)  # The rates suit rows as long as images.
+
+
+def _race(grid: Grid, data: Split) -> Iterator[dict[str, Any]]:
+    rows, width = data.X.shape
+    work = f"{len(grid.rates)} rates, batches {grid.batch_sizes}, {grid.epochs} epochs"
+    yield {"work": f"{grid.optimizer}, {work}, {rows} x {width}"}
+    yield {"softmax_jax": _timed_sweep(grid, data)}
+    yield {"plain_jax": _timed_training(grid.plain(data), data)}
+
+
+def _timed_sweep(grid: Grid, data: Split, **more: Any) -> dict[str, Any]:
+    with jax.default_device(jax.devices()[0]):
+        return _first_and_second(lambda: {"validation_error": grid.sweep(data, **more)})
+
+
+def _timed_training(train: Callable[[], list[Parameters]], data: Split) -> dict[str, Any]:
+    found = _first_and_second(lambda: {"trained": train()})
+    error = lowest_error(data, found.pop("trained"))
+    return found | {"validation_error": error}
 
 
 def timed_probe(large: bool) -> Iterator[dict[str, Any]]:
@@ -96,21 +128,6 @@ def _error(parameters: Parameters, X: jax.Array, y: jax.Array) -> jax.Array:
 
 
 @jax.jit
-@functools.partial(jax.vmap, in_axes=(0, 0, None, None, None))
-def _plain_epoch(
-    parameters: Parameters, lr: jax.Array, batches: jax.Array, X: jax.Array, y: jax.Array
-) -> tuple[Parameters, jax.Array]:
-    """The parameters after the batches, and their error on the rows that come after those."""
-
-    def step(parameters: Parameters, rows: jax.Array) -> tuple[Parameters, None]:
-        gradient = jax.grad(_loss)(parameters, X[rows], y[rows])
-        return jax.tree.map(lambda value, slope: value - lr * slope, parameters, gradient), None
-
-    parameters, _ = jax.lax.scan(step, parameters, batches)
-    return parameters, _error(parameters, X[batches.size :], y[batches.size :])
-
-
-@jax.jit
 def _plain_lbfgs_step(
     parameters: Parameters, state: Any, X: jax.Array, y: jax.Array, l2: float
 ) -> tuple[Parameters, Any]:
@@ -122,4 +139,4 @@ def _plain_lbfgs_step(
     return optax.apply_updates(parameters, updates), state
 
 
-TIMINGS = {timing.__name__: timing for timing in (timed_sweep, timed_probe)}
+TIMINGS = {timing.__name__: timing for timing in (timed_sweep, timed_other_sweeps, timed_probe)}

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import softmax_jax as sj
+from softmax_jax.runtime import compilation
 from softmax_jax.solvers.loop import Batch
 from tests.samples import classes
 
@@ -85,3 +86,13 @@ def test_only_weights_that_are_not_finite_leave_no_model():
     finite, lost = (sj.fit(X, X[:, 0], lr=lr, **same) for lr in (1e3, 1e300))
     assert (finite.status, lost.status, lost.model) == ("diverged", "diverged", None)
     assert finite.model.is_finite
+
+
+def test_each_further_batch_size_compiles_one_program(monkeypatch):
+    X, y = classes()
+    programs, jitted = set(), compilation._jitted
+    monkeypatch.setattr(compilation, "_jitted", lambda *key: programs.add(key) or jitted(*key))
+    sj.sweep(X, y, lr=[0.01, 0.1], batch_size=10, epochs=1)
+    for_one = len(programs)
+    sj.sweep(X, y, lr=[0.01, 0.1], batch_size=[5, 10, 20], epochs=1)
+    assert len(programs) == for_one + 2
