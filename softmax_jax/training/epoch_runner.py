@@ -12,7 +12,7 @@ from softmax_jax.core.matrix.rows import Stream
 from softmax_jax.core.problem import Problem
 from softmax_jax.runtime import hosts, threads
 from softmax_jax.runtime.placement import on_device, trial_devices
-from softmax_jax.solvers.loop import Job, Run, joined, members_of
+from softmax_jax.solvers.loop import Batch, Job, Run, joined, members_of
 from softmax_jax.solvers.stopping import Status, highest_sane
 from softmax_jax.training import outcome
 from softmax_jax.training.epochs import Trial, Watcher
@@ -58,6 +58,7 @@ class EpochRunner:
         self.live, self.outcomes = list(range(len(trials))), dict[int, Outcome]()
         width = max(width, len(trials))
         self._alone, self._team_size = width == 1, self._size_for(width)
+        self._batch = Batch(self._jobs[0]) if self._alone else Batch.of(self._jobs)
         if survivors and self.is_threaded:  # Teams of their size will need no new programs.
             least = math.ceil(LEAST_TEAM_OUTPUTS / problem.outputs)
             self._team_size = min(self._team_size, max(least, self._size_for(survivors)))
@@ -67,7 +68,7 @@ class EpochRunner:
         # Where each trial starts, and then under epoch="best" the weights of its best epoch.
         self._kept = np.array([zero if t.start is None else t.start for t in trials], zero.dtype)
         self._lowest = np.full(len(trials), np.inf) if watcher.options.epoch == "best" else None
-        self._teams: list[tuple[Team, np.ndarray]] = []  # Each with the places of its trials.
+        self._teams: list[Team] = []
         self._work_shown = 0
         if not self._restore():
             self._form_teams()
@@ -85,7 +86,7 @@ class EpochRunner:
             for one in runners
         ]
         by_runner = [
-            [functools.partial(one._train, team, places, rows) for team, places in one._teams]
+            [functools.partial(one._train, team, rows) for team in one._teams]
             for one, rows in zip(runners, blanks, strict=True)
         ]
         # Teams of different runners come first, so that their programs compile side by side.
@@ -124,10 +125,11 @@ class EpochRunner:
         self._form_teams(members_of(run, np.array(staying, int)))
 
     def save(self) -> None:
-        """Write a checkpoint if one is due, or if this is the end of many trials' work."""
+        """Show the progress, and write a checkpoint if one is due or all trials have ended."""
         checkpoints = self.trainer.checkpoints
         self._show()
-        if checkpoints.folder is None or not (checkpoints.due or not (self.live or self._alone)):
+        many_have_ended = not self.live and not self._alone
+        if checkpoints.folder is None or not (checkpoints.due or many_have_ended):
             return
         arrays = outcome.packed_outcomes(list(self.outcomes.values()))
         arrays["history"] = np.array(self._history)
@@ -158,14 +160,14 @@ class EpochRunner:
         # The last trial is repeated as padding.
         seats = np.minimum(np.arange(math.ceil(count / size) * size), count - 1).reshape(-1, size)
         for own in seats:
-            places = np.array(self.live)[own]
-            team = Team([self._jobs[place] for place in places], self._watched, self._alone)
-            self._teams.append((team, places))
+            team = Team(self._batch, np.array(self.live)[own], self._jobs[0], self._watched)
+            self._teams.append(team)
             if run is not None:
                 team.resume(members_of(run, own))
 
-    def _train(self, team: Team, places: np.ndarray, rows: np.ndarray) -> None:
+    def _train(self, team: Team, rows: Float[np.ndarray, "trials columns"]) -> None:
         """Take a team through an epoch, and write the rows of its trials. This runs on a thread."""
+        places = team.places
         if not self._history:
             team.start(self._kept[places])
         rows[places] = measured = team.take_epoch()
@@ -185,7 +187,7 @@ class EpochRunner:
 
     def _live_run(self) -> Run:
         """The runs of the live trials, on the host."""
-        return members_of(joined([team.saved() for team, _ in self._teams]), slice(len(self.live)))
+        return members_of(joined([team.saved() for team in self._teams]), slice(len(self.live)))
 
     def _outcomes(self, run: Run) -> list[Outcome]:
         """Those of the live trials, as they stand."""
@@ -212,8 +214,8 @@ class EpochRunner:
             self._lowest, self._kept = np.array(arrays["lowest"]), np.array(arrays["kept"])
         self._form_teams()
         if self.live:
-            team, places = self._teams[0]
-            run = outcome.unpacked_run(team.layout(self._kept[places]), arrays)
+            team = self._teams[0]
+            run = outcome.unpacked_run(team.layout(self._kept[team.places]), arrays)
             self._form_teams(outcome.on_host(run))
         self._show()
         return True

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from softmax_jax.core.estimates import gradient_mapping
 from softmax_jax.core.metrics import scores, scores_and_gradient
@@ -23,31 +23,35 @@ from softmax_jax.training.outcome import on_host
 
 
 class Team:
-    """Its jobs share their minibatches, and step under one `vmap`.
+    """Its jobs share their minibatches, and step under one `vmap`. A single fit needs none.
 
     Args:
-        jobs: Of one structure. One may occur again, as padding.
+        everyone: The jobs of all teams, so that the same settings vary in each.
+        places: Its own among those. One may occur again, as padding.
+        example: Any one of the jobs.
         watched: The rows to score after each epoch.
-        alone: Whether it is a single fit, whose arrays have no axis of trials.
     """
 
     run: Run
 
-    def __init__(self, jobs: Sequence[Job], watched: Sequence[Problem], alone: bool) -> None:
-        self.size, self.alone = len(jobs), alone
-        batch = Batch(jobs[0]) if alone else Batch.of(jobs)
-        job = on_device(batch.with_varying(across_trials))
+    def __init__(
+        self,
+        everyone: Batch,
+        places: Int[np.ndarray, " size"],
+        example: Job,
+        watched: Sequence[Problem],
+    ) -> None:
+        self.places, self.size, self.alone = places, len(places), everyone.varying is None
+        job = on_device(everyone.with_varying(lambda leaf: across_trials(leaf[places])))
+        job = job.replace(problem=job.problem.replace(models=self.size))
+        self._watched = [rows.replace(models=self.size) for rows in watched]
+        self._scoring = everyone.replace(job=job).for_review()
         # A named optimizer starts alike at every batch size, so those share that program.
         starter = job.solver if job.solver.has_users_code else job.solver.replace(batch_size=None)
-        self._starting = batch.replace(job=job.replace(solver=starter))
-        # Stacking has given the solver's numbers an axis, so the first job decides for all.
-        solver = fastest(jobs[0].solver, jobs[0].problem, math.ceil(len(jobs) / trial_devices()))
-        solver = jax.tree.unflatten(jax.tree.structure(solver), jax.tree.leaves(job.solver))
-        self._stepping = batch.replace(job=job.replace(solver=solver))
-        problem, *self._watched = (
-            rows.replace(models=self.size) for rows in (job.problem, *watched)
-        )
-        self._scoring = batch.replace(job=job.replace(problem=problem)).for_review()
+        self._starting = everyone.replace(job=job.replace(solver=starter))
+        kind = fastest(example.solver, example.problem, math.ceil(self.size / trial_devices()))
+        solver = jax.tree.unflatten(jax.tree.structure(kind), jax.tree.leaves(job.solver))
+        self._stepping = everyone.replace(job=job.replace(solver=solver))
 
     def start(self, thetas: Float[np.ndarray, "size k d"]) -> None:
         """Begin the runs at these points."""
