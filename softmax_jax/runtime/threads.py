@@ -6,6 +6,9 @@ XLA spreads a large product over the cores, but not a loop of small steps.
 import contextlib
 import contextvars
 import functools
+import os
+import sys
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
@@ -13,12 +16,9 @@ from typing import Any
 import jax
 
 
-@functools.cache
 def cores() -> int:
-    """How many this process may use, within the limits of a container or a job scheduler."""
-    import joblib  # It takes a twentieth of a second, which a single fit is spared.
-
-    return joblib.cpu_count()
+    """How many this process may use. Only Linux says if that is fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 @functools.cache
@@ -28,7 +28,8 @@ def _workers() -> ThreadPoolExecutor:
 
 def run_together(tasks: Sequence[Callable[[], None]], threaded: bool) -> None:
     """Run the tasks in turn or on threads, in the caller's contexts. A failure is raised."""
-    if not threaded or len(tasks) <= 1 or cores() == 1:
+    # Python closes its pools of threads when the main one ends.
+    if not (threaded and min(len(tasks), cores()) > 1 and threading.main_thread().is_alive()):
         for task in tasks:
             task()
         return

@@ -143,7 +143,7 @@ class EpochRunner:
     def _size_for(self, trials: int) -> int:
         """That of equal teams for so many trials."""
         most = min(trials, trials * self._jobs[0].problem.outputs // LEAST_TEAM_OUTPUTS)
-        teams = min(most, threads.cores()) if self.is_threaded and most > 1 else 1
+        teams = max(1, min(most, threads.cores())) if self.is_threaded else 1
         return math.ceil(trials / teams)
 
     def _padding_is_cheap(self) -> bool:

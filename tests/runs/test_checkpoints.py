@@ -1,11 +1,13 @@
 """A run that was stopped resumes to the results of one that was not."""
 
 import signal
+import types
 
 import numpy as np
 import pytest
 
 import softmax_jax as sj
+from softmax_jax.runs import checkpoints
 from softmax_jax.runs.checkpoints import Checkpoints
 from tests.samples import classes, wait_for
 
@@ -77,3 +79,20 @@ def test_fits_and_cross_validation_resume_from_their_checkpoints(
     resumed = run(X, Y, out=tmp_path / "broken", **settings)
     assert (resumed.summary, resumed.tables) == (whole.summary, whole.tables)
     assert len(saves) <= 2 * total + 1  # The first half was not done again.
+
+
+def test_every_seed_and_batch_size_resumes_from_its_own_checkpoint(tmp_path, monkeypatch):
+    now, epochs = [0], []
+    monkeypatch.setattr(checkpoints, "time", types.SimpleNamespace(monotonic=lambda: now[0]))
+
+    def stop_once(rows):
+        now[0] += 2 * checkpoints.CHECKPOINT_SECONDS
+        epochs.append(rows[0]["epoch"])
+        if epochs == [1, 2, 3]:
+            raise KeyboardInterrupt
+
+    grid = {"lr": [0.01, 0.1], "batch_size": [10, 20], "seeds": 2, "epochs": 4, "report": False}
+    with pytest.raises(KeyboardInterrupt):
+        sj.sweep(X, Y, **grid, callback=stop_once, out=tmp_path)
+    sj.sweep(X, Y, **grid, callback=stop_once, out=tmp_path)
+    assert epochs == [1, 2, 3, 3, 4]

@@ -121,6 +121,16 @@ def test_a_penalty_too_weak_for_one_step_to_show_in_float32_still_shrinks_the_we
     np.testing.assert_allclose(1 - theta / 0.9, 4096 * 2e-8, rtol=0.03)
 
 
+@pytest.mark.parametrize("weight", [0, 1])
+def test_a_row_that_overflows_is_harmless_without_weight_and_never_skipped_with_it(weight):
+    rows, weights = X.astype("f"), np.where(np.arange(150) == 7, weight, 1)
+    problem, solver = sj.Problem(rows, Y, 8, weights=weights), sj.SGD(0.1, 2, epochs=1)
+    marked = problem.replace(X=np.where(np.arange(150)[:, None] == 7, np.finfo("f").max, rows))
+    theta, _ = after_all_epochs(marked, BlockedSGD(**vars(solver), levels=(8,)))
+    expected = np.nan if weight else after_all_epochs(problem, solver)[0]
+    np.testing.assert_allclose(theta, expected, atol=1e-6)
+
+
 @pytest.fixture(autouse=True)
 def two_cores(monkeypatch):
     """With more, the teams would be too small for blocks."""

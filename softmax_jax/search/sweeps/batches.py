@@ -146,9 +146,9 @@ class BatchTrainer:
             yield together
 
     def _train_together(self, parts: Sequence[TrialGroup]) -> list[Ended]:
-        trainer = self.trainer.shared_by(sum(len(part.trials) for part in parts))
+        count = sum(len(part.trials) for part in parts)
         with running_on(self.fold.unpenalised.platform):
-            training = [(part, self._runners(part, trainer)) for part in parts]
+            training = [(part, self._runners(part, count)) for part in parts]
             self._run_epochs(training)
         return [
             (trial, runner.outcomes[place])
@@ -178,13 +178,13 @@ class BatchTrainer:
             for _, _, runner, _ in due:
                 runner.save()
 
-    def _runners(self, part: TrialGroup, trainer: Trainer) -> list[EpochRunner]:
-        """One for each seed."""
+    def _runners(self, part: TrialGroup, count: int) -> list[EpochRunner]:
+        """One for each seed, among so many in all. Each keeps its own time for checkpoints."""
         return [
             EpochRunner(
                 [*map(self.run_of, trials)],
                 self.watcher,
-                trainer,
+                self.trainer.shared_by(count),
                 _checkpoint_name(part, trials),
                 part.width,
                 pruning.survivor_count(part.size) if part.rungs else 0,

@@ -176,11 +176,19 @@ class BlockedSGD(SGD):
         if block.origin is not None:
             block = block._replace(offset=block.outputs(*problem.split(jnp.zeros(problem.shape))))
         products = tuple(block.changes(W, None) for W in weights)
-        steps = Steps(block, block.gram(), products, *matrices)
+        steps = Steps(*_with_finite_gram(block), products, *matrices)
         forgets = len(weights) > 1 or problem.penalty.l2 is not None
         change, intercepts = _change(problem.loss, steps, intercepts, self.levels[1:], forgets)
         added = (block.pull_back(of_rows)[0] for of_rows in change.of_rows)
         return tuple(map(jnp.add, change.carried(weights), added)), intercepts
+
+
+def _with_finite_gram(block: Block) -> tuple[Block, Float[Array, "rows rows"]]:
+    """A row whose square overflows does no harm if it has no share, and otherwise gives NaN."""
+    gram = block.gram()
+    is_lost = ~jnp.isfinite(jnp.diag(gram)) & (block.share != 0)
+    block = block._replace(share=jnp.where(is_lost, jnp.nan, block.share))
+    return block, jnp.where(jnp.isfinite(gram), gram, 0)
 
 
 def _change(
