@@ -45,7 +45,7 @@ def run(data: str = "digits", flipped_share: float = 0.1) -> Finding:
     return {
         "flipped": flipped.sum(),
         "found": flipped[suspects].sum(),
-        "test_loss": {"with_them": before, "without_suspects": after},
+        "test_loss": {"with_them": float(before), "without_suspects": float(after)},
     }, figure
 
 

@@ -57,7 +57,7 @@ def test_numbers_share_one_program_and_new_ones_do_not_compile(compilations):
         return sj.sweep(**DATA, lr=[shift, 1], batch_size=20, epochs=2, **grid)
 
     run(0.1)
-    assert sum(one["fun_name"] == "jit(_advance)" for one in compilations) == 1
+    assert sum(one["fun_name"] == "jit(epoch)" for one in compilations) == 1
     compilations.clear()
     assert len(run(0.2).trials) == 16
     assert compilations == []
