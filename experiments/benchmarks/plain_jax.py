@@ -43,6 +43,7 @@ def race(
     (ours_first, error), (plain_first, trained) = timed(sweep), timed(plain)
     (penalised := functools.partial(sweep, l2=None))()
     ours, theirs, at_defaults = in_turns([sweep, plain, penalised], 1 if plain_first > 25 else 3)
+    theirs = min(theirs, plain_first)  # It is bound by memory, whose speed can halve for a while.
     errors = f"validation errors {error:.2%} and {lowest_error(data, trained):.2%}"
     yield at_least(f"{what}: {ours:.2f} s against {theirs:.2f} s, {errors}", theirs / ours, target)
     yield at_least(f"  with our default penalty, {at_defaults:.2f} s", theirs / at_defaults, None)
@@ -120,13 +121,12 @@ def sweep_shapes() -> Iterator[str]:
 
 
 def batch_size_figure() -> Iterator[str]:
-    """A sweep at each batch size: 64 rates, 3 epochs on 20,480 rows of Fashion-MNIST"""
+    """The fastest of three calls at each batch size, in the race of small_batches"""
     data, sizes, seconds = pixels(fashion_mnist_source(), FEW_ROWS), 2 ** np.arange(9), []
     for size in sizes.tolist():
         grid = SMALL_BATCHES._replace(batch_sizes=[size])
         contestants = functools.partial(grid.sweep, data), grid.plain(data)
-        in_turns(contestants, 1)  # This compiles.
-        seconds.append(in_turns(contestants, 1 if size < 8 else 3))
+        seconds.append(np.min([in_turns(contestants, 1) for _ in range(3)], axis=0))
         yield f"batch {size}: {seconds[-1][0]:.2f} s against {seconds[-1][1]:.2f} s"
     figure = Figure((6.4, 3.4), dpi=120, layout="constrained")
     axes, (ours, theirs) = figure.subplots(), np.transpose(seconds)
