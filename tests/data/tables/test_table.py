@@ -126,7 +126,7 @@ def test_an_ambiguous_or_broken_file_gets_its_cause_named(content, message, reme
 )
 def test_grouped_numbers_keep_their_value(values, marks):
     spelled = [f"{value:,.2f}".translate(str.maketrans(",.", marks)) for value in values]
-    assert sj.load(pd.DataFrame({"x": spelled})).X["x"].tolist() == [
+    assert sj.load(pd.DataFrame({"x": spelled}), stray_rows="keep").X["x"].tolist() == [
         float(f"{value:.2f}") for value in values
     ]
 
