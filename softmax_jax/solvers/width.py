@@ -34,13 +34,16 @@ def knowing_vmaps(
         return jax.core.eval_jaxpr(program.jaxpr, program.consts, *leaves)
 
     def under(axes: tuple[Axis, ...]) -> Callable[..., list[Any]]:
-        def whole(*inputs: Any) -> list[Any]:
-            function = choose(axes)
+        def one_run(leaves: Sequence[Any]) -> list[Any]:
+            return jax.tree.leaves(choose(axes)(*jax.tree.unflatten(structure, leaves)))
+
+        def whole(*leaves: Any) -> list[Any]:
+            function: Callable[..., list[Any]] = one_run
             for size, is_mapped in axes:
-                in_axes = [0 if mapped else None for mapped in jax.tree.leaves(is_mapped)]
-                function = _mapped(function, structure, in_axes, size)
+                in_axes = tuple(0 if mapped else None for mapped in jax.tree.leaves(is_mapped))
+                function = jax.vmap(function, (in_axes,), axis_size=size)
             with jax.enable_x64(x64), jax.default_matmul_precision(precision):
-                return jax.tree.leaves(function(*jax.tree.unflatten(structure, inputs)))
+                return function(leaves)
 
         def one_more(size: int, is_mapped: list[bool], *leaves: Any) -> tuple[Any, Any]:
             found = under((*axes, Axis(size, jax.tree.unflatten(structure, is_mapped))))(*leaves)
@@ -55,12 +58,3 @@ def knowing_vmaps(
     chosen = jax.custom_jvp(lambda *leaves: under(())(*leaves))
     chosen.defjvp(lambda *both: sparing_jvp(as_usual, *both), symbolic_zeros=True)
     return jax.tree.unflatten(jax.tree.structure(result), chosen(*leaves))
-
-
-def _mapped(
-    function: Callable[..., Any], structure: Any, in_axes: list[int | None], size: int
-) -> Callable[..., Any]:
-    on_leaves = jax.vmap(
-        lambda leaves: function(*structure.unflatten(leaves)), (in_axes,), axis_size=size
-    )
-    return lambda *inputs: on_leaves(jax.tree.leaves(inputs))

@@ -7,7 +7,6 @@ block ends. This is s-step SGD (Devarakonda and Demmel, 2020); docs/mathematics.
 The state is W and, under momentum, the velocity. Tuples here have an entry for each.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +17,7 @@ from jaxtyping import Array, Bool, Float, Int
 from softmax_jax.core.losses import Loss
 from softmax_jax.core.matrix.block import Block
 from softmax_jax.core.problem import Problem
+from softmax_jax.core.products import forward
 from softmax_jax.core.pytree import static
 from softmax_jax.solvers.state import State
 from softmax_jax.solvers.stochastic.minibatches import each_batch
@@ -65,7 +65,7 @@ class Steps(NamedTuple):
         block: Their targets, shares and offsets.
         gram: The inner products of their rows.
         products: Those of the rows with the state, as it is before the first of these steps.
-        for_weights: The `step_matrix` of each batch.
+        for_weights: For each batch, the first of its `step_matrices`.
         for_intercepts: The same without the penalty.
     """
 
@@ -87,7 +87,7 @@ class Steps(NamedTuple):
         block = block._replace(y=own_rows(block.y, 0), share=own_rows(block.share), offset=offset)
         carried = earlier.carried(tuple(map(own_rows, self.products)))
         products = tuple(
-            own + jnp.einsum("rl,bl->rb", of_rows, with_all, precision="highest")
+            own + forward(of_rows, with_all)
             for own, of_rows in zip(carried, earlier.of_rows, strict=True)
         )
         matrices = (
@@ -209,7 +209,7 @@ def _change(
 
     of_state = jnp.zeros((parts, parts), steps.gram.dtype) if forgets else None
     none = Change(of_state, tuple(map(jnp.zeros_like, steps.products)))
-    return jax.lax.fori_loop(0, math.ceil(batches / count), add_part, (none, intercepts))
+    return jax.lax.fori_loop(0, batches // count, add_part, (none, intercepts))
 
 
 def _one_step(
