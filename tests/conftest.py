@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from click.testing import CliRunner
@@ -14,7 +15,8 @@ from hypothesis import HealthCheck, settings
 if "PYTEST_XDIST_WORKER" not in os.environ:
     CACHE = tempfile.TemporaryDirectory(prefix="softmax-jax-tests-")
     os.environ["SOFTMAX_JAX_CACHE"] = CACHE.name
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.join(CACHE.name, "compiled")
+    # JAX's own cache serves `solve`, `train` and the tests' own functions.
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.join(CACHE.name, "jax")
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -41,6 +43,21 @@ def shared():
 @pytest.fixture(scope="session")
 def reference(shared):
     return json.loads((shared.parent / "reference.json").read_text())
+
+
+@pytest.fixture
+def monkeypatch(monkeypatch):
+    """Once a test has patched the package, its names no longer say what a saved program does."""
+    from softmax_jax.runtime import source
+
+    patch = monkeypatch.setattr
+
+    def patch_as_an_edit(*args, **kwargs):
+        patch(source, "is_source_unchanged", lambda: False)
+        patch(*args, **kwargs)
+
+    monkeypatch.setattr = patch_as_an_edit
+    return monkeypatch
 
 
 @pytest.fixture
@@ -85,15 +102,23 @@ def x64():
 
 @pytest.fixture
 def compilations():
-    """A list that grows by one whenever JAX prepares a program."""
+    """A list that grows by one whenever a program is lowered, or loaded from the disk."""
     import jax
 
-    seen = []
+    from softmax_jax.runtime.program_cache import Entry
+
+    seen, load = [], Entry.load
 
     def listen(event, duration, **details):
         if event.endswith("jaxpr_to_mlir_module_duration"):
             seen.append(details)
 
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    yield seen
-    jax.monitoring.unregister_event_duration_listener(listen)
+    def counted(entry):
+        if found := load(entry):
+            seen.append(entry)
+        return found
+
+    with mock.patch.object(Entry, "load", counted):
+        jax.monitoring.register_event_duration_secs_listener(listen)
+        yield seen
+        jax.monitoring.unregister_event_duration_listener(listen)

@@ -16,6 +16,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 import softmax_jax as sj
+from softmax_jax.runtime.cache import cache_folder
 
 FASHION_MNIST = Path(
     os.environ.get("SOFTMAX_JAX_FASHION_MNIST", "/usr/share/datasets/fashion-mnist")
@@ -130,6 +131,16 @@ def shared_file(name: str) -> Path:
     if not path.exists():
         raise Missing(f"set SOFTMAX_JAX_TEST_DATA to a folder that holds {name}")
     return path
+
+
+def kept_arrays(name: str, make: Callable[[], Sequence[np.ndarray]]) -> list[np.ndarray]:
+    """Arrays that take minutes to make, and so are kept in the user's cache folder."""
+    saved = cache_folder() / f"{name}.npz"
+    if not saved.exists():
+        saved.parent.mkdir(parents=True, exist_ok=True)
+        np.savez(saved, *make())
+    with np.load(saved) as arrays:
+        return list(arrays.values())
 
 
 def images(source: str | Path, rows: int | None = None) -> Split:

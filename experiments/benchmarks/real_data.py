@@ -14,7 +14,6 @@ from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_limits
 
 import softmax_jax as sj
-from experiments.benchmarks.encoder import fashion_embeddings
 from experiments.benchmarks.harness import (
     Split,
     at_least,
@@ -24,6 +23,7 @@ from experiments.benchmarks.harness import (
     shared_file,
     timed,
 )
+from experiments.benchmarks.image_encoder import fashion_embeddings
 from experiments.benchmarks.peers import ENOUGH_ITERATIONS, at_its_best
 from experiments.benchmarks.races import Targets, both_races
 

@@ -29,8 +29,7 @@ def command(data: str, as_json: bool, **chosen: Any) -> None:
     from softmax_jax.cli import output
 
     options = runner.with_users_code(flags.given(chosen))
-    with runner.saving_traces():
-        result = sj.few_shot(data, progress=True, **options)
+    result = sj.few_shot(data, progress=True, **options)
     if as_json:
         output.show_json(dataclasses.asdict(result))
     else:

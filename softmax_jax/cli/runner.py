@@ -31,18 +31,8 @@ def start_jax(device: str | None = None) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
 
-    from softmax_jax.cli.program_cache import use_program_cache
-
     if device == "cpu":
         jax.config.update("jax_platforms", "cpu")
-    use_program_cache()
-
-
-def saving_traces() -> contextlib.AbstractContextManager[None]:
-    """Keep traces on disk, unless a user's file was read, whose code they would not tell apart."""
-    from softmax_jax.cli import program_cache
-
-    return contextlib.nullcontext() if _users_files else program_cache.saving_traces()
 
 
 def _join(options: dict[str, Any]) -> None:
@@ -182,7 +172,7 @@ def _train(
             ["order"],
         ):
             raise InputError("--no-shuffle contradicts --sampling. Give one of them.")
-        with drawing_elsewhere(draw), saving_traces():
+        with drawing_elsewhere(draw):
             result = getattr(sj, function)(data, progress=True, **options)
     except (Exception, KeyboardInterrupt) as error:
         if not hosts.several():

@@ -1,24 +1,10 @@
 """Which code computed a run. Any change to the package's source counts as another release."""
 
-import functools
-import hashlib
-from pathlib import Path
 from typing import Any
 
 from softmax_jax.errors import spelled
+from softmax_jax.runtime.source import source_digest
 from softmax_jax.version import VERSION
-
-PACKAGE = Path(__file__).parents[1]
-
-
-@functools.cache
-def source_digest() -> str:
-    """A hash of the package's own source, which changes even if the version number is forgotten."""
-    digest = hashlib.sha256()
-    for file in sorted(PACKAGE.rglob("[!.]*.py")):
-        digest.update(file.relative_to(PACKAGE).as_posix().encode())
-        digest.update(hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).digest())
-    return digest.hexdigest()
 
 
 def this_release() -> tuple[str, str]:

@@ -1,18 +1,20 @@
-"""Compiling with a bounded cache of programs, ahead of time, and with float64 enabled."""
+"""Compiled functions, whose programs are kept in bounded memory and on disk."""
 
-import contextvars
+import contextlib
 import functools
 import gc
+import hashlib
 import itertools
 import math
 import threading
-from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
 
 import jax
 
-from softmax_jax.runtime.traces import Traces
+from softmax_jax.runtime import source
+from softmax_jax.runtime.program_cache import Entry, Executable, all_devices
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -29,12 +31,11 @@ PROGRAMS_BETWEEN_PURGES = 512
 _program_numbers = itertools.count(1)
 _choosing = threading.Lock()  # So that threads which need the same program get the same copy.
 _helper = ThreadPoolExecutor(2)
-# Where traces are kept from one process to the next, if anywhere.
-saved_traces: contextvars.ContextVar[Traces | None] = contextvars.ContextVar("traces", default=None)
 
 
 class Compiled:
-    """A function under `jax.jit`, except that the least recently used programs are freed.
+    """A function as under `jax.jit`, except that its programs outlive the process on disk, and that
+    those used longest ago are freed from memory.
 
     One that is `brief` makes a pass or two. On small inputs it is compiled without optimising.
     One that updates large arrays `in_place` gets the newer code generator, as the older one does
@@ -42,59 +43,164 @@ class Compiled:
     """
 
     def __init__(
-        self,
-        function: Callable[..., Any],
-        static_argnums: int | Sequence[int] = (),
-        brief: bool = False,
-        in_place: bool = False,
+        self, function: Callable[..., Any], brief: bool = False, in_place: bool = False
     ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function, self._brief = function, brief
-        self._options = {} if in_place else OPTIONS
-        self._static = (static_argnums,) if isinstance(static_argnums, int) else (*static_argnums,)
+        self.function, self._brief, self._in_place = function, brief, in_place
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._jitted_for(args, kwargs)(*args, **kwargs)
+    def __call__(self, *args: Any) -> Any:
+        leaves, structure = jax.tree.flatten(args)
+        if (program := self._begun(leaves, structure)) is None:
+            return self.function(*args)
+        executable = program.finished()
+        return jax.tree.unflatten(executable.structure, executable.run(*leaves))
 
-    def lower(self, *args: Any, **kwargs: Any) -> jax.stages.Lowered:
-        """As for a function under `jax.jit`."""
-        return self._jitted_for(args, kwargs).lower(*args, **kwargs)
+    def compile_ahead(self, *args: Any) -> None:
+        """Begin to compile on another core, so that a call with such inputs finds the work done."""
+        program = self._begun(*jax.tree.flatten(args))
+        if program and not program.executable and threading.main_thread().is_alive():
+            _helper.submit(program.finished)
 
-    def _jitted_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        leaves, structure = jax.tree_util.tree_flatten((args, kwargs))
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
-            return self._function  # Only the outermost jit may have compiler options.
-        types = [(leaf.shape, leaf.dtype) for leaf in leaves if hasattr(leaf, "dtype")]
-        static = [args[i] for i in self._static if i < len(args)]
-        plain = self._brief and all(math.prod(shape) <= SMALL_INPUT for shape, _ in types)
-        options = (*(self._options | (UNOPTIMISED if plain else {})).items(),)
+    def lower(self, *args: Any) -> jax.stages.Lowered:
+        """As for a function under `jax.jit`, but from leaves to leaves."""
+        return self.lowered(*jax.tree.flatten(args))[0]
+
+    def lowered(self, leaves: list[Any], structure: Any) -> tuple[jax.stages.Lowered, Any]:
+        """The function from leaves to leaves, and the structure of its result.
+
+        JAX keeps a function's traces for as long as the function lives, so this is a new one.
+        """
+        if next(_program_numbers) % PROGRAMS_BETWEEN_PURGES == 0:
+            _purge_library_traces()
+        of_result = []
+
+        @jax.default_matmul_precision("highest")  # A card would round a user's products to TF32.
+        def on_leaves(*leaves: Any) -> list[Any]:
+            found, layout = jax.tree.flatten(self.function(*jax.tree.unflatten(structure, leaves)))
+            of_result.append(layout)
+            return found
+
+        on_leaves.__name__ = getattr(self.function, "__name__", "function")
+        options = self.options(leaves) or None
+        lowered = jax.jit(on_leaves, keep_unused=True, compiler_options=options).lower(*leaves)
+        return lowered, of_result[0]
+
+    def options(self, leaves: list[Any]) -> dict[str, Any]:
+        """Those of the compiler, for these inputs."""
+        is_small = all(math.prod(jax.typeof(leaf).shape) <= SMALL_INPUT for leaf in leaves)
+        effort = UNOPTIMISED if self._brief and is_small else {}
+        return effort | ({} if self._in_place else OPTIONS)
+
+    def _begun(self, leaves: list[Any], structure: Any) -> "Program | None":
+        """The program for some inputs. Within a trace there is none, nor under `disable_jit`."""
+        settings = jax.config.values
+        if settings["jax_disable_jit"] or any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+            return None
+        types = tuple(map(_type_and_place, leaves))
         with _choosing:
-            return _jitted(self._function, self._static, options, (structure, *types, *static))
+            program = _programs(self, structure, types, tuple(settings.values()))
+        program.begin(leaves)
+        return program
 
 
 compiled = Compiled
 
 
-@functools.lru_cache(MOST_PROGRAMS)
-def _jitted(
-    function: Callable[..., Any], static: tuple[int, ...], options: Any, signature: Hashable
-) -> Any:
-    """A jitted copy of the function, to be called with inputs of this one signature.
+class Program:
+    """A function for one kind of input. It is loaded, or else lowered and then compiled."""
 
-    JAX keeps a function's programs for as long as the function lives. So dropping the copy frees
-    them, and does not affect the user's own functions.
-    """
-    if next(_program_numbers) % PROGRAMS_BETWEEN_PURGES == 0:
-        _purge_library_traces()
+    def __init__(self, function: Compiled, structure: Any, *_: Any) -> None:
+        self.executable: Executable | None = None
+        self._function, self._structure = function, structure
+        self._lowered: tuple[jax.stages.Lowered, Any] | None = None
+        self._entry: Entry | None = None
+        self._lock = threading.Lock()
 
-    @functools.wraps(function)
-    @jax.default_matmul_precision("highest")  # On a card, a user's products would round to TF32.
-    def copy(*args: Any, **kwargs: Any) -> Any:
-        if (traces := saved_traces.get()) is None or static:
-            return function(*args, **kwargs)
-        return traces.call(function, args, kwargs)
+    def begin(self, leaves: list[Any]) -> None:
+        """Do the part that needs the caller's contexts, such as `jax.enable_x64`."""
+        if self.executable or self._lowered:
+            return
+        with self._lock:
+            if not (self.executable or self._lowered):
+                self._load_or_lower(leaves)
 
-    return jax.jit(copy, static_argnums=static, compiler_options=dict(options) or None)
+    def finished(self) -> Executable:
+        """The executable. Any thread can compile it, and the others then wait."""
+        with self._lock:
+            if self.executable is None:
+                assert self._lowered is not None
+                with _hits_in_jax_cache() as hits:
+                    self.executable = Executable(self._lowered[0].compile(), self._lowered[1])
+                self._lowered = None
+                if self._entry and not hits:
+                    self._entry.save(self.executable if self._is_named else self._bare())
+            return self.executable
+
+    def _load_or_lower(self, leaves: list[Any]) -> None:
+        """The package's own code is known by its name. A user's is known by what it lowers to."""
+        inputs = self._function.options(leaves), [*map(_described_input, leaves)]
+        if (name := self._name()) is not None:
+            self._entry = Entry.of((name, inputs))
+            self.executable = self._entry and self._entry.load()
+        self._is_named = name is not None
+        if self.executable:
+            return
+        lowered, structure = self._function.lowered(leaves, self._structure)
+        if name is None and "callback" not in (text := lowered.as_text()):
+            digest = hashlib.sha256(text.encode()).hexdigest()
+            self._entry = Entry.of((digest, inputs, lowered.out_info))
+            if self._entry and (saved := self._entry.load()):
+                self.executable = saved._replace(structure=structure)
+                return
+        self._lowered = lowered, structure
+
+    def _name(self) -> Any:
+        if not source.is_source_unchanged():
+            return None
+        try:
+            code = source.description([self._function.function, self._structure])
+        except (source.UnknownCode, RecursionError):
+            return None
+        return code, source.source_digest()
+
+    def _bare(self) -> Executable:
+        """Without the structure of the result, which may hold a user's code."""
+        assert self.executable is not None
+        return self.executable._replace(structure=None)
+
+
+_programs = functools.lru_cache(MOST_PROGRAMS)(Program)
+
+
+def forget_programs() -> None:
+    """Free all programs from memory, as `jax.clear_caches` does with JAX's own."""
+    _programs.cache_clear()
+
+
+def _type_and_place(leaf: Any) -> tuple[Any, Any]:
+    """An array that was put on particular devices takes its program there."""
+    return jax.typeof(leaf), leaf.sharding if getattr(leaf, "committed", False) else None
+
+
+def _described_input(leaf: Any) -> Any:
+    kind, place = _type_and_place(leaf)
+    return kind, place, place and sorted(map(all_devices().index, place.device_set))
+
+
+@contextlib.contextmanager
+def _hits_in_jax_cache() -> Iterator[list[str]]:
+    """A program from JAX's own cache, if a user has one, would be saved without its kernels."""
+    hits: list[str] = []
+
+    def listen(event: str, **_: Any) -> None:
+        if event.endswith("cache_hits"):
+            hits.append(event)
+
+    jax.monitoring.register_event_listener(listen)
+    try:
+        yield hits
+    finally:
+        jax.monitoring.unregister_event_listener(listen)
 
 
 def _purge_library_traces() -> None:
@@ -114,8 +220,3 @@ def in_float64(function: Callable[P, R]) -> Callable[P, R]:
             return function(*args, **kwargs)
 
     return wrapped
-
-
-def compile_ahead(function: Any, *inputs: Any) -> Future[Any]:
-    """Compile a function on another core, so that its first call finds the work done."""
-    return _helper.submit(function.lower(*inputs).compile)

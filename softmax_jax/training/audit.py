@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Real
 
 from softmax_jax.core.losses import Loss, Outputs, Target, squared
@@ -65,7 +66,7 @@ def checked_loss(loss: Loss, outputs: int, y: Targets) -> Loss:
     ):  # Such a loss often changes its form near the target.
         H[POINTS // 2 :] += y[POINTS // 2 :]
     if jax.eval_shape(_loss_faults, loss, H[0], y[0], H[0]):
-        _refuse(_of_each_point(_loss_faults, loss, H, y, random.normal(size=H.shape)))
+        _refuse(_of_each_point(Partial(_loss_faults), loss, H, y, random.normal(size=H.shape)))
     return loss
 
 
@@ -77,7 +78,8 @@ def checked_regulariser(regulariser: Regulariser, features: int, outputs: int) -
         regulariser = regulariser.as_of_now(np.zeros((features, outputs)))
     random, sizes = np.random.default_rng(0), np.array(SIZES * 2)
     W = random.normal(size=(len(sizes), features, outputs)) * sizes[:, None, None]
-    _refuse(_of_each_point(_regulariser_faults, regulariser, W, np.repeat([0.05, 0.7], len(SIZES))))
+    steps = np.repeat([0.05, 0.7], len(SIZES))
+    _refuse(_of_each_point(Partial(_regulariser_faults), regulariser, W, steps))
     return regulariser
 
 
@@ -109,7 +111,7 @@ def _blaming(part: str, inputs: str) -> Iterator[None]:
 
 
 _of_each_point = compiled(
-    lambda faults, part, *points: jax.lax.map(lambda one: faults(part, *one), points), 0
+    lambda faults, part, *points: jax.lax.map(lambda one: faults(part, *one), points)
 )
 
 

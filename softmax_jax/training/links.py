@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.extend.core import Literal
+from jax.tree_util import Partial
 
 from softmax_jax.core.losses import LOG_ODDS, Loss
 from softmax_jax.errors import InputError
@@ -37,7 +38,7 @@ def _formula(loss: Loss, method: Callable[..., Any], outputs: int, name: str) ->
     try:
         (last,) = _write(formula, program, [0])
         _add(formula, "copy", [last], {}, program.out_avals[0])
-        expected = np.asarray(_on_rows(method, loss, H))
+        expected = np.asarray(_on_rows(Partial(method), loss, H))
         if not np.allclose(evaluated(formula, H), expected, rtol=1e-5, atol=1e-7, equal_nan=True):
             raise NotImplementedError("a step that NumPy takes otherwise")
     except NotImplementedError as error:
@@ -105,4 +106,4 @@ def _is_numbers(setting: Any) -> bool:
     return all(isinstance(leaf, int | np.integer) for leaf in jax.tree.leaves(setting))
 
 
-_on_rows = compiled(lambda method, loss, H: jax.vmap(method, (None, 0))(loss, H), 0)
+_on_rows = compiled(lambda method, loss, H: jax.vmap(method, (None, 0))(loss, H))

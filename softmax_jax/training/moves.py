@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any
 
 import jax
@@ -11,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from softmax_jax.runtime.compilation import compile_ahead, compiled
+from softmax_jax.runtime.compilation import compiled
 from softmax_jax.solvers import loop
 from softmax_jax.solvers.loop import Batch, Job, Run, members_of, with_curvature
 from softmax_jax.solvers.stopping import Progress
@@ -46,9 +45,9 @@ def advance(batch: Batch, run: Run, until: Any) -> tuple[Run, Array, bool]:
     return with_curvature(moved, run.state.curvature), history, bool(due)
 
 
-def compile_advance(batch: Batch, run: Run) -> Future[Any]:
+def compile_advance(batch: Batch, run: Run) -> None:
     """Begin to compile `advance` on another core."""
-    return compile_ahead(_advance, batch, run, np.int32(0))
+    _advance.compile_ahead(batch, run, np.int32(0))
 
 
 def warm_start(batch: Batch, theta: Any, earlier: Run) -> Run:

@@ -3,8 +3,6 @@
 import dataclasses
 import time
 from collections.abc import Sequence
-from concurrent.futures import Future
-from typing import Any
 
 import jax
 import numpy as np
@@ -13,7 +11,6 @@ from tqdm import tqdm
 
 from softmax_jax.runs.checkpoints import Checkpoints
 from softmax_jax.runtime import hosts
-from softmax_jax.runtime.compilation import compile_ahead
 from softmax_jax.solvers.loop import Batch, Job, Run
 from softmax_jax.solvers.stopping import Status
 from softmax_jax.training import moves, outcome
@@ -92,7 +89,6 @@ class Runner:
         self._single = len(starts) == 1
         small = stages[0][0].problem.rows * starts[0].size * len(starts) < SMALL_PASS
         self._round_steps = FIRST_SMALL_ROUND if small else FIRST_LARGE_ROUND
-        self._compiling: dict[str, Future[Any]] = {}
         self._work_shown = 0
         if not self._restore():
             self._start(np.stack(starts))
@@ -148,9 +144,8 @@ class Runner:
             self._run = self._run.replace(progress=measured)
         if earlier is None and self.reviewed and time.monotonic() - began > COMPILING_SECONDS:
             if np.asarray(self._run.state.stale).any():  # A refresh will be compiled first.
-                self._compiling["advance"] = moves.compile_advance(self._stepping, self._run)
-            bare = moves.without_memory(self._run)
-            self._compiling["review"] = compile_ahead(moves.review, self._reviewing, bare)
+                moves.compile_advance(self._stepping, self._run)
+            moves.review.compile_ahead(self._reviewing, moves.without_memory(self._run))
 
     def _restart(self, thetas: Float[np.ndarray, "members k d"]) -> None:
         self.position.restarted_at = len(self.history)
@@ -160,7 +155,6 @@ class Runner:
         """Take one round, and say whether a review is due."""
         if np.asarray(self._run.state.stale).any():
             self._run = jax.block_until_ready(moves.refresh(self._stepping, self._run))
-        self._wait_for("advance")
         steps = DISTRIBUTED_ROUND if hosts.several() else self._round_steps
         began, first = time.monotonic(), int(self._run.state.iteration)
         self._run, ring, due = moves.advance(self._stepping, self._run, np.int32(first + steps))
@@ -176,13 +170,8 @@ class Runner:
         self._show()
         return due
 
-    def _wait_for(self, move: str) -> None:
-        if move in self._compiling:
-            self._compiling.pop(move).result()
-
     def _review_ends_stage(self) -> bool:
         """Review the runs. If float32 has held them back, they go on in float64."""
-        self._wait_for("review")
         progress = moves.review(self._reviewing, moves.without_memory(self._run))
         self._run = self._run.replace(progress=progress)
         self.position.reviews += 1

@@ -14,6 +14,7 @@ import softmax_jax as sj
 from softmax_jax.models import storage
 from softmax_jax.runs import folder, release
 from softmax_jax.runs.checkpoints import Checkpoints
+from softmax_jax.runtime import source
 from softmax_jax.text import write_csv
 from tests.samples import classes
 
@@ -194,13 +195,14 @@ def test_the_work_of_a_damaged_checkpoint_is_done_again(damage, stopped, finishe
 
 
 def test_an_edit_to_the_source_is_another_release(tmp_path, monkeypatch):
-    copy = shutil.copytree(release.PACKAGE, tmp_path / "copy", ignore=lambda *_: ["__pycache__"])
-    ours = release.source_digest()
-    monkeypatch.setattr(release, "PACKAGE", copy)
-    assert release.source_digest.__wrapped__() == ours
+    copy = shutil.copytree(source.PACKAGE, tmp_path / "copy", ignore=lambda *_: ["__pycache__"])
+    ours = source.source_digest()
+    monkeypatch.setattr(source, "PACKAGE", copy)
+    monkeypatch.setattr(source, "_source_files", source._source_files.__wrapped__)
+    assert source.source_digest.__wrapped__() == ours
     with (copy / "solvers/stochastic/sgd.py").open("a") as file:
         file.write("ADAM_DECAY = 0.9\n")
-    assert release.source_digest.__wrapped__() != ours
+    assert source.source_digest.__wrapped__() != ours
 
 
 def test_each_release_has_its_own_default_folder(tmp_path, monkeypatch, no_report):

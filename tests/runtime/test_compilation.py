@@ -1,4 +1,4 @@
-"""Compiled programs are kept in bounded memory, and the cache on disk heals itself."""
+"""Compiled programs are kept in bounded memory."""
 
 import functools
 import gc
@@ -12,14 +12,13 @@ from jax.extend.core import Jaxpr
 
 import softmax_jax as sj
 from softmax_jax.runtime import compilation
-from softmax_jax.runtime.compilation import compile_ahead, compiled
+from softmax_jax.runtime.compilation import compiled
 from tests.samples import classes
 
 
 @pytest.fixture
 def few_programs(monkeypatch):
-    bounded = functools.lru_cache(4)(compilation._jitted.__wrapped__)
-    monkeypatch.setattr(compilation, "_jitted", bounded)
+    monkeypatch.setattr(compilation, "_programs", functools.lru_cache(4)(compilation.Program))
 
 
 def test_a_hot_shape_and_the_user_s_own_programs_outlive_many_others(few_programs, monkeypatch):
@@ -50,19 +49,22 @@ def test_traces_of_library_functions_do_not_pile_up(few_programs, monkeypatch):
     assert 0 < counts[1] < counts[0] + 40  # Unpurged, each shape adds four.
 
 
-def test_each_static_value_counts_as_a_program(few_programs):
-    raised = compiled(lambda power, x: x**power, static_argnums=0)
-    assert [raised(power, 2.0) for power in range(6)] == [1, 2, 4, 8, 16, 32]
-    assert compilation._jitted.cache_info().misses == 6
-
-
 def test_a_compiled_function_can_be_traced():
     assert jax.eval_shape(compiled(lambda x: x[1:]), np.ones(3)).shape == (2,)
 
 
+def test_jax_s_contexts_choose_the_program():
+    tenth = compiled(lambda x: x / 10)
+    assert tenth(np.ones(1)).dtype == np.float32
+    with jax.enable_x64(True):
+        assert tenth(np.ones(1)).dtype == np.float64
+    with jax.disable_jit():
+        assert compiled(lambda x: x if x > 0 else -x)(-1.0) == 1
+
+
 def test_compiling_ahead_serves_the_call(compilations):
     double = compiled(lambda x: 2 * x)
-    compile_ahead(double, np.ones(3)).result()
+    double.compile_ahead(np.ones(3))
     before = len(compilations)
     assert double(np.ones(3)).tolist() == [2, 2, 2]
     assert len(compilations) == before

@@ -90,8 +90,8 @@ def test_only_weights_that_are_not_finite_leave_no_model():
 
 def test_each_further_batch_size_compiles_one_program(monkeypatch):
     X, y = classes()
-    programs, jitted = set(), compilation._jitted
-    monkeypatch.setattr(compilation, "_jitted", lambda *key: programs.add(key) or jitted(*key))
+    programs, found = set(), compilation._programs
+    monkeypatch.setattr(compilation, "_programs", lambda *key: programs.add(key) or found(*key))
     sj.sweep(X, y, lr=[0.01, 0.1], batch_size=10, epochs=1)
     for_one = len(programs)
     sj.sweep(X, y, lr=[0.01, 0.1], batch_size=[5, 10, 20], epochs=1)

@@ -14,6 +14,7 @@ from softmax_jax.core.matrix.rows import Matrix, Stream
 from softmax_jax.core.matrix.sparse import SparseValues
 from softmax_jax.runs.checkpoints import Checkpoints
 from softmax_jax.runtime import threads
+from softmax_jax.runtime.compilation import forget_programs
 from softmax_jax.runtime.streaming import RowSource
 from softmax_jax.solvers.stochastic.block_sizes import fastest
 from softmax_jax.solvers.stochastic.blocked import BlockedSGD
@@ -145,6 +146,7 @@ def blocks_traced(monkeypatch):
         BlockedSGD, "step", lambda self, *rest: sizes.add(self.batch_size) or step(self, *rest)
     )
     jax.clear_caches()
+    forget_programs()
     return sizes
 
 

@@ -7,8 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import softmax_jax as sj
-from experiments.benchmarks.harness import Missing, Split, fashion_mnist_source
-from softmax_jax.runtime.cache import cache_folder
+from experiments.benchmarks.harness import Missing, Split, fashion_mnist_source, kept_arrays
 
 MODEL = "timm/resnet18.a1_in1k"
 SIDE, BATCH = 64, 250
@@ -18,14 +17,13 @@ CHANNEL_MEANS, CHANNEL_DEVIATIONS = np.float32([[0.485, 0.456, 0.406], [0.229, 0
 
 def fashion_embeddings() -> Split:
     """The 512 pooled outputs for the first images of each part, scaled to unit length."""
-    saved = cache_folder() / "fashion_resnet18.npz"
-    if not saved.exists():
+
+    def embedded() -> list[np.ndarray]:
         weights, data = _weights(), sj.load(fashion_mnist_source())
         train, test = data.take(np.arange(TRAINING_ROWS)), data.test.take(np.arange(TEST_ROWS))
-        saved.parent.mkdir(parents=True, exist_ok=True)
-        np.savez(saved, _embedded(weights, train.X), train.y, _embedded(weights, test.X), test.y)
-    with np.load(saved) as arrays:
-        return Split(*arrays.values())
+        return [_embedded(weights, train.X), train.y, _embedded(weights, test.X), test.y]
+
+    return Split(*kept_arrays("fashion_resnet18", embedded))
 
 
 def _weights() -> dict[str, np.ndarray]:
