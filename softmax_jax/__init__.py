@@ -3,12 +3,9 @@
 The public names are listed in __init__.pyi. Each is imported on first use.
 """
 
-import time
-
 import lazy_loader
 
 from softmax_jax.runtime.platforms import list_processor
 
-_IMPORTED_AT = time.time()  # A source file that is newer may not be what is running.
 list_processor()
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

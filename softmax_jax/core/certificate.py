@@ -7,6 +7,7 @@ Weak duality: for any vectors uᵢ with Σ sᵢuᵢ = 0 and Σ sᵢxᵢⱼuᵢ =
 where ℓ* and R* are the convex conjugates of loss and penalty. docs/mathematics.md has the rest.
 """
 
+import functools
 from typing import Any
 
 import jax
@@ -20,12 +21,14 @@ from softmax_jax.core.curvature import (
     shared_weights_hessian,
     solve_semidefinite,
 )
-from softmax_jax.core.losses import Loss, Outputs, Scalar, Target
+from softmax_jax.core.losses import Loss, Scalar, largest
 from softmax_jax.core.matrix.block import Block
 from softmax_jax.core.penalty import Penalty, soft_threshold
 from softmax_jax.core.problem import Problem, Theta
-from softmax_jax.core.softmax import require_shape, softmax
+from softmax_jax.core.softmax import require_shape
 from softmax_jax.errors import InputError
+
+Columns = Float[Array, "k b"]  # One for each row of a block.
 
 # A constraint holds if it is met to this many roundings of the terms that it sums.
 ROUNDINGS = 256
@@ -57,26 +60,27 @@ def duality_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
     (W, b), m = problem.split(theta), problem.real_rows
     step = _free_step(problem, theta)
 
-    def terms(h: Outputs, y: Target, d: Outputs) -> tuple[Array, Outputs]:
-        u = _dual_point(loss, h, y, d)
-        # ℓ*(0) is minus the lowest loss, so a stated lower bound spares its computation.
-        lowest = loss.lower_bound
-        at_zero = conjugate(jnp.zeros_like(u), y) if lowest is None else -lowest
-        return jnp.stack([loss.of(h, y), conjugate(u, y), at_zero]), u
-
     def block_part(block: Block) -> tuple[Float[Array, " 3"], Theta, Float[Array, "1 f"]]:
-        free_part = _free_features(problem, block)
+        H, free_part = block.outputs(W, b), _free_features(problem, block)
         change = free_part.changes(*problem.split(step))
-        sums, U = block.each(terms, block.outputs(W, b), change)
+        U = _dual_points(loss, block, H, change)
+        # ℓ*(0) is minus the lowest loss, so a stated lower bound spares its computation.
+        if loss.lower_bound is None:
+            at_zero = block.by_columns(loss, loss.conjugate, conjugate, jnp.zeros_like(U))
+        else:
+            at_zero = jnp.full(len(block.share), -loss.lower_bound, H.dtype)
+        conjugates = jnp.stack([block.by_columns(loss, loss.conjugate, conjugate, U), at_zero])
+        sums = jnp.vstack([block.losses(loss, H), block.weighted(conjugates)])
+        U = block.weighted(U)
         if block.offset is not None:  # Moving h by c lowers ℓ*(u) by u·c.
             sums = sums.at[1].add(-jnp.sum(U * block.offset.astype(U.dtype), axis=0))
-        largest = jnp.abs(U).max(axis=0, keepdims=True)
+        sizes = jnp.abs(U).max(axis=0, keepdims=True)
         if loss.quadratic:
             # A row with a column to itself has u = 0, but for the rounding of the step. Another
             # loss cannot be granted that: on its plateau, this rounding could hide the slope.
             rounded = STEP_ROUNDINGS * abs(jnp.where(block.share > 0, change, 0)).max()
-            largest = jnp.maximum(largest, (block.share * rounded).astype(largest.dtype))
-        squares = problem.join(*free_part.pull_back((largest * m) ** 2, squared=True))
+            sizes = jnp.maximum(sizes, (block.share * rounded).astype(sizes.dtype))
+        squares = problem.join(*free_part.pull_back((sizes * m) ** 2, squared=True))
         return sums.sum(axis=1), problem.join(*block.pull_back(U)), squares
 
     (mean_loss, mean_conjugate, conjugate_at_zero), V, squares = problem.sum_blocks(block_part)
@@ -181,20 +185,24 @@ def gap_hint(problem: Problem, theta: Theta, objective: Scalar, gradient: Theta)
     return objective - lower_bound(penalty, tangent, gradient, guessed_floor)
 
 
-def _dual_point(loss: Loss, h: Outputs, y: Target, d: Outputs) -> Outputs:
-    """∇ℓ + ∇²ℓ·d, computed accurately enough for a row with huge features."""
-    slope = loss.gradient(h, y)
-    u = slope + loss.hessian_times(h, y, d)
+def _dual_points(loss: Loss, block: Block, H: Columns, change: Columns) -> Columns:
+    """∇ℓ + ∇²ℓ·d for each row, computed accurately enough for a row with huge features."""
+    slopes = functools.partial(block.by_columns, loss, loss.grad, loss.gradient)
+    slope, bend = jax.jvp(slopes, (H,), (change,))
+    U = slope + bend
     if loss.target != "real":
         # A probability a hair below 0 would pass as rounding, yet could balance a huge feature.
-        crossed = jnp.sign(u) == -jnp.sign(slope)
-        u = jnp.where(crossed & (abs(u) <= 2 * jnp.finfo(u.dtype).eps), 0, u)
-    return _summing_to_zero(loss, h, u)
+        crossed = jnp.sign(U) == -jnp.sign(slope)
+        U = jnp.where(crossed & (abs(U) <= 2 * jnp.finfo(U.dtype).eps), 0, U)
+    return _summing_to_zero(loss, H, U)
 
 
-def _summing_to_zero(loss: Loss, h: Outputs, u: Outputs) -> Outputs:
-    """Recover a near-certain class's entry of z − e_y from the others, as all sum to 0."""
-    return u - softmax(h) * u.sum() if loss.shift_invariant else u
+def _summing_to_zero(loss: Loss, H: Columns, U: Columns) -> Columns:
+    """Recover the likeliest class's entry of z − e_y from the others, as all sum to 0."""
+    if not loss.shift_invariant:
+        return U
+    is_likeliest = jnp.arange(len(H), dtype=jnp.int32)[:, None] == largest(H)
+    return jnp.where(is_likeliest, U - U.sum(axis=0), U)
 
 
 def _free_columns(problem: Problem) -> Any:
@@ -219,16 +227,16 @@ def _free_step(problem: Problem, theta: Theta) -> Float[Array, "k f"]:
     loss, penalty, free = problem.loss, problem.theta_penalty, _free_columns(problem)
     W, b = problem.split(theta)
 
-    def slope(h: Outputs, y: Target) -> Outputs:
-        return _summing_to_zero(loss, h, loss.gradient(h, y))
+    def slopes(block: Block, H: Columns) -> Columns:
+        return _summing_to_zero(loss, H, block.slopes(loss, H))
 
     def value_and_gradient(block: Block) -> tuple[Scalar, Theta]:
         H = block.outputs(W, b)
-        return block.each(loss.of, H).sum(), problem.join(*block.pull_back(block.each(slope, H)))
+        return block.losses(loss, H).sum(), problem.join(*block.pull_back(slopes(block, H)))
 
     def gradient_and_hessian(block: Block) -> tuple[Float[Array, "k f"], Float[Array, "kf kf"]]:
         H, free_part = block.outputs(W, b), _free_features(problem, block)
-        g = problem.join(*free_part.pull_back(block.each(slope, H)))
+        g = problem.join(*free_part.pull_back(slopes(block, H)))
         if problem.shared_weights:
             return g, shared_weights_hessian(problem, block, H, jnp.asarray(free))
         columns = block._replace(X=block.columns(jnp.asarray(free)))

@@ -50,8 +50,10 @@ def hessian(
         if problem.shared_weights:
             return shared_weights_hessian(problem, block, H, entries)
         if thinning > 1:
-            importance = block.each(problem.loss.hessian_diagonal, H).sum(axis=0)
-            rows, factors = block.sample(importance, len(importance) // thinning)
+            importance = block.hessian_diagonals(problem.loss, H).sum(axis=0)
+            room = len(importance) // thinning
+            sample = block.sample(importance, room - 2 * math.sqrt(room))  # It may be larger.
+            rows, factors = sample.rows[:room], sample.factors[:room]
             H, share = H[:, rows], block.share[rows] * factors
             block = block._replace(X=block.dense[rows], y=block.y[rows], share=share)
         if problem.matrix.sparse:
@@ -98,7 +100,7 @@ def block_hessian(
     """At least the lower triangle of a block's part of `hessian`, at the outputs H."""
 
     def part(piece: Block, H: Float[Array, "k r"]) -> Float[Array, "s s"]:
-        if piece.on_accelerator:
+        if piece.on_accelerator or (len(entries) <= 2 * TILE and loss.curvature is not None):
             return _in_wide_products(loss, piece, H, entries)
         return _in_tiles(loss, piece, H, entries, count)
 
@@ -134,12 +136,12 @@ def _sum_pieces(
 def _in_wide_products(
     loss: Loss, block: Block, H: Float[Array, "k b"], entries: Int[Array, " s"]
 ) -> Float[Array, "s s"]:
-    """For an accelerator, where a step of a loop costs more than the work that tiles would spare.
+    """For an accelerator or few entries, where a loop costs more than tiles would spare.
 
     It takes two products for a loss that states its curvature, and otherwise one per output.
     """
     outputs, columns = jnp.divmod(entries, block.dense.shape[1])
-    features = block.dense.T[columns]
+    features = jax.lax.optimization_barrier(block.dense.T)[columns]  # So that rows are gathered.
     if loss.curvature is not None:
         of_diagonal, v = _curvature_factors(loss, block, H)
         D = features * of_diagonal[outputs]
@@ -228,7 +230,7 @@ def _curvature_factors(
     loss: Loss, block: Block, H: Float[Array, "k b"]
 ) -> tuple[Float[Array, "k b"], Float[Array, "k b"] | None]:
     """The root of the diagonal of diag(d) − vvᵀ, and v, both times the root of each row's share."""
-    d, v = jax.vmap(loss.curvature_of, (1, 0), -1)(H, block.y)
+    d, v = block.curvature(loss, H)
     root = jnp.sqrt(block.share).astype(H.dtype)
     # Subtracted row by row: after summing, a row of huge features would leave no digits.
     factors = jnp.sqrt(_diagonal(loss, d, v)), v
@@ -261,7 +263,7 @@ def hessian_diagonal(problem: Problem, theta: Theta) -> Theta:
 
     def block_part(block: Block) -> Theta:
         H = block.outputs(W, b)
-        curvature = block.each(problem.loss.hessian_diagonal, H)
+        curvature = block.hessian_diagonals(problem.loss, H)
         of_weights = curvature
         if problem.shared_weights:
             of_weights = block.each(problem.loss.hessian_times, H, jnp.ones_like(H))

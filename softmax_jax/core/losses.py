@@ -16,9 +16,10 @@ from softmax_jax.core.ordinal import ordinal, ordinal_conjugate, ordinal_grad, o
 from softmax_jax.core.part import Part
 from softmax_jax.core.pytree import static
 from softmax_jax.core.softmax import (
+    columnwise,
     cross_entropy,
+    cross_entropy_curvature,
     cross_entropy_grad,
-    distribution,
     one_hot,
     require_shape,
     softmax,
@@ -264,17 +265,24 @@ def _proportions(h: Outputs, y: Target) -> Target:
     return jnp.where((y >= 0) & (y <= 1), y, jnp.nan)
 
 
-def _negative_entropy(q: Float[Array, " c"]) -> Scalar:
+def _negative_entropy(q: Float[Array, "c *b"]) -> Float[Array, "*b"]:
     """Σ q log q: infinite unless q is non-negative, give or take the rounding of 1 − 1."""
-    inside = jnp.all(q >= -2 * jnp.finfo(q.dtype).eps)
-    return jnp.where(inside, jnp.sum(xlogy(jnp.maximum(q, 0), jnp.maximum(q, 0))), jnp.inf)
+    terms = xlogy(jnp.maximum(q, 0), jnp.maximum(q, 0))
+    return jnp.where(q >= -2 * jnp.finfo(q.dtype).eps, terms, jnp.inf).sum(axis=0)
+
+
+@columnwise
+def cross_entropy_conjugate(u: Float[Array, "k *b"], y: Target) -> Float[Array, "*b"]:
+    """Σ z log z, for the probabilities z = u + e_y."""
+    classes = jnp.arange(len(u), dtype=jnp.int32).reshape(-1, *[1] * (u.ndim - 1))
+    return _negative_entropy(u + (y.astype(u.dtype) if y.shape == u.shape else classes == y))
 
 
 SOFTMAX = Loss(
     cross_entropy,
     cross_entropy_grad,
-    conjugate=lambda u, y: _negative_entropy(distribution(y, u) + u),
-    curvature=lambda h, y: (softmax(h), softmax(h)),
+    conjugate=cross_entropy_conjugate,
+    curvature=cross_entropy_curvature,
     smoothness=1 / 2,
     shift_invariant=True,
     name="softmax",

@@ -32,7 +32,7 @@ from softmax_jax.errors import InputError
 Theta = Float[Array, "k d"]
 Intercepts = Float[Array, " outputs"] | None
 Terms = tuple[Scalar, tuple[Weights, Intercepts]]
-PerRow = tuple[Array, Array, Array | None]  # Targets, shares and offsets.
+PerRow = tuple[Array, Array, Array | None]  # Targets, weights and offsets.
 Sum = TypeVar("Sum")
 
 # On a processor a block should stay in cache for both of its products; an accelerator needs
@@ -41,7 +41,9 @@ CPU_BLOCK_BYTES = 2_000_000
 DEVICE_BLOCK_BYTES = 256_000_000
 DEVICE_OUTPUT_COPIES = 4  # In blocks that large, what a loss makes of the outputs must count too.
 LEAST_BLOCK_ROWS = 256
-SKIPPABLE_BLOCKS = 8  # A padded problem is cut into at least so many.
+# Of the last block that a pass takes from a buffer, all but one row may be padding. So a buffer is
+# cut into so many blocks, unless they would be shorter than a third of it and than these rows.
+SKIPPABLE_BLOCKS, ACCELERATOR_SKIPPABLE_BLOCKS, SHORT_BLOCK_ROWS = 32, 4, 512
 MOST_GATHERED_BLOCKS = 64  # In `each_row`, every block adds an array with all rows.
 # Each fetch from a stream stalls the device, but chunks over 32 MB are slow to allocate.
 FETCH_BYTES = 30_000_000
@@ -72,7 +74,8 @@ class Problem(Pytree):
         offset: Added to the outputs: a number per row, or per row and output.
         origin: The model that θ = 0 stands for, laid out as θ is. The outputs are those of
             origin + θ, and the penalty is that of θ, so it shrinks the weights towards the origin.
-        filled: If set, the rows from this one on are padding with the weight 0. Passes skip them.
+        filled: If set, the arrays are buffers with so many real rows. The rest have the weight 0,
+            and passes skip them. It is a leaf, so another number of rows compiles nothing.
         platform: Where X lies, such as "cpu" or "gpu", if not on JAX's default platform.
         models: How many a `vmap` takes through each pass together. Blocks leave room for them all.
     """
@@ -100,13 +103,18 @@ class Problem(Pytree):
 
     @property
     def rows(self) -> int:
-        """m."""
-        return jnp.shape(self.y)[0]
+        """m, or the capacity of the buffers."""
+        return np.shape(self.y)[0]
 
     @property
-    def real_rows(self) -> Int[ArrayLike, ""]:
-        """m without the padding that passes skip."""
+    def real_rows(self) -> Any:
+        """m. Within a compiled program it is traced, if the rows lie in buffers."""
         return self.rows if self.filled is None else self.filled
+
+    @property
+    def pass_size(self) -> int:
+        """The multiplications in a product with all rows. It is for use outside of programs."""
+        return int(self.real_rows) * math.prod(self.shape)
 
     @property
     def on_accelerator(self) -> bool:
@@ -262,14 +270,27 @@ class Problem(Pytree):
             room, cells = DEVICE_BLOCK_BYTES, self.features + DEVICE_OUTPUT_COPIES * self.outputs
         fitting = room // (cells * self.matrix.product_dtype.itemsize)
         wanted = max(least, LEAST_BLOCK_ROWS, fitting, min(16 * self.outputs, 2048) // self.models)
-        skips = self.filled is not None and not self.on_accelerator
-        return min(wanted, self.rows // SKIPPABLE_BLOCKS if skips else self.rows)
+        if self.filled is None:
+            return min(wanted, self.rows)
+        blocks = ACCELERATOR_SKIPPABLE_BLOCKS if self.on_accelerator else SKIPPABLE_BLOCKS
+        wanted = min(wanted, max(self.rows // blocks, min(SHORT_BLOCK_ROWS, self.rows // 3)))
+        return min(2 ** (max(wanted, least).bit_length() - 1), self.rows)
 
-    def sum_blocks(self, function: Callable[[Block], Sum], least_rows: int = 0) -> Sum:
-        """One pass over the data: the sum of `function` over blocks of rows, in θ's precision."""
+    def sum_blocks(
+        self,
+        function: Callable[[Block], Sum],
+        least_rows: int = 0,
+        add: Callable[[Sum, Sum], Sum] | None = None,
+    ) -> Sum:
+        """One pass over the data: the sum of `function` over blocks of rows, in θ's precision.
+
+        On one device, `add` can join the blocks' results in another way. It starts from zeros.
+        """
         self.check_shapes()
         devices = self.mesh.size if self.mesh else 1
         rows = math.ceil(self.rows / devices)
+        weights = jnp.full(self.rows, 1 if self.weights is None else self.weights, self.dtype)
+        total = self.rows if self.weights is None else weights.sum()
 
         def over(matrix: Matrix, per_row: PerRow, first: Index) -> Sum:
             y = per_row[0]
@@ -283,34 +304,31 @@ class Problem(Pytree):
 
             def term(index: Index) -> Sum:
                 start = start_of(index)
-                labels, share, offset = _sliced(per_row, start, size)
+                labels, weights, offset = _sliced(per_row, start, size)
                 # The last block reaches back into its neighbour, whose rows must not count twice.
-                share = jnp.where(start + jnp.arange(size) >= index * size, share, 0)
+                weights = jnp.where(start + jnp.arange(size) >= index * size, weights, 0)
                 if stream:
                     now, then = start + jnp.arange(size), start_of(index + 1) + jnp.arange(size)
                     chunk = matrix.replace(values=stream.take(now, then))
-                    return over(chunk, (labels, share, offset), first + start)
-                X = matrix.slice(index, start, size)
-                terms = function(
-                    self._block(X, labels, share, offset)._replace(first=first + start)
-                )
+                    return over(chunk, (labels, weights, offset), first + start)
+                X, share = matrix.slice(index, start, size), weights / total
+                block = self._block(X, self._for_loss(labels), share, offset)
+                terms = function(block._replace(first=first + start))
                 return jax.tree.map(lambda term: term.astype(self.dtype), terms)
 
-            return _summed(term, count, None if self.filled is None else -(-self.filled // size))
+            needed = None if self.filled is None else -(-self.filled // size)
+            return _summed(term, count, needed, add or _add_leaves)
 
         def own_rows(matrix: Matrix, first: Index) -> Sum:
             def padded(v: Array) -> Array:
                 return jnp.pad(v, [(0, rows * devices - self.rows)] + [(0, 0)] * (v.ndim - 1))
 
-            per_row = jax.tree.map(padded, (self._targets(), self.shares(), self._offsets()))
-            return over(matrix, _sliced(per_row, first, rows), first)
+            per_row = self.given_targets(slice(None)), weights, self._offsets()
+            if devices > 1:
+                per_row = _sliced(jax.tree.map(padded, per_row), first, rows)
+            return over(matrix, per_row, first)
 
         return self._sum_devices(own_rows)
-
-    def whole_block(self) -> Block:
-        """All rows at once, for dense data that lies on one device."""
-        X = self.matrix.slice(0, 0, self.rows)
-        return self._block(X, self._targets(), self.shares(), self._offsets())
 
     def block_of(self, rows: Int[Array, " b"], share: Float[Array, " b"], distinct: bool) -> Block:
         """Some rows of data that is not spread over devices."""
@@ -448,7 +466,9 @@ class Problem(Pytree):
         return jnp.full(self.shape, 0 if strength is None else strength, self.dtype)
 
     def _targets(self, rows: Any = slice(None)) -> Real[Array, "b ..."]:
-        y = self.given_targets(rows)
+        return self._for_loss(self.given_targets(rows))
+
+    def _for_loss(self, y: Real[Array, "b ..."]) -> Real[Array, "b ..."]:
         if y.ndim == 1 and not self.loss.takes_class_numbers:
             y = y[:, None]
         return y.astype(self.matrix.product_dtype) if jnp.issubdtype(y.dtype, jnp.floating) else y
@@ -463,11 +483,17 @@ def _sliced(per_row: PerRow, start: Index, size: int) -> PerRow:
     return jax.tree.map(lambda values: jax.lax.dynamic_slice_in_dim(values, start, size), per_row)
 
 
-def _summed(term: Callable[[Index], Sum], count: int, needed: Any) -> Sum:
+def _add_leaves(one: Sum, other: Sum) -> Sum:
+    return jax.tree.map(jnp.add, one, other)
+
+
+def _summed(
+    term: Callable[[Index], Sum], count: int, needed: Any, add: Callable[[Sum, Sum], Sum]
+) -> Sum:
     """term(0) + … + term(count − 1). If given, only the first `needed` are not 0."""
     if count == 1:
         return term(0)
     term, first = jax.jit(term), np.int32(0)  # Traced once, though used twice.
     zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, first))
     last = np.int32(count) if needed is None else needed
-    return jax.lax.fori_loop(first, last, lambda i, s: jax.tree.map(jnp.add, s, term(i)), zero)
+    return jax.lax.fori_loop(first, last, lambda i, total: add(total, term(i)), zero)

@@ -6,7 +6,7 @@ comparing a closed form with `jax.grad` compares two independent derivations.
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,7 @@ from softmax_jax.errors import InputError, within
 Label = Real[ArrayLike, "..."]
 # Θ as n × k, or the pair (W, b) of such weights and an intercept per class.
 Parameters = Any
+R = TypeVar("R")
 
 
 def require_shape(what: str, value: ArrayLike, *allowed: tuple[int, ...]) -> None:
@@ -50,7 +51,7 @@ def require_weights_for(theta: Real[Array, "..."], X: Real[Array, "..."]) -> Non
         )
 
 
-def columnwise(function: Callable[[Array, Array], Array]) -> Callable[[ArrayLike, Label], Array]:
+def columnwise(function: Callable[[Array, Array], R]) -> Callable[[ArrayLike, Label], R]:
     """A function of one example, from one that also takes a matrix with a column per example.
 
     Training finds the latter as the attribute `on_columns`, and calls it on whole blocks. `vmap`
@@ -59,7 +60,7 @@ def columnwise(function: Callable[[Array, Array], Array]) -> Callable[[ArrayLike
     """
 
     @functools.wraps(function)
-    def of_one_example(h: ArrayLike, y: Label) -> Array:
+    def of_one_example(h: ArrayLike, y: Label) -> R:
         h, y = as_array("The logits", h), as_array("The label", y)
         if h.ndim != 1:
             raise InputError(
@@ -101,11 +102,13 @@ def softmax(h: Real[ArrayLike, "*m k"]) -> Float[Array, "*m k"]:
 @columnwise
 def cross_entropy(h: Float[Array, "k *b"], y: Real[Array, "..."]) -> Float[Array, "*b"]:
     """The loss of one example: −h_y + log Σ exp h. The label may be a distribution."""
-    h = _below_zero(h, axis=0)
-    log_total = jnp.log1p(_total_less_one(jnp.exp(h), y))
     if y.shape == h.shape:
+        h = _below_zero(h, axis=0)
+        log_total = jnp.log1p(_sum_less_one(jnp.exp(h)))
         return jnp.sum(y.astype(h.dtype) * (log_total - jnp.where(y == 0, 0, h)), axis=0)
-    return log_total - jnp.where(_is_own_class(h, y), h, 0).sum(axis=0)
+    h_y, others = _own_logit_and_others(h, y)
+    # The 1 leaves the own class's term before the sum, so a confident example keeps the tiny rest.
+    return jnp.log1p(jnp.exp(h_y) - 1 + others.sum(axis=0)) - h_y
 
 
 @columnwise
@@ -116,14 +119,17 @@ def cross_entropy_grad(h: Float[Array, "k *b"], y: Real[Array, "..."]) -> Float[
         e, e_y = jnp.exp(_below_zero(h, axis=0)), y.astype(h.dtype)
         excess = _sum_less_one(e)
         return (e - e_y - e_y * excess) / (1 + excess)
-    is_own, top = _is_own_class(h, y), h.max(axis=0)
-    h_y = jnp.take_along_axis(h, y[None].astype(jnp.int32), axis=0, mode="clip")[0]
-    own = jnp.where(_is_label(y, len(h)), jnp.exp(_less(h_y, top)), jnp.nan)
-    others = jnp.exp(_less(jnp.where(is_own, -jnp.inf, h), top))
-    rest = others.sum(axis=0)
-    return jnp.where(is_own, -rest, others) / (
-        own + rest
-    )  # z_y − 1 is minus the sum of the others.
+    h_y, others = _own_logit_and_others(h, y)
+    rest = others.sum(axis=0)  # z_y − 1 is minus the sum of the other probabilities.
+    return jnp.where(_is_own_class(h, y), -rest, others) / (jnp.exp(h_y) + rest)
+
+
+@columnwise
+def cross_entropy_curvature(h: Float[Array, "k *b"], y: Real[Array, "..."]) -> tuple[Array, Array]:
+    """The Hessian of `cross_entropy` in h, diag(z) − zzᵀ, as the pair (z, z)."""
+    e = jnp.exp(_less(h, h.max(axis=0)))
+    z = e / e.sum(axis=0)
+    return z, z
 
 
 def log_softmax(h: Float[Array, " k"]) -> Float[Array, " k"]:
@@ -216,15 +222,17 @@ def _less(h: Float[Array, "*shape"], top: Float[Array, "..."]) -> Float[Array, "
     return jnp.where(h == jnp.inf, 0, h - top)
 
 
-def _total_less_one(e: Float[Array, "k *b"], y: Real[Array, "..."]) -> Float[Array, "*b"]:
-    """Σ e − 1, or NaN for an example whose class number is out of range.
+def _own_logit_and_others(
+    h: Float[Array, "k *b"], y: Real[Array, "*b"]
+) -> tuple[Float[Array, "*b"], Float[Array, "k *b"]]:
+    """With the largest logit taken off all: h_y, and exp h with 0 in the place of class y.
 
-    The 1 leaves the own class's term before the sum, so a confident example keeps the tiny rest.
+    h_y is NaN for an example whose class number is out of range.
     """
-    if y.shape == e.shape:
-        return _sum_less_one(e)
-    excess = jnp.sum(e - _is_own_class(e, y), axis=0)
-    return excess * jnp.where(_is_label(y, len(e)), 1, jnp.nan)
+    top = h.max(axis=0)
+    h_y = jnp.take_along_axis(h, y[None].astype(jnp.int32), axis=0, mode="clip")[0]
+    others = jnp.exp(_less(jnp.where(_is_own_class(h, y), -jnp.inf, h), top))
+    return _less(h_y, top) * jnp.where(_is_label(y, len(h)), 1, jnp.nan), others
 
 
 def _sum_less_one(e: Float[Array, "k *b"]) -> Float[Array, "*b"]:

@@ -60,7 +60,7 @@ def typical_values(X: Any, centred: bool) -> tuple[Columns | None, Columns]:
     if is_sparse(X):
         largest = _sparse_largest_without_fills(X)
         return _sparse_centre(X) if centred else None, np.where(largest > SMALLEST_SIZE, largest, 1)
-    sample = np.sort(np.asarray(spaced_rows(X, TYPICAL_ROWS), np.float64), axis=0)
+    sample = np.sort(np.asarray(spaced_rows(X, TYPICAL_ROWS), np.float64, order="F"), axis=0)
     present = np.count_nonzero(~np.isnan(sample), axis=0)
 
     def quantile(rank: np.ndarray) -> Columns:

@@ -9,22 +9,27 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Literal, ParamSpec, TypeVar
 
 import jax
 
+from softmax_jax.core.problem import default_platform
 from softmax_jax.runtime import source
 from softmax_jax.runtime.program_cache import Entry, Executable, all_devices
+from softmax_jax.runtime.threads import cores
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Work = Literal["brief", "some", "steps", "epochs"]
 
-# JAX 0.10 has two code generators for CPUs. The older one takes two thirds of the time.
-OPTIONS: dict[str, Any] = (
-    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-)
+# XLA renames its options from release to release. These are the ones of JAX 0.10 for processors.
+HAS_OPTIONS = jax.__version_info__ < (0, 11)
+# The older of its two code generators takes two thirds of the time, and this level a sixth less.
+QUICK = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+# On small inputs, calling a library costs more than it gains.
+SMALL_INPUT, NO_LIBRARY = 2048 * 16, {"xla_cpu_experimental_ynn_fusion_type": ""}
 # Without LLVM's optimisations, compiling takes under half as long and running twice as long.
-UNOPTIMISED, SMALL_INPUT = {"xla_backend_optimization_level": 0}, 2048 * 16
+UNOPTIMISED = {"xla_backend_optimization_level": 0}
 # A program takes megabytes and up to a few hundred memory maps, of which Linux allows 65,530.
 MOST_PROGRAMS = 128
 PROGRAMS_BETWEEN_PURGES = 512
@@ -37,16 +42,18 @@ class Compiled:
     """A function as under `jax.jit`, except that its programs outlive the process on disk, and that
     those used longest ago are freed from memory.
 
-    One that is `brief` makes a pass or two. On small inputs it is compiled without optimising.
-    One that updates large arrays `in_place` gets the newer code generator, as the older one does
-    not vectorise such loops: a step of Adam took 2.6 times as long.
+    Args:
+        function: It takes pytrees, by position.
+        work: How much is done per call, which says how much compiling pays. "brief" is a pass or
+            two, and is not optimised on small inputs. "steps" and "epochs" take most of a run's
+            time. They get the newer code generator, as the older one leaves some loops scalar: a
+            step of Adam took 2.6 times as long. Epochs get it whatever their size, so that a
+            trial's numbers do not depend on how many others share its core.
     """
 
-    def __init__(
-        self, function: Callable[..., Any], brief: bool = False, in_place: bool = False
-    ) -> None:
+    def __init__(self, function: Callable[..., Any], work: Work = "some") -> None:
         functools.update_wrapper(self, function, updated=())
-        self.function, self._brief, self._in_place = function, brief, in_place
+        self.function, self._work = function, work
 
     def __call__(self, *args: Any) -> Any:
         leaves, structure = jax.tree.flatten(args)
@@ -87,9 +94,16 @@ class Compiled:
 
     def options(self, leaves: list[Any]) -> dict[str, Any]:
         """Those of the compiler, for these inputs."""
+        if not HAS_OPTIONS or default_platform() != "cpu":
+            return {}
+        # Machine code is made in so many pieces at once, and each piece has a fixed cost.
+        pieces = {"xla_cpu_parallel_codegen_split_count": cores()}
         is_small = all(math.prod(jax.typeof(leaf).shape) <= SMALL_INPUT for leaf in leaves)
-        effort = UNOPTIMISED if self._brief and is_small else {}
-        return effort | ({} if self._in_place else OPTIONS)
+        if self._work == "epochs" or (self._work == "steps" and not is_small):
+            return pieces
+        if not is_small:
+            return pieces | QUICK
+        return pieces | QUICK | NO_LIBRARY | (UNOPTIMISED if self._work == "brief" else {})
 
     def _begun(self, leaves: list[Any], structure: Any) -> "Program | None":
         """The program for some inputs. Within a trace there is none, nor under `disable_jit`."""

@@ -1,7 +1,6 @@
 """Which devices a run uses: all of JAX's, those that the user named, or the processor."""
 
 import contextlib
-import math
 
 import jax
 
@@ -42,7 +41,7 @@ def platform_for(problem: Problem, trials: int) -> str | None:
     """
     if not problem.on_accelerator or hosts.several():
         return problem.platform
-    tiny = trials * problem.rows * math.prod(problem.shape) < LEAST_ACCELERATED_PASS
+    tiny = trials * problem.pass_size < LEAST_ACCELERATED_PASS
     chosen = jax.config.values["jax_default_device"] is not None
     return "cpu" if tiny and not chosen and has_processor() else problem.platform
 

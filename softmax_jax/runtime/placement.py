@@ -13,10 +13,10 @@ from softmax_jax.core.matrix.sparse import SparseValues
 from softmax_jax.core.problem import Problem, default_platform
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import hosts
+from softmax_jax.runtime.buffers import in_buffers
 from softmax_jax.runtime.devices import (
     has_processor,
     named_device,
-    platform_for,
     run_devices,
     running_on,
 )
@@ -74,38 +74,36 @@ def on_device(tree: Any) -> Any:
     return jax.tree.map(lambda a: a if isinstance(a, jax.Array) else jax.device_put(a), tree)
 
 
-def beside(other: Any, array: np.ndarray) -> jax.Array:
-    """An array on the device where another was put."""
-    return jax.device_put(array, other.sharding if other.committed else None)
-
-
 def placed(
-    problem: Problem, for_trials: bool, max_memory: float | None, trials: int = 1
+    problem: Problem,
+    max_memory: float | None,
+    *,
+    for_trials: bool = False,
+    buffered: bool = False,
 ) -> Problem:
-    """Move a problem's X and y from the host to where so many trials of a solver read them.
+    """Move a problem's X and y from the host to the devices of its platform.
 
-    Its rows are spread over all devices, unless each device is to run trials of its own on all
-    of them.
+    Args:
+        for_trials: Whether each device is to run trials of its own on all rows. Otherwise the rows
+            are spread over the devices.
+        buffered: Whether dense rows on one device may lie in a larger buffer. That suits work
+            which only makes passes, and does not depend on the number of rows.
     """
-    return placed_on(platform_for(problem, trials), problem, for_trials, max_memory)
-
-
-def placed_on(
-    platform: str | None, problem: Problem, for_trials: bool, max_memory: float | None
-) -> Problem:
-    """As `placed`, on a given platform. Rows that score a model belong where it is trained."""
     X: Any = problem.X
     sparse = hasattr(X, "nnz")  # A SciPy matrix, recognised without importing SciPy.
     if sparse and math.prod(X.shape) <= max(SMALL_CELLS, 4 * X.nnz):
-        X, sparse = X.toarray(), False
-    with running_on(platform):
+        problem, sparse = problem.replace(X=X.toarray()), False
+    with running_on(problem.platform):
         parts = len(run_devices()) if hosts.several() or not for_trials else 1
         if sparse:
             matrix = _sparse(X, parts, problem.outputs)
         else:
-            matrix = _dense(X, parts, memory_budget(max_memory))
+            budget = memory_budget(max_memory)
+            if buffered and parts == 1:
+                problem = in_buffers(problem, budget / 4)
+            matrix = _dense(problem.X, parts, budget)
         mesh = _sharding().mesh if parts > 1 else None
-        return problem.replace(X=matrix, y=_everywhere(problem.y), mesh=mesh, platform=platform)
+        return problem.replace(X=matrix, y=_everywhere(problem.y), mesh=mesh)
 
 
 def _sparse(X: Any, parts: int, outputs: int) -> Matrix:

@@ -17,12 +17,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
-from jax.experimental import serialize_executable
+from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jaxlib import xla_client
 
 from softmax_jax.errors import spelling_options
 from softmax_jax.runtime import hosts
+from softmax_jax.runtime.blas import prepare_lapack
 from softmax_jax.runtime.cache import cache_folder
 from softmax_jax.runtime.devices import has_processor
 from softmax_jax.runtime.limits import in_bytes
@@ -48,12 +48,13 @@ class Entry(NamedTuple):
     @classmethod
     def of(cls, program: Any) -> "Entry | None":
         """From a description of a program. None if the cache is off, or would not be private."""
-        size, folder = os.environ.get(SIZE_VARIABLE) or USUAL_SIZE, cache_folder() / "programs"
+        size = os.environ.get(SIZE_VARIABLE) or USUAL_SIZE
         # Hosts that found different entries would wait for each other for ever.
         if size.strip().lower() in ("off", "0") or hosts.several():
             return None
         with spelling_options(lambda name, _: name):
             cache_bytes = in_bytes(SIZE_VARIABLE, size)
+        folder = cache_folder() / "programs"
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)
             if not _is_private(folder.stat()):
@@ -70,11 +71,11 @@ class Entry(NamedTuple):
                 checksum, content = file.read(CHECKSUM_BYTES), file.read()
                 if not _is_private(os.fstat(file.fileno())) or checksum != self._checksum(content):
                     return None
-            serialised, places, structure = pickle.loads(content)
-            if b"lapack_" in serialised[0]:
-                _prepare_lapack()
+            (code, inputs, outputs), places, structure = pickle.loads(content)
+            if b"lapack_" in code:
+                prepare_lapack()
             devices = [all_devices()[place] for place in places]
-            run = serialize_executable.deserialize_and_load(*serialised, devices[0].client, devices)
+            run = deserialize_and_load(code, inputs, outputs, devices[0].client, devices)
         except Exception:  # JAX and pickle have no one kind of error.
             return None
         with contextlib.suppress(OSError):
@@ -86,7 +87,7 @@ class Entry(NamedTuple):
         with contextlib.suppress(Exception):
             devices = executable.run.runtime_executable().local_devices()  # type: ignore[union-attr]
             places = [all_devices().index(device) for device in devices]
-            serialised = serialize_executable.serialize(executable.run)
+            serialised = serialize(executable.run)
             content = pickle.dumps((serialised, places, executable.structure))
             if len(content) > self.cache_bytes:
                 return
@@ -136,10 +137,3 @@ def _machine() -> Any:
     instructions = processors and xla_client.get_topology_for_devices(processors).fingerprint()
     versions = [metadata.version(name) for name in ("jax", "jaxlib", "optax", "numpy")]
     return sys.version, versions, kinds, instructions
-
-
-@functools.cache
-def _prepare_lapack() -> None:
-    """JAX finds its LAPACK routines when it first lowers one. Before that, a call would crash."""
-    factor = jax.jit(functools.partial(jax.lax.linalg.cholesky, symmetrize_input=False))
-    factor.trace(np.eye(1, dtype=np.float32)).lower(lowering_platforms=("cpu",))

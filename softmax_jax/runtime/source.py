@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-import softmax_jax
+from softmax_jax.runtime import IMPORTED_AT
 
-PACKAGE = Path(softmax_jax.__file__).parent
+PACKAGE = Path(__file__).parents[1]
 # With these packages' versions, a name in one of them says what a function computes.
 KNOWN_PACKAGES = ("softmax_jax", "jax", "jaxlib", "optax", "numpy", "builtins")
 
@@ -34,7 +34,7 @@ def source_digest() -> str:
 def is_source_unchanged() -> bool:
     """Whether no file has changed since the import, so that the digest is that of what runs."""
     try:
-        return all(file.stat().st_ctime < softmax_jax._IMPORTED_AT for file in _source_files())
+        return all(file.stat().st_ctime < IMPORTED_AT for file in _source_files())
     except OSError:
         return False
 

@@ -25,7 +25,7 @@ LEAST_WORK = 1e8
 
 def pays(problem: Problem, fits: int) -> bool:
     """Whether so many fits like this one are worth screening. Only a proven gap bounds a score."""
-    work = fits * problem.rows * math.prod(problem.shape)
+    work = fits * problem.pass_size
     return work >= LEAST_WORK and certifiable(problem) and not problem.loss.quadratic
 
 

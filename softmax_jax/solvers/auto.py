@@ -68,10 +68,10 @@ def _for_l1(problem: Problem) -> Solver:
     if problem.on_accelerator:  # The others loop over coordinates, at a kernel launch for each.
         return OrthantWise()
     most_unknowns = MOST_SPARSE_L1_UNKNOWNS if problem.matrix.sparse else MOST_DENSE_L1_UNKNOWNS
-    many_targets = problem.rows * problem.outputs > ROOMY_WORKING_SET
+    many_targets = int(problem.real_rows) * problem.outputs > ROOMY_WORKING_SET
     if math.prod(problem.shape) > most_unknowns and many_targets:
         return OrthantWise()
-    most_features = min(MOST_GRAM_FEATURES, MOST_GRAM_FEATURES_PER_ROW * problem.rows)
+    most_features = min(MOST_GRAM_FEATURES, MOST_GRAM_FEATURES_PER_ROW * int(problem.real_rows))
     if problem.loss.quadratic and problem.features <= most_features:
         return CoordinateDescent()
     return ProximalNewton()
@@ -82,5 +82,5 @@ def _newton_pays(problem: Problem) -> bool:
     most_unknowns, most_work = MOST_NEWTON_UNKNOWNS, MOST_NEWTON_WORK
     if problem.penalty.absent:
         most_unknowns, most_work = MOST_UNPENALISED_NEWTON_UNKNOWNS, MOST_UNPENALISED_NEWTON_WORK
-    cheap = unknowns <= most_unknowns and problem.rows * unknowns**2 <= most_work
+    cheap = unknowns <= most_unknowns and int(problem.real_rows) * unknowns**2 <= most_work
     return cheap or unknowns <= ALWAYS_NEWTON_UNKNOWNS

@@ -1,6 +1,7 @@
 """What a solver is: `init` and `step` over a `State`."""
 
 import contextlib
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -20,7 +21,7 @@ from softmax_jax.solvers.stopping import StoppingRule, Tolerance
 
 COMMON_SETTINGS = {
     *("fingerprint", "backtracking", "lr", "batch_size", "epochs", "steps", "sampling"),
-    *("seed", "augment"),
+    *("seed", "augment", "least_rows"),
 }
 MOST_FACTORED_UNKNOWNS = 1024
 
@@ -110,6 +111,14 @@ class Solver(Pytree):
                 return state, solver.warm(problem, theta, state)
 
         return self.replace(fingerprint=fingerprint(every_move, self, problem))
+
+    def planned(self, problem: Problem) -> Self:
+        """A copy with the settings that follow from the number of rows, unknown to a program."""
+        return self
+
+    def factored_side(self, problem: Problem) -> int:
+        """The side of the largest matrix that it may factor."""
+        return math.prod(problem.shape)
 
     def init(self, problem: Problem, theta: Theta) -> State:
         """The state at a starting point, without a pass over the data."""

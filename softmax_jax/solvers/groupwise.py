@@ -6,7 +6,6 @@ from jaxtyping import Array, Bool
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.solvers.lbfgs import LBFGS
-from softmax_jax.solvers.preconditioners.choice import Plan
 from softmax_jax.solvers.state import State
 
 
@@ -29,8 +28,8 @@ class GroupWise(LBFGS):
         if self.preconditioner not in (None, "diagonal"):
             raise InputError(f"The solver {self.name} takes only the diagonal preconditioner.")
 
-    def plan(self, problem: Problem) -> Plan:
-        return Plan("diagonal")
+    def kind(self, problem: Problem) -> str:
+        return "diagonal"
 
     def slope_change(self, problem: Problem, before: State, after: State) -> Theta:
         penalty = problem.theta_penalty

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,17 +14,19 @@ from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import static
 from softmax_jax.solvers.base import Solver
 from softmax_jax.solvers.line_search import backtrack
-from softmax_jax.solvers.preconditioners.choice import Plan, best_plan
+from softmax_jax.solvers.preconditioners import choice
 from softmax_jax.solvers.state import State
 
 KEPT_PAIRS = 3  # Older ones describe the curvature that a refresh has just replaced.
 # The preconditioner is rebuilt at doubling intervals, if the objective has fallen by a notable
 # share since the last time or if the interval is long.
-FIRST_INTERVAL, LONG_INTERVAL = 5, 40
+FIRST_INTERVAL, LONG_INTERVAL = 6, 40
 FIRST_FALL, NOTABLE_FALL = 0.15, 0.02  # A warm start inherits one that is nearly right.
 NEARLY_THERE = 1e-5  # Once a step gains less than this share, few steps are left to save.
 # Along a path it is rebuilt once it has served this many steps; the more it costs, the later.
 INHERITED_STEPS = {"blocks": LONG_INTERVAL, "rows": 16, "shared": 8, "centred": 8, "diagonal": 8}
+BEST_LENGTH, MOST_GROWTH = 1.15, 2  # Steps that fall a little short need no second try.
+FRESH_SCALE = 0.4  # The most after a refresh: a preconditioner leaves out some of the curvature.
 _times = functools.partial(jnp.matmul, precision="highest")
 
 
@@ -35,6 +37,7 @@ class Pairs(NamedTuple):
     y: Float[Array, "pairs size"]
     products: Float[Array, "pairs pairs"]  # sᵢ·yⱼ, wherever pair i is not newer than pair j.
     usable: Bool[Array, " pairs"]
+    scale: Float[Array, ""]  # What the preconditioner is multiplied by.
     built_at: Int[Array, ""]
     objective_then: Float[Array, ""]
     inherited: Int[Array, ""]  # Steps that the preconditioner served under earlier penalties.
@@ -44,7 +47,8 @@ class LBFGS(Solver):
     """One pass per step, and few steps, because the preconditioner knows most of the Hessian.
 
     Attributes:
-        pairs: How many steps it remembers: by default 16, or 5 where they cost as much as a pass.
+        pairs: How many steps it remembers: by default 16, and 8 or 5 where they cost more than
+            they gain.
         preconditioner: "blocks", "rows", "shared", "centred" or "diagonal". By default it is the
             one that should be fastest.
     """
@@ -60,20 +64,29 @@ class LBFGS(Solver):
     float32_tol = 1e-8
     max_iterations = 5_000
 
-    def plan(self, problem: Problem) -> Plan:
+    def kind(self, problem: Problem) -> str:
         """Which preconditioner to use."""
-        return best_plan(problem, self.preconditioner)
+        return choice.best_kind(problem, self.preconditioner)
+
+    def planned(self, problem: Problem) -> Self:
+        kind, is_wide = self.kind(problem), math.prod(problem.shape) > 500_000
+        costly = is_wide and (problem.matrix.sparse or problem.real_rows < 5000)
+        pairs = 5 if costly else 8 if kind == "rows" else 16
+        return self.replace(pairs=self.pairs or pairs, preconditioner=kind)
+
+    def factored_side(self, problem: Problem) -> int:
+        is_diagonal = self.kind(problem) in ("centred", "diagonal")
+        return 0 if is_diagonal else problem.shape[1]
 
     def init(self, problem: Problem, theta: Theta) -> State:
-        costly = math.prod(problem.shape) > 500_000 and (
-            problem.matrix.sparse or problem.rows < 5000
-        )
-        pairs = self.pairs or (5 if costly else 16)
+        pairs = self.pairs or self.planned(problem).pairs
+        assert pairs is not None
         ring = jnp.zeros((pairs, theta.size), problem.matrix.product_dtype)
         products, usable = jnp.zeros((pairs, pairs), ring.dtype), jnp.zeros(pairs, bool)
         inf, zero = jnp.full((), jnp.inf, theta.dtype), jnp.int32(0)
-        memory = Pairs(ring, ring, products, usable, zero, inf, zero)
-        state = State.at(problem.without_shift(theta), memory, self.plan(problem).empty(problem))
+        memory = Pairs(ring, ring, products, usable, jnp.ones((), ring.dtype), zero, inf, zero)
+        curvature = choice.empty(problem, self.kind(problem))
+        state = State.at(problem.without_shift(theta), memory, curvature)
         return state.replace(stale=jnp.bool_(True))
 
     def warm(self, problem: Problem, theta: Theta, earlier: State) -> State:
@@ -82,13 +95,14 @@ class LBFGS(Solver):
         return state.replace(
             memory=state.memory._replace(inherited=age),
             curvature=earlier.curvature,
-            stale=age >= INHERITED_STEPS[self.plan(problem).kind],
+            stale=age >= INHERITED_STEPS[self.kind(problem)],
         )
 
     def refresh(self, problem: Problem, state: State) -> State:
         usable = state.memory.usable.at[_newest_first(state)[KEPT_PAIRS:]].set(False)
         memory = state.memory._replace(
             usable=usable,
+            scale=jnp.where(usable.any(), jnp.minimum(state.memory.scale, FRESH_SCALE), 1),
             built_at=state.iteration,
             objective_then=state.objective,
             inherited=jnp.int32(0),
@@ -98,8 +112,10 @@ class LBFGS(Solver):
 
     def step(self, problem: Problem, state: State) -> State:
         memory = state.memory
-        moved = backtrack(problem, state, self.direction(problem, state))
+        direction = self.direction(problem, state)
+        moved = backtrack(problem, state, direction)
         s, y = moved.theta - state.theta, self.slope_change(problem, state, moved)
+        scale = _rescaled(problem, state, direction, s, y)
         s, y = (change.astype(memory.s.dtype).ravel() for change in (s, y))
         place = state.iteration % len(memory.usable)
         S = jax.lax.dynamic_update_index_in_dim(memory.s, s, place, 0)
@@ -108,6 +124,7 @@ class LBFGS(Solver):
             s=S,
             y=jax.lax.dynamic_update_index_in_dim(memory.y, y, place, 0),
             products=memory.products.at[:, place].set(products),
+            scale=scale,
             # After a step that could not lower F, all pairs are forgotten.
             usable=memory.usable.at[place].set(True) & (products[place] != 0),
             objective_then=jnp.where(state.iteration == 0, moved.objective, memory.objective_then),
@@ -148,15 +165,15 @@ class LBFGS(Solver):
         """
         memory, order = state.memory, _newest_first(state)
         S, Y, products = memory.s, memory.y, memory.products
+
+        def within(v: Float[Array, " size"]) -> Float[Array, " size"]:
+            return v if moving is None else jnp.where(moving.ravel(), v, 0)
+
         if moving is not None:
-            S, Y = S * moving.ravel(), Y * moving.ravel()
-            products = jax.lax.map(lambda y: _times(S, y), Y).T
+            products = jax.lax.map(lambda y: _times(S, within(y)), Y).T
         bends = jnp.diag(products)
         rho = jnp.where(memory.usable & (bends > jnp.finfo(S.dtype).tiny), 1 / bends, 0)
         flat = q.astype(S.dtype).ravel()
-
-        def precondition(v: Float[Array, " size"]) -> Float[Array, " size"]:
-            return self.precondition(problem, state, v.reshape(q.shape)).astype(S.dtype).ravel()
 
         def backward(alpha: Float[Array, " pairs"], i: Array) -> tuple[Array, None]:
             return alpha.at[i].set(rho[i] * (along_steps[i] - jnp.sum(products[i] * alpha))), None
@@ -165,14 +182,27 @@ class LBFGS(Solver):
             beta = rho[i] * (along_changes[i] + jnp.sum(products[:, i] * gain))
             return gain.at[i].set(alpha[i] - beta), None
 
-        along_steps = _times(S, flat)
+        along_steps = _times(S, within(flat))
         alpha = jax.lax.scan(backward, jnp.zeros_like(rho), order)[0]
-        y, newest = Y[order[0]], rho[order[0]]
-        scale = jnp.where(newest > 0, 1 / (newest * jnp.sum(y * precondition(y))), 1)
-        r = scale * precondition(flat - _times(alpha, Y))
-        along_changes = _times(Y, r)
+        rest = (flat - within(_times(alpha, Y))).reshape(q.shape)
+        r = memory.scale * self.precondition(problem, state, rest).astype(S.dtype).ravel()
+        along_changes = _times(Y, within(r))
         gain = jax.lax.scan(forward, jnp.zeros_like(rho), order, reverse=True)[0]
-        return (r + _times(gain, S)).reshape(q.shape).astype(state.theta.dtype)
+        return (r + within(_times(gain, S))).reshape(q.shape).astype(state.theta.dtype)
+
+
+def _rescaled(problem: Problem, state: State, direction: Theta, s: Theta, y: Theta) -> Array:
+    """The preconditioner's scale after the step s, which changed the gradient by y.
+
+    It moves towards the length at which the direction would have done best. That does as well as
+    the usual s·y/(y·H₀y), and spares a second use of the preconditioner.
+    """
+    slope = jnp.sum(problem.theta_penalty.steepest(state.theta, state.gradient) * s)
+    taken = jnp.sum(s * direction) / jnp.sum(direction**2)
+    best = -taken * slope / jnp.sum(s * y)
+    change = jnp.where(state.memory.usable.any(), jnp.sqrt(best / BEST_LENGTH), best)
+    scale = state.memory.scale * jnp.where(best > 0, jnp.minimum(change, MOST_GROWTH), 1)
+    return jnp.where(s.any(), scale, 1).astype(state.memory.scale.dtype)
 
 
 def _with_ridge_only(problem: Problem, theta: Theta) -> Problem:

@@ -6,7 +6,6 @@ from jaxtyping import Array, Bool
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.errors import InputError
 from softmax_jax.solvers.lbfgs import LBFGS
-from softmax_jax.solvers.preconditioners.choice import Plan
 from softmax_jax.solvers.state import State
 
 
@@ -27,8 +26,8 @@ class OrthantWise(LBFGS):
         if self.preconditioner not in (None, "diagonal"):
             raise InputError("The solver owlqn takes only the diagonal preconditioner.")
 
-    def plan(self, problem: Problem) -> Plan:
-        return Plan("diagonal")
+    def kind(self, problem: Problem) -> str:
+        return "diagonal"
 
     def direction(self, problem: Problem, state: State) -> Theta:
         penalty, theta = problem.theta_penalty, state.theta

@@ -49,6 +49,8 @@ class ProximalNewton(Solver):
     """
 
     capacity: int = static(default=1024)
+    # So many rows it can count on, if there are enough to sample from; see `planned`.
+    least_rows: int = static(default=0, kw_only=True, repr=False)
 
     name = "prox-newton"
     regularisers = ()
@@ -57,6 +59,15 @@ class ProximalNewton(Solver):
     wide = False
     float32_tol = 1e-5
     max_iterations = 5_000
+
+    def planned(self, problem: Problem) -> Self:
+        rows, entries = int(problem.real_rows), min(math.prod(problem.shape), self.capacity)
+        if entries <= SMALL or problem.matrix.sparse or rows < 2 * ROWS_PER_ENTRY * entries:
+            return self
+        return self.replace(least_rows=2 ** (rows.bit_length() - 1))
+
+    def factored_side(self, problem: Problem) -> int:
+        return min(math.prod(problem.shape), self.capacity)
 
     def init(self, problem: Problem, theta: Theta) -> State:
         size, zero = padded(min(theta.size, self.capacity)), jnp.int32(0)
@@ -67,10 +78,7 @@ class ProximalNewton(Solver):
         entries, count = self._working_set(problem, state)
         dtype = _model_dtype(problem)
         rough = problem.in_precision(dtype)
-        large = len(entries) > SMALL and not problem.matrix.sparse and problem.filled is None
-        thinning = (
-            int(np.clip(problem.rows // (ROWS_PER_ENTRY * len(entries)), 1, 16)) if large else 1
-        )
+        thinning = int(np.clip(self.least_rows // (ROWS_PER_ENTRY * len(entries)), 1, 16))
         H = hessian(rough, state.theta.astype(dtype), entries, count, thinning)
         used = jnp.arange(len(H)) < count
         damping = 32 * rough.rounding * jnp.diag(H) + problem.ridge().ravel()[entries]

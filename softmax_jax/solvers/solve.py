@@ -106,7 +106,7 @@ def solve(
         start = initial_weights(
             start, getattr(solver, "seed", 0), problem.weight_shape, problem.dtype
         )
-    job = loop.Job(problem, stop, solver.as_of_now(problem))
+    job = loop.Job(problem, stop, solver.planned(problem).as_of_now(problem))
     history_steps, first = min(int(stop.limit), HISTORY_STEPS), _checked_start(problem, start)
     if not isinstance(solver, StochasticSolver):
         return _solve(job, history_steps, first)[0]

@@ -23,6 +23,7 @@ from softmax_jax.errors import InputError, spelled, within
 from softmax_jax.models.intervals import Sample
 from softmax_jax.options import TrainingOptions
 from softmax_jax.runs.identity import digest_of
+from softmax_jax.runtime.devices import platform_for
 from softmax_jax.runtime.limits import in_bytes, require_memory
 from softmax_jax.runtime.placement import placed
 from softmax_jax.training import parts
@@ -106,7 +107,7 @@ class Design:
             parts.check_targets(part, y, data, self.labels, self.loss)
             self.notes += unseen.notes(part.name, np.asarray(part.y), y)
             self.features.matrix(part.take(np.arange(min(len(part), TRIED_ROWS))), [])
-        self._placed: dict[bool, Problem] = {}
+        self._placed: dict[tuple[bool, bool], Problem] = {}
 
     @classmethod
     def under(cls, data: Dataset, options: TrainingOptions, **given: float | None) -> "Design":
@@ -216,13 +217,15 @@ class Design:
             offset=self.data.offset,
         )
 
-    def placed(self, for_trials: bool) -> Problem:
+    def placed(self, for_trials: bool, buffered: bool = False) -> Problem:
         """The matrix and the labels where the solvers read them, with no scaling or penalty."""
-        if for_trials not in self._placed:
-            self._placed[for_trials] = placed(
-                self.problem(Strengths()), for_trials, self.max_memory, self.trials
+        if (key := (for_trials, buffered)) not in self._placed:
+            problem = self.problem(Strengths())
+            problem = problem.replace(platform=platform_for(problem, self.trials))
+            self._placed[key] = placed(
+                problem, self.max_memory, for_trials=for_trials, buffered=buffered
             )
-        return self._placed[for_trials].replace(loss=self.loss, penalty=Penalty())
+        return self._placed[key].replace(loss=self.loss, penalty=Penalty())
 
     @functools.cached_property
     def ordinary_size(self) -> tuple[Vector | None, Vector]:

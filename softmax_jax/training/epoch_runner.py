@@ -149,7 +149,7 @@ class EpochRunner:
     def _padding_is_cheap(self) -> bool:
         """Whether the empty places in the teams cost less than programs for smaller teams would."""
         problem = self._jobs[0].problem
-        per_epoch = 2 * problem.rows * math.prod(problem.shape)
+        per_epoch = 2 * problem.pass_size
         wasted = -len(self.live) % self._team_size * (self.limit - self.epoch) * per_epoch
         return wasted < (ACCELERATED_COMPILING_WORK if problem.on_accelerator else COMPILING_WORK)
 

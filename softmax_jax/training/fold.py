@@ -18,9 +18,10 @@ from softmax_jax.data.reading import listed
 from softmax_jax.errors import InputError
 from softmax_jax.models.model import KEPT_READING, Model
 from softmax_jax.runtime import hosts
+from softmax_jax.runtime.buffers import padded, with_weights
 from softmax_jax.runtime.compilation import compiled
 from softmax_jax.runtime.limits import require_at_most
-from softmax_jax.runtime.placement import placed_on
+from softmax_jax.runtime.placement import placed
 from softmax_jax.solvers import Solver, StochasticSolver
 from softmax_jax.training.anchors import Anchor, Initialiser
 from softmax_jax.training.coordinates import Coordinates, Theta
@@ -51,14 +52,17 @@ class Fold:
         self.for_trials = isinstance(solver, StochasticSolver)
         coordinates = Coordinates.as_penalised(design, self.moments if design.standardize else None)
         self.coordinates = coordinates.conditioned(design) if self.conditioned else coordinates
-        whole, scale = design.placed(self.for_trials), self.coordinates.scale
+        # The steps of the other solvers may depend on the number of rows.
+        self.buffered = self.conditioned and not (solver and solver.has_users_code)
+        whole, scale = design.placed(self.for_trials, self.buffered), self.coordinates.scale
         matrix = whole.matrix.replace(
             shift=self.coordinates.shift,
             scale=None if scale.ndim == 0 and scale == 1 else scale,
             fill=self.moments[0] if design.keeps_gaps else None,
         )
-        y = design.centred_targets[1] if self.coordinates.level.any() else whole.y
-        self.unpenalised = whole.replace(X=matrix, weights=self.weights, y=y)
+        if self.coordinates.level.any():
+            whole = whole.replace(y=padded(design.centred_targets[1], whole.rows))
+        self.unpenalised = self._weighted(whole.replace(X=matrix), self.weights)
         self._set_origin()
         self._bounds: Any = design.bounds and tuple(map(self.coordinates.bound, design.bounds))
 
@@ -117,11 +121,16 @@ class Fold:
         weights = None if data.weights is None and sample.weights.all() else sample.weights
         if self.coordinates.level.any():
             y = y - self.coordinates.level
-        on_host = design.problem(Strengths()).replace(X=X, y=y)
-        other = placed_on(self.unpenalised.platform, on_host, self.for_trials, design.max_memory)
+        other = self.placed(design.problem(Strengths()).replace(X=X, y=y, offset=data.offset))
         matrix = other.matrix.replace(shift=own.shift, scale=own.scale, dtype=own.product_dtype)
-        given = {"weights": weights, "offset": data.offset, "origin": self.coordinates.origin}
-        return other.replace(X=matrix, penalty=Penalty(), **given)
+        other = other.replace(X=matrix, penalty=Penalty(), origin=self.coordinates.origin)
+        return self._weighted(other, weights)
+
+    def placed(self, problem: Problem) -> Problem:
+        """Another problem on the host, moved to where this fold's lies and held in the same way."""
+        own = self.unpenalised
+        how = {"for_trials": self.for_trials, "buffered": self.buffered}
+        return placed(problem.replace(platform=own.platform), self.design.max_memory, **how)
 
     def on_host(self, X: Any, columns: Any = slice(None)) -> Float[np.ndarray, "r c"]:
         """Rows of the design's matrix in this fold's coordinates, with the column of ones."""
@@ -198,6 +207,11 @@ class Fold:
         candidates = [theta for theta in (given, at_centre, at_zero) if theta is not None]
         objectives = [_objective(problem.in_precision(float), theta) for theta in candidates]
         return candidates[np.argmin(np.nan_to_num(objectives, nan=np.inf))]
+
+    def _weighted(self, problem: Problem, weights: Rows | None) -> Problem:
+        if self.for_trials:  # Minibatches are quicker without any weights.
+            return problem.replace(weights=weights)
+        return with_weights(problem, weights)
 
     def _set_origin(self) -> None:
         """Measure θ from the user's centre, and from intercepts that suit the loss."""

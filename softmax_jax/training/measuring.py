@@ -1,5 +1,6 @@
 """The scores that a search takes of its models, on a fold's own rows and on others."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,14 +16,20 @@ from softmax_jax.core.problem import Problem
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.models.intervals import RATES, Sample
 from softmax_jax.runs.result import Table
+from softmax_jax.runtime.buffers import padded, snug
 from softmax_jax.runtime.compilation import compiled
 from softmax_jax.training.coordinates import Theta
 from softmax_jax.training.design import Design
 from softmax_jax.training.fold import Fold
-from softmax_jax.training.padding import Padding, compiled_padded
 from softmax_jax.training.trainer import WIDE_OUTPUTS
 
-scores_of = compiled_padded(metrics.scores)
+_scores = compiled(metrics.scores, work="brief")
+
+
+def scores_of(problem: Problem, theta: Theta, measured: Sequence[metrics.Metric]) -> np.ndarray:
+    """Some scores of one model."""
+    is_ranked = any(metric.over_rows for metric in measured)
+    return np.asarray(_scores(snug(problem) if is_ranked else problem, theta, measured))
 
 
 def named_scores(
@@ -45,15 +52,15 @@ def named_scores(
 def held_out_scores(fold: Fold, split: str, data: Dataset, thetas: list[Theta]) -> Table:
     """Each model's scores on other rows, named after that split."""
     problem, design = fold.scored_on(data).in_precision(np.float64), fold.design
-    found = [np.asarray(scores_of(problem, theta, design.metrics)) for theta in thetas]
+    found = [scores_of(problem, theta, design.metrics) for theta in thetas]
     return [named_scores(design, split, scores) for scores in found]
 
 
 def estimates(problem: Problem, theta: Theta, measured: Sequence[metrics.Metric]) -> list[Estimate]:
     """Some scores of one model, each with every row's influence on it."""
     return [
-        Estimate(float(value), np.asarray(influence, float)[: problem.rows])
-        for value, influence in _estimates(problem, theta, measured)
+        Estimate(float(value), np.asarray(influence, float)[: problem.real_rows])
+        for value, influence in _estimates(snug(problem), theta, measured)
     ]
 
 
@@ -80,11 +87,12 @@ def fold_scores(
     design, problem = fold.design, fold.unpenalised.in_precision(np.float64)
     width = min(len(thetas), max(1, WIDE_OUTPUTS // problem.outputs))
     batches = np.reshape(thetas + thetas[-1:] * (-len(thetas) % width), (-1, width, *problem.shape))
-    padding = Padding(problem)
-    problem, weights = padding.problem(problem), padding.weights(held_out.weights)
+    if spread_of or any(metric.over_rows for metric in design.metrics):
+        problem = snug(problem)
+    weights = padded(np.asarray(held_out.weights, float), problem.rows)
     rows, errors = [], []
     for batch in batches:
-        found = _fold_scores(problem, weights, padding.theta(batch), design.metrics, spread_of)
+        found = _fold_scores(problem, weights, batch, design.metrics, spread_of)
         for trained, held, influence in zip(*map(np.asarray, found), strict=True):
             on_held_out = named_scores(design, "validation", held, unseen)
             rows.append(named_scores(design, "train", trained) | on_held_out)
@@ -94,7 +102,7 @@ def fold_scores(
     return rows[: len(thetas)], errors[: len(thetas)]
 
 
-@compiled_padded
+@functools.partial(compiled, work="brief")
 def _estimates(
     problem: Problem, theta: Float[Array, "k d"], measured: Sequence[metrics.Metric]
 ) -> list[tuple[Array, Array]]:

@@ -20,13 +20,13 @@ MOST_ROUND_STEPS = 1024
 # rows' outputs while a metric ranks them. The second is from XLA's buffer plans.
 OUTPUT_COPIES, RANKED_COPIES = 3, 16
 
-start = compiled(loop.start, brief=True)
-measure_start = compiled(loop.measure_start, brief=True)
+start = compiled(loop.start, work="brief")
+measure_start = compiled(loop.measure_start, work="brief")
 refresh = compiled(loop.refresh)
 
 
 # Steps leave the curvature as it is. So these two programs do not return it, which would copy it.
-@compiled
+@functools.partial(compiled, work="steps")
 def _advance(batch: Batch, run: Run, until: Any) -> tuple[Run, Array, Array]:
     gap = run.progress.gap
     history = jnp.zeros((MOST_ROUND_STEPS, *gap.shape, 2), gap.dtype)
@@ -60,7 +60,7 @@ def without_memory(run: Run) -> Run:
     return run.replace(state=run.state.replace(memory=None, curvature=None), curves=())
 
 
-@functools.partial(compiled, brief=True)
+@functools.partial(compiled, work="brief")
 def review(batch: Batch, run: Run) -> Progress:
     """The progress after a review."""
     if not ranks_rows(batch):

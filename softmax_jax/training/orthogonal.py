@@ -18,8 +18,9 @@ from softmax_jax.core.problem import Problem
 from softmax_jax.data.dataset import is_sparse, row_blocks, spaced_rows
 from softmax_jax.data.moments import SMALLEST_SIZE, median_of_different, median_without_fills
 from softmax_jax.runtime import hosts
+from softmax_jax.runtime.buffers import padded
 from softmax_jax.runtime.compilation import compiled
-from softmax_jax.runtime.placement import host_memory, memory_budget, placed
+from softmax_jax.runtime.placement import host_memory, memory_budget
 from softmax_jax.runtime.streaming import spilled
 from softmax_jax.training.coordinates import Theta
 from softmax_jax.training.design import Strengths
@@ -37,7 +38,7 @@ ILL_CONDITIONED = 1e4  # From this condition number on, the coordinates are chan
 # are, so that a huge cell does not spread to other columns.
 WORTH_REPLACING = 10
 OUTLIER_SPREADS = 1000  # A row is an outlier if a cell is so many spreads from its column's median.
-SAMPLED_ROWS = 2000
+SAMPLED_ROWS, LEAST_BLOCK_ROWS = 2000, 2048
 
 
 class RobustScaler:
@@ -121,8 +122,10 @@ class Basis:
         blocks = (block @ mixing for _, block in host_blocks(fold, own=False))
         in_memory = _fits(fold, memory_budget(design.max_memory))
         X = np.concatenate(list(blocks)) if in_memory else spilled(blocks)
-        mixed = placed(design.problem(Strengths()).replace(X=X), fold.for_trials, design.max_memory)
-        return mixed.replace(y=own.y, weights=own.weights, origin=own.origin)
+        mixed = fold.placed(design.problem(Strengths()).replace(X=X))
+        per_row = jax.tree.map(lambda a: np.asarray(a)[: len(X)], (own.y, own.weights))
+        y, weights = jax.tree.map(lambda array: padded(array, mixed.rows), per_row)
+        return mixed.replace(y=y, weights=weights, origin=own.origin)
 
     def to_fold(self, theta: Theta) -> Theta:
         """θ in the fold's own coordinates."""
@@ -146,10 +149,11 @@ class Basis:
         size = 0
         for rows, block in host_blocks(self.fold):
             if count := len(block):
-                size = max(size, count)  # The last block is padded, to avoid compiling again.
-                padded = np.arange(size) % count
+                # Rows are repeated up to one of a few lengths, to avoid compiling again.
+                size = max(size, LEAST_BLOCK_ROWS, 2 ** (count - 1).bit_length())
+                again = np.arange(size) % count
                 H, y = self.outputs_and_targets(theta, block, rows)
-                found = _derivatives(self.fold.design.loss, H[padded], y[padded])
+                found = _derivatives(self.fold.design.loss, H[again], y[again])
                 slopes, curvatures = (np.asarray(part)[:count] for part in found)
                 yield rows, block, slopes, curvatures
 
@@ -195,7 +199,7 @@ def _with_rows(R: Float[np.ndarray, "r d"], rows: HostBlock) -> Float[np.ndarray
 
 def _fits(fold: Fold, memory: float) -> bool:
     """Whether the fold's matrix, dense and in float64, would take at most half of some memory."""
-    return 8 * fold.unpenalised.rows * fold.unpenalised.features <= memory / 2
+    return 8 * len(fold.design.y) * fold.unpenalised.features <= memory / 2
 
 
 def _orthogonalised(

@@ -87,7 +87,7 @@ class Runner:
         self.history = [row[None] for row in history]
         self.position = Position(float32, restarted_at=len(history))
         self._single = len(starts) == 1
-        small = stages[0][0].problem.rows * starts[0].size * len(starts) < SMALL_PASS
+        small = stages[0][0].problem.pass_size * len(starts) < SMALL_PASS
         self._round_steps = FIRST_SMALL_ROUND if small else FIRST_LARGE_ROUND
         self._work_shown = 0
         if not self._restore():

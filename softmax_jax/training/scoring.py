@@ -133,7 +133,7 @@ def _with_scores(result: Result, fold: Fold, last: str, evaluation: Evaluation) 
         if not is_known and (split == "train" or rows is not None):
             problem = fold.unpenalised if rows is None else fold.scored_on(rows)
             scores = scores_of(problem.in_precision(precision), theta, measured)
-            result = result.adding(**named_scores(design, split, np.asarray(scores)))
+            result = result.adding(**named_scores(design, split, scores))
     if (test := design.data.test) is None:
         return result
 

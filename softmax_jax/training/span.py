@@ -13,11 +13,13 @@ from jaxtyping import Float, Int
 from softmax_jax.core.matrix.rows import Matrix
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem
-from softmax_jax.runtime.placement import beside
+from softmax_jax.runtime.buffers import with_weights
+from softmax_jax.runtime.placement import placed
 from softmax_jax.solvers.preconditioners import choice
 from softmax_jax.training.coordinates import Theta
 
 LEAST_FEATURES = 128  # With fewer, a fit takes less time than compiling its second proof would.
+AXES_STEP = 64  # Axes of zeros fill up to a multiple of this, so that similar spans share programs.
 MOST_CELLS = 64_000_000  # The rows are copied to the host, in float64.
 
 
@@ -27,15 +29,16 @@ class Span:
 
     Attributes:
         rows: Those that have a weight.
-        features: The rows' coordinates along the axes. Axes that are mere rounding get zeros.
+        within: The problem on those rows, whose features are their coordinates along the axes.
+            Axes that are mere rounding get zeros.
         mixing: Each axis as a combination of the rows.
         scaled: The rows in those units.
         units: What a weight in those units amounts to in θ.
     """
 
     rows: Int[np.ndarray, " r"]
-    features: Matrix
-    mixing: Float[np.ndarray, "r r"]
+    within: Problem
+    mixing: Float[np.ndarray, "r axes"]
     scaled: Float[np.ndarray, "r n"]
     units: Float[np.ndarray, " n"]
 
@@ -55,17 +58,13 @@ class Span:
         squares, axes = np.linalg.eigh(products)
         real = squares > len(rows) * np.finfo(float).eps * squares[-1]
         lengths = np.sqrt(np.where(real, squares, 1))
-        features = Matrix(beside(problem.matrix.values, axes * real * lengths), uncorrelated=True)
-        return cls(rows, features, axes * real / lengths, scaled, units)
+        unused = (0, 0), (0, -len(rows) % AXES_STEP)
+        features, mixing = (np.pad(axes * real * size, unused) for size in (lengths, 1 / lengths))
+        return cls(rows, _on_features(problem, rows, features), mixing, scaled, units)
 
     def problem(self, problem: Problem) -> Problem:
         """The same objective, as a function of the weights of the axes."""
-        per_row = problem.y, problem.weights, problem.offset
-        y, weights, offset = jax.tree.map(lambda values: np.asarray(values)[self.rows], per_row)
-        penalty = Penalty(l2=np.asarray(problem.penalty.l2)[0])
-        return problem.replace(
-            X=self.features, y=y, weights=weights, offset=offset, penalty=penalty
-        )
+        return self.within.replace(penalty=Penalty(l2=np.asarray(problem.penalty.l2)[0]))
 
     def projected(self, theta: Theta) -> Float[np.ndarray, "k within"]:
         """The θ within the span that gives the rows the same outputs."""
@@ -74,8 +73,17 @@ class Span:
 
     def expanded(self, theta: Float[np.ndarray, "k within"]) -> Theta:
         """A θ within the span as one of the whole problem."""
-        W, b = np.split(theta, [len(self.rows)], axis=1)
+        W, b = np.split(theta, [self.within.features], axis=1)
         return np.hstack([W @ self.mixing.T @ self.scaled * self.units, b])
+
+
+def _on_features(problem: Problem, rows: Int[np.ndarray, " r"], features: np.ndarray) -> Problem:
+    """The problem on some of its rows, with other features that are orthogonal to one another."""
+    per_row = problem.y, problem.weights, problem.offset
+    y, weights, offset = jax.tree.map(lambda values: np.asarray(values)[rows], per_row)
+    on_host = problem.replace(X=features, y=y, offset=offset, filled=None)
+    within = placed(on_host, None, buffered=True)
+    return with_weights(within.replace(X=within.matrix.replace(uncorrelated=True)), weights)
 
 
 def _has_only_ridge(problem: Problem) -> bool:
@@ -90,8 +98,8 @@ def _pays(problem: Problem, rows: int, fits: int) -> bool:
     if not problem.dense_on_one_device or n < max(rows, LEAST_FEATURES) or rows * n > MOST_CELLS:
         return False
     shape_only = Matrix(np.broadcast_to(0.0, (rows, rows)), uncorrelated=True)
-    reduced = problem.replace(X=shape_only, y=np.zeros(rows))
-    whole, within = (choice.cost(one, choice.best_plan(one)) for one in (problem, reduced))
+    reduced = problem.replace(X=shape_only, y=np.zeros(rows), filled=None)
+    whole, within = (choice.cost(one, choice.best_kind(one)) for one in (problem, reduced))
     return rows**2 * n + choice.EIGENVECTORS * rows**3 < fits * (whole - within)
 
 

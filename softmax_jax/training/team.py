@@ -101,7 +101,7 @@ class Team:
         return moves.without_memory(self.run)
 
 
-@functools.partial(compiled, in_place=True)
+@functools.partial(compiled, work="epochs")
 def epoch(batch: Batch, run: Run) -> tuple[Run, Float[Array, "*members 2"]]:
     """The runs after one step of the loop, with their passes and objectives."""
     return batch.each(loop.step, run, out=(RUN_AXES, 0))

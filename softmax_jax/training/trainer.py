@@ -15,20 +15,20 @@ from softmax_jax.core.certificate import certifiable
 from softmax_jax.core.problem import Problem
 from softmax_jax.options import DEFAULT_TOL, TrainingOptions
 from softmax_jax.runs.checkpoints import Checkpoints
-from softmax_jax.runtime import hosts
+from softmax_jax.runtime import blas, hosts
 from softmax_jax.solvers import LBFGS, Solver
 from softmax_jax.solvers.loop import Batch, Job
 from softmax_jax.solvers.stopping import Status
 from softmax_jax.training import moves
 from softmax_jax.training.coordinates import Theta
 from softmax_jax.training.outcome import Outcome, outcomes_of
-from softmax_jax.training.padding import Padding
 from softmax_jax.training.runner import Runner
 from softmax_jax.training.span import Span
 
 # Multiplications per pass. Below the first, float32 saves less than it costs to compile. From the
 # second on, proving many points of a path in one product pays.
 FLOAT32_PASS, JOINT_PROOF_PASS = 5e6, 1e6
+THREADED_PASS, THREADED_FACTOR_SIDE = 2e5, 2048  # From these sizes on, more threads pay.
 WIDE_OUTPUTS = 128  # A product with this many outputs gains nothing from more.
 
 
@@ -84,55 +84,65 @@ class Trainer:
 
         Folds on the same matrix step together where that makes their products one wide product.
         """
+        with _sharing_cores(folds[0][0], solver):
+            return self._paths(folds, solver, name, guesses)
+
+    def resume(self, problem: Problem, solver: Solver, outcome: Outcome, name: str) -> Outcome:
+        """A fit continued from an outcome's θ, with the iterations that it has left."""
+        solver = solver.as_of_now(problem.in_precision(np.float64))
+        with _sharing_cores(problem, solver):
+            return self._resumed(self._jobs([[problem]], solver)[0][0], outcome, name)
+
+    def _paths(
+        self,
+        folds: Sequence[Sequence[Problem]],
+        solver: Solver,
+        name: str,
+        guesses: Sequence[Theta | None],
+    ) -> list[list[Outcome]]:
         first = folds[0][0]
         solver.check(first)
-        paths = self._jobs(folds, solver.as_of_now(first.in_precision(np.float64)))
+        solver = solver.as_of_now(first.in_precision(np.float64))
+        paths = self._jobs(folds, solver)
         starts = [np.zeros(first.shape) if guess is None else guess for guess in guesses]
         if type(solver) is LBFGS and (span := Span.of(folds[0])) is not None:
             spans = itertools.chain([span], map(Span.of, folds[1:]))
             each = enumerate(zip(paths, starts, spans, strict=True))
-            return [self._path_within(*own, f"{name}-{i}") for i, own in each]
+            return [self._path_within(*own, solver, f"{name}-{i}") for i, own in each]
         wide = solver.wide and solver.second_order and 2 * first.outputs <= WIDE_OUTPUTS
         if len(folds) == 1 or not (wide and all(_same_matrix(path[0], first) for path in folds)):
             return [self._path(path, starts[i], f"{name}-{i}") for i, path in enumerate(paths)]
         together = self._run(list(zip(*paths, strict=True)), starts, name)
         return [self._completed(path, together[i], f"{name}-{i}") for i, path in enumerate(paths)]
 
-    def resume(self, problem: Problem, solver: Solver, outcome: Outcome, name: str) -> Outcome:
-        """A fit continued from an outcome's θ, with the iterations that it has left."""
-        solver = solver.as_of_now(problem.in_precision(np.float64))
-        return self._resumed(self._jobs([[problem]], solver)[0][0], outcome, name)
-
     def _jobs(self, folds: Sequence[Sequence[Problem]], solver: Solver) -> list[list[Job]]:
         stop = solver.stopping_rule(folds[0][0], np.float64(self.tol), self.max_iterations)
+        solver = solver.planned(folds[0][0])
         return [[Job(p.in_precision(np.float64), stop, solver) for p in path] for path in folds]
 
     def _run(
         self, stages: Sequence[Sequence[Job]], starts: list[Theta], name: str, **more: Any
     ) -> list[list[Outcome]]:
         problem, solver = stages[0][0].problem, stages[0][0].solver
-        float32 = _pass_size(problem) >= FLOAT32_PASS and self.tol >= solver.float32_tol
-        more, padding = {"float32": float32} | more, _padding(stages[0][0])
-        stages = [[_padded(job, padding) for job in jobs] for jobs in stages]
-        starts = [padding.theta(start) for start in starts]
-        outcomes = Runner(stages, starts, name, self.checkpoints, self.bar, **more).finish()
-        return [[one.replace(theta=padding.trimmed(one.theta)) for one in own] for own in outcomes]
+        float32 = problem.pass_size >= FLOAT32_PASS and self.tol >= solver.float32_tol
+        more = {"float32": float32} | more
+        return Runner(stages, starts, name, self.checkpoints, self.bar, **more).finish()
 
     def _path(self, jobs: list[Job], start: Theta, name: str) -> list[Outcome]:
         """Where a proof costs as much as the steps before it, all points are proved at the end."""
         problem, solver = jobs[0].problem, jobs[0].solver
-        worth_it = len(jobs) > 2 and not solver.wide and _pass_size(problem) >= JOINT_PROOF_PASS
+        worth_it = len(jobs) > 2 and not solver.wide and problem.pass_size >= JOINT_PROOF_PASS
         later = worth_it and certifiable(problem)
         (outcomes,) = self._run([[job] for job in jobs], [start], name, reviewed=not later)
         return self._completed(jobs, _proved_together(jobs, outcomes), name) if later else outcomes
 
     def _path_within(
-        self, jobs: list[Job], start: Theta, span: Span | None, name: str
+        self, jobs: list[Job], start: Theta, span: Span | None, solver: Solver, name: str
     ) -> list[Outcome]:
         """A path solved in the span of its rows, and then proved on the whole problem."""
         if span is None:
             return self._path(jobs, start, name)
-        reduced = [job.replace(problem=span.problem(job.problem)) for job in jobs]
+        (reduced,) = self._jobs([[span.problem(job.problem) for job in jobs]], solver)
         outcomes = self._path(reduced, span.projected(start), f"{name}-span")
         outcomes = [one.replace(theta=span.expanded(one.theta)) for one in outcomes]
         return self._completed(jobs, _proved_together(jobs, outcomes), name)
@@ -155,19 +165,12 @@ class Trainer:
         return self._run([[job]], [start], name, float32=False, history=outcome.history)[0][0]
 
 
-def _pass_size(problem: Problem) -> int:
-    return problem.rows * math.prod(problem.shape)
-
-
-def _padding(job: Job) -> Padding:
-    """The steps of other solvers may depend on the shape. L-BFGS samples rows, padding and all."""
-    solver = job.solver
-    exact = not solver.second_order or solver.has_users_code
-    return Padding(job.problem, roomy=not isinstance(solver, LBFGS), exact=exact)
-
-
-def _padded(job: Job, padding: Padding) -> Job:
-    return job.replace(problem=padding.problem(job.problem))
+def _sharing_cores(problem: Problem, solver: Solver) -> contextlib.AbstractContextManager[None]:
+    """Leave the cores to XLA, unless it has no use for them, or factoring needs them all."""
+    is_threaded = problem.pass_size >= THREADED_PASS and not problem.on_accelerator
+    if is_threaded and solver.factored_side(problem) < THREADED_FACTOR_SIDE:
+        return blas.on_one_thread()
+    return contextlib.nullcontext()
 
 
 def _same_matrix(one: Problem, other: Problem) -> bool:
@@ -178,11 +181,10 @@ def _same_matrix(one: Problem, other: Problem) -> bool:
 def _proved_together(jobs: list[Job], outcomes: list[Outcome]) -> list[Outcome]:
     """The outcomes of a path with their objectives and gaps, from a pass for each batch of them."""
     batches = math.ceil(len(jobs) / max(1, WIDE_OUTPUTS // jobs[0].problem.outputs))
-    size, padding, proved = math.ceil(len(jobs) / batches), _padding(jobs[0]), []
+    size, proved = math.ceil(len(jobs) / batches), []
     for first in range(0, len(jobs), size):
         places = [min(place, len(jobs) - 1) for place in range(first, first + size)]
         thetas = np.stack([outcomes[place].theta for place in places])
-        batch = Batch.of([_padded(jobs[place], padding) for place in places])
-        reviewed = moves.review_at(batch, padding.theta(thetas))
+        reviewed = moves.review_at(Batch.of([jobs[place] for place in places]), thetas)
         proved += outcomes_of(thetas, reviewed, [o.history for o in outcomes[first : first + size]])
     return proved

@@ -17,6 +17,7 @@ from softmax_jax.core.matrix.rows import Matrix, Stream
 from softmax_jax.core.matrix.sparse import SparseValues
 from softmax_jax.runtime import placement
 from softmax_jax.runtime.compilation import compiled
+from softmax_jax.runtime.devices import platform_for
 from softmax_jax.solvers import choose, loop
 from softmax_jax.solvers.loop import Batch, Job
 from tests.samples import classes, numbers
@@ -79,13 +80,13 @@ def test_every_move_lowers_for_cuda_in_full_precision_and_stays_on_the_card(solv
 def test_a_tiny_problem_goes_to_the_processor_unless_a_device_was_named():
     tiny = on_a_gpu(l2=0.1)
     large = tiny.replace(X=np.tile(X, (30, 1)), y=np.tile(Y, 30))
-    placed = placement.placed(tiny, False, None)
+    placed = placement.placed(tiny.replace(platform=platform_for(tiny, 1)), None)
     assert not placed.on_accelerator
     assert placed.matrix.values.committed
     assert placed.matrix.values.device.platform == "cpu"
-    assert placement.placed(large, False, None).on_accelerator
+    assert platform_for(large, 1) == "gpu"
     with jax.default_device(jax.devices()[0]):
-        assert placement.placed(tiny, False, None).on_accelerator
+        assert platform_for(tiny, 1) == "gpu"
 
 
 @pytest.mark.parametrize(("gigabytes", "streams"), [(5, False), (12, True)])
@@ -94,14 +95,14 @@ def test_a_card_of_24_gb_holds_5_gb(gigabytes, streams, monkeypatch):
     monkeypatch.setattr(jax, "local_devices", lambda: [card])
     monkeypatch.setattr(placement, "_everywhere", lambda values: values)
     A = np.broadcast_to(np.float32(0), (gigabytes * 250_000, 1000))
-    placed = placement.placed(sj.Problem(A, np.zeros(len(A), int), 1000), True, None)
+    placed = placement.placed(sj.Problem(A, np.zeros(len(A), int), 1000), None, for_trials=True)
     assert isinstance(placed.matrix.values, Stream) == streams
 
 
 def test_a_sweep_goes_to_the_processor_unless_its_trials_together_are_large():
     tiny = on_a_gpu(l2=0.1)
-    assert not placement.placed(tiny, True, None, trials=4).on_accelerator
-    assert placement.placed(tiny, True, None, trials=400).on_accelerator
+    assert platform_for(tiny, trials=4) == "cpu"
+    assert platform_for(tiny, trials=400) == "gpu"
 
 
 def test_a_user_s_products_are_in_full_precision():

@@ -7,22 +7,25 @@ import scipy.sparse
 import scipy.special
 
 import softmax_jax as sj
+from softmax_jax.core.matrix.block import Block
 from softmax_jax.core.matrix.rows import Matrix
-from softmax_jax.solvers.preconditioners.choice import KINDS, Plan, best_plan
-from softmax_jax.solvers.preconditioners.shared import REST_SHARE
+from softmax_jax.solvers.preconditioners.choice import KINDS, best_kind, empty
+from softmax_jax.solvers.preconditioners.kept_rows import LEAST_KEPT, Candidates
+from softmax_jax.solvers.preconditioners.shared import MIXING, REST_SHARE
 from tests.samples import classes, objective, peer
 
 X, Y = classes(rows=200, features=6)
 RIDGE = np.linspace(0.01, 0.1, 6)
 
 
-def solved_and_weights(plan, intercept, A=X, uncorrelated=False):
+def solved_and_probabilities(kind, intercept, A=X, uncorrelated=False):
+    """θ, which also stands for a gradient, the preconditioner's answer to it, and p."""
     theta = np.random.default_rng(0).normal(size=(3, 6 + intercept))
     matrix, penalty = Matrix(A, uncorrelated=uncorrelated), sj.Penalty(l2=RIDGE)
-    problem = sj.Problem(matrix, Y, 3, penalty=penalty, intercept=intercept)
-    solved = jax.jit(lambda: plan.empty(problem).rebuilt(problem, theta).solve(theta))()
+    problem = sj.Problem(matrix, Y[: len(A)], 3, penalty=penalty, intercept=intercept)
+    solved = jax.jit(lambda: empty(problem, kind).rebuilt(problem, theta).solve(theta))()
     p = scipy.special.softmax(A @ theta[:, :6].T + (theta[:, 6] if intercept else 0), axis=1)
-    return zip(theta, solved, (p * (1 - p) / len(A)).T, strict=True), p * (1 - p) / len(A)
+    return theta, solved, p
 
 
 def with_centre(about_centre, w, A, intercept):
@@ -34,26 +37,51 @@ def with_centre(about_centre, w, A, intercept):
 
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("uncorrelated", [True, False])
-@pytest.mark.parametrize("kept", [0, 20])
+@pytest.mark.parametrize("kept", [0, LEAST_KEPT])
 def test_shared_blocks_are_inverted_with_their_centres_and_rows(kept, uncorrelated, intercept, x64):
-    plan = Plan("rows" if kept else "shared", kept)
-    each, weights = solved_and_weights(plan, intercept, uncorrelated=uncorrelated)
-    spread = X.T * weights.sum(axis=1) @ X / weights.sum()
+    A = X[:30]  # Each row has a slot of its own.
+    g, found, p = solved_and_probabilities("rows" if kept else "shared", intercept, A, uncorrelated)
+    weights = p * (1 - p) / len(A)
+    spread = A.T @ A / len(A) if kept else A.T * weights.sum(axis=1) @ A / weights.sum()
     spread = np.diag(np.diag(spread)) if uncorrelated else spread
-    for g, found, w in each:
+    N = (1 - np.eye(3)) * (p.T @ p) / len(A) / weights.sum(axis=0)
+    mixing, by_blocks = np.eye(3) + MIXING[0] * N + MIXING[1] * N @ N, []
+    for mixed, w in zip(mixing @ g, weights.T, strict=True):
         top = np.argsort(-w)[:kept]
-        Z = np.sqrt(w[top, None]) * (X[top] - w @ X / w.sum())
+        Z = np.sqrt(w[top, None]) * (A[top] - w @ A / w.sum())
         rest = (w.sum() - w[top].sum()) * (REST_SHARE if kept else 1)
-        block = with_centre(Z.T @ Z + rest * spread, w, X, intercept)
-        np.testing.assert_allclose(found, np.linalg.solve(block, g), rtol=1e-5)
+        block = with_centre(Z.T @ Z + rest * spread, w, A, intercept)
+        by_blocks.append(np.linalg.solve(block, mixed))
+    np.testing.assert_allclose(found, mixing.T @ by_blocks, rtol=1e-4)
 
 
 def test_the_centred_diagonal_is_that_of_the_rows_about_their_weighted_mean(x64):
-    for g, found, w in solved_and_weights(Plan("centred"), True, X + 3)[0]:
+    gradient, solved, p = solved_and_probabilities("centred", True, X + 3)
+    for g, found, w in zip(gradient, solved, (p * (1 - p) / len(X)).T, strict=True):
         diagonal = w @ (X - w @ X / w.sum()) ** 2
         np.testing.assert_allclose(
             found, np.linalg.solve(with_centre(np.diag(diagonal), w, X + 3, True), g), rtol=1e-9
         )
+
+
+def test_slots_find_nearly_all_the_curvature_of_the_most_curved_rows():
+    weights = np.random.default_rng(0).lognormal(0, 3, (4, 4096)).astype(np.float32)
+    one, other = (
+        Candidates.of(Block(None, None, None, first=first), weights[:, first : first + 2048], 64)
+        for first in (0, 2048)
+    )
+    kept, rows = one.joined(other).best(64)
+    np.testing.assert_array_equal(kept, np.take_along_axis(weights, np.asarray(rows), axis=1))
+    assert (kept.sum(axis=1) > 0.85 * np.sort(weights)[:, -64:].sum(axis=1)).all()
+
+
+@pytest.mark.parametrize("spread", [0, 1, 5])
+def test_a_sample_has_about_its_size_and_keeps_the_sum(spread):
+    weights = np.random.default_rng(0).lognormal(0, spread, 8000).astype(np.float32)
+    sample = Block(None, None, None).sample(weights, 1000)
+    assert sample.size == np.count_nonzero(sample.factors) == pytest.approx(1000, abs=100)
+    assert weights[sample.rows] @ sample.factors == pytest.approx(weights.sum(), rel=0.1)
+    np.testing.assert_array_equal(Block(None, None, None).sample(weights, 8000).factors, 1)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -80,7 +108,7 @@ def test_every_kind_reaches_the_peers_optimum(kind):
 def test_the_choice_goes_by_cost(shape, kinds):
     m, n, k = shape
     problem = sj.Problem(jax.ShapeDtypeStruct((m, n), "float32"), np.zeros(m), k, platform="cpu")
-    assert best_plan(problem).kind in kinds
+    assert best_kind(problem) in kinds
 
 
 def test_a_kind_that_cannot_serve_is_refused():

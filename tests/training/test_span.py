@@ -45,7 +45,7 @@ def test_each_fold_has_the_span_of_its_own_rows():
 
 
 def test_only_a_plain_ridge_on_wide_data_has_one(x64):
-    assert span_of().features.values.shape == (40, 40)
+    assert (span_of().within.real_rows, span_of().within.features) == (40, 64)
     assert span_of(X[:, :30]) is None
     assert span_of(strengths=Strengths(0.01, 0.01)) is None
     assert span_of(penalty_factors=np.r_[0, np.ones(199)]) is None

@@ -13,6 +13,16 @@ from softmax_jax.core.losses import Loss
 from softmax_jax.core.matrix.rows import Index, Rows
 from softmax_jax.core.matrix.sparse import SparseRows
 
+SAMPLING_ROUNDS = 12  # Each brings the expected size of a sample nearer to the wanted one.
+
+
+class Sample(NamedTuple):
+    """`size` rows of a block, and factors that keep sums over them unbiased. Zeros follow both."""
+
+    rows: Int[Array, " b"]
+    factors: Float[Array, " b"]
+    size: Int[Array, ""]
+
 
 class Block(NamedTuple):
     """Some rows, each with its share of the mean.
@@ -75,11 +85,22 @@ class Block(NamedTuple):
 
     def losses(self, loss: Loss, H: Float[Array, "k b"]) -> Float[Array, " b"]:
         """`each` of the loss."""
-        return self._by_columns(loss, loss.value, loss.of, H)
+        return self.weighted(self.by_columns(loss, loss.value, loss.of, H))
 
     def slopes(self, loss: Loss, H: Float[Array, "k b"]) -> Float[Array, "k b"]:
         """`each` of the loss's gradient."""
-        return self._by_columns(loss, loss.grad, loss.gradient, H)
+        return self.weighted(self.by_columns(loss, loss.grad, loss.gradient, H))
+
+    def curvature(self, loss: Loss, H: Float[Array, "k b"]) -> tuple[Array, Array | None]:
+        """Each row's pair (d, v), without its share, for a loss that states its curvature."""
+        return self.by_columns(loss, loss.curvature, loss.curvature_of, H)
+
+    def hessian_diagonals(self, loss: Loss, H: Float[Array, "k b"]) -> Float[Array, "k b"]:
+        """`each` of the loss's curvature along each output."""
+        if loss.curvature is None:
+            return self.each(loss.hessian_diagonal, H)
+        d, v = self.curvature(loss, H)
+        return self.weighted(d if v is None else jnp.maximum(d - v * v, 0))
 
     def pull_back(
         self, G: Float[Array, "k b"], squared: bool = False
@@ -93,21 +114,25 @@ class Block(NamedTuple):
             return self.X.pull_back(of_weights, squared), G.sum(axis=1)
         return products.backward(of_weights, self.X**2 if squared else self.X), G.sum(axis=1)
 
-    def sample(
-        self, importance: Float[Array, " b"], size: int
-    ) -> tuple[Int[Array, " size"], Float[Array, " size"]]:
-        """The rows of a dense block that matter most, and factors that keep sums over them
-        unbiased.
+    def sample(self, importance: Float[Array, " b"], wanted: Any) -> Sample:
+        """About so many of the rows, each drawn with a chance that follows its importance.
 
-        This is priority sampling (Duffield, Lund and Thorup, 2007): keep the largest values of
-        importance/uniform, and raise each one's importance to the first priority left out.
+        The most important rows are certain to be drawn.
         """
-        uniform = 1 - np.random.default_rng(0).random(len(importance), np.float32)
-        best = jax.lax.top_k(importance.astype(jnp.float32) / uniform, size + 1)
-        # Without barriers XLA sorts the whole block. With one around both, it aborts on a mesh.
-        priority, rows = map(jax.lax.optimization_barrier, best)
-        kept = importance[rows[:-1]]
-        return rows[:-1], jnp.where(kept > 0, jnp.maximum(1, priority[-1] / kept), 0)
+
+        def nearer(_: Index, scale: Array) -> Array:
+            is_certain = scale * importance >= 1
+            left = jnp.where(is_certain, 0, importance).sum()
+            return jnp.fmax(scale, (wanted - is_certain.sum()).astype(left.dtype) / left)
+
+        scale = jax.lax.fori_loop(0, SAMPLING_ROUNDS, nearer, jnp.zeros((), importance.dtype))
+        scale = jnp.where(wanted >= jnp.count_nonzero(importance), jnp.inf, scale)
+        chance = jnp.where(importance > 0, jnp.minimum(scale * importance, 1), 0)
+        is_drawn = np.random.default_rng(0).random(len(chance), np.float32) < chance
+        rows, ends = jnp.arange(len(chance), dtype=jnp.int32), jnp.cumsum(is_drawn, dtype=jnp.int32)
+        places = jnp.where(is_drawn, ends - 1, len(rows))
+        drawn = jnp.zeros_like(rows).at[places].set(rows, mode="drop")
+        return Sample(drawn, jnp.where(rows < ends[-1], 1 / chance[drawn], 0), ends[-1])
 
     def columns(self, which: Int[Array, " s"]) -> Float[Array, "b s"]:
         """Some columns, dense. Those past the last feature are the intercepts' columns of ones."""
@@ -116,10 +141,13 @@ class Block(NamedTuple):
             return jnp.where(which < n, self.X.columns(jnp.minimum(which, n - 1)), 1)
         return jnp.where(which < self.X.shape[1], self.X.at[:, which].get(mode="clip"), 1)
 
-    def _by_columns(
-        self, loss: Loss, given: Any, of_one_example: Callable[..., Array], H: Float[Array, "k b"]
-    ) -> Array:
-        """A function marked `columnwise` takes the whole block at once, which is faster."""
+    def by_columns(
+        self, loss: Loss, given: Any, of_one_example: Callable[..., Any], H: Float[Array, "k b"]
+    ) -> Any:
+        """One of a loss's functions for every row, without the shares.
+
+        If the function was `given` as `columnwise`, it takes the whole block, which is faster.
+        """
         if hasattr(given, "on_columns"):
-            return self.weighted(given.on_columns(H, loss.smoothed(H, self.y.T)))
-        return self.each(of_one_example, H)
+            return given.on_columns(H, loss.smoothed(H, self.y.T))
+        return jax.vmap(of_one_example, (1, 0), -1)(H, self.y)

@@ -19,7 +19,7 @@ class Blocks(Pytree):
     def rebuilt(self, problem: Problem, theta: Theta) -> "Blocks":
         """The same kind of preconditioner, at θ."""
         rough, (k, d) = problem.replace(precision=self.R.dtype), problem.shape
-        ridge, damping, (W, b) = rough.ridge()[0], factors.damping(problem, k), problem.split(theta)
+        ridge, damping, (W, b) = rough.ridge()[0], factors.damping(rough, k), problem.split(theta)
         if problem.shared_weights:  # There is one block, which is the whole Hessian.
             H = hessian(rough, theta.astype(rough.dtype), jnp.arange(d))
             return Blocks(factors.inverse_factor(H, ridge, damping)[None])
@@ -27,18 +27,18 @@ class Blocks(Pytree):
         distinct = jnp.where(alike, 1, k)
 
         def block_part(block: Block) -> Float[Array, "k d d"]:
-            weights = block.each(problem.loss.hessian_diagonal, block.outputs(W, b))
+            weights = block.hessian_diagonals(problem.loss, block.outputs(W, b))
 
             def estimate(c: Index, out: Float[Array, "k d d"]) -> Float[Array, "k d d"]:
-                sample = factors.weighted_sample(problem, block, weights[c], k, problem.intercept)
-                return out.at[c].set(factors.lower_gram(sample))
+                own = factors.sampled_gram(problem, block, weights[c], k, problem.intercept)
+                return out.at[c].set(own)
 
             return jax.lax.fori_loop(0, distinct, estimate, jnp.zeros((k, d, d), rough.dtype))
 
         def factor(c: Index, out: Float[Array, "k d d"]) -> Float[Array, "k d d"]:
             return out.at[c].set(factors.inverse_factor(out[c], ridge, damping))
 
-        blocks = rough.sum_blocks(block_part, factors.CANDIDATE_CELLS // (k + d))
+        blocks = rough.sum_blocks(block_part, factors.candidate_rows(problem))
         R = jax.lax.fori_loop(0, distinct, factor, blocks)
         return Blocks(R[jnp.minimum(jnp.arange(k), distinct - 1)])
 

@@ -5,7 +5,6 @@ were measured.
 """
 
 import math
-from typing import NamedTuple
 
 import jax.numpy as jnp
 
@@ -14,13 +13,12 @@ from softmax_jax.errors import InputError, one_of
 from softmax_jax.solvers.preconditioners.blocks import Blocks
 from softmax_jax.solvers.preconditioners.diagonal import Centred, Diagonal
 from softmax_jax.solvers.preconditioners.factors import sample_size
+from softmax_jax.solvers.preconditioners.kept_rows import FEW_SHARE, MOST_STORED, room_for_rows
 from softmax_jax.solvers.preconditioners.shared import Shared
 
 KINDS = ("blocks", "rows", "shared", "centred", "diagonal")
-KEPT_ROWS = (16, 32, 64, 128, 256)
-MOST_STORED = 16_000_000  # Numbers in all blocks, or in all kept rows.
 MOST_BASIS_FEATURES = 4100
-MOST_WHOLE_CELLS = 64_000_000  # "rows" takes all features and outputs at once.
+MOST_NUMBERED_ROWS = 2**24  # "rows" carries their numbers in float32.
 
 READING, SOFTMAX = 4, 60  # Per number that comes from memory, and per output of a row.
 BOOKKEEPING = 1500  # Per unknown: the rest of a step, which reads θ dozens of times.
@@ -36,87 +34,79 @@ BUILDS = 3
 STEPS = {"blocks": (8, 40), "shared": (12, 150), "centred": (24, 1500), "diagonal": (30, 2000)}
 
 
-class Plan(NamedTuple):
-    """A kind of preconditioner, and how many rows per output it keeps."""
-
-    kind: str
-    kept_rows: int = 0
-
-    def empty(self, problem: Problem) -> Blocks | Shared | Centred | Diagonal:
-        """A preconditioner of the right shape, still to be `rebuilt`."""
-        (k, d), dtype = problem.shape, problem.matrix.product_dtype
-        if self.kind == "blocks":
-            return Blocks(jnp.zeros((k, d, d), dtype))
-        if self.kind == "centred":
-            return Centred(*(jnp.zeros(shape, dtype) for shape in ((k, d - 1), (k, d - 1), k)))
-        if self.kind == "diagonal":
-            return Diagonal(jnp.zeros((k, d), problem.dtype))
-        return Shared.empty(problem, self.kept_rows)
+def empty(problem: Problem, kind: str) -> Blocks | Shared | Centred | Diagonal:
+    """A preconditioner of the right shape, still to be `rebuilt`."""
+    (k, d), dtype = problem.shape, problem.matrix.product_dtype
+    if kind == "blocks":
+        return Blocks(jnp.zeros((k, d, d), dtype))
+    if kind == "centred":
+        return Centred(*(jnp.zeros(shape, dtype) for shape in ((k, d - 1), (k, d - 1), k)))
+    if kind == "diagonal":
+        return Diagonal(jnp.zeros((k, d), problem.dtype))
+    return Shared.empty(problem, room_for_rows(problem) if kind == "rows" else 0)
 
 
-def best_plan(problem: Problem, kind: str | None = None) -> Plan:
-    """The cheapest of all, or of one kind."""
-    plans = [Plan(name) for name in KINDS if name != "rows"]
-    plans += [Plan("rows", min(rows, problem.rows)) for rows in KEPT_ROWS]
-    if kind is None:
-        plans = [plan for plan in plans if _suits(problem, plan)]
-    else:
-        one_of("preconditioner", kind, KINDS)
-        if obstacle := _obstacle(problem, kind):
-            raise InputError(obstacle)
-        plans = [plan for plan in plans if plan.kind == kind]
-    return min(plans, key=lambda plan: cost(problem, plan))
+def best_kind(problem: Problem, named: str | None = None) -> str:
+    """The cheapest kind, or else the named one if it can serve."""
+    if named is None:
+        suitable = [kind for kind in KINDS if _suits(problem, kind)]
+        return min(suitable, key=lambda kind: cost(problem, kind))
+    one_of("preconditioner", named, KINDS)
+    if obstacle := _obstacle(problem, named):
+        raise InputError(obstacle)
+    return named
 
 
-def cost(problem: Problem, plan: Plan) -> float:
+def cost(problem: Problem, kind: str) -> float:
     """That of a whole fit."""
-    m, (k, d), r = problem.rows, problem.shape, plan.kept_rows
+    m, (k, d), r = int(problem.real_rows), problem.shape, room_for_rows(problem)
     one_pass = m * (2 * k * d + 3 * READING * d + SOFTMAX * k) + BOOKKEEPING * k * d
     slowness = ACCELERATOR_FACTORING if problem.on_accelerator else 1
 
     def factored_gram(blocks: int, per_cube: float) -> float:
-        return LOWER_PART * sample_size(problem, blocks) * d**2 + slowness * per_cube * d**3
+        return LOWER_PART * sample_size(problem, blocks, m) * d**2 + slowness * per_cube * d**3
 
     basis, rotation = 0.0, 0
-    if plan.kind in ("shared", "rows") and not problem.matrix.uncorrelated:
+    if kind in ("shared", "rows") and not problem.matrix.uncorrelated:
         turned = k > 1 and not problem.loss.quadratic
         basis = factored_gram(1, CHOLESKY + turned * EIGENVECTORS)
         rotation = d**2
-    match plan.kind:
+    match kind:
         case "blocks":
             builds = BUILDS * k * factored_gram(k, CHOLESKY)
             solve = 2 * READING * k * d**2
         case "rows":
-            rows = k * (r * rotation + 2 * r**2 * d + slowness * SMALL_CHOLESKY * r**3)
+            used = r if m > FEW_SHARE * r * k else FEW_SHARE * r
+            rows = k * used * (rotation + 2 * used * d + slowness * SMALL_CHOLESKY * used**2)
             builds = basis + (BUILDS - 1) * rows
             solve = 2 * k * (rotation + READING * r * d)
         case _:
             builds, solve = BUILDS * basis, 2 * k * rotation
-    return builds + _steps(problem, plan) * (one_pass + 2 * solve)
+    return builds + _steps(problem, kind) * (one_pass + 2 * solve)
 
 
-def _steps(problem: Problem, plan: Plan) -> float:
-    per_class = problem.rows / problem.outputs
-    steps = {kind: min(first * math.sqrt(per_class), most) for kind, (first, most) in STEPS.items()}
-    if plan.kind == "shared" and problem.loss.quadratic:  # It is then the whole Hessian.
+def _steps(problem: Problem, kind: str) -> float:
+    per_class = int(problem.real_rows) / problem.outputs
+    steps = {name: min(first * math.sqrt(per_class), most) for name, (first, most) in STEPS.items()}
+    if kind == "shared" and problem.loss.quadratic:  # It is then the whole Hessian.
         return steps["blocks"]
-    if plan.kind != "rows":
-        return steps[plan.kind]
-    missed = math.exp(-2 * plan.kept_rows / per_class)
+    if kind != "rows":
+        return steps[kind]
+    missed = math.exp(-2 * room_for_rows(problem) / per_class)
     return steps["blocks"] + missed * (steps["shared"] - steps["blocks"])
 
 
-def _suits(problem: Problem, plan: Plan) -> bool:
-    (k, d), kind = problem.shape, plan.kind
+def _suits(problem: Problem, kind: str) -> bool:
+    k, d = problem.shape
     if _obstacle(problem, kind):
         return False
     if kind in ("blocks", "rows") and problem.loss.quadratic:
         return False
-    if kind == "rows" and (k == 1 or problem.rows * (k + d) > MOST_WHOLE_CELLS):
+    if kind == "rows" and (k == 1 or problem.rows > MOST_NUMBERED_ROWS):
         return False
     if kind in ("shared", "rows") and d > MOST_BASIS_FEATURES and not problem.matrix.uncorrelated:
         return False
-    return k * d * (d if kind == "blocks" else plan.kept_rows) <= MOST_STORED
+    return k * d * {"blocks": d, "rows": room_for_rows(problem)}.get(kind, 0) <= MOST_STORED
 
 
 def _obstacle(problem: Problem, kind: str) -> str | None:

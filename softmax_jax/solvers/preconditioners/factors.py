@@ -2,56 +2,77 @@
 
 import itertools
 import math
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
 from softmax_jax.core.matrix.block import Block
+from softmax_jax.core.matrix.rows import Index
 from softmax_jax.core.problem import Problem, Theta
 
-CANDIDATE_CELLS = 16_000_000  # Rows are sampled from blocks of this size.
+CANDIDATE_CELLS, MOST_CANDIDATES = 16_000_000, 16_384  # Rows are sampled from such blocks.
+PIECE_ROWS = 512
 PANELS = 3
 LEAST_SAMPLE, ROWS_PER_FEATURE = 2000, 3.5
 SAMPLE_DAMPING = 0.002  # The fraction added to the diagonal of a block that saw only some rows.
 # At zero each class has a curvature of only 1/k, and a step that trusted it would overshoot for
 # dozens of passes. This many times a row's slope is the curvature that the step will run into.
-FIRST_CURVATURE = 2.5
+FIRST_CURVATURE = 1.5
 
 
-def curvatures(problem: Problem, block: Block, theta: Theta) -> Float[Array, "k b"]:
-    """Each row's share of each output's curvature."""
-    H = block.outputs(*problem.split(theta))
-    weights = block.each(problem.loss.hessian_diagonal, H)
+def curvatures(
+    problem: Problem, block: Block, theta: Theta, H: Float[Array, "k b"] | None = None
+) -> Float[Array, "k b"]:
+    """Each row's share of each output's curvature. H are the outputs, if they are known."""
+    H = block.outputs(*problem.split(theta)) if H is None else H
+    weights = block.hessian_diagonals(problem.loss, H)
     if problem.loss.target != "classes":
         return weights
     return jnp.where(theta.any(), weights, FIRST_CURVATURE * jnp.abs(block.slopes(problem.loss, H)))
 
 
-def sample_size(problem: Problem, blocks: int) -> int:
-    """Rows per block: a few per feature, or more while a rebuild costs only a few passes."""
+def sample_size(problem: Problem, blocks: int, rows: Any) -> Any:
+    """Of so many rows: a few per feature, or more while a rebuild costs only a few passes."""
     k, d = problem.shape
-    per_feature = int(ROWS_PER_FEATURE * d * (3 if blocks == 1 else 1))
-    affordable = 8 * problem.rows * k // (d * blocks)
-    return min(max(LEAST_SAMPLE, per_feature, affordable), problem.rows)
+    least = max(LEAST_SAMPLE, ROWS_PER_FEATURE * d * (3 if blocks == 1 else 1))
+    xp = jnp if isinstance(rows, jax.Array) else np
+    return xp.minimum(xp.maximum(least, 8 * k / (d * blocks) * rows), rows)
 
 
-def damping(problem: Problem, blocks: int) -> float:
+def candidate_rows(problem: Problem) -> int:
+    """How many rows a pass should take at a time, if it is to sample from them."""
+    return min(CANDIDATE_CELLS // sum(problem.shape), MOST_CANDIDATES)
+
+
+def damping(problem: Problem, blocks: int) -> Float[Array, ""]:
     """The fraction to add to a block's diagonal."""
-    sampled = sample_size(problem, blocks) < problem.rows
-    return SAMPLE_DAMPING if sampled else math.sqrt(problem.rounding)
+    is_sampled = sample_size(problem, blocks, problem.real_rows) < problem.real_rows
+    return jnp.where(is_sampled, SAMPLE_DAMPING, math.sqrt(problem.rounding)).astype(problem.dtype)
 
 
-def weighted_sample(
+def sampled_gram(
     problem: Problem, block: Block, weight: Float[Array, " b"], blocks: int, ones: bool
-) -> Float[Array, "s d"]:
-    """The rows that matter most, scaled so that AᵀA is about Xᵀdiag(weight)X."""
-    X, rows = block.dense, len(weight)
-    if (size := math.ceil(rows * sample_size(problem, blocks) / problem.rows)) < rows:
-        chosen, factors = block.sample(weight, size)
-        X, weight = X[chosen], weight[chosen] * factors
-    return jnp.pad(X, ((0, 0), (0, int(ones))), constant_values=1) * jnp.sqrt(weight)[:, None]
+) -> Float[Array, "d d"]:
+    """About Xᵀdiag(weight)X, as in `lower_gram`, from the rows that matter most."""
+    m, length = problem.real_rows, min(PIECE_ROWS, len(weight))
+    own_rows = jnp.clip(m - block.first, 0, len(weight))
+    sample = block.sample(weight, own_rows * (sample_size(problem, blocks, m) / m))
+    roots = jnp.sqrt(weight[sample.rows] * sample.factors)
+    rows, roots = (
+        jnp.pad(values, (0, -len(weight) % length)).reshape(-1, length)
+        for values in (sample.rows, roots)
+    )
+
+    def add_piece(piece: Index, total: Float[Array, "d d"]) -> Float[Array, "d d"]:
+        X = jnp.pad(block.dense[rows[piece]], ((0, 0), (0, int(ones))), constant_values=1)
+        return total + lower_gram(X * roots[piece][:, None])
+
+    zero = jnp.zeros((problem.features + ones,) * 2, weight.dtype)
+    return jax.lax.fori_loop(0, -(-sample.size // length), add_piece, zero)
 
 
 def lower_gram(A: Float[Array, "b d"]) -> Float[Array, "d d"]:
@@ -66,7 +87,7 @@ def lower_gram(A: Float[Array, "b d"]) -> Float[Array, "d d"]:
 
 
 def inverse_factor(
-    H: Float[Array, "d d"], ridge: Float[Array, " d"], damping: float
+    H: Float[Array, "d d"], ridge: Float[Array, " d"], damping: Float[Array, ""]
 ) -> Float[Array, "d d"]:
     """R with RᵀR = (H + ridge + damping·diag H)⁻¹, or the diagonal's if that cannot be factored."""
     diagonal = (1 + damping) * jnp.diag(H) + ridge

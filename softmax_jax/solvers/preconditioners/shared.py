@@ -1,9 +1,11 @@
 """The preconditioners "shared" and "rows"."""
 
+import functools
+from typing import Any, NamedTuple
+
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from softmax_jax.core.curvature import gram
 from softmax_jax.core.matrix.block import Block
@@ -11,12 +13,43 @@ from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import Pytree
 from softmax_jax.solvers.preconditioners import factors
 from softmax_jax.solvers.preconditioners.factors import reciprocal
+from softmax_jax.solvers.preconditioners.kept_rows import FEW_SHARE, Candidates, woodbury
 
 Basis = Float[Array, "n n"] | None
 # The rows that are not kept count at this share of their curvature, as they lie near their centre.
-REST_SHARE = 0.5
+REST_SHARE = 0.4
 LEAST_REST = 1e-3  # Of an output's curvature. With less, Woodbury's formula would lose its digits.
 LASTING_RIDGE = 1e-3  # A basis for a whole path takes the penalty as at most this share of S.
+FIRST_SPREAD = 3  # At zero the rows count so many times, as they still lie far from their centres.
+# A step that moves two often confused classes alike changes the loss far less than their blocks
+# say. So gradients and steps are mixed by I + a·N + b·N², where N says which share of an output's
+# curvature it owes to each other one. This is a bounded stand-in for a root of (I − N)⁻¹.
+MIXING, MOST_MIXED_OUTPUTS = (0.4, 0.3), 2048
+SAMPLED_ROWS = 4096  # The spread is estimated from a sample of every so many rows.
+_times = functools.partial(jnp.matmul, precision="highest")
+
+
+class Sums(NamedTuple):
+    """What a pass gathers, with w for each row's share of an output's curvature.
+
+    Attributes:
+        rows: Σ w·x for each output.
+        totals: Σ w for each output.
+        between: Minus the Hessian in the intercepts, off its diagonal.
+        candidates: The rows to keep, for the kind "rows".
+    """
+
+    rows: Float[Array, "k n"]
+    totals: Float[Array, " k"]
+    between: Float[Array, "k k"] | None
+    candidates: Candidates | None
+
+    def joined(self, other: "Sums") -> "Sums":
+        """Those of the rows of both."""
+        added = jax.tree.map(jnp.add, self, other)
+        if self.candidates is None or other.candidates is None:
+            return added
+        return added._replace(candidates=self.candidates.joined(other.candidates))
 
 
 class Shared(Pytree):
@@ -34,6 +67,7 @@ class Shared(Pytree):
         correction: By Woodbury's formula, Zᶜ lowers that inverse by the square of this.
         centres: √wᶜ·μᶜ in this basis.
         size: √wᶜ.
+        mixing: What brings in how the outputs interact, if the loss says how; see `MIXING`.
     """
 
     basis: Basis
@@ -42,6 +76,7 @@ class Shared(Pytree):
     correction: Float[Array, "k r n"]
     centres: Float[Array, "k n"]
     size: Float[Array, " k"]
+    mixing: Float[Array, "k k"] | None
 
     @classmethod
     def empty(cls, problem: Problem, kept_rows: int) -> "Shared":
@@ -49,99 +84,122 @@ class Shared(Pytree):
         k, n, dtype = problem.outputs, problem.features, problem.matrix.product_dtype
         basis = None if problem.matrix.uncorrelated else jnp.zeros((n, n), dtype)
         shapes = n, (k, n), (k, kept_rows, n), (k, n), k
-        return cls(basis, *(jnp.zeros(shape, dtype) for shape in shapes))
+        is_mixed = problem.loss.shift_invariant and problem.loss.curvature is not None
+        mixing = jnp.zeros((k, k), dtype) if is_mixed and 2 < k <= MOST_MIXED_OUTPUTS else None
+        return cls(basis, *(jnp.zeros(shape, dtype) for shape in shapes), mixing)  # type: ignore
 
     def rebuilt(self, problem: Problem, theta: Theta) -> "Shared":
         """The same kind of preconditioner, at θ."""
         rough = problem.replace(precision=self.spread.dtype)
-        ridge = rough.ridge()[0, : problem.features]
-        if self.correction.size:
-            return self._with_rows(rough, theta, ridge)
-
-        def block_part(block: Block) -> tuple[Array, Array, Array]:
-            weights = factors.curvatures(problem, block, theta)
-            return self._second_moments(problem, block, weights), *block.pull_back(weights)
-
-        moments, sums, totals = rough.sum_blocks(
-            block_part, factors.CANDIDATE_CELLS // sum(problem.shape)
+        ridge, kept = rough.ridge()[0, : problem.features], self.correction.shape[1]
+        sums = rough.sum_blocks(lambda block: self._sums(rough, block, theta), add=Sums.joined)
+        basis, spread = self._basis(rough, theta, sums, ridge)
+        based = self.replace(basis=basis, spread=spread, size=jnp.sqrt(sums.totals))
+        if basis is not None:
+            ridge = _times(basis**2, ridge)
+        means = sums.rows * reciprocal(sums.totals)[:, None]
+        is_classes = problem.loss.target == "classes"
+        rest = jnp.where(is_classes & ~theta.any(), FIRST_SPREAD, 1) * sums.totals
+        inverse, correction = reciprocal(rest[:, None] * spread + ridge), self.correction
+        if sums.candidates is not None:
+            sizes = (int(FEW_SHARE * kept), kept) if kept > 32 else (kept,)
+            has_many_rows = problem.real_rows > sizes[0] * problem.outputs
+            ways = [functools.partial(based._with_rows, rough, ridge, size) for size in sizes]
+            inverse, correction = jax.lax.switch(
+                theta.any() * (1 + jnp.int32(has_many_rows)),
+                [lambda *_: (inverse, jnp.zeros_like(self.correction)), *ways],
+                *sums.candidates.best(kept),
+                sums.totals,
+                means,
+            )
+        return based.replace(
+            inverse=inverse,
+            correction=correction,
+            centres=based._in_basis(means * based.size[:, None]),
+            mixing=None if sums.between is None else _mixing(sums.between, sums.totals, theta),
         )
-        basis, spread = _diagonalised(rough, moments, totals, ridge)
-        return self.replace(basis=basis, spread=spread)._scaled(sums, totals, totals, ridge)
 
     def solve(self, g: Theta) -> Theta:
         """Roughly H⁻¹g."""
-        n, low = len(self.spread), g.astype(self.spread.dtype)
-        z = self._in_basis(low[:, :n])
+        low = g.astype(self.spread.dtype)
+        if self.mixing is None:
+            return self._by_blocks(low).astype(g.dtype)
+        return _times(self.mixing.T, self._by_blocks(_times(self.mixing, low))).astype(g.dtype)
+
+    def _by_blocks(self, g: Theta) -> Theta:
+        n = len(self.spread)
+        z = self._in_basis(g[:, :n])
         if g.shape[1] > n:  # The intercept takes up the centre: eliminate it.
-            along = low[:, n] * reciprocal(self.size)
+            along = g[:, n] * reciprocal(self.size)
         else:  # Sherman and Morrison.
             pulled = self._about_centres(self.centres)
             along = jnp.sum(pulled * z, axis=1) / (1 + jnp.sum(pulled * self.centres, axis=1))
         z = self._about_centres(z - along[:, None] * self.centres)
         b = (along - jnp.sum(self.centres * z, axis=1)) * reciprocal(self.size)
-        W = z if self.basis is None else jnp.matmul(z, self.basis, precision="highest")
-        return jnp.column_stack([W, b])[:, : g.shape[1]].astype(g.dtype)
+        W = z if self.basis is None else _times(z, self.basis)
+        return jnp.column_stack([W, b])[:, : g.shape[1]]
 
-    def _with_rows(self, problem: Problem, theta: Theta, ridge: Float[Array, " n"]) -> "Shared":
-        """The rows carry the detail, so the first basis serves for good."""
-        block = problem.whole_block()
-        weights = factors.curvatures(problem, block, theta)
-        sums, totals = block.pull_back(weights)
+    def _sums(self, problem: Problem, block: Block, theta: Theta) -> Sums:
+        H, kept, between = block.outputs(*problem.split(theta)), self.correction.shape[1], None
+        weights = factors.curvatures(problem, block, theta, H)
+        if self.mixing is not None:
+            v = block.curvature(problem.loss, H)[1]
+            between = gram(block.weighted(v), v) if v is not None else 0 * self.mixing
+        candidates = Candidates.of(block, weights, kept) if kept else None
+        return Sums(*block.pull_back(weights), between, candidates)
 
-        def first_basis() -> tuple[Basis, Array]:
-            moments = self._second_moments(problem, block, weights)
-            diagonal = (moments if self.basis is None else jnp.diag(moments)) / len(totals)
-            weaker = jnp.fmin(1, LASTING_RIDGE * jnp.mean(diagonal * reciprocal(ridge)))
-            return _diagonalised(problem, moments, totals, weaker * ridge)
+    def _basis(
+        self, problem: Problem, theta: Theta, sums: Sums, ridge: Float[Array, " n"]
+    ) -> tuple[Basis, Float[Array, " n"]]:
+        """The basis and the spread in it. If rows carry the detail, the first serves for good."""
 
-        basis, spread = jax.lax.cond(
-            self.spread.any(), lambda: (self.basis, self.spread), first_basis
-        )
-        based = self.replace(basis=basis, spread=spread)
+        def block_part(block: Block) -> Float[Array, "..."]:
+            """Its part of Σ wᶜ·S: the lower triangle, or the diagonal if there is no basis."""
+            if sums.candidates is None:
+                weight = factors.curvatures(problem, block, theta).sum(axis=0)
+            else:
+                weight = block.share * sums.totals.sum()
+            if self.basis is None:
+                return block.pull_back(weight[None], squared=True)[0][0]
+            return factors.sampled_gram(problem, block, weight, 1, ones=False)
 
-        def with_rows() -> Shared:
-            found = jax.lax.top_k(weights, self.correction.shape[1])
-            largest, rows = map(jax.lax.optimization_barrier, found)
-            rest = jnp.maximum(REST_SHARE * (totals - largest.sum(axis=1)), LEAST_REST * totals)
-            scaled = based._scaled(sums, totals, rest, ridge)
-            means = sums * reciprocal(totals)[:, None]
-            Z = jnp.sqrt(largest)[..., None] * (block.dense[rows] - means[:, None])
-            return scaled.replace(correction=_woodbury(scaled.inverse, based._in_basis(Z)))
+        def made() -> tuple[Basis, Array]:
+            moments, weaker = problem.sum_blocks(block_part, SAMPLED_ROWS), ridge
+            if sums.candidates is not None:
+                diagonal = (moments if self.basis is None else jnp.diag(moments)) / problem.outputs
+                weaker *= jnp.fmin(1, LASTING_RIDGE * jnp.mean(diagonal * reciprocal(ridge)))
+            return _diagonalised(problem, moments, sums.totals, weaker)
 
-        def without_rows() -> Shared:
-            scaled = based._scaled(sums, totals, totals, ridge)
-            return scaled.replace(correction=jnp.zeros_like(self.correction))
+        if sums.candidates is None:
+            return made()
+        return jax.lax.cond(self.spread.any(), lambda: (self.basis, self.spread), made)
 
-        return jax.lax.cond(theta.any(), with_rows, without_rows)
-
-    def _second_moments(
-        self, problem: Problem, block: Block, weights: Float[Array, "k b"]
-    ) -> Float[Array, "..."]:
-        """A block's part of Σ wᶜ·S: the lower triangle, or the diagonal if there is no basis."""
-        weight = weights.sum(axis=0)
-        if self.basis is None:
-            return block.pull_back(weight[None], squared=True)[0][0]
-        return factors.lower_gram(factors.weighted_sample(problem, block, weight, 1, ones=False))
-
-    def _scaled(
+    def _with_rows(
         self,
-        sums: Float[Array, "k n"],
-        totals: Float[Array, " k"],
-        rest: Float[Array, " k"],
+        problem: Problem,
         ridge: Float[Array, " n"],
-    ) -> "Shared":
-        """With each output's own factor and centre."""
-        if self.basis is not None:
-            ridge = jnp.matmul(self.basis**2, ridge, precision="highest")
-        size = jnp.sqrt(totals)
-        centres = self._in_basis(sums * reciprocal(size)[:, None])
+        count: int,
+        weights: Float[Array, "k r"],
+        rows: Int[Array, "k r"],
+        totals: Float[Array, " k"],
+        means: Float[Array, "k n"],
+    ) -> tuple[Float[Array, "k n"], Float[Array, "k r n"]]:
+        """`inverse` and `correction` for the first so many of these rows."""
+        weights, rows, unused = weights[:, :count], rows[:, :count], weights.shape[1] - count
+        rest = jnp.maximum(REST_SHARE * (totals - weights.sum(axis=1)), LEAST_REST * totals)
         inverse = reciprocal(rest[:, None] * self.spread + ridge)
-        return self.replace(inverse=inverse, centres=centres, size=size)
 
-    def _in_basis(self, rows: Float[Array, "*rows n"]) -> Float[Array, "*rows n"]:
-        if self.basis is None:
-            return rows
-        return gram(rows.reshape(-1, len(self.basis)), self.basis).reshape(rows.shape)
+        def of_output(own: Any) -> Float[Array, "r n"]:
+            weights, rows, mean, inverse = own
+            Z = jnp.sqrt(weights)[:, None] * (problem.matrix.take(rows, False) - mean)
+            return jnp.pad(woodbury(inverse, self._in_basis(Z)), ((0, unused), (0, 0)))
+
+        # One output at a time stays in the processor's cache.
+        at_once = problem.outputs if problem.on_accelerator else None
+        return inverse, jax.lax.map(of_output, (weights, rows, means, inverse), batch_size=at_once)
+
+    def _in_basis(self, rows: Float[Array, "r n"]) -> Float[Array, "r n"]:
+        return rows if self.basis is None else gram(rows, self.basis)
 
     def _about_centres(self, z: Float[Array, "k n"]) -> Float[Array, "k n"]:
         """The inverse of each block without its term in μᶜ, times z."""
@@ -164,14 +222,14 @@ def _diagonalised(
         of_penalty, turn = jnp.linalg.eigh(gram(basis * ridge, basis))
         basis = gram(turn.T, basis.T)
     else:
-        of_penalty = jnp.matmul(basis**2, ridge, precision="highest")
+        of_penalty = _times(basis**2, ridge)
     return basis, (1 - jnp.clip(of_penalty, 0, 1)) * reciprocal(totals.mean())
 
 
-def _woodbury(inverse: Float[Array, "k n"], Z: Float[Array, "k r n"]) -> Float[Array, "k r n"]:
-    """The V for which (D + ZᵀZ)⁻¹ = D⁻¹ − VᵀV, given D⁻¹. It is 0 where rounding defeats that."""
-    root = jnp.sqrt(inverse)[:, None]
-    Z, identity = Z * root, jnp.eye(Z.shape[1], dtype=Z.dtype)
-    L = jnp.linalg.cholesky(identity + jax.vmap(gram)(Z, Z), symmetrize_input=False)
-    undone = solve_triangular(L, jnp.broadcast_to(identity, L.shape), lower=True)
-    return jnp.matmul(jnp.nan_to_num(undone), Z, precision="highest") * root
+def _mixing(
+    between: Float[Array, "k k"], totals: Float[Array, " k"], theta: Theta
+) -> Float[Array, "k k"]:
+    """At zero no classes are confused more than others."""
+    identity = jnp.eye(len(totals), dtype=totals.dtype)
+    N = jnp.where(theta.any(), (1 - identity) * between * reciprocal(totals), 0)
+    return identity + MIXING[0] * N + MIXING[1] * _times(N, N)
