@@ -85,5 +85,6 @@ def main() -> None:
     softmax-jax cv patients.csv --target diagnosis  choose the penalty and save the model
 
     DATA is digits, mnist, fashion_mnist, tfds:NAME, a folder of IDX files or Parquet shards, or a
-    file: .csv, .tsv, .xlsx, .parquet, .jsonl, .svm, .npz or .npy. Text may be compressed.
+    file: .csv, .tsv, .xlsx, .parquet, .jsonl, .svm, .npz, .npy or .safetensors. Text may be
+    compressed.
     """

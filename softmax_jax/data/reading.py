@@ -73,10 +73,13 @@ class Reading(Declared):
     keep: Names = option(
         (), "Copy these columns, such as an ID, to the output of predict.", "names", "A,B"
     )
-    labels: str | Path | None = option(None, "The labels of an .npy file.", str, "FILE")
+    labels: str | Path | None = option(
+        None, "The labels of an .npy or a .safetensors file.", str, "FILE"
+    )
     format: str | None = option(
         None,
-        "csv, tsv, jsonl, svmlight, xlsx, parquet, npz, npy or idx, if the name does not say.",
+        "csv, tsv, jsonl, svmlight, xlsx, parquet, npz, npy, safetensors or idx, if the name does "
+        "not say.",
         str,
         "NAME",
     )
@@ -146,9 +149,9 @@ class Reading(Declared):
         return (self.split or "").partition("=")[0]
 
     @property
-    def has_npy_labels(self) -> bool:
-        """Whether `labels` names an .npy file, as opposed to a text file."""
-        return Path(self.labels or "").suffix.lower() == ".npy"
+    def has_array_labels(self) -> bool:
+        """Whether `labels` names a file of one array, as opposed to a text file."""
+        return Path(self.labels or "").suffix.lower() in (".npy", ".safetensors")
 
     @property
     def side_columns(self) -> list[str | None]:

@@ -32,15 +32,18 @@ def read_archive(path: Path) -> dict[str, np.ndarray]:
     return arrays
 
 
-def read_npz(path: Path) -> Dataset:
-    """`X` and `y` in any letter case, or `X_train`, `y_train`, `X_test` and `y_test`."""
-    stored = read_archive(path)
+def named_arrays(stored: dict[str, np.ndarray], path: Path, saver: str) -> Dataset:
+    """`X` and `y` in any letter case, or `X_train`, `y_train`, `X_test` and `y_test`.
+
+    Args:
+        saver: The call that would save such a file, for a message.
+    """
     arrays = {name.lower(): array for name, array in stored.items()}
     suffix = "" if "x" in arrays else "_train"
     if f"x{suffix}" not in arrays or len(arrays) < len(stored):
         raise InputError(
             f"{path} holds {', '.join(stored) or 'nothing'}, but needs one X and one y. Save it "
-            "with numpy.savez(path, X=features, y=labels)."
+            f"with {saver}."
         )
     test = None
     if "x_test" in arrays:
@@ -77,6 +80,11 @@ def _require_readable(file: IO[bytes], size: int, path: Path) -> None:
         raise InputError(
             f"Could not read {path}: it holds Python objects, and loading those can run code. "
             "Convert the array with astype(float) or astype(str), and save it again."
+        )
+    if dtype.kind == "V" and dtype.names is None and dtype.itemsize <= 2:
+        raise InputError(
+            f"{path} holds a type that .npy cannot name, probably bfloat16. Save it as "
+            'array.astype("float32"), or as .safetensors, which keeps bfloat16.'
         )
     if math.prod(shape) * dtype.itemsize > size:
         raise InputError(f"{path} is truncated: it is too short for the shape {shape} it claims.")

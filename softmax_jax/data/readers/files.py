@@ -17,7 +17,7 @@ from softmax_jax.errors import InputError, opened, spelled
 
 PURPOSES = {
     "format": "a file whose name and contents leave its format open",
-    "labels": "an .npy file",
+    "labels": "an .npy or a .safetensors file",
     "separator": "a text table",
     "encoding": "a text file",
     "header_row": "a text table or a workbook",
@@ -44,7 +44,10 @@ def read_source(source: str | Path, reading: Reading, like: Features | None) -> 
         case "idx":
             return idx.read_folder(path)
         case "npz":
-            return arrays.read_npz(path)
+            saver = "numpy.savez(path, X=features, y=labels)"
+            return arrays.named_arrays(arrays.read_archive(path), path, saver)
+        case "safetensors":
+            return _read_safetensors(path, reading)
         case "npy":
             return _read_npy(path, reading)
         case "svmlight":
@@ -78,7 +81,7 @@ def inapplicable(source: Any, reading: Reading) -> set[str]:
     applicable = set(formats.FORMATS[found].options)
     if found == formats.asked_format(reading):
         applicable.add("format")
-    if found == "npy" and reading.labels is not None and not reading.has_npy_labels:
+    if "labels" in applicable and reading.labels is not None and not reading.has_array_labels:
         applicable |= {"encoding", "header_row"}
     return given - applicable
 
@@ -118,9 +121,31 @@ def _read_npy(path: Path, reading: Reading) -> Dataset:
     return data.replace(y=_read_labels(Path(reading.labels).expanduser(), reading))
 
 
+def _read_safetensors(path: Path, reading: Reading) -> Dataset:
+    """Its tensors are named as in an .npz file, except that a lone one is X under any name."""
+    from softmax_jax.data.readers.tensors import read_safetensors
+
+    tensors, saver = read_safetensors(path), 'save_file({"X": features, "y": labels}, path)'
+    if len(tensors) == 1:
+        tensors = {"X": tensors.popitem()[1]}
+    data = arrays.named_arrays(tensors, path, saver)
+    if reading.labels is None:
+        return data
+    if data.y is not None:
+        raise InputError(f"{path} has labels of its own, so leave out {spelled('labels')}.")
+    return data.replace(y=_read_labels(Path(reading.labels).expanduser(), reading))
+
+
 def _read_labels(path: Path, reading: Reading) -> np.ndarray:
-    """Read labels from an .npy file, or from a text file with one on each line."""
-    if reading.has_npy_labels:
+    """Read labels from a file of one array, or from a text file with one on each line."""
+    formats.refuse_pickled_tensors(path)
+    if path.suffix.lower() == ".safetensors":
+        from softmax_jax.data.readers.tensors import read_safetensors
+
+        if len(tensors := read_safetensors(path)) != 1:
+            raise InputError(f"{path} has {len(tensors)} tensors, but needs just the labels.")
+        return tensors.popitem()[1]
+    if reading.has_array_labels:
         labels = arrays.read_npy(path)
         return np.array(labels, labels.dtype.newbyteorder("="))
     from softmax_jax.data.readers.delimited import read_delimited

@@ -1,5 +1,6 @@
 """Which format a file is in, and which options each format takes."""
 
+import os
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -29,10 +30,12 @@ FORMATS = {
     "xlsx": Format((".xlsx", ".xlsm"), ("header_row", "sheet"), containers.ZIP_SIGNATURE),
     "parquet": Format((".parquet", ".pq"), (), b"PAR1"),
     "npz": Format((".npz",), (), containers.ZIP_SIGNATURE),
+    "safetensors": Format((".safetensors",), ("labels",)),
     "npy": Format((".npy",), ("labels",), b"\x93NUMPY"),
     "idx": Format(),
 }
-BINARY = [name for name, known in FORMATS.items() if known.signature]
+BINARY = [name for name, known in FORMATS.items() if known.signature or name == "safetensors"]
+PICKLE_SUFFIXES = (".pt", ".pth")
 ALIASES = {"libsvm": "svmlight", "ndjson": "jsonl"}
 # A file with one of these suffixes is a text table, unless its lines show another format.
 TEXT_SUFFIXES = (".txt", ".data", ".dat", ".train", ".test")
@@ -57,12 +60,35 @@ def format_of(path: Path, reading: Reading) -> str:
     asked = asked_format(reading)
     if path.is_dir():
         return "parquet" if parquet_files(path, reading) else "idx"
+    refuse_pickled_tensors(path)
     named = _format_of_suffix(path.suffix)
     if named in BINARY and (asked is None or _has_signature(path, named)):
         return named
     if asked == "idx":
         raise InputError(f"IDX files are read as a folder. Give the folder that holds {path}.")
     return asked or _text_format(path)
+
+
+def refuse_pickled_tensors(path: Path) -> None:
+    """PyTorch's own files are pickles."""
+    if path.suffix.lower() in PICKLE_SUFFIXES:
+        raise InputError(
+            f"{path} is a PyTorch pickle, and loading one can run code. Save the tensors with "
+            'safetensors.torch.save_file({"X": features, "y": labels}, "data.safetensors"), or '
+            "give them to fit in Python."
+        )
+
+
+def names_a_file(text: str) -> bool:
+    """Whether a string that could also be a text to classify is meant as a path.
+
+    It is if it has no space and exists or has a data file's suffix. With a space it needs both.
+    """
+    suffixes = Path(text).suffixes[-2:]  # The last may be that of a compression.
+    has_suffix = any(_format_of_suffix(one) or one.lower() in TEXT_SUFFIXES for one in suffixes)
+    if len(text.split()) > 1:
+        return has_suffix and os.path.exists(os.path.expanduser(text))
+    return has_suffix or (text.strip(".~/") != "" and os.path.exists(os.path.expanduser(text)))
 
 
 def parquet_files(folder: Path, reading: Reading) -> list[Path]:
