@@ -2,10 +2,10 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from softmax_jax.data.in_memory import DURATION_UNIT
 from softmax_jax.data.moments import moments
@@ -15,6 +15,23 @@ from softmax_jax.data.words import Vocabulary
 NO_VALUE = "(missing)"
 # What `Column.places` returns for the categories that have no one-hot column.
 REFERENCE, UNSEEN = -1, -2
+
+
+class Levels(NamedTuple):
+    """The values of a category: for each row, the place of its level among some names."""
+
+    codes: Int[np.ndarray, " m"]
+    names: list[str]
+
+    @classmethod
+    def of(cls, values: Any) -> "Levels":
+        """From a categorical Series."""
+        return cls(values.array.codes, values.array.categories.tolist())
+
+    @property
+    def gaps(self) -> Bool[np.ndarray, " m"]:
+        """Which rows have no value."""
+        return np.array([name == "" for name in self.names])[self.codes]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,12 +71,22 @@ class Column:
 
     def to_json(self) -> dict[str, Any]:
         """As `dataclasses.asdict`, which would be slow for thousands of columns or words."""
-        return vars(self) | {"words": self.words and vars(self.words)}
+        return vars(self) | {"words": self.words and self.words.to_json()}
 
     @property
     def is_number(self) -> bool:
         """Whether it becomes one number, and not a column per level or word."""
         return self.kind not in ("category", "text")
+
+    @property
+    def is_quantity(self) -> bool:
+        """Whether it is a number, a date or a duration."""
+        return self.kind in ("number", "date", "duration")
+
+    @property
+    def has_levels(self) -> bool:
+        """Whether it is a category, of two levels or more."""
+        return self.kind in ("category", "binary")
 
     @property
     def known(self) -> tuple[str, ...]:
@@ -94,22 +121,22 @@ class Column:
         """One of its numbers, for a message."""
         return str(np.datetime64(int(value // 1), "D")) if self.kind == "date" else f"{value:.7g}"
 
-    def numbers(self, values: Any, source: str, notes: list[str]) -> Float[np.ndarray, " m"]:
-        """Its interpreted values as numbers, with NaN where missing. Not for a category."""
-        if self.kind != "binary":
-            return values.to_numpy()
-        is_level = self.places(values, source, notes) == 0
-        return np.where((values == "").to_numpy(), np.nan, is_level)
+    def zeros_and_ones(
+        self, values: Levels, source: str, notes: list[str]
+    ) -> Float[np.ndarray, " m"]:
+        """The values of a binary column as numbers, with NaN where missing."""
+        return np.where(values.gaps, np.nan, self.places(values, source, notes) == 0)
 
-    def places(self, values: Any, source: str, notes: list[str]) -> Int[np.ndarray, " m"]:
+    def places(self, values: Levels, source: str, notes: list[str]) -> Int[np.ndarray, " m"]:
         """Each row's index in `levels`, or `REFERENCE`, or `UNSEEN` with a remark in `notes`."""
         known = {self.reference: REFERENCE} | {level: i for i, level in enumerate(self.levels)}
         if self.kind == "binary":
             known[""] = REFERENCE
-        by_code = np.array([known.get(level, UNSEEN) for level in values.cat.categories])
-        places = by_code[values.cat.codes]
+        by_code = np.array([known.get(level, UNSEEN) for level in values.names])
+        places = by_code[values.codes]
         if (unseen := places == UNSEEN).any():
-            examples = ", ".join(repr(v or NO_VALUE) for v in values[unseen].unique()[:3])
+            codes = list(dict.fromkeys(values.codes[unseen].tolist()))[:3]
+            examples = ", ".join(repr(values.names[code] or NO_VALUE) for code in codes)
             effect = "add nothing to the outputs"
             if self.reference is not None:
                 effect = f"count as {self.reference!r}"
@@ -142,16 +169,17 @@ def learn_column(
 ) -> Column:
     """Describe an interpreted column from its training rows. A category gets no reference yet."""
     if kind == "text":
-        return Column(values.name, kind, words=Vocabulary.learn(values, weights))
+        return Column(values.name, kind, words=Vocabulary.learn(values.tolist(), weights))
     if kind != "category":
         column = Column(values.name, kind, unit=DURATION_UNIT if kind == "duration" else None)
+        numbers = values.to_numpy()
     else:
         levels = _levels_in_order(values)
         pair = _as_zero_and_one(levels, values.cat.ordered, intercept)
         if pair is None:
             return Column(values.name, kind, missing=int((values == "").sum()), levels=levels)
         column = Column(values.name, "binary", levels=pair[1:], reference=pair[0])
-    numbers = column.numbers(values, "", [])
+        numbers = column.zeros_and_ones(Levels.of(values), "", [])
     mean, _ = moments(numbers[:, None], weights)
     return dataclasses.replace(column, fill=float(mean[0]), missing=int(np.isnan(numbers).sum()))
 

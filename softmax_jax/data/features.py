@@ -1,6 +1,7 @@
 """Turn a user's columns into a matrix, by a recipe that is learned in training and saved."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from softmax_jax.data.polynomial import Centring
 from softmax_jax.data.reading import Conventions
 from softmax_jax.data.schema import WIDE
 from softmax_jax.data.spelling import abridged, capped
+from softmax_jax.data.typed_columns import TypedColumns
 from softmax_jax.data.words import Vocabulary
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import limits
@@ -191,16 +193,16 @@ class Features:
                 )
             self._require_same_unit(data)
             return self.expanded(X.to_numpy(float) if is_table(X) else X)
-        if not is_table(X):
+        if not is_table(X) and not isinstance(X, TypedColumns):
             names = abridged(column_names_of(self), 10)
             raise InputError(
                 f"The model takes a table with named columns ({names}), but {data.name} is not one."
             )
-        numbers = np.empty((len(X), len(self._numbers)))
-        gaps, stored = [], _stored_numbers(X, [c.name for c in self._numbers if c.kind != "binary"])
+        typed, gaps = TypedColumns.of(X, self.columns), []
+        numbers = np.empty((typed.rows, len(self._numbers)))
         for place, column in enumerate(self._numbers):
-            if (values := stored.get(column.name)) is None:
-                values = column.numbers(X[column.name], data.name, notes)
+            if (values := typed.numbers.get(column.name)) is None:
+                values = column.zeros_and_ones(typed.levels[column.name], data.name, notes)
             missing = np.isnan(values)
             numbers[:, place] = values if keep_gaps else np.where(missing, column.fill, values)
             if column.flagged:
@@ -208,8 +210,9 @@ class Features:
         numbers = self.expanded(numbers)
         if gaps:
             numbers[:, self._term_count :] = np.transpose(gaps)
-        all_numbers = numbers.shape[1] == self.count
-        return numbers if all_numbers else self._with_levels_and_words(numbers, data, notes)
+        if numbers.shape[1] == self.count:
+            return numbers
+        return self._with_levels_and_words(numbers, typed, data.name, notes)
 
     @property
     def sparse(self) -> bool:
@@ -221,20 +224,20 @@ class Features:
         """Those of the text columns, by name."""
         return {column.name: column.words for column in self.columns or () if column.words}
 
-    @property
+    @functools.cached_property
     def word_count(self) -> int:
         """How many columns at the end of the matrix are words."""
         return sum(len(own.terms) for own in self.vocabularies.values())
 
-    @property
+    @functools.cached_property
     def _numbers(self) -> list[Column]:
         return [column for column in self.columns or () if column.is_number]
 
-    @property
+    @functools.cached_property
     def _flagged(self) -> list[Column]:
         return [column for column in self._numbers if column.flagged]
 
-    @property
+    @functools.cached_property
     def _categories(self) -> list[Column]:
         return [column for column in self.columns or () if column.kind == "category"]
 
@@ -242,11 +245,11 @@ class Features:
     def _base_count(self) -> int:
         return self.width if self.columns is None else len(self._numbers)
 
-    @property
+    @functools.cached_property
     def _term_count(self) -> int:
         return polynomial.count(self._base_count, self.degree, len(self.two_valued))
 
-    @property
+    @functools.cached_property
     def _level_count(self) -> int:
         return sum(len(column.levels) for column in self._categories)
 
@@ -292,25 +295,26 @@ class Features:
         return np.pad(X, ((0, 0), (0, len(self._flagged)))) if self._flagged else X
 
     def _with_levels_and_words(
-        self, numbers: Float[np.ndarray, "m t"], data: Dataset, notes: list[str]
+        self, numbers: Float[np.ndarray, "m t"], typed: TypedColumns, source: str, notes: list[str]
     ) -> Any:
+        unseen, words = list[str](), list(typed.words.values())
+        places = [c.places(typed.levels[c.name], source, unseen) for c in self._categories]
+        notes += capped(unseen, f"columns of {source} have categories that training never saw")
+        each = [*zip(places, (len(column.levels) for column in self._categories), strict=True)]
+        if not self.sparse:
+            two_copies = 2 * 8 * typed.rows * self.count
+            limits.require_memory(two_copies, "The one-hot matrix", FEWER_LEVELS)
+            levels = [own[:, None] == np.arange(size) for own, size in each]
+            return np.hstack([numbers, *levels, *(part.toarray() for part in words)])
         import scipy.sparse
 
-        parts, unseen = [], list[str]()
-        for column in self._categories:
-            places = column.places(data.X[column.name], data.name, unseen)
-            rows = np.flatnonzero(places >= 0)
-            shape = len(places), len(column.levels)
-            parts.append(scipy.sparse.coo_array((np.ones(len(rows)), (rows, places[rows])), shape))
-        notes += capped(unseen, f"columns of {data.name} have categories that training never saw")
-        for name, vocabulary in self.vocabularies.items():
-            parts.append(vocabulary.matrix(data.X[name]))
-        levels = scipy.sparse.hstack(parts)
-        if self.sparse:
-            return scipy.sparse.hstack([scipy.sparse.coo_array(numbers), levels], format="csr")
-        two_copies = 2 * 8 * len(numbers) * self.count
-        limits.require_memory(two_copies, "The one-hot matrix", FEWER_LEVELS)
-        return np.hstack([numbers, levels.toarray()])
+        parts = [scipy.sparse.csr_array(numbers)] if numbers.size else []
+        for own, size in each:
+            is_set = own >= 0
+            cells = np.ones(is_set.sum()), own[is_set], np.append(0, is_set.cumsum())
+            parts.append(scipy.sparse.csr_array(cells, (typed.rows, size)))
+        parts += words
+        return parts[0] if len(parts) == 1 else scipy.sparse.hstack(parts, format="csr")
 
 
 def column_names_of(like: Features | None) -> list[str]:
@@ -331,11 +335,6 @@ def is_format_1(like: Features | None) -> bool:
 
 def _fewer_terms() -> str:
     return f"Lower {spelled('degree')} or use fewer {spelled('features')}."
-
-
-def _stored_numbers(X: Any, names: list[str]) -> dict[str, Float[np.ndarray, " m"]]:
-    """Some number columns of a wide table, taken at once. Of a narrow one, none."""
-    return dict(zip(names, X[names].to_numpy(float).T, strict=True)) if len(names) >= WIDE else {}
 
 
 def _learn_columns(data: Dataset, reference: bool, intercept: bool) -> tuple[Column, ...]:

@@ -141,7 +141,7 @@ def _refuse_table_options(data: Dataset, reading: Reading, like: Features | None
     refused = _asked_for(TABLE_OPTIONS, reading, like)
     if isinstance(data.X, ChosenRows):  # The reader of shards has applied them.
         refused = []
-    if reading.labels is not None and not reading.has_npy_labels:
+    if reading.labels is not None and not reading.has_array_labels:
         refused = [name for name in refused if name not in ("missing", "case", "decimal")]
     if reading.gaps == "flag" and data.names is None and like is None:
         raise InputError(f"{spelled('gaps', 'flag')} needs a table, but {data.name} is not one.")

@@ -13,6 +13,10 @@ from softmax_jax.data.folding import caseless, visible
 from softmax_jax.data.reading import Conventions
 
 YES_NO = {"yes": 1, "y": 1, "true": 1, "t": 1, "no": 0, "n": 0, "false": 0, "f": 0}
+MISSING = (
+    *("", "na", "n/a", "n.a.", "#n/a", "#na", "<na>"),
+    *("nan", "nat", "null", "?", "\\n", "missing"),
+)
 EXACT_INTEGERS = 2**53  # A float64 holds every whole number below this.
 # A number with leading or trailing zeros. As codes, 01 differs from 1 and 3.10 from 3.1.
 PADDED = re.compile(r"0\d+(\.\d+)?|\d+\.\d*[1-9]0+")

@@ -1,7 +1,13 @@
 """Free text as a TF-IDF bag of words and word pairs."""
 
+import array
+import collections
 import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
+from unicodedata import normalize
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -16,6 +22,8 @@ UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\
 # A symbol, such as an emoji or a currency sign, is a token of its own too.
 SINGLE = rf"([{UNSPACED}\p{{So}}\p{{Sc}}]\p{{M}}*)"
 SEPARATORS = r"[^\p{L}\p{M}\p{N}\p{So}\p{Sc}]+"
+# What those two rules and the folding come to for ASCII, whose only symbol is the dollar.
+ASCII_WORDS = bytes(c if chr(c).isalnum() or chr(c) == "$" else 32 for c in range(256)).lower()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,48 +43,70 @@ class Vocabulary:
     folding: Folding = "NFKC_Casefold"
 
     @classmethod
-    def learn(cls, texts: Any, weights: Float[np.ndarray, " m"] | None) -> "Vocabulary":
-        """From a Series of training texts."""
-        import pyarrow.compute as pc
+    def learn(cls, texts: Sequence[str], weights: Float[np.ndarray, " m"] | None) -> "Vocabulary":
+        """From the training texts."""
+        import scipy.sparse
 
         weights = np.ones(len(texts)) if weights is None else weights
-        rows, written = _terms_by_row(texts, cls.folding)
-        encoded = written.dictionary_encode()
-        shape = len(texts), len(encoded.dictionary)
-        holds = _counts(rows, encoded.indices.to_numpy(), shape).sign()
+        found: dict[str, int] = collections.defaultdict(itertools.count().__next__)
+        rows, places, _ = _counts(texts, cls.folding, lambda terms: map(found.__getitem__, terms))
+        terms, shape = list(found), (len(texts), len(found))
+        holds = scipy.sparse.csr_array((np.ones(len(rows)), (rows, places)), shape)
         holders = holds.sum(axis=0)
         least = 1 if len(holders) <= MOST_TERMS else 1 + np.sort(holders)[-MOST_TERMS - 1]
-        in_order = pc.sort_indices(encoded.dictionary).to_numpy()
+        in_order = np.array(sorted(range(len(terms)), key=terms.__getitem__), int)
         kept = in_order[holders[in_order] >= least]
         learned = ((weights > 0) @ holds)[kept] >= least
         share = np.where(learned, (weights @ holds)[kept] / weights.sum(), 1)
         idf = learned * (1 - np.log(share))
-        return cls(tuple(encoded.dictionary.take(kept).to_pylist()), tuple(idf.tolist()))
+        return cls(tuple(terms[place] for place in kept), tuple(idf.tolist()))
 
-    def matrix(self, texts: Any) -> Any:
+    def matrix(self, texts: Sequence[str]) -> Any:
         """A sparse row per text: (1 + log count)·idf for each term, scaled to length 1."""
-        import pyarrow as pa
-        import pyarrow.compute as pc
+        import scipy.sparse
 
-        rows, written = _terms_by_row(texts, self.folding)
-        places = pc.index_in(written, pa.array(self.terms, written.type)).fill_null(-1).to_numpy()
-        known = places >= 0
-        X = _counts(rows[known], places[known], (len(texts), len(self.terms)))
-        X.data = (1 + np.log(X.data)) * np.array(self.idf)[X.indices]
-        lengths = np.sqrt(X.power(2).sum(axis=1))
-        X.data /= np.repeat(np.where(lengths > 0, lengths, 1), np.diff(X.indptr))
-        return X
+        (place_of, idf), unknown = self._lookup, itertools.repeat(-1)
+        rows, places, counts = _counts(texts, self.folding, lambda t: map(place_of.get, t, unknown))
+        values = (1 + np.log(counts)) * idf[places]
+        lengths = np.sqrt(np.bincount(rows, values**2, len(texts)))
+        values /= np.where(lengths > 0, lengths, 1)[rows]
+        starts = np.searchsorted(rows, np.arange(len(texts) + 1))
+        return scipy.sparse.csr_array((values, places, starts), (len(texts), len(self.terms)))
+
+    def to_json(self) -> dict[str, Any]:
+        """Its fields."""
+        return {"terms": self.terms, "idf": self.idf, "folding": self.folding}
+
+    @functools.cached_property
+    def _lookup(self) -> tuple[dict[str, int], Float[np.ndarray, " terms"]]:
+        return {term: place for place, term in enumerate(self.terms)}, np.array(self.idf)
 
 
-def _folded(texts: Any, folding: Folding) -> Any:
-    """The texts as an Arrow array, in which the spellings of one word are equal."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
+def _counts(
+    texts: Sequence[str], folding: Folding, numbered: Callable[[list[str]], Iterable[Any]]
+) -> tuple[Int[np.ndarray, " cells"], ...]:
+    """The row, the number and the count of each term in each text, in order. -1 is no term."""
+    numbers, sizes = array.array("i"), []
+    for text in texts:
+        terms = _words(text, folding)
+        terms += [*map(" ".join, itertools.pairwise(terms))]
+        numbers.extend(numbered(terms))
+        sizes.append(len(terms))
+    places, rows = np.asarray(numbers), np.repeat(np.arange(len(sizes), dtype=np.int64), sizes)
+    cells, counts = np.unique((rows << 32 | places)[places >= 0], return_counts=True)
+    return cells >> 32, cells.astype(np.int32), counts
 
-    if folding == "lower":
-        return pc.utf8_lower(pa.array(texts.str.normalize("NFKC").tolist(), pa.large_string()))
-    folded = [text.lower() if text.isascii() else _folded_words(text) for text in texts.tolist()]
-    return pa.array(folded, pa.large_string())
+
+def _words(text: str, folding: Folding) -> list[str]:
+    """The words of a text, in a form in which the spellings of one word are equal."""
+    if text.isascii():
+        return text.encode().translate(ASCII_WORDS).decode().replace("$", " $ ").split()
+    if folding == "lower":  # Letter by letter, and İ as i: that is how format 2 lowered them.
+        text = "".join(letter.lower()[0] for letter in normalize("NFKC", text))
+    else:
+        text = _folded_words(text)
+    separators, single = _patterns()
+    return single.sub(r" \1 ", separators.sub(" ", text)).split()
 
 
 def _folded_words(text: str) -> str:
@@ -85,25 +115,8 @@ def _folded_words(text: str) -> str:
     return nfkc_casefold(spaced).replace("i\N{COMBINING DOT ABOVE}", "i")
 
 
-def _terms_by_row(texts: Any, folding: Folding) -> tuple[Int[np.ndarray, " terms"], Any]:
-    """Every word and every pair of neighbours as an Arrow array, and the row of each."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
+@functools.cache
+def _patterns() -> tuple[Any, Any]:
+    import regex
 
-    text = pc.replace_substring_regex(_folded(texts, folding), SEPARATORS, " ")
-    lists = pc.ascii_split_whitespace(pc.replace_substring_regex(text, SINGLE, r" \1 "))
-    words, rows = pc.list_flatten(lists), pc.list_parent_indices(lists).to_numpy()
-    written = np.asarray(pc.not_equal(words, ""))
-    words, rows = words.filter(written), rows[written]
-    neighbours = rows[:-1] == rows[1:]
-    pairs = pc.binary_join_element_wise(words[:-1], words[1:], pa.scalar(" ", words.type))
-    terms = pa.concat_arrays([words, pairs.filter(neighbours)])
-    return np.concatenate([rows, rows[1:][neighbours]]), terms
-
-
-def _counts(
-    rows: Int[np.ndarray, " terms"], places: Int[np.ndarray, " terms"], shape: tuple[int, int]
-) -> Any:
-    import scipy.sparse
-
-    return scipy.sparse.csr_array((np.ones(len(rows)), (rows, places)), shape)
+    return regex.compile(SEPARATORS), regex.compile(SINGLE)

@@ -26,9 +26,11 @@ from softmax_jax.data.in_memory import (
     unmasked,
     with_declared_classes,
 )
+from softmax_jax.data.plain_rows import is_plain_array
 from softmax_jax.data.sources import load
 from softmax_jax.errors import InputError, as_keyword, spelling_options
 from softmax_jax.models.link import Outputs
+from softmax_jax.models.model import times_weights
 from softmax_jax.runs.result import Result
 from softmax_jax.solvers.stopping import Status
 from softmax_jax.training.fitting import advice
@@ -136,13 +138,19 @@ class Linear(BaseEstimator):
         self, X: Any, offset: Any, convert: Callable[[Outputs], np.ndarray] = np.asarray
     ) -> np.ndarray:
         """Converted a block at a time, so that predicting many classes needs little memory."""
-        check_is_fitted(self)
-        require_same_index({"X": X, "offset": offset})
-        X = validate_data(self, _plain(X, "X"), accept_sparse="csr", reset=False)
+        if not (hasattr(self, "model_") and self._is_plain(X)):
+            check_is_fitted(self)
+            require_same_index({"X": X, "offset": offset})
+            X = validate_data(self, _plain(X, "X"), accept_sparse="csr", reset=False)
         offset = None if offset is None else load(Dataset(X, name="X", offset=offset)).offset
         W, added = np.atleast_2d(self.coef_), self.model_.checked_offset(offset, X.shape[0], "X")
-        blocks = (X[rows] @ W.T + self.intercept_ + added[rows] for rows in row_blocks(X, len(W)))
-        return np.concatenate([convert(H) for H in blocks])
+        blocks = row_blocks(X, len(W))
+        outputs = (times_weights(X, rows, W) + self.intercept_ + added[rows] for rows in blocks)
+        return np.concatenate([convert(H) for H in outputs])
+
+    def _is_plain(self, X: Any) -> bool:
+        """Whether scikit-learn's checks, which take longer than a row does, could find nothing."""
+        return not hasattr(self, "feature_names_in_") and is_plain_array(X, self.n_features_in_)
 
 
 class Classifier(ClassifierMixin, Linear):

@@ -18,8 +18,11 @@ Reasons = list[dict[str, Any]]
 MOST_TERMS = 1000
 
 
-def explanations(model: "Model", data: Dataset, count: int, notes: list[str]) -> list[Reasons]:
-    """For each row, its `count` terms with the largest effects, either way."""
+def explanations(model: "Model", data: Dataset, X: Any, count: int) -> list[Reasons]:
+    """For each row, its `count` terms with the largest effects, either way.
+
+    X is what `Model.features_of` has made of the data.
+    """
     within("explain", count, 1, MOST_TERMS + 1, whole=True)
     if model.means is None:
         raise InputError(
@@ -27,12 +30,12 @@ def explanations(model: "Model", data: Dataset, count: int, notes: list[str]) ->
             "from. Train it again with fit, sweep or cross-validation."
         )
     inner, (W, _) = model.centred or model, model.linear_part()
-    X, (names, membership) = inner.features.matrix(data, []), _terms(inner.features)
+    names, membership = _terms(inner.features)
     W = W[1:] - W[0] if len(model.classes) == len(W) == 2 else W
     by_class = len(model.classes) == len(W)
     W = W - W.mean(axis=0) if by_class else W
     at_means = scipy.sparse.csr_array(W * model.means) @ membership
-    blocks = model.output_blocks(data, notes)
+    blocks = model.output_blocks(data, [], X=X)
     if by_class:
         predicted = np.concatenate([model.link.predictions_of(H) for _, H in blocks]).astype(int)
     prefixes = [""] if by_class or len(W) == 1 else [f"{name}: " for name in model.labels.names]

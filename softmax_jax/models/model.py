@@ -1,6 +1,7 @@
 """A trained model: all that prediction needs, in the units of the user's own data."""
 
 import dataclasses
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,10 +11,13 @@ import numpy as np
 from jaxtyping import Float
 
 from softmax_jax.data.checks.profile import Profile
-from softmax_jax.data.dataset import Dataset, row_blocks
-from softmax_jax.data.features import Features
+from softmax_jax.data.dataset import Dataset, is_sparse, is_table, row_blocks
+from softmax_jax.data.features import Features, only_text_column
 from softmax_jax.data.labels import Labels
+from softmax_jax.data.plain_rows import plain_rows
+from softmax_jax.data.readers.formats import names_a_file
 from softmax_jax.data.sources import load
+from softmax_jax.data.typed_columns import TypedColumns
 from softmax_jax.errors import InputError, opened, spelled
 from softmax_jax.models.formula import evaluated
 from softmax_jax.models.link import Link, Outputs
@@ -124,17 +128,31 @@ class Model:
         """Data as this model needs it: columns matched by name and read as in training."""
         return load(data, y, like=self.features, **self.reading | reading)
 
-    def output_blocks(
-        self, data: Dataset, notes: list[str], own: bool = False
-    ) -> Iterator[tuple[slice, Outputs]]:
-        """The outputs for data from `read`, some rows at a time, as in `row_blocks`."""
-        model = self.centred or self
-        X, W = model.features.matrix(data, notes), model.coef.T / model.features.divisor
+    def features_of(self, data: Dataset, notes: list[str]) -> Any:
+        """The matrix of data from `read`, with notes on what is unlike the training rows."""
+        features = (self.centred or self).features
+        if features.columns is not None and is_table(data.X):
+            data = data.replace(X=TypedColumns.of(data.X, features.columns))
+        X = features.matrix(data, notes)
         if self.profile is not None:
-            notes += self.profile.notes(data, self.features)
+            notes += self.profile.notes(data, features)
+        return X
+
+    def output_blocks(
+        self, data: Dataset, notes: list[str], own: bool = False, X: Any = None
+    ) -> Iterator[tuple[slice, Outputs]]:
+        """The outputs for data from `read`, some rows at a time, as in `row_blocks`.
+
+        X is what `features_of` has made of the data, if that is at hand.
+        """
+        model, X = self.centred or self, self.features_of(data, notes) if X is None else X
         offset = self.checked_offset(data.offset, len(data), data.name)
-        blocks = row_blocks(X, self.labels.outputs, own)
-        return ((rows, X[rows] @ W + model.intercept + offset[rows]) for rows in blocks)
+
+        def outputs(rows: slice) -> Outputs:
+            product = times_weights(X, rows, model.coef) / model.features.divisor
+            return product + model.intercept + offset[rows]
+
+        return ((rows, outputs(rows)) for rows in row_blocks(X, self.labels.outputs, own))
 
     def checked_offset(self, offset: Outputs | None, rows: int, source: str) -> Outputs:
         """The offset of some rows, which is zeros if they need none."""
@@ -144,7 +162,7 @@ class Model:
                 f"{spelled('offset')}."
             )
         if offset is None:
-            return np.broadcast_to(0.0, (rows, 1))
+            return np.zeros((rows, 1))
         self.labels.check_offset(
             offset, source, shift_invariant=self.link.probabilities == "softmax"
         )
@@ -166,7 +184,8 @@ class Model:
         """For each row, the terms that moved its output most, each as a `term` and an `effect`."""
         from softmax_jax.models.explanation import explanations
 
-        found = explanations(self, self._every_row(data, reading), terms, notes := list[str]())
+        rows, notes = self._every_row(data, reading), list[str]()
+        found = explanations(self, rows, self.features_of(rows, notes), terms)
         for note in notes:
             warnings.warn(note, stacklevel=2)
         return found
@@ -221,10 +240,20 @@ class Model:
             arrays |= {"centred_coef": centred.coef, "centred_intercept": centred.intercept}
         write_arrays(Path(path), header, arrays)
 
+    def _as_rows(self, data: Any, reading: dict[str, Any]) -> Any:
+        """One text, or the numbers of one example, as a sequence of rows."""
+        features = self.features
+        if isinstance(data, str) and only_text_column(features):
+            return data if reading.get("format") or names_a_file(data) else [data]
+        is_array = isinstance(data, np.ndarray) and features.columns is None and features.width > 1
+        if is_array and data.shape in ((features.width,), features.image_shape):
+            return data.reshape(1, -1)
+        return data
+
     def _every_row(self, data: Any, reading: dict[str, Any]) -> Dataset:
         if reading.get("gaps") == "drop":
             raise InputError("Every row gets a prediction, so gaps='drop' does not apply.")
-        rows = self.read(data, **reading)
+        rows = self.read(self._as_rows(data, reading), **reading)
         # Data that comes with labels loses its totals, as it does in training.
         lost_rows = rows.given_rows is not None and not isinstance(data, Dataset)
         if lost_rows and not reading.keys() & {"split", "stray_rows"}:
@@ -234,11 +263,26 @@ class Model:
     def _by_blocks(
         self, convert: Callable[[Outputs], np.ndarray], data: Any, reading: dict[str, Any]
     ) -> np.ndarray:
-        notes: list[str] = []
-        blocks = [convert(H) for _, H in self.output_blocks(self._every_row(data, reading), notes)]
+        data, notes = self._as_rows(data, reading), list[str]()
+        missing = self.reading.get("missing", ())
+        plain = None if reading else plain_rows(data, self.features, missing)
+        rows = self._every_row(data, reading) if plain is None else plain
+        blocks = [convert(H) for _, H in self.output_blocks(rows, notes)]
         for note in notes:
             warnings.warn(note, stacklevel=3)
         return np.concatenate(blocks)
+
+
+def times_weights(X: Any, rows: slice, coef: Float[np.ndarray, "k n"]) -> Outputs:
+    """Some rows of a matrix times a model's weights, in float64."""
+    if not is_sparse(X):
+        return X[rows] @ coef.T
+    X = X if rows == slice(0, X.shape[0]) else X[rows]
+    if X.nnz >= X.shape[1]:
+        return X @ coef.T
+    # SciPy would copy all the weights, so each of these few entries gets a copy of its own.
+    entries = X.data, np.arange(X.nnz, dtype=X.indptr.dtype), X.indptr
+    return sys.modules["scipy.sparse"].csr_array(entries, (X.shape[0], X.nnz)) @ coef.T[X.indices]
 
 
 def model_file(path: str | Path) -> Path:

@@ -19,17 +19,17 @@ def prediction_table(
     notes += rows.notes
     if model.class_weighted:
         notes.append("The model was trained with class weights, which shift its probabilities.")
-    header, reasons = prediction_header(model), None
+    header, X, reasons = prediction_header(model), model.features_of(rows, notes), None
     if explain is not None:
         from softmax_jax.models.explanation import explanations
 
-        reasons = _as_cells(explanations(model, rows, explain, []), explain)
+        reasons = _as_cells(explanations(model, rows, X, explain), explain)
         header += [f"{part} {i + 1}" for i in range(explain) for part in ("term", "effect")]
     if twice := set(header) & set(rows.kept):
         raise InputError(
             f"The output has a column {twice.pop()!r} of its own, so that one cannot be kept."
         )
-    blocks = model.output_blocks(rows, notes)
+    blocks = model.output_blocks(rows, notes, X=X)
 
     def lines() -> Iterator[list[Any]]:
         for block, H in blocks:

@@ -7,15 +7,14 @@ from jaxtyping import Float
 
 from softmax_jax.data.checks.missing_codes import codes_among, looks_like_code
 from softmax_jax.data.checks.named import as_table
-from softmax_jax.data.column import Column
 from softmax_jax.data.dataset import Dataset, spaced_rows
 from softmax_jax.data.features import Features
 from softmax_jax.data.spelling import MOST_NOTES_ALIKE, abridged, capped
+from softmax_jax.data.typed_columns import TypedColumns
 
 Columns = Float[np.ndarray, " columns"]
 
-QUANTITIES = ("number", "date", "duration")
-SAMPLED_ROWS = 2000  # For medians, and for the words of a text.
+SAMPLED_ROWS = 2000  # For medians.
 # A column is newly empty if its share of gaps has grown by this much, in at least so many rows.
 GROWTH_OF_GAPS, LEAST_ROWS = 0.5, 5
 # A column is far out if this share of its rows lie a whole training range beyond that range, or
@@ -44,52 +43,57 @@ class Profile:
         """That of some rows, if they are a table of these features."""
         if features.columns is None or (table := as_table(data)) is None:
             return None
-        data = table
-        low, high, size, gaps = np.full((4, len(features.columns)), np.nan)
-        places = [j for j, column in enumerate(features.columns) if column.kind in QUANTITIES]
-        numbers = data.X[[features.columns[j].name for j in places]]
-        low[places], high[places], gaps[places] = (
-            numbers.min(),
-            numbers.max(),
-            numbers.isna().mean(),
-        )
-        size[places] = _median_sizes(spaced_rows(numbers, SAMPLED_ROWS).to_numpy(float))
-        for place in np.flatnonzero(np.isnan(gaps)):
-            gaps[place] = (data.X[features.columns[place].name] == "").mean()
+        return cls._of_columns(TypedColumns.of(table.X, features.columns))
+
+    @classmethod
+    def _of_columns(cls, typed: TypedColumns) -> "Profile":
+        low, high, size, gaps = np.full((4, len(typed.columns)), np.nan)
+        if places := [j for j, column in enumerate(typed.columns) if column.is_quantity]:
+            numbers = np.array([typed.numbers[typed.columns[j].name] for j in places]).T
+            low[places], high[places] = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
+            gaps[places] = np.isnan(numbers).sum(axis=0) / typed.rows
+            size[places] = _median_sizes(spaced_rows(numbers, SAMPLED_ROWS))
+        for place, column in enumerate(typed.columns):
+            if column.has_levels:
+                gaps[place] = typed.levels[column.name].gaps.sum() / typed.rows
+            elif column.words:
+                gaps[place] = typed.texts[column.name].count("") / typed.rows
         return cls(low, high, size, gaps)
 
     def notes(self, data: Dataset, features: Features) -> list[str]:
         """On the columns of new data that are newly empty, or far outside their training range."""
-        if (table := as_table(data)) is None:
+        table = data if isinstance(data.X, TypedColumns) else as_table(data)
+        if table is None or features.columns is None:
             return []
-        data, now = table, Profile.of(table, features)
-        assert now is not None
-        assert features.columns is not None
-        found = self._ranges(now, data, features.columns) | self._gaps(now, data, features.columns)
-        found = _unknown_words(data, features) | found
-        notes = [f"Column {name!r} of {data.name} {text}" for name, text in found.items()]
+        typed = TypedColumns.of(table.X, features.columns)
+        now = self._of_columns(typed)
+        found = _unknown_words(typed) | self._ranges(now, typed) | self._gaps(now, typed)
+        notes = [f"Column {name!r} of {table.name} {text}" for name, text in found.items()]
         others = abridged(map(repr, list(found)[MOST_NOTES_ALIKE:]), 10)
         return capped(notes, f"columns are unlike those of training: {others}")
 
-    def _gaps(self, now: "Profile", data: Dataset, columns: tuple[Column, ...]) -> dict[str, str]:
-        counts = np.round(now.gaps * len(data))
+    def _gaps(self, now: "Profile", typed: TypedColumns) -> dict[str, str]:
+        counts = np.round(now.gaps * typed.rows)
         enough = (self.gaps == 0) | (counts >= LEAST_ROWS)
         return {
-            columns[j].name: f"is empty in {counts[j]:,.0f} of {len(data):,} rows, against "
+            typed.columns[j].name: f"is empty in {counts[j]:,.0f} of {typed.rows:,} rows, against "
             f"{self.gaps[j]:.0%} in training. The predictions for those rows do without it."
             for j in np.flatnonzero(enough & (now.gaps - self.gaps >= GROWTH_OF_GAPS))
         }
 
-    def _ranges(self, now: "Profile", data: Dataset, columns: tuple[Column, ...]) -> dict[str, str]:
+    def _ranges(self, now: "Profile", typed: TypedColumns) -> dict[str, str]:
+        if not typed.numbers:
+            return {}
         span = np.where(self.high > self.low, self.high - self.low, np.nan)
         ratio = now.size / self.size
         resized = (ratio >= OTHER_UNIT) | (ratio <= 1 / OTHER_UNIT)
         doubtful = resized | (np.fmax(self.low - now.low, now.high - self.high) > OUTSIDE * span)
         for j in np.flatnonzero((now.low < self.low) | (now.high > self.high)):
             doubtful[j] |= looks_like_code(now.low[j]) or looks_like_code(now.high[j])
-        found, most_rows = {}, max(len(data) / 2, LEAST_ROWS)
+        found, most_rows = {}, max(typed.rows / 2, LEAST_ROWS)
         for j in np.flatnonzero(doubtful):
-            column, values = columns[j], data.X[columns[j].name].to_numpy(float)
+            column = typed.columns[j]
+            values = typed.numbers[column.name]
             beyond = np.fmax(self.low[j] - values, values - self.high[j]) / span[j]
             known = f"{column.shown(self.low[j])} to {column.shown(self.high[j])}"
             new_codes = [c for c in codes_among(values, 1) if not self.low[j] <= c <= self.high[j]]
@@ -99,7 +103,7 @@ class Profile:
                 example = column.shown(values[np.nanargmax(np.where(far, np.fmax(beyond, 0), -1))])
                 found[column.name] = (
                     f"is far outside its training range of {known} in {far.sum():,} of "
-                    f"{len(data):,} rows, as far as {example}. Check its unit and its codes."
+                    f"{typed.rows:,} rows, as far as {example}. Check its unit and its codes."
                 )
             elif resized[j] and np.count_nonzero(np.nan_to_num(values)) >= LEAST_SIZED:
                 found[column.name] = (
@@ -115,11 +119,11 @@ def _median_sizes(values: Float[np.ndarray, "m c"]) -> Float[np.ndarray, " c"]:
     return np.take_along_axis(sizes, middle[None], axis=0)[0]
 
 
-def _unknown_words(data: Dataset, features: Features) -> dict[str, str]:
+def _unknown_words(typed: TypedColumns) -> dict[str, str]:
     found = {}
-    for name, vocabulary in features.vocabularies.items():
-        texts = spaced_rows(data.X[name], SAMPLED_ROWS)
-        unknown = (np.diff(vocabulary.matrix(texts).indptr) == 0) & (texts != "").to_numpy()
-        if unknown.mean() >= GROWTH_OF_GAPS:
+    for name, words in typed.words.items():
+        is_written = np.array([text != "" for text in typed.texts[name]])
+        unknown = is_written & (np.diff(words.indptr) == 0)
+        if unknown.sum() >= GROWTH_OF_GAPS * typed.rows:
             found[name] = f"has no word that training saw in {unknown.mean():.0%} of its rows."
     return found

@@ -15,15 +15,12 @@ from softmax_jax.data.folding import visible
 from softmax_jax.data.in_memory import in_days
 from softmax_jax.data.reading import Reading, folded_names
 from softmax_jax.data.schema import WIDE, schema_of
+from softmax_jax.data.spelling import MISSING
 from softmax_jax.data.tables.months import full_years, with_months_as_dates
 from softmax_jax.errors import InputError, spelled
 
 Parsed = tuple[Float[np.ndarray, " m"], Bool[np.ndarray, " m"]]
 
-MISSING = (
-    *("", "na", "n/a", "n.a.", "#n/a", "#na", "<na>"),
-    *("nan", "nat", "null", "?", "\\n", "missing"),
-)
 # These can be real categories, so they count as missing only among numbers and dates.
 MISSING_NUMBER = (
     *("none", "nil", "unknown", "-", "--", "–", "—", ".", ".."),

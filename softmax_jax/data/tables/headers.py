@@ -11,7 +11,8 @@ import pandas as pd
 
 from softmax_jax.data.features import Features, column_names_of, only_text_column
 from softmax_jax.data.folding import caseless
-from softmax_jax.data.tables.cells import DATE, MISSING
+from softmax_jax.data.spelling import MISSING
+from softmax_jax.data.tables.cells import DATE
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.progress import bar
 

@@ -15,8 +15,8 @@ from jaxtyping import Bool, Float, Int
 
 from softmax_jax.data.folding import caseless
 from softmax_jax.data.reading import Reading
-from softmax_jax.data.spelling import unquoted
-from softmax_jax.data.tables.cells import EXPONENT, MISSING, NUMBER_PATTERNS
+from softmax_jax.data.spelling import MISSING, unquoted
+from softmax_jax.data.tables.cells import EXPONENT, NUMBER_PATTERNS
 from softmax_jax.data.tables.codes import FEW_VALUES
 
 MOST_CELLS_AT_ONCE = 4_000_000
