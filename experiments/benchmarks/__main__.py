@@ -12,6 +12,8 @@ def main(names: list[str]) -> None:
     """Set up the environment, which subprocesses inherit, and only then load NumPy and JAX."""
     for name in UNFAIR_SETTINGS:
         os.environ.pop(name, None)
+    # So would our own cache. A process that is timed with one gets a folder of its own.
+    os.environ["SOFTMAX_JAX_PROGRAM_CACHE"] = "off"
     # PyTorch and the commands that are timed need room on the GPU too.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     from experiments.benchmarks.suite import run

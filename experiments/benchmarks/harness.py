@@ -17,6 +17,7 @@ from scipy.special import logsumexp
 
 import softmax_jax as sj
 from softmax_jax.runtime.cache import cache_folder
+from softmax_jax.runtime.compilation import forget_programs
 
 FASHION_MNIST = Path(
     os.environ.get("SOFTMAX_JAX_FASHION_MNIST", "/usr/share/datasets/fashion-mnist")
@@ -61,6 +62,12 @@ def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
     return statistics.median(seconds), result
 
 
+def forget_compiled() -> None:
+    """Make the next call a first call, given that the cache on disk is off."""
+    jax.clear_caches()
+    forget_programs()
+
+
 def in_turns(contestants: Sequence[Callable[[], Any]], turns: int) -> list[float]:
     """Each one's median time. They take turns, so that a drift in the machine's speed hits all."""
     seconds = [[timed(work)[0] for work in contestants] for _ in range(turns)]
@@ -71,6 +78,8 @@ def python(*arguments: object, **environment: str) -> Usage:
     """Run Python in a process of its own, and watch its memory (on Linux)."""
     began, peaks = time.perf_counter(), [0.0, 0.0]
     command = [sys.executable, *map(str, arguments)]
+    if "SOFTMAX_JAX_CACHE" in environment:
+        environment = {"SOFTMAX_JAX_PROGRAM_CACHE": ""} | environment
     with subprocess.Popen(
         command,
         env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | environment,  # As once installed.

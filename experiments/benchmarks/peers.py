@@ -20,7 +20,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.linear_model._linear_loss import LinearModelLoss
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
-from experiments.benchmarks.harness import Missing, Split, objective, timed
+from experiments.benchmarks.harness import Missing, Split, objective, python, timed
 
 THREADS = sorted({1, psutil.cpu_count()})
 SAME = 1e-6  # Objectives this close, relatively, are the same.
@@ -74,6 +74,13 @@ def best_threads(work: Callable[[], Any]) -> int:
             return timed(work, 3)[0]
 
     return min(THREADS, key=seconds)
+
+
+def best_thread_variables(*arguments: object) -> dict[str, str]:
+    """The environment with the thread count at which a peer's script is quickest."""
+    variables = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"
+    choices = [dict.fromkeys(variables, str(count)) for count in THREADS]
+    return min(choices, key=lambda threads: python(*arguments, **threads).seconds)
 
 
 def fastest_setting(X: Any, y: np.ndarray, solver: str = "lbfgs") -> tuple[str, Any]:

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Iterator
 from pathlib import Path
 
-import jax
 import numpy as np
 import scipy.sparse
 from matplotlib.figure import Figure
@@ -14,6 +13,7 @@ from experiments.benchmarks.harness import (
     at_least,
     embeddings,
     fashion_mnist_source,
+    forget_compiled,
     images,
     in_turns,
     mnist_source,
@@ -38,7 +38,7 @@ def race(
     what: str, grid: Grid, data: Split, target: float, first_target: float | None = None
 ) -> Iterator[str]:
     """Both sides compiled and as first calls. Ours also runs with its default penalty."""
-    jax.clear_caches()
+    forget_compiled()
     sweep, plain = functools.partial(grid.sweep, data), grid.plain(data)
     (ours_first, error), (plain_first, trained) = timed(sweep), timed(plain)
     (penalised := functools.partial(sweep, l2=None))()
@@ -92,7 +92,7 @@ def pruned_sweep() -> Iterator[str]:
     """192 trials of 10 epochs on MNIST, pruned against whole, as first calls"""
     data, found = pixels(mnist_source(), MANY_ROWS), []
     for prune in (True, False):
-        jax.clear_caches()
+        forget_compiled()
         found.append(timed(functools.partial(LARGE_BATCHES.sweep, data, l2=None, prune=prune)))
     (pruned, its_error), (whole, error) = found
     errors = f"validation errors {its_error:.2%} and {error:.2%}"

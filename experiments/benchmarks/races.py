@@ -4,11 +4,17 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import jax
 from sklearn.linear_model import LogisticRegression
 
 import softmax_jax as sj
-from experiments.benchmarks.harness import Split, at_least, in_turns, objective, timed
+from experiments.benchmarks.harness import (
+    Split,
+    at_least,
+    forget_compiled,
+    in_turns,
+    objective,
+    timed,
+)
 from experiments.benchmarks.peers import ENOUGH_ITERATIONS, Arrival, at_its_best, scikit_learn_to
 
 PATIENCE = 6  # The peer gets so many times as long as would meet the target.
@@ -44,7 +50,7 @@ def both_races(
     settings = {"C": 1 / (l2 * len(y)), "max_iter": ENOUGH_ITERATIONS, **(solver or {})}
     peer = LogisticRegression(**settings)
     ours = functools.partial(sj.SoftmaxClassifier(l2=l2).fit, X, y)
-    jax.clear_caches()  # An earlier race on data of about this size may have compiled our programs.
+    forget_compiled()  # An earlier race on data of this width may have compiled our programs.
     first, model = timed(ours)
     assert model.status_ == "converged"
     peer_fit, setting = at_its_best(data, lambda X: peer.fit(X, y), peer.solver)

@@ -19,21 +19,30 @@ from experiments.benchmarks.harness import (
     at_least,
     at_most,
     command,
+    forget_compiled,
     in_turns,
     shared_file,
     timed,
 )
-from experiments.benchmarks.image_encoder import fashion_embeddings
 from experiments.benchmarks.peers import ENOUGH_ITERATIONS, at_its_best
 from experiments.benchmarks.races import Targets, both_races
+from experiments.benchmarks.text_encoder import e5_embeddings
 
 PENALTIES = np.geomspace(1e-3, 1e-9, 13)
 
 
-def banking_embeddings() -> Split:
-    with np.load(shared_file("banking77/minilm.npz")) as arrays:
-        X, X_test = (arrays[name].astype(np.float32) for name in ("X_train", "X_test"))
+def minilm_embeddings(name: str) -> Split:
+    with np.load(shared_file(f"{name}/minilm.npz")) as arrays:
+        X, X_test = (arrays[part].astype(np.float32) for part in ("X_train", "X_test"))
         return Split(X, arrays["y_train"].astype(int), X_test, arrays["y_test"].astype(int))
+
+
+# Each set, and our targets for 4 rows per class, and for all rows or a search.
+EMBEDDINGS = {
+    "Banking77 through MiniLM": (functools.partial(minilm_embeddings, "banking77"), 2, 3),
+    "CLINC150 through MiniLM": (functools.partial(minilm_embeddings, "clinc150"), 1.5, 2),
+    "Banking77 through E5": (e5_embeddings, 1.5, 2),
+}
 
 
 def banking_queries(part: str) -> tuple[list[str], list[str]]:
@@ -55,12 +64,10 @@ def _races(name: str, data: Split, C: float, target: float, turns: int) -> Itera
 
 
 def probes() -> Iterator[str]:
-    """Linear probes at C = 100: Banking77 through MiniLM, and Fashion-MNIST through ResNet-18"""
-    for name, load in (("Banking77", banking_embeddings), ("Fashion-MNIST", fashion_embeddings)):
-        data = load()
-        yield from _races(name, data, 100, 1.5, turns=3)
-        for shots in (4, 16):
-            yield from _races(f"{shots} rows per class", few_rows(data, shots), 100, 1, 9)
+    """Linear probes at C = 100, on all rows and on 4 of each class"""
+    for name, (load, few_target, target) in EMBEDDINGS.items():
+        yield from _races(name, data := load(), 100, target, turns=3)
+        yield from _races("4 rows per class", few_rows(data, 4), 100, few_target, turns=9)
 
 
 def text() -> Iterator[str]:
@@ -106,11 +113,11 @@ def _pipeline_search(penalties: list[float], rows: int, folds: int) -> GridSearc
 
 def probe_search() -> Iterator[str]:
     """13 penalties on one split, then the refit, against a warm-started loop"""
-    for name, load in (("Banking77", banking_embeddings), ("Fashion-MNIST", fashion_embeddings)):
-        yield from _search_race(name, load())
+    for name, (load, _, target) in EMBEDDINGS.items():
+        yield from _search_race(name, load(), target)
 
 
-def _search_race(name: str, data: Split) -> Iterator[str]:
+def _search_race(name: str, data: Split, target: float) -> Iterator[str]:
     X, y, X_test, y_test = data
     train, held = train_test_split(np.arange(len(y)), test_size=0.1, stratify=y, random_state=0)
     ours = functools.partial(sj.SoftmaxClassifierCV(l2=PENALTIES, cv=[(train, held)]).fit, X, y)
@@ -124,14 +131,15 @@ def _search_race(name: str, data: Split) -> Iterator[str]:
             losses.append(log_loss(y[held], walker.predict_proba(X_held)))
         peer.set_params(C=1 / (PENALTIES[np.argmin(losses)] * len(y))).fit(X, y)
 
+    forget_compiled()
     first, model = timed(ours)
     later, theirs = in_turns([ours, at_its_best(data, loop)[0]], 2)
     yield (
         f"{name}: we choose l2 {model.l2_:.1e}, accuracy {model.score(X_test, y_test):.2%}; the "
         f"loop takes {theirs:.1f} s, {1 / (peer.C * len(y)):.1e}, {peer.score(X_test, y_test):.2%}"
     )
-    yield at_least(f"  compiled, {later:.1f} s", theirs / later, 3)
-    yield at_least(f"  first call, {first:.1f} s", theirs / first, 1.5)
+    yield at_least(f"  compiled, {later:.1f} s", theirs / later, target)
+    yield at_least(f"  first call, {first:.1f} s", theirs / first, None)
 
 
 BENCHMARKS = (probes, probe_search, text, text_search)

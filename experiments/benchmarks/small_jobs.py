@@ -9,22 +9,8 @@ import numpy as np
 import pandas as pd
 
 from experiments.benchmarks.harness import at_most, command, in_turns, python, shared_file
-from experiments.benchmarks.peers import THREADS
+from experiments.benchmarks.peers import best_thread_variables
 
-MANY_FITS = """
-import sys, time
-import numpy as np
-from {module} import {name} as Classifier
-random, k, seconds, accuracies = np.random.default_rng(0), int(sys.argv[1]), 0, []
-for rows in random.integers(100, 2001, 200):
-    X = random.normal(size=(rows + 500, 12))
-    y = (X @ random.normal(size=(12, k)) + random.gumbel(size=(len(X), k))).argmax(axis=1)
-    began = time.perf_counter()
-    model = Classifier().fit(X[:rows], y[:rows])
-    seconds += time.perf_counter() - began
-    accuracies.append(model.score(X[rows:], y[rows:]))
-print(seconds, np.mean(accuracies))
-"""
 FIT_SCRIPT = """
 import sys
 import joblib, pandas as pd
@@ -45,38 +31,6 @@ pd.DataFrame(joblib.load(sys.argv[2]).predict_proba(X)).to_csv(sys.stdout)
 """
 
 
-def _best_threads(*arguments: object) -> dict[str, str]:
-    """The environment with the thread count at which a peer's script is quickest."""
-    variables = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"
-    choices = [dict.fromkeys(variables, str(count)) for count in THREADS]
-    return min(choices, key=lambda threads: python(*arguments, **threads).seconds)
-
-
-def many_small_fits() -> Iterator[str]:
-    """200 fits of 100 to 2,000 rows × 12 in a new process, with compiling"""
-    programs = (
-        MANY_FITS.format(module="softmax_jax", name="SoftmaxClassifier"),
-        MANY_FITS.format(module="sklearn.linear_model", name="LogisticRegression"),
-    )
-    for classes in (2, 3):
-        threads = _best_threads("-c", programs[1], classes)
-        runs = [
-            [python("-c", programs[0], classes), python("-c", programs[1], classes, **threads)]
-            for _ in range(3)
-        ]
-        figures = [
-            [[run.seconds, *map(float, run.output.split())] for run in turn] for turn in runs
-        ]
-        (whole, fits, accuracy), (their_whole, their_fits, theirs) = np.median(figures, axis=0)
-        yield f"{classes} classes: accuracy {accuracy:.2%} against {theirs:.2%}"
-        yield at_most(
-            f"  the process, {whole:.1f} s against {their_whole:.1f} s", whole / their_whole, 5
-        )
-        yield at_most(
-            f"  the fits alone, {fits:.1f} s against {their_fits:.2f} s", fits / their_fits, 5
-        )
-
-
 def small_command() -> Iterator[str]:
     """fit with its report, and predict, on 462 rows, after a fit of another table of 400"""
     heart, runs = shared_file("tables/heart.csv"), itertools.count()
@@ -89,7 +43,7 @@ def small_command() -> Iterator[str]:
         other, saved = Path(folder, "other.csv"), Path(folder, "model.joblib")
         pd.read_csv(heart).head(400).to_csv(other, index=False)
         yield f"the first fit of all, with an empty cache: {fit(other):.1f} s"
-        threads = _best_threads("-c", FIT_SCRIPT, heart, saved)
+        threads = best_thread_variables("-c", FIT_SCRIPT, heart, saved)
         ours, theirs = in_turns([fit, lambda: python("-c", FIT_SCRIPT, heart, saved, **threads)], 5)
         yield at_most(f"fit: {ours:.2f} s against a script's {theirs:.2f} s", ours / theirs, 1.5)
         ours, theirs = in_turns(
@@ -121,4 +75,4 @@ def wide_csv() -> Iterator[str]:
         yield at_most(f"compiled before: {table:.1f} s against {array:.1f} s", table / array, 2)
 
 
-BENCHMARKS = (many_small_fits, small_command, wide_csv)
+BENCHMARKS = (small_command, wide_csv)

@@ -18,10 +18,11 @@ from experiments.benchmarks import (
     small_jobs,
     solvers,
     sweeps,
+    waiting,
 )
-from experiments.benchmarks.harness import Missing
+from experiments.benchmarks.harness import Missing, forget_compiled
 
-MODULES = plain_jax, real_data, small_jobs, sweeps, solvers, pipeline, scale, probe
+MODULES = plain_jax, waiting, real_data, small_jobs, sweeps, solvers, pipeline, scale, probe
 ALL = {benchmark.__name__: benchmark for module in MODULES for benchmark in module.BENCHMARKS}
 
 
@@ -45,4 +46,4 @@ def run(names: Sequence[str]) -> None:
                 print(f"  {line}", flush=True)
         except Missing as reason:
             print(f"  skipped: {reason}")
-        jax.clear_caches()
+        forget_compiled()

@@ -1,8 +1,10 @@
 """Each kind of job: with its defaults on the default device, against float64 on the processor."""
 
 import functools
+import os
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +12,8 @@ import numpy as np
 import scipy.sparse
 
 import softmax_jax as sj
+from softmax_jax.runtime.cache import cache_folder
+from softmax_jax.runtime.compilation import forget_programs
 from softmax_jax.solvers.stochastic.blocked import BlockedSGD
 
 # Rows, features and classes. The larger is enough for a fit to take its steps in float32.
@@ -231,9 +235,19 @@ def tiny_jobs(sample: Sample) -> Measured:
     return {"objective": fit.objective, "trial_losses": losses}
 
 
+def saved_programs(sample: Sample) -> Measured:
+    """A fit whose programs are loaded from the disk, as in a later process."""
+    with mock.patch.dict(os.environ, SOFTMAX_JAX_PROGRAM_CACHE=""):
+        for _ in range(2):
+            forget_programs()
+            fit = ended_here(sj.fit(sample.X, sample.y, l2=L2, tol=sample.tol))
+    assert any((cache_folder() / "programs").iterdir()), "No program was saved."
+    return {"objective": fit.objective}
+
+
 OTHER_CHECKS = (  # The slowest come first, so that they do not start last.
     *(sparse, streamed, cross_validation, few_shot, own_loss, pruned_sweep, solve_and_gradient),
-    *(l1, blocked_steps, group_lasso, standard_errors, tiny_jobs),
+    *(l1, blocked_steps, group_lasso, standard_errors, tiny_jobs, saved_programs),
 )
 CHECKS: dict[str, Callable[[Sample], Measured]] = {
     **{check.__name__: check for check in OTHER_CHECKS},

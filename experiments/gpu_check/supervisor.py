@@ -59,6 +59,7 @@ def run_job(name: str, seconds: float, environment: dict[str, str]) -> Findings:
         found = Path(folder, "findings.jsonl")
         found.touch()
         own = {"SOFTMAX_JAX_CACHE": folder, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        own["SOFTMAX_JAX_PROGRAM_CACHE"] = "off"  # So that a first call compiles.
         try:
             subprocess.run(
                 [sys.executable, *WORKER, name, str(found)],

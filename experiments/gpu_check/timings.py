@@ -16,7 +16,7 @@ import numpy as np
 import optax
 
 import softmax_jax as sj
-from experiments.benchmarks.harness import Split, embeddings, timed
+from experiments.benchmarks.harness import Split, embeddings, forget_compiled, timed
 from experiments.benchmarks.plain_loop import (
     ADAM,
     EMBEDDINGS,
@@ -49,7 +49,7 @@ def timed_other_sweeps(large: bool) -> Iterator[dict[str, Any]]:
     }
     for name, (grid, data) in races.items():
         yield {name: functools.reduce(operator.or_, _race(grid, data))}
-    jax.clear_caches()
+    forget_compiled()
     yield {"large_batches_pruned": _timed_sweep(*races["large_batches"], prune=True)}
 
 
