@@ -329,7 +329,8 @@ def _checked_labels(data: Dataset) -> np.ndarray:
     if y is None:
         raise InputError(
             f"{data.name} has no labels. Name a table's column in {spelled('target')}, give "
-            f"{spelled('labels')} for an .npy file, or an array y for an .npz file or an array."
+            f"{spelled('labels')} for an .npy or a .safetensors file, or an array y for an .npz "
+            "file or an array."
         )
     if y.ndim > 2 or y.dtype.kind in "cV":
         raise InputError(

@@ -16,7 +16,7 @@ from softmax_jax.data.dataset import BLOCK_CELLS, Dataset, is_table
 from softmax_jax.data.features import Features, only_text_column
 from softmax_jax.data.folding import nfkc_casefold
 from softmax_jax.data.schema import schema_of
-from softmax_jax.data.spelling import MISSING
+from softmax_jax.data.spelling import EXACT_INTEGERS, MISSING
 from softmax_jax.data.typed_columns import TypedColumns
 
 NUMBER_TYPES = (float, int, np.floating, np.integer)
@@ -76,7 +76,8 @@ def _is_plain(cell: Any, column: Column, missing: set[str]) -> bool:
         return is_exact and cell != "" and str(cell) in column.known
     if column.kind != "number" or column.unit or not isinstance(cell, NUMBER_TYPES):
         return False
-    if isinstance(cell, np.timedelta64) or math.isinf(cell):
+    is_huge = isinstance(cell, int) and abs(cell) >= EXACT_INTEGERS
+    if isinstance(cell, np.timedelta64) or is_huge or math.isinf(cell):
         return False
     return not any(_as_number(word) == cell for word in missing)
 

@@ -1,13 +1,13 @@
 """Compiled functions, whose programs are kept in bounded memory and on disk."""
 
-import contextlib
+import collections
 import functools
 import gc
 import hashlib
 import itertools
 import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, ParamSpec, TypeVar
 
@@ -143,10 +143,11 @@ class Program:
         with self._lock:
             if self.executable is None:
                 assert self._lowered is not None
-                with _hits_in_jax_cache() as hits:
-                    self.executable = Executable(self._lowered[0].compile(), self._lowered[1])
+                hits = _hits_in_jax_cache()
+                hits_before = hits.total()
+                self.executable = Executable(self._lowered[0].compile(), self._lowered[1])
                 self._lowered = None
-                if self._entry and not hits:
+                if self._entry and hits.total() == hits_before:
                     self._entry.save(self.executable if self._is_named else self._bare())
             return self.executable
 
@@ -201,20 +202,17 @@ def _described_input(leaf: Any) -> Any:
     return kind, place, place and sorted(map(all_devices().index, place.device_set))
 
 
-@contextlib.contextmanager
-def _hits_in_jax_cache() -> Iterator[list[str]]:
+@functools.cache
+def _hits_in_jax_cache() -> collections.Counter[str]:
     """A program from JAX's own cache, if a user has one, would be saved without its kernels."""
-    hits: list[str] = []
+    hits = collections.Counter(cache_hits=0)
 
     def listen(event: str, **_: Any) -> None:
         if event.endswith("cache_hits"):
-            hits.append(event)
+            hits["cache_hits"] += 1
 
     jax.monitoring.register_event_listener(listen)
-    try:
-        yield hits
-    finally:
-        jax.monitoring.unregister_event_listener(listen)
+    return hits
 
 
 def _purge_library_traces() -> None:

@@ -92,9 +92,13 @@ class Entry(NamedTuple):
             if len(content) > self.cache_bytes:
                 return
             self._make_room(CHECKSUM_BYTES + len(content))
-            with tempfile.NamedTemporaryFile(dir=self.file.parent, delete=False) as unfinished:
-                unfinished.write(self._checksum(content) + content)
-            os.replace(unfinished.name, self.file)
+            handle, unfinished = tempfile.mkstemp(dir=self.file.parent)
+            try:
+                with open(handle, "wb") as file:
+                    file.write(self._checksum(content) + content)
+                os.replace(unfinished, self.file)
+            finally:
+                Path(unfinished).unlink(missing_ok=True)
 
     def _checksum(self, content: bytes) -> bytes:
         return hashlib.sha256(self.file.name.encode() + content).digest()

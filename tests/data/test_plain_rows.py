@@ -65,6 +65,12 @@ def test_texts_are_predicted_as_the_whole_reader_would(texts):
     assert outcome(model, texts) == outcome(model, texts, stray_rows="keep")
 
 
+def test_an_integer_beyond_the_floats_is_refused():
+    record = {"age": 10**400, "plan": "a", "zone": 2, "paid": "no", "note": "card"}
+    with pytest.raises(sj.InputError, match="Column 'age'"):
+        model_of((*CELLS,)).predict(record)
+
+
 def test_ordinary_rows_are_plain():
     record = {"age": 41, "plan": "a", "zone": 2, "paid": "no", "note": "Où?", "other": None}
     for rows in (record, [record], pd.DataFrame([record])):

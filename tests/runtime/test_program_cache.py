@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import time
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -132,6 +133,12 @@ def test_without_a_private_cache_nothing_is_read_or_written(folder, monkeypatch,
     assert anew(Penalty.value, PENALTY, W) == (5, True)
     assert anew(Penalty.value, PENALTY, W[:, :1]) == (1, True)
     assert len(list(folder.iterdir())) == 1
+
+
+def test_a_failed_write_leaves_nothing_behind(folder):
+    with mock.patch("os.replace", side_effect=OSError):
+        assert anew(Penalty.value, PENALTY, W) == (5, True)
+    assert list(folder.iterdir()) == []
 
 
 def test_the_oldest_files_make_room(folder, monkeypatch):

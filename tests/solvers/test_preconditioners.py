@@ -128,3 +128,13 @@ def test_real_embeddings_take_few_passes_though_some_columns_hardly_vary(shared)
     result = sj.fit(A, y, l2=1 / (100 * len(y)))
     assert result.status == "converged"
     assert result.passes < 50
+
+
+@pytest.mark.slow
+def test_a_row_of_missing_value_codes_does_not_spoil_the_basis_for_good():
+    random = np.random.default_rng(3)
+    A = random.normal(size=(700, 300)).astype(np.float32)
+    y = (A @ random.normal(0, 0.35, (300, 30)) + random.gumbel(size=(700, 30))).argmax(axis=1)
+    A[3] = -9999
+    result = sj.fit(A, y, l2=1e-4, solver=sj.LBFGS(preconditioner="rows"), max_iterations=1500)
+    assert result.status == "converged"

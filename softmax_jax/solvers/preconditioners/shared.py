@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from softmax_jax.core.curvature import gram
 from softmax_jax.core.matrix.block import Block
@@ -119,6 +119,10 @@ class Shared(Pytree):
             mixing=None if sums.between is None else _mixing(sums.between, sums.totals, theta),
         )
 
+    def without_basis(self, condition: Bool[Array, ""]) -> "Shared":
+        """One that is to be rebuilt with a new basis, if the condition holds."""
+        return self.replace(spread=jnp.where(condition, 0, self.spread))
+
     def solve(self, g: Theta) -> Theta:
         """Roughly H⁻¹g."""
         low = g.astype(self.spread.dtype)
@@ -151,14 +155,11 @@ class Shared(Pytree):
     def _basis(
         self, problem: Problem, theta: Theta, sums: Sums, ridge: Float[Array, " n"]
     ) -> tuple[Basis, Float[Array, " n"]]:
-        """The basis and the spread in it. If rows carry the detail, the first serves for good."""
+        """The basis and the spread in it. If rows carry the detail, the one at hand will do."""
 
         def block_part(block: Block) -> Float[Array, "..."]:
             """Its part of Σ wᶜ·S: the lower triangle, or the diagonal if there is no basis."""
-            if sums.candidates is None:
-                weight = factors.curvatures(problem, block, theta).sum(axis=0)
-            else:
-                weight = block.share * sums.totals.sum()
+            weight = factors.curvatures(problem, block, theta).sum(axis=0)
             if self.basis is None:
                 return block.pull_back(weight[None], squared=True)[0][0]
             return factors.sampled_gram(problem, block, weight, 1, ones=False)

@@ -40,8 +40,10 @@ def test_files_that_cannot_be_read_say_what_to_do(tmp_path, monkeypatch):
     np.save("half.npy", X.astype(ml_dtypes.bfloat16))
     np.savez("half.npz", X=X.astype(ml_dtypes.bfloat16), y=Y)
     np.save("X.npy", X)
+    save_file({"X": X.astype(ml_dtypes.float8_e4m3fn)}, "byte.safetensors")
     for name, options, message in [
         ("layers.safetensors", {}, "needs one X and one y. Save it with save_file"),
+        ("byte.safetensors", {}, "such as float8"),
         ("cut.safetensors", {}, "cut.safetensors"),
         ("both.safetensors", {"labels": "X.npy"}, "has labels of its own"),
         ("X.pt", {}, "safetensors.torch.save_file"),
