@@ -42,7 +42,8 @@ def trials(checkpoints=None, **options):
 
 
 def paths(checkpoints=None):
-    fold, solver = Fold(design_of(X, Y), None), sj.LBFGS()
+    fold = Fold(design_of(X, Y), None)
+    solver = sj.LBFGS().planned(fold.unpenalised)
     stop = solver.stopping_rule(fold.unpenalised, 1e-10, None)
     stages = [
         [Job(fold.problem(Strengths(l2=l2 * factor)), stop, solver) for factor in (1, 2, 3, 4)]

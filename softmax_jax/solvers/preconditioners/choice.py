@@ -64,7 +64,8 @@ def cost(problem: Problem, kind: str) -> float:
     slowness = ACCELERATOR_FACTORING if problem.on_accelerator else 1
 
     def factored_gram(blocks: int, per_cube: float) -> float:
-        return LOWER_PART * sample_size(problem, blocks, m) * d**2 + slowness * per_cube * d**3
+        sampled = float(sample_size(problem, blocks, m))
+        return LOWER_PART * sampled * d**2 + slowness * per_cube * d**3
 
     basis, rotation = 0.0, 0
     if kind in ("shared", "rows") and not problem.matrix.uncorrelated:
