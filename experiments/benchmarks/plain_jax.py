@@ -63,7 +63,8 @@ def small_batches() -> Iterator[str]:
     yield from race("the sweep", SMALL_BATCHES, data, 7, first_target=2)
     mapped = SMALL_BATCHES.mapped_train(data)
     error = lowest_error(data, mapped())
-    ours, theirs = in_turns([mapped, SMALL_BATCHES.plain(data)], 1)
+    ours, first = in_turns([mapped, plain := SMALL_BATCHES.plain(data)], 1)
+    theirs = min(first, timed(plain)[0])  # As in `race`.
     what = f"a vmap of train: {ours:.2f} s against {theirs:.2f} s, validation error {error:.2%}"
     yield at_least(what, theirs / ours, 5)
 
