@@ -105,8 +105,10 @@ def compilations():
     """A list that grows by one whenever a program is lowered, or loaded from the disk."""
     import jax
 
+    from softmax_jax.runtime.blas import prepare_lapack
     from softmax_jax.runtime.program_cache import Entry
 
+    prepare_lapack()  # It lowers a function once in a process, whenever it is first needed.
     seen, load = [], Entry.load
 
     def listen(event, duration, **details):

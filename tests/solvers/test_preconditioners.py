@@ -42,7 +42,7 @@ def test_shared_blocks_are_inverted_with_their_centres_and_rows(kept, uncorrelat
     A = X[:30]  # Each row has a slot of its own.
     g, found, p = solved_and_probabilities("rows" if kept else "shared", intercept, A, uncorrelated)
     weights = p * (1 - p) / len(A)
-    spread = A.T @ A / len(A) if kept else A.T * weights.sum(axis=1) @ A / weights.sum()
+    spread = A.T * weights.sum(axis=1) @ A / weights.sum()
     spread = np.diag(np.diag(spread)) if uncorrelated else spread
     N = (1 - np.eye(3)) * (p.T @ p) / len(A) / weights.sum(axis=0)
     mixing, by_blocks = np.eye(3) + MIXING[0] * N + MIXING[1] * N @ N, []
