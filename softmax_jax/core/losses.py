@@ -20,6 +20,7 @@ from softmax_jax.core.softmax import (
     cross_entropy,
     cross_entropy_curvature,
     cross_entropy_grad,
+    is_own_class,
     one_hot,
     require_shape,
     softmax,
@@ -274,8 +275,7 @@ def _negative_entropy(q: Float[Array, "c *b"]) -> Float[Array, "*b"]:
 @columnwise
 def cross_entropy_conjugate(u: Float[Array, "k *b"], y: Target) -> Float[Array, "*b"]:
     """Σ z log z, for the probabilities z = u + e_y."""
-    classes = jnp.arange(len(u), dtype=jnp.int32).reshape(-1, *[1] * (u.ndim - 1))
-    return _negative_entropy(u + (y.astype(u.dtype) if y.shape == u.shape else classes == y))
+    return _negative_entropy(u + (y.astype(u.dtype) if y.shape == u.shape else is_own_class(u, y)))
 
 
 SOFTMAX = Loss(

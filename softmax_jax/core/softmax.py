@@ -121,7 +121,7 @@ def cross_entropy_grad(h: Float[Array, "k *b"], y: Real[Array, "..."]) -> Float[
         return (e - e_y - e_y * excess) / (1 + excess)
     h_y, others = _own_logit_and_others(h, y)
     rest = others.sum(axis=0)  # z_y − 1 is minus the sum of the other probabilities.
-    return jnp.where(_is_own_class(h, y), -rest, others) / (jnp.exp(h_y) + rest)
+    return jnp.where(is_own_class(h, y), -rest, others) / (jnp.exp(h_y) + rest)
 
 
 @columnwise
@@ -231,7 +231,7 @@ def _own_logit_and_others(
     """
     top = h.max(axis=0)
     h_y = jnp.take_along_axis(h, y[None].astype(jnp.int32), axis=0, mode="clip")[0]
-    others = jnp.exp(_less(jnp.where(_is_own_class(h, y), -jnp.inf, h), top))
+    others = jnp.exp(_less(jnp.where(is_own_class(h, y), -jnp.inf, h), top))
     return _less(h_y, top) * jnp.where(_is_label(y, len(h)), 1, jnp.nan), others
 
 
@@ -241,7 +241,8 @@ def _sum_less_one(e: Float[Array, "k *b"]) -> Float[Array, "*b"]:
     return jnp.sum(e - is_largest, axis=0) + (is_largest.sum(axis=0, dtype=e.dtype) - 1)
 
 
-def _is_own_class(h: Float[Array, "k *b"], y: Real[Array, "*b"]) -> Bool[Array, "k *b"]:
+def is_own_class(h: Float[Array, "k *b"], y: Real[Array, "*b"]) -> Bool[Array, "k *b"]:
+    """e_y as truth values, laid out as h is."""
     return jnp.arange(len(h), dtype=jnp.int32).reshape(-1, *[1] * y.ndim) == y
 
 

@@ -84,36 +84,28 @@ class Trainer:
 
         Folds on the same matrix step together where that makes their products one wide product.
         """
-        with _sharing_cores(folds[0][0], solver):
-            return self._paths(folds, solver, name, guesses)
+        first = folds[0][0]
+        solver.check(first)
+        solver = solver.as_of_now(first.in_precision(np.float64))
+        paths = self._jobs(folds, solver)
+        starts = [np.zeros(first.shape) if guess is None else guess for guess in guesses]
+        names = [f"{name}-{number}" for number in range(len(folds))]
+        wide = solver.wide and solver.second_order and 2 * first.outputs <= WIDE_OUTPUTS
+        with _sharing_cores(first, solver):
+            if type(solver) is LBFGS and (span := Span.of(folds[0])) is not None:
+                spans = itertools.chain([span], map(Span.of, folds[1:]))
+                solvers = itertools.repeat(solver)
+                return list(map(self._path_within, paths, starts, spans, solvers, names))
+            if len(folds) == 1 or not (wide and all(_same_matrix(own[0], first) for own in folds)):
+                return list(map(self._path, paths, starts, names))
+            together = self._run(list(zip(*paths, strict=True)), starts, name)
+            return list(map(self._completed, paths, together, names))
 
     def resume(self, problem: Problem, solver: Solver, outcome: Outcome, name: str) -> Outcome:
         """A fit continued from an outcome's θ, with the iterations that it has left."""
         solver = solver.as_of_now(problem.in_precision(np.float64))
         with _sharing_cores(problem, solver):
             return self._resumed(self._jobs([[problem]], solver)[0][0], outcome, name)
-
-    def _paths(
-        self,
-        folds: Sequence[Sequence[Problem]],
-        solver: Solver,
-        name: str,
-        guesses: Sequence[Theta | None],
-    ) -> list[list[Outcome]]:
-        first = folds[0][0]
-        solver.check(first)
-        solver = solver.as_of_now(first.in_precision(np.float64))
-        paths = self._jobs(folds, solver)
-        starts = [np.zeros(first.shape) if guess is None else guess for guess in guesses]
-        if type(solver) is LBFGS and (span := Span.of(folds[0])) is not None:
-            spans = itertools.chain([span], map(Span.of, folds[1:]))
-            each = enumerate(zip(paths, starts, spans, strict=True))
-            return [self._path_within(*own, solver, f"{name}-{i}") for i, own in each]
-        wide = solver.wide and solver.second_order and 2 * first.outputs <= WIDE_OUTPUTS
-        if len(folds) == 1 or not (wide and all(_same_matrix(path[0], first) for path in folds)):
-            return [self._path(path, starts[i], f"{name}-{i}") for i, path in enumerate(paths)]
-        together = self._run(list(zip(*paths, strict=True)), starts, name)
-        return [self._completed(path, together[i], f"{name}-{i}") for i, path in enumerate(paths)]
 
     def _jobs(self, folds: Sequence[Sequence[Problem]], solver: Solver) -> list[list[Job]]:
         stop = solver.stopping_rule(folds[0][0], np.float64(self.tol), self.max_iterations)
