@@ -6,6 +6,12 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from softmax_jax.declaration import takes
+from softmax_jax.design.fold import Fold
+from softmax_jax.design.held_out import load_data
+from softmax_jax.engine.trainer import training
+from softmax_jax.fitting.fitting import train
+from softmax_jax.fitting.gradcheck.check import GradientCheck, check_gradient
+from softmax_jax.fitting.methods import design_for_fit, fit_settings
 from softmax_jax.options import (
     CrossValidationOptions,
     FewShotOptions,
@@ -17,18 +23,12 @@ from softmax_jax.runs.folder import open_folder
 from softmax_jax.runs.release import release_of, this_release
 from softmax_jax.runs.result import Result
 from softmax_jax.runtime.compilation import in_float64
-from softmax_jax.search.cross_validation import CrossValidation
+from softmax_jax.scoring.scoring import score
+from softmax_jax.search.cv.cross_validation import CrossValidation
 from softmax_jax.search.decisions import decided, require_held_out_rows
 from softmax_jax.search.episodes import Episodes, FewShot
 from softmax_jax.search.sweeps.growing import grown
 from softmax_jax.search.sweeps.sweep import Sweep
-from softmax_jax.training.fitting import train
-from softmax_jax.training.fold import Fold
-from softmax_jax.training.gradcheck.check import GradientCheck, check_gradient
-from softmax_jax.training.held_out import load_data
-from softmax_jax.training.methods import design_for_fit, fit_settings
-from softmax_jax.training.scoring import score
-from softmax_jax.training.trainer import training
 
 _painter: ContextVar[Callable[[Path], bool] | None] = ContextVar("painter", default=None)
 

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import logsumexp
 from sklearn.linear_model import ElasticNet, LogisticRegression
 
+from softmax_jax.design.design import Design
+from softmax_jax.design.held_out import load_data
 from softmax_jax.options import FitOptions
-from softmax_jax.training.design import Design
-from softmax_jax.training.held_out import load_data
 
 ROWS, FEATURES = 60, 4
 

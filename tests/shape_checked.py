@@ -18,7 +18,8 @@ def functions_only(**options):
 
 
 jaxtyping.jaxtyped = functions_only
-LAYERS = [f"softmax_jax.{name}" for name in ("core", "solvers", "training", "models", "search")]
+FOLDERS = "core", "solvers", "models", "design", "engine", "scoring", "fitting", "search"
+LAYERS = [f"softmax_jax.{name}" for name in FOLDERS]
 jaxtyping.install_import_hook(LAYERS, "__main__.check")
 
 

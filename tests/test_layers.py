@@ -20,7 +20,8 @@ LAYERS = [
         "data",
         "options",
     ),
-    *("models", "runs", "training", "search", "reports", "api", "estimators", "cli", "__main__"),
+    *("models", "runs", "design", "engine", "scoring", "fitting", "search"),
+    *("reports", "api", "estimators", "cli", "__main__"),
 ]
 FILES = [file for file in PACKAGE.rglob("*.py") if file != PACKAGE / "__init__.py"]
 

@@ -13,7 +13,7 @@ from softmax_jax.options import GradcheckOptions
 from softmax_jax.text import printable
 
 if TYPE_CHECKING:
-    from softmax_jax.training.gradcheck.check import GradientCheck
+    from softmax_jax.fitting.gradcheck.check import GradientCheck
 
 WIDTH, WIDEST_HEADING = 100, 28
 FORMATS = {"h": ".4f", "theta": ".4f", "z": ".6f", "closed_form": ".12f", "autodiff": ".12f"}

@@ -9,7 +9,7 @@ from typing import Any
 import click
 from tabulate import tabulate
 
-from softmax_jax.data.column import Column, described_together
+from softmax_jax.data.features.column import Column, described_together
 from softmax_jax.models.storage import plain
 from softmax_jax.runs.answer import answer, selects
 from softmax_jax.runs.result import Result, Table

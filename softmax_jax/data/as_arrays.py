@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from softmax_jax.data.dataset import Dataset, is_sparse
-from softmax_jax.data.features import Features
-from softmax_jax.data.labels import learn_labels
+from softmax_jax.data.array_kinds import is_sparse
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.features.features import Features
+from softmax_jax.data.labels.labels import learn_labels
 from softmax_jax.data.moments import moments
 
 

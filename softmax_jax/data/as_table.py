@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from softmax_jax.data.features import Features, column_names_of
+from softmax_jax.data.features.features import Features, column_names_of
 from softmax_jax.errors import InputError
 
 GLANCE_ROWS = 20

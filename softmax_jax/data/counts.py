@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from softmax_jax.data.array_kinds import is_sparse, is_table
+from softmax_jax.data.blocks import spaced_rows
 from softmax_jax.data.checks.repeats import row_keys
-from softmax_jax.data.dataset import Dataset, is_sparse, is_table, spaced_rows
+from softmax_jax.data.dataset import Dataset
 from softmax_jax.errors import InputError, one_of, spelled
 
 SAMPLED_ROWS = 20_000

@@ -1,22 +1,22 @@
-"""The `Dataset` type, and ways to walk over its rows in blocks."""
+"""The `Dataset` type, which every reader returns."""
 
 import dataclasses
 import hashlib
-import math
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float, Int, Shaped
+from jaxtyping import Float, Int, Shaped
 
+from softmax_jax.data.array_kinds import is_sparse, is_table
+from softmax_jax.data.blocks import row_blocks
+from softmax_jax.data.digests import bytes_to_hash, digest_of
 from softmax_jax.data.reading import Conventions
 from softmax_jax.data.schema import Schema, schema_of, with_schema
 from softmax_jax.data.spelling import PADDED
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.streaming import ChosenRows, in_file, spilled
 
-BLOCK_CELLS = 1 << 21  # About how many values `row_blocks` puts in a block.
 PER_ROW = ("y", "weights", "groups", "offset", "order")
 HELD_OUT = ("test", "validation")
 
@@ -195,7 +195,7 @@ class Dataset:
         layout = (self.X.shape, self.names, self.targets, self.divisor)
         digest = hashlib.sha256(repr(layout).encode())
         for part in (self.X, self.y, self.weights, self.groups):
-            for piece in _bytes_to_hash(part):
+            for piece in bytes_to_hash(part):
                 digest.update(piece)
         # These are saved in the model, and decide its columns, its classes or how it reads.
         settled = (
@@ -219,60 +219,6 @@ class Dataset:
         return hashlib.sha256(b"".join(hosts.from_all(digest.digest()))).hexdigest()
 
 
-def is_table(X: Any) -> bool:
-    """Whether X is a DataFrame, asked without importing pandas."""
-    return "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame)
-
-
-def is_sparse(X: Any) -> bool:
-    """Whether X is a SciPy sparse matrix, asked without importing SciPy."""
-    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X)
-
-
-def are_missing(values: Shaped[np.ndarray, "..."]) -> Bool[np.ndarray, "..."]:
-    """Which values are NaN, NaT, None, pandas' NA or empty text."""
-    if values.dtype.kind == "O":
-        import pandas as pd
-
-        missing = pd.isna(values)
-        missing[~missing] = values[~missing] == ""
-        return missing
-    if values.dtype.kind in "UST":
-        return np.strings.str_len(values) == 0
-    return np.isnan(values) if values.dtype.kind in "fmM" else np.zeros(values.shape, bool)
-
-
-def row_blocks(X: Any, width: int = 0, own: bool = False) -> Iterator[slice]:
-    """Slices of rows small enough to convert, or to multiply into `width` outputs, at once.
-
-    With `own`, they cover only this process's rows. There is always a slice, if an empty one.
-    """
-    rows = X.shape[0]
-    cells = X.nnz // max(rows, 1) if is_sparse(X) else int(np.prod(X.shape[1:]))
-    step = max(1, BLOCK_CELLS // max(1, cells + width))
-    span = hosts.own_rows(rows) if own else range(rows)
-    return (slice(start, min(start + step, span.stop)) for start in span[::step] or [span.stop])
-
-
-def spaced_rows(X: Any, count: int) -> Any:
-    """At most `count` evenly spaced rows of a matrix. Each process reads those that it holds."""
-    step = math.ceil(X.shape[0] / count)
-    if not in_file(X):
-        return X[::step]
-    own = hosts.own_rows(len(X))
-    return hosts.joined(np.asarray(X[own.start + -own.start % step : own.stop : step]))
-
-
-def in_proportion(weights: Float[np.ndarray, " m"], most: int) -> Int[np.ndarray, " r"]:
-    """Rows for a chart, the same each time. Under unequal weights, a heavy row comes more often."""
-    random = np.random.default_rng(0)
-    if np.ptp(weights) == 0:
-        return np.sort(random.choice(len(weights), min(len(weights), most), replace=False))
-    order = random.permutation(len(weights))
-    marks = (np.arange(most) + 0.5) / most * weights.sum()
-    return np.sort(order[np.searchsorted(np.cumsum(weights[order]), marks)])
-
-
 def _stacked_tables(first: Any, second: Any) -> Any:
     """Stack two tables. Categories keep their order, and those new in `second` come last."""
     import pandas as pd
@@ -286,29 +232,3 @@ def _stacked_tables(first: Any, second: Any) -> Any:
             types[name] = pd.CategoricalDtype(levels, own.ordered)
     stacked = pd.concat([first, second]).astype(dict.fromkeys(types, object)).astype(types)
     return with_schema(stacked, Schema(schema.kinds, schema.percentages))
-
-
-def digest_of(part: Any) -> bytes:
-    """A hash of a table or an array."""
-    return b"".join(hashlib.sha256(piece).digest() for piece in _bytes_to_hash(part))
-
-
-def _bytes_to_hash(part: Any) -> Iterator[Any]:
-    if part is None:
-        yield b"-"
-    elif is_table(part):
-        yield repr(list(part.columns)).encode()
-        declared = [dtype for dtype in part.dtypes if getattr(dtype, "ordered", False)]
-        yield from (repr(list(dtype.categories)).encode() for dtype in declared)
-        pd = sys.modules["pandas"]  # Its own type of frame is the quickest to take apart.
-        yield pd.util.hash_pandas_object(pd.DataFrame(part), index=False).to_numpy().data
-    elif is_sparse(part):
-        for array in (part.data, part.indices, part.indptr):
-            yield from _bytes_to_hash(array)
-    elif part.dtype.kind not in "biuf":
-        yield repr(part.tolist()).encode()
-    else:
-        yield part.dtype.str.encode()
-        yield from (
-            np.ascontiguousarray(part[rows]).data for rows in row_blocks(part, own=in_file(part))
-        )

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from softmax_jax.data.dataset import is_sparse, row_blocks, spaced_rows
+from softmax_jax.data.array_kinds import is_sparse
+from softmax_jax.data.blocks import row_blocks, spaced_rows
 from softmax_jax.runtime import hosts
 
 Columns = Float[np.ndarray, " n"]

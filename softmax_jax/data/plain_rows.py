@@ -11,13 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from softmax_jax.data.column import Column, Levels
-from softmax_jax.data.dataset import BLOCK_CELLS, Dataset, is_table
-from softmax_jax.data.features import Features, only_text_column
+from softmax_jax.data.array_kinds import is_table
+from softmax_jax.data.blocks import BLOCK_CELLS
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.features.column import Column, Levels
+from softmax_jax.data.features.features import Features, only_text_column
+from softmax_jax.data.features.typed_columns import TypedColumns
 from softmax_jax.data.folding import nfkc_casefold
 from softmax_jax.data.schema import schema_of
 from softmax_jax.data.spelling import EXACT_INTEGERS, MISSING
-from softmax_jax.data.typed_columns import TypedColumns
 
 NUMBER_TYPES = (float, int, np.floating, np.integer)
 

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from softmax_jax.core.targets import TargetKind
-from softmax_jax.data.dataset import Dataset, is_table
-from softmax_jax.data.features import Features
-from softmax_jax.data.labels import learn_labels
+from softmax_jax.data.array_kinds import is_table
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.features.features import Features
+from softmax_jax.data.labels.labels import learn_labels
 from softmax_jax.data.schema import with_schema
 from softmax_jax.data.spelling import abridged, places_among
 from softmax_jax.errors import InputError, spelled

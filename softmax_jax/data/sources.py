@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from softmax_jax.data.array_kinds import is_table
 from softmax_jax.data.as_table import are_rows, as_table, is_record
-from softmax_jax.data.dataset import Dataset, is_table
-from softmax_jax.data.features import Features, is_format_1
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.features.features import Features, is_format_1
 from softmax_jax.data.gaps import complete_rows
 from softmax_jax.data.in_memory import WHAT, from_tensor, with_plain_arrays
 from softmax_jax.data.readers.files import inapplicable, read_source

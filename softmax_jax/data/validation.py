@@ -6,15 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from softmax_jax.data.dataset import (
-    Dataset,
-    are_missing,
-    digest_of,
-    is_sparse,
-    is_table,
-    row_blocks,
-)
-from softmax_jax.data.features import Features, column_names_of
+from softmax_jax.data.array_kinds import are_missing, is_sparse, is_table
+from softmax_jax.data.blocks import row_blocks
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.digests import digest_of
+from softmax_jax.data.features.features import Features, column_names_of
 from softmax_jax.data.in_memory import WHAT
 from softmax_jax.data.spelling import abridged
 from softmax_jax.errors import InputError, spelled

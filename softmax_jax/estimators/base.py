@@ -19,7 +19,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from softmax_jax.core.losses import SQUARED, as_loss
-from softmax_jax.data.dataset import Dataset, row_blocks
+from softmax_jax.data.blocks import row_blocks
+from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.in_memory import (
     from_tensor,
     require_same_index,
@@ -29,11 +30,11 @@ from softmax_jax.data.in_memory import (
 from softmax_jax.data.plain_rows import is_plain_array
 from softmax_jax.data.sources import load
 from softmax_jax.errors import InputError, as_keyword, spelling_options
+from softmax_jax.fitting.fitting import advice
 from softmax_jax.models.link import Outputs
 from softmax_jax.models.model import times_weights
 from softmax_jax.runs.result import Result
 from softmax_jax.solvers.stopping import Status
-from softmax_jax.training.fitting import advice
 
 # The options that scikit-learn has other names for.
 OWN_NAMES = {

@@ -13,14 +13,14 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 
 from softmax_jax.data.in_memory import require_same_index
 from softmax_jax.data.sources import load
+from softmax_jax.design.held_out import weighted_rows
+from softmax_jax.engine.trainer import training
 from softmax_jax.estimators.base import Classifier, Linear, Regressor, as_estimator
 from softmax_jax.options import CrossValidationOptions
-from softmax_jax.search.cross_validation import CrossValidation
+from softmax_jax.search.cv.cross_validation import CrossValidation
 from softmax_jax.search.folds import are_own, require_aligned_masks
 from softmax_jax.search.ranking import Ranking
 from softmax_jax.solvers import Solver
-from softmax_jax.training.held_out import weighted_rows
-from softmax_jax.training.trainer import training
 
 SEEDS = 2**31
 

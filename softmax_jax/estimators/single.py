@@ -3,18 +3,18 @@
 import copy
 from typing import Any, Self
 
+from softmax_jax.design.design import Design, Strengths
+from softmax_jax.design.fold import Fold
+from softmax_jax.design.held_out import weighted_rows
+from softmax_jax.engine.trainer import training
 from softmax_jax.errors import InputError
 from softmax_jax.estimators.base import Classifier, Linear, Regressor, as_estimator
+from softmax_jax.fitting.fitting import train
+from softmax_jax.fitting.methods import check_params, design_for_fit, fingerprinted, path_solver
+from softmax_jax.fitting.path import automatic_path, fit_path
 from softmax_jax.options import FitOptions
 from softmax_jax.search.decisions import decided, require_held_out_rows
 from softmax_jax.solvers import Solver, StochasticSolver
-from softmax_jax.training.design import Design, Strengths
-from softmax_jax.training.fitting import train
-from softmax_jax.training.fold import Fold
-from softmax_jax.training.held_out import weighted_rows
-from softmax_jax.training.methods import check_params, design_for_fit, fingerprinted, path_solver
-from softmax_jax.training.path import automatic_path, fit_path
-from softmax_jax.training.trainer import training
 
 PATH_POINTS = 100
 

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 
 from softmax_jax.core import class_scores
 from softmax_jax.core.class_scores import Estimate, Ranks
-from softmax_jax.data.unseen import UNSEEN
+from softmax_jax.data.labels.unseen import UNSEEN
 from softmax_jax.models.intervals import Rows, Sample, interval
 
 MOST_CONFUSION_CLASSES = 1000

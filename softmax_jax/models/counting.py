@@ -6,8 +6,9 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float
 
-from softmax_jax.data.dataset import Dataset, is_table
-from softmax_jax.data.labels import learn_labels
+from softmax_jax.data.array_kinds import is_table
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.labels.labels import learn_labels
 from softmax_jax.data.sources import load
 
 BLOCK_ROWS = 4096  # As Python objects, cells take many times the memory that they do in an array.

@@ -8,10 +8,11 @@ import numpy as np
 from jaxtyping import Float
 
 from softmax_jax.core.class_scores import Estimate, rank
-from softmax_jax.data import unseen
+from softmax_jax.data.blocks import in_proportion
 from softmax_jax.data.counts import with_weight_kind
-from softmax_jax.data.dataset import Dataset, in_proportion
-from softmax_jax.data.label_lists import with_label_set
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.labels import unseen
+from softmax_jax.data.labels.label_lists import with_label_set
 from softmax_jax.data.readers.files import has_columns
 from softmax_jax.data.reading import Reading
 from softmax_jax.errors import InputError, spelled

@@ -6,9 +6,11 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Float, Int
 
-from softmax_jax.data.column import NO_VALUE, Column
-from softmax_jax.data.dataset import Dataset, is_table, row_blocks
-from softmax_jax.data.features import Features
+from softmax_jax.data.array_kinds import is_table
+from softmax_jax.data.blocks import row_blocks
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.features.column import NO_VALUE, Column
+from softmax_jax.data.features.features import Features
 from softmax_jax.errors import InputError, within
 
 if TYPE_CHECKING:

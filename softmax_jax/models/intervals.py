@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 
 from softmax_jax.core.class_scores import Estimate
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.labels import Labels, has_proportions
+from softmax_jax.data.labels.labels import Labels, has_proportions
 
 Rows = Float[np.ndarray, " m"]
 

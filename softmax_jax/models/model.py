@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from softmax_jax.data.array_kinds import is_sparse, is_table
+from softmax_jax.data.blocks import row_blocks
 from softmax_jax.data.checks.profile import Profile
-from softmax_jax.data.dataset import Dataset, is_sparse, is_table, row_blocks
-from softmax_jax.data.features import Features, only_text_column
-from softmax_jax.data.labels import Labels
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.features.features import Features, only_text_column
+from softmax_jax.data.features.typed_columns import TypedColumns
+from softmax_jax.data.labels.labels import Labels
 from softmax_jax.data.plain_rows import plain_rows
 from softmax_jax.data.readers.formats import names_a_file
 from softmax_jax.data.sources import load
-from softmax_jax.data.typed_columns import TypedColumns
 from softmax_jax.errors import InputError, opened, spelled
 from softmax_jax.models.formula import evaluated
 from softmax_jax.models.link import Link, Outputs

@@ -7,7 +7,7 @@ import numpy as np
 
 from softmax_jax.core.class_scores import Estimate
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.unseen import UNSEEN
+from softmax_jax.data.labels.unseen import UNSEEN
 from softmax_jax.errors import InputError
 from softmax_jax.models.evaluation import Evaluation
 from softmax_jax.models.intervals import Sample, difference

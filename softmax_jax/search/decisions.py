@@ -6,7 +6,12 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from softmax_jax.data.dataset import Dataset
+from softmax_jax.design.coordinates import Theta
+from softmax_jax.design.design import Design, Strengths
+from softmax_jax.design.fold import Fold
+from softmax_jax.engine.trainer import Trainer
 from softmax_jax.errors import InputError, spelled
+from softmax_jax.fitting.path import walk
 from softmax_jax.models import decisions
 from softmax_jax.models.evaluation import Evaluation
 from softmax_jax.models.intervals import Sample
@@ -19,11 +24,6 @@ from softmax_jax.runtime import hosts
 from softmax_jax.runtime.limits import require_memory
 from softmax_jax.search.folds import DEFAULT_FOLDS, FoldGroups, Split, fold_groups, made_splits
 from softmax_jax.solvers import Solver, StochasticSolver
-from softmax_jax.training.coordinates import Theta
-from softmax_jax.training.design import Design, Strengths
-from softmax_jax.training.fold import Fold
-from softmax_jax.training.path import walk
-from softmax_jax.training.trainer import Trainer
 
 MOST_KEPT_OUTPUTS = 25_000_000  # Unless a calibration needs them.
 BYTES_PER_OUTPUT = 64  # While a calibration is fitted.

@@ -9,21 +9,21 @@ import numpy as np
 from jaxtyping import Int
 
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.labels import learn_labels
+from softmax_jax.data.labels.labels import learn_labels
+from softmax_jax.design.design import Design
+from softmax_jax.design.fold import Fold
+from softmax_jax.design.held_out import target_kind
+from softmax_jax.engine.trainer import Trainer
 from softmax_jax.errors import POSITIVE, InputError, spelled, within
+from softmax_jax.fitting.methods import check_params, fingerprinted, path_solver
+from softmax_jax.fitting.path import walk
 from softmax_jax.models.intervals import reach_of
 from softmax_jax.options import FewShotOptions
 from softmax_jax.runs import wording
 from softmax_jax.runs.result import Row, Table
+from softmax_jax.scoring.measuring import held_out_scores
 from softmax_jax.search.grid import axis
 from softmax_jax.solvers import Solver
-from softmax_jax.training.design import Design
-from softmax_jax.training.fold import Fold
-from softmax_jax.training.held_out import target_kind
-from softmax_jax.training.measuring import held_out_scores
-from softmax_jax.training.methods import check_params, fingerprinted, path_solver
-from softmax_jax.training.path import walk
-from softmax_jax.training.trainer import Trainer
 
 MOST_EPISODES = 100_000
 

@@ -8,20 +8,21 @@ from jaxtyping import Float
 
 from softmax_jax.core.metrics import Metric
 from softmax_jax.core.targets import TargetKind
-from softmax_jax.data import splits, unseen
+from softmax_jax.data import splits
 from softmax_jax.data.checks.groups import require_groups_apart
 from softmax_jax.data.counts import require_splittable
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.in_memory import require_same_index
-from softmax_jax.data.labels import has_proportions, learn_labels, rarest_labels, strata
+from softmax_jax.data.labels import unseen
+from softmax_jax.data.labels.labels import has_proportions, learn_labels, rarest_labels, strata
+from softmax_jax.design.design import Design
+from softmax_jax.design.fold import Fold
+from softmax_jax.design.held_out import target_kind
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.options import CrossValidationOptions, TrainingOptions
 from softmax_jax.runs.wording import heading
 from softmax_jax.search.ranking import is_defined, require_defined
 from softmax_jax.solvers import Solver
-from softmax_jax.training.design import Design
-from softmax_jax.training.fold import Fold
-from softmax_jax.training.held_out import target_kind
 
 # Makes the folds, by their numbers, in groups that share a matrix.
 FoldGroups = Callable[[], Iterator[dict[int, Fold]]]

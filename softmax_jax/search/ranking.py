@@ -9,10 +9,10 @@ import numpy as np
 
 from softmax_jax.core.losses import Loss
 from softmax_jax.core.metrics import Metric
-from softmax_jax.data.labels import Labels
+from softmax_jax.data.labels.labels import Labels
+from softmax_jax.engine.outcome import Outcome
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runs.result import Row, Table
-from softmax_jax.training.outcome import Outcome
 
 # Equal counts of errors can differ in their last digits, and must still tie.
 DIGITS = {np.dtype(np.float32): 6, np.dtype(np.float64): 12}

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import softmax_jax as sj
-from softmax_jax.data.features import Features
+from softmax_jax.data.features.features import Features
 
 IMAGES, LABELS = np.arange(24, dtype=np.uint8).reshape(6, 2, 2), np.arange(6, dtype=np.uint8) % 3
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import softmax_jax as sj
-from softmax_jax.data.features import Features
+from softmax_jax.data.features.features import Features
 
 TABLE = pd.DataFrame({"age": [31.0, 45, 52], "home.city": ["Oslo", "Rome", "Oslo"]})
 LIKE = Features.learn(sj.load(TABLE))

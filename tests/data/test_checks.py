@@ -9,8 +9,8 @@ from sklearn import datasets
 import softmax_jax as sj
 from softmax_jax.data.checks import leaks, missing_codes, repeats
 from softmax_jax.data.checks.profile import Profile
-from softmax_jax.data.features import Features
-from softmax_jax.data.labels import learn_labels
+from softmax_jax.data.features.features import Features
+from softmax_jax.data.labels.labels import learn_labels
 from tests.samples import classes, customers, messages
 
 TABLE = customers().assign(score=np.random.default_rng(9).normal(size=600))

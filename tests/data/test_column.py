@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import softmax_jax as sj
-from softmax_jax.data.features import Features
+from softmax_jax.data.features.features import Features
 
 RANDOM = np.random.default_rng(0)
 A, FLAG = RANDOM.normal(size=60), RANDOM.random(60) < 0.3

@@ -2,7 +2,7 @@
 
 import pytest
 
-from softmax_jax.data.features import Features
+from softmax_jax.data.features.features import Features
 from tests.data.helpers import CLEAN, read
 
 

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import softmax_jax as sj
-from softmax_jax.data.features import Features
-from softmax_jax.data.labels import learn_labels
+from softmax_jax.data.features.features import Features
+from softmax_jax.data.labels.labels import learn_labels
 from tests.data.helpers import read, table
 
 CAFE, DECOMPOSED = "café", normalize("NFD", "café")

@@ -6,10 +6,10 @@ import pytest
 import scipy.sparse
 
 import softmax_jax as sj
-from softmax_jax.data.features import Features
-from softmax_jax.data.labels import learn_labels
+from softmax_jax.data.features.features import Features
+from softmax_jax.data.labels.labels import learn_labels
+from softmax_jax.design.held_out import load_data
 from softmax_jax.options import FitOptions
-from softmax_jax.training.held_out import load_data
 
 RANDOM = np.random.default_rng(0)
 A, FLAG = RANDOM.normal(size=60), RANDOM.random(60) < 0.3

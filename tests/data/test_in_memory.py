@@ -11,8 +11,8 @@ import pytest
 import scipy.sparse
 
 import softmax_jax as sj
-from softmax_jax.data.features import Features
-from softmax_jax.data.labels import learn_labels
+from softmax_jax.data.features.features import Features
+from softmax_jax.data.labels.labels import learn_labels
 
 ROWS = np.arange(12)
 X, Y = np.c_[ROWS / 4, ROWS % 5], ROWS % 2

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import softmax_jax as sj
-from softmax_jax.data.labels import learn_labels
+from softmax_jax.data.labels.labels import learn_labels
 from tests.data.helpers import table
 
 ROWS = np.arange(120)

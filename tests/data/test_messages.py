@@ -10,7 +10,7 @@ import pytest
 
 import softmax_jax as sj
 from softmax_jax import data, errors
-from softmax_jax.data.labels import learn_labels
+from softmax_jax.data.labels.labels import learn_labels
 
 SOURCES = sorted(Path(data.__file__).parent.rglob("*.py"))
 

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import softmax_jax as sj
+from softmax_jax.data.features.words import Vocabulary
 from softmax_jax.data.plain_rows import plain_rows
-from softmax_jax.data.words import Vocabulary
 from tests.samples import classes
 
 TEXTS = ["lost my card", "Où est ma carte?", "pay $5 now", "card is late", "支付 £5", "pay me"] * 10

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import softmax_jax as sj
-from softmax_jax.data.features import Features
+from softmax_jax.data.features.features import Features
 from softmax_jax.data.schema import Schema
 
 KINDS = {"id": "number", "seen": "date", "wait": "duration", "share": "number", "site": "category"}

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 import softmax_jax as sj
-from softmax_jax.data import words
-from softmax_jax.data.column import Column
-from softmax_jax.data.words import Vocabulary
+from softmax_jax.data.features import words
+from softmax_jax.data.features.column import Column
+from softmax_jax.data.features.words import Vocabulary
 from tests.samples import messages
 
 

@@ -13,9 +13,9 @@ from scipy.special import ndtr
 from sklearn.metrics import log_loss
 
 import softmax_jax as sj
+from softmax_jax.design.links import link_of
 from softmax_jax.models.formula import evaluated
 from softmax_jax.models.storage import plain
-from softmax_jax.training.links import link_of
 from tests.parts import POISSON, counts_for
 from tests.samples import classes
 

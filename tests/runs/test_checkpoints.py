@@ -26,7 +26,7 @@ def test_a_stopped_sweep_resumes_to_the_results_of_an_unbroken_one(
 import time
 from softmax_jax.cli import main
 from softmax_jax.runs import checkpoints
-from softmax_jax.training import team
+from softmax_jax.engine import team
 checkpoints.CHECKPOINT_SECONDS, watch = 0, team.watch
 team.watch = lambda *given: time.sleep(0.04) or watch(*given)
 main()
@@ -59,8 +59,8 @@ def test_fits_and_cross_validation_resume_from_their_checkpoints(
     run, settings, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("softmax_jax.reports.page.report", lambda result: None)
-    monkeypatch.setattr("softmax_jax.training.runner.LONGEST_ROUND_SECONDS", 0)
-    monkeypatch.setattr("softmax_jax.training.runner.FIRST_SMALL_ROUND", 1)
+    monkeypatch.setattr("softmax_jax.engine.runner.LONGEST_ROUND_SECONDS", 0)
+    monkeypatch.setattr("softmax_jax.engine.runner.FIRST_SMALL_ROUND", 1)
     monkeypatch.setattr(Checkpoints, "due", True)
     saves, save = [], Checkpoints.save
 

@@ -78,7 +78,7 @@ def test_two_processes_survive_a_kill_by_resuming(npy, plain, spawn, tmp_path):
     code = """
 import sys, time
 from softmax_jax.cli import main
-from softmax_jax.training import moves
+from softmax_jax.engine import moves
 from softmax_jax.runs import checkpoints
 from softmax_jax.runtime import placement
 checkpoints.CHECKPOINT_SECONDS = 0

@@ -7,8 +7,8 @@ import pytest
 import softmax_jax as sj
 from softmax_jax.core import certificate, estimates
 from softmax_jax.core.losses import as_loss
+from softmax_jax.engine import moves, team
 from softmax_jax.runtime.compilation import Compiled
-from softmax_jax.training import moves, team
 from tests.samples import classes
 
 

@@ -10,9 +10,9 @@ import scipy.sparse
 import scipy.special
 
 import softmax_jax as sj
+from softmax_jax.design.fold import Fold
 from softmax_jax.runtime import placement
 from softmax_jax.search.sweeps.batches import batch_width
-from softmax_jax.training.fold import Fold
 from tests.runtime.samples import SWEEP, X, Y, losses, with_head_starts
 from tests.samples import classes, design_of, objective, peer
 

@@ -147,7 +147,7 @@ def test_out_of_fold_predictions_are_scikit_learns_and_come_back_if_lost(tmp_pat
 
 @pytest.mark.slow
 def test_a_choice_on_an_earlier_path_has_its_own_predictions(monkeypatch):
-    from softmax_jax.search.cross_validation import CrossValidation
+    from softmax_jax.search.cv.cross_validation import CrossValidation
 
     monkeypatch.setattr(CrossValidation, "_keep_outputs_of_choice", lambda self: None)
     folds = list(StratifiedKFold(3).split(X, Y))

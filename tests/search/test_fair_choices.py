@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 import softmax_jax as sj
-from softmax_jax.data import polynomial
+from softmax_jax.data.features import polynomial
 from tests.samples import classes, numbers, objective
 
 X, Y = classes(k=2)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import softmax_jax as sj
-from softmax_jax.search import screening
+from softmax_jax.search.cv import screening
 from tests.samples import classes
 
 PENALTIES = np.geomspace(1, 1e-6, 13)

@@ -6,8 +6,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import softmax_jax as sj
+from softmax_jax.engine.extrapolation import next_on_path
 from softmax_jax.solvers.line_search import backtrack
-from softmax_jax.training.extrapolation import next_on_path
 from tests.samples import classes, numbers, objective, peer
 
 X, Y = classes()

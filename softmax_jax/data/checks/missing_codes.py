@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.labels import Labels
+from softmax_jax.data.labels.labels import Labels
 from softmax_jax.data.spelling import capped
 from softmax_jax.errors import spelled
 

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from softmax_jax.data.dataset import Dataset, is_table
+from softmax_jax.data.array_kinds import is_table
+from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.schema import Schema, with_schema
 from softmax_jax.runtime import hosts
 

@@ -5,12 +5,13 @@ import dataclasses
 import numpy as np
 from jaxtyping import Float
 
+from softmax_jax.data.blocks import spaced_rows
 from softmax_jax.data.checks.missing_codes import codes_among, looks_like_code
 from softmax_jax.data.checks.named import as_table
-from softmax_jax.data.dataset import Dataset, spaced_rows
-from softmax_jax.data.features import Features
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.features.features import Features
+from softmax_jax.data.features.typed_columns import TypedColumns
 from softmax_jax.data.spelling import MOST_NOTES_ALIKE, abridged, capped
-from softmax_jax.data.typed_columns import TypedColumns
 
 Columns = Float[np.ndarray, " columns"]
 

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from softmax_jax.data.dataset import Dataset, is_sparse, is_table, row_blocks
+from softmax_jax.data.array_kinds import is_sparse, is_table
+from softmax_jax.data.blocks import row_blocks
+from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.schema import schema_of
 from softmax_jax.errors import spelled
 from softmax_jax.runtime import hosts

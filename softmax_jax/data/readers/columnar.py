@@ -10,8 +10,8 @@ import pandas as pd
 import pyarrow as pa
 
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.features import Features
-from softmax_jax.data.label_lists import is_target_of, list_target, with_label_set
+from softmax_jax.data.features.features import Features
+from softmax_jax.data.labels.label_lists import is_target_of, list_target, with_label_set
 from softmax_jax.data.readers import vectors
 from softmax_jax.data.reading import Reading, folded_names
 from softmax_jax.data.spelling import abridged

@@ -9,7 +9,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from softmax_jax.data.features import Features, column_names_of, is_format_1, only_text_column
+from softmax_jax.data.features.features import (
+    Features,
+    column_names_of,
+    is_format_1,
+    only_text_column,
+)
 from softmax_jax.data.folding import caseless
 from softmax_jax.data.readers import records
 from softmax_jax.data.readers.containers import read_text

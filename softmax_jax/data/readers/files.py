@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.features import Features
+from softmax_jax.data.features.features import Features
 from softmax_jax.data.readers import arrays, formats, idx, named, tfds
 from softmax_jax.data.reading import COLUMN_OPTIONS, Reading
 from softmax_jax.errors import InputError, opened, spelled

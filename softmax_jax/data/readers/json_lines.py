@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.features import Features, column_names_of
+from softmax_jax.data.features.features import Features, column_names_of
 from softmax_jax.data.readers import columnar, vectors
 from softmax_jax.data.readers.containers import read_text
 from softmax_jax.data.reading import Reading

@@ -10,8 +10,8 @@ import pyarrow.compute
 import pyarrow.parquet
 
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.features import Features, column_names_of
-from softmax_jax.data.label_lists import with_label_set
+from softmax_jax.data.features.features import Features, column_names_of
+from softmax_jax.data.labels.label_lists import with_label_set
 from softmax_jax.data.readers import columnar, vectors
 from softmax_jax.data.readers.formats import parquet_files
 from softmax_jax.data.readers.parquet_folders import find_splits, refuse_table_formats

@@ -11,8 +11,8 @@ import scipy.sparse
 from sklearn.datasets import load_svmlight_file
 
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.features import Features
-from softmax_jax.data.label_lists import SVMLIGHT_COLUMN, indicators
+from softmax_jax.data.features.features import Features
+from softmax_jax.data.labels.label_lists import SVMLIGHT_COLUMN, indicators
 from softmax_jax.data.readers.containers import read_text
 from softmax_jax.data.reading import Reading
 from softmax_jax.errors import InputError

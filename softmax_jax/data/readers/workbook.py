@@ -17,7 +17,7 @@ import pandas as pd
 from jaxtyping import Bool, Shaped
 from openpyxl.utils.cell import coordinate_to_tuple, get_column_letter, range_boundaries
 
-from softmax_jax.data.features import Features, column_names_of, is_format_1
+from softmax_jax.data.features.features import Features, column_names_of, is_format_1
 from softmax_jax.data.folding import caseless
 from softmax_jax.data.readers.containers import first_bytes
 from softmax_jax.data.readers.number_formats import Percentage, as_shown

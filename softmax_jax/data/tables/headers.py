@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from softmax_jax.data.features import Features, column_names_of, only_text_column
+from softmax_jax.data.features.features import Features, column_names_of, only_text_column
 from softmax_jax.data.folding import caseless
 from softmax_jax.data.spelling import MISSING
 from softmax_jax.data.tables.cells import DATE

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Float
 
-from softmax_jax.data.column import Column
+from softmax_jax.data.features.column import Column
+from softmax_jax.data.features.words import UNSPACED
 from softmax_jax.data.folding import visible
 from softmax_jax.data.reading import Conventions
 from softmax_jax.data.spelling import (
@@ -23,7 +24,6 @@ from softmax_jax.data.spelling import (
 )
 from softmax_jax.data.tables.cells import Cells, are_serial_dates
 from softmax_jax.data.tables.codes import FEW_VALUES, HEAD_ROWS, why_codes
-from softmax_jax.data.words import UNSPACED
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.progress import bar
 

@@ -10,7 +10,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.features import Features, column_names_of, is_format_1
+from softmax_jax.data.features.features import Features, column_names_of, is_format_1
 from softmax_jax.data.folding import caseless
 from softmax_jax.data.in_memory import plain_column, with_duration_target
 from softmax_jax.data.reading import Conventions, IfPresent, Reading

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Shaped
 
-from softmax_jax.data.dataset import are_missing
+from softmax_jax.data.array_kinds import are_missing
 from softmax_jax.data.reading import Conventions
 from softmax_jax.data.spelling import EXACT_INTEGERS, abridged, code_key, label_key
 from softmax_jax.data.tables.cells import Cells

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from softmax_jax.data.column import Column
-from softmax_jax.data.features import Features
-from softmax_jax.data.words import SEPARATORS, SINGLE
+from softmax_jax.data.features.column import Column
+from softmax_jax.data.features.features import Features
+from softmax_jax.data.features.words import SEPARATORS, SINGLE
 from softmax_jax.errors import InputError
 from softmax_jax.models.model import Model
 

@@ -10,18 +10,18 @@ import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any
 
+from softmax_jax.design.fold import Fold
+from softmax_jax.engine.epoch_runner import EpochRunner
+from softmax_jax.engine.epochs import Trial, Watcher
+from softmax_jax.engine.moves import OUTPUT_COPIES
+from softmax_jax.engine.outcome import Outcome
+from softmax_jax.engine.trainer import Trainer
 from softmax_jax.runs.result import Row, Table
 from softmax_jax.runtime.devices import running_on
 from softmax_jax.runtime.placement import batch_budget
 from softmax_jax.search.ranking import Ranking
 from softmax_jax.search.sweeps import pruning
 from softmax_jax.solvers import StochasticSolver
-from softmax_jax.training.epoch_runner import EpochRunner
-from softmax_jax.training.epochs import Trial, Watcher
-from softmax_jax.training.fold import Fold
-from softmax_jax.training.moves import OUTPUT_COPIES
-from softmax_jax.training.outcome import Outcome
-from softmax_jax.training.trainer import Trainer
 
 Ended = tuple[Row, Outcome]  # A trial, and how it ended.
 

@@ -5,14 +5,14 @@ from typing import Any
 
 from softmax_jax.core.losses import Loss
 from softmax_jax.data.dataset import Dataset
+from softmax_jax.design.design import Design
+from softmax_jax.design.held_out import load_data
 from softmax_jax.errors import InputError, spelled
+from softmax_jax.fitting.methods import check_params
 from softmax_jax.options import SweepOptions
 from softmax_jax.search.sweeps.settings import SweepGrid
 from softmax_jax.search.sweeps.trials import require_known_settings
 from softmax_jax.solvers.settings import require_read
-from softmax_jax.training.design import Design
-from softmax_jax.training.held_out import load_data
-from softmax_jax.training.methods import check_params
 
 VALIDATION_FRACTION, DEMO_TEST_FRACTION = 0.1, 0.2
 

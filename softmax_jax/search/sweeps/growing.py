@@ -9,6 +9,7 @@ from typing import Any
 
 from softmax_jax.core.losses import LOSSES, Loss
 from softmax_jax.core.regularisers import as_regulariser
+from softmax_jax.design.design import Strengths
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.options import HYPERPARAMETER_OPTIONS, SAMPLINGS, SweepOptions
 from softmax_jax.runs.folder import GROWING_LISTS, finished_sweep
@@ -20,7 +21,6 @@ from softmax_jax.search.sweeps.trials import BUDGETS, LABELLED, listed_trials
 from softmax_jax.solvers import SGD
 from softmax_jax.solvers.settings import optimizer_for
 from softmax_jax.solvers.stochastic.sgd import OPTIMIZERS, SCHEDULES
-from softmax_jax.training.design import Strengths
 
 # For each axis of labels, the values that need not be given again.
 BUILT_IN: dict[str, Mapping[str, Any]] = {

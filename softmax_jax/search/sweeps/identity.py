@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from softmax_jax.design.anchors import Anchor, Initialiser
+from softmax_jax.design.design import Design, Strengths
+from softmax_jax.engine.curves import curve_settings
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.options import SweepOptions
 from softmax_jax.runs.folder import GROWING_LISTS
 from softmax_jax.runs.identity import code_hash, described, digest_of
 from softmax_jax.runs.result import Result, Table
 from softmax_jax.search.sweeps.settings import SweepGrid
-from softmax_jax.training.anchors import Anchor, Initialiser
-from softmax_jax.training.curves import curve_settings
-from softmax_jax.training.design import Design, Strengths
 
 
 @dataclasses.dataclass(frozen=True)

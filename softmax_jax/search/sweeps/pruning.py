@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from softmax_jax.engine.epoch_runner import EpochRunner
+from softmax_jax.engine.epochs import Watcher
 from softmax_jax.runs.result import Row, Table
 from softmax_jax.search.ranking import Ranking
-from softmax_jax.training.epoch_runner import EpochRunner
-from softmax_jax.training.epochs import Watcher
 
 RUNGS = (0.1, 0.3)  # Trials are compared after these shares of their epochs.
 # A quarter of the settings go on. Among this many or fewer, half do.

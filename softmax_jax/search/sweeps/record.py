@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from softmax_jax.design.fold import Fold
+from softmax_jax.engine.outcome import Outcome
 from softmax_jax.models.model import Model
 from softmax_jax.options import SweepOptions
 from softmax_jax.runs.result import Result, Row, Table
 from softmax_jax.search.ranking import Ranking
 from softmax_jax.search.sweeps.growing import earlier_trials
-from softmax_jax.training.fold import Fold
-from softmax_jax.training.outcome import Outcome
 
 
 class Record:

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from softmax_jax.design.design import Design
 from softmax_jax.errors import POSITIVE, InputError, spelled, suggestion, within
+from softmax_jax.fitting import methods
 from softmax_jax.options import SweepOptions
 from softmax_jax.runs.identity import label
 from softmax_jax.runs.result import Row, Table
@@ -18,8 +20,6 @@ from softmax_jax.search.sweeps.trials import BUDGETS, LABELLED, PENALTIES, Reque
 from softmax_jax.solvers import SGD, StochasticSolver
 from softmax_jax.solvers.settings import made, optimizer_for, refuse_idle_rates
 from softmax_jax.solvers.stochastic.optax_adapter import has_own_rate
-from softmax_jax.training import methods
-from softmax_jax.training.design import Design
 
 USUAL = {"lr": log_range(0.001, 1, 7), "batch_size": [25, 100, 400]}
 

@@ -12,11 +12,20 @@ import numpy as np
 
 from softmax_jax.core.named_metrics import ERROR
 from softmax_jax.core.problem import Problem
+from softmax_jax.design.coordinates import Theta
+from softmax_jax.design.design import Strengths
+from softmax_jax.design.fold import Fold
+from softmax_jax.design.held_out import weight_kind_decides_splits
+from softmax_jax.engine.epochs import Trial, Watcher
+from softmax_jax.engine.trainer import Trainer
 from softmax_jax.errors import InputError, spelled
+from softmax_jax.fitting.fitting import epoch_gap
+from softmax_jax.fitting.methods import fingerprinted, refuse_weight_kind
 from softmax_jax.models.model import Model
 from softmax_jax.options import SweepOptions
 from softmax_jax.runs.result import Result, Row, Table
 from softmax_jax.runtime.limits import require_memory
+from softmax_jax.scoring.measuring import standard_error
 from softmax_jax.search.decisions import require_held_out_rows
 from softmax_jax.search.grid import edge_notes
 from softmax_jax.search.ranking import Ranking, require_comparable, require_defined
@@ -28,15 +37,6 @@ from softmax_jax.search.sweeps.identity import Identity
 from softmax_jax.search.sweeps.record import Record
 from softmax_jax.search.sweeps.settings import SweepGrid
 from softmax_jax.solvers import StochasticSolver
-from softmax_jax.training.coordinates import Theta
-from softmax_jax.training.design import Strengths
-from softmax_jax.training.epochs import Trial, Watcher
-from softmax_jax.training.fitting import epoch_gap
-from softmax_jax.training.fold import Fold
-from softmax_jax.training.held_out import weight_kind_decides_splits
-from softmax_jax.training.measuring import named_scores, standard_error
-from softmax_jax.training.methods import fingerprinted, refuse_weight_kind
-from softmax_jax.training.trainer import Trainer
 
 CURVE_ROWS = 2000  # Training curves come from a sample: all rows would add half to the time.
 
@@ -87,7 +87,7 @@ class Sweep:
         for trial, outcome in self._train(list(self._groups(record)), trainer, watcher.report):
             solver, scores = solvers[record.place_of(trial)], watcher.scores(outcome.history)
             if scores["epochs_run"] == self._epochs(solver):  # Then all rows have been scored.
-                scores |= named_scores(self.design, "train", outcome.scores)
+                scores |= self.design.named_scores("train", outcome.scores)
             history = watcher.history(solver, outcome)
             record.add(trial, outcome, scores, history, self._fold(trial))
             record.curves += watcher.curves.rows(trial["trial"], solver, outcome, history)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import softmax_jax as sj
-from softmax_jax.data.features import Features
+from softmax_jax.data.features.features import Features
 from softmax_jax.data.readers import named
 from tests.data.helpers import IMAGES, LABELS, idx
 

@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import softmax_jax as sj
-from softmax_jax.data.features import Features
-from softmax_jax.data.label_lists import with_label_set
+from softmax_jax.data.features.features import Features
+from softmax_jax.data.labels.label_lists import with_label_set
 
 ROW = np.arange(30)
 TABLE = pd.DataFrame({"x": ROW / 2, "y": ROW % 2})

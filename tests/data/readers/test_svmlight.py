@@ -6,8 +6,8 @@ import scipy.sparse
 from sklearn.datasets import dump_svmlight_file
 
 import softmax_jax as sj
-from softmax_jax.data.features import Features
-from softmax_jax.data.label_lists import with_label_set
+from softmax_jax.data.features.features import Features
+from softmax_jax.data.labels.label_lists import with_label_set
 
 
 @pytest.mark.parametrize("base", [0, 1])

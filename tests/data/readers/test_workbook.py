@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import softmax_jax as sj
-from softmax_jax.data.features import Features
+from softmax_jax.data.features.features import Features
 from softmax_jax.data.readers.number_formats import as_shown
 
 openpyxl = pytest.importorskip("openpyxl")

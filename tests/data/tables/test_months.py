@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import softmax_jax as sj
-from softmax_jax.data.features import Features
+from softmax_jax.data.features.features import Features
 from tests.data.helpers import table
 
 MONTHS = pd.date_range("1998-10", periods=15, freq="QS")

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import softmax_jax as sj
-from softmax_jax.data.features import Features
+from softmax_jax.data.features.features import Features
 
 NUMBERS = ["visits", "staff", "sales"]
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import softmax_jax as sj
-from softmax_jax.data.features import Features
+from softmax_jax.data.features.features import Features
 from tests.data.helpers import CLEAN, read
 
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")

@@ -3,7 +3,7 @@
 import pytest
 
 import softmax_jax as sj
-from softmax_jax.data.labels import learn_labels
+from softmax_jax.data.labels.labels import learn_labels
 from tests.data.helpers import table
 
 

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import softmax_jax as sj
-from softmax_jax.data import features
-from softmax_jax.data.features import Features
+from softmax_jax.data.features import features
+from softmax_jax.data.features.features import Features
 from softmax_jax.data.readers import delimited
 from softmax_jax.data.tables import cells, table
 

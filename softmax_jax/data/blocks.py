@@ -1,0 +1,45 @@
+"""Ways to take some rows of a matrix that may not fit in memory: in blocks, or as a sample."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from softmax_jax.data.array_kinds import is_sparse
+from softmax_jax.runtime import hosts
+from softmax_jax.runtime.streaming import in_file
+
+BLOCK_CELLS = 1 << 21  # About how many values `row_blocks` puts in a block.
+
+
+def row_blocks(X: Any, width: int = 0, own: bool = False) -> Iterator[slice]:
+    """Slices of rows small enough to convert, or to multiply into `width` outputs, at once.
+
+    With `own`, they cover only this process's rows. There is always a slice, if an empty one.
+    """
+    rows = X.shape[0]
+    cells = X.nnz // max(rows, 1) if is_sparse(X) else int(np.prod(X.shape[1:]))
+    step = max(1, BLOCK_CELLS // max(1, cells + width))
+    span = hosts.own_rows(rows) if own else range(rows)
+    return (slice(start, min(start + step, span.stop)) for start in span[::step] or [span.stop])
+
+
+def spaced_rows(X: Any, count: int) -> Any:
+    """At most `count` evenly spaced rows of a matrix. Each process reads those that it holds."""
+    step = math.ceil(X.shape[0] / count)
+    if not in_file(X):
+        return X[::step]
+    own = hosts.own_rows(len(X))
+    return hosts.joined(np.asarray(X[own.start + -own.start % step : own.stop : step]))
+
+
+def in_proportion(weights: Float[np.ndarray, " m"], most: int) -> Int[np.ndarray, " r"]:
+    """Rows for a chart, the same each time. Under unequal weights, a heavy row comes more often."""
+    random = np.random.default_rng(0)
+    if np.ptp(weights) == 0:
+        return np.sort(random.choice(len(weights), min(len(weights), most), replace=False))
+    order = random.permutation(len(weights))
+    marks = (np.arange(most) + 0.5) / most * weights.sum()
+    return np.sort(order[np.searchsorted(np.cumsum(weights[order]), marks)])

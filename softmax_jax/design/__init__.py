@@ -1,0 +1,1 @@
+"""From a data set and a user's options to the problems that solvers take."""

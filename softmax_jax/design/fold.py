@@ -1,0 +1,259 @@
+"""Some of a design's rows as a problem for the solvers, and their answers as models."""
+
+import copy
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from softmax_jax.core.origin import needs_origin, origin_at_mean
+from softmax_jax.core.penalty import Penalty
+from softmax_jax.core.problem import Problem
+from softmax_jax.data.array_kinds import is_sparse
+from softmax_jax.data.blocks import row_blocks
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.moments import moments
+from softmax_jax.data.reading import listed
+from softmax_jax.design.anchors import Anchor, Initialiser
+from softmax_jax.design.coordinates import Coordinates, Theta
+from softmax_jax.design.design import Design, Rows, Strengths, Vector
+from softmax_jax.errors import InputError
+from softmax_jax.models.model import KEPT_READING, Model
+from softmax_jax.runtime import hosts
+from softmax_jax.runtime.buffers import padded, with_weights
+from softmax_jax.runtime.compilation import compiled
+from softmax_jax.runtime.limits import require_at_most
+from softmax_jax.runtime.placement import placed
+from softmax_jax.solvers import Solver, StochasticSolver
+
+# On columns of unit size, penalties under these bound nothing in float64.
+NEGLIGIBLE_L1, NEGLIGIBLE_L2 = 1e-10, 1e-13
+# The proof takes a Newton step in the weights that are unpenalised, or as good as unpenalised.
+MOST_FREE_UNKNOWNS, MOST_NEARLY_FREE_UNKNOWNS = 10_000, 1024
+_origin_at_mean, _objective = compiled(origin_at_mean), compiled(Problem.objective)
+
+
+class Fold:
+    """Some of a design's rows, with the imputation and scaling that they alone determine.
+
+    A first-order solver that the user chose must see the columns as the penalty does, because its
+    steps depend on them. The others reach the same model in any coordinates, and get good ones.
+
+    Args:
+        design: The rows to choose from.
+        solver: What it is for; None for the automatic choice.
+        counts: How often the fold holds each row; by default once.
+    """
+
+    def __init__(self, design: Design, solver: Solver | None, counts: Rows | None = None) -> None:
+        self.design, self.weights = design, design.weights(counts)
+        self.conditioned = solver is None or solver.second_order
+        self.for_trials = isinstance(solver, StochasticSolver)
+        coordinates = Coordinates.as_penalised(design, self.moments if design.standardize else None)
+        self.coordinates = coordinates.conditioned(design) if self.conditioned else coordinates
+        # The steps of the other solvers may depend on the number of rows.
+        self.buffered = self.conditioned and not (solver and solver.has_users_code)
+        whole, scale = design.placed(self.for_trials, self.buffered), self.coordinates.scale
+        matrix = whole.matrix.replace(
+            shift=self.coordinates.shift,
+            scale=None if scale.ndim == 0 and scale == 1 else scale,
+            fill=self.moments[0] if design.keeps_gaps else None,
+        )
+        if self.coordinates.level.any():
+            whole = whole.replace(y=padded(design.centred_targets[1], whole.rows))
+        self.unpenalised = self._weighted(whole.replace(X=matrix), self.weights)
+        self._set_origin()
+        self._bounds: Any = design.bounds and tuple(map(self.coordinates.bound, design.bounds))
+
+    @property
+    def width(self) -> int:
+        """The number of columns of `on_host`."""
+        return self.design.features.count + self.coordinates.intercept
+
+    @functools.cached_property
+    def row_weights(self) -> Rows:
+        """`weights`, or ones."""
+        return np.ones(len(self.design.y)) if self.weights is None else self.weights
+
+    @functools.cached_property
+    def moments(self) -> tuple[Vector, Vector]:
+        """The weighted mean and standard deviation of each column over the fold's rows."""
+        return moments(self.design.X, self.weights)
+
+    def with_params(self, params: Mapping[str, Any]) -> "Fold":
+        """The same fold with other hyperparameters."""
+        return self.with_design(self.design.with_params(params)) if params else self
+
+    def with_design(self, design: Design) -> "Fold":
+        """The same fold for a design from `Design.with_params`. It shares every array."""
+        other = copy.copy(self)
+        other.design, other.unpenalised = design, self.unpenalised.replace(loss=design.loss)
+        return other
+
+    def problem(self, strengths: Strengths, terms: Strengths | None = None) -> Problem:
+        """The problem under a penalty.
+
+        It has the terms that are not 0 in `strengths`. Runs that are to share a batch must have
+        the same terms, and name them as those that are not 0 in `terms`.
+        """
+        design, terms = self.design, terms or strengths
+        unit = np.broadcast_to(self.coordinates.weight_unit, design.factors.shape)
+        l1, l2 = strengths.l1 * design.factors * unit, strengths.l2 * design.factors * unit**2
+        # Blocked steps need to know that all features have the same strength.
+        ridge = l2[0] if self.for_trials and np.ptp(design.factors * unit**2) == 0 else l2
+        penalty = Penalty(
+            l1 if terms.l1 else None, ridge if terms.l2 else None, bounds=self._bounds
+        )
+        if terms.strength:
+            own = {"strength": strengths.strength, "unit": float(unit[0])}
+            penalty = penalty.replace(regulariser=design.regulariser, **own)
+        elif penalty.absent or not design.factors.any():
+            penalty = Penalty(bounds=self._bounds)
+        else:
+            penalty = penalty.replace(free=self._free_features(l1, l2))
+        return self.unpenalised.replace(penalty=penalty)
+
+    def scored_on(self, data: Dataset) -> Problem:
+        """Other rows in this fold's coordinates, to score a θ on. See `Design.known_rows`."""
+        design, own = self.design, self.unpenalised.matrix
+        X, (y, sample) = design.features.matrix(data, design.notes), design.known_rows(data)
+        weights = None if data.weights is None and sample.weights.all() else sample.weights
+        if self.coordinates.level.any():
+            y = y - self.coordinates.level
+        other = self.placed(design.problem(Strengths()).replace(X=X, y=y, offset=data.offset))
+        matrix = other.matrix.replace(shift=own.shift, scale=own.scale, dtype=own.product_dtype)
+        other = other.replace(X=matrix, penalty=Penalty(), origin=self.coordinates.origin)
+        return self._weighted(other, weights)
+
+    def placed(self, problem: Problem) -> Problem:
+        """Another problem on the host, moved to where this fold's lies and held in the same way."""
+        own = self.unpenalised
+        how = {"for_trials": self.for_trials, "buffered": self.buffered}
+        return placed(problem.replace(platform=own.platform), self.design.max_memory, **how)
+
+    def on_host(self, X: Any, columns: Any = slice(None)) -> Float[np.ndarray, "r c"]:
+        """Rows of the design's matrix in this fold's coordinates, with the column of ones."""
+        design, coordinates, X = self.design, self.coordinates, X[:, columns]
+        X = np.array(X.toarray() if is_sparse(X) else X, np.float64)
+        if design.keeps_gaps:
+            X = np.where(np.isnan(X), self.moments[0][columns], X)
+        if coordinates.shift is not None:
+            X -= coordinates.shift[columns]
+        X *= np.broadcast_to(coordinates.scale, design.factors.shape)[columns]
+        return np.pad(X, ((0, 0), (0, int(coordinates.intercept))), constant_values=1)
+
+    def model(self, theta: Any) -> Model:
+        """θ as a model."""
+        design, (coef, intercept) = self.design, self.coordinates.coefficients(theta)
+        if design.loss.shift_invariant:
+            intercept = intercept - intercept.mean()
+        if design.bounds is not None:  # The change of units may have rounded them.
+            coef = np.clip(coef, *design.bounds)
+        reading = {name: listed(getattr(design.options, name)) for name in KEPT_READING}
+        parts = design.features, design.labels, design.loss.name, design.link
+        has_offset = design.data.offset is not None
+        return Model(coef, intercept, *parts, reading, has_offset=has_offset).in_plain_powers()
+
+    def outputs(self, model: Model, rows: Bool[np.ndarray, " m"]) -> Float[np.ndarray, "r k"]:
+        """One of its models' outputs for some of the design's rows, with its own fills for gaps."""
+        design, model = self.design, model.centred or model
+        W, parts = model.coef.T / design.features.divisor, []
+        for block in row_blocks(design.X, design.labels.outputs, own=True):
+            X = design.X[block][rows[block]]
+            parts.append(
+                (np.where(np.isnan(X), self.moments[0], X) if design.keeps_gaps else X) @ W
+            )
+        H = hosts.joined(np.concatenate(parts)) + model.intercept
+        return H if design.data.offset is None else H + design.data.offset[rows]
+
+    def theta(self, model: Model) -> Theta | None:
+        """The inverse of `model`; None for a model with other outputs or features."""
+        features, labels = self.design.features, self.design.labels
+        fits = model.coef.shape == (len(labels.names), features.count)
+        if (
+            not fits
+            or len(model.intercept) != labels.outputs
+            or model.features.degree != features.degree
+        ):
+            return None
+        model = model.restated(features)
+        return self.coordinates.theta(model.coef, model.intercept)
+
+    def start(self, start: Anchor | Initialiser | None, seed: int) -> Theta | None:
+        """The θ for a start that the user asked for, if any."""
+        if start is None:
+            return None
+        if isinstance(start, Initialiser):
+            theta = np.zeros(self.unpenalised.shape)
+            W = start.drawn(seed, self.unpenalised.dtype) / self.coordinates.weight_unit
+            theta[:, : W.shape[1]] = W - self.coordinates.absolute(theta)[:, : W.shape[1]]
+            return theta
+        if start.intercept is not None:
+            return self.coordinates.theta(start.coef, start.intercept)
+        moved = self._origin_with(start)
+        return moved - self.coordinates.absolute(0 * moved)
+
+    def best_start(self, problem: Problem) -> Theta | None:
+        """Whichever has the lowest objective: the user's start, the centre, or weights of 0.
+
+        Far from the optimum a loss is flat or overflows, and Newton's method would be lost there.
+        """
+        if self.design.start is None and self.design.centre is None:
+            return None
+        at_centre = np.zeros(problem.shape)
+        at_zero = self._origin_with(None) - self.coordinates.absolute(at_centre)
+        given = self.start(self.design.start, self.design.options.seed)
+        candidates = [theta for theta in (given, at_centre, at_zero) if theta is not None]
+        objectives = [_objective(problem.in_precision(float), theta) for theta in candidates]
+        return candidates[np.argmin(np.nan_to_num(objectives, nan=np.inf))]
+
+    def _weighted(self, problem: Problem, weights: Rows | None) -> Problem:
+        if self.for_trials:  # Minibatches are quicker without any weights.
+            return problem.replace(weights=weights)
+        return with_weights(problem, weights)
+
+    def _set_origin(self) -> None:
+        """Measure θ from the user's centre, and from intercepts that suit the loss."""
+        design, problem = self.design, self.unpenalised
+        if problem.shared_weights and not np.bincount(design.y, self.weights).all():
+            raise InputError(
+                "Every ordered class needs training rows with some weight, in every fold. Merge a "
+                "rare class with its neighbour."
+            )
+        if design.centre is not None or needs_origin(problem):
+            origin = self._origin_with(design.centre)
+            self.coordinates = dataclasses.replace(self.coordinates, origin=origin)
+            self.unpenalised = problem.replace(origin=origin)
+
+    def _origin_with(self, anchor: Anchor | None) -> Theta:
+        """Some weights measured from zero, with their own intercepts or else with suitable ones."""
+        from_zero = dataclasses.replace(self.coordinates, origin=None)
+        origin = np.zeros(self.unpenalised.shape)
+        if anchor is not None:
+            if anchor.intercept is not None:
+                return from_zero.theta(anchor.coef, anchor.intercept)
+            origin = from_zero.theta(anchor.coef, from_zero.level)
+        if not needs_origin(self.unpenalised):
+            return origin
+        return np.asarray(
+            _origin_at_mean(self.unpenalised.in_precision(float).replace(origin=origin))
+        )
+
+    def _free_features(self, l1: Vector, l2: Vector) -> tuple[int, ...]:
+        """The features whose weights these strengths do not bound."""
+        design, outputs = self.design, len(self.design.labels.names)
+        free = design.factors == 0
+        require_at_most(
+            int(free.sum()) * outputs,
+            MOST_FREE_UNKNOWNS,
+            "unpenalised weights",
+            "Give them a small penalty factor instead of 0.",
+        )
+        slope = np.abs(design.centred_targets[1]).mean() if design.labels.kind == "real" else 1
+        nearly_free = (l1 <= NEGLIGIBLE_L1 * slope) & (l2 <= NEGLIGIBLE_L2)
+        if self.conditioned and nearly_free.sum() * outputs <= MOST_NEARLY_FREE_UNKNOWNS:
+            free |= nearly_free
+        return tuple(np.flatnonzero(free).tolist())

@@ -1,0 +1,1 @@
+"""Runs solvers from the host, with progress, checkpoints and many runs at a time."""

@@ -1,0 +1,227 @@
+"""The runner of stochastic solvers. It takes trials through their epochs, on all cores."""
+
+import functools
+import itertools
+import math
+from collections.abc import Collection, Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from softmax_jax.core.matrix.rows import Stream
+from softmax_jax.core.problem import Problem
+from softmax_jax.engine import outcome
+from softmax_jax.engine.epochs import Trial, Watcher
+from softmax_jax.engine.outcome import Outcome
+from softmax_jax.engine.team import Team
+from softmax_jax.engine.trainer import Trainer
+from softmax_jax.runtime import hosts, threads
+from softmax_jax.runtime.placement import on_device, trial_devices
+from softmax_jax.solvers.loop import Batch, Job, Run, joined, members_of
+from softmax_jax.solvers.stopping import Status, highest_sane
+
+LEAST_TEAM_OUTPUTS = 64  # Narrower products lose more than another thread gains.
+# The multiplications that take as long as compiling for a new size of team, which is a second.
+COMPILING_WORK, ACCELERATED_COMPILING_WORK = 6e10, 3e13
+
+
+class EpochRunner:
+    """Trials that share their minibatches, in a team for each core. `take_epoch` moves them on.
+
+    Args:
+        name: That of its checkpoint.
+        width: Pad the trials to so many, to share the programs of a larger batch.
+        survivors: How many will go on after the first `drop`, if there is to be one.
+
+    Attributes:
+        live: The places of the trials that have not ended.
+        outcomes: Those of the others, by their places.
+    """
+
+    def __init__(
+        self,
+        trials: Sequence[Trial],
+        watcher: Watcher,
+        trainer: Trainer,
+        name: str,
+        width: int = 0,
+        survivors: int = 0,
+    ) -> None:
+        self.watcher, self.trainer, self.name = watcher, trainer, name
+        problem, solver = trials[0].problem, trials[0].solver
+        stop, recorder = solver.stopping_rule(problem, None, None), watcher.curves.recorder(solver)
+        self._jobs = [
+            Job(one.problem, stop.replace(metrics=one.fold.design.metrics), one.solver, recorder)
+            for one in trials
+        ]
+        self.limit, self.is_threaded = int(stop.limit), _suits_threads(problem)
+        self.live, self.outcomes = list(range(len(trials))), dict[int, Outcome]()
+        width = max(width, len(trials))
+        self._alone, self._team_size = width == 1, self._size_for(width)
+        self._batch = Batch(self._jobs[0]) if self._alone else Batch.of(self._jobs)
+        if survivors and self.is_threaded:  # Teams of their size will need no new programs.
+            least = math.ceil(LEAST_TEAM_OUTPUTS / problem.outputs)
+            self._team_size = min(self._team_size, max(least, self._size_for(survivors)))
+        self._watched = on_device(list(watcher.watched.values()))
+        self._history: list[Float[np.ndarray, "trials columns"]] = []
+        zero = np.zeros(problem.shape, problem.dtype)
+        # Where each trial starts, and then under epoch="best" the weights of its best epoch.
+        self._kept = np.array([zero if t.start is None else t.start for t in trials], zero.dtype)
+        self._lowest = np.full(len(trials), np.inf) if watcher.options.epoch == "best" else None
+        self._teams: list[Team] = []
+        self._work_shown = 0
+        if not self._restore():
+            self._form_teams()
+
+    @property
+    def epoch(self) -> int:
+        """How many epochs the live trials have been through."""
+        return len(self._history)
+
+    @staticmethod
+    def take_epoch(runners: Sequence["EpochRunner"]) -> None:
+        """Take all teams of some runners through their next epoch."""
+        blanks = [
+            np.full((len(one._jobs), outcome.FIRST_SCORE + len(one.watcher.columns)), np.nan)
+            for one in runners
+        ]
+        by_runner = [
+            [functools.partial(one._train, team, rows) for team in one._teams]
+            for one, rows in zip(runners, blanks, strict=True)
+        ]
+        # Teams of different runners come first, so that their programs compile side by side.
+        tasks = [task for turn in itertools.zip_longest(*by_runner) for task in turn if task]
+        threads.run_together(tasks, all(one.is_threaded for one in runners))
+        for one, rows in zip(runners, blanks, strict=True):
+            one._end_epoch(rows)
+
+    def history_of(self, place: int) -> Float[np.ndarray, "epochs columns"]:
+        """That of a trial, whether or not it has ended."""
+        if place in self.outcomes:
+            return self.outcomes[place].history
+        return np.array([rows[place] for rows in self._history], float)
+
+    def latest(self, place: int) -> Float[np.ndarray, " columns"]:
+        """A trial's row of history for the latest epoch."""
+        return self._history[-1][place]
+
+    def drop(self, places: Collection[int]) -> None:
+        """End some trials as `pruned`. The others form new teams, and end as they would have.
+
+        The history has their scores already, so the dropped get no review.
+        """
+        run = self._live_run()
+        ceilings = highest_sane(run.progress)
+        for place, ended, ceiling in zip(self.live, self._outcomes(run), ceilings, strict=True):
+            if place in places:
+                kept = -1 if self._lowest is None else self.watcher.costs(ended.history).argmin()
+                is_sane = ended.history[kept, outcome.FIRST_SCORE] <= ceiling
+                status = Status.PRUNED if is_sane else Status.DIVERGED
+                self.outcomes[place] = ended.replace(objective=np.nan, status=status)
+        staying = [i for i, place in enumerate(self.live) if place not in places]
+        self.live = [self.live[i] for i in staying]
+        if not self._padding_is_cheap():
+            self._team_size = self._size_for(len(self.live))
+        self._form_teams(members_of(run, np.array(staying, int)))
+
+    def save(self) -> None:
+        """Show the progress, and write a checkpoint if one is due or all trials have ended."""
+        checkpoints = self.trainer.checkpoints
+        self._show()
+        many_have_ended = not self.live and not self._alone
+        if checkpoints.folder is None or not (checkpoints.due or many_have_ended):
+            return
+        arrays = outcome.packed_outcomes(list(self.outcomes.values()))
+        arrays["history"] = np.array(self._history)
+        if self.live:
+            arrays |= outcome.packed_run(self._live_run())
+        if self.live and self._lowest is not None:
+            arrays |= {"lowest": self._lowest, "kept": self._kept}
+        header = {"live": self.live, "ended": list(self.outcomes), "team_size": self._team_size}
+        checkpoints.save(self.name, header, arrays)
+
+    def _size_for(self, trials: int) -> int:
+        """That of equal teams for so many trials."""
+        most = min(trials, trials * self._jobs[0].problem.outputs // LEAST_TEAM_OUTPUTS)
+        teams = max(1, min(most, threads.cores())) if self.is_threaded else 1
+        return math.ceil(trials / teams)
+
+    def _padding_is_cheap(self) -> bool:
+        """Whether the empty places in the teams cost less than programs for smaller teams would."""
+        problem = self._jobs[0].problem
+        per_epoch = 2 * problem.pass_size
+        wasted = -len(self.live) % self._team_size * (self.limit - self.epoch) * per_epoch
+        return wasted < (ACCELERATED_COMPILING_WORK if problem.on_accelerator else COMPILING_WORK)
+
+    def _form_teams(self, run: Run | None = None) -> None:
+        """Share out the live trials, and their runs if they have begun."""
+        count, size, self._teams = len(self.live), self._team_size, []
+        size += 0 if self._alone else -size % trial_devices()
+        # The last trial is repeated as padding.
+        seats = np.minimum(np.arange(math.ceil(count / size) * size), count - 1).reshape(-1, size)
+        for own in seats:
+            team = Team(self._batch, np.array(self.live)[own], self._jobs[0], self._watched)
+            self._teams.append(team)
+            if run is not None:
+                team.resume(members_of(run, own))
+
+    def _train(self, team: Team, rows: Float[np.ndarray, "trials columns"]) -> None:
+        """Take a team through an epoch, and write the rows of its trials. This runs on a thread."""
+        places = team.places
+        if not self._history:
+            team.start(self._kept[places])
+        rows[places] = measured = team.take_epoch()
+        if self._lowest is not None:
+            costs = self.watcher.costs(measured)
+            better = (costs < self._lowest[places]) | (not self._history)
+            self._lowest[places[better]] = costs[better]
+            self._kept[places[better]] = team.thetas()[better]
+        if self.epoch + 1 == self.limit:
+            team.review(None if self._lowest is None else self._kept[places])
+
+    def _end_epoch(self, rows: Float[np.ndarray, "trials columns"]) -> None:
+        self._history.append(rows)
+        if self.epoch == self.limit:
+            self.outcomes |= dict(zip(self.live, self._outcomes(self._live_run()), strict=True))
+            self.live, self._teams = [], []
+
+    def _live_run(self) -> Run:
+        """The runs of the live trials, on the host."""
+        return members_of(joined([team.saved() for team in self._teams]), slice(len(self.live)))
+
+    def _outcomes(self, run: Run) -> list[Outcome]:
+        """Those of the live trials, as they stand."""
+        thetas = np.asarray(run.state.theta) if self._lowest is None else self._kept[self.live]
+        histories = np.array(self._history, float).swapaxes(0, 1)[self.live]
+        curves = list(map(np.asarray, run.curves))
+        return outcome.outcomes_of(thetas, run.progress, list(histories), curves)
+
+    def _show(self) -> None:
+        """The bar counts epochs, of which an ended trial has none left."""
+        work = len(self.outcomes) * self.limit + len(self.live) * self.epoch
+        self.trainer.bar.update(work - self._work_shown)
+        self._work_shown = work
+
+    def _restore(self) -> bool:
+        """Take up the checkpoint, if there is one."""
+        if (saved := self.trainer.checkpoints.load(self.name)) is None:
+            return False
+        header, arrays = saved
+        self.live, self._history = header["live"], list(arrays["history"])
+        self.outcomes = dict(zip(header["ended"], outcome.unpacked_outcomes(arrays), strict=True))
+        self._team_size = header["team_size"]  # Another size could round differently.
+        if "lowest" in arrays:
+            self._lowest, self._kept = np.array(arrays["lowest"]), np.array(arrays["kept"])
+        self._form_teams()
+        if self.live:
+            team = self._teams[0]
+            run = outcome.unpacked_run(team.layout(self._kept[team.places]), arrays)
+            self._form_teams(outcome.on_host(run))
+        self._show()
+        return True
+
+
+def _suits_threads(problem: Problem) -> bool:
+    """One read of a stream serves all trials, and devices that talk must do so in one order."""
+    is_local = not hosts.several() and trial_devices() == 1 and not problem.on_accelerator
+    return is_local and not isinstance(problem.matrix.values, Stream)

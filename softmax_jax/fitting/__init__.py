@@ -1,0 +1,1 @@
+"""One fitted model, or a path of them."""

@@ -1,0 +1,240 @@
+"""One model from one fold, by any solver. `fit`, `cross_validate` and the estimators end here."""
+
+import math
+
+import numpy as np
+
+from softmax_jax.core.certificate import certifiable, duality_gap
+from softmax_jax.core.problem import Problem
+from softmax_jax.design.coordinates import Theta
+from softmax_jax.design.design import Strengths
+from softmax_jax.design.fold import Fold
+from softmax_jax.engine.epoch_runner import EpochRunner
+from softmax_jax.engine.epochs import Trial, Watcher
+from softmax_jax.engine.outcome import Outcome
+from softmax_jax.engine.trainer import Trainer
+from softmax_jax.errors import spelled
+from softmax_jax.fitting.inference import standard_errors
+from softmax_jax.fitting.inference.causes import cause_of_separation
+from softmax_jax.fitting.inference.separation import separable
+from softmax_jax.fitting.unpenalised import attempts, least_norm
+from softmax_jax.models.model import Model
+from softmax_jax.runs.result import Result, Table
+from softmax_jax.runtime.compilation import compiled
+from softmax_jax.solvers import Solver, StochasticSolver, choose
+from softmax_jax.solvers.stopping import Status
+
+_duality_gap = compiled(duality_gap)
+
+
+def advice(status: Status, proved: bool = True) -> str | None:
+    """What to do about a fit that fell short. `proved` says whether its gap is a duality gap."""
+    auto, tol = spelled("solver", "auto"), spelled("tol")
+    match status:
+        case Status.MAX_ITERATIONS:
+            return (
+                "The solver ran out of iterations before the gap fell under the tolerance. Raise "
+                f"{spelled('max_iterations')}, or use {auto}."
+            )
+        case Status.STALLED if proved:
+            return (
+                "The solver stalled before the gap fell under the tolerance: rounding hides any "
+                f"further progress. Use a larger {tol} or a stronger penalty."
+            )
+        case Status.STALLED:
+            return (
+                "The solver stalled before the estimated gap fell under the tolerance. The "
+                f"loss may be flat there without being at a minimum: give a {spelled('start')} "
+                "nearer to the answer. Or the objective has a kink or no minimum at all, or "
+                f"rounding hides any further progress: use a penalty or a larger {tol}."
+            )
+        case Status.DIVERGED:
+            return f"Training diverged. Use a smaller {spelled('lr')}, or {auto}."
+        case Status.SEPARABLE:
+            return _no_minimum("The classes are separable")
+    return None
+
+
+def _no_minimum(reason: str) -> str:
+    return (
+        f"{reason}, so the loss has no minimum and some coefficients grow without bound. Add a "
+        f"penalty, such as {spelled('l2', 0.001)}."
+    )
+
+
+def train(
+    fold: Fold,
+    strengths: Strengths,
+    solver: Solver | None,
+    trainer: Trainer,
+    start: Model | None = None,
+    infer: bool = False,
+) -> Result:
+    """Fit a fold. The result has a model even if it diverged, and no baselines yet.
+
+    Args:
+        fold: What to fit.
+        strengths: Under which penalty.
+        solver: None for the automatic choice.
+        trainer: Its tolerance, checkpoints and progress bar.
+        start: A model for a solver with a tolerance to start from, if it has the right shape. By
+            default it is the one in the options.
+        infer: Whether an unpenalised fit gets standard errors.
+    """
+    problem = fold.problem(strengths)
+    solver = solver or choose(problem)
+    if isinstance(solver, StochasticSolver):
+        return _by_epochs(fold, strengths, solver, trainer)
+    theta = fold.best_start(problem) if start is None else fold.theta(start)
+    if least_norm.is_underdetermined(fold, problem):
+        if infer:
+            fold.design.notes.append(
+                "There are more coefficients than different rows, so many models fit equally well. "
+                "This is the one of least norm, and it has no standard errors."
+            )
+        outcome = least_norm.solve(fold, solver, trainer, "fit", theta)
+        return _described(fold, strengths, solver, outcome)
+    if problem.penalty.absent and problem.penalty.bounds is not None:
+        if infer and fold.design.has_likelihood:
+            fold.design.notes.append(str(standard_errors.why_no_errors(fold.design)))
+    elif problem.penalty.absent and math.prod(problem.shape) <= attempts.MOST_UNKNOWNS:
+        return _without_penalty(fold, strengths, solver, trainer, theta, infer)
+    elif problem.penalty.absent and infer:
+        limit = attempts.MOST_UNKNOWNS
+        fold.design.notes.append(f"Standard errors are limited to {limit:,} coefficients.")
+    return result_of(fold, strengths, solver, trainer.solve(problem, solver, "fit", theta))
+
+
+def result_of(fold: Fold, strengths: Strengths, solver: Solver, outcome: Outcome) -> Result:
+    """An outcome as a result, checked for separation where no penalty rules that out."""
+    factors = fold.design.factors
+    free = factors == 0 if strengths.l1 or strengths.l2 else np.ones(len(factors), bool)
+    if (bounds := fold.design.bounds) is not None:
+        unbounded = np.isinf(bounds)
+        half_free, free = free & unbounded.any(axis=0), free & unbounded.all(axis=0)
+        could_run_off = _can_separate(fold) and (half_free != free).any()
+        if could_run_off and separable(fold, half_free, fold.model(outcome.theta)):
+            fold.design.notes.append(
+                "Without the bounds there would be no minimum. If a coefficient is large on its "
+                "unbounded side, there is none with them either, and it needs a penalty."
+            )
+    if not strengths.strength and _is_separable(fold, free, outcome.theta, outcome.status):
+        outcome = outcome.replace(status=Status.SEPARABLE)
+    return _described(fold, strengths, solver, outcome)
+
+
+def epoch_gap(problem: Problem, theta: Theta) -> float:
+    """The duality gap where SGD left off, if the problem has one."""
+    if not certifiable(problem) or problem.penalty.absent:  # Its Newton step could outlast SGD.
+        return np.nan
+    return float(_duality_gap(problem.in_precision(np.float64), theta.astype(float))[1])
+
+
+def _step_history(outcome: Outcome) -> Table:
+    """A row per step of a solver with a tolerance."""
+    return [
+        {"iteration": step, "passes": int(passes), "objective": objective}
+        for step, (passes, objective) in enumerate(outcome.history[:, :2].tolist(), start=1)
+    ]
+
+
+def _by_epochs(
+    fold: Fold, strengths: Strengths, solver: StochasticSolver, trainer: Trainer
+) -> Result:
+    design, problem = fold.design, fold.problem(strengths)
+    held_out = {name: fold.scored_on(part) for name, part in design.data.held_out.items()}
+    watcher = Watcher.of(fold, {"train": fold.unpenalised} | held_out, [solver])
+    trainer.expect(solver.epoch_count(problem))
+    start = fold.start(design.start, np.asarray(solver.seed).item())
+    runner = EpochRunner([Trial(fold, problem, solver, start)], watcher, trainer, "fit")
+    while runner.live:
+        EpochRunner.take_epoch([runner])
+        watcher.report([watcher.row(solver, runner.epoch, runner.latest(0))])
+        runner.save()
+    outcome = runner.outcomes[0]
+    outcome = outcome.replace(gap=epoch_gap(problem, outcome.theta))
+    history = watcher.history(solver, outcome)
+    with np.errstate(all="ignore"):
+        result = _described(fold, strengths, solver, outcome, history)
+    curves = watcher.curves.rows(0, solver, outcome, history)
+    return result.adding(
+        **watcher.scores(outcome.history), curves=curves, details=watcher.curves.details()
+    )
+
+
+def _without_penalty(
+    fold: Fold,
+    strengths: Strengths,
+    solver: Solver,
+    trainer: Trainer,
+    start: Theta | None,
+    infer: bool,
+) -> Result:
+    """A fit in well-conditioned coordinates, with standard errors if asked and if honest."""
+    design, every_column = fold.design, np.ones(fold.design.features.count, bool)
+    basis, outcome = attempts.first_attempt(fold, solver, trainer, start)
+    if _is_separable(fold, every_column, basis.to_fold(outcome.theta), outcome.status):
+        outcome = outcome.replace(status=Status.SEPARABLE)
+    else:
+        basis, outcome = attempts.refined(basis, outcome, solver, trainer)
+        outcome = attempts.with_rounding(basis, outcome, trainer.tol)
+    theta = basis.to_fold(outcome.theta)
+    theta = theta if infer else basis.shortest(theta)
+    result = _described(fold, strengths, solver, outcome.replace(theta=theta))
+    if outcome.status == Status.STALLED:
+        design.notes += standard_errors.nearly_repeated_columns(basis)
+    if not infer or outcome.status == Status.DIVERGED:
+        return result
+    design.notes += standard_errors.repeated_columns(basis)
+    if outcome.status != Status.CONVERGED or not design.has_likelihood:
+        return result
+    return result.adding(**standard_errors.inferred(basis, outcome))
+
+
+def _can_separate(fold: Fold) -> bool:
+    loss = fold.design.loss
+    return (loss.boundary_loss is not None or loss.counts) and not loss.label_smoothing
+
+
+def _is_separable(fold: Fold, free: np.ndarray, theta: Theta, status: Status) -> bool:
+    """Whether the unpenalised columns separate the classes. If so, a note says how."""
+    design = fold.design
+    if not free.any() or not _can_separate(fold) or status == Status.DIVERGED:
+        return False
+    model = fold.model(theta)
+    found = True if status == Status.SEPARABLE else separable(fold, free, model)
+    if found is None:
+        design.notes.append(
+            "This model is too large for the full test of separation; a penalty would rule it out."
+        )
+    elif found:
+        cause = cause_of_separation(fold, free, model)
+        of_counts = _no_minimum("Some counts of 0 can be set apart")
+        note = of_counts if design.loss.counts else advice(Status.SEPARABLE)
+        design.notes.append(f"{note} The cause: {cause}.")
+    return bool(found)
+
+
+def _described(
+    fold: Fold, strengths: Strengths, solver: Solver, outcome: Outcome, history: Table | None = None
+) -> Result:
+    design, status, objective = fold.design, outcome.status, outcome.objective
+    proved = certifiable(design.problem(strengths))
+    if status != Status.SEPARABLE and (note := advice(status, proved)):
+        design.notes.append(note)
+    gap = np.nan if status == Status.SEPARABLE else outcome.gap
+    gap_kind = "duality gap" if proved else "estimate"
+    return Result().adding(
+        model=fold.model(outcome.theta),
+        notes=design.notes,
+        status=str(status),
+        objective=objective,
+        gap=gap,
+        relative_gap=gap / abs(objective) if objective else 0 * gap,
+        gap_kind=gap_kind if math.isfinite(gap) else None,
+        solver=solver.name,
+        **design.named(strengths),
+        iterations=len(outcome.history),
+        passes=int(outcome.history[-1, 0]),
+        history=history or _step_history(outcome),
+    )

@@ -1,0 +1,1 @@
+"""What an unpenalised fit says of its coefficients: standard errors, tests and separation."""

@@ -1,0 +1,121 @@
+"""How well an unpenalised fit explains its rows: its likelihood, against that of no features."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from softmax_jax.design.design import Design, Rows
+from softmax_jax.design.fold import Fold
+from softmax_jax.fitting.unpenalised.basis import Basis
+
+
+def goodness_of_fit(basis: Basis, objective: float, independent: bool) -> dict[str, float]:
+    """The figures that a paper quotes beside its coefficients.
+
+    Args:
+        basis: The fit's columns.
+        objective: Its mean loss at the optimum.
+        independent: Whether the rows are, and each counts as often as its weight says. Otherwise
+            their product is no likelihood, and only R² is given.
+    """
+    design, weights = basis.fold.design, basis.fold.row_weights
+    loss, rows, k = design.loss, weights.sum(), design.labels.outputs
+    intercept = _has_constant(basis.fold)
+    known = design.labels.kind != "real" or loss.quadratic or (loss.counts and loss.registered)
+    if (
+        not known
+        or (loss.quadratic and k > 1)
+        or (null := _null_loss(design, weights, intercept)) is None
+    ):
+        return {}
+    free = k - loss.shift_invariant
+    tested = (len(basis.kept) - intercept) * (1 if design.labels.kind == "ordinal" else free)
+    unknowns = tested + intercept * free
+    found: dict[str, float]
+    with np.errstate(all="ignore"):
+        if loss.quadratic:
+            own, base = (-rows / 2 * (1 + np.log(4 * np.pi * mean)) for mean in (objective, null))
+            unexplained = np.float64(objective) / null
+            found = {"r2": 1 - unexplained}
+        else:
+            own, base = (_constant(design, weights) - rows * mean for mean in (objective, null))
+            found = {"mcfadden_r2": 1 - own / base}
+        if not independent:
+            return found if loss.quadratic or design.options.class_weight is None else {}
+        found |= {"log_likelihood": own, "null_log_likelihood": base, "aic": 2 * (unknowns - own)}
+        if not tested:
+            return found
+        from scipy.special import chdtrc, fdtrc
+
+        ratio = max(2 * (own - base), 0)
+        found |= {"likelihood_ratio": ratio, "likelihood_ratio_df": tested}
+        if not loss.quadratic:
+            return found | {"likelihood_ratio_p": chdtrc(tested, ratio)}
+        left = np.float64(rows - unknowns)  # For least squares, that test has an exact form.
+        f = (1 / unexplained - 1) * left / tested
+        adjusted = 1 - unexplained * (rows - intercept) / left
+        exact = {"f_statistic": f, "likelihood_ratio_p": fdtrc(tested, left, f)}
+        return found | exact | {"adjusted_r2": adjusted}
+
+
+def _has_constant(fold: Fold) -> bool:
+    """An intercept, or what stands in for one: a constant column, or all levels of a category."""
+    columns = fold.design.features.columns or ()
+    if fold.design.options.intercept or any(
+        c.kind == "category" and not c.reference for c in columns
+    ):
+        return True
+    means, deviations = fold.moments
+    return bool(np.any((deviations == 0) & (means != 0)))
+
+
+def _constant(design: Design, weights: Rows) -> float:
+    """The part of the log-likelihood that the loss leaves out, as no weight changes it."""
+    from scipy.special import gammaln
+
+    y = design.y
+    if design.loss.counts:
+        return -float(np.sum(weights @ gammaln(y + 1)))
+    if not design.labels.classes or y.ndim == 1 or not design.data.counted:
+        return 0.0
+    outcomes = weights[:, None] * (np.hstack([1 - y, y]) if y.shape[1] == 1 else y)
+    return float(np.sum(gammaln(weights + 1)) - np.sum(gammaln(outcomes + 1)))
+
+
+def _null_loss(design: Design, weights: Rows, intercept: bool) -> float | None:
+    """The least mean loss with the intercepts and the offset alone. None if it was not found."""
+    from scipy.special import entr
+
+    y, offset, shares = design.y, design.data.offset, weights / weights.sum()
+    k = design.labels.outputs
+    fixed = np.zeros((len(y), 1)) if offset is None else offset
+    if design.loss.quadratic:
+        residuals = y - fixed
+        return float(np.sum(shares @ (residuals - intercept * (shares @ residuals)) ** 2) / 2)
+    if design.loss.counts:
+        H = fixed + intercept * np.log((shares @ y) / (shares @ np.exp(fixed)))
+        return float(np.sum(shares @ (np.exp(H) - y * H)))
+    usual = np.bincount(y, shares) if y.ndim == 1 else shares @ y
+    if y.ndim == 2 and design.labels.kind != "classes":
+        usual = np.append(1 - usual, usual)
+    if intercept and offset is None:
+        return float(entr(usual).sum())
+    if design.link.probabilities is None:
+        return None
+    targets = np.hstack([1 - y, y]) if design.labels.kind == "binary" and y.ndim == 2 else y
+
+    def loss_at(intercepts: np.ndarray) -> float:
+        with np.errstate(all="ignore"):
+            mean = shares @ design.link.log_losses(fixed + intercepts, targets)
+        return float(np.nan_to_num(mean, nan=np.inf))
+
+    start = np.zeros(k) if not intercept else -np.arange(k) * (design.labels.kind == "ordinal")
+    return _least(loss_at, start - shares @ fixed) if intercept else loss_at(start)
+
+
+def _least(function: Callable[[np.ndarray], float], start: np.ndarray) -> float | None:
+    from scipy.optimize import minimize
+
+    with np.errstate(all="ignore"):
+        found = minimize(function, start, method="BFGS", jac="3-point", options={"gtol": 1e-8})
+    return float(found.fun) if np.abs(found.jac).max() < 1e-5 else None

@@ -1,0 +1,175 @@
+"""Paths of penalties: where one begins, and how each fit starts from the one before it."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from softmax_jax.core.penalty import Penalty
+from softmax_jax.core.problem import Problem
+from softmax_jax.design.coordinates import Theta
+from softmax_jax.design.design import Strengths
+from softmax_jax.design.fold import Fold
+from softmax_jax.engine.outcome import Outcome
+from softmax_jax.engine.trainer import Trainer
+from softmax_jax.errors import POSITIVE, InputError, spelled, within
+from softmax_jax.fitting.fitting import result_of, train
+from softmax_jax.fitting.unpenalised import least_norm
+from softmax_jax.runs.checkpoints import Checkpoints
+from softmax_jax.runs.result import Result
+from softmax_jax.runtime.compilation import compiled
+from softmax_jax.solvers import ProximalNewton, Solver, choose
+
+# A penalty that makes zeros runs from λmax down to this share of it, in so many points.
+TALL_REACH, WIDE_REACH, SPARSE_COUNT = 1e-3, 1e-2, 20
+# Any other starts at so many times the features' mean variance, where the loss hardly moves them.
+TOP_VARIANCES, SMOOTH_REACH, POINTS_PER_DECADE, MOST_SMOOTH_COUNT = 10, 1e-6, 2, 40
+ABOVE = 1 + 1e-9  # So that rounding leaves no weight alive at λmax.
+_loss_and_gradient = compiled(Problem.loss_and_gradient)
+_value, _prox = compiled(Penalty.value), compiled(Penalty.prox)
+
+
+def automatic_path(
+    fold: Fold, trainer: Trainer, mix: Strengths, count: int | None, reach: float | None = None
+) -> list[Strengths]:
+    """Multiples of `mix` in equal ratios, strongest first, down to `reach` times the strongest."""
+    within("count", 1 if count is None else count, 1, 10_000, whole=True)
+    if reach is not None:
+        within("reach", reach, POSITIVE, 1)
+    fold = fold if fold.conditioned else Fold(fold.design, None)
+    if mix.strength:
+        top, makes_zeros = _top_strength(fold, trainer)
+    elif mix.l1:  # L1 has the unit of the target, and L2 none.
+        mix = mix._replace(l1=mix.l1 * fold.design.target_scale)
+        top, makes_zeros = largest_useful_l1(fold, trainer) / mix.l1, True
+    else:
+        design = fold.design  # The loss of counts is as curved as they are large.
+        curvature = (
+            np.average(design.y.mean(axis=1), weights=fold.weights) if design.loss.counts else 1
+        )
+        top, makes_zeros = TOP_VARIANCES * _variances(fold).mean() * curvature, False
+    if makes_zeros:
+        tall = fold.row_weights.sum() > fold.design.features.count
+        reach, count = reach or (TALL_REACH if tall else WIDE_REACH), count or SPARSE_COUNT
+    else:
+        # If a few columns dominate the mean variance, the path must go on to suit the others.
+        variances = _variances(fold)
+        typical = np.median(variances[variances > 0]) / variances.mean() if variances.any() else 1
+        reach = reach or SMOOTH_REACH * min(1, 10 * typical)
+        count = count or min(1 + round(-POINTS_PER_DECADE * np.log10(reach)), MOST_SMOOTH_COUNT)
+    top = top or 1  # At 0 the features explain nothing, and every penalty gives the same model.
+    sizes = np.geomspace(top, top * reach, count).tolist()
+    return [Strengths(*(share * size for share in mix)) for size in sizes]
+
+
+def largest_useful_l1(fold: Fold, trainer: Trainer) -> float:
+    """λmax: the weakest L1 penalty under which every penalised weight is 0."""
+    factors = fold.design.factors
+    if not factors.any():
+        raise InputError("Every penalty factor is 0, so there is no penalty to vary.")
+    pull = np.abs(_null_gradient(fold, trainer)).max(axis=0)
+    return float(np.max(pull[factors > 0] / factors[factors > 0])) * ABOVE
+
+
+def walk(
+    folds: Sequence[Fold],
+    path: Sequence[Strengths],
+    solver: Solver | None,
+    trainer: Trainer,
+    name: str,
+    starts: Sequence[Theta | None],
+) -> list[tuple[Solver, list[Outcome]]]:
+    """For each penalty, in the order given, the solver used and every fold's outcome."""
+    order = sorted(range(len(path)), key=lambda i: (-sum(path[i]), i))
+    found: dict[int, tuple[Solver, list[Outcome]]] = {}
+    # A term that is absent is compiled away, so a 0 starts a stretch of its own.
+    stretches = itertools.groupby(order, lambda i: tuple(map(bool, path[i])))
+    for number, (_, members) in enumerate(stretches):
+        points = list(members)
+        problems = [[fold.problem(path[i]) for i in points] for fold in folds]
+        method = solver or choose(problems[0][0])
+        penalty, centred = problems[0][0].penalty, folds[0].design.centre is not None
+        if starts[0] is None and (penalty.has_regulariser_prox or (centred and penalty.has_kinks)):
+            # From any other point, the weights at λmax would only come close to 0.
+            starts = [_null_model(fold, trainer) for fold in folds]
+        elif starts[0] is None:
+            starts = [fold.best_start(own[0]) for fold, own in zip(folds, problems, strict=True)]
+        if any(least_norm.is_underdetermined(fold, problems[0][0]) for fold in folds):
+            walked = [
+                [least_norm.solve(fold, method, trainer, f"{name}-{number}-{i}", starts[i])]
+                * len(points)
+                for i, fold in enumerate(folds)
+            ]
+        else:
+            walked = trainer.paths(problems, method, f"{name}-{number}", starts)
+        starts = [np.nan_to_num(own[-1].theta) for own in walked]
+        found |= {i: (method, [own[place] for own in walked]) for place, i in enumerate(points)}
+    return [found[i] for i in range(len(path))]
+
+
+def fit_path(
+    fold: Fold, path: Sequence[Strengths], solver: Solver | None, trainer: Trainer
+) -> list[Result]:
+    """A result for each penalty."""
+    penalised = [strengths for strengths in path if any(strengths)]
+    walked = walk([fold], penalised, solver, trainer, "path", [None])
+    results = {
+        strengths: result_of(fold, strengths, method, outcome)
+        for strengths, (method, (outcome,)) in zip(penalised, walked, strict=True)
+    }
+    return [results.get(strengths) or train(fold, strengths, solver, trainer) for strengths in path]
+
+
+def _variances(fold: Fold) -> np.ndarray:
+    """Those of the features as the penalty sees them."""
+    return (fold.moments[1] * fold.coordinates.penalty_scale) ** 2
+
+
+def _null_model(fold: Fold, trainer: Trainer) -> Theta:
+    """The best θ whose penalised weights are all 0."""
+    # Any L1 penalty above λmax leaves that model, and shares the program of a lasso path.
+    problem, design = fold.problem(Strengths(l1=1e100)), fold.design
+    problem = problem.replace(penalty=problem.penalty.replace(bounds=None))
+    shifted = problem.offset is not None or problem.origin is not None
+    if design.loss.quadratic and not problem.penalty.free and not shifted:
+        theta = np.zeros(problem.shape)
+        targets = design.centred_targets[1] if fold.conditioned else design.y
+        theta[:, problem.features :] = np.average(targets, 0, fold.weights)[:, None]
+        return theta
+    exact = trainer.replace(tol=1e-13, max_iterations=None, checkpoints=Checkpoints())
+    theta = exact.solve(problem, ProximalNewton(), "null", None).theta
+    trainer.bar.update(-1)
+    return theta
+
+
+def _null_gradient(fold: Fold, trainer: Trainer) -> np.ndarray:
+    """The loss's gradient at the null model, in the penalty's units."""
+    problem, theta = fold.problem(Strengths(l1=1e100)), _null_model(fold, trainer)
+    gradient = np.asarray(_loss_and_gradient(problem.in_precision(np.float64), theta)[1])
+    return gradient[:, : problem.features] / fold.coordinates.weight_unit
+
+
+def _top_strength(fold: Fold, trainer: Trainer) -> tuple[float, bool]:
+    """Where a regulariser's path begins, and whether it is like a norm, which has a λmax."""
+    penalty, descent = Penalty(regulariser=fold.design.regulariser), -_null_gradient(fold, trainer)
+    at_zero = float(_value(penalty, 0 * descent))
+
+    def rise(W: np.ndarray) -> float:
+        return float(_value(penalty, W)) - at_zero
+
+    if not descent.any():
+        return 0, True
+    # The weights at the top of an L2 path, and the strength at which R balances the loss there.
+    W = descent / (TOP_VARIANCES * _variances(fold).mean())
+    if not 0 < rise(W) < np.inf:
+        raise InputError(f"This regulariser has no automatic grid. Give {spelled('strength')}.")
+    balance = float(np.sum(descent * W)) / rise(W)
+    if not penalty.has_regulariser_prox or not np.isclose(rise(2 * W), 2 * rise(W)):
+        return balance, False
+    # λmax is the shortest step after which prox leaves nothing that R would penalise.
+    low, high = balance / 2, balance * 1e6
+    while high > low * ABOVE:
+        middle = np.sqrt(low * high)
+        gone = rise(np.asarray(_prox(penalty, descent, middle))) <= 1e-12 * rise(descent)
+        low, high = (low, middle) if gone else (middle, high)
+    return float(high) * ABOVE, True

@@ -1,0 +1,1 @@
+"""Fits without a penalty, which need well-conditioned coordinates of their own."""

@@ -1,0 +1,94 @@
+"""A fit without a penalty, where nothing bounds the weights or the condition number.
+
+In this file an outcome's θ is in the coordinates of the basis that comes with it.
+"""
+
+import math
+
+import numpy as np
+
+from softmax_jax.design.coordinates import Theta
+from softmax_jax.design.fold import Fold
+from softmax_jax.engine.outcome import Outcome
+from softmax_jax.engine.trainer import Trainer
+from softmax_jax.fitting.unpenalised.basis import EPSILON, Basis
+from softmax_jax.runtime import hosts
+from softmax_jax.runtime.compilation import compiled
+from softmax_jax.solvers import Solver
+from softmax_jax.solvers.stopping import Status, Tolerance, largest_gap
+
+MOST_UNKNOWNS = 4000  # Beyond these there is no factorisation, and no standard error.
+FURTHER_ROUNDS = 4
+_first_progress = compiled(Tolerance.start)
+
+
+def first_attempt(
+    fold: Fold, solver: Solver, trainer: Trainer, start: Theta | None
+) -> tuple[Basis, Outcome]:
+    """The fit in the fold's basis. A first-order solver keeps the columns its steps depend on."""
+    basis = Basis.of(fold)
+    if solver.second_order:
+        start = None if start is None else basis.from_fold(start)
+        return basis, trainer.solve(basis.problem, solver, "fit", start)
+    outcome = trainer.solve(fold.unpenalised, solver, "fit", start)
+    outcome = outcome.replace(theta=basis.from_fold(outcome.theta))
+    if basis.mixing is None or outcome.status != Status.CONVERGED:
+        return basis, outcome
+    # Its proof could not see along the directions in which the columns nearly cancel.
+    return basis, trainer.resume(basis.problem, solver, outcome, "mixed")
+
+
+def refined(
+    basis: Basis, outcome: Outcome, solver: Solver, trainer: Trainer
+) -> tuple[Basis, Outcome]:
+    """Continue a fit in new bases, if outlying rows have made the first one a poor match.
+
+    Such a fit counts as converged only if a basis made at its optimum finds nothing lower.
+    """
+    if not solver.second_order:
+        return basis, outcome
+    for number in range(FURTHER_ROUNDS):
+        steps, status, outliers = len(outcome.history), outcome.status, basis.has_outliers
+        spent = steps >= (trainer.max_iterations or math.inf)
+        if (status == Status.CONVERGED and not outliers) or status == Status.DIVERGED or spent:
+            return basis, outcome
+        new_basis = basis.at(outcome.theta)
+        unchanged = new_basis.mixing is None and basis.mixing is None
+        if unchanged and not (status == Status.STALLED and outliers):
+            return basis, outcome
+        longer = trainer.replace(
+            max_iterations=trainer.max_iterations or steps + solver.max_iterations
+        )
+        moved = outcome.replace(theta=new_basis.from_fold(basis.to_fold(outcome.theta)))
+        after = longer.resume(new_basis.problem, solver, moved, f"refined-{number}")
+        worse = after.status != Status.CONVERGED and after.objective > 2 * abs(outcome.objective)
+        if worse or after.status == Status.DIVERGED:  # θ did not survive the change of coordinates.
+            break
+        found_no_lower = outcome.objective - after.objective <= trainer.tol * abs(after.objective)
+        basis, outcome = new_basis, after
+        if found_no_lower and after.status == Status.CONVERGED:
+            return basis, outcome
+    if outcome.status != Status.CONVERGED:
+        return basis, outcome
+    return basis, outcome.replace(status=Status.STALLED, gap=np.nan)
+
+
+def with_rounding(basis: Basis, outcome: Outcome, tol: float) -> Outcome:
+    """The outcome with a gap that allows for the rounding of mixed columns, which may undo a proof.
+
+    Each output is off by a rounding of its terms' sizes, independently from row to row.
+    """
+    if basis.mixing is None:
+        return outcome
+    shares = basis.fold.row_weights / basis.fold.row_weights.sum()
+    sizes, sums = abs(basis.fold.coordinates.by_output(basis.to_fold(outcome.theta))), np.zeros(2)
+    for rows, block, slopes, curvatures in basis.derivatives(outcome.theta):
+        errors = EPSILON * abs(block) @ sizes.T
+        sums[0] += np.sum((shares[rows, None] * slopes * errors) ** 2)
+        sums[1] += np.sum((shares[rows] * curvatures) @ errors**2) / 2
+    squared_slope_terms, curvature_terms = hosts.summed(sums)
+    gap = float(outcome.gap + np.sqrt(squared_slope_terms) + curvature_terms)
+    progress = _first_progress(Tolerance(np.int32(0), tol, 0), basis.problem.in_precision(float))
+    allowed = largest_gap(tol, outcome.objective, progress)
+    undone = outcome.status == Status.CONVERGED and not gap <= allowed
+    return outcome.replace(gap=gap, status=Status.STALLED if undone else outcome.status)

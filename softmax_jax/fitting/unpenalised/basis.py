@@ -1,0 +1,240 @@
+"""Well-conditioned coordinates for an unpenalised fit, from a QR factorisation.
+
+Solvers and certificates work with XᵀX, which squares the condition number. So a column that nearly
+repeats earlier ones is replaced by its part orthogonal to them, and one that repeats them exactly
+is left out. Without a penalty, neither changes the optimum.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Real
+
+from softmax_jax.core.losses import Loss
+from softmax_jax.core.problem import Problem
+from softmax_jax.data.array_kinds import is_sparse
+from softmax_jax.data.blocks import row_blocks, spaced_rows
+from softmax_jax.data.moments import SMALLEST_SIZE, median_of_different, median_without_fills
+from softmax_jax.design.coordinates import Theta
+from softmax_jax.design.design import Strengths
+from softmax_jax.design.fold import Fold
+from softmax_jax.runtime import hosts
+from softmax_jax.runtime.buffers import padded
+from softmax_jax.runtime.compilation import compiled
+from softmax_jax.runtime.placement import host_memory, memory_budget
+from softmax_jax.runtime.streaming import spilled
+
+Square = Float[np.ndarray, "d d"]
+HostBlock = Float[np.ndarray, "b d"]
+
+EPSILON = np.finfo(float).eps
+# A column counts as repeated if its residual is within so many rounding errors: those of the
+# factorisation, and those of the data itself.
+FACTOR_ROUNDINGS, DATA_ROUNDINGS = 32, 2
+ILL_CONDITIONED = 1e4  # From this condition number on, the coordinates are changed.
+# A column is replaced only if orthogonalising shrinks it by this factor. The others stay as they
+# are, so that a huge cell does not spread to other columns.
+WORTH_REPLACING = 10
+OUTLIER_SPREADS = 1000  # A row is an outlier if a cell is so many spreads from its column's median.
+SAMPLED_ROWS, LEAST_BLOCK_ROWS = 2000, 2048
+
+
+class RobustScaler:
+    """Scales columns by their median and spread, and shrinks outlying rows to an ordinary length.
+
+    Neither the rank of a matrix nor the separation of classes depends on the lengths of rows. But
+    beside one huge row, a tolerance would mistake all the others for rounding error.
+    """
+
+    def __init__(self, fold: Fold, columns: np.ndarray | slice = slice(None)) -> None:
+        sample = fold.on_host(spaced_rows(fold.design.X, SAMPLED_ROWS), columns)
+        self.centre = np.zeros(sample.shape[1], sample.dtype)
+        if fold.design.options.intercept:  # Its column is the last, and is not centred.
+            self.centre[:-1] = median_without_fills(np.sort(sample[:, :-1], axis=0))
+        spread = median_of_different(abs(sample - self.centre))
+        self.spread = np.where(spread > 0, np.maximum(spread, SMALLEST_SIZE), 1)
+
+    def factors(self, block: HostBlock) -> Float[np.ndarray, " b"]:
+        """What to multiply each row by: 1, unless it is an outlier."""
+        length = abs((block - self.centre) / self.spread).max(axis=1)
+        return np.where(length > OUTLIER_SPREADS, 1 / np.maximum(length, OUTLIER_SPREADS), 1)
+
+    def scaled(self, block: HostBlock) -> HostBlock:
+        """Rows with the same rank and the same separations, and with no huge or tiny columns."""
+        return (block - self.centre) / self.spread * self.factors(block)[:, None]
+
+
+@dataclasses.dataclass(frozen=True)
+class Basis:
+    """The columns `fold.on_host(X) @ mixing`, of which the intercept's is still the last.
+
+    Attributes:
+        fold: The fold whose columns are recombined.
+        relations: For each column that is a combination of earlier ones, a change to a row of θ
+            that sets it to −1 and leaves all outputs as they are. The intercept counts as first.
+        has_outliers: Whether any row is an outlier, as `RobustScaler` defines it.
+        mixing: The change of basis, or None if the fold's own columns are good enough.
+    """
+
+    fold: Fold
+    relations: dict[int, Float[np.ndarray, " d"]]
+    has_outliers: bool
+    mixing: Square | None = None
+
+    @classmethod
+    def of(cls, fold: Fold) -> "Basis":
+        """The fold's own columns or, if they are ill-conditioned, better ones."""
+        scaler = RobustScaler(fold)
+        root_weights = np.sqrt(fold.row_weights)
+        R = np.zeros((0, fold.width))
+        outliers = 0
+        for rows, block in host_blocks(fold):
+            factors = scaler.factors(block)
+            outliers += int(np.count_nonzero(factors < 1))
+            R = _with_rows(R, (root_weights[rows] * factors)[:, None] * block)
+        mixing, relations = _orthogonalised(fold, hosts.joined(R), set())
+        return cls(fold, relations, bool(hosts.summed(np.array([outliers]))[0]), mixing)
+
+    def at(self, theta: Theta) -> "Basis":
+        """A basis in which the Hessian at θ is well conditioned."""
+        R = np.zeros((0, self.fold.width))
+        for rows, block, _, curvatures in self.derivatives(theta):
+            R = _with_rows(R, np.sqrt(self.fold.row_weights[rows] * curvatures)[:, None] * block)
+        mixing, _ = _orthogonalised(self.fold, hosts.joined(R), set(self.relations))
+        return dataclasses.replace(self, mixing=mixing)
+
+    @property
+    def kept(self) -> list[int]:
+        """The columns that repeat no others."""
+        return [j for j in range(self.fold.width) if j not in self.relations]
+
+    @functools.cached_property
+    def problem(self) -> Problem:
+        """The fold's problem in this basis. Columns that repeat others are set to 0."""
+        fold, own = self.fold, self.fold.unpenalised
+        used = np.isin(np.arange(own.features), self.kept)
+        if self.mixing is None:
+            return own.replace(X=own.matrix.replace(scale=fold.coordinates.scale * used))
+        design = fold.design
+        mixing = self.mixing[:, : own.features] * used
+        blocks = (block @ mixing for _, block in host_blocks(fold, own=False))
+        in_memory = _fits(fold, memory_budget(design.max_memory))
+        X = np.concatenate(list(blocks)) if in_memory else spilled(blocks)
+        mixed = fold.placed(design.problem(Strengths()).replace(X=X))
+        per_row = jax.tree.map(lambda a: np.asarray(a)[: len(X)], (own.y, own.weights))
+        y, weights = jax.tree.map(lambda array: padded(array, mixed.rows), per_row)
+        return mixed.replace(y=y, weights=weights, origin=own.origin)
+
+    def to_fold(self, theta: Theta) -> Theta:
+        """θ in the fold's own coordinates."""
+        if self.mixing is None:
+            return theta
+        coordinates = self.fold.coordinates
+        return coordinates.packed(coordinates.by_output(theta) @ self.mixing.T)
+
+    def from_fold(self, theta: Theta) -> Theta:
+        """The inverse of `to_fold`, with 0 for each column that repeats others."""
+        rows = self.fold.coordinates.by_output(theta)
+        for column, change in self.relations.items():
+            rows = rows + np.outer(rows[:, column], change)
+        rows = rows if self.mixing is None else np.linalg.solve(self.mixing, rows.T).T
+        return self.fold.coordinates.packed(rows)
+
+    def derivatives(
+        self, theta: Theta
+    ) -> Iterator[tuple[slice, HostBlock, np.ndarray, np.ndarray]]:
+        """This process's rows in the fold's columns, with the loss's slopes and curvatures at θ."""
+        size = 0
+        for rows, block in host_blocks(self.fold):
+            if count := len(block):
+                # Rows are repeated up to one of a few lengths, to avoid compiling again.
+                size = max(size, LEAST_BLOCK_ROWS, 2 ** (count - 1).bit_length())
+                again = np.arange(size) % count
+                H, y = self.outputs_and_targets(theta, block, rows)
+                found = _derivatives(self.fold.design.loss, H[again], y[again])
+                slopes, curvatures = (np.asarray(part)[:count] for part in found)
+                yield rows, block, slopes, curvatures
+
+    def outputs_and_targets(
+        self, theta: Theta, block: HostBlock, rows: slice | np.ndarray
+    ) -> tuple[Float[np.ndarray, "b k"], Real[np.ndarray, "b ..."]]:
+        """What the loss takes for some rows, given those rows in the fold's columns."""
+        design, coordinates = self.fold.design, self.fold.coordinates
+        theta = coordinates.by_output(coordinates.absolute(self.to_fold(theta)))
+        H = block @ theta.T + (0 if design.data.offset is None else design.data.offset[rows])
+        y = (design.centred_targets[1] if self.fold.conditioned else design.y)[rows]
+        return H, y if design.loss.takes_class_numbers else y.reshape(len(y), -1)
+
+    def shortest(self, theta: Theta) -> Theta:
+        """Of all the fold's θ with the same outputs, the one with the least L2 penalty."""
+        if not self.relations:
+            return theta
+        changes = np.array(list(self.relations.values()))
+        n, units = self.fold.unpenalised.features, self.fold.coordinates.weight_unit
+        rows = self.fold.coordinates.by_output(theta)
+        amounts = np.linalg.lstsq((changes[:, :n] * units).T, (rows[:, :n] * units).T)[0]
+        return self.fold.coordinates.packed(rows - amounts.T @ changes)
+
+
+def host_blocks(fold: Fold, own: bool = True) -> Iterator[tuple[slice, HostBlock]]:
+    """The fold's matrix on the host, some rows at a time, as in `row_blocks`."""
+    width = max(min(fold.width, 256), fold.unpenalised.outputs)
+    for rows in row_blocks(np.broadcast_to(0, (len(fold.design.y), width)), own=own):
+        yield rows, fold.on_host(fold.design.X[rows])
+
+
+@compiled
+def _derivatives(
+    loss: Loss, H: Float[Array, "b k"], y: Real[Array, "b ..."]
+) -> tuple[Float[Array, "b k"], Float[Array, " b"]]:
+    return jax.vmap(loss.gradient)(H, y), jax.vmap(loss.hessian_diagonal)(H, y).max(axis=1)
+
+
+def _with_rows(R: Float[np.ndarray, "r d"], rows: HostBlock) -> Float[np.ndarray, "s d"]:
+    """Update the triangular QR factor of a matrix for more rows."""
+    return np.asarray(np.linalg.qr(np.vstack([R, rows]), "r"))
+
+
+def _fits(fold: Fold, memory: float) -> bool:
+    """Whether the fold's matrix, dense and in float64, would take at most half of some memory."""
+    return 8 * len(fold.design.y) * fold.unpenalised.features <= memory / 2
+
+
+def _orthogonalised(
+    fold: Fold, R: Float[np.ndarray, "r d"], skipped: set[int]
+) -> tuple[Square | None, dict[int, Float[np.ndarray, " d"]]]:
+    """A basis's `mixing` and `relations`, by Gram–Schmidt on the columns' QR factor R."""
+    n, d = fold.unpenalised.features, R.shape[1]
+    lengths, offsets = np.linalg.norm(R, axis=0), np.zeros(d)
+    if fold.coordinates.shift is not None:
+        offsets[:n] = abs(fold.coordinates.shift * fold.coordinates.scale) * lengths[n]
+    roundings = EPSILON * (FACTOR_ROUNDINGS * lengths + DATA_ROUNDINGS * offsets)
+    # Row i of Q is the unit vector R @ mixing @ recipes[i].
+    Q = np.zeros((min(R.shape), len(R)))
+    recipes = np.zeros((min(R.shape), d))
+    mixing = np.eye(d)
+    relations = {}
+    rank, condition = 0, 1.0
+    for column in (j for j in [*range(n, d), *range(n)] if j not in skipped):
+        residual, amounts = R[:, column], np.zeros(rank)
+        for _ in range(2):  # The second round removes the rounding error of the first.
+            along = Q[:rank] @ residual
+            residual, amounts = residual - along @ Q[:rank], amounts + along
+        norm = float(np.linalg.norm(residual))
+        unit = np.eye(1, d, column)[0]
+        recipe = unit - amounts @ recipes[:rank]
+        of_own_columns = mixing @ recipe
+        if norm <= abs(of_own_columns) @ roundings or rank == len(Q):
+            relations[column] = -of_own_columns
+            continue
+        condition = max(condition, float(np.linalg.norm(of_own_columns * lengths)) / norm)
+        if np.linalg.norm(recipe * lengths) > WORTH_REPLACING * norm:
+            mixing[:, column] = of_own_columns * lengths[column] / norm
+            recipe = unit * norm / lengths[column]
+        Q[rank], recipes[rank] = residual / norm, recipe / norm
+        rank += 1
+    possible = not is_sparse(fold.design.X) or _fits(fold, host_memory())  # Mixing makes it dense.
+    return (mixing if condition > ILL_CONDITIONED and possible else None), relations

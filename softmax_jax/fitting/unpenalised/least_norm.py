@@ -1,0 +1,163 @@
+"""Unpenalised least squares on more columns than rows, which has many solutions.
+
+The one of least norm lies in the span of the rows. It is the limit of ridge regression as l2 goes
+to 0, so the norm is that of the L2 penalty, and leaves out the intercept.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from softmax_jax.core.problem import Problem
+from softmax_jax.data.array_kinds import is_sparse
+from softmax_jax.data.blocks import row_blocks
+from softmax_jax.design.coordinates import Theta
+from softmax_jax.design.fold import Fold
+from softmax_jax.engine.outcome import Outcome
+from softmax_jax.engine.trainer import Trainer
+from softmax_jax.fitting.unpenalised.basis import EPSILON
+from softmax_jax.runtime import hosts
+from softmax_jax.runtime.placement import memory_budget
+from softmax_jax.runtime.streaming import spilled
+from softmax_jax.solvers import Solver
+from softmax_jax.solvers.stopping import Status
+
+Outputs = Float[np.ndarray, "r k"]
+
+# Up to these sizes the rows are factorised, in rows² × columns multiplications. Beyond, LSQR runs.
+MOST_CELLS, MOST_DENSE_WORK, MOST_SPARSE_WORK = 3e7, 3e10, 1e9
+MOST_LSQR_STEPS, LSQR_TOLERANCE = 10_000, 1e-14
+REFINEMENTS = 3
+# Outputs that differ by the first share are equal but for rounding, and by the second still alike.
+EQUAL, ALIKE = 1e-13, 1e-8
+# The weight of a column that is so many times as large as the others adds nothing to the norm.
+# Counting it as no larger than that keeps the others from being mistaken for rounding error.
+LARGEST_SIZE = 1e6
+
+
+def is_underdetermined(fold: Fold, problem: Problem) -> bool:
+    """Whether this is least squares with no penalty, and more columns than different rows."""
+    if not (problem.loss.quadratic and problem.penalty.absent and problem.penalty.bounds is None):
+        return False
+    design, counted = fold.design, fold.row_weights > 0
+    y = design.y.reshape(len(counted), -1)[counted]
+    if len(y) < fold.width or len(np.unique(y[:, 0])) >= fold.width:
+        return len(y) < fold.width
+    mix = np.random.default_rng(0).random(design.features.count)  # Only copies get the same sum.
+    blocks = (design.X[rows] for rows in row_blocks(design.X, own=True))
+    sums = [X @ mix if is_sparse(X) else np.nansum(X * mix, axis=1) for X in blocks]
+    keys = np.column_stack([hosts.joined(np.concatenate(sums))[counted], y])
+    return len(np.unique(keys, axis=0)) < fold.width
+
+
+def solve(fold: Fold, solver: Solver, trainer: Trainer, name: str, start: Theta | None) -> Outcome:
+    """The solver's fit, less the part of its weights that no row's outputs depend on.
+
+    A solver whose steps do not depend on the columns starts at the answer, and only proves it.
+    """
+    space, problem, guess = RowSpace(fold), fold.unpenalised, np.zeros(fold.unpenalised.shape)
+    if solver.second_order:
+        guess = space.shortest(space.targets(), guess)
+        unproved = Outcome(guess, Status.RUNNING, np.nan, np.nan, np.zeros(0), np.zeros((0, 2)))
+        outcome = trainer.resume(problem, solver, unproved, name)
+    else:
+        outcome = trainer.solve(problem, solver, name, start)
+    if outcome.status == Status.DIVERGED:
+        return outcome
+    outputs = space.outputs(outcome.theta)
+    theta = space.shortest(outputs, guess)
+    if np.linalg.norm(space.outputs(theta) - outputs) <= ALIKE * np.linalg.norm(outputs):
+        return outcome.replace(theta=theta)
+    fold.design.notes.append(
+        "The rows so nearly repeat one another that the least norm could not be found. These "
+        "coefficients fit as well, but may be longer. Add a penalty."
+    )
+    return outcome
+
+
+class RowSpace:
+    """A fold's rows that have any weight, with the columns in the units of the norm."""
+
+    def __init__(self, fold: Fold) -> None:
+        design, coordinates = fold.design, fold.coordinates
+        self._fold, self._rows = fold, np.flatnonzero(fold.row_weights)
+        self._shares = fold.row_weights[self._rows] / fold.row_weights.sum()
+        m, n = len(self._rows), design.features.count
+        sizes = np.broadcast_to(1 / coordinates.weight_unit, n)
+        self._sizes = np.minimum(sizes, LARGEST_SIZE * np.sort(sizes)[-min(m, n)])
+        self._shift = np.zeros(n)  # What is still to be subtracted from each row of `_X`.
+        self._X: Any
+        if is_sparse(design.X):
+            scale = coordinates.scale * self._sizes
+            self._X = design.X[self._rows].astype(float).multiply(scale).tocsr()
+            self._shift += 0 if coordinates.shift is None else coordinates.shift * scale
+        else:
+            counted = fold.row_weights > 0
+            stored = (design.X[rows][counted[rows]] for rows in row_blocks(design.X))
+            blocks = (fold.on_host(block)[:, :n] * self._sizes for block in stored)
+            fits = 8 * m * n <= memory_budget(design.max_memory) / 2
+            self._X = np.concatenate(list(blocks)) if fits else spilled(blocks)
+        self._mean = self._shares @ self._X if coordinates.intercept else np.zeros(n)
+
+    def targets(self) -> Outputs:
+        """What θ's outputs should be, beside those of the offset and the centre."""
+        design, coordinates = self._fold.design, self._fold.coordinates
+        y = design.y.reshape(len(design.y), -1) - coordinates.level
+        y = y if design.data.offset is None else y - design.data.offset
+        return y[self._rows] - (
+            0 if (origin := coordinates.origin) is None else self.outputs(origin)
+        )
+
+    def outputs(self, theta: Theta) -> Outputs:
+        """XW + b."""
+        W, b = np.split(theta, [len(self._sizes)], axis=1)
+        weights = (W / self._sizes).T
+        return self._X @ weights - self._shift @ weights + b.sum(axis=1)
+
+    def shortest(self, outputs: Outputs, guess: Theta) -> Theta:
+        """The θ of least norm among those that come closest to these outputs.
+
+        The guess must lie in the span of the rows, as 0 and any earlier answer do.
+        """
+        theta, n = guess.copy(), len(self._sizes)
+        for _ in range(REFINEMENTS):  # Each round removes the rounding error of the one before.
+            left = outputs - self.outputs(theta)
+            if np.linalg.norm(left) <= EQUAL * np.linalg.norm(outputs):
+                break
+            level = self._shares @ left if self._fold.coordinates.intercept else 0
+            weights = self._least_squares(np.sqrt(self._shares)[:, None] * (left - level))
+            theta[:, :n] += weights.T * self._sizes
+            theta[:, n:] += (level - (self._mean - self._shift) @ weights)[:, None]
+        return theta
+
+    def _least_squares(self, right: Outputs) -> Float[np.ndarray, "n k"]:
+        """A⁺·right, where A has the rows about their mean, each times the root of its share."""
+        from scipy.sparse.linalg import LinearOperator, lsqr
+
+        X, mean, root = self._X, self._mean, np.sqrt(self._shares)
+        cells, most_work = np.prod(X.shape), MOST_SPARSE_WORK if is_sparse(X) else MOST_DENSE_WORK
+        if cells <= MOST_CELLS and cells * min(X.shape) <= most_work:
+            U, values, Vt = self._factors
+            return Vt.T @ (U.T @ right / values[:, None])
+        A = LinearOperator(
+            X.shape,
+            matvec=lambda v: root * (X @ v - mean @ v),
+            rmatvec=lambda u: (root * u) @ X - (root @ u) * mean,
+            dtype=float,
+        )
+        limits = {"atol": LSQR_TOLERANCE, "btol": LSQR_TOLERANCE, "iter_lim": MOST_LSQR_STEPS}
+        return np.column_stack([lsqr(A, column, conlim=0, **limits)[0] for column in right.T])
+
+    @functools.cached_property
+    def _factors(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A's singular value decomposition, without the values that are mere rounding."""
+        X = self._X.toarray() if is_sparse(self._X) else np.asarray(self._X)
+        A = X - self._mean
+        if self._fold.coordinates.intercept:  # The rounding of a large mean would pass for a row.
+            A -= self._shares @ A
+        A *= np.sqrt(self._shares)[:, None]
+        U, values, Vt = np.linalg.svd(A, full_matrices=False)
+        real = values > EPSILON * max(A.shape) * values[0]
+        return U[:, real], values[real], Vt[real]

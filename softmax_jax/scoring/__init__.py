@@ -1,0 +1,1 @@
+"""Scores fitted models, and gathers what their reports show."""

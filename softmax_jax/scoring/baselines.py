@@ -1,0 +1,70 @@
+"""The errors of simple predictors, which a model has to beat."""
+
+import numpy as np
+
+from softmax_jax.data.array_kinds import is_sparse
+from softmax_jax.data.blocks import spaced_rows
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.design.design import Design
+from softmax_jax.models.counting import CountingClassifier, rows_as_tuples
+from softmax_jax.models.evaluation import deviances
+from softmax_jax.runtime.placement import host_memory
+
+MOST_DISCRETE_COLUMNS = 64
+SAMPLED_ROWS = 20_000
+COUNTING_BYTES = 100  # Per cell, as a Python object.
+
+
+def baselines(design: Design, scored: Dataset) -> dict[str, float]:
+    """The errors on `scored` of a constant prediction and, for discrete features, of counting.
+
+    They are weighted as the model's own error is: on the training rows, by class weights too.
+    """
+    labels, data = design.labels, design.data
+    y = labels.encode(scored, held_out=True)
+    training_weights, weights = data.weights, scored.weights
+    if scored is data:
+        training_weights = weights = design.weights()
+    if design.y.ndim == 1:
+        usual = np.bincount(design.y, training_weights)
+    else:
+        usual = np.average(design.y, 0, training_weights)
+    if labels.kind == "real":
+        return _of_mean(design, scored, y, usual, weights)
+    if labels.kind == "binary":  # Either side may have proportions.
+        usual = np.append(1 - usual, usual) if len(usual) == 1 else usual
+        y = np.hstack([1 - y, y]) if y.ndim > 1 else y
+    if labels.kind == "multilabel":
+        return {"baseline_error": np.average((y != (usual > 0.5)).mean(axis=1), weights=weights)}
+    missed = y != usual.argmax() if y.ndim == 1 else 1 - y[:, usual.argmax()]
+    found = {"baseline_error": np.average(missed, weights=weights)}
+    if design.y.ndim == y.ndim == 1 and _countable(design):
+        guess = CountingClassifier().fit(data.X, design.y, training_weights).predict(scored.X)
+        found["counting_error"] = np.average(guess != y, weights=weights)
+    return found
+
+
+def _of_mean(
+    design: Design, scored: Dataset, y: np.ndarray, mean: np.ndarray, weights: np.ndarray | None
+) -> dict[str, float]:
+    """The scores of the mean target. With an offset, they are those of the best intercept."""
+    trained, offset = design.data.offset, scored.offset
+    if trained is not None and offset is not None and design.loss.counts:
+        mean = mean / np.average(np.exp(trained), 0, design.data.weights) * np.exp(offset)
+    elif trained is not None and offset is not None and design.loss.quadratic:
+        mean = mean - np.average(trained, 0, design.data.weights) + offset
+    found = {"baseline_mse": np.average(((y - mean) ** 2).mean(axis=1), weights=weights)}
+    if design.loss.counts:
+        found["baseline_deviance"] = np.average(deviances(mean, y), weights=weights)
+    return found
+
+
+def _countable(design: Design) -> bool:
+    """Whether rows repeat enough for counting to mean something, and there is room to count."""
+    X = design.data.X
+    rows, columns = X.shape
+    fits = COUNTING_BYTES * rows * columns <= host_memory()
+    if is_sparse(X) or columns > MOST_DISCRETE_COLUMNS or not fits:
+        return False
+    sample = list(rows_as_tuples(spaced_rows(X, SAMPLED_ROWS)))
+    return 2 * len(set(sample)) <= len(sample)

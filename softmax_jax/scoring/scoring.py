@@ -1,0 +1,165 @@
+"""The end of every run: score the chosen model once, and gather what the report will show."""
+
+import numpy as np
+
+from softmax_jax.core.class_scores import Estimate
+from softmax_jax.core.metrics import Decision, Metric
+from softmax_jax.data.array_kinds import is_sparse
+from softmax_jax.data.checks.profile import Profile
+from softmax_jax.design.design import Design, Vector
+from softmax_jax.design.fold import Fold
+from softmax_jax.models.evaluation import Evaluation
+from softmax_jax.models.intervals import Sample
+from softmax_jax.models.model import Model
+from softmax_jax.runs.comparison import evidence
+from softmax_jax.runs.result import Result
+from softmax_jax.scoring import highlights, remarks
+from softmax_jax.scoring.baselines import baselines
+from softmax_jax.scoring.measuring import estimates, scores_of
+
+EVALUATED_ROWS = 10_000
+
+
+def score(result: Result, fold: Fold) -> Result:
+    """The result with its scores and baselines. One that diverged gets none."""
+    design, data = fold.design, fold.design.data
+    result = _with_settings(result, design)
+    if result.model is None or not result.model.is_finite:
+        return result.adding(model=None)
+    if result.status == "diverged":
+        return result
+
+    means, sizes = highlights.rough_moments(design)
+    result = _with_training_facts(result, fold, fold.moments[0] if design.standardize else means)
+    model = result.model
+    assert model is not None
+    split, scored = list(({"train": data} | data.held_out).items())[-1]
+    if split == "train":
+        evaluation = _on_training_rows(fold, model)
+    else:
+        evaluation = Evaluation.on(model, scored, design.notes, grouped=data.groups is not None)
+    result = _with_scores(result, fold, split, evaluation)
+    design.notes += remarks.on_data(design) + remarks.on_predictions(evaluation)
+    design.notes += remarks.on_positive_class(design)
+    design.notes += evaluation.notes() if split == "test" else []
+
+    details = result.details | highlights.plane(design, model)
+    if split != "train" or "evaluation" not in details:  # Out-of-fold rows say more than those.
+        details |= {"evaluation": evaluation.summary() | evaluation.plotted(), "evaluated": split}
+    sizes = sizes / design.features.divisor
+    details["largest"] = highlights.largest_coefficients(model, sizes, result.inference)
+    by_class = split == "train" and design.options.class_weight is not None
+    return result.adding(
+        **baselines(design, scored),
+        scored_on=split,
+        non_zero=np.count_nonzero(model.coef),
+        weighted=scored.weights is not None or by_class,
+        words=highlights.telling_words(model),
+        details=details,
+    )
+
+
+def _on_training_rows(fold: Fold, model: Model) -> Evaluation:
+    """All rows for two classes, of which one may be rare, and otherwise a sample."""
+    data, y = fold.design.data, fold.design.y
+    if len(model.classes) != 2:
+        return Evaluation.on(
+            model.replace(profile=None), highlights.sampled(data, EVALUATED_ROWS), []
+        )
+    H = fold.outputs(model, np.ones(len(y), bool))
+    return Evaluation.of(model, H, y, Sample.of(data, model.labels))
+
+
+def _with_settings(result: Result, design: Design) -> Result:
+    result = result.adding(
+        loss=design.loss.name,
+        rows=len(design.data),
+        features=design.features.count,
+        standardized=design.standardize,
+    )
+    if design.regulariser is not None:
+        result = result.adding(regulariser=design.regulariser.name)
+    if design.loss.label_smoothing is not None:
+        result = result.adding(label_smoothing=design.loss.label_smoothing)
+    if design.options.calibrate:
+        result = result.adding(calibrated=True)
+    if result.model is not None and result.model.threshold is not None:
+        result = result.adding(threshold=result.model.threshold)
+    if design.data.order is not None:
+        parts = ({"train": design.data} | design.data.held_out).items()
+        periods = {name: _period(own.order) for name, own in parts if own.order is not None}
+        result = result.adding(periods=periods)
+    counted, copies = design.data.counted, design.data.cases
+    if counted:
+        result = result.adding(observations=round(copies.sum()))
+    if len(design.labels.classes) == 2 and (counted or design.y.ndim == 1):
+        events = copies @ design.y.reshape(len(copies), -1)[:, -1]
+        result = result.adding(positive=design.labels.classes[1], events=round(events))
+    return result
+
+
+def _period(times: np.ndarray) -> list[str]:
+    """The first and the last of some times, as text."""
+    ends = np.array([times.min(), times.max()])
+    if ends.dtype.kind == "M":
+        return np.datetime_as_string(ends, "auto").tolist()
+    return [f"{end:.15g}" for end in ends]
+
+
+def _with_training_facts(result: Result, fold: Fold, means: Vector) -> Result:
+    """Give the models what they need to explain a prediction, and to doubt new data."""
+    design, features = fold.design, fold.design.features
+    has_mean = np.arange(features.count) < features.count - features.word_count
+    facts = {
+        "means": means * (has_mean & (not is_sparse(design.data.X))),
+        "profile": Profile.of(design.data, features),
+        "class_weighted": remarks.are_shifted(design),
+    }
+    assert result.model is not None
+    others = {number: model.replace(**facts) for number, model in result.trial_models.items()}
+    return result.adding(model=result.model.replace(**facts), trial_models=others)
+
+
+def _with_scores(result: Result, fold: Fold, last: str, evaluation: Evaluation) -> Result:
+    """Add the scores that training has not taken. `evaluation` is that of the `last` split."""
+    design, model = fold.design, evaluation.model
+    precision = fold.unpenalised.dtype if fold.for_trials else np.dtype(np.float64)
+    theta, measured = np.asarray(fold.theta(model), precision), _metrics_for(design, model)
+    auc = {"auc": own} if (own := evaluation.estimates.get("roc_auc")) else {}
+    if auc:
+        result = result.adding(**{f"{last}_auc": float(auc["auc"].value)})
+    for split, rows in {"train": None, "validation": design.data.validation}.items():
+        is_known = f"{split}_loss" in result.summary and not design.options.tunes_decisions
+        if not is_known and (split == "train" or rows is not None):
+            problem = fold.unpenalised if rows is None else fold.scored_on(rows)
+            scores = scores_of(problem.in_precision(precision), theta, measured)
+            result = result.adding(**design.named_scores(split, scores))
+    if (test := design.data.test) is None:
+        return result
+
+    # The model's own predictions decide, as in `evaluate`, for each score that they can give.
+    on_host = evaluation.estimates | auc
+    rest = [one for one in measured if not one.registered or one.name not in on_host]
+    problem, known = (
+        fold.scored_on(test).in_precision(precision),
+        design.known_rows(test)[1].weights > 0,
+    )
+    of_all_rows = known / (evaluation.sample.shares @ known)
+    on_device = {
+        metric.name: Estimate(own.value, own.influence * of_all_rows)
+        for metric, own in zip(rest, estimates(problem, theta, rest), strict=True)
+    }
+    found = auc | {one.name: (on_host | on_device)[one.name] for one in measured}
+    for name, estimate in found.items():
+        ends = evaluation.with_interval(name, estimate)
+        result = result.adding(**{f"test_{key}": value for key, value in ends.items()})
+    return result.adding(per_row=result.per_row | evidence(test, evaluation, found))
+
+
+def _metrics_for(design: Design, model: Model) -> tuple[Metric, ...]:
+    """The design's metrics under the calibration and the threshold that the model ended with."""
+    if not design.options.tunes_decisions:
+        return design.metrics
+    link = model.link
+    decision = Decision(np.array(link.slope or 1.0), np.array(link.shift or 0.0), link.threshold)
+    return tuple(metric.replace(decision=decision) for metric in design.plain_metrics)
