@@ -15,8 +15,9 @@ from hypothesis import HealthCheck, settings
 if "PYTEST_XDIST_WORKER" not in os.environ:
     CACHE = tempfile.TemporaryDirectory(prefix="softmax-jax-tests-")
     os.environ["SOFTMAX_JAX_CACHE"] = CACHE.name
-    # JAX's own cache serves `solve`, `train` and the tests' own functions.
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.join(CACHE.name, "jax")
+    # JAX's own cache goes by what a program computes, so it outlasts the run and most edits.
+    KEPT = Path(__file__).parents[1] / ".pytest_cache" / "compiled"
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(KEPT))
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
