@@ -6,7 +6,7 @@ another, or a proportion.
 
 from typing import Any, NamedTuple
 
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 Rows = Float[Any, " m"]
 # For each class, the shares of rows that are rightly given it, that are given it, and that have
@@ -69,16 +69,6 @@ def average_precision(ranks: Ranks, truth: Rows, shares: Rows) -> Estimate:
     # A row also changes the precision of every positive row that scores no higher.
     on_others = truth * at_most(positive / flagged) - at_most(positive * precision / flagged)
     return Estimate(value, (truth * (precision - value) + on_others) / positive.sum())
-
-
-def rank(scores: Float[Any, "*m k"], true: Int[Any, "*m"]) -> Int[Any, "*m"]:
-    """How many classes come before the true one. Of equal scores the first does, as in argmax."""
-    xp = scores.__array_namespace__()
-    own, earlier = (
-        xp.take_along_axis(scores, true[..., None], axis=-1),
-        xp.arange(scores.shape[-1]) < true[..., None],
-    )
-    return xp.sum((scores > own) | (scores == own) & earlier, axis=-1)
 
 
 def f1(counts: Counts) -> Any:

@@ -219,6 +219,13 @@ def estimate_at(
     terms = jax.vmap(functools.partial(metric.terms, loss))(H, y)
     if metric.over_rows is not None:
         return metric.over_rows(terms, shares)
+    return delta_method(metric.score, terms, shares)
+
+
+def delta_method(
+    score: Callable[[Array], Scalar], terms: Float[Array, "m *each"], shares: Float[Array, " m"]
+) -> Estimate:
+    """A function of the means of the rows' terms, with each row's influence on it."""
     means = jnp.tensordot(shares, terms, 1)
-    value, slope = jax.value_and_grad(metric.score)(means)
-    return Estimate(value, jnp.sum((slope * (terms - means)).reshape(len(H), -1), axis=1))
+    value, slope = jax.value_and_grad(score)(means)
+    return Estimate(value, jnp.sum((slope * (terms - means)).reshape(len(terms), -1), axis=1))

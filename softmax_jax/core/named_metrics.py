@@ -6,13 +6,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import xlogy
 from jaxtyping import Array, Float
 
-from softmax_jax.core import class_scores
+from softmax_jax.core import class_scores, row_scores
 from softmax_jax.core.class_scores import Estimate, Ranks
-from softmax_jax.core.losses import Outputs, Scalar, Target
-from softmax_jax.core.metrics import Metric
+from softmax_jax.core.losses import Scalar, Target
+from softmax_jax.core.metrics import Metric, delta_method
 from softmax_jax.core.softmax import distribution
 
 ByClass = Float[Array, "3 c"]  # What a metric that reads "classes" gets.
@@ -20,37 +19,23 @@ AllRows = Float[Array, "m 3 c"]
 Shares = Float[Array, " m"]
 
 
-def wrong(prediction: Array, y: Target) -> Array:
-    """Whether the class is wrong, or else the fraction of the labels that are.
-
-    Against a distribution or a proportion, it is the share of the outcomes not predicted.
-    """
-    if prediction.ndim < y.ndim:
-        return 1 - jnp.sum(jnp.where(jnp.arange(len(y)) == prediction, y, 0))
-    return prediction != y if y.ndim == 0 else jnp.mean(jnp.where(prediction, 1.0 - y, y))
-
-
-def squared_error(prediction: Outputs, y: Target) -> Scalar:
-    """The mean over the outputs of (prediction − y)²."""
-    return jnp.mean((prediction - y) ** 2)
-
-
-def deviance(mean: Outputs, y: Target) -> Scalar:
-    """Poisson's 2·(y·log(y/μ) − y + μ), averaged over the outputs."""
-    return 2 * jnp.mean(xlogy(y, y) - xlogy(y, mean) - y + mean)
+def error(prediction: Array, y: Target) -> Array:
+    """Whether one example's class is wrong, or else the fraction of its labels that are."""
+    return (row_scores.wrong_labels if prediction.ndim else row_scores.wrong_class)(prediction, y)
 
 
 def log_loss(p: Float[Array, " c"], y: Target) -> Scalar:
-    """Minus the log-probability of one class, or its mean over a distribution or a proportion."""
+    """The log loss of one example. A single probability is that of the second of two classes."""
     if len(p) == 1:
         p, y = jnp.concatenate([1 - p, p]), jnp.concatenate([1.0 - y, y])
-    return -jnp.sum(xlogy(distribution(y, p), jnp.maximum(p, jnp.finfo(p.dtype).tiny)))
+    logs = jnp.log(jnp.maximum(p, jnp.finfo(p.dtype).tiny))
+    return row_scores.log_loss(logs, distribution(y, p))
 
 
-def outside_top5(classes: ByClass, y: Target) -> Array:
-    """Whether five other classes come before the true one."""
+def top5_error(classes: ByClass, y: Target) -> Array:
+    """Whether five other classes come before one example's own."""
     scores, _, truth = classes
-    return class_scores.rank(scores, jnp.argmax(truth)) >= 5
+    return row_scores.outside_top5(scores, jnp.argmax(truth))
 
 
 def counts(classes: ByClass, y: Target) -> ByClass:
@@ -94,9 +79,7 @@ class AtBestCut:
         scores, truth = rows[:, 0], rows[:, 2]
         guess = scores >= class_scores.best_cut(scores[:, 0], truth[:, 0], shares, self.chosen_by)
         each = jnp.stack([guess * truth, guess, truth], axis=1)
-        means = jnp.tensordot(shares, each, 1)
-        value, slope = jax.value_and_grad(class_scores.OF_COUNTS[self.metric])(means)
-        return Estimate(value, jnp.sum(slope * (each - means), axis=(1, 2)))
+        return delta_method(class_scores.OF_COUNTS[self.metric], each, shares)
 
 
 def at_best_cut(metric: Metric, chosen_by: str) -> Metric:
@@ -106,11 +89,11 @@ def at_best_cut(metric: Metric, chosen_by: str) -> Metric:
 
 
 LOSS = Metric(lambda loss, y: loss, name="loss", reads="loss")
-ERROR = Metric(wrong, name="error")
-MSE = Metric(squared_error, name="mse")
-DEVIANCE = Metric(deviance, name="deviance")
+ERROR = Metric(error, name="error")
+MSE = Metric(row_scores.squared_error, name="mse")
+DEVIANCE = Metric(row_scores.deviance, name="deviance")
 LOG_LOSS = Metric(log_loss, name="log_loss", reads="probabilities")
-TOP5_ERROR = Metric(outside_top5, name="top5_error", reads="classes")
+TOP5_ERROR = Metric(top5_error, name="top5_error", reads="classes")
 BALANCED_ERROR = Metric(
     counts, name="balanced_error", reads="classes", finish=class_scores.balanced_error
 )

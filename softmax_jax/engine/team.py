@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from softmax_jax.core.estimates import gradient_mapping
+from softmax_jax.core.gap_estimates import gradient_mapping
 from softmax_jax.core.metrics import scores, scores_and_gradient
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.engine import moves

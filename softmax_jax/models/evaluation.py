@@ -7,7 +7,8 @@ from typing import Any, Literal
 import numpy as np
 from jaxtyping import Float
 
-from softmax_jax.core.class_scores import Estimate, rank
+from softmax_jax.core import row_scores
+from softmax_jax.core.class_scores import Estimate
 from softmax_jax.data.blocks import in_proportion
 from softmax_jax.data.counts import with_weight_kind
 from softmax_jax.data.dataset import Dataset
@@ -18,7 +19,7 @@ from softmax_jax.data.reading import Reading
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.models import class_tables
 from softmax_jax.models.class_tables import Verdicts
-from softmax_jax.models.intervals import RATES, Rows, Sample, interval
+from softmax_jax.models.intervals import RATES, Sample, interval
 from softmax_jax.models.link import Outputs
 from softmax_jax.models.model import Model
 from softmax_jax.models.storage import plain
@@ -169,37 +170,30 @@ class Evaluation:
         return Estimate(np.mean(1 - unexplained), influence.mean(axis=1))
 
 
-def deviances(mean: Outputs, y: Outputs) -> Rows:
-    """Each row's Poisson deviance, 2·(y·log(y/μ) − y + μ), averaged over the outputs."""
-    with np.errstate(all="ignore"):
-        return 2 * np.mean(np.where(y == 0, 0, y * np.log(y / mean)) - y + mean, axis=1)
-
-
 def _per_row(model: Model, H: Float[np.ndarray, "m k"], y: np.ndarray) -> dict[str, np.ndarray]:
     """Each row's prediction and scores, from which the metrics are summed."""
     kind, link = model.labels.kind, model.link
     guess = link.predictions_of(H)
     if kind == "real":
-        each = {"guess": guess, "mse": ((guess - y) ** 2).mean(axis=1)}
-        return each | {"deviance": deviances(guess, y)} if link.counts else each
+        each = {"guess": guess, "mse": row_scores.squared_error(guess, y)}
+        return each | {"deviance": row_scores.deviance(guess, y)} if link.counts else each
     if kind == "binary" and y.ndim > 1:  # A proportion is a distribution over the two classes.
         y = np.hstack([1 - y, y])
     each = {"log_loss": link.log_losses(H, y)} if model.has_probabilities else {}
     if kind == "multilabel":
-        return each | {"guess": guess, "error": (guess != y).mean(axis=1)}
+        return each | {"guess": guess, "error": row_scores.wrong_labels(guess, y)}
 
     scores = link.class_scores(H)
     rows = np.arange(len(H))
     guess = guess.ravel().astype(int)
     truth = y if y.ndim == 1 else y.argmax(axis=1)
-    error = guess != y if y.ndim == 1 else 1 - y[rows, guess]
-    each |= {"guess": guess, "error": error}
+    each |= {"guess": guess, "error": row_scores.wrong_class(guess, y)}
     if kind == "ordinal":
         each["mae"] = abs(guess - truth)
     if scores.shape[1] == 2:
         each["score"] = scores[:, 1] - scores[:, 0]
     if scores.shape[1] > 5:
-        each["top5_error"] = (rank(scores, truth) >= 5) | (truth == unseen.UNSEEN)
+        each["top5_error"] = row_scores.outside_top5(scores, truth) | (truth == unseen.UNSEEN)
     if model.has_probabilities:  # Calibration is of class 1 of two, else of the predicted class.
         claimed = np.ones_like(guess) if scores.shape[1] == 2 else guess
         each["claim"] = model.probabilities(H)[rows, claimed]

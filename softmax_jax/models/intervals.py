@@ -5,9 +5,11 @@ docs/evaluation.md names the method for each score.
 
 import dataclasses
 import math
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 
 from softmax_jax.core.class_scores import Estimate
 from softmax_jax.data.dataset import Dataset
@@ -15,7 +17,8 @@ from softmax_jax.data.labels.labels import Labels, has_proportions
 
 Rows = Float[np.ndarray, " m"]
 
-UPPER_QUANTILE, NORMAL_REACH = 0.975, 1.959963984540054
+UPPER_QUANTILE, NORMAL_CRITICAL_VALUE = 0.975, 1.959963984540054
+NORMAL_FREEDOM = 1e15  # At so many degrees of freedom, Student's t is the normal distribution.
 NO_SPREAD = 1e-7  # A rate's standard error below this is rounding.
 ROUNDING = 1e-12  # Of a score. Two models that differ by less are the same.
 LEAST_MISRANKED = 5  # DeLong's interval holds if the rarer class's rows times 1 − AUC are as many.
@@ -74,15 +77,9 @@ class Sample:
         return float(shares.sum() ** 2 / np.sum(shares**2 / self._copies)) if shares.any() else 0.0
 
     def standard_error(self, influence: Rows) -> float:
-        """That of a score on which the rows have this influence. One unit alone gives NaN.
-
-        A unit pulls the score towards itself by its share of the weight, which is undone here.
-        """
+        """That of a score on which the rows have this influence. One unit alone gives NaN."""
         parts, shares = self._by_unit(self.shares * influence), self._by_unit(self.shares)
-        left = 1 - shares / self._copies
-        if left.min() <= ROUNDING:
-            return math.nan
-        return math.sqrt(np.sum(parts**2 / self._copies / left))
+        return float(_standard_error(parts, shares, self._copies))
 
     def freedom(self, score: str) -> float:
         """The degrees of freedom for a score's standard error."""
@@ -98,6 +95,32 @@ class Sample:
         return values if self.groups is None else np.bincount(self.groups, values)
 
 
+def standard_error_of_mean(values: ArrayLike, counted: ArrayLike = True) -> Any:
+    """That of the mean along the first axis, as over folds, seeds or episodes.
+
+    Args:
+        values: Each is a unit, and all have the same weight.
+        counted: Which of them belong to the mean.
+    """
+    values, counted = np.broadcast_arrays(values, counted)
+    with np.errstate(all="ignore"):
+        units = counted.sum(axis=0)
+        deviations = values - values.sum(axis=0, where=counted) / units
+        return _standard_error(np.where(counted, deviations, 0) / units, counted / units, 1)
+
+
+def _standard_error(
+    parts: Float[np.ndarray, "units ..."], shares: Float[np.ndarray, "units ..."], copies: Any
+) -> Any:
+    """The root of the sum of the squared influences of all units.
+
+    A unit pulls the score towards itself by its share of the weight, which is undone here. With
+    equal shares, that is the usual factor n/(n − 1).
+    """
+    left = 1 - shares / copies
+    return np.sqrt(np.sum(parts**2 / copies / np.where(left > ROUNDING, left, np.nan), axis=0))
+
+
 def interval(
     score: str,
     estimate: Estimate,
@@ -106,18 +129,18 @@ def interval(
 ) -> tuple[float, float]:
     """The interval of a score with this name. `class_sizes` counts the units of each class."""
     value, error = float(estimate.value), sample.standard_error(estimate.influence)
-    reach = reach_of(sample.freedom(score))
+    z = float(critical_value(sample.freedom(score)))
     if not math.isfinite(value + error):
         return math.nan, math.nan
     if score not in RATES + CLASS_RATES:
-        return _of_mean(score, estimate, sample, reach * error)
+        return _of_mean(score, estimate, sample, z * error)
     sizes = np.array([sample.effective_units()]) if class_sizes is None else class_sizes
     if error < NO_SPREAD:  # A perfect score is no certainty.
-        return wilson(value, sample.effective_units() if score in RATES else sizes.min(), reach)
+        return wilson(value, sample.effective_units() if score in RATES else sizes.min(), z)
     if score in AREAS and sizes.min() * min(value, 1 - value) >= LEAST_MISRANKED:
-        return max(value - reach * error, 0.0), min(value + reach * error, 1.0)
+        return max(value - z * error, 0.0), min(value + z * error, 1.0)
     return wilson(
-        value, min(1 + value * (1 - value) / error**2, _most_trials(score, sample, sizes)), reach
+        value, min(1 + value * (1 - value) / error**2, _most_trials(score, sample, sizes)), z
     )
 
 
@@ -145,18 +168,16 @@ def _most_trials(score: str, sample: Sample, class_sizes: Float[np.ndarray, " k"
     return rows if score in RATES else math.inf
 
 
-def wilson(rate: float, trials: float, reach: float = NORMAL_REACH) -> tuple[float, float]:
+def wilson(rate: float, trials: float, z: float = NORMAL_CRITICAL_VALUE) -> tuple[float, float]:
     """Wilson's interval for a rate that was seen in so many trials."""
-    rate, total = min(max(rate, 0), 1), trials + reach**2
-    middle = (rate * trials + reach**2 / 2) / total
-    margin = reach * math.sqrt(rate * (1 - rate) * trials + reach**2 / 4) / total
+    rate, total = min(max(rate, 0), 1), trials + z**2
+    middle = (rate * trials + z**2 / 2) / total
+    margin = z * math.sqrt(rate * (1 - rate) * trials + z**2 / 4) / total
     return min(max(middle - margin, 0.0), rate), max(min(middle + margin, 1.0), rate)
 
 
 def difference(score: str, first: Estimate, second: Estimate, sample: Sample) -> dict[str, float]:
     """The second score less the first, with its interval and the p-value of no difference."""
-    from scipy.special import ndtr, stdtr
-
     change, influence = second.value - first.value, second.influence - first.influence
     error, freedom, correction = sample.standard_error(influence), sample.freedom(score), 0.0
     if max(abs(change), error) <= ROUNDING * abs(first.value):
@@ -168,16 +189,22 @@ def difference(score: str, first: Estimate, second: Estimate, sample: Sample) ->
         error, correction = math.sqrt(discordant) / cases, 1 / cases
     excess = max(abs(change) - correction, 0)
     statistic = excess / error if error else math.inf if excess else 0.0
-    tail = ndtr(-statistic) if math.isinf(freedom) else stdtr(freedom, -statistic)
-    margin = reach_of(freedom) * error + correction
+    margin = float(critical_value(freedom)) * error + correction
     ends = {"ci_low": change - margin, "ci_high": change + margin}
-    return {"difference": change, **ends, "p_value": float(2 * tail)}
+    return {"difference": change, **ends, "p_value": float(p_value(statistic, freedom))}
 
 
-def reach_of(freedom: float) -> float:
-    """How many standard errors an interval reaches to each side."""
-    if math.isinf(freedom):
-        return NORMAL_REACH
+def p_value(statistic: Any, freedom: Any) -> Any:
+    """The two-sided p-value of Student's t, which with infinite degrees of freedom is normal."""
+    from scipy.special import stdtr
+
+    return 2 * stdtr(np.minimum(freedom, NORMAL_FREEDOM), -np.abs(statistic))
+
+
+def critical_value(freedom: Any) -> Any:
+    """How many standard errors a 95% interval extends to each side."""
+    if np.isinf(freedom).all():  # SciPy is slow to import.
+        return NORMAL_CRITICAL_VALUE
     from scipy.special import stdtrit
 
-    return float(stdtrit(freedom, UPPER_QUANTILE))
+    return stdtrit(np.minimum(freedom, NORMAL_FREEDOM), UPPER_QUANTILE)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from softmax_jax.core import row_scores
 from softmax_jax.data.array_kinds import is_sparse
 from softmax_jax.data.blocks import spaced_rows
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.design.design import Design
 from softmax_jax.models.counting import CountingClassifier, rows_as_tuples
-from softmax_jax.models.evaluation import deviances
 from softmax_jax.runtime.placement import host_memory
 
 MOST_DISCRETE_COLUMNS = 64
@@ -35,12 +35,13 @@ def baselines(design: Design, scored: Dataset) -> dict[str, float]:
         usual = np.append(1 - usual, usual) if len(usual) == 1 else usual
         y = np.hstack([1 - y, y]) if y.ndim > 1 else y
     if labels.kind == "multilabel":
-        return {"baseline_error": np.average((y != (usual > 0.5)).mean(axis=1), weights=weights)}
-    missed = y != usual.argmax() if y.ndim == 1 else 1 - y[:, usual.argmax()]
+        missed = row_scores.wrong_labels(usual > 0.5, y)
+    else:
+        missed = row_scores.wrong_class(np.full(len(y), usual.argmax()), y)
     found = {"baseline_error": np.average(missed, weights=weights)}
     if design.y.ndim == y.ndim == 1 and _countable(design):
         guess = CountingClassifier().fit(data.X, design.y, training_weights).predict(scored.X)
-        found["counting_error"] = np.average(guess != y, weights=weights)
+        found["counting_error"] = np.average(row_scores.wrong_class(guess, y), weights=weights)
     return found
 
 
@@ -53,9 +54,9 @@ def _of_mean(
         mean = mean / np.average(np.exp(trained), 0, design.data.weights) * np.exp(offset)
     elif trained is not None and offset is not None and design.loss.quadratic:
         mean = mean - np.average(trained, 0, design.data.weights) + offset
-    found = {"baseline_mse": np.average(((y - mean) ** 2).mean(axis=1), weights=weights)}
+    found = {"baseline_mse": np.average(row_scores.squared_error(mean, y), weights=weights)}
     if design.loss.counts:
-        found["baseline_deviance"] = np.average(deviances(mean, y), weights=weights)
+        found["baseline_deviance"] = np.average(row_scores.deviance(mean, y), weights=weights)
     return found
 
 

@@ -1,7 +1,6 @@
 """Few-shot probes: fit a few rows of each class, many times over, and average the test scores."""
 
 import dataclasses
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,7 +16,7 @@ from softmax_jax.engine.trainer import Trainer
 from softmax_jax.errors import POSITIVE, InputError, spelled, within
 from softmax_jax.fitting.methods import check_params, fingerprinted, path_solver
 from softmax_jax.fitting.path import walk
-from softmax_jax.models.intervals import reach_of
+from softmax_jax.models.intervals import critical_value, standard_error_of_mean
 from softmax_jax.options import FewShotOptions
 from softmax_jax.runs import wording
 from softmax_jax.runs.result import Row, Table
@@ -161,10 +160,10 @@ def _class_numbers(encoded: np.ndarray) -> Int[np.ndarray, " m"]:
 def _summary(fits: Table) -> Row:
     """The means of one setting's scores, with Student's interval over the episodes."""
     row = {"shots": fits[0]["shots"], "l2": float(np.median([fit["l2"] for fit in fits]))}
-    reach = reach_of(len(fits) - 1) / math.sqrt(len(fits))
     for name in (name for name in fits[0] if name.startswith("test_")):
         scores = [fit[name] for fit in fits]
-        mean, margin = float(np.mean(scores)), float(reach * np.std(scores, ddof=1))
+        mean = float(np.mean(scores))
+        margin = float(critical_value(len(fits) - 1) * standard_error_of_mean(scores))
         low, high = mean - margin, mean + margin
         if wording.is_rate(name):
             low, high = max(low, 0.0), min(high, 1.0)

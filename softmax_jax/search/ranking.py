@@ -12,6 +12,7 @@ from softmax_jax.core.metrics import Metric
 from softmax_jax.data.labels.labels import Labels
 from softmax_jax.engine.outcome import Outcome
 from softmax_jax.errors import InputError, spelled
+from softmax_jax.models.intervals import standard_error_of_mean
 from softmax_jax.runs.result import Row, Table
 
 # Equal counts of errors can differ in their last digits, and must still tie.
@@ -87,6 +88,10 @@ class Ranking:
         """The standard deviation of some trials' scores."""
         with np.errstate(all="ignore"):
             return float(np.std([trial[self.column] for trial in trials], ddof=1))
+
+    def standard_error(self, trials: Table) -> float:
+        """That of the mean of some trials' scores."""
+        return float(standard_error_of_mean([trial[self.column] for trial in trials]))
 
     def cost(self, row: Row) -> float:
         """A setting's score, turned so that lower is better. NaN is the worst."""

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import softmax_jax as sj
-from softmax_jax.core import certificate, estimates
+from softmax_jax.core import certificate, gap_estimates
 from softmax_jax.core.losses import as_loss
 from softmax_jax.engine import moves, team
 from softmax_jax.runtime.compilation import Compiled
@@ -25,7 +25,7 @@ def test_the_gap_of_an_unpenalised_fit_has_room_on_a_small_card(rows, features, 
     X, y = jax.ShapeDtypeStruct((rows, features), "f8"), jax.ShapeDtypeStruct((rows,), "i4")
     problem = sj.Problem(X, y, outputs, as_loss(loss), platform="gpu")
     proved = certificate.certifiable(problem)
-    gap = jax.jit(certificate.duality_gap if proved else estimates.estimated_gap)
+    gap = jax.jit(certificate.duality_gap if proved else gap_estimates.estimated_gap)
     assert planned_bytes(gap.lower(problem, np.zeros(problem.shape))) < 3e9
 
 

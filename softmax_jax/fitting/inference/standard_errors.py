@@ -17,7 +17,7 @@ from softmax_jax.fitting.inference.derivatives import Derivatives
 from softmax_jax.fitting.inference.goodness import goodness_of_fit
 from softmax_jax.fitting.inference.sandwich import Sandwich, Spread
 from softmax_jax.fitting.unpenalised.basis import EPSILON, Basis
-from softmax_jax.models.intervals import UPPER_QUANTILE, Sample
+from softmax_jax.models.intervals import Sample, critical_value, p_value
 from softmax_jax.runs.result import Table
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.compilation import compiled
@@ -25,7 +25,6 @@ from softmax_jax.runtime.compilation import compiled
 MOST_NAMED = 8  # Columns in a note.
 NEGLIGIBLE_SHARE = 1e-7  # A column with a smaller share in a combination is not named.
 HALF_THE_DIGITS = 1e8
-NORMAL_FREEDOM = 1e15  # At so many degrees of freedom, Student's t is the normal distribution.
 # Residuals are no noise if they are this small beside the targets' spread, or beside their size.
 EXACT_FIT, TARGET_ROUNDING = 1e-9, 1000 * EPSILON
 OVERDISPERSED = 2  # Standard deviations of a score test.
@@ -310,17 +309,14 @@ def _wald(
     values: np.ndarray, errors: np.ndarray, freedom: np.ndarray, name: str
 ) -> dict[str, np.ndarray]:
     """The Wald statistic under a name, its two-sided p-value and the 95% interval."""
-    from scipy.special import stdtr, stdtrit
-
-    freedom = np.minimum(freedom, NORMAL_FREEDOM)
     with np.errstate(all="ignore"):
         z = values / errors
-        half_width = stdtrit(freedom, UPPER_QUANTILE) * errors
+        half_width = critical_value(freedom) * errors
     return {
         "coefficient": values,
         "standard_error": errors,
         name: z,
-        "p_value": 2 * stdtr(freedom, -np.abs(z)),
+        "p_value": p_value(z, freedom),
         "ci_low": values - half_width,
         "ci_high": values + half_width,
     }

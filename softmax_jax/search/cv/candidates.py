@@ -1,7 +1,6 @@
 """The candidates of a cross-validation: fitting them on the folds, and choosing among them."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -97,7 +96,7 @@ class Candidates:
     tol: float
     pools: bool
     scorable: Bool[np.ndarray, "folds k"] | None
-    _by_row: dict[int, Candidate] = dataclasses.field(default_factory=dict)
+    _by_place: dict[tuple[int, Strengths], Candidate] = dataclasses.field(default_factory=dict)
 
     @property
     def by_label(self) -> bool:
@@ -106,7 +105,7 @@ class Candidates:
 
     def of(self, row: Row) -> Candidate:
         """The candidate behind a row of the ranking."""
-        return self._by_row[id(row)]
+        return self._by_place[row["path"], Strengths.of(row)]
 
     def on_path(self, path: int) -> Table:
         """The rows of the candidates on a path, strongest penalty first."""
@@ -126,13 +125,12 @@ class Candidates:
             for own in np.moveaxis(scores, 2, 0)
         ]
 
-    def add(self, path: list[Candidate], starts: Starts, trainer: Trainer, name: str) -> Table:
-        """Fit the candidates of one path, and return their new rows of the ranking."""
-        self._fit(path, starts, trainer, name)
-        rows = [self._row(candidate) for candidate in path]
-        self._by_row |= dict(zip(map(id, rows), path, strict=True))
-        self.ranking.rows += rows
-        return rows
+    def add(self, path: int, candidates: list[Candidate], starts: Starts, trainer: Trainer) -> None:
+        """Fit some more candidates of the path with this number, and give them their rows."""
+        self._fit(candidates, starts, trainer, f"cv-{len(self.ranking.trials)}")
+        for candidate in candidates:
+            self._by_place[path, Strengths.of(candidate.settings)] = candidate
+            self.ranking.rows.append(self._row(candidate) | {"path": path})
 
     def settle(self, path: Table, rule: str, trainer: Trainer) -> None:
         """Tighten fits on a path until the choice is certain, and the chosen ones are tight."""
@@ -216,13 +214,9 @@ class Candidates:
         return bounded and outcome.gap <= self.tol * abs(outcome.objective)
 
     def _row(self, candidate: Candidate) -> Row:
-        trials, error = candidate.trials, candidate.error_over_rows
-        if len(trials) > 1:
-            error = self.ranking.spread(trials) / math.sqrt(len(trials))
-        return (
-            self.ranking.averaged(candidate.settings, trials, standard_error=error)
-            | candidate.pooled
-        )
+        ranking, trials = self.ranking, candidate.trials
+        error = ranking.standard_error(trials) if len(trials) > 1 else candidate.error_over_rows
+        return ranking.averaged(candidate.settings, trials, standard_error=error) | candidate.pooled
 
 
 def choices_among(ranking: Ranking, rows: Table) -> dict[str, Row]:

@@ -219,15 +219,14 @@ class CrossValidation:
         """Fit and score some points of the latest path on every fold."""
         ranking, design = self.ranking, self._design
         trainer.expect(len(points) * len(self.splits))
-        start, name = self._nearest_model(points[0]), f"cv-{len(ranking.trials)}"
+        start = self._nearest_model(points[0])
         tol = screening.next_tolerance(math.inf if self._screens(points) else 0, trainer.tol)
         candidates = [Candidate(setting | design.named(point), groups, tol) for point in points]
 
         def starts(folds: dict[int, Fold]) -> list[Theta | None]:
             return [None if start is None else fold.theta(start) for fold in folds.values()]
 
-        for row in self._candidates.add(candidates, starts, trainer, name):
-            row["path"] = self._paths - 1
+        self._candidates.add(self._paths - 1, candidates, starts, trainer)
         ranking.require_scores()
 
     def _screens(self, points: penalties.Path) -> bool:

@@ -12,7 +12,7 @@ from softmax_jax.core.losses import Loss
 from softmax_jax.core.metrics import Metric, estimate_at
 from softmax_jax.data.spelling import abridged
 from softmax_jax.design.design import Design
-from softmax_jax.models.intervals import Sample
+from softmax_jax.models.intervals import Sample, standard_error_of_mean
 from softmax_jax.runtime.compilation import compiled
 from softmax_jax.search.decisions import HeldOut
 from softmax_jax.search.folds import Split
@@ -59,10 +59,10 @@ def scores_on(design: Design, metric: Metric, held: HeldOut, sample: Sample) -> 
 def over_folds(scores: Sequence[LabelScores]) -> LabelScores:
     """The mean over the folds that score each label, and its standard error."""
     values, errors = np.moveaxis(np.array(scores), 1, 0)
-    folds = np.count_nonzero(~np.isnan(values), axis=0)
+    is_scored = ~np.isnan(values)
+    between_folds = standard_error_of_mean(values, is_scored)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        between_folds = np.nanstd(values, axis=0, ddof=1) / np.sqrt(folds)
-        error = np.where(folds > 1, between_folds, np.nanmax(errors, axis=0))
+        error = np.where(is_scored.sum(axis=0) > 1, between_folds, np.nanmax(errors, axis=0))
         return np.array([np.nanmean(values, axis=0), error])
 
 
