@@ -66,7 +66,7 @@ class Design:
     Attributes:
         metrics: The loss, the error or the MSE, the deviance of counts, and any that was asked for.
         plain_metrics: The same, without regard to any threshold.
-        notes: What the user should know. Every later step adds to this one list.
+        notes: What the user should know about the data and the options.
     """
 
     def __init__(
@@ -77,7 +77,7 @@ class Design:
         free_products: bool = False,
         learned_from: Rows | None = None,
     ) -> None:
-        self.data, self.options, self.notes = data, options, list(data.notes)
+        self.data, self.options, notes = data, options, list(data.notes)
         self.labels = learn_labels(data, target_kind(options))
         self.y = self.labels.encode(data)
         if self.labels.kind == "ordinal" and not options.intercept:
@@ -87,27 +87,26 @@ class Design:
             )
         size = options.max_memory
         self.max_memory = None if size is None else in_bytes("max_memory", size)
-        self.trials = 1  # How many models train on these rows at once. A sweep raises it.
-        start = getattr(options, "start", None)
         self.free_products = free_products
         self.features = self._learn_features(penalised, learned_from)
         self._take_parts(options.hyperparameters)
-        self.centre = anchor_of("centre", options.centre, self.features, self.labels, self.notes)
-        self.start = self.start_of(start)
+        self.centre = anchor_of("centre", options.centre, self.features, self.labels, notes)
+        self.start = self.start_of(getattr(options, "start", None), notes)
         self.bounds = bounds_of(options.bounds, self.features)
         self.factors = penalty_factors(options.penalty_factors, self.features)
         is_table = self.features.columns is not None
         self.standardize = is_table if options.standardize is None else options.standardize
         # Where it can, the matrix keeps its gaps, and each fold fills them with its own means.
         self.keeps_gaps = self.has_gaps and options.degree == 1 and not self.features.sparse
-        self.X = self.features.matrix(data, self.notes, self.keeps_gaps)
+        self.X = self.features.matrix(data, notes, self.keeps_gaps)
         parts.check_targets(data, self.y, data, self.labels, self.loss)
         for part in data.held_out.values():  # Refuse them now, not after days of training.
             y = self.labels.encode(part, held_out=True)
             parts.check_targets(part, y, data, self.labels, self.loss)
-            self.notes += unseen.notes(part.name, np.asarray(part.y), y)
+            notes += unseen.notes(part.name, np.asarray(part.y), y)
             self.features.matrix(part.take(np.arange(min(len(part), TRIED_ROWS))), [])
-        self._placed: dict[tuple[bool, bool], Problem] = {}
+        self.notes = tuple(notes)
+        self._placed: dict[tuple[bool, bool, int], Problem] = {}
 
     @classmethod
     def under(cls, data: Dataset, options: TrainingOptions, **given: float | None) -> "Design":
@@ -152,11 +151,11 @@ class Design:
         """Strengths as columns of a table. Without a regulariser there are two."""
         return dict(list(strengths._asdict().items())[: 2 if self.regulariser is None else 3])
 
-    def start_of(self, given: Any) -> Anchor | Initialiser | None:
+    def start_of(self, given: Any, notes: list[str]) -> Anchor | Initialiser | None:
         """What a value of the option `start` stands for."""
         if callable(given):
             return Initialiser(given, (self.features.count, len(self.labels.names)))
-        return anchor_of("start", given, self.features, self.labels, self.notes)
+        return anchor_of("start", given, self.features, self.labels, notes)
 
     def with_params(self, params: Mapping[str, Any], loss: Any = None) -> "Design":
         """The same design with other hyperparameters, or another loss. It shares the matrix."""
@@ -217,11 +216,15 @@ class Design:
             offset=self.data.offset,
         )
 
-    def placed(self, for_trials: bool, buffered: bool = False) -> Problem:
-        """The matrix and the labels where the solvers read them, with no scaling or penalty."""
-        if (key := (for_trials, buffered)) not in self._placed:
+    def placed(self, for_trials: bool, buffered: bool = False, trials: int = 1) -> Problem:
+        """The matrix and the labels where the solvers read them, with no scaling or penalty.
+
+        Args:
+            trials: How many models will train on them at once, which decides the device.
+        """
+        if (key := (for_trials, buffered, trials)) not in self._placed:
             problem = self.problem(Strengths())
-            problem = problem.replace(platform=platform_for(problem, self.trials))
+            problem = problem.replace(platform=platform_for(problem, trials))
             self._placed[key] = placed(
                 problem, self.max_memory, for_trials=for_trials, buffered=buffered
             )

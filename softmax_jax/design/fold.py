@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
+from softmax_jax.core.matrix.columns import filled, rescaled
 from softmax_jax.core.origin import needs_origin, origin_at_mean
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem
+from softmax_jax.data import passes
 from softmax_jax.data.array_kinds import is_sparse
-from softmax_jax.data.blocks import row_blocks
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.moments import moments
 from softmax_jax.data.reading import listed
@@ -22,7 +23,6 @@ from softmax_jax.design.coordinates import Coordinates, Theta
 from softmax_jax.design.design import Design, Rows, Strengths, Vector
 from softmax_jax.errors import InputError
 from softmax_jax.models.model import KEPT_READING, Model
-from softmax_jax.runtime import hosts
 from softmax_jax.runtime.buffers import padded, with_weights
 from softmax_jax.runtime.compilation import compiled
 from softmax_jax.runtime.limits import require_at_most
@@ -46,9 +46,12 @@ class Fold:
         design: The rows to choose from.
         solver: What it is for; None for the automatic choice.
         counts: How often the fold holds each row; by default once.
+        trials: How many models will train on it at once.
     """
 
-    def __init__(self, design: Design, solver: Solver | None, counts: Rows | None = None) -> None:
+    def __init__(
+        self, design: Design, solver: Solver | None, counts: Rows | None = None, trials: int = 1
+    ) -> None:
         self.design, self.weights = design, design.weights(counts)
         self.conditioned = solver is None or solver.second_order
         self.for_trials = isinstance(solver, StochasticSolver)
@@ -56,11 +59,12 @@ class Fold:
         self.coordinates = coordinates.conditioned(design) if self.conditioned else coordinates
         # The steps of the other solvers may depend on the number of rows.
         self.buffered = self.conditioned and not (solver and solver.has_users_code)
-        whole, scale = design.placed(self.for_trials, self.buffered), self.coordinates.scale
+        whole = design.placed(self.for_trials, self.buffered, trials)
+        scale = self.coordinates.scale
         matrix = whole.matrix.replace(
             shift=self.coordinates.shift,
             scale=None if scale.ndim == 0 and scale == 1 else scale,
-            fill=self.moments[0] if design.keeps_gaps else None,
+            fill=self.fill,
         )
         if self.coordinates.level.any():
             whole = whole.replace(y=padded(design.centred_targets[1], whole.rows))
@@ -82,6 +86,11 @@ class Fold:
     def moments(self) -> tuple[Vector, Vector]:
         """The weighted mean and standard deviation of each column over the fold's rows."""
         return moments(self.design.X, self.weights)
+
+    @property
+    def fill(self) -> Vector | None:
+        """What stands in for each column's gaps, if the design's matrix still has them."""
+        return self.moments[0] if self.design.keeps_gaps else None
 
     def with_params(self, params: Mapping[str, Any]) -> "Fold":
         """The same fold with other hyperparameters."""
@@ -116,33 +125,37 @@ class Fold:
             penalty = penalty.replace(free=self._free_features(l1, l2))
         return self.unpenalised.replace(penalty=penalty)
 
-    def scored_on(self, data: Dataset) -> Problem:
-        """Other rows in this fold's coordinates, to score a θ on. See `Design.known_rows`."""
+    def scored_on(self, data: Dataset, notes: list[str] | None = None) -> Problem:
+        """Other rows in this fold's coordinates, to score a θ on. See `Design.known_rows`.
+
+        Args:
+            notes: Gets a note on the categories that training never saw.
+        """
         design, own = self.design, self.unpenalised.matrix
-        X, (y, sample) = design.features.matrix(data, design.notes), design.known_rows(data)
+        X = design.features.matrix(data, [] if notes is None else notes)
+        y, sample = design.known_rows(data)
         weights = None if data.weights is None and sample.weights.all() else sample.weights
         if self.coordinates.level.any():
             y = y - self.coordinates.level
-        other = self.placed(design.problem(Strengths()).replace(X=X, y=y, offset=data.offset))
+        other = self._placed(design.problem(Strengths()).replace(X=X, y=y, offset=data.offset))
         matrix = other.matrix.replace(shift=own.shift, scale=own.scale, dtype=own.product_dtype)
         other = other.replace(X=matrix, penalty=Penalty(), origin=self.coordinates.origin)
         return self._weighted(other, weights)
 
-    def placed(self, problem: Problem) -> Problem:
-        """Another problem on the host, moved to where this fold's lies and held in the same way."""
-        own = self.unpenalised
-        how = {"for_trials": self.for_trials, "buffered": self.buffered}
-        return placed(problem.replace(platform=own.platform), self.design.max_memory, **how)
+    def with_features(self, X: Any) -> Problem:
+        """The unpenalised problem on other features of the same rows, taken as they are."""
+        own, design = self.unpenalised, self.design
+        y = design.centred_targets[1] if self.coordinates.level.any() else design.y
+        other = self._placed(design.problem(Strengths()).replace(X=X, y=y))
+        return self._weighted(other, self.weights).replace(origin=own.origin)
 
     def on_host(self, X: Any, columns: Any = slice(None)) -> Float[np.ndarray, "r c"]:
         """Rows of the design's matrix in this fold's coordinates, with the column of ones."""
-        design, coordinates, X = self.design, self.coordinates, X[:, columns]
-        X = np.array(X.toarray() if is_sparse(X) else X, np.float64)
-        if design.keeps_gaps:
-            X = np.where(np.isnan(X), self.moments[0][columns], X)
-        if coordinates.shift is not None:
-            X -= coordinates.shift[columns]
-        X *= np.broadcast_to(coordinates.scale, design.factors.shape)[columns]
+        coordinates, X = self.coordinates, X[:, columns]
+        X = np.asarray(X.toarray() if is_sparse(X) else X, np.float64)
+        scale = np.broadcast_to(coordinates.scale, self.design.features.count)
+        steps = self.fill, coordinates.shift, scale
+        X = rescaled(X, *(None if values is None else values[columns] for values in steps))
         return np.pad(X, ((0, 0), (0, int(coordinates.intercept))), constant_values=1)
 
     def model(self, theta: Any) -> Model:
@@ -160,13 +173,12 @@ class Fold:
     def outputs(self, model: Model, rows: Bool[np.ndarray, " m"]) -> Float[np.ndarray, "r k"]:
         """One of its models' outputs for some of the design's rows, with its own fills for gaps."""
         design, model = self.design, model.centred or model
-        W, parts = model.coef.T / design.features.divisor, []
-        for block in row_blocks(design.X, design.labels.outputs, own=True):
-            X = design.X[block][rows[block]]
-            parts.append(
-                (np.where(np.isnan(X), self.moments[0], X) if design.keeps_gaps else X) @ W
-            )
-        H = hosts.joined(np.concatenate(parts)) + model.intercept
+        W = model.coef.T / design.features.divisor
+
+        def products(block: slice) -> Float[np.ndarray, "b k"]:
+            return filled(design.X[block][rows[block]], self.fill) @ W
+
+        H = passes.stacked(products, design.X, design.labels.outputs) + model.intercept
         return H if design.data.offset is None else H + design.data.offset[rows]
 
     def theta(self, model: Model) -> Theta | None:
@@ -209,6 +221,14 @@ class Fold:
         candidates = [theta for theta in (given, at_centre, at_zero) if theta is not None]
         objectives = [_objective(problem.in_precision(float), theta) for theta in candidates]
         return candidates[np.argmin(np.nan_to_num(objectives, nan=np.inf))]
+
+    def _placed(self, problem: Problem) -> Problem:
+        """Another problem on the host, moved to where this fold's lies and held in the same way."""
+        problem, memory = (
+            problem.replace(platform=self.unpenalised.platform),
+            self.design.max_memory,
+        )
+        return placed(problem, memory, for_trials=self.for_trials, buffered=self.buffered)
 
     def _weighted(self, problem: Problem, weights: Rows | None) -> Problem:
         if self.for_trials:  # Minibatches are quicker without any weights.

@@ -81,7 +81,7 @@ class Watcher:
         """One epoch in a history. Under a budget of steps, it says how many have been taken."""
         row: Row = {"epoch": epoch}
         if solver.steps is not None:
-            per_epoch = solver.updates_per_epoch(self.design.placed(for_trials=True))
+            per_epoch = solver.updates_per_epoch(self.curves.problem)
             row["step"] = min(epoch * per_epoch, solver.steps)
         return row | self._named(measured)
 

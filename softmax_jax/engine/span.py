@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
+from softmax_jax.core.matrix.columns import rescaled
 from softmax_jax.core.matrix.rows import Matrix
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem
@@ -51,7 +52,9 @@ class Span:
             return None
         ridge = np.asarray(problem.penalty.l2)
         units = np.sqrt(ridge[0] / ridge)
-        scaled = _on_host(problem.matrix, rows) * units
+        matrix = problem.matrix
+        stored = np.asarray(matrix.values)[rows].astype(float)
+        scaled = rescaled(stored, matrix.fill, matrix.shift, matrix.scale) * units
         products = scaled @ scaled.T
         if not np.isfinite(products).all():
             return None
@@ -101,11 +104,3 @@ def _pays(problem: Problem, rows: int, fits: int) -> bool:
     reduced = problem.replace(X=shape_only, y=np.zeros(rows), filled=None)
     whole, within = (choice.cost(one, choice.best_kind(one)) for one in (problem, reduced))
     return rows**2 * n + choice.EIGENVECTORS * rows**3 < fits * (whole - within)
-
-
-def _on_host(matrix: Matrix, rows: Int[np.ndarray, " r"]) -> Float[np.ndarray, "r n"]:
-    X = np.asarray(matrix.values)[rows].astype(float)
-    if matrix.fill is not None:
-        X = np.where(np.isnan(X), matrix.fill, X)
-    shift, scale = matrix.shift, matrix.scale
-    return (X - (0 if shift is None else shift)) * (1 if scale is None else scale)

@@ -24,6 +24,11 @@ from softmax_jax.runtime.compilation import compiled
 from softmax_jax.solvers import Solver, StochasticSolver, choose
 from softmax_jax.solvers.stopping import Status
 
+LEAST_NORM = (
+    "There are more coefficients than different rows, so many models fit equally well. This is "
+    "the one of least norm, and it has no standard errors."
+)
+
 _duality_gap = compiled(duality_gap)
 
 
@@ -87,40 +92,37 @@ def train(
         return _by_epochs(fold, strengths, solver, trainer)
     theta = fold.best_start(problem) if start is None else fold.theta(start)
     if least_norm.is_underdetermined(fold, problem):
-        if infer:
-            fold.design.notes.append(
-                "There are more coefficients than different rows, so many models fit equally well. "
-                "This is the one of least norm, and it has no standard errors."
-            )
-        outcome = least_norm.solve(fold, solver, trainer, "fit", theta)
-        return _described(fold, strengths, solver, outcome)
-    if problem.penalty.absent and problem.penalty.bounds is not None:
-        if infer and fold.design.has_likelihood:
-            fold.design.notes.append(str(standard_errors.why_no_errors(fold.design)))
-    elif problem.penalty.absent and math.prod(problem.shape) <= attempts.MOST_UNKNOWNS:
+        outcome, notes = least_norm.solve(fold, solver, trainer, "fit", theta)
+        return _described(fold, strengths, solver, outcome).noting(*[LEAST_NORM] * infer, *notes)
+    is_free = problem.penalty.absent and problem.penalty.bounds is None
+    if is_free and math.prod(problem.shape) <= attempts.MOST_UNKNOWNS:
         return _without_penalty(fold, strengths, solver, trainer, theta, infer)
-    elif problem.penalty.absent and infer:
+    result = result_of(fold, strengths, solver, trainer.solve(problem, solver, "fit", theta))
+    if infer and is_free:
         limit = attempts.MOST_UNKNOWNS
-        fold.design.notes.append(f"Standard errors are limited to {limit:,} coefficients.")
-    return result_of(fold, strengths, solver, trainer.solve(problem, solver, "fit", theta))
+        return result.noting(f"Standard errors are limited to {limit:,} coefficients.")
+    if infer and problem.penalty.absent and fold.design.has_likelihood:
+        return result.noting(str(standard_errors.why_no_errors(fold.design)))
+    return result
 
 
 def result_of(fold: Fold, strengths: Strengths, solver: Solver, outcome: Outcome) -> Result:
     """An outcome as a result, checked for separation where no penalty rules that out."""
-    factors = fold.design.factors
+    factors, notes = fold.design.factors, []
     free = factors == 0 if strengths.l1 or strengths.l2 else np.ones(len(factors), bool)
     if (bounds := fold.design.bounds) is not None:
         unbounded = np.isinf(bounds)
         half_free, free = free & unbounded.any(axis=0), free & unbounded.all(axis=0)
         could_run_off = _can_separate(fold) and (half_free != free).any()
         if could_run_off and separable(fold, half_free, fold.model(outcome.theta)):
-            fold.design.notes.append(
+            notes.append(
                 "Without the bounds there would be no minimum. If a coefficient is large on its "
                 "unbounded side, there is none with them either, and it needs a penalty."
             )
-    if not strengths.strength and _is_separable(fold, free, outcome.theta, outcome.status):
-        outcome = outcome.replace(status=Status.SEPARABLE)
-    return _described(fold, strengths, solver, outcome)
+    if not strengths.strength:
+        status, of_separation = _tested_for_separation(fold, free, outcome.theta, outcome.status)
+        outcome, notes = outcome.replace(status=status), notes + of_separation
+    return _described(fold, strengths, solver, outcome).noting(*notes)
 
 
 def epoch_gap(problem: Problem, theta: Theta) -> float:
@@ -142,7 +144,8 @@ def _by_epochs(
     fold: Fold, strengths: Strengths, solver: StochasticSolver, trainer: Trainer
 ) -> Result:
     design, problem = fold.design, fold.problem(strengths)
-    held_out = {name: fold.scored_on(part) for name, part in design.data.held_out.items()}
+    notes: list[str] = []
+    held_out = {name: fold.scored_on(part, notes) for name, part in design.data.held_out.items()}
     watcher = Watcher.of(fold, {"train": fold.unpenalised} | held_out, [solver])
     trainer.expect(solver.epoch_count(problem))
     start = fold.start(design.start, np.asarray(solver.seed).item())
@@ -157,7 +160,7 @@ def _by_epochs(
     with np.errstate(all="ignore"):
         result = _described(fold, strengths, solver, outcome, history)
     curves = watcher.curves.rows(0, solver, outcome, history)
-    return result.adding(
+    return result.noting(*notes).adding(
         **watcher.scores(outcome.history), curves=curves, details=watcher.curves.details()
     )
 
@@ -173,22 +176,23 @@ def _without_penalty(
     """A fit in well-conditioned coordinates, with standard errors if asked and if honest."""
     design, every_column = fold.design, np.ones(fold.design.features.count, bool)
     basis, outcome = attempts.first_attempt(fold, solver, trainer, start)
-    if _is_separable(fold, every_column, basis.to_fold(outcome.theta), outcome.status):
-        outcome = outcome.replace(status=Status.SEPARABLE)
-    else:
+    theta = basis.to_fold(outcome.theta)
+    status, notes = _tested_for_separation(fold, every_column, theta, outcome.status)
+    outcome = outcome.replace(status=status)
+    if status != Status.SEPARABLE:
         basis, outcome = attempts.refined(basis, outcome, solver, trainer)
         outcome = attempts.with_rounding(basis, outcome, trainer.tol)
     theta = basis.to_fold(outcome.theta)
     theta = theta if infer else basis.shortest(theta)
-    result = _described(fold, strengths, solver, outcome.replace(theta=theta))
+    result = _described(fold, strengths, solver, outcome.replace(theta=theta)).noting(*notes)
     if outcome.status == Status.STALLED:
-        design.notes += standard_errors.nearly_repeated_columns(basis)
+        result = result.noting(*standard_errors.nearly_repeated_columns(basis))
     if not infer or outcome.status == Status.DIVERGED:
         return result
-    design.notes += standard_errors.repeated_columns(basis)
+    result = result.noting(*standard_errors.repeated_columns(basis))
     if outcome.status != Status.CONVERGED or not design.has_likelihood:
         return result
-    return result.adding(**standard_errors.inferred(basis, outcome))
+    return standard_errors.with_inference(result, basis, outcome)
 
 
 def _can_separate(fold: Fold) -> bool:
@@ -196,23 +200,23 @@ def _can_separate(fold: Fold) -> bool:
     return (loss.boundary_loss is not None or loss.counts) and not loss.label_smoothing
 
 
-def _is_separable(fold: Fold, free: np.ndarray, theta: Theta, status: Status) -> bool:
-    """Whether the unpenalised columns separate the classes. If so, a note says how."""
-    design = fold.design
+def _tested_for_separation(
+    fold: Fold, free: np.ndarray, theta: Theta, status: Status
+) -> tuple[Status, list[str]]:
+    """The status, which is `separable` if the unpenalised columns separate the classes; and why."""
     if not free.any() or not _can_separate(fold) or status == Status.DIVERGED:
-        return False
+        return status, []
     model = fold.model(theta)
-    found = True if status == Status.SEPARABLE else separable(fold, free, model)
+    found = status == Status.SEPARABLE or separable(fold, free, model)
     if found is None:
-        design.notes.append(
+        return status, [
             "This model is too large for the full test of separation; a penalty would rule it out."
-        )
-    elif found:
-        cause = cause_of_separation(fold, free, model)
-        of_counts = _no_minimum("Some counts of 0 can be set apart")
-        note = of_counts if design.loss.counts else advice(Status.SEPARABLE)
-        design.notes.append(f"{note} The cause: {cause}.")
-    return bool(found)
+        ]
+    if not found:
+        return status, []
+    of_counts = _no_minimum("Some counts of 0 can be set apart")
+    note = of_counts if fold.design.loss.counts else advice(Status.SEPARABLE)
+    return Status.SEPARABLE, [f"{note} The cause: {cause_of_separation(fold, free, model)}."]
 
 
 def _described(
@@ -220,13 +224,12 @@ def _described(
 ) -> Result:
     design, status, objective = fold.design, outcome.status, outcome.objective
     proved = certifiable(design.problem(strengths))
-    if status != Status.SEPARABLE and (note := advice(status, proved)):
-        design.notes.append(note)
+    note = None if status == Status.SEPARABLE else advice(status, proved)
     gap = np.nan if status == Status.SEPARABLE else outcome.gap
     gap_kind = "duality gap" if proved else "estimate"
     return Result().adding(
         model=fold.model(outcome.theta),
-        notes=design.notes,
+        notes=[*design.notes, note] if note else list(design.notes),
         status=str(status),
         objective=objective,
         gap=gap,

@@ -96,7 +96,7 @@ def walk(
             starts = [fold.best_start(own[0]) for fold, own in zip(folds, problems, strict=True)]
         if any(least_norm.is_underdetermined(fold, problems[0][0]) for fold in folds):
             walked = [
-                [least_norm.solve(fold, method, trainer, f"{name}-{number}-{i}", starts[i])]
+                [least_norm.solve(fold, method, trainer, f"{name}-{number}-{i}", starts[i])[0]]
                 * len(points)
                 for i, fold in enumerate(folds)
             ]

@@ -170,6 +170,11 @@ class Evaluation:
         return Estimate(np.mean(1 - unexplained), influence.mean(axis=1))
 
 
+def all_outputs(model: Model, data: Dataset) -> Outputs:
+    """A model's outputs for data that has been read for it."""
+    return hosts.joined(np.concatenate([H for _, H in model.output_blocks(data, [], own=True)]))
+
+
 def _per_row(model: Model, H: Float[np.ndarray, "m k"], y: np.ndarray) -> dict[str, np.ndarray]:
     """Each row's prediction and scores, from which the metrics are summed."""
     kind, link = model.labels.kind, model.link

@@ -34,15 +34,17 @@ def score(result: Result, fold: Fold) -> Result:
     model = result.model
     assert model is not None
     split, scored = list(({"train": data} | data.held_out).items())[-1]
+    notes: list[str] = []
     if split == "train":
         evaluation = _on_training_rows(fold, model)
     else:
-        evaluation = Evaluation.on(model, scored, design.notes, grouped=data.groups is not None)
-    result = _with_scores(result, fold, split, evaluation)
-    design.notes += remarks.on_data(design) + remarks.on_predictions(evaluation)
-    design.notes += remarks.on_positive_class(design)
-    design.notes += evaluation.notes() if split == "test" else []
-
+        evaluation = Evaluation.on(model, scored, notes, grouped=data.groups is not None)
+    result = _with_scores(result.noting(*notes), fold, split, evaluation).noting(
+        *remarks.on_data(design),
+        *remarks.on_predictions(evaluation),
+        *remarks.on_positive_class(design),
+        *(evaluation.notes() if split == "test" else []),
+    )
     details = result.details | highlights.plane(design, model)
     if split != "train" or "evaluation" not in details:  # Out-of-fold rows say more than those.
         details |= {"evaluation": evaluation.summary() | evaluation.plotted(), "evaluated": split}
@@ -131,9 +133,10 @@ def _with_scores(result: Result, fold: Fold, last: str, evaluation: Evaluation) 
     for split, rows in {"train": None, "validation": design.data.validation}.items():
         is_known = f"{split}_loss" in result.summary and not design.options.tunes_decisions
         if not is_known and (split == "train" or rows is not None):
-            problem = fold.unpenalised if rows is None else fold.scored_on(rows)
+            notes: list[str] = []
+            problem = fold.unpenalised if rows is None else fold.scored_on(rows, notes)
             scores = scores_of(problem.in_precision(precision), theta, measured)
-            result = result.adding(**design.named_scores(split, scores))
+            result = result.adding(**design.named_scores(split, scores)).noting(*notes)
     if (test := design.data.test) is None:
         return result
 

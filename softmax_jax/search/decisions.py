@@ -13,14 +13,13 @@ from softmax_jax.engine.trainer import Trainer
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.fitting.path import walk
 from softmax_jax.models import decisions
-from softmax_jax.models.evaluation import Evaluation
+from softmax_jax.models.evaluation import Evaluation, all_outputs
 from softmax_jax.models.intervals import Sample
 from softmax_jax.models.link import Outputs
 from softmax_jax.models.model import Model
 from softmax_jax.options import TrainingOptions
 from softmax_jax.runs.out_of_fold import OutOfFold
 from softmax_jax.runs.result import Result
-from softmax_jax.runtime import hosts
 from softmax_jax.runtime.limits import require_memory
 from softmax_jax.search.folds import DEFAULT_FOLDS, FoldGroups, Split, fold_groups, made_splits
 from softmax_jax.solvers import Solver, StochasticSolver
@@ -108,13 +107,14 @@ def decided(result: Result, fold: Fold, solver: Solver | None, trainer: Trainer)
     if not options.tunes_decisions or model is None or result.status == "diverged":
         return result
     if (rows := design.data.validation) is not None:
-        H = hosts.joined(np.concatenate([H for _, H in model.output_blocks(rows, [], own=True)]))
+        H = all_outputs(model, rows)
         model = _tuned(model, options, H, *design.known_rows(rows))
         return result.adding(model=model, decided_on="validation")
-    splits = made_splits(design.data, options, DEFAULT_FOLDS, 0, design.notes)
+    notes: list[str] = []
+    splits = made_splits(design.data, options, DEFAULT_FOLDS, 0, notes)
     groups, strengths = fold_groups(design, solver, splits), Strengths.of(result.summary)
     held = refitted(groups, splits, strengths, solver, trainer, model)
-    return with_out_of_fold(result, fold, design.data, held)
+    return with_out_of_fold(result.noting(*notes), fold, design.data, held)
 
 
 def refitted(

@@ -46,7 +46,7 @@ def test_each_trial_has_a_true_gap_and_is_converged_only_within_the_tolerance():
         assert (ours["status"] == "screened") == (ours["gap"] > 1e-8 * ours["objective"])
         steps = [step for step in loose.history if step["trial"] == ours["trial"]]
         assert (np.diff([step["passes"] for step in steps]) > 0).all()
-    assert any("fold fits are screened" in note for note in loose.notes)
+    assert not any("screened" in note for note in loose.notes)
     assert len(loose.history) < 0.7 * len(tight.history)
 
 

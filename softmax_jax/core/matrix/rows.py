@@ -8,6 +8,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, Int, Real
 
+from softmax_jax.core.matrix.columns import rescaled
 from softmax_jax.core.matrix.sparse import Runs, SparseRows, SparseValues
 from softmax_jax.core.pytree import Pytree, static
 
@@ -115,13 +116,7 @@ class Matrix(Pytree):
     def _dense(self, stored: Real[Array, "b n"]) -> Float[Array, "b n"]:
         whole = jnp.issubdtype(stored.dtype, jnp.integer) and stored.dtype.itemsize > 2
         block = stored.astype(jnp.result_type(float if whole else stored.dtype, self.product_dtype))
-        if self.fill is not None:
-            block = jnp.where(jnp.isnan(block), jnp.asarray(self.fill, block.dtype), block)
-        if self.shift is not None:
-            block -= jnp.asarray(self.shift, block.dtype)
-        if self.scale is not None:
-            block *= jnp.asarray(self.scale, block.dtype)
-        return block.astype(self.product_dtype)
+        return rescaled(block, self.fill, self.shift, self.scale).astype(self.product_dtype)
 
     def _sparse(self, by_row: Runs, by_column: Runs | None) -> SparseRows:
         given = ((self.shift, 0), (self.scale, 1))

@@ -7,18 +7,17 @@ We solve it over a few of the margins at first, and add those that each solution
 
 import dataclasses
 import time
-from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Real
 
+from softmax_jax.core.matrix.columns import filled
 from softmax_jax.core.targets import TargetKind
+from softmax_jax.data import passes
 from softmax_jax.data.array_kinds import is_sparse
-from softmax_jax.data.blocks import row_blocks
 from softmax_jax.design.fold import Fold
 from softmax_jax.fitting.unpenalised.basis import RobustScaler
 from softmax_jax.models.model import Model
-from softmax_jax.runtime import hosts
 from softmax_jax.runtime.placement import host_memory
 
 MOST_UNKNOWNS, MOST_CELLS, MOST_SECONDS = 1500, 2e8, 60
@@ -65,10 +64,8 @@ class Margins:
         unknowns = width + classes if design.labels.kind == "ordinal" else width * (classes - 1)
         if unknowns > MOST_UNKNOWNS or len(rows) * (width + classes) > room:
             return None
-        blocks = list(model.output_blocks(design.data, [], own=True))
-        own_rows = np.concatenate([fold.on_host(design.X[own], columns) for own, _ in blocks])
-        X = hosts.joined(own_rows)[rows]
-        H = hosts.joined(np.concatenate([H for _, H in blocks]))[rows]
+        X = passes.stacked(lambda own: fold.on_host(design.X[own], columns), design.X, width)[rows]
+        H = fold.outputs(model, fold.row_weights > 0)
         scaled = RobustScaler(fold, columns).scaled(X)
         return cls(X, scaled, H, design.y[rows], design.labels.kind)
 
@@ -167,11 +164,12 @@ def zero_within_class(fold: Fold) -> Bool[np.ndarray, "k n"]:
     by_class = scipy.sparse.csc_array((fold.row_weights, (design.y, np.arange(shape[1]))), shape)
 
     def classes_with(sign: int) -> Bool[np.ndarray, "k n"]:
-        blocks = ((rows, design.X[rows]) for rows in row_blocks(design.X, own=True))
-        if design.keeps_gaps:
-            blocks = ((rows, np.where(np.isnan(X), fold.moments[0], X)) for rows, X in blocks)
-        sums: Any = sum(by_class[:, rows] @ (X > 0 if sign > 0 else X < 0) for rows, X in blocks)
-        return hosts.summed(sums.toarray() if is_sparse(sums) else sums) > 0
+        def weight_by_class(rows: slice) -> Float[np.ndarray, "k n"]:
+            X = filled(design.X[rows], fold.fill)
+            sums = by_class[:, rows] @ (X > 0 if sign > 0 else X < 0)
+            return sums.toarray() if is_sparse(sums) else sums
+
+        return passes.summed(weight_by_class, design.X) > 0
 
     above, below = classes_with(1), classes_with(-1)
     one_sign = above.any(axis=0) != below.any(axis=0)

@@ -18,8 +18,7 @@ from softmax_jax.fitting.inference.goodness import goodness_of_fit
 from softmax_jax.fitting.inference.sandwich import Sandwich, Spread
 from softmax_jax.fitting.unpenalised.basis import EPSILON, Basis
 from softmax_jax.models.intervals import Sample, critical_value, p_value
-from softmax_jax.runs.result import Table
-from softmax_jax.runtime import hosts
+from softmax_jax.runs.result import Result, Table
 from softmax_jax.runtime.compilation import compiled
 
 MOST_NAMED = 8  # Columns in a note.
@@ -40,23 +39,30 @@ class Errors(enum.StrEnum):
     CLUSTERED = "clustered"  # From the residuals of each group.
 
 
-def inferred(basis: Basis, outcome: Outcome) -> dict[str, Any]:
-    """A converged fit's coefficient table and goodness of fit, as far as they are valid.
+def with_inference(result: Result, basis: Basis, outcome: Outcome) -> Result:
+    """A converged fit with its coefficient table and goodness of fit, as far as they are valid.
 
     A note gives the reason for whatever is left out.
     """
     design, derivatives = basis.fold.design, Derivatives(basis, outcome.theta)
     if reason := why_no_errors(design):
-        design.notes.append(reason)
-        return {}
-    kind = _kind_of_errors(derivatives)
+        return result.noting(reason)
+    kind = _kind_of_errors(design)
+    has_counts = design.loss.counts or _has_proportions(design)
+    if kind == Errors.CLASSICAL and has_counts and (dispersion := _overdispersion(derivatives)):
+        kind = Errors.SANDWICH
+        result = result.noting(
+            f"The counts vary more than the model's law allows (Pearson's dispersion is "
+            f"{dispersion:.3g}), so they get sandwich errors, which allow for that."
+        )
     rests_on_residuals = design.loss.quadratic or kind != Errors.CLASSICAL
     if rests_on_residuals and (reason := _why_no_noise(derivatives)):
-        design.notes.append(f"{NO_ERRORS} {reason}.")
-        has_r2 = design.loss.quadratic and np.ptp(design.y, axis=0).all()
-        return goodness_of_fit(basis, outcome.objective, independent=False) if has_r2 else {}
+        if design.loss.quadratic and np.ptp(design.y, axis=0).all():
+            result = result.adding(**goodness_of_fit(basis, outcome.objective, independent=False))
+        return result.noting(f"{NO_ERRORS} {reason}.")
     figures = goodness_of_fit(basis, outcome.objective, independent=kind == Errors.CLASSICAL)
-    return {"inference": _wald_table(derivatives, kind), "standard_errors": str(kind), **figures}
+    table, notes = _wald_table(derivatives, kind)
+    return result.adding(inference=table, standard_errors=str(kind), **figures).noting(*notes)
 
 
 def repeated_columns(basis: Basis) -> list[str]:
@@ -116,9 +122,8 @@ def _why_no_noise(derivatives: Derivatives) -> str | None:
     return None
 
 
-def _kind_of_errors(derivatives: Derivatives) -> Errors:
-    """Classical errors need independent rows, not reweighted, that vary as the model says."""
-    design = derivatives.basis.fold.design
+def _kind_of_errors(design: Design) -> Errors:
+    """Classical errors need independent rows that have not been reweighted."""
     data, options = design.data, design.options
     if data.groups is not None:
         return Errors.CLUSTERED
@@ -126,13 +131,6 @@ def _kind_of_errors(derivatives: Derivatives) -> Errors:
         return Errors.SANDWICH
     weighted = data.weights is not None and (data.weights != 1).any()
     if not data.counted and (weighted or _has_proportions(design)):
-        return Errors.SANDWICH
-    has_counts = design.loss.counts or _has_proportions(design)
-    if has_counts and (dispersion := _overdispersion(derivatives)):
-        design.notes.append(
-            f"The counts vary more than the model's law allows (Pearson's dispersion is "
-            f"{dispersion:.3g}), so they get sandwich errors, which allow for that."
-        )
         return Errors.SANDWICH
     return Errors.CLASSICAL
 
@@ -146,26 +144,30 @@ def _overdispersion(derivatives: Derivatives) -> float | None:
     basis, copies = derivatives.basis, _copies(derivatives.basis.fold.design)
     if (freedom := copies.sum() - len(basis.kept)) <= 0:
         return None
-    sums = np.zeros((2, 3))
-    for rows, slopes, curvatures in derivatives.blocks():
+
+    def terms(rows: slice, _: Any, slopes: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
+        sums, free = np.zeros((2, 3)), derivatives.outputs
+        slopes, curvatures = slopes[:, free], curvatures[:, free]
         trials = (derivatives.weights[rows] / copies[rows])[:, None]
         squares = (trials * slopes) ** 2 * copies.sum() / freedom
         variances = np.maximum(trials * curvatures, EPSILON)
         variances_of_squares = variances * (1 + 2 * variances)
         for place, shape in enumerate([variances, variances**2]):
             weights = copies[rows, None] * shape / variances_of_squares
-            sums[:, place] += np.sum(weights * (squares - variances)), np.sum(weights * shape)
-        sums[:, 2] += copies[rows] @ np.mean(squares / variances, axis=1), copies[rows].sum()
-    (*excess, pearson), (*information, observations) = hosts.summed(sums)
+            sums[:, place] = np.sum(weights * (squares - variances)), np.sum(weights * shape)
+        sums[:, 2] = copies[rows] @ np.mean(squares / variances, axis=1), copies[rows].sum()
+        return sums
+
+    (*excess, pearson), (*information, observations) = basis.sum_over_rows(derivatives.theta, terms)
     found = (np.array(excess) > OVERDISPERSED * np.sqrt(information)).any()
     return float(pearson / observations) if found else None
 
 
-def _wald_table(derivatives: Derivatives, kind: Errors) -> Table:
-    """Each coefficient in the input's units, with its standard error, p-value and interval."""
+def _wald_table(derivatives: Derivatives, kind: Errors) -> tuple[Table, list[str]]:
+    """Each coefficient in the input's units with its error, p-value and interval; and notes."""
     basis, design = derivatives.basis, derivatives.basis.fold.design
     model = basis.fold.model(basis.to_fold(derivatives.theta))
-    notes, n = design.notes, design.features.count
+    notes, n = [], design.features.count
     names = [*design.features.names, "intercept"]
     coef = np.broadcast_to(model.coef, (design.labels.outputs, n))
     values = np.column_stack([coef, model.intercept])[:, : basis.fold.width]
@@ -198,13 +200,14 @@ def _wald_table(derivatives: Derivatives, kind: Errors) -> Table:
         for name, column in {"": "coefficient", "_low": "ci_low", "_high": "ci_high"}.items():
             with np.errstate(over="ignore"):
                 statistics[ratio + name] = np.where(kept, np.exp(statistics[column]), np.nan)
-    return [
+    table = [
         {"output": output, "term": names[j]}
         | {key: column[i, j] for key, column in statistics.items()}
         | {"errors": str(kind)}
         for i, output in enumerate(outputs)
         for j in [*range(n, values.shape[1]), *range(n)]
     ]
+    return table, notes
 
 
 def _ratio_name(design: Design) -> str | None:
@@ -270,10 +273,11 @@ def _units_with_events(fold: Fold) -> Float[np.ndarray, "c width"]:
 
 def _squared_residuals(derivatives: Derivatives) -> Float[np.ndarray, " c"]:
     """For each free output, the weighted sum of the squares of the loss's slopes."""
-    total = np.zeros(derivatives.basis.fold.design.labels.outputs)[derivatives.outputs]
-    for rows, slopes, _ in derivatives.blocks():
-        total += derivatives.weights[rows] @ slopes**2
-    return hosts.summed(total)
+    basis, weights = derivatives.basis, derivatives.weights
+    sums = basis.sum_over_rows(
+        derivatives.theta, lambda rows, X, slopes, _: weights[rows] @ slopes**2
+    )
+    return sums[derivatives.outputs]
 
 
 def _root_of_inverse(information: Float[np.ndarray, "s s"]) -> Float[np.ndarray, "s p"]:

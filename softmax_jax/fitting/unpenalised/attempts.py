@@ -12,7 +12,6 @@ from softmax_jax.design.fold import Fold
 from softmax_jax.engine.outcome import Outcome
 from softmax_jax.engine.trainer import Trainer
 from softmax_jax.fitting.unpenalised.basis import EPSILON, Basis
-from softmax_jax.runtime import hosts
 from softmax_jax.runtime.compilation import compiled
 from softmax_jax.solvers import Solver
 from softmax_jax.solvers.stopping import Status, Tolerance, largest_gap
@@ -81,12 +80,15 @@ def with_rounding(basis: Basis, outcome: Outcome, tol: float) -> Outcome:
     if basis.mixing is None:
         return outcome
     shares = basis.fold.row_weights / basis.fold.row_weights.sum()
-    sizes, sums = abs(basis.fold.coordinates.by_output(basis.to_fold(outcome.theta))), np.zeros(2)
-    for rows, block, slopes, curvatures in basis.derivatives(outcome.theta):
-        errors = EPSILON * abs(block) @ sizes.T
-        sums[0] += np.sum((shares[rows, None] * slopes * errors) ** 2)
-        sums[1] += np.sum((shares[rows] * curvatures) @ errors**2) / 2
-    squared_slope_terms, curvature_terms = hosts.summed(sums)
+    sizes = abs(basis.fold.coordinates.by_output(basis.to_fold(outcome.theta)))
+
+    def terms(rows: slice, X: np.ndarray, slopes: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
+        errors = EPSILON * abs(X) @ sizes.T
+        of_slopes = np.sum((shares[rows, None] * slopes * errors) ** 2)
+        of_curvatures = np.sum((shares[rows] * curvatures.max(axis=1)) @ errors**2) / 2
+        return np.array([of_slopes, of_curvatures])
+
+    squared_slope_terms, curvature_terms = basis.sum_over_rows(outcome.theta, terms)
     gap = float(outcome.gap + np.sqrt(squared_slope_terms) + curvature_terms)
     progress = _first_progress(Tolerance(np.int32(0), tol, 0), basis.problem.in_precision(float))
     allowed = largest_gap(tol, outcome.objective, progress)

@@ -7,7 +7,9 @@ is left out. Without a penalty, neither changes the optimum.
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,13 +18,11 @@ from jaxtyping import Array, Float, Real
 from softmax_jax.core.losses import Loss
 from softmax_jax.core.problem import Problem
 from softmax_jax.data.array_kinds import is_sparse
-from softmax_jax.data.blocks import row_blocks, spaced_rows
+from softmax_jax.data.blocks import BLOCK_CELLS, row_blocks, spaced_rows
 from softmax_jax.data.moments import SMALLEST_SIZE, median_of_different, median_without_fills
 from softmax_jax.design.coordinates import Theta
-from softmax_jax.design.design import Strengths
 from softmax_jax.design.fold import Fold
 from softmax_jax.runtime import hosts
-from softmax_jax.runtime.buffers import padded
 from softmax_jax.runtime.compilation import compiled
 from softmax_jax.runtime.placement import host_memory, memory_budget
 from softmax_jax.runtime.streaming import spilled
@@ -39,7 +39,7 @@ ILL_CONDITIONED = 1e4  # From this condition number on, the coordinates are chan
 # are, so that a huge cell does not spread to other columns.
 WORTH_REPLACING = 10
 OUTLIER_SPREADS = 1000  # A row is an outlier if a cell is so many spreads from its column's median.
-SAMPLED_ROWS, LEAST_BLOCK_ROWS = 2000, 2048
+SAMPLED_ROWS, MOST_ROWS_PER_CALL = 2000, 4096
 
 
 class RobustScaler:
@@ -101,8 +101,9 @@ class Basis:
     def at(self, theta: Theta) -> "Basis":
         """A basis in which the Hessian at θ is well conditioned."""
         R = np.zeros((0, self.fold.width))
-        for rows, block, _, curvatures in self.derivatives(theta):
-            R = _with_rows(R, np.sqrt(self.fold.row_weights[rows] * curvatures)[:, None] * block)
+        for rows, block, _, curvatures in self._slopes_and_curvatures(theta):
+            weights = self.fold.row_weights[rows] * curvatures.max(axis=1)
+            R = _with_rows(R, np.sqrt(weights)[:, None] * block)
         mixing, _ = _orthogonalised(self.fold, hosts.joined(R), set(self.relations))
         return dataclasses.replace(self, mixing=mixing)
 
@@ -123,10 +124,7 @@ class Basis:
         blocks = (block @ mixing for _, block in host_blocks(fold, own=False))
         in_memory = _fits(fold, memory_budget(design.max_memory))
         X = np.concatenate(list(blocks)) if in_memory else spilled(blocks)
-        mixed = fold.placed(design.problem(Strengths()).replace(X=X))
-        per_row = jax.tree.map(lambda a: np.asarray(a)[: len(X)], (own.y, own.weights))
-        y, weights = jax.tree.map(lambda array: padded(array, mixed.rows), per_row)
-        return mixed.replace(y=y, weights=weights, origin=own.origin)
+        return fold.with_features(X)
 
     def to_fold(self, theta: Theta) -> Theta:
         """θ in the fold's own coordinates."""
@@ -143,20 +141,14 @@ class Basis:
         rows = rows if self.mixing is None else np.linalg.solve(self.mixing, rows.T).T
         return self.fold.coordinates.packed(rows)
 
-    def derivatives(
-        self, theta: Theta
-    ) -> Iterator[tuple[slice, HostBlock, np.ndarray, np.ndarray]]:
-        """This process's rows in the fold's columns, with the loss's slopes and curvatures at θ."""
-        size = 0
-        for rows, block in host_blocks(self.fold):
-            if count := len(block):
-                # Rows are repeated up to one of a few lengths, to avoid compiling again.
-                size = max(size, LEAST_BLOCK_ROWS, 2 ** (count - 1).bit_length())
-                again = np.arange(size) % count
-                H, y = self.outputs_and_targets(theta, block, rows)
-                found = _derivatives(self.fold.design.loss, H[again], y[again])
-                slopes, curvatures = (np.asarray(part)[:count] for part in found)
-                yield rows, block, slopes, curvatures
+    def sum_over_rows(self, theta: Theta, function: Callable[..., Any]) -> np.ndarray:
+        """The sum over all blocks of `function(rows, X, slopes, curvatures)`.
+
+        X has those rows in the fold's columns. The others are the first and second derivatives of
+        the loss along each output, at θ.
+        """
+        parts = (function(*block) for block in self._slopes_and_curvatures(theta))
+        return hosts.summed(np.asarray(sum(parts)))
 
     def outputs_and_targets(
         self, theta: Theta, block: HostBlock, rows: slice | np.ndarray
@@ -166,7 +158,7 @@ class Basis:
         theta = coordinates.by_output(coordinates.absolute(self.to_fold(theta)))
         H = block @ theta.T + (0 if design.data.offset is None else design.data.offset[rows])
         y = (design.centred_targets[1] if self.fold.conditioned else design.y)[rows]
-        return H, y if design.loss.takes_class_numbers else y.reshape(len(y), -1)
+        return H, y if design.loss.takes_class_numbers or y.ndim > 1 else y[:, None]
 
     def shortest(self, theta: Theta) -> Theta:
         """Of all the fold's θ with the same outputs, the one with the least L2 penalty."""
@@ -177,6 +169,29 @@ class Basis:
         rows = self.fold.coordinates.by_output(theta)
         amounts = np.linalg.lstsq((changes[:, :n] * units).T, (rows[:, :n] * units).T)[0]
         return self.fold.coordinates.packed(rows - amounts.T @ changes)
+
+    def _slopes_and_curvatures(
+        self, theta: Theta
+    ) -> Iterator[tuple[slice, HostBlock, np.ndarray, np.ndarray]]:
+        """For each block of this process's rows. Blocks of any length share one program."""
+        for rows, block in host_blocks(self.fold):
+            H, y = self.outputs_and_targets(theta, block, rows)
+            yield rows, block, *in_equal_calls(_derivatives, self.fold.design.loss, H, y)
+
+
+def in_equal_calls(
+    function: Callable[..., Any], loss: Loss, H: np.ndarray, y: np.ndarray, cells: int = 1
+) -> list[np.ndarray]:
+    """The results of a compiled function of rows, from calls that all have one shape.
+
+    Args:
+        cells: How many numbers the function returns for each output of a row.
+    """
+    size = max(1, min(MOST_ROWS_PER_CALL, BLOCK_CELLS // (cells * H.shape[1])))
+    calls = max(1, math.ceil(len(H) / size))
+    parts = (np.resize(values, (calls, size, *values.shape[1:])) for values in (H, y))
+    found = [function(loss, *call) for call in zip(*parts, strict=True)]
+    return [np.concatenate(part)[: len(H)] for part in zip(*found, strict=True)]
 
 
 def host_blocks(fold: Fold, own: bool = True) -> Iterator[tuple[slice, HostBlock]]:
@@ -189,8 +204,8 @@ def host_blocks(fold: Fold, own: bool = True) -> Iterator[tuple[slice, HostBlock
 @compiled
 def _derivatives(
     loss: Loss, H: Float[Array, "b k"], y: Real[Array, "b ..."]
-) -> tuple[Float[Array, "b k"], Float[Array, " b"]]:
-    return jax.vmap(loss.gradient)(H, y), jax.vmap(loss.hessian_diagonal)(H, y).max(axis=1)
+) -> tuple[Float[Array, "b k"], Float[Array, "b k"]]:
+    return jax.vmap(loss.gradient)(H, y), jax.vmap(loss.hessian_diagonal)(H, y)
 
 
 def _with_rows(R: Float[np.ndarray, "r d"], rows: HostBlock) -> Float[np.ndarray, "s d"]:

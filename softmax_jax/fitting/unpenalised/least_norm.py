@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from softmax_jax.core.problem import Problem
+from softmax_jax.data import passes
 from softmax_jax.data.array_kinds import is_sparse
 from softmax_jax.data.blocks import row_blocks
 from softmax_jax.design.coordinates import Theta
@@ -18,7 +19,6 @@ from softmax_jax.design.fold import Fold
 from softmax_jax.engine.outcome import Outcome
 from softmax_jax.engine.trainer import Trainer
 from softmax_jax.fitting.unpenalised.basis import EPSILON
-from softmax_jax.runtime import hosts
 from softmax_jax.runtime.placement import memory_budget
 from softmax_jax.runtime.streaming import spilled
 from softmax_jax.solvers import Solver
@@ -46,14 +46,19 @@ def is_underdetermined(fold: Fold, problem: Problem) -> bool:
     if len(y) < fold.width or len(np.unique(y[:, 0])) >= fold.width:
         return len(y) < fold.width
     mix = np.random.default_rng(0).random(design.features.count)  # Only copies get the same sum.
-    blocks = (design.X[rows] for rows in row_blocks(design.X, own=True))
-    sums = [X @ mix if is_sparse(X) else np.nansum(X * mix, axis=1) for X in blocks]
-    keys = np.column_stack([hosts.joined(np.concatenate(sums))[counted], y])
+
+    def sums(rows: slice) -> Float[np.ndarray, " b"]:
+        X = design.X[rows]
+        return X @ mix if is_sparse(X) else np.nansum(X * mix, axis=1)
+
+    keys = np.column_stack([passes.stacked(sums, design.X)[counted], y])
     return len(np.unique(keys, axis=0)) < fold.width
 
 
-def solve(fold: Fold, solver: Solver, trainer: Trainer, name: str, start: Theta | None) -> Outcome:
-    """The solver's fit, less the part of its weights that no row's outputs depend on.
+def solve(
+    fold: Fold, solver: Solver, trainer: Trainer, name: str, start: Theta | None
+) -> tuple[Outcome, list[str]]:
+    """The solver's fit, less the part of its weights that no output depends on; and any note.
 
     A solver whose steps do not depend on the columns starts at the answer, and only proves it.
     """
@@ -65,16 +70,15 @@ def solve(fold: Fold, solver: Solver, trainer: Trainer, name: str, start: Theta 
     else:
         outcome = trainer.solve(problem, solver, name, start)
     if outcome.status == Status.DIVERGED:
-        return outcome
+        return outcome, []
     outputs = space.outputs(outcome.theta)
     theta = space.shortest(outputs, guess)
     if np.linalg.norm(space.outputs(theta) - outputs) <= ALIKE * np.linalg.norm(outputs):
-        return outcome.replace(theta=theta)
-    fold.design.notes.append(
+        return outcome.replace(theta=theta), []
+    return outcome, [
         "The rows so nearly repeat one another that the least norm could not be found. These "
         "coefficients fit as well, but may be longer. Add a penalty."
-    )
-    return outcome
+    ]
 
 
 class RowSpace:

@@ -124,19 +124,17 @@ class CrossValidation:
         if self._keeps_outputs and result.status != "diverged":
             held = by_label.held_out() if by_label else self._outputs_of(chosen, trainer)
             result = decisions.with_out_of_fold(result, fold, self.rows, held)
+        result = result.noting(*self.notes)
         if self.for_report and result.model is not None:
             path = self._plotted_path(chosen, fold, None if by_label else result.model, trainer)
-            result = result.adding(details=result.details | {"path": path})
-            self.notes += copies_across_folds(self.rows, self._portions)
-            self.notes += self._timid_notes(chosen)
+            result = result.adding(details=result.details | {"path": path}).noting(
+                *copies_across_folds(self.rows, self._portions), *self._timid_notes(chosen)
+            )
             if not self._keeps_outputs:
-                self.notes.append("There are too many outputs to keep out-of-fold predictions.")
-        fold.design.notes += [
-            *self.notes,
-            *self.convergence_notes(),
-            *screening.notes(self.ranking.trials),
-            *edge_notes(choices["best"], sides),
-        ]
+                result = result.noting(
+                    "There are too many outputs to keep out-of-fold predictions."
+                )
+        result = result.noting(*self.convergence_notes(), *edge_notes(choices["best"], sides))
         within_noise = self.ranking.mark_noise(choices["best"]["standard_error"])
         return result.adding(
             within_noise=within_noise,
@@ -172,7 +170,7 @@ class CrossValidation:
         trainer.expect(1)
         result = train(fold, strengths, self.solver, trainer, self._model(chosen), infer)
         if self.for_report and not infer and not any(strengths) and fold.design.has_likelihood:
-            self.notes.append(
+            result = result.noting(
                 f"{NO_ERRORS} the same rows chose this model, which makes its effects look surer "
                 "than they are. Fit it to other rows for those."
             )

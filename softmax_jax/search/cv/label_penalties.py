@@ -75,8 +75,7 @@ class LabelPenalties:
         together = np.nansum if ranking.metric.reads == "loss" else np.nanmean
         score = float(together([row[ranking.column] for row in table]))
         result = _trained(fold, [*map(Strengths.of, self.rows)], self.candidates.solver, trainer)
-        fold.design.notes += self._edge_notes(names)
-        return result.adding(penalties=table, cv_score=score)
+        return result.adding(penalties=table, cv_score=score).noting(*self._edge_notes(names))
 
     def held_out(self) -> list[HeldOut]:
         """Each fold's outputs, with every label's from its own candidate."""

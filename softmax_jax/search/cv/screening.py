@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 
 from softmax_jax.core.certificate import certifiable
 from softmax_jax.core.problem import Problem
-from softmax_jax.errors import spelled
 from softmax_jax.runs.result import Row, Table
 from softmax_jax.search.ranking import Ranking
 
@@ -62,13 +61,3 @@ def undecided(
     limit = cost(best) + best["standard_error"]
     within = next((row for row in path if cost(row) - leeway_of(row) <= limit), best)
     return [within] if cost(within) + leeway_of(within) > limit else []
-
-
-def notes(trials: Table) -> list[str]:
-    """What the status means, if any trial has it."""
-    if not (count := sum(trial["status"] == SCREENED for trial in trials)):
-        return []
-    return [
-        f"{count} of {len(trials)} fold fits are screened: they could not win, and were left at a "
-        f"looser gap. For their exact scores, use {spelled('screen', False)}."
-    ]

@@ -61,6 +61,10 @@ class Record:
         """That of a setting, or of a trial's setting, among all."""
         return self._places[tuple(setting[name] for name in self.settings[0])]
 
+    def trials_of(self, setting: Row) -> Table:
+        """A setting's rows among the trials, one for each seed."""
+        return self._trials[self.place_of(setting)]
+
     def missing(self) -> dict[tuple[int, ...], Table]:
         """The settings that are still to be trained, by the seeds that they lack."""
         found = collections.defaultdict(list)

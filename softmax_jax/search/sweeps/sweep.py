@@ -56,15 +56,15 @@ class Sweep:
         self.design = design = next(iter(designs.values()))
         self.grid = self.axes.settings(designs)
         self.terms = Strengths(*np.max([Strengths.of(one) for one in self.grid], axis=0).tolist())
-        design.trials = len(self.grid)
         self.metric = design.criterion(ERROR)
         self._model_axes = self.axes.params | {"loss": list(designs)}
         for own in designs.values():
             require_comparable(self.metric, own.loss, self._model_axes)
         self._designs, self._folds = designs, dict[Any, Fold]()
-        self._starts = {name: design.start_of(v) for name, v in self.axes.values["start"].items()}
+        notes, starts = list(design.notes), self.axes.values["start"]
+        self._starts = {name: design.start_of(given, notes) for name, given in starts.items()}
         self._drawn: dict[tuple[str, int], Theta | None] = {}
-        self._base = Fold(design, self.axes.solver(self.grid[0]))
+        self._base = Fold(design, self.axes.solver(self.grid[0]), trials=len(self.grid))
         for setting in self.grid:  # This refuses a bad hyperparameter before any training.
             self._fold(setting)
         code = self.axes.check(self.grid, lambda one: fingerprinted(one, design, self.terms))
@@ -72,13 +72,13 @@ class Sweep:
         self._check_options()
         if earlier is not None:
             self.identity.require_same_code(earlier)
-        self._note_mixed_penalties()
+        self._notes = (*notes, *self._notes_on_mixed_penalties())
 
     def run(self, trainer: Trainer) -> tuple[Result, Fold]:
         """The winner, not yet tested, and its fold."""
-        watched = {"train": _training_sample(self._base)}
+        watched, notes = {"train": _training_sample(self._base)}, list(self._notes)
         if (validation := self.design.data.validation) is not None:
-            watched["validation"] = self._base.scored_on(validation)
+            watched["validation"] = self._base.scored_on(validation, notes)
         solvers = [self.axes.solver(setting) for setting in self.grid]
         self._watcher = watcher = Watcher.of(self._base, watched, solvers * len(self.axes.seeds))
         record = Record(self._ranking(), self.grid, self.axes.seeds, self.options)
@@ -94,7 +94,7 @@ class Sweep:
         for table in (record.ranking.trials, record.ranking.history, record.curves):
             table.sort(key=operator.itemgetter("trial"))  # They came in the order of their batches.
         record.ranking.require_scores()
-        return self._result(record, trainer), self._fold(record.best)
+        return self._result(record, trainer, notes), self._fold(record.best)
 
     def _check_options(self) -> None:
         options, problem = self.options, self._base.unpenalised
@@ -118,24 +118,26 @@ class Sweep:
                 f"{spelled('prune')} stops trials between epochs, but there is only one."
             )
 
-    def _note_mixed_penalties(self) -> None:
+    def _notes_on_mixed_penalties(self) -> list[str]:
         """Unpenalised trials in a penalised grid do not get the features that a fit would."""
         features = self.design.features
         differs = features.degree > 1 or not features.numeric.all()
         if differs and any(self.terms) and not all(any(Strengths.of(one)) for one in self.grid):
-            self.design.notes.append(
+            return [
                 "All trials share their features, so those without a penalty keep every level of "
                 "a category and the same centres for products. A single fit without a penalty "
                 "would differ."
-            )
+            ]
+        return []
 
     def _epochs(self, solver: StochasticSolver) -> int:
         return solver.epoch_count(self._base.unpenalised)
 
     def _ranking(self) -> Ranking:
-        """Ties go by the other of loss and error, unless the settings change the loss itself.
+        """Ties in error are broken by loss, and ties in loss by error.
 
-        Then the earlier setting in the grid wins, whichever was trained first.
+        Losses are not compared if the settings change the loss itself. If a tie remains, the
+        earlier setting in the grid wins, whichever was trained first.
         """
         split = "train" if self.design.data.validation is None else "validation"
         loss, error = (f"{split}_{metric.name}" for metric in self.design.metrics[:2])
@@ -211,16 +213,15 @@ class Sweep:
             self._drawn[key] = fold.start(self._starts[key[0]], trial["seed"])
         return Trial(fold, fold.problem(Strengths.of(trial), self.terms), solver, self._drawn[key])
 
-    def _noise(self, fold: Fold, theta: Theta, best: Row) -> float:
+    def _noise(self, fold: Fold, theta: Theta, trials: Table) -> float:
         """The standard error of the winner's score. One on the training rows has none."""
         if (validation := self._watcher.watched.get("validation")) is None:
             return math.nan
-        over_seeds = best.get("spread", 0) / math.sqrt(len(self.axes.seeds))
+        over_seeds = self._ranking().standard_error(trials) if len(self.axes.seeds) > 1 else 0
         return math.hypot(standard_error(fold, validation, theta), over_seeds)
 
-    def _result(self, record: Record, trainer: Trainer) -> Result:
+    def _result(self, record: Record, trainer: Trainer, notes: list[str]) -> Result:
         ranking, row, trial = record.ranking, record.best, record.best_trial
-        notes = self.design.notes
         result = Result().adding(
             status=row["status"],
             trial_count=len(ranking.trials),
@@ -232,21 +233,21 @@ class Sweep:
         )
         if row["status"] == "diverged":
             standardize = spelled("standardize", True)
-            notes.append(f"Every setting diverged. Use smaller learning rates, or {standardize}.")
-            return result.adding(
+            note = f"Every setting diverged. Use smaller learning rates, or {standardize}."
+            return result.noting(note).adding(
                 **ranking.entries(), model=record.best_model, best_trial=trial["trial"]
             )
         if row["status"] == "pruned":
-            notes.append(
+            result = result.noting(
                 "Every setting that went on diverged, so the model is one that was stopped."
             )
         fold, model = self._fold(row), record.best_model or self._trained_again(trial, trainer)
         theta = np.asarray(fold.theta(model), fold.unpenalised.dtype)
-        noise = self._noise(fold, theta, row)
+        noise = self._noise(fold, theta, record.trials_of(row))
         within_noise, best_first = ranking.mark_noise(noise), ranking.best_first()
         names, rows = list(self.grid[0]), len(self.design.y)
         edges = edges_of(row, best_first, names, rows)
-        notes += edge_notes(row, edges)
+        result = result.noting(*edge_notes(row, edges))
         gap = epoch_gap(fold.problem(Strengths.of(row)), theta)
         return result.adding(
             **ranking.entries(),
