@@ -11,17 +11,19 @@ it is dense, sparse, streamed or spread over devices.
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, Int, Real
 
 from softmax_jax.core.losses import SOFTMAX, Loss, Scalar
+from softmax_jax.core.matrix import block_size
 from softmax_jax.core.matrix.block import Block
+from softmax_jax.core.matrix.passes import Pass, PerRow, Sum
 from softmax_jax.core.matrix.rows import Dense, Index, Matrix, Rows, Stream
 from softmax_jax.core.matrix.sparse import SparseRows, SparseValues
 from softmax_jax.core.penalty import Penalty, Weights
@@ -32,21 +34,8 @@ from softmax_jax.errors import InputError
 Theta = Float[Array, "k d"]
 Intercepts = Float[Array, " outputs"] | None
 Terms = tuple[Scalar, tuple[Weights, Intercepts]]
-PerRow = tuple[Array, Array, Array | None]  # Targets, weights and offsets.
-Sum = TypeVar("Sum")
 
-# On a processor a block should stay in cache for both of its products; an accelerator needs
-# much larger ones to be busy.
-CPU_BLOCK_BYTES = 2_000_000
-DEVICE_BLOCK_BYTES = 256_000_000
-DEVICE_OUTPUT_COPIES = 4  # In blocks that large, what a loss makes of the outputs must count too.
-LEAST_BLOCK_ROWS = 256
-# Of the last block that a pass takes from a buffer, all but one row may be padding. So a buffer is
-# cut into so many blocks, unless they would be shorter than a third of it and than these rows.
-SKIPPABLE_BLOCKS, ACCELERATOR_SKIPPABLE_BLOCKS, SHORT_BLOCK_ROWS = 32, 4, 512
 MOST_GATHERED_BLOCKS = 64  # In `each_row`, every block adds an array with all rows.
-# Each fetch from a stream stalls the device, but chunks over 32 MB are slow to allocate.
-FETCH_BYTES = 30_000_000
 
 
 def default_platform() -> str:
@@ -265,16 +254,14 @@ class Problem(Pytree):
         values = self.matrix.values
         if isinstance(values, SparseValues):
             return values.by_row.lines
-        room, cells = CPU_BLOCK_BYTES, self.shape[1] + self.models * self.shape[0]
+        itemsize = self.matrix.product_dtype.itemsize
         if self.on_accelerator:
-            room, cells = DEVICE_BLOCK_BYTES, self.features + DEVICE_OUTPUT_COPIES * self.outputs
-        fitting = room // (cells * self.matrix.product_dtype.itemsize)
-        wanted = max(least, LEAST_BLOCK_ROWS, fitting, min(16 * self.outputs, 2048) // self.models)
+            best = block_size.on_accelerator(self.features, self.outputs, self.models, itemsize)
+        else:
+            best = block_size.on_processor(self.shape, self.outputs, self.models, itemsize)
         if self.filled is None:
-            return min(wanted, self.rows)
-        blocks = ACCELERATOR_SKIPPABLE_BLOCKS if self.on_accelerator else SKIPPABLE_BLOCKS
-        wanted = min(wanted, max(self.rows // blocks, min(SHORT_BLOCK_ROWS, self.rows // 3)))
-        return min(2 ** (max(wanted, least).bit_length() - 1), self.rows)
+            return min(max(best, least), self.rows)
+        return block_size.in_buffer(best, least, self.rows, self.on_accelerator)
 
     def sum_blocks(
         self,
@@ -287,48 +274,16 @@ class Problem(Pytree):
         On one device, `add` can join the blocks' results in another way. It starts from zeros.
         """
         self.check_shapes()
-        devices = self.mesh.size if self.mesh else 1
-        rows = math.ceil(self.rows / devices)
         weights = jnp.full(self.rows, 1 if self.weights is None else self.weights, self.dtype)
         total = self.rows if self.weights is None else weights.sum()
 
-        def over(matrix: Matrix, per_row: PerRow, first: Index) -> Sum:
-            y = per_row[0]
-            stream = matrix.values if isinstance(matrix.values, Stream) else None
-            most = self._chunk_rows(stream, least_rows) if stream else self.block_rows(least_rows)
-            count = math.ceil(len(y) / most)
-            size = math.ceil(len(y) / count)
+        def terms(X: Rows, own: PerRow, first: Index) -> Sum:
+            block = self._block(X, self._for_loss(own.y), own.weights / total, own.offset)
+            found = function(block._replace(first=first))
+            return jax.tree.map(lambda term: term.astype(self.dtype), found)
 
-            def start_of(index: Index) -> Index:
-                return jnp.minimum(index % count * size, len(y) - size)
-
-            def term(index: Index) -> Sum:
-                start = start_of(index)
-                labels, weights, offset = _sliced(per_row, start, size)
-                # The last block reaches back into its neighbour, whose rows must not count twice.
-                weights = jnp.where(start + jnp.arange(size) >= index * size, weights, 0)
-                if stream:
-                    now, then = start + jnp.arange(size), start_of(index + 1) + jnp.arange(size)
-                    chunk = matrix.replace(values=stream.take(now, then))
-                    return over(chunk, (labels, weights, offset), first + start)
-                X, share = matrix.slice(index, start, size), weights / total
-                block = self._block(X, self._for_loss(labels), share, offset)
-                terms = function(block._replace(first=first + start))
-                return jax.tree.map(lambda term: term.astype(self.dtype), terms)
-
-            needed = None if self.filled is None else -(-self.filled // size)
-            return _summed(term, count, needed, add or _add_leaves)
-
-        def own_rows(matrix: Matrix, first: Index) -> Sum:
-            def padded(v: Array) -> Array:
-                return jnp.pad(v, [(0, rows * devices - self.rows)] + [(0, 0)] * (v.ndim - 1))
-
-            per_row = self.given_targets(slice(None)), weights, self._offsets()
-            if devices > 1:
-                per_row = _sliced(jax.tree.map(padded, per_row), first, rows)
-            return over(matrix, per_row, first)
-
-        return self._sum_devices(own_rows)
+        per_row = PerRow(self.given_targets(slice(None)), weights, self._offsets())
+        return self._pass.sum_blocks(terms, per_row, self.block_rows(least_rows), add)
 
     def block_of(self, rows: Int[Array, " b"], share: Float[Array, " b"], distinct: bool) -> Block:
         """Some rows of data that is not spread over devices."""
@@ -349,7 +304,7 @@ class Problem(Pytree):
         def own_terms(X: Rows, own: Any) -> Terms:
             return self._terms(self._block(X, y, share * own, offset), W, b)
 
-        return self._sum_holders(rows, distinct, own_terms)
+        return self._pass.sum_holders(own_terms, rows, distinct)
 
     def of_rows(self, rows: Int[Array, " b"], distinct: bool) -> "Problem":
         """The problem on some rows alone: dense, on every device, and without sample weights."""
@@ -358,7 +313,7 @@ class Problem(Pytree):
             dense = X.columns(jnp.arange(self.features)) if isinstance(X, SparseRows) else X
             return jnp.where(jnp.reshape(own, (-1, 1)), dense, 0)
 
-        X, y = self._sum_holders(rows, distinct, own_rows), self.given_targets(rows)
+        X, y = self._pass.sum_holders(own_rows, rows, distinct), self.given_targets(rows)
         whole = {"weights": None, "mesh": None, "filled": None, "precision": self.dtype}
         return self.replace(X=X, y=y, offset=self._offsets(rows), **whole)
 
@@ -406,9 +361,9 @@ class Problem(Pytree):
         value, gradient = self.sum_blocks(lambda block: self._terms(block, W, b))
         return value, self.join(*gradient)
 
-    def _chunk_rows(self, stream: Stream, least: int) -> int:
-        fitting = FETCH_BYTES // (self.features * stream.dtype.itemsize)
-        return min(stream.source.chunk_rows, max(fitting, self.block_rows(least)))
+    @property
+    def _pass(self) -> Pass:
+        return Pass(self.matrix, self.rows, self.mesh, self.filled)
 
     def _block(self, X: Rows, y: Array, share: Array, offset: Array | None) -> Block:
         origin = None if self.origin is None else self.split(jnp.asarray(self.origin, self.dtype))
@@ -431,37 +386,6 @@ class Problem(Pytree):
 
         return jax.value_and_grad(share_of_loss, (0, 1))(W, b)
 
-    def _sum_holders(
-        self, rows: Int[Array, " b"], distinct: bool, function: Callable[[Rows, Any], Sum]
-    ) -> Sum:
-        """The sum over devices of `function(some rows of X, which of them the device holds)`."""
-
-        def own_rows(matrix: Matrix, first: Index) -> Sum:
-            own: Any = True
-            if self.mesh is not None:
-                holder = rows // math.ceil(self.rows / self.mesh.size)
-                own = holder == jax.lax.axis_index(self.mesh.axis_names)
-            return function(matrix.take(jnp.where(own, rows - first, -1), distinct), own)
-
-        return self._sum_devices(own_rows)
-
-    def _sum_devices(self, own_rows: Callable[[Matrix, Index], Sum]) -> Sum:
-        """The sum over devices of `own_rows(the rows it holds, the number of the first one)`."""
-        if (mesh := self.mesh) is None:
-            return own_rows(self.matrix, 0)
-
-        def on_device(values: Any) -> Sum:
-            first = jax.lax.axis_index(mesh.axis_names) * math.ceil(self.rows / mesh.size)
-            values = values.replace(first=first) if isinstance(values, Stream) else values
-            return jax.lax.psum(
-                own_rows(self.matrix.replace(values=values), first), mesh.axis_names
-            )
-
-        by_rows, same = PartitionSpec(mesh.axis_names), PartitionSpec()
-        return jax.shard_map(
-            on_device, mesh=mesh, in_specs=by_rows, out_specs=same, check_vma=False
-        )(self.matrix.values)
-
     def _per_entry(self, strength: ArrayLike | None) -> Theta:
         return jnp.full(self.shape, 0 if strength is None else strength, self.dtype)
 
@@ -477,23 +401,3 @@ class Problem(Pytree):
         if self.offset is None:
             return None
         return jnp.asarray(self.offset, self.dtype).reshape(self.rows, -1)[rows]
-
-
-def _sliced(per_row: PerRow, start: Index, size: int) -> PerRow:
-    return jax.tree.map(lambda values: jax.lax.dynamic_slice_in_dim(values, start, size), per_row)
-
-
-def _add_leaves(one: Sum, other: Sum) -> Sum:
-    return jax.tree.map(jnp.add, one, other)
-
-
-def _summed(
-    term: Callable[[Index], Sum], count: int, needed: Any, add: Callable[[Sum, Sum], Sum]
-) -> Sum:
-    """term(0) + … + term(count − 1). If given, only the first `needed` are not 0."""
-    if count == 1:
-        return term(0)
-    term, first = jax.jit(term), np.int32(0)  # Traced once, though used twice.
-    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, first))
-    last = np.int32(count) if needed is None else needed
-    return jax.lax.fori_loop(first, last, lambda i, total: add(total, term(i)), zero)

@@ -8,21 +8,15 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from jaxtyping import Float
 
-from softmax_jax.core.matrix.rows import Stream
-from softmax_jax.core.problem import Problem
-from softmax_jax.engine import outcome
-from softmax_jax.engine.epochs import Trial, Watcher
+from softmax_jax.engine import outcome, snapshots, team_sizes
+from softmax_jax.engine.epochs import BestEpochs, Trial, Watcher
 from softmax_jax.engine.outcome import Outcome
 from softmax_jax.engine.team import Team
 from softmax_jax.engine.trainer import Trainer
-from softmax_jax.runtime import hosts, threads
+from softmax_jax.runtime import threads
 from softmax_jax.runtime.placement import on_device, trial_devices
 from softmax_jax.solvers.loop import Batch, Job, Run, joined, members_of
 from softmax_jax.solvers.stopping import Status, highest_sane
-
-LEAST_TEAM_OUTPUTS = 64  # Narrower products lose more than another thread gains.
-# The multiplications that take as long as compiling for a new size of team, which is a second.
-COMPILING_WORK, ACCELERATED_COMPILING_WORK = 6e10, 3e13
 
 
 class EpochRunner:
@@ -54,20 +48,16 @@ class EpochRunner:
             Job(one.problem, stop.replace(metrics=one.fold.design.metrics), one.solver, recorder)
             for one in trials
         ]
-        self.limit, self.is_threaded = int(stop.limit), _suits_threads(problem)
+        self.limit, self.is_threaded = int(stop.limit), team_sizes.suits_threads(problem)
         self.live, self.outcomes = list(range(len(trials))), dict[int, Outcome]()
         width = max(width, len(trials))
-        self._alone, self._team_size = width == 1, self._size_for(width)
+        self._alone, self._team_size = width == 1, team_sizes.first_size(problem, width, survivors)
         self._batch = Batch(self._jobs[0]) if self._alone else Batch.of(self._jobs)
-        if survivors and self.is_threaded:  # Teams of their size will need no new programs.
-            least = math.ceil(LEAST_TEAM_OUTPUTS / problem.outputs)
-            self._team_size = min(self._team_size, max(least, self._size_for(survivors)))
         self._watched = on_device(list(watcher.watched.values()))
         self._history: list[Float[np.ndarray, "trials columns"]] = []
         zero = np.zeros(problem.shape, problem.dtype)
-        # Where each trial starts, and then under epoch="best" the weights of its best epoch.
-        self._kept = np.array([zero if t.start is None else t.start for t in trials], zero.dtype)
-        self._lowest = np.full(len(trials), np.inf) if watcher.options.epoch == "best" else None
+        self._starts = np.array([zero if t.start is None else t.start for t in trials], zero.dtype)
+        self._best = BestEpochs.before(self._starts) if watcher.options.epoch == "best" else None
         self._teams: list[Team] = []
         self._work_shown = 0
         if not self._restore():
@@ -114,14 +104,15 @@ class EpochRunner:
         ceilings = highest_sane(run.progress)
         for place, ended, ceiling in zip(self.live, self._outcomes(run), ceilings, strict=True):
             if place in places:
-                kept = -1 if self._lowest is None else self.watcher.costs(ended.history).argmin()
+                kept = self.watcher.kept_epoch(ended.history)
                 is_sane = ended.history[kept, outcome.FIRST_SCORE] <= ceiling
                 status = Status.PRUNED if is_sane else Status.DIVERGED
                 self.outcomes[place] = ended.replace(objective=np.nan, status=status)
         staying = [i for i, place in enumerate(self.live) if place not in places]
         self.live = [self.live[i] for i in staying]
-        if not self._padding_is_cheap():
-            self._team_size = self._size_for(len(self.live))
+        self._team_size = team_sizes.size_after_pruning(
+            self._jobs[0].problem, self._team_size, len(self.live), self.limit - self.epoch
+        )
         self._form_teams(members_of(run, np.array(staying, int)))
 
     def save(self) -> None:
@@ -131,27 +122,14 @@ class EpochRunner:
         many_have_ended = not self.live and not self._alone
         if checkpoints.folder is None or not (checkpoints.due or many_have_ended):
             return
-        arrays = outcome.packed_outcomes(list(self.outcomes.values()))
+        arrays = snapshots.packed_outcomes(list(self.outcomes.values()))
         arrays["history"] = np.array(self._history)
         if self.live:
-            arrays |= outcome.packed_run(self._live_run())
-        if self.live and self._lowest is not None:
-            arrays |= {"lowest": self._lowest, "kept": self._kept}
+            arrays |= snapshots.packed_run(self._live_run())
+        if self.live and self._best:
+            arrays |= {"best_costs": self._best.costs, "best_thetas": self._best.thetas}
         header = {"live": self.live, "ended": list(self.outcomes), "team_size": self._team_size}
         checkpoints.save(self.name, header, arrays)
-
-    def _size_for(self, trials: int) -> int:
-        """That of equal teams for so many trials."""
-        most = min(trials, trials * self._jobs[0].problem.outputs // LEAST_TEAM_OUTPUTS)
-        teams = max(1, min(most, threads.cores())) if self.is_threaded else 1
-        return math.ceil(trials / teams)
-
-    def _padding_is_cheap(self) -> bool:
-        """Whether the empty places in the teams cost less than programs for smaller teams would."""
-        problem = self._jobs[0].problem
-        per_epoch = 2 * problem.pass_size
-        wasted = -len(self.live) % self._team_size * (self.limit - self.epoch) * per_epoch
-        return wasted < (ACCELERATED_COMPILING_WORK if problem.on_accelerator else COMPILING_WORK)
 
     def _form_teams(self, run: Run | None = None) -> None:
         """Share out the live trials, and their runs if they have begun."""
@@ -169,15 +147,12 @@ class EpochRunner:
         """Take a team through an epoch, and write the rows of its trials. This runs on a thread."""
         places = team.places
         if not self._history:
-            team.start(self._kept[places])
+            team.start(self._starts[places])
         rows[places] = measured = team.take_epoch()
-        if self._lowest is not None:
-            costs = self.watcher.costs(measured)
-            better = (costs < self._lowest[places]) | (not self._history)
-            self._lowest[places[better]] = costs[better]
-            self._kept[places[better]] = team.thetas()[better]
+        if self._best:
+            self._best.update(places, self.watcher.costs(measured), team.thetas())
         if self.epoch + 1 == self.limit:
-            team.review(None if self._lowest is None else self._kept[places])
+            team.review(self._best.thetas[places] if self._best else None)
 
     def _end_epoch(self, rows: Float[np.ndarray, "trials columns"]) -> None:
         self._history.append(rows)
@@ -191,7 +166,7 @@ class EpochRunner:
 
     def _outcomes(self, run: Run) -> list[Outcome]:
         """Those of the live trials, as they stand."""
-        thetas = np.asarray(run.state.theta) if self._lowest is None else self._kept[self.live]
+        thetas = self._best.thetas[self.live] if self._best else np.asarray(run.state.theta)
         histories = np.array(self._history, float).swapaxes(0, 1)[self.live]
         curves = list(map(np.asarray, run.curves))
         return outcome.outcomes_of(thetas, run.progress, list(histories), curves)
@@ -208,20 +183,14 @@ class EpochRunner:
             return False
         header, arrays = saved
         self.live, self._history = header["live"], list(arrays["history"])
-        self.outcomes = dict(zip(header["ended"], outcome.unpacked_outcomes(arrays), strict=True))
+        self.outcomes = dict(zip(header["ended"], snapshots.unpacked_outcomes(arrays), strict=True))
         self._team_size = header["team_size"]  # Another size could round differently.
-        if "lowest" in arrays:
-            self._lowest, self._kept = np.array(arrays["lowest"]), np.array(arrays["kept"])
+        if "best_costs" in arrays:
+            self._best = BestEpochs(np.array(arrays["best_costs"]), np.array(arrays["best_thetas"]))
         self._form_teams()
         if self.live:
             team = self._teams[0]
-            run = outcome.unpacked_run(team.layout(self._kept[team.places]), arrays)
-            self._form_teams(outcome.on_host(run))
+            run = snapshots.unpacked_run(team.layout(self._starts[team.places]), arrays)
+            self._form_teams(snapshots.on_host(run))
         self._show()
         return True
-
-
-def _suits_threads(problem: Problem) -> bool:
-    """One read of a stream serves all trials, and devices that talk must do so in one order."""
-    is_local = not hosts.several() and trial_devices() == 1 and not problem.on_accelerator
-    return is_local and not isinstance(problem.matrix.values, Stream)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from softmax_jax.core.named_metrics import ERROR
 from softmax_jax.core.problem import Problem
@@ -30,6 +30,30 @@ class Trial(NamedTuple):
     problem: Problem
     solver: StochasticSolver
     start: Theta | None
+
+
+@dataclasses.dataclass(frozen=True)
+class BestEpochs:
+    """For each trial, the lowest validation cost so far and the weights that had it."""
+
+    costs: Float[np.ndarray, " trials"]
+    thetas: Float[np.ndarray, "trials k d"]
+
+    @classmethod
+    def before(cls, starts: Float[np.ndarray, "trials k d"]) -> "BestEpochs":
+        """Those of trials that have not begun. Any first epoch replaces them."""
+        return cls(np.full(len(starts), np.nan), starts.copy())
+
+    def update(
+        self,
+        places: Int[np.ndarray, " some"],
+        costs: Float[np.ndarray, " some"],
+        thetas: Float[np.ndarray, "some k d"],
+    ) -> None:
+        """Take in the latest epoch of some trials."""
+        is_better = ~(costs >= self.costs[places])
+        self.costs[places[is_better]] = costs[is_better]
+        self.thetas[places[is_better]] = thetas[is_better]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +101,11 @@ class Watcher:
         scores = history[..., FIRST_SCORE + self.columns.index(f"validation_{metric.name}")]
         return np.where(np.isnan(scores), np.inf, -scores if metric.higher_is_better else scores)
 
+    def kept_epoch(self, history: Float[np.ndarray, "epochs columns"]) -> int:
+        """The place of the epoch that a run with this history keeps: the best, or the last."""
+        is_by_cost = self.options.epoch == "best"
+        return int(self.costs(history).argmin()) if is_by_cost else len(history) - 1
+
     def row(self, solver: StochasticSolver, epoch: int, measured: np.ndarray) -> Row:
         """One epoch in a history. Under a budget of steps, it says how many have been taken."""
         row: Row = {"epoch": epoch}
@@ -93,12 +122,11 @@ class Watcher:
 
     def scores(self, history: Float[np.ndarray, "epochs columns"]) -> Row:
         """The scores of the epoch that a run with this history keeps, and how long the run is."""
-        best = self.options.epoch == "best"
-        kept = int(self.costs(history).argmin()) if best else len(history) - 1
+        kept = self.kept_epoch(history)
         measured = self._named(history[kept]).items()
         scores: Row = {name: value for name, value in measured if name not in NORMS}
         scores["epochs_run"] = len(history)
-        return scores | {"best_epoch": kept + 1} if best else scores
+        return scores | {"best_epoch": kept + 1} if self.options.epoch == "best" else scores
 
     def report(self, rows: Table) -> None:
         """Pass an epoch's rows to the user's callback. Of several processes, the first does."""

@@ -6,9 +6,31 @@ import numpy as np
 from jaxtyping import Float
 
 from softmax_jax.core.penalty import Penalty
+from softmax_jax.core.problem import Problem
+from softmax_jax.engine.outcome import Outcome
+from softmax_jax.solvers.stopping import Status
 
 Theta = Float[np.ndarray, "*batch k d"]
 LONGEST_STRIDE = np.log(3.5)  # A parabola overshoots on a coarser grid.
+LOOSE_GAP = 1e-4
+
+
+def next_starts(
+    stages: Sequence[Sequence[Outcome]], problems: Sequence[Problem]
+) -> Float[np.ndarray, "members k d"]:
+    """Where each member's next optimum may be. A member that has diverged starts at 0.
+
+    Args:
+        stages: The members' outcomes under each penalty so far.
+        problems: Those of the stages, followed by the next one.
+    """
+    # Extrapolated thresholds between ordered classes could cross.
+    recent = stages[-1:] if problems[0].shared_weights else stages[-3:]
+    thetas = [np.stack([one.theta for one in stage]) for stage in recent]
+    penalties = [problem.penalty for problem in problems[-len(recent) - 1 :]]
+    lost = np.any([[one.status == Status.DIVERGED for one in stage] for stage in recent], axis=0)
+    loose = any(one.gap > LOOSE_GAP * abs(one.objective) for one in recent[-1])
+    return np.where(lost[:, None, None], 0, next_on_path(thetas, penalties, loose))
 
 
 def next_on_path(

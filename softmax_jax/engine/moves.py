@@ -21,7 +21,7 @@ MOST_ROUND_STEPS = 1024
 OUTPUT_COPIES, RANKED_COPIES = 3, 16
 
 start = compiled(loop.start, work="brief")
-measure_start = compiled(loop.measure_start, work="brief")
+_measure_start = compiled(loop.measure_start, work="brief")
 refresh = compiled(loop.refresh)
 
 
@@ -45,9 +45,16 @@ def advance(batch: Batch, run: Run, until: Any) -> tuple[Run, Array, bool]:
     return with_curvature(moved, run.state.curvature), history, bool(due)
 
 
-def compile_advance(batch: Batch, run: Run) -> None:
-    """Begin to compile `advance` on another core."""
-    _advance.compile_ahead(batch, run, np.int32(0))
+def compile_ahead(stepping: Batch, reviewing: Batch, run: Run) -> None:
+    """While this core compiles the next program of a run, let another begin those after it."""
+    if is_stale(run):
+        _advance.compile_ahead(stepping, run, np.int32(0))
+    review.compile_ahead(reviewing, _without_memory(run))
+
+
+def is_stale(run: Run) -> bool:
+    """Whether the solver asks for a refresh before its next step."""
+    return bool(np.asarray(run.state.stale).any())
 
 
 def warm_start(batch: Batch, theta: Any, earlier: Run) -> Run:
@@ -55,7 +62,17 @@ def warm_start(batch: Batch, theta: Any, earlier: Run) -> Run:
     return with_curvature(_warm_start(batch, theta, earlier), earlier.state.curvature)
 
 
-def without_memory(run: Run) -> Run:
+def measured_at_start(batch: Batch, run: Run) -> Run:
+    """The run after `loop.measure_start`."""
+    return run.replace(progress=_measure_start(batch, _without_memory(run)))
+
+
+def reviewed(batch: Batch, run: Run) -> Run:
+    """The run after a review."""
+    return run.replace(progress=jax.block_until_ready(review(batch, _without_memory(run))))
+
+
+def _without_memory(run: Run) -> Run:
     """What a review reads. The solver's own memory would tie it to one solver and one precision."""
     return run.replace(state=run.state.replace(memory=None, curvature=None), curves=())
 

@@ -14,7 +14,7 @@ from softmax_jax.core.gap_estimates import gradient_mapping
 from softmax_jax.core.metrics import scores, scores_and_gradient
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.engine import moves
-from softmax_jax.engine.outcome import on_host
+from softmax_jax.engine.snapshots import on_host
 from softmax_jax.runtime.compilation import compiled
 from softmax_jax.runtime.placement import across_trials, on_device, trial_devices
 from softmax_jax.solvers import loop
@@ -57,7 +57,7 @@ class Team:
         """Begin the runs at these points."""
         self.run = moves.start(self._starting, self._placed(thetas))
         if thetas.any():
-            self.run = self.run.replace(progress=moves.measure_start(self._scoring, self._bare()))
+            self.run = moves.measured_at_start(self._scoring, self.run)
 
     def resume(self, run: Run) -> None:
         """Go on from runs like those of `saved`."""
@@ -74,7 +74,7 @@ class Team:
 
     def take_epoch(self) -> Float[np.ndarray, "size columns"]:
         """Train for an epoch, and return each trial's row of `Outcome.history`."""
-        if np.asarray(self.run.state.stale).any():
+        if moves.is_stale(self.run):
             self.run = moves.refresh(self._stepping, self.run)
         self.run, rows = epoch(self._stepping, self.run)
         measured = watch(self._scoring, self._watched, self.run.state.theta)
@@ -82,12 +82,10 @@ class Team:
 
     def review(self, thetas: Float[np.ndarray, "size k d"] | None) -> None:
         """Score all training rows, with the latest weights or with these, and find the status."""
-        run = self._bare()
+        run = self.run
         if thetas is not None:
             run = run.replace(state=run.state.replace(theta=self._placed(thetas)))
-        self.run = self.run.replace(
-            progress=jax.block_until_ready(moves.review(self._scoring, run))
-        )
+        self.run = self.run.replace(progress=moves.reviewed(self._scoring, run).progress)
 
     def thetas(self) -> Float[np.ndarray, "size k d"]:
         """The latest weights."""
@@ -96,9 +94,6 @@ class Team:
 
     def _placed(self, thetas: Float[np.ndarray, "size k d"]) -> Any:
         return thetas[0] if self.alone else across_trials(thetas)
-
-    def _bare(self) -> Run:
-        return moves.without_memory(self.run)
 
 
 @functools.partial(compiled, work="epochs")

@@ -18,10 +18,11 @@ from softmax_jax.engine import moves
 from softmax_jax.engine.outcome import Outcome, outcomes_of
 from softmax_jax.engine.runner import Runner
 from softmax_jax.engine.span import Span
+from softmax_jax.engine.stage import after_steps
 from softmax_jax.options import DEFAULT_TOL, TrainingOptions
 from softmax_jax.runs.checkpoints import Checkpoints
 from softmax_jax.runtime import blas, hosts
-from softmax_jax.solvers import LBFGS, Solver
+from softmax_jax.solvers import Solver
 from softmax_jax.solvers.loop import Batch, Job
 from softmax_jax.solvers.stopping import Status
 
@@ -92,7 +93,7 @@ class Trainer:
         names = [f"{name}-{number}" for number in range(len(folds))]
         wide = solver.wide and solver.second_order and 2 * first.outputs <= WIDE_OUTPUTS
         with _sharing_cores(first, solver):
-            if type(solver) is LBFGS and (span := Span.of(folds[0])) is not None:
+            if solver.uses_row_span and not solver.has_users_code and (span := Span.of(folds[0])):
                 spans = itertools.chain([span], map(Span.of, folds[1:]))
                 solvers = itertools.repeat(solver)
                 return list(map(self._path_within, paths, starts, spans, solvers, names))
@@ -113,12 +114,11 @@ class Trainer:
         return [[Job(p.in_precision(np.float64), stop, solver) for p in path] for path in folds]
 
     def _run(
-        self, stages: Sequence[Sequence[Job]], starts: list[Theta], name: str, **more: Any
+        self, stages: Sequence[Sequence[Job]], starts: list[Theta], name: str, reviewed: bool = True
     ) -> list[list[Outcome]]:
         problem, solver = stages[0][0].problem, stages[0][0].solver
         float32 = problem.pass_size >= FLOAT32_PASS and self.tol >= solver.float32_tol
-        more = {"float32": float32} | more
-        return Runner(stages, starts, name, self.checkpoints, self.bar, **more).finish()
+        return Runner(stages, starts, name, self.checkpoints, float32, reviewed).finish(self.bar)
 
     def _path(self, jobs: list[Job], start: Theta, name: str) -> list[Outcome]:
         """Where a proof costs as much as the steps before it, all points are proved at the end."""
@@ -154,7 +154,9 @@ class Trainer:
     def _resumed(self, job: Job, outcome: Outcome, name: str) -> Outcome:
         theta = np.nan_to_num(outcome.theta)
         start = np.zeros_like(theta) if outcome.status == Status.DIVERGED else theta
-        return self._run([[job]], [start], name, float32=False, history=outcome.history)[0][0]
+        rest = after_steps(job, len(outcome.history))
+        ((later,),) = Runner([[rest]], [start], name, self.checkpoints).finish(self.bar)
+        return later.after(outcome.history)
 
 
 def _sharing_cores(problem: Problem, solver: Solver) -> contextlib.AbstractContextManager[None]:

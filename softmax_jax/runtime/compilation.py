@@ -5,31 +5,23 @@ import functools
 import gc
 import hashlib
 import itertools
-import math
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Literal, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 
-from softmax_jax.core.problem import default_platform
 from softmax_jax.runtime import source
+from softmax_jax.runtime.compiler_options import (
+    Work,
+    compiler_options,
+)
 from softmax_jax.runtime.program_cache import Entry, Executable, all_devices
-from softmax_jax.runtime.threads import cores
 
 P = ParamSpec("P")
 R = TypeVar("R")
-Work = Literal["brief", "some", "steps", "epochs"]
 
-# XLA renames its options from release to release. These are the ones of JAX 0.10 for processors.
-HAS_OPTIONS = jax.__version_info__ < (0, 11)
-# The older of its two code generators takes two thirds of the time, and this level a sixth less.
-QUICK = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
-# On small inputs, calling a library costs more than it gains.
-SMALL_INPUT, NO_LIBRARY = 2048 * 16, {"xla_cpu_experimental_ynn_fusion_type": ""}
-# Without LLVM's optimisations, compiling takes under half as long and running twice as long.
-UNOPTIMISED = {"xla_backend_optimization_level": 0}
 # A program takes megabytes and up to a few hundred memory maps, of which Linux allows 65,530.
 MOST_PROGRAMS = 128
 PROGRAMS_BETWEEN_PURGES = 512
@@ -44,11 +36,7 @@ class Compiled:
 
     Args:
         function: It takes pytrees, by position.
-        work: How much is done per call, which says how much compiling pays. "brief" is a pass or
-            two, and is not optimised on small inputs. "steps" and "epochs" take most of a run's
-            time. They get the newer code generator, as the older one leaves some loops scalar: a
-            step of Adam took 2.6 times as long. Epochs get it whatever their size, so that a
-            trial's numbers do not depend on how many others share its core.
+        work: How much is done per call; see `compiler_options`.
     """
 
     def __init__(self, function: Callable[..., Any], work: Work = "some") -> None:
@@ -94,16 +82,7 @@ class Compiled:
 
     def options(self, leaves: list[Any]) -> dict[str, Any]:
         """Those of the compiler, for these inputs."""
-        if not HAS_OPTIONS or default_platform() != "cpu":
-            return {}
-        # Machine code is made in so many pieces at once, and each piece has a fixed cost.
-        pieces = {"xla_cpu_parallel_codegen_split_count": cores()}
-        is_small = all(math.prod(jax.typeof(leaf).shape) <= SMALL_INPUT for leaf in leaves)
-        if self._work == "epochs" or (self._work == "steps" and not is_small):
-            return pieces
-        if not is_small:
-            return pieces | QUICK
-        return pieces | QUICK | NO_LIBRARY | (UNOPTIMISED if self._work == "brief" else {})
+        return compiler_options(self._work, leaves)
 
     def _begun(self, leaves: list[Any], structure: Any) -> "Program | None":
         """The program for some inputs. Within a trace there is none, nor under `disable_jit`."""

@@ -8,6 +8,7 @@ from softmax_jax.data.array_kinds import is_sparse
 from softmax_jax.data.checks.profile import Profile
 from softmax_jax.design.design import Design, Vector
 from softmax_jax.design.fold import Fold
+from softmax_jax.engine.scores import estimates, scores_of
 from softmax_jax.models.evaluation import Evaluation
 from softmax_jax.models.intervals import Sample
 from softmax_jax.models.model import Model
@@ -15,7 +16,6 @@ from softmax_jax.runs.comparison import evidence
 from softmax_jax.runs.result import Result
 from softmax_jax.scoring import highlights, remarks
 from softmax_jax.scoring.baselines import baselines
-from softmax_jax.scoring.measuring import estimates, scores_of
 
 EVALUATED_ROWS = 10_000
 

@@ -46,6 +46,8 @@ class Solver(Pytree):
     descends: ClassVar[bool] = False
     # Whether it gains from running many trials or folds as one `vmap`.
     wide: ClassVar[bool] = True
+    # Whether it gains from solving a ridge problem with few rows in the span of those rows.
+    uses_row_span: ClassVar[bool] = False
     # The smallest `tol` for which float32 products are worth a try on large data.
     float32_tol: ClassVar[float] = float("inf")
     max_iterations: ClassVar[int] = 100_000

@@ -15,7 +15,6 @@ from softmax_jax.core.pytree import static
 from softmax_jax.solvers.base import Solver
 from softmax_jax.solvers.line_search import backtrack
 from softmax_jax.solvers.preconditioners import choice
-from softmax_jax.solvers.preconditioners.shared import Shared
 from softmax_jax.solvers.state import State
 
 KEPT_PAIRS = 3  # Older ones describe the curvature that a refresh has just replaced.
@@ -62,6 +61,7 @@ class LBFGS(Solver):
     regularisers = ("smooth",)
     second_order = True
     descends = True
+    uses_row_span = True
     float32_tol = 1e-8
     max_iterations = 5_000
 
@@ -108,10 +108,10 @@ class LBFGS(Solver):
             objective_then=state.objective,
             inherited=jnp.int32(0),
         )
-        curvature = state.curvature
-        if isinstance(curvature, Shared):  # A slow fit may owe that to outliers in the first basis.
-            curvature = curvature.without_basis(state.iteration >= LONG_INTERVAL)
-        curvature = curvature.rebuilt(_with_ridge_only(problem, state.theta), state.theta)
+        # A slow fit may owe that to outliers in what the first preconditioner kept for the others.
+        afresh = state.iteration >= LONG_INTERVAL
+        ridge_only = _with_ridge_only(problem, state.theta)
+        curvature = state.curvature.rebuilt(ridge_only, state.theta, afresh)
         return state.replace(memory=memory, curvature=curvature, passes=state.passes + 1)
 
     def step(self, problem: Problem, state: State) -> State:

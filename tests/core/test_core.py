@@ -9,8 +9,9 @@ from hypothesis.extra.numpy import arrays
 from sklearn.metrics import log_loss
 
 import softmax_jax as sj
-from softmax_jax.core import curvature, problem
+from softmax_jax.core import curvature
 from softmax_jax.core.losses import LOSSES
+from softmax_jax.core.matrix import block_size
 from tests.samples import classes
 
 TARGETS = {
@@ -92,8 +93,8 @@ def test_conjugate_and_curvature_belong_to_the_loss(name, x64):
 
 
 def test_a_pass_in_ragged_blocks_is_the_pure_gradient(x64, monkeypatch):
-    monkeypatch.setattr(problem, "CPU_BLOCK_BYTES", 1)
-    monkeypatch.setattr(problem, "DEVICE_BLOCK_BYTES", 1)
+    monkeypatch.setattr(block_size, "CPU_BLOCK_BYTES", 1)
+    monkeypatch.setattr(block_size, "DEVICE_BLOCK_BYTES", 1)
     X, y = classes(rows=601)
     theta, counts = np.random.default_rng(0).normal(size=(4, 3)), np.arange(601) % 3
     X[0] = 1e300  # Its weight is 0.

@@ -10,8 +10,7 @@ from tqdm import tqdm
 import softmax_jax as sj
 from softmax_jax.design.design import Strengths
 from softmax_jax.design.fold import Fold
-from softmax_jax.engine import epoch_runner, team
-from softmax_jax.engine import runner as runner_module
+from softmax_jax.engine import rounds, team, team_sizes
 from softmax_jax.engine.epoch_runner import EpochRunner
 from softmax_jax.engine.epochs import Trial, Watcher
 from softmax_jax.engine.runner import Runner
@@ -50,19 +49,19 @@ def paths(checkpoints=None):
         for l2 in (0.1, 0.01)
     ]
     starts = [np.zeros((3, 5))] * 4
-    return Runner(stages, starts, "paths", checkpoints or Checkpoints(), tqdm(disable=True))
+    return Runner(stages, starts, "paths", checkpoints or Checkpoints())
 
 
 @pytest.fixture(autouse=True)
 def short_rounds(monkeypatch):
-    monkeypatch.setattr(runner_module, "LONGEST_ROUND_SECONDS", 0)
-    monkeypatch.setattr(runner_module, "FIRST_SMALL_ROUND", 1)
+    monkeypatch.setattr(rounds, "LONGEST_ROUND_SECONDS", 0)
+    monkeypatch.setattr(rounds, "FIRST_SMALL_ROUND", 1)
 
 
 @pytest.fixture(params=[1, 2, 5], ids="{} cores".format)
 def cores(request, monkeypatch):
     monkeypatch.setattr(threads, "cores", lambda: request.param)
-    monkeypatch.setattr(epoch_runner, "LEAST_TEAM_OUTPUTS", 1)
+    monkeypatch.setattr(team_sizes, "LEAST_TEAM_OUTPUTS", 1)
     return request.param
 
 
@@ -77,7 +76,7 @@ def outcomes(runner, dropped=(), stop_at=None):
 
 @pytest.mark.parametrize("compiling", [0, 1e10], ids=["new teams", "padded teams"])
 def test_survivors_end_as_they_would_have_in_any_teams(compiling, cores, monkeypatch):
-    monkeypatch.setattr(epoch_runner, "COMPILING_WORK", compiling)
+    monkeypatch.setattr(team_sizes, "COMPILING_WORK", compiling)
     pruned = outcomes(trials(), dropped=[0, 2, 3])
     monkeypatch.setattr(threads, "cores", lambda: 1)
     whole = outcomes(trials())
@@ -108,7 +107,7 @@ def test_trials_resume_after_dropping_on_another_number_of_cores(
 @pytest.mark.slow
 def test_paths_resume_within_a_stage(tmp_path, monkeypatch):
     monkeypatch.setattr(Checkpoints, "due", True)
-    unbroken, save = paths().finish(), Checkpoints.save
+    unbroken, save = paths().finish(tqdm(disable=True)), Checkpoints.save
 
     def save_and_stop(checkpoints, name, header, arrays):
         save(checkpoints, name, header, arrays)
@@ -117,11 +116,15 @@ def test_paths_resume_within_a_stage(tmp_path, monkeypatch):
 
     monkeypatch.setattr(Checkpoints, "save", save_and_stop)
     with pytest.raises(InterruptedError):
-        paths(Checkpoints(tmp_path)).finish()
+        paths(Checkpoints(tmp_path)).finish(tqdm(disable=True))
     monkeypatch.setattr(Checkpoints, "save", save)
     resumed = paths(Checkpoints(tmp_path))
-    assert len(resumed.history) == 4
-    jax.tree.map(lambda a, b: np.testing.assert_equal(vars(a), vars(b)), resumed.finish(), unbroken)
+    assert len(resumed.stage.history) == 4
+    jax.tree.map(
+        lambda a, b: np.testing.assert_equal(vars(a), vars(b)),
+        resumed.finish(tqdm(disable=True)),
+        unbroken,
+    )
 
 
 def test_dropping_every_trial_ends_the_run():

@@ -23,7 +23,9 @@ def test_a_file_over_the_budget_is_streamed_to_the_same_answers(npy, plain):
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "uint8"])
 def test_a_streamed_pass_sees_every_row_once(dtype, monkeypatch):
-    monkeypatch.setattr("softmax_jax.core.problem.CPU_BLOCK_BYTES", 0)  # Three blocks to a chunk.
+    monkeypatch.setattr(
+        "softmax_jax.core.matrix.block_size.CPU_BLOCK_BYTES", 0
+    )  # Three blocks to a chunk.
     stored, theta = np.abs(20 * X).astype(dtype), np.linspace(0, 0.02, 18).reshape(6, 3)
     streamed = sj.Problem(Matrix(Stream(RowSource(stored, 40_000, 1))), Y, 3, intercept=False)
     gradient = jax.jit(streamed.loss_and_gradient)(theta.T)[1]

@@ -176,7 +176,8 @@ class Basis:
         """For each block of this process's rows. Blocks of any length share one program."""
         for rows, block in host_blocks(self.fold):
             H, y = self.outputs_and_targets(theta, block, rows)
-            yield rows, block, *in_equal_calls(_derivatives, self.fold.design.loss, H, y)
+            slopes, curvatures = in_equal_calls(_derivatives, self.fold.design.loss, H, y)
+            yield rows, block, slopes, curvatures
 
 
 def in_equal_calls(

@@ -1,5 +1,7 @@
 """The preconditioner "blocks"."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -16,7 +18,7 @@ class Blocks(Pytree):
 
     R: Float[Array, "k d d"]
 
-    def rebuilt(self, problem: Problem, theta: Theta) -> "Blocks":
+    def rebuilt(self, problem: Problem, theta: Theta, afresh: Any = False) -> "Blocks":
         """The same kind of preconditioner, at θ."""
         rough, (k, d) = problem.replace(precision=self.R.dtype), problem.shape
         ridge, damping, (W, b) = rough.ridge()[0], factors.damping(rough, k), problem.split(theta)

@@ -1,5 +1,7 @@
 """The preconditioners "diagonal" and "centred", which are all that sparse data takes."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -17,7 +19,7 @@ class Diagonal(Pytree):
 
     inverse: Theta
 
-    def rebuilt(self, problem: Problem, theta: Theta) -> "Diagonal":
+    def rebuilt(self, problem: Problem, theta: Theta, afresh: Any = False) -> "Diagonal":
         """The same kind of preconditioner, at θ."""
         return Diagonal(reciprocal(hessian_diagonal(problem, theta) + problem.ridge()))
 
@@ -39,7 +41,7 @@ class Centred(Pytree):
     centres: Float[Array, "k n"]
     of_intercepts: Float[Array, " k"]
 
-    def rebuilt(self, problem: Problem, theta: Theta) -> "Centred":
+    def rebuilt(self, problem: Problem, theta: Theta, afresh: Any = False) -> "Centred":
         """The same kind of preconditioner, at θ."""
         rough = problem.replace(precision=self.inverse.dtype)
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from softmax_jax.core.curvature import gram
 from softmax_jax.core.matrix.block import Block
@@ -88,12 +88,12 @@ class Shared(Pytree):
         mixing = jnp.zeros((k, k), dtype) if is_mixed and 2 < k <= MOST_MIXED_OUTPUTS else None
         return cls(basis, *(jnp.zeros(shape, dtype) for shape in shapes), mixing)  # type: ignore
 
-    def rebuilt(self, problem: Problem, theta: Theta) -> "Shared":
-        """The same kind of preconditioner, at θ."""
+    def rebuilt(self, problem: Problem, theta: Theta, afresh: Any = False) -> "Shared":
+        """The same kind of preconditioner, at θ. With kept rows, only `afresh` renews the basis."""
         rough = problem.replace(precision=self.spread.dtype)
         ridge, kept = rough.ridge()[0, : problem.features], self.correction.shape[1]
         sums = rough.sum_blocks(lambda block: self._sums(rough, block, theta), add=Sums.joined)
-        basis, spread = self._basis(rough, theta, sums, ridge)
+        basis, spread = self._basis(rough, theta, sums, ridge, afresh)
         based = self.replace(basis=basis, spread=spread, size=jnp.sqrt(sums.totals))
         if basis is not None:
             ridge = _times(basis**2, ridge)
@@ -118,10 +118,6 @@ class Shared(Pytree):
             centres=based._in_basis(means * based.size[:, None]),
             mixing=None if sums.between is None else _mixing(sums.between, sums.totals, theta),
         )
-
-    def without_basis(self, condition: Bool[Array, ""]) -> "Shared":
-        """One that is to be rebuilt with a new basis, if the condition holds."""
-        return self.replace(spread=jnp.where(condition, 0, self.spread))
 
     def solve(self, g: Theta) -> Theta:
         """Roughly H⁻¹g."""
@@ -153,7 +149,7 @@ class Shared(Pytree):
         return Sums(*block.pull_back(weights), between, candidates)
 
     def _basis(
-        self, problem: Problem, theta: Theta, sums: Sums, ridge: Float[Array, " n"]
+        self, problem: Problem, theta: Theta, sums: Sums, ridge: Float[Array, " n"], afresh: Any
     ) -> tuple[Basis, Float[Array, " n"]]:
         """The basis and the spread in it. If rows carry the detail, the one at hand will do."""
 
@@ -173,7 +169,7 @@ class Shared(Pytree):
 
         if sums.candidates is None:
             return made()
-        return jax.lax.cond(self.spread.any(), lambda: (self.basis, self.spread), made)
+        return jax.lax.cond(afresh | ~self.spread.any(), made, lambda: (self.basis, self.spread))
 
     def _with_rows(
         self,
