@@ -13,7 +13,7 @@ from softmax_jax.data.dataset import HELD_OUT, Dataset
 from softmax_jax.data.features.features import Features
 from softmax_jax.data.gaps import lost_classes, require_every_class
 from softmax_jax.data.labels.label_lists import with_label_set
-from softmax_jax.data.labels.labels import has_proportions, strata, with_classes
+from softmax_jax.data.labels.labels import has_proportions, learn_labels, strata, with_classes
 from softmax_jax.data.readers.files import inapplicable
 from softmax_jax.data.reading import Reading
 from softmax_jax.data.references import with_positive, with_references
@@ -194,7 +194,11 @@ def _with_rows_held_out(
     kind, cases = target_kind(options), data.cases
     if data.order is None:
         require_splittable(data, options.weight_kind, has_proportions(data, kind))
-        held = holdout(cases, share, strata(data, kind), data.groups, options.split_seed)
+        try:
+            held = holdout(cases, share, strata(data, kind), data.groups, options.split_seed)
+        except InputError:
+            learn_labels(data, kind)  # A bad target is the better explanation.
+            raise
     else:
         held = cases * latest(data.order, cases, share)
     part = _some_cases(data, held).replace(name=f"the {name} rows of {data.name}")

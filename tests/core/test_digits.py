@@ -9,6 +9,8 @@ import pytest
 
 import softmax_jax as sj
 
+pytestmark = pytest.mark.optimised
+
 MARGINS = [0.5, 8, 12, 17, 20, 27]
 
 

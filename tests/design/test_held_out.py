@@ -205,3 +205,9 @@ def test_weights_of_zero_remove_no_class_in_silence():
 def test_held_out_labels_may_be_values():
     data = loaded(X, Y, test=X[:9], test_labels=Y[:9], validation=X, validation_labels=list(Y))
     assert (data.test.y.tolist(), data.validation.y.tolist()) == (Y[:9].tolist(), Y.tolist())
+
+
+def test_a_continuous_target_is_named_as_the_reason_why_no_rows_can_be_held_out():
+    X = np.random.default_rng(0).normal(size=(50, 2))
+    with pytest.raises(sj.InputError, match="continuous number"):
+        sj.fit(X, X[:, 0], test_fraction=0.2)

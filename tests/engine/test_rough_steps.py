@@ -7,7 +7,7 @@ import softmax_jax as sj
 from softmax_jax.engine import trainer
 from tests.samples import objective, peer
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
+pytestmark = [pytest.mark.optimised, pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 FEATURES, CLASSES = 10, 6
 
 

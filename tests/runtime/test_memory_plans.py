@@ -11,6 +11,8 @@ from softmax_jax.engine import moves, team
 from softmax_jax.runtime.compilation import Compiled
 from tests.samples import classes
 
+pytestmark = pytest.mark.optimised
+
 
 def planned_bytes(lowered):
     return lowered.compile().memory_analysis().temp_size_in_bytes

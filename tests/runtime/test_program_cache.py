@@ -18,6 +18,8 @@ from softmax_jax.runtime.compilation import compiled, forget_programs
 from softmax_jax.runtime.program_cache import SIZE_VARIABLE, Entry
 from tests.samples import classes
 
+pytestmark = pytest.mark.optimised
+
 FIT = """
 import json, jax, numpy as np
 settings, lowered = dict(jax.config.values), []

@@ -8,6 +8,8 @@ import pytest
 import softmax_jax as sj
 from tests.samples import classes
 
+pytestmark = pytest.mark.optimised
+
 X, Y = classes()
 LINE = X @ [1, 0.5, 0, -0.5]
 FAR_START = 300 * np.random.default_rng(0).normal(size=(4, 3))
