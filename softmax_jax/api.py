@@ -6,8 +6,8 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from softmax_jax.declaration import takes
-from softmax_jax.design.fold import Fold
 from softmax_jax.design.held_out import load_data
+from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.trainer import training
 from softmax_jax.fitting.fitting import train
 from softmax_jax.fitting.gradcheck.check import GradientCheck, check_gradient
@@ -25,7 +25,7 @@ from softmax_jax.runs.result import Result
 from softmax_jax.runtime.compilation import in_float64
 from softmax_jax.scoring.scoring import score
 from softmax_jax.search.cv.cross_validation import CrossValidation
-from softmax_jax.search.decisions import decided, require_held_out_rows
+from softmax_jax.search.decisions import require_held_out_rows, with_decision_rule
 from softmax_jax.search.episodes import Episodes, FewShot
 from softmax_jax.search.sweeps.growing import grown
 from softmax_jax.search.sweeps.sweep import Sweep
@@ -43,12 +43,12 @@ def fit(options: FitOptions) -> Result:
     settings = fit_settings(design, strengths, solver, options)
     with open_folder("fit", data, settings, options) as folder:
         if (result := folder.finished()) is None:
-            fold = Fold(design, solver)
+            train_set = TrainingSet(design, solver)
             with training("fit", options, folder.checkpoints()) as trainer:
-                result = train(fold, strengths, solver, trainer, infer=True)
-                result = decided(result, fold, solver, trainer)
-            result = score(result, fold)
-            result = folder.save(result, fold.unpenalised.platform)
+                result = train(train_set, strengths, solver, trainer, infer=True)
+                result = with_decision_rule(result, train_set, solver, trainer)
+            result = score(result, train_set)
+            result = folder.save(result, train_set.unpenalised.platform)
     return _with_report(result) if options.report else result
 
 
@@ -68,10 +68,10 @@ def sweep(options: SweepOptions) -> Result:
     ) as folder:
         if (result := folder.finished()) is None:
             with training("sweep", options, folder.checkpoints()) as trainer:
-                result, fold = search.run(trainer)
-                result = decided(result, fold, None, trainer)
-            result = score(result, fold)
-            result = folder.save(result, fold.unpenalised.platform)
+                result, train_set = search.run(trainer)
+                result = with_decision_rule(result, train_set, None, trainer)
+            result = score(result, train_set)
+            result = folder.save(result, train_set.unpenalised.platform)
     return _with_report(result) if options.report else result
 
 
@@ -89,9 +89,9 @@ def cross_validate(options: CrossValidationOptions) -> Result:
     with open_folder("cv", data, search.settings(), options) as folder:
         if (result := folder.finished()) is None:
             with training("cv", options, folder.checkpoints()) as trainer:
-                result, fold = search.run(trainer)
-            result = score(result, fold)
-            result = folder.save(result, fold.unpenalised.platform)
+                result, train_set = search.run(trainer)
+            result = score(result, train_set)
+            result = folder.save(result, train_set.unpenalised.platform)
     return _with_report(result) if options.report else result
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Float
 
-Rows = Float[Any, " m"]
+RowValues = Float[Any, " m"]
 # For each class, the shares of rows that are rightly given it, that are given it, and that have
 # it. Of two classes, only the positive one is counted.
 Counts = Float[Any, "3 *cuts c"]
@@ -18,36 +18,36 @@ class Estimate(NamedTuple):
     """A score, and its derivative in each row's share. Its standard error follows from those."""
 
     value: Any
-    influence: Rows
+    influence: RowValues
 
 
 class Ranks:
     """Sums over the rows that score higher than each row."""
 
-    def __init__(self, scores: Rows) -> None:
+    def __init__(self, scores: RowValues) -> None:
         self.xp = xp = scores.__array_namespace__()
         self._order = xp.argsort(-scores)
         falling = -scores[self._order]
         self._higher = xp.searchsorted(falling, -scores, side="left")
         self._no_lower = xp.searchsorted(falling, -scores, side="right")
 
-    def above(self, weights: Rows) -> Rows:
+    def above(self, weights: RowValues) -> RowValues:
         """The weight of the rows with a higher score."""
         return self._running(weights)[self._higher]
 
-    def at_least(self, weights: Rows) -> Rows:
+    def at_least(self, weights: RowValues) -> RowValues:
         """The weight of the rows with a higher or an equal score."""
         return self._running(weights)[self._no_lower]
 
-    def _running(self, weights: Rows) -> Float[Any, " ends"]:
+    def _running(self, weights: RowValues) -> Float[Any, " ends"]:
         return self.xp.cumulative_sum(weights[self._order], include_initial=True)
 
 
-def auc(ranks: Ranks, truth: Rows, shares: Rows) -> Estimate:
+def auc(ranks: Ranks, truth: RowValues, shares: RowValues) -> Estimate:
     """The chance that a positive row outscores a negative one, with ties counting half."""
     positive, negative = shares * truth, shares * (1 - truth)
 
-    def share_above(weights: Rows) -> Rows:
+    def share_above(weights: RowValues) -> RowValues:
         return (ranks.above(weights) + ranks.at_least(weights)) / (2 * weights.sum())
 
     beats, is_beaten_by = 1 - share_above(negative), share_above(positive)
@@ -56,14 +56,14 @@ def auc(ranks: Ranks, truth: Rows, shares: Rows) -> Estimate:
     return Estimate(value, as_positive + (1 - truth) * (is_beaten_by - value) / negative.sum())
 
 
-def average_precision(ranks: Ranks, truth: Rows, shares: Rows) -> Estimate:
+def average_precision(ranks: Ranks, truth: RowValues, shares: RowValues) -> Estimate:
     """The mean over the positive rows of the precision at each one's own score."""
     positive, flagged = shares * truth, ranks.at_least(shares)
     flagged = ranks.xp.where(flagged > 0, flagged, 1)
     precision = ranks.at_least(positive) / flagged
     value = (positive * precision).sum() / positive.sum()
 
-    def at_most(weights: Rows) -> Rows:
+    def at_most(weights: RowValues) -> RowValues:
         return weights.sum() - ranks.above(weights)
 
     # A row also changes the precision of every positive row that scores no higher.
@@ -97,7 +97,7 @@ def error(counts: Counts) -> Any:
 OF_COUNTS = {"f1": f1, "balanced_error": balanced_error, "error": error}
 
 
-def best_cut(scores: Rows, truth: Rows, shares: Rows, metric: str) -> Any:
+def best_cut(scores: RowValues, truth: RowValues, shares: RowValues, metric: str) -> Any:
     """The lowest score to call positive, for the best value of a metric. Infinity means none."""
     xp = scores.__array_namespace__()
     ranks, positive = Ranks(scores), shares * truth

@@ -24,7 +24,7 @@ from softmax_jax.core.losses import SOFTMAX, Loss, Scalar
 from softmax_jax.core.matrix import block_size
 from softmax_jax.core.matrix.block import Block
 from softmax_jax.core.matrix.passes import Pass, PerRow, Sum
-from softmax_jax.core.matrix.rows import Dense, Index, Matrix, Rows, Stream
+from softmax_jax.core.matrix.rows import BlockRows, Dense, Index, Matrix, Stream
 from softmax_jax.core.matrix.sparse import SparseRows, SparseValues
 from softmax_jax.core.penalty import Penalty, Weights
 from softmax_jax.core.pytree import Pytree, static
@@ -277,7 +277,7 @@ class Problem(Pytree):
         weights = jnp.full(self.rows, 1 if self.weights is None else self.weights, self.dtype)
         total = self.rows if self.weights is None else weights.sum()
 
-        def terms(X: Rows, own: PerRow, first: Index) -> Sum:
+        def terms(X: BlockRows, own: PerRow, first: Index) -> Sum:
             block = self._block(X, self._for_loss(own.y), own.weights / total, own.offset)
             found = function(block._replace(first=first))
             return jax.tree.map(lambda term: term.astype(self.dtype), found)
@@ -301,7 +301,7 @@ class Problem(Pytree):
         """A minibatch's loss and gradient."""
         y, offset = self._targets(rows), self._offsets(rows)
 
-        def own_terms(X: Rows, own: Any) -> Terms:
+        def own_terms(X: BlockRows, own: Any) -> Terms:
             return self._terms(self._block(X, y, share * own, offset), W, b)
 
         return self._pass.sum_holders(own_terms, rows, distinct)
@@ -309,7 +309,7 @@ class Problem(Pytree):
     def of_rows(self, rows: Int[Array, " b"], distinct: bool) -> "Problem":
         """The problem on some rows alone: dense, on every device, and without sample weights."""
 
-        def own_rows(X: Rows, own: Any) -> Float[Array, "b n"]:
+        def own_rows(X: BlockRows, own: Any) -> Float[Array, "b n"]:
             dense = X.columns(jnp.arange(self.features)) if isinstance(X, SparseRows) else X
             return jnp.where(jnp.reshape(own, (-1, 1)), dense, 0)
 
@@ -365,7 +365,7 @@ class Problem(Pytree):
     def _pass(self) -> Pass:
         return Pass(self.matrix, self.rows, self.mesh, self.filled)
 
-    def _block(self, X: Rows, y: Array, share: Array, offset: Array | None) -> Block:
+    def _block(self, X: BlockRows, y: Array, share: Array, offset: Array | None) -> Block:
         origin = None if self.origin is None else self.split(jnp.asarray(self.origin, self.dtype))
         offset, on_accelerator = None if offset is None else offset.T, self.on_accelerator
         if isinstance(X, SparseRows):

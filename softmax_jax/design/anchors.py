@@ -24,7 +24,7 @@ Vector = Float[np.ndarray, " n"]
 
 
 @dataclasses.dataclass(frozen=True)
-class Anchor:
+class GivenWeights:
     """Coefficients of a design's features. An array of weights comes with no intercepts."""
 
     coef: Weights
@@ -55,9 +55,9 @@ class Initialiser:
         return W
 
 
-def anchor_of(
+def given_weights(
     option: str, given: Any, features: Features, labels: Labels, notes: list[str]
-) -> Anchor | None:
+) -> GivenWeights | None:
     """The value of `centre` or `start`: a model or its path, an n × k array, or an .npy file."""
     if given is None:
         return None
@@ -77,23 +77,25 @@ def anchor_of(
             f"{spelled(option)} takes a model, or finite weights with a row per feature and a "
             f"column per output, which is the shape {wanted}; it was given {found}."
         )
-    return _centred(Anchor(W.T.astype(float)), features, labels)
+    return _centred(GivenWeights(W.T.astype(float)), features, labels)
 
 
-def _centred(anchor: Anchor, features: Features, labels: Labels) -> Anchor:
+def _centred(anchor: GivenWeights, features: Features, labels: Labels) -> GivenWeights:
     """Coefficients of plain powers as those of the features' own products."""
     if features.centring is None:
         return anchor
     T = dataclasses.replace(features, centring=None).restating(features.centring)
     rows = np.pad(anchor.coef, ((0, 0), (0, 1))) @ T
     if anchor.intercept is None and labels.kind == "ordinal":  # Its thresholds are still to find.
-        return Anchor(rows[:, :-1])
-    return Anchor(rows[:, :-1], rows[:, -1] + (0 if anchor.intercept is None else anchor.intercept))
+        return GivenWeights(rows[:, :-1])
+    return GivenWeights(
+        rows[:, :-1], rows[:, -1] + (0 if anchor.intercept is None else anchor.intercept)
+    )
 
 
 def _aligned(
     option: str, model: Model, features: Features, labels: Labels, notes: list[str]
-) -> Anchor:
+) -> GivenWeights:
     """A model's coefficients in the order of these features and outputs. Others start at 0."""
     what, theirs = f"The model in {spelled(option)}", model.labels
     by_name = labels.kind in ("classes", "multilabel") or len(labels.names) > 1
@@ -125,7 +127,7 @@ def _aligned(
             intercept = intercept + effect
     if places:
         notes.append(f"{what} has features that this one lacks: {abridged(places, 10)}.")
-    return Anchor(coef * (features.divisor / model.features.divisor), intercept)
+    return GivenWeights(coef * (features.divisor / model.features.divisor), intercept)
 
 
 def _references(features: Features) -> dict[str, str]:

@@ -20,7 +20,7 @@ from softmax_jax.data.labels import unseen
 from softmax_jax.data.labels.labels import learn_labels
 from softmax_jax.data.moments import moments, typical_values
 from softmax_jax.design import parts
-from softmax_jax.design.anchors import Anchor, Initialiser, anchor_of, bounds_of
+from softmax_jax.design.anchors import GivenWeights, Initialiser, bounds_of, given_weights
 from softmax_jax.design.held_out import target_kind
 from softmax_jax.design.links import link_of
 from softmax_jax.design.weights import class_weights, penalty_factors
@@ -33,7 +33,7 @@ from softmax_jax.runtime.limits import in_bytes, require_memory
 from softmax_jax.runtime.placement import placed
 
 Vector = Float[np.ndarray, " n"]
-Rows = Float[np.ndarray, " m"]
+RowValues = Float[np.ndarray, " m"]
 BYTES_PER_WEIGHT = 100  # With a solver's state and history.
 TRIED_ROWS = 100
 TEXT_PENALTY = 0.1  # Of the usual default. A whole text has the length of one standardised number.
@@ -75,7 +75,7 @@ class Design:
         options: TrainingOptions,
         penalised: bool = True,
         free_products: bool = False,
-        learned_from: Rows | None = None,
+        learned_from: RowValues | None = None,
     ) -> None:
         self.data, self.options, notes = data, options, list(data.notes)
         self.labels = learn_labels(data, target_kind(options))
@@ -90,7 +90,7 @@ class Design:
         self.free_products = free_products
         self.features = self._learn_features(penalised, learned_from)
         self._take_parts(options.hyperparameters)
-        self.centre = anchor_of("centre", options.centre, self.features, self.labels, notes)
+        self.centre = given_weights("centre", options.centre, self.features, self.labels, notes)
         self.start = self.start_of(getattr(options, "start", None), notes)
         self.bounds = bounds_of(options.bounds, self.features)
         self.factors = penalty_factors(options.penalty_factors, self.features)
@@ -151,11 +151,11 @@ class Design:
         """Strengths as columns of a table. Without a regulariser there are two."""
         return dict(list(strengths._asdict().items())[: 2 if self.regulariser is None else 3])
 
-    def start_of(self, given: Any, notes: list[str]) -> Anchor | Initialiser | None:
+    def start_of(self, given: Any, notes: list[str]) -> GivenWeights | Initialiser | None:
         """What a value of the option `start` stands for."""
         if callable(given):
             return Initialiser(given, (self.features.count, len(self.labels.names)))
-        return anchor_of("start", given, self.features, self.labels, notes)
+        return given_weights("start", given, self.features, self.labels, notes)
 
     def with_params(self, params: Mapping[str, Any], loss: Any = None) -> "Design":
         """The same design with other hyperparameters, or another loss. It shares the matrix."""
@@ -253,7 +253,7 @@ class Design:
         squares = deviations**2 if self.options.intercept else deviations**2 + means**2
         return float(np.sqrt(squares.mean())) or 1.0
 
-    def weights(self, counts: Rows | None = None) -> Rows | None:
+    def weights(self, counts: RowValues | None = None) -> RowValues | None:
         """sᵢ: the sample weights, times each row's count in a fold, times the class weights."""
         weights, rule = self.data.weights, self.options.class_weight
         if counts is not None:
@@ -309,7 +309,7 @@ class Design:
         parts.check_criterion(asked, self.options, self.labels)
         return next((one for one in self.metrics if one.name == asked.name), self.metrics[1])
 
-    def _learn_features(self, penalised: bool, weights: Rows | None) -> Features:
+    def _learn_features(self, penalised: bool, weights: RowValues | None) -> Features:
         data, degree, intercept = self.data, self.options.degree, self.options.intercept
         within("degree", degree, 1, 1001, whole=True)
         weighted = data.replace(weights=self.weights() if weights is None else weights)

@@ -8,8 +8,8 @@ import numpy as np
 
 from softmax_jax.core.problem import Problem
 from softmax_jax.design.design import Design, Strengths
-from softmax_jax.engine.moves import RANKED_COPIES
 from softmax_jax.engine.outcome import Outcome
+from softmax_jax.engine.programs import RANKED_COPIES
 from softmax_jax.options import EpochOptions
 from softmax_jax.runs.result import Table
 from softmax_jax.runtime.limits import require_memory
@@ -27,7 +27,7 @@ class Curves:
     they are recorded like the user's own functions.
 
     Args:
-        watched: The rows that get the usual scores, by name. The first are training rows.
+        monitored: The rows that get the usual scores, by name. The first are training rows.
         problem: That of training.
         solvers: Those of all trials.
     """
@@ -35,14 +35,14 @@ class Curves:
     def __init__(
         self,
         design: Design,
-        watched: dict[str, Problem],
+        monitored: dict[str, Problem],
         problem: Problem,
         solvers: Sequence[StochasticSolver],
     ) -> None:
         assert isinstance(design.options, EpochOptions)
-        self.design, self.watched, self.problem = design, watched, problem
+        self.design, self.monitored, self.problem = design, monitored, problem
         self._given = design.options.record_at
-        self._scores = [f"{rows}_{metric.name}" for rows in watched for metric in design.metrics]
+        self._scores = [f"{rows}_{metric.name}" for rows in monitored for metric in design.metrics]
         taken = *PLACES, *self._scores
         self.functions = recording.traced(recording.named(design.options.record), problem, taken)
         self._longest = max(solver.updates(problem) for solver in solvers)
@@ -57,16 +57,16 @@ class Curves:
 
     def recorder(self, solver: StochasticSolver) -> recording.Recorder | None:
         """What records them on the device."""
-        watched = () if self._given is None else tuple(self.watched.values())
+        monitored = () if self._given is None else tuple(self.monitored.values())
         steps = self.steps(solver)
-        return recording.Recorder.of(self.problem, solver, steps, self.functions, watched)
+        return recording.Recorder.of(self.problem, solver, steps, self.functions, monitored)
 
     def bytes_per_trial(self, solver: StochasticSolver) -> int:
         """What they take on the device. A metric such as AUC holds the outputs of all rows."""
         if self._given is None and not self.functions:
             return 0
         ranks = self._given is not None and any(metric.over_rows for metric in self.design.metrics)
-        outputs = max(rows.rows for rows in self.watched.values()) * self.problem.outputs
+        outputs = max(rows.rows for rows in self.monitored.values()) * self.problem.outputs
         cells = len(self.steps(solver)) * self._width + ranks * RANKED_COPIES * outputs
         return cells * self.problem.dtype.itemsize
 
@@ -85,7 +85,7 @@ class Curves:
             if self._given is None:
                 row |= {name: history[place][name] for name in self._scores}
             else:
-                for name, scores in zip(self.watched, values[0][place], strict=True):
+                for name, scores in zip(self.monitored, values[0][place], strict=True):
                     row |= self.design.named_scores(name, scores)
             table.append(
                 row

@@ -8,11 +8,11 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from jaxtyping import Float
 
-from softmax_jax.engine import outcome, snapshots, team_sizes
-from softmax_jax.engine.epochs import BestEpochs, Trial, Watcher
+from softmax_jax.engine import outcome, snapshots, worker_sizes
+from softmax_jax.engine.monitor import BestEpochs, Monitor, Trial
 from softmax_jax.engine.outcome import Outcome
-from softmax_jax.engine.team import Team
 from softmax_jax.engine.trainer import Trainer
+from softmax_jax.engine.worker import Worker
 from softmax_jax.runtime import threads
 from softmax_jax.runtime.placement import on_device, trial_devices
 from softmax_jax.solvers.loop import Batch, Job, Run, joined, members_of
@@ -20,7 +20,7 @@ from softmax_jax.solvers.stopping import Status, highest_sane
 
 
 class EpochRunner:
-    """Trials that share their minibatches, in a team for each core. `take_epoch` moves them on.
+    """Trials that share their minibatches, in a worker for each core. `take_epoch` moves them on.
 
     Args:
         name: That of its checkpoint.
@@ -35,33 +35,41 @@ class EpochRunner:
     def __init__(
         self,
         trials: Sequence[Trial],
-        watcher: Watcher,
+        monitor: Monitor,
         trainer: Trainer,
         name: str,
         width: int = 0,
         survivors: int = 0,
     ) -> None:
-        self.watcher, self.trainer, self.name = watcher, trainer, name
+        self.monitor, self.trainer, self.name = monitor, trainer, name
         problem, solver = trials[0].problem, trials[0].solver
-        stop, recorder = solver.stopping_rule(problem, None, None), watcher.curves.recorder(solver)
+        stop, recorder = solver.stopping_rule(problem, None, None), monitor.curves.recorder(solver)
         self._jobs = [
-            Job(one.problem, stop.replace(metrics=one.fold.design.metrics), one.solver, recorder)
+            Job(
+                one.problem,
+                stop.replace(metrics=one.train_set.design.metrics),
+                one.solver,
+                recorder,
+            )
             for one in trials
         ]
-        self.limit, self.is_threaded = int(stop.limit), team_sizes.suits_threads(problem)
+        self.limit, self.is_threaded = int(stop.limit), worker_sizes.suits_threads(problem)
         self.live, self.outcomes = list(range(len(trials))), dict[int, Outcome]()
         width = max(width, len(trials))
-        self._alone, self._team_size = width == 1, team_sizes.first_size(problem, width, survivors)
+        self._alone, self._worker_size = (
+            width == 1,
+            worker_sizes.first_size(problem, width, survivors),
+        )
         self._batch = Batch(self._jobs[0]) if self._alone else Batch.of(self._jobs)
-        self._watched = on_device(list(watcher.watched.values()))
+        self._monitored = on_device(list(monitor.monitored.values()))
         self._history: list[Float[np.ndarray, "trials columns"]] = []
         zero = np.zeros(problem.shape, problem.dtype)
         self._starts = np.array([zero if t.start is None else t.start for t in trials], zero.dtype)
-        self._best = BestEpochs.before(self._starts) if watcher.options.epoch == "best" else None
-        self._teams: list[Team] = []
+        self._best = BestEpochs.before(self._starts) if monitor.options.epoch == "best" else None
+        self._workers: list[Worker] = []
         self._work_shown = 0
         if not self._restore():
-            self._form_teams()
+            self._form_workers()
 
     @property
     def epoch(self) -> int:
@@ -70,16 +78,16 @@ class EpochRunner:
 
     @staticmethod
     def take_epoch(runners: Sequence["EpochRunner"]) -> None:
-        """Take all teams of some runners through their next epoch."""
+        """Take all workers of some runners through their next epoch."""
         blanks = [
-            np.full((len(one._jobs), outcome.FIRST_SCORE + len(one.watcher.columns)), np.nan)
+            np.full((len(one._jobs), outcome.FIRST_SCORE + len(one.monitor.columns)), np.nan)
             for one in runners
         ]
         by_runner = [
-            [functools.partial(one._train, team, rows) for team in one._teams]
+            [functools.partial(one._train, worker, rows) for worker in one._workers]
             for one, rows in zip(runners, blanks, strict=True)
         ]
-        # Teams of different runners come first, so that their programs compile side by side.
+        # Workers of different runners come first, so that their programs compile side by side.
         tasks = [task for turn in itertools.zip_longest(*by_runner) for task in turn if task]
         threads.run_together(tasks, all(one.is_threaded for one in runners))
         for one, rows in zip(runners, blanks, strict=True):
@@ -96,24 +104,24 @@ class EpochRunner:
         return self._history[-1][place]
 
     def drop(self, places: Collection[int]) -> None:
-        """End some trials as `pruned`. The others form new teams, and end as they would have.
+        """End some trials as `pruned`. The others form new workers, and end as they would have.
 
-        The history has their scores already, so the dropped get no review.
+        The history has their scores already, so the dropped get no check.
         """
         run = self._live_run()
         ceilings = highest_sane(run.progress)
         for place, ended, ceiling in zip(self.live, self._outcomes(run), ceilings, strict=True):
             if place in places:
-                kept = self.watcher.kept_epoch(ended.history)
+                kept = self.monitor.kept_epoch(ended.history)
                 is_sane = ended.history[kept, outcome.FIRST_SCORE] <= ceiling
                 status = Status.PRUNED if is_sane else Status.DIVERGED
                 self.outcomes[place] = ended.replace(objective=np.nan, status=status)
         staying = [i for i, place in enumerate(self.live) if place not in places]
         self.live = [self.live[i] for i in staying]
-        self._team_size = team_sizes.size_after_pruning(
-            self._jobs[0].problem, self._team_size, len(self.live), self.limit - self.epoch
+        self._worker_size = worker_sizes.size_after_pruning(
+            self._jobs[0].problem, self._worker_size, len(self.live), self.limit - self.epoch
         )
-        self._form_teams(members_of(run, np.array(staying, int)))
+        self._form_workers(members_of(run, np.array(staying, int)))
 
     def save(self) -> None:
         """Show the progress, and write a checkpoint if one is due or all trials have ended."""
@@ -128,41 +136,43 @@ class EpochRunner:
             arrays |= snapshots.packed_run(self._live_run())
         if self.live and self._best:
             arrays |= {"best_costs": self._best.costs, "best_thetas": self._best.thetas}
-        header = {"live": self.live, "ended": list(self.outcomes), "team_size": self._team_size}
+        header = {"live": self.live, "ended": list(self.outcomes), "worker_size": self._worker_size}
         checkpoints.save(self.name, header, arrays)
 
-    def _form_teams(self, run: Run | None = None) -> None:
+    def _form_workers(self, run: Run | None = None) -> None:
         """Share out the live trials, and their runs if they have begun."""
-        count, size, self._teams = len(self.live), self._team_size, []
+        count, size, self._workers = len(self.live), self._worker_size, []
         size += 0 if self._alone else -size % trial_devices()
         # The last trial is repeated as padding.
         seats = np.minimum(np.arange(math.ceil(count / size) * size), count - 1).reshape(-1, size)
         for own in seats:
-            team = Team(self._batch, np.array(self.live)[own], self._jobs[0], self._watched)
-            self._teams.append(team)
+            worker = Worker(self._batch, np.array(self.live)[own], self._jobs[0], self._monitored)
+            self._workers.append(worker)
             if run is not None:
-                team.resume(members_of(run, own))
+                worker.resume(members_of(run, own))
 
-    def _train(self, team: Team, rows: Float[np.ndarray, "trials columns"]) -> None:
-        """Take a team through an epoch, and write the rows of its trials. This runs on a thread."""
-        places = team.places
+    def _train(self, worker: Worker, rows: Float[np.ndarray, "trials columns"]) -> None:
+        """Have a worker take an epoch, and write the rows of its trials. This runs on a thread."""
+        places = worker.places
         if not self._history:
-            team.start(self._starts[places])
-        rows[places] = measured = team.take_epoch()
+            worker.start(self._starts[places])
+        rows[places] = measured = worker.take_epoch()
         if self._best:
-            self._best.update(places, self.watcher.costs(measured), team.thetas())
+            self._best.update(places, self.monitor.costs(measured), worker.thetas())
         if self.epoch + 1 == self.limit:
-            team.review(self._best.thetas[places] if self._best else None)
+            worker.check(self._best.thetas[places] if self._best else None)
 
     def _end_epoch(self, rows: Float[np.ndarray, "trials columns"]) -> None:
         self._history.append(rows)
         if self.epoch == self.limit:
             self.outcomes |= dict(zip(self.live, self._outcomes(self._live_run()), strict=True))
-            self.live, self._teams = [], []
+            self.live, self._workers = [], []
 
     def _live_run(self) -> Run:
         """The runs of the live trials, on the host."""
-        return members_of(joined([team.saved() for team in self._teams]), slice(len(self.live)))
+        return members_of(
+            joined([worker.saved() for worker in self._workers]), slice(len(self.live))
+        )
 
     def _outcomes(self, run: Run) -> list[Outcome]:
         """Those of the live trials, as they stand."""
@@ -184,13 +194,13 @@ class EpochRunner:
         header, arrays = saved
         self.live, self._history = header["live"], list(arrays["history"])
         self.outcomes = dict(zip(header["ended"], snapshots.unpacked_outcomes(arrays), strict=True))
-        self._team_size = header["team_size"]  # Another size could round differently.
+        self._worker_size = header["worker_size"]  # Another size could round differently.
         if "best_costs" in arrays:
             self._best = BestEpochs(np.array(arrays["best_costs"]), np.array(arrays["best_thetas"]))
-        self._form_teams()
+        self._form_workers()
         if self.live:
-            team = self._teams[0]
-            run = snapshots.unpacked_run(team.layout(self._starts[team.places]), arrays)
-            self._form_teams(snapshots.on_host(run))
+            worker = self._workers[0]
+            run = snapshots.unpacked_run(worker.layout(self._starts[worker.places]), arrays)
+            self._form_workers(snapshots.on_host(run))
         self._show()
         return True

@@ -9,7 +9,9 @@ from jaxtyping import Float
 
 from softmax_jax.solvers.stopping import Progress, Status
 
-FIRST_SCORE = 2  # Its place in a row of history. It is the loss on the first rows that are watched.
+FIRST_SCORE = (
+    2  # Its place in a row of history. It is the loss on the first rows that are monitored.
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,8 +20,8 @@ class Outcome:
 
     Attributes:
         scores: The metrics on the training rows, if the stopping rule takes any.
-        history: A row per step: the passes so far, the objective, and then whatever `team.watch`
-            measured.
+        history: A row per step: the passes so far, the objective, and then any scores from
+            `worker.epoch_scores`.
         curves: What its recorder took, with zeros for the steps that it did not reach.
     """
 

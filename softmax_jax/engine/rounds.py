@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from softmax_jax.engine import moves
+from softmax_jax.engine import programs
 from softmax_jax.runtime import hosts
 from softmax_jax.solvers.loop import Batch, Run
 
@@ -33,15 +33,15 @@ class Rounds:
     def take(
         self, batch: Batch, run: Run
     ) -> tuple[Run, Float[np.ndarray, "steps members 2"], bool]:
-        """The runs after a round, their rows of history, and whether a review is due."""
-        if moves.is_stale(run):
-            run = jax.block_until_ready(moves.refresh(batch, run))
+        """The runs after a round, their rows of history, and whether a check is due."""
+        if programs.is_stale(run):
+            run = jax.block_until_ready(programs.refresh(batch, run))
         steps = DISTRIBUTED_ROUND if hosts.several() else self._steps
         began, first = time.monotonic(), int(run.state.iteration)
-        run, ring, due = moves.advance(batch, run, np.int32(first + steps))
+        run, ring, due = programs.advance(batch, run, np.int32(first + steps))
         taken = np.arange(first, int(run.state.iteration))
         pace = (time.monotonic() - began) / max(len(taken), 1)
         seconds = max(run.state.theta.size / UNKNOWNS_PER_SECOND, ROUND_SECONDS)
         affordable = min(seconds, LONGEST_ROUND_SECONDS) / (pace + 1e-9)
-        self._steps = int(np.clip(affordable, 1, moves.MOST_ROUND_STEPS))
+        self._steps = int(np.clip(affordable, 1, programs.MOST_ROUND_STEPS))
         return run, np.asarray(ring).reshape(len(ring), -1, 2)[taken % len(ring)], due

@@ -26,7 +26,7 @@ class Runner:
         starts: Each member's first θ.
         name: That of its checkpoint.
         float32: Whether to try float32 products first.
-        reviewed: As for `Stage`.
+        checked: As for `Stage`.
 
     Attributes:
         outcomes: For each stage that has ended, one per member.
@@ -42,9 +42,9 @@ class Runner:
         name: str,
         checkpoints: Checkpoints,
         float32: bool = False,
-        reviewed: bool = True,
+        checked: bool = True,
     ) -> None:
-        self._stages, self._members, self._reviewed = stages, len(starts), reviewed
+        self._stages, self._members, self._checked = stages, len(starts), checked
         self._name, self._checkpoints = name, checkpoints
         self.outcomes: list[list[Outcome]] = []
         if saved := checkpoints.load(name):
@@ -72,7 +72,7 @@ class Runner:
         return [list(own) for own in zip(*self.outcomes, strict=True)]
 
     def _next_stage(self, position: Position) -> Stage:
-        self.stage = Stage(self._stages[len(self.outcomes)], position, self._reviewed)
+        self.stage = Stage(self._stages[len(self.outcomes)], position, self._checked)
         return self.stage
 
     def _end_stage(self) -> None:

@@ -14,7 +14,7 @@ from softmax_jax.core.class_scores import Estimate
 from softmax_jax.core.problem import Problem
 from softmax_jax.design.coordinates import Theta
 from softmax_jax.engine.trainer import WIDE_OUTPUTS
-from softmax_jax.runtime.buffers import padded, snug
+from softmax_jax.runtime.buffers import padded, trimmed
 from softmax_jax.runtime.compilation import compiled
 
 _scores = compiled(metrics.scores, work="brief")
@@ -23,14 +23,14 @@ _scores = compiled(metrics.scores, work="brief")
 def scores_of(problem: Problem, theta: Theta, measured: Sequence[metrics.Metric]) -> np.ndarray:
     """Some scores of one model."""
     is_ranked = any(metric.over_rows for metric in measured)
-    return np.asarray(_scores(snug(problem) if is_ranked else problem, theta, measured))
+    return np.asarray(_scores(trimmed(problem) if is_ranked else problem, theta, measured))
 
 
 def estimates(problem: Problem, theta: Theta, measured: Sequence[metrics.Metric]) -> list[Estimate]:
     """Some scores of one model, each with every row's influence on it."""
     return [
         Estimate(float(value), np.asarray(influence, float)[: problem.real_rows])
-        for value, influence in _estimates(snug(problem), theta, measured)
+        for value, influence in _estimates(trimmed(problem), theta, measured)
     ]
 
 
@@ -47,7 +47,7 @@ def under_both_weights(
     """
     width = min(len(thetas), max(1, WIDE_OUTPUTS // problem.outputs))
     if influence_on or any(metric.over_rows for metric in measured):
-        problem = snug(problem)
+        problem = trimmed(problem)
     other = padded(np.asarray(weights, float), problem.rows)
     for first in range(0, len(thetas), width):
         own = thetas[first : first + width]

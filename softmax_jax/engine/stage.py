@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from softmax_jax.engine import moves, snapshots
+from softmax_jax.engine import programs, snapshots
 from softmax_jax.engine.outcome import Outcome, outcomes_of
 from softmax_jax.engine.rounds import Rounds
 from softmax_jax.solvers.loop import Batch, Job, Run
@@ -16,7 +16,7 @@ from softmax_jax.solvers.stopping import Status
 
 Thetas = Float[np.ndarray, "members k d"]
 
-FLOAT32_REVIEWS = 3  # After so many have failed, the products change to float64.
+FLOAT32_CHECKS = 3  # After so many have failed, the products change to float64.
 COMPILING_SECONDS = 0.03  # A start that takes longer has met a new shape.
 
 
@@ -25,15 +25,15 @@ class Position:
     """Where a stage stands, apart from its arrays. The next stage inherits the first two.
 
     Attributes:
-        float32: Whether steps multiply in float32. Reviews never do.
+        float32: Whether steps multiply in float32. Checks never do.
         enlargements: How often the solver has outgrown its room.
-        reviews: Those so far.
+        checks: Those so far.
         restarted_at: The steps before the solver last started afresh.
     """
 
     float32: bool
     enlargements: int = 0
-    reviews: int = 0
+    checks: int = 0
     restarted_at: int = 0
 
 
@@ -42,7 +42,7 @@ class Stage:
 
     Args:
         jobs: One for each member. All have the same structure.
-        reviewed: If not, the stage ends when its review is due, and the caller must make it.
+        checked: If not, the stage ends when its check is due, and the caller must make it.
 
     Attributes:
         history: The steps so far. Each has a row per member, as in `Outcome.history`.
@@ -50,23 +50,23 @@ class Stage:
 
     run: Run
 
-    def __init__(self, jobs: Sequence[Job], position: Position, reviewed: bool) -> None:
+    def __init__(self, jobs: Sequence[Job], position: Position, checked: bool) -> None:
         self.position, self.history = position, list[np.ndarray]()
-        self._reviewed, self._shape = reviewed, (len(jobs), *jobs[0].problem.shape)
+        self._checked, self._shape = checked, (len(jobs), *jobs[0].problem.shape)
         self._batch = Batch(jobs[0]) if len(jobs) == 1 else Batch.of(jobs)
-        self._stepping, self._reviewing = self._batches()
+        self._stepping, self._checking = self._batches()
 
     def start(self, thetas: Thetas, earlier: Run | None = None) -> None:
         """Begin at these points, with the curvature of an earlier stage's run if there is one."""
         began = time.monotonic()
         if earlier is None:
-            self.run = moves.start(self._stepping, self._as_batched(thetas))
+            self.run = programs.start(self._stepping, self._as_batched(thetas))
         else:
-            self.run = moves.warm_start(self._stepping, self._as_batched(thetas), earlier)
+            self.run = programs.warm_start(self._stepping, self._as_batched(thetas), earlier)
         if thetas.any() and not self._stepping.job.solver.descends:
-            self.run = moves.measured_at_start(self._reviewing, self.run)
-        if earlier is None and self._reviewed and time.monotonic() - began > COMPILING_SECONDS:
-            moves.compile_ahead(self._stepping, self._reviewing, self.run)
+            self.run = programs.measured_at_start(self._checking, self.run)
+        if earlier is None and self._checked and time.monotonic() - began > COMPILING_SECONDS:
+            programs.compile_ahead(self._stepping, self._checking, self.run)
 
     def take_round(self, rounds: Rounds) -> bool:
         """Take some steps, and say whether the stage has ended."""
@@ -74,15 +74,15 @@ class Stage:
         if self.position.restarted_at:
             rows[..., 0] += self.history[self.position.restarted_at - 1][:, 0]
         self.history.extend(rows)
-        at_rest = due or moves.is_stale(self.run)
+        at_rest = due or programs.is_stale(self.run)
         if at_rest and self._stepping.job.solver.outgrown(self.run.state):
             self.position.enlargements += 1
             self._restart(self._thetas())
             return False
-        return due and (not self._reviewed or self._passes_review())
+        return due and (not self._checked or self._passes_check())
 
     def outcomes(self) -> list[Outcome]:
-        """One for each member, as the last review found it."""
+        """One for each member, as the last check found it."""
         histories = np.array(self.history, float).swapaxes(0, 1)
         return outcomes_of(self._thetas(), self.run.progress, list(histories))
 
@@ -95,30 +95,30 @@ class Stage:
         self.history = list(arrays["history"])
         theta = self._as_batched(np.zeros(self._shape))
         self.run = snapshots.unpacked_run(
-            jax.eval_shape(moves.start, self._stepping, theta), arrays
+            jax.eval_shape(programs.start, self._stepping, theta), arrays
         )
 
     def _batches(self) -> tuple[Batch, Batch]:
-        """The jobs as the steps take them, and as reviews do."""
+        """The jobs as the steps take them, and as checks do."""
         position, job = self.position, after_steps(self._batch.job, self.position.restarted_at)
-        reviewing = self._batch.replace(job=job).for_review()
+        checking = self._batch.replace(job=job).for_check()
         for _ in range(position.enlargements):
             job = job.replace(solver=job.solver.enlarged())
         if position.float32:
             job = job.replace(problem=job.problem.with_products(np.float32))
-        return self._batch.replace(job=job), reviewing
+        return self._batch.replace(job=job), checking
 
     def _restart(self, thetas: Thetas) -> None:
         self.position.restarted_at = len(self.history)
-        self._stepping, self._reviewing = self._batches()
+        self._stepping, self._checking = self._batches()
         self.start(thetas)
 
-    def _passes_review(self) -> bool:
+    def _passes_check(self) -> bool:
         """Whether all runs have ended. If float32 has held them back, they go on in float64."""
-        self.run = moves.reviewed(self._reviewing, self.run)
-        self.position.reviews += 1
+        self.run = programs.checked(self._checking, self.run)
+        self.position.checks += 1
         found = set(np.ravel(np.asarray(self.run.progress.status)).tolist())
-        is_slow = Status.RUNNING in found and self.position.reviews >= FLOAT32_REVIEWS
+        is_slow = Status.RUNNING in found and self.position.checks >= FLOAT32_CHECKS
         if self.position.float32 and (is_slow or found & {Status.STALLED, Status.DIVERGED}):
             self.position.float32 = False
             thetas = np.nan_to_num(self._thetas())

@@ -14,7 +14,7 @@ from softmax_jax import progress
 from softmax_jax.core.certificate import certifiable
 from softmax_jax.core.problem import Problem
 from softmax_jax.design.coordinates import Theta
-from softmax_jax.engine import moves
+from softmax_jax.engine import programs
 from softmax_jax.engine.outcome import Outcome, outcomes_of
 from softmax_jax.engine.runner import Runner
 from softmax_jax.engine.span import Span
@@ -114,18 +114,18 @@ class Trainer:
         return [[Job(p.in_precision(np.float64), stop, solver) for p in path] for path in folds]
 
     def _run(
-        self, stages: Sequence[Sequence[Job]], starts: list[Theta], name: str, reviewed: bool = True
+        self, stages: Sequence[Sequence[Job]], starts: list[Theta], name: str, checked: bool = True
     ) -> list[list[Outcome]]:
         problem, solver = stages[0][0].problem, stages[0][0].solver
         float32 = problem.pass_size >= FLOAT32_PASS and self.tol >= solver.float32_tol
-        return Runner(stages, starts, name, self.checkpoints, float32, reviewed).finish(self.bar)
+        return Runner(stages, starts, name, self.checkpoints, float32, checked).finish(self.bar)
 
     def _path(self, jobs: list[Job], start: Theta, name: str) -> list[Outcome]:
         """Where a proof costs as much as the steps before it, all points are proved at the end."""
         problem, solver = jobs[0].problem, jobs[0].solver
         worth_it = len(jobs) > 2 and not solver.wide and problem.pass_size >= JOINT_PROOF_PASS
         later = worth_it and certifiable(problem)
-        (outcomes,) = self._run([[job] for job in jobs], [start], name, reviewed=not later)
+        (outcomes,) = self._run([[job] for job in jobs], [start], name, checked=not later)
         return self._completed(jobs, _proved_together(jobs, outcomes), name) if later else outcomes
 
     def _path_within(
@@ -179,6 +179,6 @@ def _proved_together(jobs: list[Job], outcomes: list[Outcome]) -> list[Outcome]:
     for first in range(0, len(jobs), size):
         places = [min(place, len(jobs) - 1) for place in range(first, first + size)]
         thetas = np.stack([outcomes[place].theta for place in places])
-        reviewed = moves.review_at(Batch.of([jobs[place] for place in places]), thetas)
-        proved += outcomes_of(thetas, reviewed, [o.history for o in outcomes[first : first + size]])
+        checked = programs.check_at(Batch.of([jobs[place] for place in places]), thetas)
+        proved += outcomes_of(thetas, checked, [o.history for o in outcomes[first : first + size]])
     return proved

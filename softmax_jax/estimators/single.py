@@ -4,8 +4,8 @@ import copy
 from typing import Any, Self
 
 from softmax_jax.design.design import Design, Strengths
-from softmax_jax.design.fold import Fold
 from softmax_jax.design.held_out import weighted_rows
+from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.trainer import training
 from softmax_jax.errors import InputError
 from softmax_jax.estimators.base import Classifier, Linear, Regressor, as_estimator
@@ -13,7 +13,7 @@ from softmax_jax.fitting.fitting import train
 from softmax_jax.fitting.methods import check_params, design_for_fit, fingerprinted, path_solver
 from softmax_jax.fitting.path import automatic_path, fit_path
 from softmax_jax.options import FitOptions
-from softmax_jax.search.decisions import decided, require_held_out_rows
+from softmax_jax.search.decisions import require_held_out_rows, with_decision_rule
 from softmax_jax.solvers import Solver, StochasticSolver
 
 PATH_POINTS = 100
@@ -38,8 +38,10 @@ class Single(Linear):
             start = getattr(self, "model_", None) if self.warm_start else None
             require_held_out_rows(design, solver)
             with training(type(self).__name__, options) as trainer:
-                result = train(fold := Fold(design, solver), strengths, solver, trainer, start)
-                return self._adopt(decided(result, fold, solver, trainer))
+                result = train(
+                    train_set := TrainingSet(design, solver), strengths, solver, trainer, start
+                )
+                return self._adopt(with_decision_rule(result, train_set, solver, trainer))
 
     def path(
         self,
@@ -80,13 +82,15 @@ class Single(Linear):
             solver = path_solver(options)
             check_params(design, [])
             solver = fingerprinted(solver, design, design.strengths(**own | {varied: 1}))
-            fold = Fold(design, solver)
+            train_set = TrainingSet(design, solver)
             with training(type(self).__name__, options) as trainer:
                 if not lists:
-                    points = automatic_path(fold, trainer, Strengths(**{varied: 1}), count, reach)
+                    points = automatic_path(
+                        train_set, trainer, Strengths(**{varied: 1}), count, reach
+                    )
                     lists[varied] = [getattr(point, varied) for point in points]
                 path = [design.strengths(**own | {varied: value}) for value in lists[varied]]
-                results = fit_path(fold, path, solver, trainer)
+                results = fit_path(train_set, path, solver, trainer)
             copies = [copy.copy(blank) for _ in results]
             for estimator, strengths, result in zip(copies, path, results, strict=True):
                 estimator.__dict__.update(design.named(strengths))

@@ -8,9 +8,9 @@ from softmax_jax.core.certificate import certifiable, duality_gap
 from softmax_jax.core.problem import Problem
 from softmax_jax.design.coordinates import Theta
 from softmax_jax.design.design import Strengths
-from softmax_jax.design.fold import Fold
+from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.epoch_runner import EpochRunner
-from softmax_jax.engine.epochs import Trial, Watcher
+from softmax_jax.engine.monitor import Monitor, Trial
 from softmax_jax.engine.outcome import Outcome
 from softmax_jax.engine.trainer import Trainer
 from softmax_jax.errors import spelled
@@ -68,7 +68,7 @@ def _no_minimum(reason: str) -> str:
 
 
 def train(
-    fold: Fold,
+    train_set: TrainingSet,
     strengths: Strengths,
     solver: Solver | None,
     trainer: Trainer,
@@ -86,43 +86,49 @@ def train(
             default it is the one in the options.
         infer: Whether an unpenalised fit gets standard errors.
     """
-    problem = fold.problem(strengths)
+    problem = train_set.problem(strengths)
     solver = solver or choose(problem)
     if isinstance(solver, StochasticSolver):
-        return _by_epochs(fold, strengths, solver, trainer)
-    theta = fold.best_start(problem) if start is None else fold.theta(start)
-    if least_norm.is_underdetermined(fold, problem):
-        outcome, notes = least_norm.solve(fold, solver, trainer, "fit", theta)
-        return _described(fold, strengths, solver, outcome).noting(*[LEAST_NORM] * infer, *notes)
+        return _by_epochs(train_set, strengths, solver, trainer)
+    theta = train_set.best_start(problem) if start is None else train_set.theta(start)
+    if least_norm.is_underdetermined(train_set, problem):
+        outcome, notes = least_norm.solve(train_set, solver, trainer, "fit", theta)
+        return _described(train_set, strengths, solver, outcome).noting(
+            *[LEAST_NORM] * infer, *notes
+        )
     is_free = problem.penalty.absent and problem.penalty.bounds is None
     if is_free and math.prod(problem.shape) <= attempts.MOST_UNKNOWNS:
-        return _without_penalty(fold, strengths, solver, trainer, theta, infer)
-    result = result_of(fold, strengths, solver, trainer.solve(problem, solver, "fit", theta))
+        return _without_penalty(train_set, strengths, solver, trainer, theta, infer)
+    result = result_of(train_set, strengths, solver, trainer.solve(problem, solver, "fit", theta))
     if infer and is_free:
         limit = attempts.MOST_UNKNOWNS
         return result.noting(f"Standard errors are limited to {limit:,} coefficients.")
-    if infer and problem.penalty.absent and fold.design.has_likelihood:
-        return result.noting(str(standard_errors.why_no_errors(fold.design)))
+    if infer and problem.penalty.absent and train_set.design.has_likelihood:
+        return result.noting(str(standard_errors.why_no_errors(train_set.design)))
     return result
 
 
-def result_of(fold: Fold, strengths: Strengths, solver: Solver, outcome: Outcome) -> Result:
+def result_of(
+    train_set: TrainingSet, strengths: Strengths, solver: Solver, outcome: Outcome
+) -> Result:
     """An outcome as a result, checked for separation where no penalty rules that out."""
-    factors, notes = fold.design.factors, []
+    factors, notes = train_set.design.factors, []
     free = factors == 0 if strengths.l1 or strengths.l2 else np.ones(len(factors), bool)
-    if (bounds := fold.design.bounds) is not None:
+    if (bounds := train_set.design.bounds) is not None:
         unbounded = np.isinf(bounds)
         half_free, free = free & unbounded.any(axis=0), free & unbounded.all(axis=0)
-        could_run_off = _can_separate(fold) and (half_free != free).any()
-        if could_run_off and separable(fold, half_free, fold.model(outcome.theta)):
+        could_run_off = _can_separate(train_set) and (half_free != free).any()
+        if could_run_off and separable(train_set, half_free, train_set.model(outcome.theta)):
             notes.append(
                 "Without the bounds there would be no minimum. If a coefficient is large on its "
                 "unbounded side, there is none with them either, and it needs a penalty."
             )
     if not strengths.strength:
-        status, of_separation = _tested_for_separation(fold, free, outcome.theta, outcome.status)
+        status, of_separation = _tested_for_separation(
+            train_set, free, outcome.theta, outcome.status
+        )
         outcome, notes = outcome.replace(status=status), notes + of_separation
-    return _described(fold, strengths, solver, outcome).noting(*notes)
+    return _described(train_set, strengths, solver, outcome).noting(*notes)
 
 
 def epoch_gap(problem: Problem, theta: Theta) -> float:
@@ -141,32 +147,34 @@ def _step_history(outcome: Outcome) -> Table:
 
 
 def _by_epochs(
-    fold: Fold, strengths: Strengths, solver: StochasticSolver, trainer: Trainer
+    train_set: TrainingSet, strengths: Strengths, solver: StochasticSolver, trainer: Trainer
 ) -> Result:
-    design, problem = fold.design, fold.problem(strengths)
+    design, problem = train_set.design, train_set.problem(strengths)
     notes: list[str] = []
-    held_out = {name: fold.scored_on(part, notes) for name, part in design.data.held_out.items()}
-    watcher = Watcher.of(fold, {"train": fold.unpenalised} | held_out, [solver])
+    held_out = {
+        name: train_set.scored_on(part, notes) for name, part in design.data.held_out.items()
+    }
+    monitor = Monitor.of(train_set, {"train": train_set.unpenalised} | held_out, [solver])
     trainer.expect(solver.epoch_count(problem))
-    start = fold.start(design.start, np.asarray(solver.seed).item())
-    runner = EpochRunner([Trial(fold, problem, solver, start)], watcher, trainer, "fit")
+    start = train_set.start(design.start, np.asarray(solver.seed).item())
+    runner = EpochRunner([Trial(train_set, problem, solver, start)], monitor, trainer, "fit")
     while runner.live:
         EpochRunner.take_epoch([runner])
-        watcher.report([watcher.row(solver, runner.epoch, runner.latest(0))])
+        monitor.report([monitor.row(solver, runner.epoch, runner.latest(0))])
         runner.save()
     outcome = runner.outcomes[0]
     outcome = outcome.replace(gap=epoch_gap(problem, outcome.theta))
-    history = watcher.history(solver, outcome)
+    history = monitor.history(solver, outcome)
     with np.errstate(all="ignore"):
-        result = _described(fold, strengths, solver, outcome, history)
-    curves = watcher.curves.rows(0, solver, outcome, history)
+        result = _described(train_set, strengths, solver, outcome, history)
+    curves = monitor.curves.rows(0, solver, outcome, history)
     return result.noting(*notes).adding(
-        **watcher.scores(outcome.history), curves=curves, details=watcher.curves.details()
+        **monitor.scores(outcome.history), curves=curves, details=monitor.curves.details()
     )
 
 
 def _without_penalty(
-    fold: Fold,
+    train_set: TrainingSet,
     strengths: Strengths,
     solver: Solver,
     trainer: Trainer,
@@ -174,17 +182,17 @@ def _without_penalty(
     infer: bool,
 ) -> Result:
     """A fit in well-conditioned coordinates, with standard errors if asked and if honest."""
-    design, every_column = fold.design, np.ones(fold.design.features.count, bool)
-    basis, outcome = attempts.first_attempt(fold, solver, trainer, start)
-    theta = basis.to_fold(outcome.theta)
-    status, notes = _tested_for_separation(fold, every_column, theta, outcome.status)
+    design, every_column = train_set.design, np.ones(train_set.design.features.count, bool)
+    basis, outcome = attempts.first_attempt(train_set, solver, trainer, start)
+    theta = basis.to_train_set(outcome.theta)
+    status, notes = _tested_for_separation(train_set, every_column, theta, outcome.status)
     outcome = outcome.replace(status=status)
     if status != Status.SEPARABLE:
         basis, outcome = attempts.refined(basis, outcome, solver, trainer)
         outcome = attempts.with_rounding(basis, outcome, trainer.tol)
-    theta = basis.to_fold(outcome.theta)
+    theta = basis.to_train_set(outcome.theta)
     theta = theta if infer else basis.shortest(theta)
-    result = _described(fold, strengths, solver, outcome.replace(theta=theta)).noting(*notes)
+    result = _described(train_set, strengths, solver, outcome.replace(theta=theta)).noting(*notes)
     if outcome.status == Status.STALLED:
         result = result.noting(*standard_errors.nearly_repeated_columns(basis))
     if not infer or outcome.status == Status.DIVERGED:
@@ -195,19 +203,19 @@ def _without_penalty(
     return standard_errors.with_inference(result, basis, outcome)
 
 
-def _can_separate(fold: Fold) -> bool:
-    loss = fold.design.loss
+def _can_separate(train_set: TrainingSet) -> bool:
+    loss = train_set.design.loss
     return (loss.boundary_loss is not None or loss.counts) and not loss.label_smoothing
 
 
 def _tested_for_separation(
-    fold: Fold, free: np.ndarray, theta: Theta, status: Status
+    train_set: TrainingSet, free: np.ndarray, theta: Theta, status: Status
 ) -> tuple[Status, list[str]]:
     """The status, which is `separable` if the unpenalised columns separate the classes; and why."""
-    if not free.any() or not _can_separate(fold) or status == Status.DIVERGED:
+    if not free.any() or not _can_separate(train_set) or status == Status.DIVERGED:
         return status, []
-    model = fold.model(theta)
-    found = status == Status.SEPARABLE or separable(fold, free, model)
+    model = train_set.model(theta)
+    found = status == Status.SEPARABLE or separable(train_set, free, model)
     if found is None:
         return status, [
             "This model is too large for the full test of separation; a penalty would rule it out."
@@ -215,20 +223,24 @@ def _tested_for_separation(
     if not found:
         return status, []
     of_counts = _no_minimum("Some counts of 0 can be set apart")
-    note = of_counts if fold.design.loss.counts else advice(Status.SEPARABLE)
-    return Status.SEPARABLE, [f"{note} The cause: {cause_of_separation(fold, free, model)}."]
+    note = of_counts if train_set.design.loss.counts else advice(Status.SEPARABLE)
+    return Status.SEPARABLE, [f"{note} The cause: {cause_of_separation(train_set, free, model)}."]
 
 
 def _described(
-    fold: Fold, strengths: Strengths, solver: Solver, outcome: Outcome, history: Table | None = None
+    train_set: TrainingSet,
+    strengths: Strengths,
+    solver: Solver,
+    outcome: Outcome,
+    history: Table | None = None,
 ) -> Result:
-    design, status, objective = fold.design, outcome.status, outcome.objective
+    design, status, objective = train_set.design, outcome.status, outcome.objective
     proved = certifiable(design.problem(strengths))
     note = None if status == Status.SEPARABLE else advice(status, proved)
     gap = np.nan if status == Status.SEPARABLE else outcome.gap
     gap_kind = "duality gap" if proved else "estimate"
     return Result().adding(
-        model=fold.model(outcome.theta),
+        model=train_set.model(outcome.theta),
         notes=[*design.notes, note] if note else list(design.notes),
         status=str(status),
         objective=objective,

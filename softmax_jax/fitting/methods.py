@@ -9,10 +9,10 @@ import numpy as np
 
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.design.design import Design, Strengths
-from softmax_jax.design.fold import Fold
 from softmax_jax.design.held_out import weight_kind_decides_splits
+from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.curves import curve_settings
-from softmax_jax.engine.epochs import NORMS
+from softmax_jax.engine.monitor import NORMS
 from softmax_jax.errors import POSITIVE, InputError, spelled, within
 from softmax_jax.options import (
     DEFAULT_TOL,
@@ -142,9 +142,9 @@ def fingerprinted(solver: Any, design: Design, strengths: Strengths, folds: bool
     solver.check(design.problem(strengths))
     if not solver.has_users_code:
         return solver
-    fold = Fold(design, solver, np.ones(len(design.y)) if folds else None)
-    problem = fold.problem(strengths)
-    return solver.as_of_now(problem if fold.for_trials else problem.in_precision(np.float64))
+    train_set = TrainingSet(design, solver, np.ones(len(design.y)) if folds else None)
+    problem = train_set.problem(strengths)
+    return solver.as_of_now(problem if train_set.for_trials else problem.in_precision(np.float64))
 
 
 def check_params(design: Design, readers: Sequence[Solver | Design]) -> None:

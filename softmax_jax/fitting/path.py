@@ -9,7 +9,7 @@ from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem
 from softmax_jax.design.coordinates import Theta
 from softmax_jax.design.design import Strengths
-from softmax_jax.design.fold import Fold
+from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.outcome import Outcome
 from softmax_jax.engine.trainer import Trainer
 from softmax_jax.errors import POSITIVE, InputError, spelled, within
@@ -21,58 +21,64 @@ from softmax_jax.runtime.compilation import compiled
 from softmax_jax.solvers import ProximalNewton, Solver, choose
 
 # A penalty that makes zeros runs from λmax down to this share of it, in so many points.
-TALL_REACH, WIDE_REACH, SPARSE_COUNT = 1e-3, 1e-2, 20
+TALL_RATIO, WIDE_RATIO, SPARSE_COUNT = 1e-3, 1e-2, 20
 # Any other starts at so many times the features' mean variance, where the loss hardly moves them.
-TOP_VARIANCES, SMOOTH_REACH, POINTS_PER_DECADE, MOST_SMOOTH_COUNT = 10, 1e-6, 2, 40
+TOP_VARIANCES, SMOOTH_RATIO, POINTS_PER_DECADE, MOST_SMOOTH_COUNT = 10, 1e-6, 2, 40
 ABOVE = 1 + 1e-9  # So that rounding leaves no weight alive at λmax.
 _loss_and_gradient = compiled(Problem.loss_and_gradient)
 _value, _prox = compiled(Penalty.value), compiled(Penalty.prox)
 
 
 def automatic_path(
-    fold: Fold, trainer: Trainer, mix: Strengths, count: int | None, reach: float | None = None
+    train_set: TrainingSet,
+    trainer: Trainer,
+    mix: Strengths,
+    count: int | None,
+    reach: float | None = None,
 ) -> list[Strengths]:
     """Multiples of `mix` in equal ratios, strongest first, down to `reach` times the strongest."""
     within("count", 1 if count is None else count, 1, 10_000, whole=True)
     if reach is not None:
         within("reach", reach, POSITIVE, 1)
-    fold = fold if fold.conditioned else Fold(fold.design, None)
+    train_set = train_set if train_set.conditioned else TrainingSet(train_set.design, None)
     if mix.strength:
-        top, makes_zeros = _top_strength(fold, trainer)
+        top, makes_zeros = _top_strength(train_set, trainer)
     elif mix.l1:  # L1 has the unit of the target, and L2 none.
-        mix = mix._replace(l1=mix.l1 * fold.design.target_scale)
-        top, makes_zeros = largest_useful_l1(fold, trainer) / mix.l1, True
+        mix = mix._replace(l1=mix.l1 * train_set.design.target_scale)
+        top, makes_zeros = largest_useful_l1(train_set, trainer) / mix.l1, True
     else:
-        design = fold.design  # The loss of counts is as curved as they are large.
+        design = train_set.design  # The loss of counts is as curved as they are large.
         curvature = (
-            np.average(design.y.mean(axis=1), weights=fold.weights) if design.loss.counts else 1
+            np.average(design.y.mean(axis=1), weights=train_set.weights)
+            if design.loss.counts
+            else 1
         )
-        top, makes_zeros = TOP_VARIANCES * _variances(fold).mean() * curvature, False
+        top, makes_zeros = TOP_VARIANCES * _variances(train_set).mean() * curvature, False
     if makes_zeros:
-        tall = fold.row_weights.sum() > fold.design.features.count
-        reach, count = reach or (TALL_REACH if tall else WIDE_REACH), count or SPARSE_COUNT
+        tall = train_set.row_weights.sum() > train_set.design.features.count
+        reach, count = reach or (TALL_RATIO if tall else WIDE_RATIO), count or SPARSE_COUNT
     else:
         # If a few columns dominate the mean variance, the path must go on to suit the others.
-        variances = _variances(fold)
+        variances = _variances(train_set)
         typical = np.median(variances[variances > 0]) / variances.mean() if variances.any() else 1
-        reach = reach or SMOOTH_REACH * min(1, 10 * typical)
+        reach = reach or SMOOTH_RATIO * min(1, 10 * typical)
         count = count or min(1 + round(-POINTS_PER_DECADE * np.log10(reach)), MOST_SMOOTH_COUNT)
     top = top or 1  # At 0 the features explain nothing, and every penalty gives the same model.
     sizes = np.geomspace(top, top * reach, count).tolist()
     return [Strengths(*(share * size for share in mix)) for size in sizes]
 
 
-def largest_useful_l1(fold: Fold, trainer: Trainer) -> float:
+def largest_useful_l1(train_set: TrainingSet, trainer: Trainer) -> float:
     """λmax: the weakest L1 penalty under which every penalised weight is 0."""
-    factors = fold.design.factors
+    factors = train_set.design.factors
     if not factors.any():
         raise InputError("Every penalty factor is 0, so there is no penalty to vary.")
-    pull = np.abs(_null_gradient(fold, trainer)).max(axis=0)
+    pull = np.abs(_null_gradient(train_set, trainer)).max(axis=0)
     return float(np.max(pull[factors > 0] / factors[factors > 0])) * ABOVE
 
 
-def walk(
-    folds: Sequence[Fold],
+def solve_path(
+    folds: Sequence[TrainingSet],
     path: Sequence[Strengths],
     solver: Solver | None,
     trainer: Trainer,
@@ -86,19 +92,21 @@ def walk(
     stretches = itertools.groupby(order, lambda i: tuple(map(bool, path[i])))
     for number, (_, members) in enumerate(stretches):
         points = list(members)
-        problems = [[fold.problem(path[i]) for i in points] for fold in folds]
+        problems = [[train_set.problem(path[i]) for i in points] for train_set in folds]
         method = solver or choose(problems[0][0])
         penalty, centred = problems[0][0].penalty, folds[0].design.centre is not None
         if starts[0] is None and (penalty.has_regulariser_prox or (centred and penalty.has_kinks)):
             # From any other point, the weights at λmax would only come close to 0.
-            starts = [_null_model(fold, trainer) for fold in folds]
+            starts = [_null_model(train_set, trainer) for train_set in folds]
         elif starts[0] is None:
-            starts = [fold.best_start(own[0]) for fold, own in zip(folds, problems, strict=True)]
-        if any(least_norm.is_underdetermined(fold, problems[0][0]) for fold in folds):
+            starts = [
+                train_set.best_start(own[0]) for train_set, own in zip(folds, problems, strict=True)
+            ]
+        if any(least_norm.is_underdetermined(train_set, problems[0][0]) for train_set in folds):
             walked = [
-                [least_norm.solve(fold, method, trainer, f"{name}-{number}-{i}", starts[i])[0]]
+                [least_norm.solve(train_set, method, trainer, f"{name}-{number}-{i}", starts[i])[0]]
                 * len(points)
-                for i, fold in enumerate(folds)
+                for i, train_set in enumerate(folds)
             ]
         else:
             walked = trainer.paths(problems, method, f"{name}-{number}", starts)
@@ -108,33 +116,35 @@ def walk(
 
 
 def fit_path(
-    fold: Fold, path: Sequence[Strengths], solver: Solver | None, trainer: Trainer
+    train_set: TrainingSet, path: Sequence[Strengths], solver: Solver | None, trainer: Trainer
 ) -> list[Result]:
     """A result for each penalty."""
     penalised = [strengths for strengths in path if any(strengths)]
-    walked = walk([fold], penalised, solver, trainer, "path", [None])
+    walked = solve_path([train_set], penalised, solver, trainer, "path", [None])
     results = {
-        strengths: result_of(fold, strengths, method, outcome)
+        strengths: result_of(train_set, strengths, method, outcome)
         for strengths, (method, (outcome,)) in zip(penalised, walked, strict=True)
     }
-    return [results.get(strengths) or train(fold, strengths, solver, trainer) for strengths in path]
+    return [
+        results.get(strengths) or train(train_set, strengths, solver, trainer) for strengths in path
+    ]
 
 
-def _variances(fold: Fold) -> np.ndarray:
+def _variances(train_set: TrainingSet) -> np.ndarray:
     """Those of the features as the penalty sees them."""
-    return (fold.moments[1] * fold.coordinates.penalty_scale) ** 2
+    return (train_set.moments[1] * train_set.coordinates.penalty_scale) ** 2
 
 
-def _null_model(fold: Fold, trainer: Trainer) -> Theta:
+def _null_model(train_set: TrainingSet, trainer: Trainer) -> Theta:
     """The best θ whose penalised weights are all 0."""
     # Any L1 penalty above λmax leaves that model, and shares the program of a lasso path.
-    problem, design = fold.problem(Strengths(l1=1e100)), fold.design
+    problem, design = train_set.problem(Strengths(l1=1e100)), train_set.design
     problem = problem.replace(penalty=problem.penalty.replace(bounds=None))
     shifted = problem.offset is not None or problem.origin is not None
     if design.loss.quadratic and not problem.penalty.free and not shifted:
         theta = np.zeros(problem.shape)
-        targets = design.centred_targets[1] if fold.conditioned else design.y
-        theta[:, problem.features :] = np.average(targets, 0, fold.weights)[:, None]
+        targets = design.centred_targets[1] if train_set.conditioned else design.y
+        theta[:, problem.features :] = np.average(targets, 0, train_set.weights)[:, None]
         return theta
     exact = trainer.replace(tol=1e-13, max_iterations=None, checkpoints=Checkpoints())
     theta = exact.solve(problem, ProximalNewton(), "null", None).theta
@@ -142,16 +152,19 @@ def _null_model(fold: Fold, trainer: Trainer) -> Theta:
     return theta
 
 
-def _null_gradient(fold: Fold, trainer: Trainer) -> np.ndarray:
+def _null_gradient(train_set: TrainingSet, trainer: Trainer) -> np.ndarray:
     """The loss's gradient at the null model, in the penalty's units."""
-    problem, theta = fold.problem(Strengths(l1=1e100)), _null_model(fold, trainer)
+    problem, theta = train_set.problem(Strengths(l1=1e100)), _null_model(train_set, trainer)
     gradient = np.asarray(_loss_and_gradient(problem.in_precision(np.float64), theta)[1])
-    return gradient[:, : problem.features] / fold.coordinates.weight_unit
+    return gradient[:, : problem.features] / train_set.coordinates.weight_unit
 
 
-def _top_strength(fold: Fold, trainer: Trainer) -> tuple[float, bool]:
+def _top_strength(train_set: TrainingSet, trainer: Trainer) -> tuple[float, bool]:
     """Where a regulariser's path begins, and whether it is like a norm, which has a λmax."""
-    penalty, descent = Penalty(regulariser=fold.design.regulariser), -_null_gradient(fold, trainer)
+    penalty, descent = (
+        Penalty(regulariser=train_set.design.regulariser),
+        -_null_gradient(train_set, trainer),
+    )
     at_zero = float(_value(penalty, 0 * descent))
 
     def rise(W: np.ndarray) -> float:
@@ -160,7 +173,7 @@ def _top_strength(fold: Fold, trainer: Trainer) -> tuple[float, bool]:
     if not descent.any():
         return 0, True
     # The weights at the top of an L2 path, and the strength at which R balances the loss there.
-    W = descent / (TOP_VARIANCES * _variances(fold).mean())
+    W = descent / (TOP_VARIANCES * _variances(train_set).mean())
     if not 0 < rise(W) < np.inf:
         raise InputError(f"This regulariser has no automatic grid. Give {spelled('strength')}.")
     balance = float(np.sum(descent * W)) / rise(W)

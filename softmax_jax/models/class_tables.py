@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from softmax_jax.core import class_scores
 from softmax_jax.core.class_scores import Estimate, Ranks
 from softmax_jax.data.labels.unseen import UNSEEN
-from softmax_jax.models.intervals import Rows, Sample, interval
+from softmax_jax.models.intervals import RowValues, Sample, interval
 
 MOST_CONFUSION_CLASSES = 1000
 CALIBRATION_BINS = 10
@@ -19,7 +19,7 @@ NEW_CLASS = "(never seen)"
 
 
 @dataclasses.dataclass(frozen=True)
-class Verdicts:
+class ClassPredictions:
     """Each row's predicted class, beside its true one.
 
     Attributes:
@@ -35,13 +35,13 @@ class Verdicts:
     truth: Int[np.ndarray, "m parts"]
     portions: Float[np.ndarray, "m parts"]
     sample: Sample
-    score: Rows | None
-    claim: Rows | None
+    score: RowValues | None
+    claim: RowValues | None
 
     @classmethod
     def of(
         cls, each: dict[str, np.ndarray], y: np.ndarray, classes: tuple[Any, ...], sample: Sample
-    ) -> "Verdicts":
+    ) -> "ClassPredictions":
         """From the values of each row and its targets, as the loss takes them."""
         if y.ndim == 2 and len(classes) == 2:
             truth, portions = np.tile([0, 1], (len(y), 1)), np.c_[1 - y[:, -1], y[:, -1]]
@@ -112,7 +112,7 @@ class Verdicts:
         assert self.score is not None
         return Ranks(self.score)
 
-    def _portion_of(self, classes: Any) -> Rows:
+    def _portion_of(self, classes: Any) -> RowValues:
         """How much of each row belongs to a class, or to a class of its own."""
         return np.sum(self.portions * (self.truth == np.reshape(classes, (-1, 1))), axis=1)
 
@@ -145,7 +145,7 @@ class Verdicts:
         factors = np.sqrt(sizes / np.maximum(sizes - 1, 1) * (1 - 1 / sizes.sum()))
         return Estimate(estimate.value, estimate.influence * factors[positive])
 
-    def _bins(self, claim: Rows) -> list[dict[str, float]]:
+    def _bins(self, claim: RowValues) -> list[dict[str, float]]:
         """Bins of about equal weight. Equal probabilities stay together."""
         weights, came_true = self.sample.weights, self._portion_of(1)
         if self.score is None:

@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from softmax_jax.core.class_scores import best_cut
 from softmax_jax.errors import InputError, spelled
-from softmax_jax.models.intervals import Rows, Sample
+from softmax_jax.models.intervals import RowValues, Sample
 from softmax_jax.models.link import Link, Outputs
 
 LEAST_SLOPE = 1e-6  # Calibrating never reverses the order of the rows.
@@ -35,7 +35,9 @@ def calibrated(link: Link, H: Outputs, y: np.ndarray, sample: Sample) -> Link:
     return dataclasses.replace(link, slope=slope.tolist(), shift=shift.tolist())
 
 
-def with_best_threshold(link: Link, H: Outputs, y: np.ndarray, weights: Rows, metric: str) -> Link:
+def with_best_threshold(
+    link: Link, H: Outputs, y: np.ndarray, weights: RowValues, metric: str
+) -> Link:
     """The link with the threshold that is best for a metric, midway between two of these rows."""
     p, truth = link.probabilities_of(H)[:, 1], _as_matrix(y, H.shape[1])[:, -1]
     _require_both_classes(truth, weights, spelled("threshold", metric))
@@ -51,7 +53,7 @@ def _as_matrix(y: np.ndarray, outputs: int) -> Float[np.ndarray, "m c"]:
     return 1.0 * (y[:, None] == (np.arange(outputs) if outputs > 1 else 1))
 
 
-def _require_both_classes(truth: Rows, weights: Rows, option: str) -> None:
+def _require_both_classes(truth: RowValues, weights: RowValues, option: str) -> None:
     if not (weights @ truth and weights @ (1 - truth)):
         raise InputError(
             f"{option} needs both classes among the held-out rows, but they have only one. Hold "
@@ -59,7 +61,7 @@ def _require_both_classes(truth: Rows, weights: Rows, option: str) -> None:
         )
 
 
-def _platt(h: Rows, truth: Rows, weights: Rows) -> tuple[float, float]:
+def _platt(h: RowValues, truth: RowValues, weights: RowValues) -> tuple[float, float]:
     """Each class is granted one row of the other, so that the slope stays finite."""
     positives, negatives = weights @ truth, weights @ (1 - truth)
     target = truth * (positives + 1) / (positives + 2) + (1 - truth) / (negatives + 2)
@@ -68,7 +70,7 @@ def _platt(h: Rows, truth: Rows, weights: Rows) -> tuple[float, float]:
 
 
 def _likeliest(
-    H: Outputs, Y: Outputs, weights: Rows, prior: float
+    H: Outputs, Y: Outputs, weights: RowValues, prior: float
 ) -> tuple[float, Float[np.ndarray, " k"]]:
     """The slope and shifts for a softmax, with a normal prior of this precision on the shifts."""
     from scipy.optimize import minimize

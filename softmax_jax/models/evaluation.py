@@ -18,7 +18,7 @@ from softmax_jax.data.readers.files import has_columns
 from softmax_jax.data.reading import Reading
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.models import class_tables
-from softmax_jax.models.class_tables import Verdicts
+from softmax_jax.models.class_tables import ClassPredictions
 from softmax_jax.models.intervals import RATES, Sample, interval
 from softmax_jax.models.link import Outputs
 from softmax_jax.models.model import Model
@@ -94,11 +94,11 @@ class Evaluation:
         return cls(model, _per_row(model, H, targets), targets, sample)
 
     @functools.cached_property
-    def verdicts(self) -> Verdicts | None:
+    def predictions(self) -> ClassPredictions | None:
         """For one class per row, what was predicted and what was true."""
         if not self.model.classes:
             return None
-        return Verdicts.of(self.each, self.targets, self.model.classes, self.sample)
+        return ClassPredictions.of(self.each, self.targets, self.model.classes, self.sample)
 
     @functools.cached_property
     def estimates(self) -> dict[str, Estimate]:
@@ -106,11 +106,11 @@ class Evaluation:
         found = {name: self._mean(name) for name in MEANS if name in self.each}
         if self.model.labels.kind == "real":
             found["r2"] = self._r2()
-        return found if self.verdicts is None else found | self.verdicts.estimates()
+        return found if self.predictions is None else found | self.predictions.estimates()
 
     def with_interval(self, name: str, estimate: Estimate) -> dict[str, float]:
         """A score on these rows, and the two ends of its interval."""
-        sizes = None if self.verdicts is None else self.verdicts.class_sizes
+        sizes = None if self.predictions is None else self.predictions.class_sizes
         low, high = interval(name, estimate, self.sample, sizes)
         return {name: float(estimate.value), f"{name}_low": low, f"{name}_high": high}
 
@@ -121,8 +121,8 @@ class Evaluation:
             found["observations"] = round(self.sample.cases.sum())
         for name, estimate in self.estimates.items():
             found |= self.with_interval(name, estimate)
-        if self.verdicts is not None:
-            found |= self.verdicts.tables()
+        if self.predictions is not None:
+            found |= self.predictions.tables()
         elif self.model.labels.kind == "multilabel":
             guess, truth = self.each["guess"], self.targets
             counts = (self.sample.weights @ part for part in (guess * truth, guess, truth))
@@ -131,9 +131,9 @@ class Evaluation:
 
     def notes(self) -> list[str]:
         """Why two classes have no AUC, if they have none."""
-        if self.verdicts is None or len(self.model.classes) != 2:
+        if self.predictions is None or len(self.model.classes) != 2:
             return []
-        present = self.verdicts.counts[2, :2]
+        present = self.predictions.counts[2, :2]
         name = self.model.classes[present.argmin()]
         return (
             [] if present.all() else [f"No scored row has the class {name!r}, so there is no AUC."]
@@ -141,8 +141,8 @@ class Evaluation:
 
     def plotted(self) -> dict[str, Any]:
         """What a report draws besides: the curves of two classes, or some residuals."""
-        if self.verdicts is not None:
-            return self.verdicts.curves()
+        if self.predictions is not None:
+            return self.predictions.curves()
         if self.model.labels.kind != "real":
             return {}
         guess, truth = self.each["guess"].ravel(), self.targets.ravel()

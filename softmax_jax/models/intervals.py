@@ -15,7 +15,7 @@ from softmax_jax.core.class_scores import Estimate
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.labels.labels import Labels, has_proportions
 
-Rows = Float[np.ndarray, " m"]
+RowValues = Float[np.ndarray, " m"]
 
 UPPER_QUANTILE, NORMAL_CRITICAL_VALUE = 0.975, 1.959963984540054
 NORMAL_FREEDOM = 1e15  # At so many degrees of freedom, Student's t is the normal distribution.
@@ -39,7 +39,7 @@ class Sample:
         counted: Whether each weight counts so many cases. Without groups, each case is a unit.
     """
 
-    weights: Rows
+    weights: RowValues
     groups: Int[np.ndarray, " m"] | None = None
     counted: bool = False
 
@@ -62,21 +62,21 @@ class Sample:
         return Sample(self.weights[rows] * portions, groups, self.counted)
 
     @property
-    def shares(self) -> Rows:
+    def shares(self) -> RowValues:
         """Each row's share of the weight."""
         return self.weights / self.weights.sum()
 
     @property
-    def cases(self) -> Rows:
+    def cases(self) -> RowValues:
         """How many cases each row stands for."""
         return self.weights if self.counted else 1.0 * (self.weights > 0)
 
-    def effective_units(self, among: Rows | float = 1.0) -> float:
+    def effective_units(self, among: RowValues | float = 1.0) -> float:
         """Kish's number of equal units that hold some quantity of each row, such as its events."""
         shares = self._by_unit(self.shares * among)
         return float(shares.sum() ** 2 / np.sum(shares**2 / self._copies)) if shares.any() else 0.0
 
-    def standard_error(self, influence: Rows) -> float:
+    def standard_error(self, influence: RowValues) -> float:
         """That of a score on which the rows have this influence. One unit alone gives NaN."""
         parts, shares = self._by_unit(self.shares * influence), self._by_unit(self.shares)
         return float(_standard_error(parts, shares, self._copies))
@@ -87,11 +87,11 @@ class Sample:
         return math.inf if by_normal else max(self.effective_units() - 1, 1)
 
     @property
-    def _copies(self) -> Rows | int:
+    def _copies(self) -> RowValues | int:
         """How many units each entry of `_by_unit` stands for."""
         return np.maximum(self.cases, 1) if self.groups is None else 1
 
-    def _by_unit(self, values: Rows) -> Float[np.ndarray, " units"]:
+    def _by_unit(self, values: RowValues) -> Float[np.ndarray, " units"]:
         return values if self.groups is None else np.bincount(self.groups, values)
 
 

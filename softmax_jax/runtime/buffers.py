@@ -50,7 +50,7 @@ def padded(array: np.ndarray, rows: int) -> np.ndarray:
     return buffer
 
 
-def snug(problem: Problem) -> Problem:
+def trimmed(problem: Problem) -> Problem:
     """With a capacity of at most twice its rows, for work that holds or sorts a value per row."""
     rows = max(SMALL_CAPACITY, 2 ** (int(problem.real_rows) - 1).bit_length())
     if problem.filled is None or rows >= problem.rows:

@@ -7,22 +7,24 @@ from softmax_jax.core.named_metrics import ERROR
 from softmax_jax.core.problem import Problem
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.design.coordinates import Theta
-from softmax_jax.design.fold import Fold
+from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.scores import estimates, scores_of, under_both_weights
 from softmax_jax.models.intervals import Sample
 from softmax_jax.runs.result import Table
 
 
-def held_out_scores(fold: Fold, split: str, data: Dataset, thetas: list[Theta]) -> Table:
+def held_out_scores(
+    train_set: TrainingSet, split: str, data: Dataset, thetas: list[Theta]
+) -> Table:
     """Each model's scores on other rows, named after that split."""
-    problem, design = fold.scored_on(data).in_precision(np.float64), fold.design
+    problem, design = train_set.scored_on(data).in_precision(np.float64), train_set.design
     found = [scores_of(problem, theta, design.metrics) for theta in thetas]
     return [design.named_scores(split, scores) for scores in found]
 
 
-def standard_error(fold: Fold, validation: Problem, theta: Theta) -> float:
+def standard_error(train_set: TrainingSet, validation: Problem, theta: Theta) -> float:
     """That of the score which a sweep ranks by, over the design's validation rows."""
-    design = fold.design
+    design = train_set.design
     (estimate,) = estimates(validation.replace(loss=design.loss), theta, [design.criterion(ERROR)])
     return design.known_rows(design.data.held_out["validation"])[1].standard_error(
         estimate.influence
@@ -30,7 +32,7 @@ def standard_error(fold: Fold, validation: Problem, theta: Theta) -> float:
 
 
 def fold_scores(
-    fold: Fold,
+    train_set: TrainingSet,
     held_out: Sample,
     unseen: float,
     thetas: list[Theta],
@@ -40,7 +42,7 @@ def fold_scores(
 
     With `spread_of`, also that metric's standard error over the held-out rows.
     """
-    design, problem = fold.design, fold.unpenalised.in_precision(np.float64)
+    design, problem = train_set.design, train_set.unpenalised.in_precision(np.float64)
     rows, errors = [], []
     found = under_both_weights(problem, held_out.weights, thetas, design.metrics, spread_of)
     for trained, held, influence in found:

@@ -26,17 +26,17 @@ def on_data(design: Design) -> list[str]:
 
 def on_predictions(evaluation: Evaluation) -> list[str]:
     """Probabilities that class weights have shifted, or a rare class that is seldom predicted."""
-    model, verdicts = evaluation.model, evaluation.verdicts
-    if verdicts is None or verdicts.claim is None:
+    model, predictions = evaluation.model, evaluation.predictions
+    if predictions is None or predictions.claim is None:
         return []
     _, predicted, present = (
-        verdicts.counts[:, : len(model.classes)] / evaluation.sample.weights.sum()
+        predictions.counts[:, : len(model.classes)] / evaluation.sample.weights.sum()
     )
     if model.class_weighted:
         example = ""
         if len(model.classes) == 2:
             example = (
-                f" That of {model.classes[1]!r} is {evaluation.sample.shares @ verdicts.claim:.1%} "
+                f" That of {model.classes[1]!r} is {evaluation.sample.shares @ predictions.claim:.1%} "
                 f"on average, but {present[1]:.1%} of the rows have it."
             )
         return [

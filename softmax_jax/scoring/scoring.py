@@ -7,7 +7,7 @@ from softmax_jax.core.metrics import Decision, Metric
 from softmax_jax.data.array_kinds import is_sparse
 from softmax_jax.data.checks.profile import Profile
 from softmax_jax.design.design import Design, Vector
-from softmax_jax.design.fold import Fold
+from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.scores import estimates, scores_of
 from softmax_jax.models.evaluation import Evaluation
 from softmax_jax.models.intervals import Sample
@@ -20,9 +20,9 @@ from softmax_jax.scoring.baselines import baselines
 EVALUATED_ROWS = 10_000
 
 
-def score(result: Result, fold: Fold) -> Result:
+def score(result: Result, train_set: TrainingSet) -> Result:
     """The result with its scores and baselines. One that diverged gets none."""
-    design, data = fold.design, fold.design.data
+    design, data = train_set.design, train_set.design.data
     result = _with_settings(result, design)
     if result.model is None or not result.model.is_finite:
         return result.adding(model=None)
@@ -30,16 +30,18 @@ def score(result: Result, fold: Fold) -> Result:
         return result
 
     means, sizes = highlights.rough_moments(design)
-    result = _with_training_facts(result, fold, fold.moments[0] if design.standardize else means)
+    result = _with_training_facts(
+        result, train_set, train_set.moments[0] if design.standardize else means
+    )
     model = result.model
     assert model is not None
     split, scored = list(({"train": data} | data.held_out).items())[-1]
     notes: list[str] = []
     if split == "train":
-        evaluation = _on_training_rows(fold, model)
+        evaluation = _on_training_rows(train_set, model)
     else:
         evaluation = Evaluation.on(model, scored, notes, grouped=data.groups is not None)
-    result = _with_scores(result.noting(*notes), fold, split, evaluation).noting(
+    result = _with_scores(result.noting(*notes), train_set, split, evaluation).noting(
         *remarks.on_data(design),
         *remarks.on_predictions(evaluation),
         *remarks.on_positive_class(design),
@@ -61,14 +63,14 @@ def score(result: Result, fold: Fold) -> Result:
     )
 
 
-def _on_training_rows(fold: Fold, model: Model) -> Evaluation:
+def _on_training_rows(train_set: TrainingSet, model: Model) -> Evaluation:
     """All rows for two classes, of which one may be rare, and otherwise a sample."""
-    data, y = fold.design.data, fold.design.y
+    data, y = train_set.design.data, train_set.design.y
     if len(model.classes) != 2:
         return Evaluation.on(
             model.replace(profile=None), highlights.sampled(data, EVALUATED_ROWS), []
         )
-    H = fold.outputs(model, np.ones(len(y), bool))
+    H = train_set.outputs(model, np.ones(len(y), bool))
     return Evaluation.of(model, H, y, Sample.of(data, model.labels))
 
 
@@ -108,9 +110,9 @@ def _period(times: np.ndarray) -> list[str]:
     return [f"{end:.15g}" for end in ends]
 
 
-def _with_training_facts(result: Result, fold: Fold, means: Vector) -> Result:
+def _with_training_facts(result: Result, train_set: TrainingSet, means: Vector) -> Result:
     """Give the models what they need to explain a prediction, and to doubt new data."""
-    design, features = fold.design, fold.design.features
+    design, features = train_set.design, train_set.design.features
     has_mean = np.arange(features.count) < features.count - features.word_count
     facts = {
         "means": means * (has_mean & (not is_sparse(design.data.X))),
@@ -122,11 +124,13 @@ def _with_training_facts(result: Result, fold: Fold, means: Vector) -> Result:
     return result.adding(model=result.model.replace(**facts), trial_models=others)
 
 
-def _with_scores(result: Result, fold: Fold, last: str, evaluation: Evaluation) -> Result:
+def _with_scores(
+    result: Result, train_set: TrainingSet, last: str, evaluation: Evaluation
+) -> Result:
     """Add the scores that training has not taken. `evaluation` is that of the `last` split."""
-    design, model = fold.design, evaluation.model
-    precision = fold.unpenalised.dtype if fold.for_trials else np.dtype(np.float64)
-    theta, measured = np.asarray(fold.theta(model), precision), _metrics_for(design, model)
+    design, model = train_set.design, evaluation.model
+    precision = train_set.unpenalised.dtype if train_set.for_trials else np.dtype(np.float64)
+    theta, measured = np.asarray(train_set.theta(model), precision), _metrics_for(design, model)
     auc = {"auc": own} if (own := evaluation.estimates.get("roc_auc")) else {}
     if auc:
         result = result.adding(**{f"{last}_auc": float(auc["auc"].value)})
@@ -134,7 +138,7 @@ def _with_scores(result: Result, fold: Fold, last: str, evaluation: Evaluation) 
         is_known = f"{split}_loss" in result.summary and not design.options.tunes_decisions
         if not is_known and (split == "train" or rows is not None):
             notes: list[str] = []
-            problem = fold.unpenalised if rows is None else fold.scored_on(rows, notes)
+            problem = train_set.unpenalised if rows is None else train_set.scored_on(rows, notes)
             scores = scores_of(problem.in_precision(precision), theta, measured)
             result = result.adding(**design.named_scores(split, scores)).noting(*notes)
     if (test := design.data.test) is None:
@@ -144,7 +148,7 @@ def _with_scores(result: Result, fold: Fold, last: str, evaluation: Evaluation) 
     on_host = evaluation.estimates | auc
     rest = [one for one in measured if not one.registered or one.name not in on_host]
     problem, known = (
-        fold.scored_on(test).in_precision(precision),
+        train_set.scored_on(test).in_precision(precision),
         design.known_rows(test)[1].weights > 0,
     )
     of_all_rows = known / (evaluation.sample.shares @ known)

@@ -8,10 +8,10 @@ from jaxtyping import Float, Int
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.design.coordinates import Theta
 from softmax_jax.design.design import Design, Strengths
-from softmax_jax.design.fold import Fold
+from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.trainer import Trainer
 from softmax_jax.errors import InputError, spelled
-from softmax_jax.fitting.path import walk
+from softmax_jax.fitting.path import solve_path
 from softmax_jax.models import decisions
 from softmax_jax.models.evaluation import Evaluation, all_outputs
 from softmax_jax.models.intervals import Sample
@@ -43,7 +43,7 @@ class HeldOut(NamedTuple):
     level: Float[np.ndarray, " k"]
 
     @classmethod
-    def of(cls, fold: Fold, theta: Theta, split: Split) -> "HeldOut":
+    def of(cls, fold: TrainingSet, theta: Theta, split: Split) -> "HeldOut":
         """Those of a fold's θ."""
         model, scored = fold.model(theta), split.scored > 0
         H = fold.outputs(model, scored)
@@ -101,7 +101,9 @@ def require_held_out_rows(design: Design, solver: Solver | None) -> None:
         )
 
 
-def decided(result: Result, fold: Fold, solver: Solver | None, trainer: Trainer) -> Result:
+def with_decision_rule(
+    result: Result, fold: TrainingSet, solver: Solver | None, trainer: Trainer
+) -> Result:
     """A fit with its calibration and threshold: from validation rows, or else from five folds."""
     design, model, options = fold.design, result.model, fold.design.options
     if not options.tunes_decisions or model is None or result.status == "diverged":
@@ -131,13 +133,15 @@ def refitted(
     for folds in groups():
         starts = [fold.theta(start) for fold in folds.values()]
         name = f"out-of-fold-{min(folds)}"
-        ((_, outcomes),) = walk([*folds.values()], [strengths], solver, trainer, name, starts)
+        ((_, outcomes),) = solve_path([*folds.values()], [strengths], solver, trainer, name, starts)
         for (number, fold), outcome in zip(folds.items(), outcomes, strict=True):
             held.append(HeldOut.of(fold, outcome.theta, splits[number]))
     return held
 
 
-def with_out_of_fold(result: Result, final: Fold, data: Dataset, held: list[HeldOut]) -> Result:
+def with_out_of_fold(
+    result: Result, final: TrainingSet, data: Dataset, held: list[HeldOut]
+) -> Result:
     """The result with its folds' predictions for `data`, and with what is chosen on those."""
     model, options, pooled = result.model, final.design.options, Pooled.of(held)
     assert model is not None
@@ -177,7 +181,7 @@ def _tuned(
     return model.replace(link=link)
 
 
-def _level(fold: Fold, model: Model) -> Float[np.ndarray, " k"]:
+def _level(fold: TrainingSet, model: Model) -> Float[np.ndarray, " k"]:
     """It is 0 unless the outputs are the log-odds of two classes."""
     from scipy.special import logsumexp
 

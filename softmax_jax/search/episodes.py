@@ -10,12 +10,12 @@ from jaxtyping import Int
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.labels.labels import learn_labels
 from softmax_jax.design.design import Design
-from softmax_jax.design.fold import Fold
 from softmax_jax.design.held_out import target_kind
+from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.trainer import Trainer
 from softmax_jax.errors import POSITIVE, InputError, spelled, within
 from softmax_jax.fitting.methods import check_params, fingerprinted, path_solver
-from softmax_jax.fitting.path import walk
+from softmax_jax.fitting.path import solve_path
 from softmax_jax.models.intervals import critical_value, standard_error_of_mean
 from softmax_jax.options import FewShotOptions
 from softmax_jax.runs import wording
@@ -142,10 +142,12 @@ class Episodes:
         check_params(design, [])
         path = [design.strengths(l2=l2) for l2 in self.penalties]
         solver: Solver | None = fingerprinted(self.solver, design, path[0])
-        fold = Fold(design, solver)
-        outcomes = [own for _, (own,) in walk([fold], path, solver, trainer, "episode", [None])]
+        train_set = TrainingSet(design, solver)
+        outcomes = [
+            own for _, (own,) in solve_path([train_set], path, solver, trainer, "episode", [None])
+        ]
         assert data.test is not None
-        scores = held_out_scores(fold, "test", data.test, [one.theta for one in outcomes])
+        scores = held_out_scores(train_set, "test", data.test, [one.theta for one in outcomes])
         return [
             {"l2": point.l2, "status": str(one.status), "objective": one.objective, "gap": one.gap}
             | own

@@ -16,8 +16,8 @@ from softmax_jax.data.in_memory import require_same_index
 from softmax_jax.data.labels import unseen
 from softmax_jax.data.labels.labels import has_proportions, learn_labels, rarest_labels, strata
 from softmax_jax.design.design import Design
-from softmax_jax.design.fold import Fold
 from softmax_jax.design.held_out import target_kind
+from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.options import CrossValidationOptions, TrainingOptions
 from softmax_jax.runs.wording import heading
@@ -25,7 +25,7 @@ from softmax_jax.search.ranking import is_defined, require_defined
 from softmax_jax.solvers import Solver
 
 # Makes the folds, by their numbers, in groups that share a matrix.
-FoldGroups = Callable[[], Iterator[dict[int, Fold]]]
+FoldGroups = Callable[[], Iterator[dict[int, TrainingSet]]]
 
 DEFAULT_FOLDS = 5
 
@@ -86,15 +86,15 @@ def fold_groups(design: Design, solver: Solver | None, splits: list[Split]) -> F
     """All folds share the design's matrix, unless that holds something learned from the rows."""
     counts = [split.training for split in splits]
     if design.suits_any_fold:
-        together = {i: Fold(design, solver, own) for i, own in enumerate(counts)}
+        together = {i: TrainingSet(design, solver, own) for i, own in enumerate(counts)}
         return lambda: iter([together])
 
-    def one_at_a_time() -> Iterator[dict[int, Fold]]:
+    def one_at_a_time() -> Iterator[dict[int, TrainingSet]]:
         for i, own in enumerate(counts):
             alone = Design(
                 design.data, design.options, True, design.free_products, design.weights(own)
             )
-            yield {i: Fold(alone, solver, own)}
+            yield {i: TrainingSet(alone, solver, own)}
 
     return one_at_a_time
 

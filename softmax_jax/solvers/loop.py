@@ -1,4 +1,4 @@
-"""The loop that drives every solver, in four moves: start, refresh, advance and review.
+"""The loop that drives every solver, in four moves: start, refresh, advance and check.
 
 `solve` strings them together inside JAX. The runner strings the same moves together in Python, to
 show progress and save checkpoints between them.
@@ -87,8 +87,8 @@ class Batch(Pytree):
         flagged = zip(leaves, self.varying or [False] * len(leaves), strict=True)
         return jax.tree.unflatten(structure, [change(a) if varies else a for a, varies in flagged])
 
-    def for_review(self) -> "Batch":
-        """Without the solver, so that one program reviews the runs of any solver."""
+    def for_check(self) -> "Batch":
+        """Without the solver, so that one program checks the runs of any solver."""
         job = self.job.replace(solver=None, recorder=None)  # Their leaves were the last ones.
         return Batch(job, self.varying and self.varying[: len(jax.tree.leaves(job))])
 
@@ -198,10 +198,10 @@ def step(job: Job, run: Run) -> tuple[Run, Float[Array, " 2"]]:
 def advance(
     batch: Batch, run: Run, until: Int[ArrayLike, ""], history: Float[Array, "steps *members 2"]
 ) -> tuple[Run, Float[Array, "steps *members 2"], Bool[Array, ""]]:
-    """Step until iteration `until`, or until a refresh or a review is called for.
+    """Step until iteration `until`, or until a refresh or a check is called for.
 
     Step i writes its passes and objective to row i of `history`, wrapping around. The last result
-    says whether to review.
+    says whether to check.
     """
 
     def all_due(run: Run) -> Bool[Array, ""]:
@@ -236,11 +236,11 @@ def take_epochs(
     return knowing_vmaps(_each_epoch, under, job, run, history)
 
 
-def review(batch: Batch, run: Run) -> Run:
+def check(batch: Batch, run: Run) -> Run:
     """Measure the objective and the gap, and give the run its status."""
 
     def one(job: Job, run: Run) -> Progress:
-        return job.stop.review(job.problem, run.state, run.progress)
+        return job.stop.check(job.problem, run.state, run.progress)
 
     return run.replace(progress=batch.each(one, run, out=0))
 

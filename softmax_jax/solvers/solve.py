@@ -172,7 +172,7 @@ def _by_epochs(
 ) -> tuple[loop.Run, Found]:
     """A stochastic solver's run, whose derivatives are those of its steps."""
     run, history = loop.take_epochs(job, *_started(job, theta, history_steps, warm))
-    run = loop.review(loop.Batch(job), run)
+    run = loop.check(loop.Batch(job), run)
     return run, Found(run.state.theta, run.progress.objective, run.progress.gap, history)
 
 
@@ -207,14 +207,14 @@ def _until_status(job: loop.Job, run: loop.Run, history: Array) -> tuple[loop.Ru
     def unless(done: Array, move: loop.Move, run: loop.Run) -> loop.Run:
         return jax.lax.cond(done, lambda: run, lambda: move(batch, run))
 
-    def reviewed(carry: tuple[loop.Run, Array]) -> tuple[loop.Run, Array]:
+    def checked(carry: tuple[loop.Run, Array]) -> tuple[loop.Run, Array]:
         run, history = carry
         run = unless(~run.state.stale, loop.refresh, run)
         run, history, due = loop.advance(batch, run, job.stop.limit, history)
-        return unless(~due, loop.review, run), history
+        return unless(~due, loop.check, run), history
 
     return jax.lax.while_loop(
-        lambda carry: carry[0].progress.status == int(Status.RUNNING), reviewed, (run, history)
+        lambda carry: carry[0].progress.status == int(Status.RUNNING), checked, (run, history)
     )
 
 

@@ -19,9 +19,9 @@ from softmax_jax.core.pytree import Pytree, static
 from softmax_jax.core.stationary import is_no_minimum
 from softmax_jax.solvers.state import State
 
-# A review that fails costs more than a step, so the hint must first fall this far below the goal.
+# A check that fails costs more than a step, so the hint must first fall this far below the goal.
 HINT_MARGIN = 0.7
-# After a failed review, the next waits for this share of the steps so far. It waits longer if it
+# After a failed check, the next waits for this share of the steps so far. It waits longer if it
 # takes a Newton step in so many unknowns.
 WAIT_SHARE, COSTLY_WAIT_SHARE, COSTLY_UNKNOWNS = 16, 2, 1024
 LEAST_ROUNDINGS = 64  # Of the lowest possible loss, which a gap cannot resolve.
@@ -45,13 +45,13 @@ class Status(enum.IntEnum):
 
 
 class Progress(Pytree):
-    """What a stopping rule knows about a run. A review is a pass that measures it exactly.
+    """What a stopping rule knows about a run. A check is a pass that measures it exactly.
 
     Attributes:
-        status: A `Status`, as of the last review.
-        objective: F(θ) at the last review.
-        gap: The bound or estimate of F(θ) − F* at the last review.
-        scores: The metrics on the training rows at the last review, if the rule takes any.
+        status: A `Status`, as of the last check.
+        objective: F(θ) at the last check.
+        gap: The bound or estimate of F(θ) − F* at the last check.
+        scores: The metrics on the training rows at the last check, if the rule takes any.
         baseline: F(0), the objective of a model that knows nothing.
         opening: F where the run started, if that is higher. Divergence is judged by both.
         floor: The gap that is mere rounding.
@@ -59,7 +59,7 @@ class Progress(Pytree):
         hint: A guess at the gap that costs no pass.
         lowest: The lowest objective and hint so far; without a penalty, objective and slope.
         idle: Passes, or steps without one, since either fell.
-        next_review: The iteration before which a small hint earns no new review.
+        next_check: The iteration before which a small hint earns no new check.
     """
 
     status: Int[Array, "..."]
@@ -73,7 +73,7 @@ class Progress(Pytree):
     hint: Float[Array, "..."]
     lowest: Float[Array, "... 2"]
     idle: Int[Array, "..."]
-    next_review: Int[Array, "..."]
+    next_check: Int[Array, "..."]
 
     def opened_at(self, objective: Scalar) -> "Progress":
         """The progress of a run whose start had this objective."""
@@ -81,7 +81,7 @@ class Progress(Pytree):
 
 
 class StoppingRule(Pytree):
-    """Decides when a run is worth a review, and what that review finds. `limit` caps the steps."""
+    """Decides when a run is worth a check, and what that check finds. `limit` caps the steps."""
 
     limit: Int[Array, ""] | np.int32
 
@@ -108,16 +108,16 @@ class StoppingRule(Pytree):
         return progress
 
     def due(self, problem: Problem, state: State, progress: Progress) -> Bool[Array, ""]:
-        """Whether a review might end the run."""
+        """Whether a check might end the run."""
         return state.iteration >= self.limit
 
-    def review(self, problem: Problem, state: State, progress: Progress) -> Progress:
+    def check(self, problem: Problem, state: State, progress: Progress) -> Progress:
         """The progress with the true objective, the gap and the status."""
         raise NotImplementedError
 
 
 class Budget(StoppingRule):
-    """Takes exactly `limit` steps. The review scores `metrics`, of which the first is the loss."""
+    """Takes exactly `limit` steps. The check scores `metrics`, of which the first is the loss."""
 
     metrics: tuple[Metric, ...] = (LOSS,)
 
@@ -127,7 +127,7 @@ class Budget(StoppingRule):
         unknown = jnp.full(len(self.metrics), jnp.nan, problem.dtype)
         return super().start(problem).replace(scores=unknown, gap=unknown[0])
 
-    def review(self, problem: Problem, state: State, progress: Progress) -> Progress:
+    def check(self, problem: Problem, state: State, progress: Progress) -> Progress:
         found = scores(problem, state.theta, self.metrics)
         objective = found[0] + problem.theta_penalty.value(state.theta)
         if problem.loss.label_smoothing is not None:  # Scores leave that out.
@@ -177,13 +177,13 @@ class Tolerance(StoppingRule):
 
     def due(self, problem: Problem, state: State, progress: Progress) -> Bool[Array, ""]:
         near = progress.hint <= HINT_MARGIN * largest_gap(self.tol, state.objective, progress)
-        near &= state.iteration >= jnp.maximum(progress.next_review, 1)
+        near &= state.iteration >= jnp.maximum(progress.next_check, 1)
         lost = (state.iteration > 0) & ~jnp.isfinite(state.objective)
         stuck = progress.idle >= self.patience
         spent = state.iteration >= self.limit
         return spent | near | lost | stuck | _separated(problem, state.objective)
 
-    def review(self, problem: Problem, state: State, progress: Progress) -> Progress:
+    def check(self, problem: Problem, state: State, progress: Progress) -> Progress:
         measure = duality_gap if certifiable(problem) else estimated_gap
         objective, gap = measure(problem, state.theta)
         allowed = largest_gap(self.tol, objective, progress)
@@ -199,12 +199,12 @@ class Tolerance(StoppingRule):
             Status.STALLED: progress.idle >= self.patience,
             Status.MAX_ITERATIONS: state.iteration >= self.limit,
         }
-        wait = state.iteration // (COSTLY_WAIT_SHARE if _costly_review(problem) else WAIT_SHARE)
+        wait = state.iteration // (COSTLY_WAIT_SHARE if _is_costly_check(problem) else WAIT_SHARE)
         return progress.replace(
             status=_status(endings, state, objective, progress),
             objective=objective,
             gap=gap,
-            next_review=state.iteration + 1 + wait,
+            next_check=state.iteration + 1 + wait,
         )
 
 
@@ -273,8 +273,8 @@ def _separated(problem: Problem, objective: Scalar) -> Bool[Array, ""]:
     return low & (problem.offset is None) & (True if smoothing is None else smoothing == 0)
 
 
-def _costly_review(problem: Problem) -> bool:
-    """Whether a review takes a Newton step in so many unknowns that it outweighs many steps."""
+def _is_costly_check(problem: Problem) -> bool:
+    """Whether a check takes a Newton step in so many unknowns that it outweighs many steps."""
     whole_step = problem.penalty.absent or not certifiable(problem)
     large = math.prod(problem.shape) > COSTLY_UNKNOWNS
     return whole_step and large and problem.penalty.regulariser is None

@@ -1,4 +1,4 @@
-"""Both runners resume from their checkpoints. That of epochs also drops trials, in any teams."""
+"""Both runners resume from their checkpoints. That of epochs also drops trials, in any workers."""
 
 import threading
 
@@ -9,10 +9,10 @@ from tqdm import tqdm
 
 import softmax_jax as sj
 from softmax_jax.design.design import Strengths
-from softmax_jax.design.fold import Fold
-from softmax_jax.engine import rounds, team, team_sizes
+from softmax_jax.design.training_set import TrainingSet
+from softmax_jax.engine import rounds, worker, worker_sizes
 from softmax_jax.engine.epoch_runner import EpochRunner
-from softmax_jax.engine.epochs import Trial, Watcher
+from softmax_jax.engine.monitor import Monitor, Trial
 from softmax_jax.engine.runner import Runner
 from softmax_jax.engine.trainer import Trainer
 from softmax_jax.runs.checkpoints import Checkpoints
@@ -29,23 +29,28 @@ RATES = 0.01, 0.03, 0.1, 0.3, 1.0
 
 def trials(checkpoints=None, **options):
     solver = sj.SGD(batch_size=10, epochs=6, optimizer="adam")
-    fold = Fold(design_of(X, Y, solver="sgd", validation=(X[:20], Y[:20]), **options), solver)
-    problem = fold.problem(Strengths(l2=0.1))
-    watched = {"train": fold.unpenalised, "validation": fold.scored_on(fold.design.data.validation)}
+    train_set = TrainingSet(
+        design_of(X, Y, solver="sgd", validation=(X[:20], Y[:20]), **options), solver
+    )
+    problem = train_set.problem(Strengths(l2=0.1))
+    monitored = {
+        "train": train_set.unpenalised,
+        "validation": train_set.scored_on(train_set.design.data.validation),
+    }
     return EpochRunner(
-        [Trial(fold, problem, solver.replace(lr=lr), None) for lr in RATES],
-        Watcher.of(fold, watched, [solver]),
+        [Trial(train_set, problem, solver.replace(lr=lr), None) for lr in RATES],
+        Monitor.of(train_set, monitored, [solver]),
         Trainer(tqdm(disable=True), checkpoints or Checkpoints()),
         "trials",
     )
 
 
 def paths(checkpoints=None):
-    fold = Fold(design_of(X, Y), None)
-    solver = sj.LBFGS().planned(fold.unpenalised)
-    stop = solver.stopping_rule(fold.unpenalised, 1e-10, None)
+    train_set = TrainingSet(design_of(X, Y), None)
+    solver = sj.LBFGS().planned(train_set.unpenalised)
+    stop = solver.stopping_rule(train_set.unpenalised, 1e-10, None)
     stages = [
-        [Job(fold.problem(Strengths(l2=l2 * factor)), stop, solver) for factor in (1, 2, 3, 4)]
+        [Job(train_set.problem(Strengths(l2=l2 * factor)), stop, solver) for factor in (1, 2, 3, 4)]
         for l2 in (0.1, 0.01)
     ]
     starts = [np.zeros((3, 5))] * 4
@@ -61,7 +66,7 @@ def short_rounds(monkeypatch):
 @pytest.fixture(params=[1, 2, 5], ids="{} cores".format)
 def cores(request, monkeypatch):
     monkeypatch.setattr(threads, "cores", lambda: request.param)
-    monkeypatch.setattr(team_sizes, "LEAST_TEAM_OUTPUTS", 1)
+    monkeypatch.setattr(worker_sizes, "LEAST_WORKER_OUTPUTS", 1)
     return request.param
 
 
@@ -74,9 +79,9 @@ def outcomes(runner, dropped=(), stop_at=None):
     return runner.outcomes
 
 
-@pytest.mark.parametrize("compiling", [0, 1e10], ids=["new teams", "padded teams"])
+@pytest.mark.parametrize("compiling", [0, 1e10], ids=["new workers", "padded workers"])
 def test_survivors_end_as_they_would_have_in_any_teams(compiling, cores, monkeypatch):
-    monkeypatch.setattr(team_sizes, "COMPILING_WORK", compiling)
+    monkeypatch.setattr(worker_sizes, "COMPILING_WORK", compiling)
     pruned = outcomes(trials(), dropped=[0, 2, 3])
     monkeypatch.setattr(threads, "cores", lambda: 1)
     whole = outcomes(trials())
@@ -132,13 +137,13 @@ def test_dropping_every_trial_ends_the_run():
 
 
 def test_each_core_gets_a_team_in_the_caller_s_contexts(cores, monkeypatch):
-    seen, watch = [], team.watch
+    seen, epoch_scores = [], worker.epoch_scores
 
     def spying(*inputs):
         seen.append((threading.current_thread(), jax.enable_x64.value))
-        return watch(*inputs)
+        return epoch_scores(*inputs)
 
-    monkeypatch.setattr(team, "watch", spying)
+    monkeypatch.setattr(worker, "epoch_scores", spying)
     outcomes(trials(), stop_at=1)
     assert [has_float64 for _, has_float64 in seen] == [True] * cores
     assert all((thread is threading.current_thread()) == (cores == 1) for thread, _ in seen)

@@ -5,7 +5,7 @@ import pytest
 
 import softmax_jax as sj
 from softmax_jax.design.design import Strengths
-from softmax_jax.design.fold import Fold
+from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.span import Span
 from tests.samples import classes, design_of, objective, peer
 
@@ -13,7 +13,7 @@ X, Y = classes(rows=40, features=200)
 
 
 def span_of(A=X, strengths=Strengths(l2=0.01), **options):  # noqa: B008
-    return Span.of([Fold(design_of(A, Y, **options), None).problem(strengths)])
+    return Span.of([TrainingSet(design_of(A, Y, **options), None).problem(strengths)])
 
 
 @pytest.mark.parametrize("intercept", [True, False])

@@ -73,7 +73,7 @@ def test_a_buffer_holds_the_rows_and_is_shared_with_jax(rows, features):
     problem = buffers.in_buffers(sj.Problem(A, np.ones(rows, np.int32), 2), 1e9)
     np.testing.assert_array_equal(problem.X[:rows], A)
     assert buffers.with_weights(problem, None).weights.sum() == problem.y.sum() == rows
-    assert rows == problem.real_rows <= buffers.snug(problem).rows <= max(2048, 2 * rows)
+    assert rows == problem.real_rows <= buffers.trimmed(problem).rows <= max(2048, 2 * rows)
     if problem.rows > rows:
         values = placement.placed(problem, None).matrix.values
         assert np.shares_memory(values, problem.X) or problem.on_accelerator

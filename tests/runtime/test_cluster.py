@@ -78,17 +78,17 @@ def test_two_processes_survive_a_kill_by_resuming(npy, plain, spawn, tmp_path):
     code = """
 import sys, time
 from softmax_jax.cli import main
-from softmax_jax.engine import moves
+from softmax_jax.engine import programs
 from softmax_jax.runs import checkpoints
 from softmax_jax.runtime import placement
 checkpoints.CHECKPOINT_SECONDS = 0
-read, advance, pause = placement.read_rows, moves.advance, float(sys.argv.pop(1))
+read, advance, pause = placement.read_rows, programs.advance, float(sys.argv.pop(1))
 placement.read_rows = lambda X, r: print("read", r[0], len(r), file=sys.stderr) or read(X, r)
 def slowly(job, run, until):
     print("from", run.state.iteration, file=sys.stderr)
     time.sleep(pause)
     return advance(job, run, until)
-moves.advance = slowly
+programs.advance = slowly
 main()
 """
 

@@ -7,7 +7,7 @@ import pytest
 import softmax_jax as sj
 from softmax_jax.core import certificate, gap_estimates
 from softmax_jax.core.losses import as_loss
-from softmax_jax.engine import moves, team
+from softmax_jax.engine import programs, worker
 from softmax_jax.runtime.compilation import Compiled
 from tests.samples import classes
 
@@ -38,7 +38,7 @@ def test_a_sweep_by_auc_stays_within_its_budget_and_scores_as_single_fits_do(mon
     plans, call = [], Compiled.__call__
 
     def planning(program, *inputs):
-        if program in (team.watch, moves.review):
+        if program in (worker.epoch_scores, programs.check):
             plans.append(planned_bytes(program.lower(*inputs)))
         return call(program, *inputs)
 

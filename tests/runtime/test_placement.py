@@ -10,7 +10,7 @@ import scipy.sparse
 import scipy.special
 
 import softmax_jax as sj
-from softmax_jax.design.fold import Fold
+from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.runtime import placement
 from softmax_jax.search.sweeps.batches import batch_width
 from tests.runtime.samples import SWEEP, X, Y, losses, with_head_starts
@@ -87,7 +87,7 @@ print(json.dumps([[len(s.data) for s in shards], fits, swept]))
 
 
 def test_an_accelerator_trains_a_small_sweep_as_one_batch(monkeypatch, x64):
-    fold = Fold(design_of(X, Y), sj.SGD())
+    fold = TrainingSet(design_of(X, Y), sj.SGD())
     assert fold.unpenalised.rows == 2003  # Placed before the pretence begins.
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(placement, "memory_budget", lambda _: 6e9)

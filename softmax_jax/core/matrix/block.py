@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int, Real
 
 from softmax_jax.core import products
 from softmax_jax.core.losses import Loss
-from softmax_jax.core.matrix.rows import Index, Rows
+from softmax_jax.core.matrix.rows import BlockRows, Index
 from softmax_jax.core.matrix.sparse import SparseRows
 
 SAMPLING_ROUNDS = 12  # Each brings the expected size of a sample nearer to the wanted one.
@@ -35,7 +35,7 @@ class Block(NamedTuple):
         first: In a pass, the number of its first row.
     """
 
-    X: Rows
+    X: BlockRows
     y: Real[Array, "b ..."]
     share: Float[Array, " b"]
     offset: Float[Array, "offsets b"] | None = None

@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Float, Int, Real
 
-from softmax_jax.core.matrix.rows import Index, Matrix, Rows, Stream
+from softmax_jax.core.matrix.rows import BlockRows, Index, Matrix, Stream
 
 Sum = TypeVar("Sum")
 
@@ -51,7 +51,7 @@ class Pass(NamedTuple):
 
     def sum_blocks(
         self,
-        function: Callable[[Rows, PerRow, Index], Sum],
+        function: Callable[[BlockRows, PerRow, Index], Sum],
         per_row: PerRow,
         block_rows: int,
         add: Callable[[Sum, Sum], Sum] | None,
@@ -92,7 +92,7 @@ class Pass(NamedTuple):
         return self._sum_devices(on_device)
 
     def sum_holders(
-        self, function: Callable[[Rows, Any], Sum], rows: Int[Array, " b"], distinct: bool
+        self, function: Callable[[BlockRows, Any], Sum], rows: Int[Array, " b"], distinct: bool
     ) -> Sum:
         """The sum over devices of `function(some rows of X, which of them the device holds)`."""
 

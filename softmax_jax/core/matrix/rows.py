@@ -14,7 +14,7 @@ from softmax_jax.core.pytree import Pytree, static
 
 Index = Int[Array, ""] | int
 Dense = Real[Array, "m n"] | Real[np.ndarray, "m n"]
-Rows = Float[Array, "b n"] | SparseRows
+BlockRows = Float[Array, "b n"] | SparseRows
 
 
 class Source(Protocol):
@@ -99,13 +99,13 @@ class Matrix(Pytree):
         stored = jax.dtypes.canonicalize_dtype(self.values.dtype)
         return jnp.result_type(self.dtype or jnp.result_type(stored, jnp.float32))
 
-    def slice(self, index: Index, start: Index, size: int) -> Rows:
+    def slice(self, index: Index, start: Index, size: int) -> BlockRows:
         """The block `index` of a pass, which has `size` rows from `start`, ready to multiply."""
         if isinstance(self.values, SparseValues):
             return self._sparse(*self.values.block(index))
         return self._dense(jax.lax.dynamic_slice_in_dim(jnp.asarray(self.values), start, size))
 
-    def take(self, rows: Int[Array, " b"], distinct: bool) -> Rows:
+    def take(self, rows: Int[Array, " b"], distinct: bool) -> BlockRows:
         """Any rows, ready to multiply. A negative number stands for a row that does not matter."""
         if isinstance(self.values, SparseValues):
             return self._sparse(*self.values.take(rows, distinct))

@@ -12,7 +12,7 @@ from softmax_jax.core.losses import Loss
 from softmax_jax.core.problem import Problem
 from softmax_jax.design import audit
 from softmax_jax.design.design import Design
-from softmax_jax.design.fold import Fold
+from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.errors import InputError
 from softmax_jax.fitting.gradcheck import diagnosis
 from softmax_jax.fitting.gradcheck.diagnosis import Mistake, worst_entry
@@ -71,15 +71,15 @@ class Checker:
             of_theta = of_theta._replace(closed_form=own.by_chain_rule)
         self.levels = {} if whole else {"example": self.example}
         self.levels["batch"] = of_theta
-        fold = Fold(design, GradientDescent())
+        train_set = TrainingSet(design, GradientDescent())
         self.rows = rows = np.sort(random.permutation(len(design.y))[:size])
         n, intercept = design.features.count, design.options.intercept and not whole
-        self.block = fold.on_host(design.X[rows])[:, : n + intercept]
-        self.by_output = fold.coordinates.by_output
+        self.block = train_set.on_host(design.X[rows])[:, : n + intercept]
+        self.by_output = train_set.coordinates.by_output
         # Every number is a float32, so that both precisions see the same problem.
         X = self.block[:, :n].astype(np.float32)
         y = design.y[rows] if loss.takes_class_numbers else design.y[rows].reshape(len(rows), -1)
-        shares = None if fold.weights is None or whole else fold.weights[rows]
+        shares = None if train_set.weights is None or whole else train_set.weights[rows]
         self.batch = Problem(X, y, design.labels.outputs, loss, weights=shares, intercept=intercept)
 
     def run(self, random: Generator) -> tuple[Table, Mistake | None, Table]:

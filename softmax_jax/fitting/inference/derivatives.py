@@ -26,19 +26,19 @@ class Derivatives:
     @property
     def outputs(self) -> slice:
         """The free outputs."""
-        return slice(int(self.basis.fold.design.loss.shift_invariant), None)
+        return slice(int(self.basis.train_set.design.loss.shift_invariant), None)
 
     @property
     def weights(self) -> Float[np.ndarray, " m"]:
         """Each row's weight in the loss."""
-        return self.basis.fold.row_weights
+        return self.basis.train_set.row_weights
 
     def at(self, rows: Int[np.ndarray, " r"]) -> tuple[Columns, Slopes, Curvatures]:
         """Some rows in the columns that the basis keeps, with their slopes and curvatures."""
-        basis, fold, free = self.basis, self.basis.fold, self.outputs
-        X = fold.on_host(fold.design.X[rows])
+        basis, train_set, free = self.basis, self.basis.train_set, self.outputs
+        X = train_set.on_host(train_set.design.X[rows])
         H, y = basis.outputs_and_targets(self.theta, X, rows)
-        slopes, curvatures = in_equal_calls(_derivatives, fold.design.loss, H, y, H.shape[1])
+        slopes, curvatures = in_equal_calls(_derivatives, train_set.design.loss, H, y, H.shape[1])
         columns = (X if basis.mixing is None else X @ basis.mixing)[:, basis.kept]
         return columns, slopes[:, free], curvatures[:, free, free]
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from softmax_jax.design.design import Design, Rows
-from softmax_jax.design.fold import Fold
+from softmax_jax.design.design import Design, RowValues
+from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.fitting.unpenalised.basis import Basis
 
 
@@ -18,9 +18,9 @@ def goodness_of_fit(basis: Basis, objective: float, independent: bool) -> dict[s
         independent: Whether the rows are, and each counts as often as its weight says. Otherwise
             their product is no likelihood, and only R² is given.
     """
-    design, weights = basis.fold.design, basis.fold.row_weights
+    design, weights = basis.train_set.design, basis.train_set.row_weights
     loss, rows, k = design.loss, weights.sum(), design.labels.outputs
-    intercept = _has_constant(basis.fold)
+    intercept = _has_constant(basis.train_set)
     known = design.labels.kind != "real" or loss.quadratic or (loss.counts and loss.registered)
     if (
         not known
@@ -58,18 +58,18 @@ def goodness_of_fit(basis: Basis, objective: float, independent: bool) -> dict[s
         return found | exact | {"adjusted_r2": adjusted}
 
 
-def _has_constant(fold: Fold) -> bool:
+def _has_constant(train_set: TrainingSet) -> bool:
     """An intercept, or what stands in for one: a constant column, or all levels of a category."""
-    columns = fold.design.features.columns or ()
-    if fold.design.options.intercept or any(
+    columns = train_set.design.features.columns or ()
+    if train_set.design.options.intercept or any(
         c.kind == "category" and not c.reference for c in columns
     ):
         return True
-    means, deviations = fold.moments
+    means, deviations = train_set.moments
     return bool(np.any((deviations == 0) & (means != 0)))
 
 
-def _constant(design: Design, weights: Rows) -> float:
+def _constant(design: Design, weights: RowValues) -> float:
     """The part of the log-likelihood that the loss leaves out, as no weight changes it."""
     from scipy.special import gammaln
 
@@ -82,7 +82,7 @@ def _constant(design: Design, weights: Rows) -> float:
     return float(np.sum(gammaln(weights + 1)) - np.sum(gammaln(outcomes + 1)))
 
 
-def _null_loss(design: Design, weights: Rows, intercept: bool) -> float | None:
+def _null_loss(design: Design, weights: RowValues, intercept: bool) -> float | None:
     """The least mean loss with the intercepts and the offset alone. None if it was not found."""
     from scipy.special import entr
 

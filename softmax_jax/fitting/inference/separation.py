@@ -15,7 +15,7 @@ from softmax_jax.core.matrix.columns import filled
 from softmax_jax.core.targets import TargetKind
 from softmax_jax.data import passes
 from softmax_jax.data.array_kinds import is_sparse
-from softmax_jax.design.fold import Fold
+from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.fitting.unpenalised.basis import RobustScaler
 from softmax_jax.models.model import Model
 from softmax_jax.runtime.placement import host_memory
@@ -28,11 +28,11 @@ CLEAR_MARGIN = 1e3 * SLACK  # A margin above this counts as positive.
 RANK_TOLERANCE = 1e-11  # Relative to the largest singular value.
 
 
-def separable(fold: Fold, columns: Bool[np.ndarray, " n"], model: Model) -> bool | None:
+def separable(train_set: TrainingSet, columns: Bool[np.ndarray, " n"], model: Model) -> bool | None:
     """Whether these columns and the intercept separate the classes. None if too large to tell."""
-    if (margins := Margins.of(fold, columns, model)) is not None:
+    if (margins := Margins.of(train_set, columns, model)) is not None:
         return margins.separated_by(slice(None))
-    return True if zero_within_class(fold)[:, columns].any() else None
+    return True if zero_within_class(train_set)[:, columns].any() else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,19 +54,23 @@ class Margins:
     kind: TargetKind
 
     @classmethod
-    def of(cls, fold: Fold, columns: Bool[np.ndarray, " n"], model: Model) -> "Margins | None":
+    def of(
+        cls, train_set: TrainingSet, columns: Bool[np.ndarray, " n"], model: Model
+    ) -> "Margins | None":
         """The margins of these columns, or None if the linear program would be too large."""
-        design = fold.design
-        rows = np.flatnonzero(fold.row_weights)
+        design = train_set.design
+        rows = np.flatnonzero(train_set.row_weights)
         width = int(columns.sum()) + 1
         classes = len(design.labels.classes) or 2
         room = min(MOST_CELLS, host_memory() / CELL_BYTES)
         unknowns = width + classes if design.labels.kind == "ordinal" else width * (classes - 1)
         if unknowns > MOST_UNKNOWNS or len(rows) * (width + classes) > room:
             return None
-        X = passes.stacked(lambda own: fold.on_host(design.X[own], columns), design.X, width)[rows]
-        H = fold.outputs(model, fold.row_weights > 0)
-        scaled = RobustScaler(fold, columns).scaled(X)
+        X = passes.stacked(lambda own: train_set.on_host(design.X[own], columns), design.X, width)[
+            rows
+        ]
+        H = train_set.outputs(model, train_set.row_weights > 0)
+        scaled = RobustScaler(train_set, columns).scaled(X)
         return cls(X, scaled, H, design.y[rows], design.labels.kind)
 
     def separated_by(self, which: Bool[np.ndarray, " d"] | slice) -> bool | None:
@@ -153,19 +157,21 @@ def _separates(
     return None if d else False
 
 
-def zero_within_class(fold: Fold) -> Bool[np.ndarray, "k n"]:
+def zero_within_class(train_set: TrainingSet) -> Bool[np.ndarray, "k n"]:
     """For each class, the columns of one sign that are zero on all its rows, like a rare pixel."""
-    design = fold.design
+    design = train_set.design
     if design.y.ndim > 1 or design.labels.kind == "ordinal":
         return np.zeros((0, design.features.count), bool)
     import scipy.sparse
 
     shape = len(design.labels.classes), len(design.y)
-    by_class = scipy.sparse.csc_array((fold.row_weights, (design.y, np.arange(shape[1]))), shape)
+    by_class = scipy.sparse.csc_array(
+        (train_set.row_weights, (design.y, np.arange(shape[1]))), shape
+    )
 
     def classes_with(sign: int) -> Bool[np.ndarray, "k n"]:
         def weight_by_class(rows: slice) -> Float[np.ndarray, "k n"]:
-            X = filled(design.X[rows], fold.fill)
+            X = filled(design.X[rows], train_set.fill)
             sums = by_class[:, rows] @ (X > 0 if sign > 0 else X < 0)
             return sums.toarray() if is_sparse(sums) else sums
 

@@ -10,7 +10,7 @@ from softmax_jax.core.curvature import hessian
 from softmax_jax.data.labels.labels import has_proportions
 from softmax_jax.data.spelling import abridged, capped
 from softmax_jax.design.design import Design
-from softmax_jax.design.fold import Fold
+from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.outcome import Outcome
 from softmax_jax.errors import spelled
 from softmax_jax.fitting.inference.derivatives import Derivatives
@@ -44,7 +44,7 @@ def with_inference(result: Result, basis: Basis, outcome: Outcome) -> Result:
 
     A note gives the reason for whatever is left out.
     """
-    design, derivatives = basis.fold.design, Derivatives(basis, outcome.theta)
+    design, derivatives = basis.train_set.design, Derivatives(basis, outcome.theta)
     if reason := why_no_errors(design):
         return result.noting(reason)
     kind = _kind_of_errors(design)
@@ -67,7 +67,7 @@ def with_inference(result: Result, basis: Basis, outcome: Outcome) -> Result:
 
 def repeated_columns(basis: Basis) -> list[str]:
     """A note for each column that is a combination of earlier ones."""
-    names, notes = basis.fold.design.features.names, []
+    names, notes = basis.train_set.design.features.names, []
     for column, change in basis.relations.items():
         involved = np.flatnonzero(abs(change[: len(names)]) > NEGLIGIBLE_SHARE)
         parts = [names[j] for j in involved if j != column]
@@ -78,7 +78,7 @@ def repeated_columns(basis: Basis) -> list[str]:
 
 def nearly_repeated_columns(basis: Basis) -> list[str]:
     """A note for each column that earlier ones reproduce to more than half of its digits."""
-    names, mixing = basis.fold.design.features.names, basis.mixing
+    names, mixing = basis.train_set.design.features.names, basis.mixing
     cancellation = np.zeros(0) if mixing is None else abs(mixing).max(axis=0)
     return [
         f"{names[column]!r} is a combination of earlier columns but for about "
@@ -110,7 +110,7 @@ def why_no_errors(design: Design) -> str | None:
 
 def _why_no_noise(derivatives: Derivatives) -> str | None:
     """Why the residuals cannot show the size of the noise, or None if they can."""
-    y = derivatives.basis.fold.design.y
+    y = derivatives.basis.train_set.design.y
     if y.ndim == 1:  # A class is never fitted exactly.
         return None
     if not np.ptp(y, axis=0).all():
@@ -141,7 +141,7 @@ def _overdispersion(derivatives: Derivatives) -> float | None:
     Two score tests decide, after Dean (1992). One looks for a variance that is a multiple of the
     model's, and the other for an excess that grows with its square.
     """
-    basis, copies = derivatives.basis, _copies(derivatives.basis.fold.design)
+    basis, copies = derivatives.basis, _copies(derivatives.basis.train_set.design)
     if (freedom := copies.sum() - len(basis.kept)) <= 0:
         return None
 
@@ -165,12 +165,12 @@ def _overdispersion(derivatives: Derivatives) -> float | None:
 
 def _wald_table(derivatives: Derivatives, kind: Errors) -> tuple[Table, list[str]]:
     """Each coefficient in the input's units with its error, p-value and interval; and notes."""
-    basis, design = derivatives.basis, derivatives.basis.fold.design
-    model = basis.fold.model(basis.to_fold(derivatives.theta))
+    basis, design = derivatives.basis, derivatives.basis.train_set.design
+    model = basis.train_set.model(basis.to_train_set(derivatives.theta))
     notes, n = [], design.features.count
     names = [*design.features.names, "intercept"]
     coef = np.broadcast_to(model.coef, (design.labels.outputs, n))
-    values = np.column_stack([coef, model.intercept])[:, : basis.fold.width]
+    values = np.column_stack([coef, model.intercept])[:, : basis.train_set.width]
     outputs = design.labels.names
     if design.loss.shift_invariant:
         notes.append(
@@ -181,7 +181,7 @@ def _wald_table(derivatives: Derivatives, kind: Errors) -> tuple[Table, list[str
     if model.thresholds is not None:  # One row: the weights, then the thresholds.
         names[n:] = design.labels.thresholds
         values = np.append(model.coef, model.thresholds)[None]
-        variances, freedom = map(basis.fold.coordinates.packed, (variances, freedom))
+        variances, freedom = map(basis.train_set.coordinates.packed, (variances, freedom))
     lonely = np.isnan(variances).any(axis=0)
     lonely[list(basis.relations)] = False
     if lonely.any():
@@ -223,36 +223,36 @@ def _spread(derivatives: Derivatives, kind: Errors) -> Spread:
     A column that repeats others gets NaN.
     """
     basis, theta = derivatives.basis, derivatives.theta
-    fold, design, kept = basis.fold, basis.fold.design, basis.kept
-    numbered = fold.coordinates.by_output(np.arange(theta.size).reshape(theta.shape))
+    train_set, design, kept = basis.train_set, basis.train_set.design, basis.kept
+    numbered = train_set.coordinates.by_output(np.arange(theta.size).reshape(theta.shape))
     numbered = numbered[derivatives.outputs][:, kept]
     # Ordered classes have each weight in all outputs. `places` says where it is among `entries`.
     entries, places = np.unique(numbered, return_inverse=True)
     mean_information = _hessian(basis.problem.in_precision(np.float64), theta, entries)
-    root = _root_of_inverse(np.asarray(mean_information) * fold.row_weights.sum())[places]
-    T = (np.eye(fold.width) if basis.mixing is None else basis.mixing.T)[kept]
-    T = T @ _to_input_units(fold)
+    root = _root_of_inverse(np.asarray(mean_information) * train_set.row_weights.sum())[places]
+    T = (np.eye(train_set.width) if basis.mixing is None else basis.mixing.T)[kept]
+    T = T @ _to_input_units(train_set)
     terms = np.hstack(root.mT @ T)
     copies, groups = _copies(design), design.data.groups
     if kind != Errors.CLASSICAL:
         groups = None if groups is None else np.unique(groups, return_inverse=True)[1]
         sandwich = Sandwich(derivatives, root, terms, copies, groups)
-        variances, freedom = sandwich.spread(_units_with_events(fold).ravel())
+        variances, freedom = sandwich.spread(_units_with_events(train_set).ravel())
     else:
         variances, freedom = np.sum(terms**2, axis=0), np.full(terms.shape[1], np.inf)
         if design.loss.quadratic:  # The variance of the noise is estimated from the residuals.
             freedom[:] = copies.sum() - len(kept)
-            variances *= np.repeat(_squared_residuals(derivatives), fold.width) / freedom
-    repeats = np.isin(np.arange(len(variances)) % fold.width, list(basis.relations))
+            variances *= np.repeat(_squared_residuals(derivatives), train_set.width) / freedom
+    repeats = np.isin(np.arange(len(variances)) % train_set.width, list(basis.relations))
     return Spread(*np.where(repeats, np.nan, [variances, freedom]))
 
 
-def _units_with_events(fold: Fold) -> Float[np.ndarray, "c width"]:
+def _units_with_events(train_set: TrainingSet) -> Float[np.ndarray, "c width"]:
     """For each coefficient, how many rows or groups hold the outcomes that it compares.
 
     A rare outcome has large residuals only where it occurs, however many other rows there are.
     """
-    design, y = fold.design, fold.design.y
+    design, y = train_set.design, train_set.design.y
     sample, k = Sample.of(design.data, design.labels), design.labels.outputs
     if design.loss.counts:
         units = [sample.effective_units(own) for own in y.T]
@@ -265,7 +265,7 @@ def _units_with_events(fold: Fold) -> Float[np.ndarray, "c width"]:
     else:
         events = [y > j for j in range(k)] if y.ndim == 1 else y.T
         units = [min(map(sample.effective_units, (1.0 * own, 1.0 - own))) for own in events]
-    found = np.repeat(np.array(units)[:, None], fold.width, axis=1)
+    found = np.repeat(np.array(units)[:, None], train_set.width, axis=1)
     if design.labels.kind == "ordinal":  # Its weights learn from every threshold.
         found[:, :-1] = max(units)
     return found
@@ -297,13 +297,13 @@ def _copies(design: Design) -> Float[np.ndarray, " m"]:
     return np.ones(len(design.y)) if _has_proportions(design) else design.data.cases
 
 
-def _to_input_units(fold: Fold) -> Float[np.ndarray, "d d"]:
+def _to_input_units(train_set: TrainingSet) -> Float[np.ndarray, "d d"]:
     """The matrix that turns a row of the fold's θ into the model's coefficients and intercept."""
-    features, d = fold.design.features, fold.width
-    scales = np.broadcast_to(fold.coordinates.scale * features.divisor, features.count)
+    features, d = train_set.design.features, train_set.width
+    scales = np.broadcast_to(train_set.coordinates.scale * features.divisor, features.count)
     T = np.diag(np.append(scales, 1))
-    if fold.coordinates.shift is not None:
-        T[:-1, -1] = -fold.coordinates.shift * fold.coordinates.scale
+    if train_set.coordinates.shift is not None:
+        T[:-1, -1] = -train_set.coordinates.shift * train_set.coordinates.scale
     if features.centring:
         T = T @ features.restating(None)
     return T[:d, :d]

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from softmax_jax.design.coordinates import Theta
-from softmax_jax.design.fold import Fold
+from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.outcome import Outcome
 from softmax_jax.engine.trainer import Trainer
 from softmax_jax.fitting.unpenalised.basis import EPSILON, Basis
@@ -22,15 +22,15 @@ _first_progress = compiled(Tolerance.start)
 
 
 def first_attempt(
-    fold: Fold, solver: Solver, trainer: Trainer, start: Theta | None
+    train_set: TrainingSet, solver: Solver, trainer: Trainer, start: Theta | None
 ) -> tuple[Basis, Outcome]:
     """The fit in the fold's basis. A first-order solver keeps the columns its steps depend on."""
-    basis = Basis.of(fold)
+    basis = Basis.of(train_set)
     if solver.second_order:
-        start = None if start is None else basis.from_fold(start)
+        start = None if start is None else basis.from_train_set(start)
         return basis, trainer.solve(basis.problem, solver, "fit", start)
-    outcome = trainer.solve(fold.unpenalised, solver, "fit", start)
-    outcome = outcome.replace(theta=basis.from_fold(outcome.theta))
+    outcome = trainer.solve(train_set.unpenalised, solver, "fit", start)
+    outcome = outcome.replace(theta=basis.from_train_set(outcome.theta))
     if basis.mixing is None or outcome.status != Status.CONVERGED:
         return basis, outcome
     # Its proof could not see along the directions in which the columns nearly cancel.
@@ -58,7 +58,7 @@ def refined(
         longer = trainer.replace(
             max_iterations=trainer.max_iterations or steps + solver.max_iterations
         )
-        moved = outcome.replace(theta=new_basis.from_fold(basis.to_fold(outcome.theta)))
+        moved = outcome.replace(theta=new_basis.from_train_set(basis.to_train_set(outcome.theta)))
         after = longer.resume(new_basis.problem, solver, moved, f"refined-{number}")
         worse = after.status != Status.CONVERGED and after.objective > 2 * abs(outcome.objective)
         if worse or after.status == Status.DIVERGED:  # θ did not survive the change of coordinates.
@@ -79,8 +79,8 @@ def with_rounding(basis: Basis, outcome: Outcome, tol: float) -> Outcome:
     """
     if basis.mixing is None:
         return outcome
-    shares = basis.fold.row_weights / basis.fold.row_weights.sum()
-    sizes = abs(basis.fold.coordinates.by_output(basis.to_fold(outcome.theta)))
+    shares = basis.train_set.row_weights / basis.train_set.row_weights.sum()
+    sizes = abs(basis.train_set.coordinates.by_output(basis.to_train_set(outcome.theta)))
 
     def terms(rows: slice, X: np.ndarray, slopes: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
         errors = EPSILON * abs(X) @ sizes.T

@@ -21,7 +21,7 @@ from softmax_jax.data.array_kinds import is_sparse
 from softmax_jax.data.blocks import BLOCK_CELLS, row_blocks, spaced_rows
 from softmax_jax.data.moments import SMALLEST_SIZE, median_of_different, median_without_fills
 from softmax_jax.design.coordinates import Theta
-from softmax_jax.design.fold import Fold
+from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.compilation import compiled
 from softmax_jax.runtime.placement import host_memory, memory_budget
@@ -49,10 +49,10 @@ class RobustScaler:
     beside one huge row, a tolerance would mistake all the others for rounding error.
     """
 
-    def __init__(self, fold: Fold, columns: np.ndarray | slice = slice(None)) -> None:
-        sample = fold.on_host(spaced_rows(fold.design.X, SAMPLED_ROWS), columns)
+    def __init__(self, train_set: TrainingSet, columns: np.ndarray | slice = slice(None)) -> None:
+        sample = train_set.on_host(spaced_rows(train_set.design.X, SAMPLED_ROWS), columns)
         self.centre = np.zeros(sample.shape[1], sample.dtype)
-        if fold.design.options.intercept:  # Its column is the last, and is not centred.
+        if train_set.design.options.intercept:  # Its column is the last, and is not centred.
             self.centre[:-1] = median_without_fills(np.sort(sample[:, :-1], axis=0))
         spread = median_of_different(abs(sample - self.centre))
         self.spread = np.where(spread > 0, np.maximum(spread, SMALLEST_SIZE), 1)
@@ -79,67 +79,67 @@ class Basis:
         mixing: The change of basis, or None if the fold's own columns are good enough.
     """
 
-    fold: Fold
+    train_set: TrainingSet
     relations: dict[int, Float[np.ndarray, " d"]]
     has_outliers: bool
     mixing: Square | None = None
 
     @classmethod
-    def of(cls, fold: Fold) -> "Basis":
+    def of(cls, train_set: TrainingSet) -> "Basis":
         """The fold's own columns or, if they are ill-conditioned, better ones."""
-        scaler = RobustScaler(fold)
-        root_weights = np.sqrt(fold.row_weights)
-        R = np.zeros((0, fold.width))
+        scaler = RobustScaler(train_set)
+        root_weights = np.sqrt(train_set.row_weights)
+        R = np.zeros((0, train_set.width))
         outliers = 0
-        for rows, block in host_blocks(fold):
+        for rows, block in host_blocks(train_set):
             factors = scaler.factors(block)
             outliers += int(np.count_nonzero(factors < 1))
             R = _with_rows(R, (root_weights[rows] * factors)[:, None] * block)
-        mixing, relations = _orthogonalised(fold, hosts.joined(R), set())
-        return cls(fold, relations, bool(hosts.summed(np.array([outliers]))[0]), mixing)
+        mixing, relations = _orthogonalised(train_set, hosts.joined(R), set())
+        return cls(train_set, relations, bool(hosts.summed(np.array([outliers]))[0]), mixing)
 
     def at(self, theta: Theta) -> "Basis":
         """A basis in which the Hessian at θ is well conditioned."""
-        R = np.zeros((0, self.fold.width))
+        R = np.zeros((0, self.train_set.width))
         for rows, block, _, curvatures in self._slopes_and_curvatures(theta):
-            weights = self.fold.row_weights[rows] * curvatures.max(axis=1)
+            weights = self.train_set.row_weights[rows] * curvatures.max(axis=1)
             R = _with_rows(R, np.sqrt(weights)[:, None] * block)
-        mixing, _ = _orthogonalised(self.fold, hosts.joined(R), set(self.relations))
+        mixing, _ = _orthogonalised(self.train_set, hosts.joined(R), set(self.relations))
         return dataclasses.replace(self, mixing=mixing)
 
     @property
     def kept(self) -> list[int]:
         """The columns that repeat no others."""
-        return [j for j in range(self.fold.width) if j not in self.relations]
+        return [j for j in range(self.train_set.width) if j not in self.relations]
 
     @functools.cached_property
     def problem(self) -> Problem:
         """The fold's problem in this basis. Columns that repeat others are set to 0."""
-        fold, own = self.fold, self.fold.unpenalised
+        train_set, own = self.train_set, self.train_set.unpenalised
         used = np.isin(np.arange(own.features), self.kept)
         if self.mixing is None:
-            return own.replace(X=own.matrix.replace(scale=fold.coordinates.scale * used))
-        design = fold.design
+            return own.replace(X=own.matrix.replace(scale=train_set.coordinates.scale * used))
+        design = train_set.design
         mixing = self.mixing[:, : own.features] * used
-        blocks = (block @ mixing for _, block in host_blocks(fold, own=False))
-        in_memory = _fits(fold, memory_budget(design.max_memory))
+        blocks = (block @ mixing for _, block in host_blocks(train_set, own=False))
+        in_memory = _fits(train_set, memory_budget(design.max_memory))
         X = np.concatenate(list(blocks)) if in_memory else spilled(blocks)
-        return fold.with_features(X)
+        return train_set.with_features(X)
 
-    def to_fold(self, theta: Theta) -> Theta:
+    def to_train_set(self, theta: Theta) -> Theta:
         """θ in the fold's own coordinates."""
         if self.mixing is None:
             return theta
-        coordinates = self.fold.coordinates
+        coordinates = self.train_set.coordinates
         return coordinates.packed(coordinates.by_output(theta) @ self.mixing.T)
 
-    def from_fold(self, theta: Theta) -> Theta:
+    def from_train_set(self, theta: Theta) -> Theta:
         """The inverse of `to_fold`, with 0 for each column that repeats others."""
-        rows = self.fold.coordinates.by_output(theta)
+        rows = self.train_set.coordinates.by_output(theta)
         for column, change in self.relations.items():
             rows = rows + np.outer(rows[:, column], change)
         rows = rows if self.mixing is None else np.linalg.solve(self.mixing, rows.T).T
-        return self.fold.coordinates.packed(rows)
+        return self.train_set.coordinates.packed(rows)
 
     def sum_over_rows(self, theta: Theta, function: Callable[..., Any]) -> np.ndarray:
         """The sum over all blocks of `function(rows, X, slopes, curvatures)`.
@@ -154,10 +154,10 @@ class Basis:
         self, theta: Theta, block: HostBlock, rows: slice | np.ndarray
     ) -> tuple[Float[np.ndarray, "b k"], Real[np.ndarray, "b ..."]]:
         """What the loss takes for some rows, given those rows in the fold's columns."""
-        design, coordinates = self.fold.design, self.fold.coordinates
-        theta = coordinates.by_output(coordinates.absolute(self.to_fold(theta)))
+        design, coordinates = self.train_set.design, self.train_set.coordinates
+        theta = coordinates.by_output(coordinates.absolute(self.to_train_set(theta)))
         H = block @ theta.T + (0 if design.data.offset is None else design.data.offset[rows])
-        y = (design.centred_targets[1] if self.fold.conditioned else design.y)[rows]
+        y = (design.centred_targets[1] if self.train_set.conditioned else design.y)[rows]
         return H, y if design.loss.takes_class_numbers or y.ndim > 1 else y[:, None]
 
     def shortest(self, theta: Theta) -> Theta:
@@ -165,18 +165,18 @@ class Basis:
         if not self.relations:
             return theta
         changes = np.array(list(self.relations.values()))
-        n, units = self.fold.unpenalised.features, self.fold.coordinates.weight_unit
-        rows = self.fold.coordinates.by_output(theta)
+        n, units = self.train_set.unpenalised.features, self.train_set.coordinates.weight_unit
+        rows = self.train_set.coordinates.by_output(theta)
         amounts = np.linalg.lstsq((changes[:, :n] * units).T, (rows[:, :n] * units).T)[0]
-        return self.fold.coordinates.packed(rows - amounts.T @ changes)
+        return self.train_set.coordinates.packed(rows - amounts.T @ changes)
 
     def _slopes_and_curvatures(
         self, theta: Theta
     ) -> Iterator[tuple[slice, HostBlock, np.ndarray, np.ndarray]]:
         """For each block of this process's rows. Blocks of any length share one program."""
-        for rows, block in host_blocks(self.fold):
+        for rows, block in host_blocks(self.train_set):
             H, y = self.outputs_and_targets(theta, block, rows)
-            slopes, curvatures = in_equal_calls(_derivatives, self.fold.design.loss, H, y)
+            slopes, curvatures = in_equal_calls(_derivatives, self.train_set.design.loss, H, y)
             yield rows, block, slopes, curvatures
 
 
@@ -195,11 +195,11 @@ def in_equal_calls(
     return [np.concatenate(part)[: len(H)] for part in zip(*found, strict=True)]
 
 
-def host_blocks(fold: Fold, own: bool = True) -> Iterator[tuple[slice, HostBlock]]:
+def host_blocks(train_set: TrainingSet, own: bool = True) -> Iterator[tuple[slice, HostBlock]]:
     """The fold's matrix on the host, some rows at a time, as in `row_blocks`."""
-    width = max(min(fold.width, 256), fold.unpenalised.outputs)
-    for rows in row_blocks(np.broadcast_to(0, (len(fold.design.y), width)), own=own):
-        yield rows, fold.on_host(fold.design.X[rows])
+    width = max(min(train_set.width, 256), train_set.unpenalised.outputs)
+    for rows in row_blocks(np.broadcast_to(0, (len(train_set.design.y), width)), own=own):
+        yield rows, train_set.on_host(train_set.design.X[rows])
 
 
 @compiled
@@ -214,19 +214,19 @@ def _with_rows(R: Float[np.ndarray, "r d"], rows: HostBlock) -> Float[np.ndarray
     return np.asarray(np.linalg.qr(np.vstack([R, rows]), "r"))
 
 
-def _fits(fold: Fold, memory: float) -> bool:
+def _fits(train_set: TrainingSet, memory: float) -> bool:
     """Whether the fold's matrix, dense and in float64, would take at most half of some memory."""
-    return 8 * len(fold.design.y) * fold.unpenalised.features <= memory / 2
+    return 8 * len(train_set.design.y) * train_set.unpenalised.features <= memory / 2
 
 
 def _orthogonalised(
-    fold: Fold, R: Float[np.ndarray, "r d"], skipped: set[int]
+    train_set: TrainingSet, R: Float[np.ndarray, "r d"], skipped: set[int]
 ) -> tuple[Square | None, dict[int, Float[np.ndarray, " d"]]]:
     """A basis's `mixing` and `relations`, by Gram–Schmidt on the columns' QR factor R."""
-    n, d = fold.unpenalised.features, R.shape[1]
+    n, d = train_set.unpenalised.features, R.shape[1]
     lengths, offsets = np.linalg.norm(R, axis=0), np.zeros(d)
-    if fold.coordinates.shift is not None:
-        offsets[:n] = abs(fold.coordinates.shift * fold.coordinates.scale) * lengths[n]
+    if train_set.coordinates.shift is not None:
+        offsets[:n] = abs(train_set.coordinates.shift * train_set.coordinates.scale) * lengths[n]
     roundings = EPSILON * (FACTOR_ROUNDINGS * lengths + DATA_ROUNDINGS * offsets)
     # Row i of Q is the unit vector R @ mixing @ recipes[i].
     Q = np.zeros((min(R.shape), len(R)))
@@ -252,5 +252,7 @@ def _orthogonalised(
             recipe = unit * norm / lengths[column]
         Q[rank], recipes[rank] = residual / norm, recipe / norm
         rank += 1
-    possible = not is_sparse(fold.design.X) or _fits(fold, host_memory())  # Mixing makes it dense.
+    possible = not is_sparse(train_set.design.X) or _fits(
+        train_set, host_memory()
+    )  # Mixing makes it dense.
     return (mixing if condition > ILL_CONDITIONED and possible else None), relations

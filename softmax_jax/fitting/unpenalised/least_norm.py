@@ -15,7 +15,7 @@ from softmax_jax.data import passes
 from softmax_jax.data.array_kinds import is_sparse
 from softmax_jax.data.blocks import row_blocks
 from softmax_jax.design.coordinates import Theta
-from softmax_jax.design.fold import Fold
+from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.outcome import Outcome
 from softmax_jax.engine.trainer import Trainer
 from softmax_jax.fitting.unpenalised.basis import EPSILON
@@ -37,14 +37,14 @@ EQUAL, ALIKE = 1e-13, 1e-8
 LARGEST_SIZE = 1e6
 
 
-def is_underdetermined(fold: Fold, problem: Problem) -> bool:
+def is_underdetermined(train_set: TrainingSet, problem: Problem) -> bool:
     """Whether this is least squares with no penalty, and more columns than different rows."""
     if not (problem.loss.quadratic and problem.penalty.absent and problem.penalty.bounds is None):
         return False
-    design, counted = fold.design, fold.row_weights > 0
+    design, counted = train_set.design, train_set.row_weights > 0
     y = design.y.reshape(len(counted), -1)[counted]
-    if len(y) < fold.width or len(np.unique(y[:, 0])) >= fold.width:
-        return len(y) < fold.width
+    if len(y) < train_set.width or len(np.unique(y[:, 0])) >= train_set.width:
+        return len(y) < train_set.width
     mix = np.random.default_rng(0).random(design.features.count)  # Only copies get the same sum.
 
     def sums(rows: slice) -> Float[np.ndarray, " b"]:
@@ -52,17 +52,21 @@ def is_underdetermined(fold: Fold, problem: Problem) -> bool:
         return X @ mix if is_sparse(X) else np.nansum(X * mix, axis=1)
 
     keys = np.column_stack([passes.stacked(sums, design.X)[counted], y])
-    return len(np.unique(keys, axis=0)) < fold.width
+    return len(np.unique(keys, axis=0)) < train_set.width
 
 
 def solve(
-    fold: Fold, solver: Solver, trainer: Trainer, name: str, start: Theta | None
+    train_set: TrainingSet, solver: Solver, trainer: Trainer, name: str, start: Theta | None
 ) -> tuple[Outcome, list[str]]:
     """The solver's fit, less the part of its weights that no output depends on; and any note.
 
     A solver whose steps do not depend on the columns starts at the answer, and only proves it.
     """
-    space, problem, guess = RowSpace(fold), fold.unpenalised, np.zeros(fold.unpenalised.shape)
+    space, problem, guess = (
+        RowSpace(train_set),
+        train_set.unpenalised,
+        np.zeros(train_set.unpenalised.shape),
+    )
     if solver.second_order:
         guess = space.shortest(space.targets(), guess)
         unproved = Outcome(guess, Status.RUNNING, np.nan, np.nan, np.zeros(0), np.zeros((0, 2)))
@@ -84,10 +88,10 @@ def solve(
 class RowSpace:
     """A fold's rows that have any weight, with the columns in the units of the norm."""
 
-    def __init__(self, fold: Fold) -> None:
-        design, coordinates = fold.design, fold.coordinates
-        self._fold, self._rows = fold, np.flatnonzero(fold.row_weights)
-        self._shares = fold.row_weights[self._rows] / fold.row_weights.sum()
+    def __init__(self, train_set: TrainingSet) -> None:
+        design, coordinates = train_set.design, train_set.coordinates
+        self._train_set, self._rows = train_set, np.flatnonzero(train_set.row_weights)
+        self._shares = train_set.row_weights[self._rows] / train_set.row_weights.sum()
         m, n = len(self._rows), design.features.count
         sizes = np.broadcast_to(1 / coordinates.weight_unit, n)
         self._sizes = np.minimum(sizes, LARGEST_SIZE * np.sort(sizes)[-min(m, n)])
@@ -98,16 +102,16 @@ class RowSpace:
             self._X = design.X[self._rows].astype(float).multiply(scale).tocsr()
             self._shift += 0 if coordinates.shift is None else coordinates.shift * scale
         else:
-            counted = fold.row_weights > 0
+            counted = train_set.row_weights > 0
             stored = (design.X[rows][counted[rows]] for rows in row_blocks(design.X))
-            blocks = (fold.on_host(block)[:, :n] * self._sizes for block in stored)
+            blocks = (train_set.on_host(block)[:, :n] * self._sizes for block in stored)
             fits = 8 * m * n <= memory_budget(design.max_memory) / 2
             self._X = np.concatenate(list(blocks)) if fits else spilled(blocks)
         self._mean = self._shares @ self._X if coordinates.intercept else np.zeros(n)
 
     def targets(self) -> Outputs:
         """What θ's outputs should be, beside those of the offset and the centre."""
-        design, coordinates = self._fold.design, self._fold.coordinates
+        design, coordinates = self._train_set.design, self._train_set.coordinates
         y = design.y.reshape(len(design.y), -1) - coordinates.level
         y = y if design.data.offset is None else y - design.data.offset
         return y[self._rows] - (
@@ -130,7 +134,7 @@ class RowSpace:
             left = outputs - self.outputs(theta)
             if np.linalg.norm(left) <= EQUAL * np.linalg.norm(outputs):
                 break
-            level = self._shares @ left if self._fold.coordinates.intercept else 0
+            level = self._shares @ left if self._train_set.coordinates.intercept else 0
             weights = self._least_squares(np.sqrt(self._shares)[:, None] * (left - level))
             theta[:, :n] += weights.T * self._sizes
             theta[:, n:] += (level - (self._mean - self._shift) @ weights)[:, None]
@@ -159,7 +163,9 @@ class RowSpace:
         """A's singular value decomposition, without the values that are mere rounding."""
         X = self._X.toarray() if is_sparse(self._X) else np.asarray(self._X)
         A = X - self._mean
-        if self._fold.coordinates.intercept:  # The rounding of a large mean would pass for a row.
+        if (
+            self._train_set.coordinates.intercept
+        ):  # The rounding of a large mean would pass for a row.
             A -= self._shares @ A
         A *= np.sqrt(self._shares)[:, None]
         U, values, Vt = np.linalg.svd(A, full_matrices=False)

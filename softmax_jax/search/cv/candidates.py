@@ -9,10 +9,10 @@ from jaxtyping import Bool
 from softmax_jax.core.metrics import estimate_at
 from softmax_jax.design.coordinates import Theta
 from softmax_jax.design.design import Strengths
-from softmax_jax.design.fold import Fold
+from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.outcome import Outcome
 from softmax_jax.engine.trainer import Trainer
-from softmax_jax.fitting.path import walk
+from softmax_jax.fitting.path import solve_path
 from softmax_jax.models.intervals import Sample
 from softmax_jax.models.model import Model
 from softmax_jax.runs.result import Row, Table
@@ -25,7 +25,7 @@ from softmax_jax.search.ranking import Ranking
 from softmax_jax.solvers import Solver
 from softmax_jax.solvers.stopping import Status
 
-Starts = Callable[[dict[int, Fold]], list[Theta | None]]
+Starts = Callable[[dict[int, TrainingSet]], list[Theta | None]]
 _estimate_at = compiled(estimate_at)
 
 
@@ -56,7 +56,7 @@ class Candidate:
     of_labels: dict[int, label_scores.LabelScores] = dataclasses.field(default_factory=dict)
     model: Model = dataclasses.field(init=False)
 
-    def starts(self, folds: dict[int, Fold]) -> list[Theta | None]:
+    def starts(self, folds: dict[int, TrainingSet]) -> list[Theta | None]:
         """Where its fits on some folds left off."""
         return [self.thetas[number].astype(float) for number in folds]
 
@@ -159,12 +159,14 @@ class Candidates:
         trainer = trainer.replace(tol=path[0].tol)
         for folds in path[0].groups():
             own = [*folds.values()]
-            walked = walk(own, points, self.solver, trainer, f"{name}-{min(folds)}", starts(folds))
+            walked = solve_path(
+                own, points, self.solver, trainer, f"{name}-{min(folds)}", starts(folds)
+            )
             for place, (number, fold) in enumerate(folds.items()):
                 self._record(path, number, fold, [outcomes[place] for _, outcomes in walked])
 
     def _record(
-        self, path: list[Candidate], number: int, fold: Fold, outcomes: list[Outcome]
+        self, path: list[Candidate], number: int, fold: TrainingSet, outcomes: list[Outcome]
     ) -> None:
         """Add one fold's fits to the trials, or revise them."""
         spread_of = self.ranking.metric if len(self.splits) == 1 else None
@@ -191,7 +193,9 @@ class Candidates:
                 self._take_outputs(candidate, number, fold, HeldOut.of(fold, outcome.theta, split))
             candidate.add_to_mean(fold.model(outcome.theta), number, len(self.splits))
 
-    def _take_outputs(self, candidate: Candidate, number: int, fold: Fold, held: HeldOut) -> None:
+    def _take_outputs(
+        self, candidate: Candidate, number: int, fold: TrainingSet, held: HeldOut
+    ) -> None:
         design = fold.design
         metric = next(one for one in design.metrics if one.name == self.ranking.metric.name)
         if self.scorable is not None:
@@ -208,7 +212,7 @@ class Candidates:
             error = sample.standard_error(np.asarray(influence))
             candidate.pooled = {self.ranking.column: float(value), "standard_error": error}
 
-    def _is_tight(self, outcome: Outcome, fold: Fold) -> bool:
+    def _is_tight(self, outcome: Outcome, fold: TrainingSet) -> bool:
         """Whether a loose fit met `tol` anyway. A loss with no lower bound has a stricter test."""
         bounded = fold.design.loss.lower_bound is not None
         return bounded and outcome.gap <= self.tol * abs(outcome.objective)

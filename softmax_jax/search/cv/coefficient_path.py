@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from softmax_jax.design.design import Design, Strengths
-from softmax_jax.design.fold import Fold
+from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.trainer import Trainer
-from softmax_jax.fitting.path import walk
+from softmax_jax.fitting.path import solve_path
 from softmax_jax.models.model import Model
 from softmax_jax.scoring.highlights import deviations
 from softmax_jax.solvers import Solver
@@ -32,7 +32,7 @@ class CoefficientPath:
     on_all_rows: bool = False
 
     def through(
-        self, final: Model, fold: Fold, solver: Solver | None, trainer: Trainer
+        self, final: Model, fold: TrainingSet, solver: Solver | None, trainer: Trainer
     ) -> "CoefficientPath":
         """Under a penalty that makes zeros, the path on the final model's own rows.
 
@@ -44,7 +44,9 @@ class CoefficientPath:
         places = [i for i, point in enumerate(self.points) if i != self.chosen and any(point)]
         trainer = trainer.replace(tol=max(trainer.tol, PLOTTED_TOL))
         trainer.expect(len(places))
-        walked = walk([fold], [self.points[i] for i in places], solver, trainer, "plotted", [None])
+        walked = solve_path(
+            [fold], [self.points[i] for i in places], solver, trainer, "plotted", [None]
+        )
         models = self.models.copy()
         models[self.chosen] = final
         for place, (_, (outcome,)) in zip(places, walked, strict=True):

@@ -13,8 +13,8 @@ from softmax_jax.data.checks.repeats import copies_across_folds
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.design.coordinates import Theta
 from softmax_jax.design.design import Design, Strengths
-from softmax_jax.design.fold import Fold
 from softmax_jax.design.held_out import weight_kind_decides_splits
+from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.trainer import Trainer
 from softmax_jax.errors import one_of, spelled
 from softmax_jax.fitting.fitting import train
@@ -102,7 +102,7 @@ class CrossValidation:
             "code": code_hash(*self._design.parts, self.solver),
         }
 
-    def run(self, trainer: Trainer) -> tuple[Result, Fold]:
+    def run(self, trainer: Trainer) -> tuple[Result, TrainingSet]:
         """The chosen candidate, refitted from the mean of its folds but not yet tested."""
         for place, setting in enumerate(combinations(self.grid)):
             if place:
@@ -113,7 +113,7 @@ class CrossValidation:
         chosen, sides = choices[self.options.rule], self._edges(choices["best"])
         strengths = {name: chosen[name] for name in Strengths._fields if name in chosen}
         rows = self.rows if self.options.refit else self.data
-        fold = Fold(Design.under(rows, self._options_for(chosen), **strengths), self.solver)
+        fold = TrainingSet(Design.under(rows, self._options_for(chosen), **strengths), self.solver)
         by_label = None
         if self._candidates.by_label:
             by_label = LabelPenalties.chosen(self._candidates, chosen, self.grid, self.options.rule)
@@ -164,7 +164,7 @@ class CrossValidation:
         listed = not penalties.is_automatic(self.options) and penalties.listed_paths(self.options)
         return listed == [[Strengths()]] and len(combinations(self.grid)) == 1
 
-    def _fitted(self, chosen: Row, fold: Fold, trainer: Trainer) -> Result:
+    def _fitted(self, chosen: Row, fold: TrainingSet, trainer: Trainer) -> Result:
         strengths = Strengths.of(chosen)
         infer = self.for_report and self._is_one_unpenalised_model()
         trainer.expect(1)
@@ -178,7 +178,7 @@ class CrossValidation:
 
     def _try_paths(self, design: Design, setting: Row, trainer: Trainer) -> None:
         groups = fold_groups(design, self.solver, self.splits)
-        for points in penalties.paths_for(self.options, Fold(design, self.solver), trainer):
+        for points in penalties.paths_for(self.options, TrainingSet(design, self.solver), trainer):
             self._paths += 1
             if setting["degree"] > 1 and Strengths() in points:  # These may take any centres.
                 centred = Design(self.rows, design.options, free_products=True)
@@ -221,7 +221,7 @@ class CrossValidation:
         tol = screening.next_tolerance(math.inf if self._screens(points) else 0, trainer.tol)
         candidates = [Candidate(setting | design.named(point), groups, tol) for point in points]
 
-        def starts(folds: dict[int, Fold]) -> list[Theta | None]:
+        def starts(folds: dict[int, TrainingSet]) -> list[Theta | None]:
             return [None if start is None else fold.theta(start) for fold in folds.values()]
 
         self._candidates.add(self._paths - 1, candidates, starts, trainer)
@@ -269,7 +269,7 @@ class CrossValidation:
         return edges(best, along | self.grid)
 
     def _plotted_path(
-        self, chosen: Row, fold: Fold, final: Model | None, trainer: Trainer
+        self, chosen: Row, fold: TrainingSet, final: Model | None, trainer: Trainer
     ) -> dict[str, Any]:
         rows = self._candidates.on_path(chosen["path"])
         place = next(place for place, row in enumerate(rows) if row is chosen)

@@ -16,11 +16,11 @@ from jaxtyping import Array, Bool, Float
 from softmax_jax.core.problem import Problem
 from softmax_jax.data.spelling import abridged
 from softmax_jax.design.design import Strengths
-from softmax_jax.design.fold import Fold
+from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.outcome import Outcome
 from softmax_jax.engine.trainer import Trainer
 from softmax_jax.fitting.fitting import result_of
-from softmax_jax.fitting.path import walk
+from softmax_jax.fitting.path import solve_path
 from softmax_jax.runs.result import Result, Row, Table
 from softmax_jax.runtime.compilation import compiled
 from softmax_jax.search.cv.candidates import Candidates, choices_among
@@ -64,7 +64,7 @@ class LabelPenalties:
             cls(candidates, rows, own_scores) if any(row is not for_all for row in rows) else None
         )
 
-    def fitted(self, fold: Fold, trainer: Trainer) -> Result:
+    def fitted(self, fold: TrainingSet, trainer: Trainer) -> Result:
         """The final model, with a table of the labels' penalties and their score together."""
         names, ranking = fold.design.labels.names, self.candidates.ranking
         table = [
@@ -104,14 +104,14 @@ class LabelPenalties:
 
 
 def _trained(
-    fold: Fold, by_label: Sequence[Strengths], solver: Solver | None, trainer: Trainer
+    fold: TrainingSet, by_label: Sequence[Strengths], solver: Solver | None, trainer: Trainer
 ) -> Result:
     """Fit each label under its own strengths. The gap is the sum of those of the fits."""
     points = list(dict.fromkeys(by_label))
     problems = [fold.problem(point) for point in points]
     owned = np.array([points.index(own) for own in by_label]) == np.arange(len(points))[:, None]
     trainer.expect(len(points))
-    walked = walk([fold], points, solver, trainer, "labels", [None])
+    walked = solve_path([fold], points, solver, trainer, "labels", [None])
     method, outcomes = walked[0][0], [outcome for _, (outcome,) in walked]
     allowed = trainer.tol * _joined(problems, outcomes, owned).objective / (2 * len(points))
     for place, outcome in enumerate(outcomes):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from softmax_jax.design.design import Strengths
-from softmax_jax.design.fold import Fold
+from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.trainer import Trainer
 from softmax_jax.errors import InputError, one_of, spelled
 from softmax_jax.fitting.path import automatic_path
@@ -65,7 +65,7 @@ def listed_paths(options: CrossValidationOptions) -> list[Path]:
     ]
 
 
-def paths_for(options: CrossValidationOptions, fold: Fold, trainer: Trainer) -> list[Path]:
+def paths_for(options: CrossValidationOptions, fold: TrainingSet, trainer: Trainer) -> list[Path]:
     """The paths to begin with. An automatic one is made from all the rows."""
     if not is_automatic(options):
         return listed_paths(options)

@@ -10,11 +10,11 @@ import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any
 
-from softmax_jax.design.fold import Fold
+from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.epoch_runner import EpochRunner
-from softmax_jax.engine.epochs import Trial, Watcher
-from softmax_jax.engine.moves import OUTPUT_COPIES
+from softmax_jax.engine.monitor import Monitor, Trial
 from softmax_jax.engine.outcome import Outcome
+from softmax_jax.engine.programs import OUTPUT_COPIES
 from softmax_jax.engine.trainer import Trainer
 from softmax_jax.runs.result import Row, Table
 from softmax_jax.runtime.devices import running_on
@@ -70,9 +70,9 @@ class BatchTrainer:
         report: Gets the rows of each epoch.
     """
 
-    fold: Fold
+    train_set: TrainingSet
     trainer: Trainer
-    watcher: Watcher
+    monitor: Monitor
     ranking: Ranking
     run_of: Callable[[Row], Trial]
     report: Callable[[Table], None]
@@ -112,16 +112,16 @@ class BatchTrainer:
 
     def _standing(self, setting: Sequence[Ended]) -> tuple[float, ...]:
         histories = [outcome.history for _, outcome in setting]
-        return pruning.standing(setting[0][0], histories, self.watcher, self.ranking)
+        return pruning.standing(setting[0][0], histories, self.monitor, self.ranking)
 
     def _expect(self, group: TrialGroup) -> None:
-        epochs = group.solver.epoch_count(self.fold.unpenalised)
+        epochs = group.solver.epoch_count(self.train_set.unpenalised)
         self.trainer.expect(group.size * len(group.trials) * epochs)
 
     def _width(self, group: TrialGroup) -> int:
         seeds_at_once = len(group.trials) if _is_pruned(group) else 1
-        recorded = self.watcher.curves.bytes_per_trial(group.solver)
-        return batch_width(self.fold, group.solver, group.size, seeds_at_once, recorded)
+        recorded = self.monitor.curves.bytes_per_trial(group.solver)
+        return batch_width(self.train_set, group.solver, group.size, seeds_at_once, recorded)
 
     def _parts(self, group: TrialGroup) -> Iterator[TrialGroup]:
         """The group in equal parts that fit in memory. Pruning needs a setting's seeds at once."""
@@ -133,9 +133,15 @@ class BatchTrainer:
 
     def _fitting_together(self, parts: Iterable[TrialGroup]) -> Iterator[list[TrialGroup]]:
         """As many parts at a time as have room to train side by side."""
-        together, size, budget = list[TrialGroup](), 0, batch_budget(self.fold.design.max_memory)
+        together, size, budget = (
+            list[TrialGroup](),
+            0,
+            batch_budget(self.train_set.design.max_memory),
+        )
         for part in parts:
-            each = _state_bytes(self.fold, part.solver) + _output_bytes(self.fold, part.solver)
+            each = _state_bytes(self.train_set, part.solver) + _output_bytes(
+                self.train_set, part.solver
+            )
             own = part.width * len(part.trials) * each
             if together and size + own > budget:
                 yield together
@@ -147,7 +153,7 @@ class BatchTrainer:
 
     def _train_together(self, parts: Sequence[TrialGroup]) -> list[Ended]:
         count = sum(len(part.trials) for part in parts)
-        with running_on(self.fold.unpenalised.platform):
+        with running_on(self.train_set.unpenalised.platform):
             training = [(part, self._runners(part, count)) for part in parts]
             self._run_epochs(training)
         return [
@@ -183,7 +189,7 @@ class BatchTrainer:
         return [
             EpochRunner(
                 [*map(self.run_of, trials)],
-                self.watcher,
+                self.monitor,
                 self.trainer.shared_by(count),
                 _checkpoint_name(part, trials),
                 part.width,
@@ -197,7 +203,7 @@ class BatchTrainer:
         if epoch == part.last_epoch:
             stopped = set(range(part.size))
         elif epoch in part.rungs:
-            stopped = pruning.worst(part.trials[0], runners, epoch, self.watcher, self.ranking)
+            stopped = pruning.worst(part.trials[0], runners, epoch, self.monitor, self.ranking)
         for runner in runners:
             if stopped & set(runner.live):
                 runner.drop(stopped)
@@ -206,21 +212,25 @@ class BatchTrainer:
         self, part: TrialGroup, trials: Table, runner: EpochRunner, places: Sequence[int]
     ) -> Table:
         """The rows of a runner's latest epoch, unless no one listens or they have been reported."""
-        if runner.epoch <= part.reported or self.watcher.options.callback is None:
+        if runner.epoch <= part.reported or self.monitor.options.callback is None:
             return []
-        row = functools.partial(self.watcher.row, part.solver, runner.epoch)
+        row = functools.partial(self.monitor.row, part.solver, runner.epoch)
         return [trials[place] | row(runner.latest(place)) for place in places]
 
 
 def batch_width(
-    fold: Fold, solver: StochasticSolver, trials: int, batches: int = 1, recorded: int = 0
+    train_set: TrainingSet,
+    solver: StochasticSolver,
+    trials: int,
+    batches: int = 1,
+    recorded: int = 0,
 ) -> int:
     """How many trials train at once: all, or equal parts that fit the memory budget.
 
     `recorded` is the bytes that a trial needs for its curves.
     """
-    each = batches * _state_bytes(fold, solver) + _output_bytes(fold, solver) + recorded
-    fitting = max(1, batch_budget(fold.design.max_memory) // each)
+    each = batches * _state_bytes(train_set, solver) + _output_bytes(train_set, solver) + recorded
+    fitting = max(1, batch_budget(train_set.design.max_memory) // each)
     return math.ceil(trials / math.ceil(trials / fitting))
 
 
@@ -234,12 +244,12 @@ def _checkpoint_name(part: TrialGroup, trials: Table) -> str:
     return f"trial-{trials[0]['trial']}-{hashlib.sha256(repr(contents).encode()).hexdigest()[:16]}"
 
 
-def _output_bytes(fold: Fold, solver: StochasticSolver) -> int:
-    problem = fold.unpenalised
+def _output_bytes(train_set: TrainingSet, solver: StochasticSolver) -> int:
+    problem = train_set.unpenalised
     rows = max(problem.block_rows(), min(solver.batch_size or 0, problem.rows))
     return OUTPUT_COPIES * rows * problem.outputs * problem.dtype.itemsize
 
 
-def _state_bytes(fold: Fold, solver: StochasticSolver) -> int:
+def _state_bytes(train_set: TrainingSet, solver: StochasticSolver) -> int:
     copies = PLAIN_COPIES if getattr(solver, "optimizer", None) == "sgd" else STATEFUL_COPIES
-    return copies * math.prod(fold.unpenalised.shape) * fold.unpenalised.dtype.itemsize
+    return copies * math.prod(train_set.unpenalised.shape) * train_set.unpenalised.dtype.itemsize

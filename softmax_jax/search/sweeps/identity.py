@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from softmax_jax.design.anchors import Anchor, Initialiser
+from softmax_jax.design.anchors import GivenWeights, Initialiser
 from softmax_jax.design.design import Design, Strengths
 from softmax_jax.engine.curves import curve_settings
 from softmax_jax.errors import InputError, spelled
@@ -33,7 +33,7 @@ class Identity:
     axes: SweepGrid
     grid: Table
     designs: Mapping[str, Design]
-    starts: Mapping[str, Anchor | Initialiser | None]
+    starts: Mapping[str, GivenWeights | Initialiser | None]
     solver_code: Mapping[str, str]
 
     def settings(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from softmax_jax.engine.epoch_runner import EpochRunner
-from softmax_jax.engine.epochs import Watcher
+from softmax_jax.engine.monitor import Monitor
 from softmax_jax.runs.result import Row, Table
 from softmax_jax.search.ranking import Ranking
 
@@ -26,16 +26,16 @@ def survivor_count(settings: int) -> int:
 
 
 def standing(
-    setting: Row, histories: Sequence[np.ndarray], watcher: Watcher, ranking: Ranking
+    setting: Row, histories: Sequence[np.ndarray], monitor: Monitor, ranking: Ranking
 ) -> tuple[float, ...]:
     """The key that a setting would rank by if its seeds ended with these histories."""
-    scores = [watcher.scores(history) for history in histories]
+    scores = [monitor.scores(history) for history in histories]
     means = {name: sum(one[name] for one in scores) / len(scores) for name in scores[0]}
     return ranking.key(setting | means | {"status": "running"})
 
 
 def worst(
-    settings: Table, runners: Sequence[EpochRunner], epoch: int, watcher: Watcher, ranking: Ranking
+    settings: Table, runners: Sequence[EpochRunner], epoch: int, monitor: Monitor, ranking: Ranking
 ) -> set[int]:
     """The places of the settings to stop after an epoch. There is a runner for each seed.
 
@@ -45,5 +45,5 @@ def worst(
     for place, setting in enumerate(settings):
         histories = [runner.history_of(place)[:epoch] for runner in runners]
         if all(len(history) == epoch for history in histories):
-            keys[place] = standing(setting, histories, watcher, ranking)
+            keys[place] = standing(setting, histories, monitor, ranking)
     return set(sorted(keys, key=keys.__getitem__)[survivor_count(len(keys)) :])

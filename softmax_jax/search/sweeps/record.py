@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from softmax_jax.design.fold import Fold
+from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.outcome import Outcome
 from softmax_jax.models.model import Model
 from softmax_jax.options import SweepOptions
@@ -73,14 +73,16 @@ class Record:
                 found[lacking].append(setting)
         return found
 
-    def add(self, trial: Row, outcome: Outcome, scores: Row, history: Table, fold: Fold) -> None:
+    def add(
+        self, trial: Row, outcome: Outcome, scores: Row, history: Table, train_set: TrainingSet
+    ) -> None:
         """Record a trial that has ended."""
         place = self.place_of(trial)
         row = self.ranking.record(trial, outcome, scores, history)
         self._trials[place].append(row)
         first = trial["seed"] == self.seeds[0]
         if (first or self.options.keep_models) and np.isfinite(outcome.theta).all():
-            model = fold.model(outcome.theta)
+            model = train_set.model(outcome.theta)
             if first:
                 self._waiting[place] = model
             if self.options.keep_models:

@@ -14,9 +14,9 @@ from softmax_jax.core.named_metrics import ERROR
 from softmax_jax.core.problem import Problem
 from softmax_jax.design.coordinates import Theta
 from softmax_jax.design.design import Strengths
-from softmax_jax.design.fold import Fold
 from softmax_jax.design.held_out import weight_kind_decides_splits
-from softmax_jax.engine.epochs import Trial, Watcher
+from softmax_jax.design.training_set import TrainingSet
+from softmax_jax.engine.monitor import Monitor, Trial
 from softmax_jax.engine.trainer import Trainer
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.fitting.fitting import epoch_gap
@@ -60,13 +60,13 @@ class Sweep:
         self._model_axes = self.axes.params | {"loss": list(designs)}
         for own in designs.values():
             require_comparable(self.metric, own.loss, self._model_axes)
-        self._designs, self._folds = designs, dict[Any, Fold]()
+        self._designs, self._train_sets = designs, dict[Any, TrainingSet]()
         notes, starts = list(design.notes), self.axes.values["start"]
         self._starts = {name: design.start_of(given, notes) for name, given in starts.items()}
         self._drawn: dict[tuple[str, int], Theta | None] = {}
-        self._base = Fold(design, self.axes.solver(self.grid[0]), trials=len(self.grid))
+        self._base = TrainingSet(design, self.axes.solver(self.grid[0]), trials=len(self.grid))
         for setting in self.grid:  # This refuses a bad hyperparameter before any training.
-            self._fold(setting)
+            self._train_set(setting)
         code = self.axes.check(self.grid, lambda one: fingerprinted(one, design, self.terms))
         self.identity = Identity(options, self.axes, self.grid, designs, self._starts, code)
         self._check_options()
@@ -74,27 +74,27 @@ class Sweep:
             self.identity.require_same_code(earlier)
         self._notes = (*notes, *self._notes_on_mixed_penalties())
 
-    def run(self, trainer: Trainer) -> tuple[Result, Fold]:
+    def run(self, trainer: Trainer) -> tuple[Result, TrainingSet]:
         """The winner, not yet tested, and its fold."""
-        watched, notes = {"train": _training_sample(self._base)}, list(self._notes)
+        monitored, notes = {"train": _training_sample(self._base)}, list(self._notes)
         if (validation := self.design.data.validation) is not None:
-            watched["validation"] = self._base.scored_on(validation, notes)
+            monitored["validation"] = self._base.scored_on(validation, notes)
         solvers = [self.axes.solver(setting) for setting in self.grid]
-        self._watcher = watcher = Watcher.of(self._base, watched, solvers * len(self.axes.seeds))
+        self._monitor = monitor = Monitor.of(self._base, monitored, solvers * len(self.axes.seeds))
         record = Record(self._ranking(), self.grid, self.axes.seeds, self.options)
         if self.earlier is not None:
             record.take_over(self.earlier, growing.usual_values(self.options, self.earlier))
-        for trial, outcome in self._train(list(self._groups(record)), trainer, watcher.report):
-            solver, scores = solvers[record.place_of(trial)], watcher.scores(outcome.history)
+        for trial, outcome in self._train(list(self._groups(record)), trainer, monitor.report):
+            solver, scores = solvers[record.place_of(trial)], monitor.scores(outcome.history)
             if scores["epochs_run"] == self._epochs(solver):  # Then all rows have been scored.
                 scores |= self.design.named_scores("train", outcome.scores)
-            history = watcher.history(solver, outcome)
-            record.add(trial, outcome, scores, history, self._fold(trial))
-            record.curves += watcher.curves.rows(trial["trial"], solver, outcome, history)
+            history = monitor.history(solver, outcome)
+            record.add(trial, outcome, scores, history, self._train_set(trial))
+            record.curves += monitor.curves.rows(trial["trial"], solver, outcome, history)
         for table in (record.ranking.trials, record.ranking.history, record.curves):
             table.sort(key=operator.itemgetter("trial"))  # They came in the order of their batches.
         record.ranking.require_scores()
-        return self._result(record, trainer, notes), self._fold(record.best)
+        return self._result(record, trainer, notes), self._train_set(record.best)
 
     def _check_options(self) -> None:
         options, problem = self.options, self._base.unpenalised
@@ -154,21 +154,21 @@ class Sweep:
 
         return Ranking(self.metric, self._base.unpenalised.dtype, tie_break, split)
 
-    def _fold(self, setting: Row) -> Fold:
+    def _train_set(self, setting: Row) -> TrainingSet:
         label = self.axes.labels(setting)["loss"]
         design = self._designs[label]
         names = [name for name in self.axes.params if setting[name] is not None]
         own = {name: setting[name] for name in names if name in design.param_names}
-        if (key := (label, *own.items())) not in self._folds:
-            self._folds[key] = self._base.with_design(
+        if (key := (label, *own.items())) not in self._train_sets:
+            self._train_sets[key] = self._base.with_design(
                 design.with_params(own) if self.axes.params else design
             )
-        return self._folds[key]
+        return self._train_sets[key]
 
     def _sharing_a_program(self, settings: Table) -> list[Table]:
         alike = collections.defaultdict(list)
         for setting in settings:
-            parts = self.axes.solver(setting), self._fold(setting).design.parts
+            parts = self.axes.solver(setting), self._train_set(setting).design.parts
             alike[jax.tree.structure(parts)].append(setting)
         return list(alike.values())
 
@@ -204,21 +204,23 @@ class Sweep:
         self, groups: Sequence[TrialGroup], trainer: Trainer, report: Callable[[Table], None]
     ) -> Iterator[Ended]:
         ranking = self._ranking()
-        batches = BatchTrainer(self._base, trainer, self._watcher, ranking, self._run_of, report)
+        batches = BatchTrainer(self._base, trainer, self._monitor, ranking, self._run_of, report)
         return batches.train(groups)
 
     def _run_of(self, trial: Row) -> Trial:
-        fold, solver = self._fold(trial), self.axes.solver(trial, trial["seed"])
+        train_set, solver = self._train_set(trial), self.axes.solver(trial, trial["seed"])
         if (key := (self.axes.labels(trial)["start"], trial["seed"])) not in self._drawn:
-            self._drawn[key] = fold.start(self._starts[key[0]], trial["seed"])
-        return Trial(fold, fold.problem(Strengths.of(trial), self.terms), solver, self._drawn[key])
+            self._drawn[key] = train_set.start(self._starts[key[0]], trial["seed"])
+        return Trial(
+            train_set, train_set.problem(Strengths.of(trial), self.terms), solver, self._drawn[key]
+        )
 
-    def _noise(self, fold: Fold, theta: Theta, trials: Table) -> float:
+    def _noise(self, train_set: TrainingSet, theta: Theta, trials: Table) -> float:
         """The standard error of the winner's score. One on the training rows has none."""
-        if (validation := self._watcher.watched.get("validation")) is None:
+        if (validation := self._monitor.monitored.get("validation")) is None:
             return math.nan
         over_seeds = self._ranking().standard_error(trials) if len(self.axes.seeds) > 1 else 0
-        return math.hypot(standard_error(fold, validation, theta), over_seeds)
+        return math.hypot(standard_error(train_set, validation, theta), over_seeds)
 
     def _result(self, record: Record, trainer: Trainer, notes: list[str]) -> Result:
         ranking, row, trial = record.ranking, record.best, record.best_trial
@@ -227,7 +229,7 @@ class Sweep:
             trial_count=len(ranking.trials),
             diverged=sum(one["status"] == "diverged" for one in ranking.trials),
             notes=notes,
-            details=self.identity.details() | self._watcher.curves.details(),
+            details=self.identity.details() | self._monitor.curves.details(),
             curves=record.curves,
             trial_models=record.models,
         )
@@ -241,14 +243,17 @@ class Sweep:
             result = result.noting(
                 "Every setting that went on diverged, so the model is one that was stopped."
             )
-        fold, model = self._fold(row), record.best_model or self._trained_again(trial, trainer)
-        theta = np.asarray(fold.theta(model), fold.unpenalised.dtype)
-        noise = self._noise(fold, theta, record.trials_of(row))
+        train_set, model = (
+            self._train_set(row),
+            record.best_model or self._trained_again(trial, trainer),
+        )
+        theta = np.asarray(train_set.theta(model), train_set.unpenalised.dtype)
+        noise = self._noise(train_set, theta, record.trials_of(row))
         within_noise, best_first = ranking.mark_noise(noise), ranking.best_first()
         names, rows = list(self.grid[0]), len(self.design.y)
         edges = edges_of(row, best_first, names, rows)
         result = result.noting(*edge_notes(row, edges))
-        gap = epoch_gap(fold.problem(Strengths.of(row)), theta)
+        gap = epoch_gap(train_set.problem(Strengths.of(row)), theta)
         return result.adding(
             **ranking.entries(),
             **best_of_each(best_first, names, rows),
@@ -272,13 +277,13 @@ class Sweep:
         """The model of an earlier trial that did not win then, and so was not saved."""
         alone = TrialGroup(self.axes.solver(trial), [[trial]])
         ((_, outcome),) = self._train([alone], trainer, lambda rows: None)
-        return self._fold(trial).model(outcome.theta)
+        return self._train_set(trial).model(outcome.theta)
 
 
-def _training_sample(fold: Fold) -> Problem:
-    data = fold.design.data
+def _training_sample(train_set: TrainingSet) -> Problem:
+    data = train_set.design.data
     if len(data) <= CURVE_ROWS:
-        return fold.unpenalised
+        return train_set.unpenalised
     rows = np.sort(np.random.default_rng(0).permutation(len(data))[:CURVE_ROWS])
-    weights = None if fold.weights is None else fold.weights[rows]
-    return fold.scored_on(data.take(rows).replace(weights=weights))
+    weights = None if train_set.weights is None else train_set.weights[rows]
+    return train_set.scored_on(data.take(rows).replace(weights=weights))

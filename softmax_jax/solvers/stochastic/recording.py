@@ -34,14 +34,14 @@ class Recorder(Pytree):
         most_per_epoch: How many of those any one epoch has.
         within_epochs: Whether any of them is not at an epoch's end.
         functions: Those of the pair (W, b), from `traced`.
-        watched: Rows on which to take the run's metrics too.
+        monitored: Rows on which to take the run's metrics too.
     """
 
     steps: Int[ArrayLike, " records"]
     most_per_epoch: int = static()
     within_epochs: bool = static()
     functions: tuple[Closure, ...]
-    watched: tuple[Problem, ...] = ()
+    monitored: tuple[Problem, ...] = ()
 
     @classmethod
     def of(
@@ -50,22 +50,22 @@ class Recorder(Pytree):
         solver: StochasticSolver,
         steps: Int[np.ndarray, " records"],
         functions: Mapping[str, Closure],
-        watched: tuple[Problem, ...] = (),
+        monitored: tuple[Problem, ...] = (),
     ) -> "Recorder | None":
         """None if there is nothing to measure."""
-        if not len(steps) or not (functions or watched):
+        if not len(steps) or not (functions or monitored):
             return None
         per_epoch = solver.updates_per_epoch(problem)
         if within_epochs := bool((steps[steps < solver.updates(problem)] % per_epoch).any()):
             _require_minibatches(problem, solver)
         most = np.unique(np.maximum(steps - 1, 0) // per_epoch, return_counts=True)[1].max()
         return cls(
-            steps.astype(np.int32), int(most), within_epochs, (*functions.values(),), watched
+            steps.astype(np.int32), int(most), within_epochs, (*functions.values(),), monitored
         )
 
     def blank(self, problem: Problem, metrics: tuple[Metric, ...]) -> Curves:
         """The curves before any step."""
-        scored = jax.ShapeDtypeStruct((len(self.watched), len(metrics)), problem.dtype)
+        scored = jax.ShapeDtypeStruct((len(self.monitored), len(metrics)), problem.dtype)
         kinds = scored, *(function.result for function in self.functions)
         return tuple(jnp.zeros((np.size(self.steps), *one.shape), one.dtype) for one in kinds)
 
@@ -120,7 +120,7 @@ class Recorder(Pytree):
         return repeat(stretch, start, first, last, self.most_per_epoch + 1)[:2]
 
     def _measured(self, problem: Problem, metrics: tuple[Metric, ...], theta: Theta) -> Curves:
-        found = [scores(rows.replace(loss=problem.loss), theta, metrics) for rows in self.watched]
+        found = [scores(rows.replace(loss=problem.loss), theta, metrics) for rows in self.monitored]
         scored = jnp.array(found, problem.dtype).reshape(-1, len(metrics))
         pair = _as_pair(problem, theta)
         return scored, *(function(pair) for function in self.functions)

@@ -18,9 +18,9 @@ from softmax_jax.data.array_kinds import is_sparse
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.moments import moments
 from softmax_jax.data.reading import listed
-from softmax_jax.design.anchors import Anchor, Initialiser
+from softmax_jax.design.anchors import GivenWeights, Initialiser
 from softmax_jax.design.coordinates import Coordinates, Theta
-from softmax_jax.design.design import Design, Rows, Strengths, Vector
+from softmax_jax.design.design import Design, RowValues, Strengths, Vector
 from softmax_jax.errors import InputError
 from softmax_jax.models.model import KEPT_READING, Model
 from softmax_jax.runtime.buffers import padded, with_weights
@@ -36,7 +36,7 @@ MOST_FREE_UNKNOWNS, MOST_NEARLY_FREE_UNKNOWNS = 10_000, 1024
 _origin_at_mean, _objective = compiled(origin_at_mean), compiled(Problem.objective)
 
 
-class Fold:
+class TrainingSet:
     """Some of a design's rows, with the imputation and scaling that they alone determine.
 
     A first-order solver that the user chose must see the columns as the penalty does, because its
@@ -50,7 +50,11 @@ class Fold:
     """
 
     def __init__(
-        self, design: Design, solver: Solver | None, counts: Rows | None = None, trials: int = 1
+        self,
+        design: Design,
+        solver: Solver | None,
+        counts: RowValues | None = None,
+        trials: int = 1,
     ) -> None:
         self.design, self.weights = design, design.weights(counts)
         self.conditioned = solver is None or solver.second_order
@@ -78,7 +82,7 @@ class Fold:
         return self.design.features.count + self.coordinates.intercept
 
     @functools.cached_property
-    def row_weights(self) -> Rows:
+    def row_weights(self) -> RowValues:
         """`weights`, or ones."""
         return np.ones(len(self.design.y)) if self.weights is None else self.weights
 
@@ -92,11 +96,11 @@ class Fold:
         """What stands in for each column's gaps, if the design's matrix still has them."""
         return self.moments[0] if self.design.keeps_gaps else None
 
-    def with_params(self, params: Mapping[str, Any]) -> "Fold":
+    def with_params(self, params: Mapping[str, Any]) -> "TrainingSet":
         """The same fold with other hyperparameters."""
         return self.with_design(self.design.with_params(params)) if params else self
 
-    def with_design(self, design: Design) -> "Fold":
+    def with_design(self, design: Design) -> "TrainingSet":
         """The same fold for a design from `Design.with_params`. It shares every array."""
         other = copy.copy(self)
         other.design, other.unpenalised = design, self.unpenalised.replace(loss=design.loss)
@@ -194,7 +198,7 @@ class Fold:
         model = model.restated(features)
         return self.coordinates.theta(model.coef, model.intercept)
 
-    def start(self, start: Anchor | Initialiser | None, seed: int) -> Theta | None:
+    def start(self, start: GivenWeights | Initialiser | None, seed: int) -> Theta | None:
         """The θ for a start that the user asked for, if any."""
         if start is None:
             return None
@@ -230,7 +234,7 @@ class Fold:
         )
         return placed(problem, memory, for_trials=self.for_trials, buffered=self.buffered)
 
-    def _weighted(self, problem: Problem, weights: Rows | None) -> Problem:
+    def _weighted(self, problem: Problem, weights: RowValues | None) -> Problem:
         if self.for_trials:  # Minibatches are quicker without any weights.
             return problem.replace(weights=weights)
         return with_weights(problem, weights)
@@ -248,7 +252,7 @@ class Fold:
             self.coordinates = dataclasses.replace(self.coordinates, origin=origin)
             self.unpenalised = problem.replace(origin=origin)
 
-    def _origin_with(self, anchor: Anchor | None) -> Theta:
+    def _origin_with(self, anchor: GivenWeights | None) -> Theta:
         """Some weights measured from zero, with their own intercepts or else with suitable ones."""
         from_zero = dataclasses.replace(self.coordinates, origin=None)
         origin = np.zeros(self.unpenalised.shape)

@@ -7,7 +7,7 @@ from softmax_jax.core.problem import Problem
 from softmax_jax.runtime import hosts, threads
 from softmax_jax.runtime.placement import trial_devices
 
-LEAST_TEAM_OUTPUTS = 64  # Narrower products lose more than another thread gains.
+LEAST_WORKER_OUTPUTS = 64  # Narrower products lose more than another thread gains.
 # The multiplications that take as long as compiling for a new size, which is a second.
 COMPILING_WORK, ACCELERATED_COMPILING_WORK = 6e10, 3e13
 
@@ -23,7 +23,7 @@ def first_size(problem: Problem, trials: int, survivors: int) -> int:
     size = _equal_size(problem, trials)
     if not (survivors and suits_threads(problem)):
         return size
-    least = math.ceil(LEAST_TEAM_OUTPUTS / problem.outputs)
+    least = math.ceil(LEAST_WORKER_OUTPUTS / problem.outputs)
     return min(size, max(least, _equal_size(problem, survivors)))
 
 
@@ -35,6 +35,6 @@ def size_after_pruning(problem: Problem, size: int, trials: int, epochs_left: in
 
 
 def _equal_size(problem: Problem, trials: int) -> int:
-    most = min(trials, trials * problem.outputs // LEAST_TEAM_OUTPUTS)
-    teams = max(1, min(most, threads.cores())) if suits_threads(problem) else 1
-    return math.ceil(trials / teams)
+    most = min(trials, trials * problem.outputs // LEAST_WORKER_OUTPUTS)
+    workers = max(1, min(most, threads.cores())) if suits_threads(problem) else 1
+    return math.ceil(trials / workers)

@@ -45,11 +45,11 @@ def advance(batch: Batch, run: Run, until: Any) -> tuple[Run, Array, bool]:
     return with_curvature(moved, run.state.curvature), history, bool(due)
 
 
-def compile_ahead(stepping: Batch, reviewing: Batch, run: Run) -> None:
+def compile_ahead(stepping: Batch, checking: Batch, run: Run) -> None:
     """While this core compiles the next program of a run, let another begin those after it."""
     if is_stale(run):
         _advance.compile_ahead(stepping, run, np.int32(0))
-    review.compile_ahead(reviewing, _without_memory(run))
+    check.compile_ahead(checking, _without_memory(run))
 
 
 def is_stale(run: Run) -> bool:
@@ -67,32 +67,32 @@ def measured_at_start(batch: Batch, run: Run) -> Run:
     return run.replace(progress=_measure_start(batch, _without_memory(run)))
 
 
-def reviewed(batch: Batch, run: Run) -> Run:
-    """The run after a review."""
-    return run.replace(progress=jax.block_until_ready(review(batch, _without_memory(run))))
+def checked(batch: Batch, run: Run) -> Run:
+    """The run after a check."""
+    return run.replace(progress=jax.block_until_ready(check(batch, _without_memory(run))))
 
 
 def _without_memory(run: Run) -> Run:
-    """What a review reads. The solver's own memory would tie it to one solver and one precision."""
+    """What a check reads. The solver's own memory would tie it to one solver and one precision."""
     return run.replace(state=run.state.replace(memory=None, curvature=None), curves=())
 
 
 @functools.partial(compiled, work="brief")
-def review(batch: Batch, run: Run) -> Progress:
-    """The progress after a review."""
+def check(batch: Batch, run: Run) -> Progress:
+    """The progress after a check."""
     if not ranks_rows(batch):
-        return loop.review(batch, run).progress
+        return loop.check(batch, run).progress
 
     def one(job: Job, member: Array) -> Progress:
-        return loop.review(Batch(job), members_of(run, member)).progress
+        return loop.check(Batch(job), members_of(run, member)).progress
 
     return in_turns(batch, one, len(run.state.theta), batch.job.problem.rows)
 
 
 @compiled
-def review_at(batch: Batch, thetas: Float[Array, "members k d"]) -> Progress:
+def check_at(batch: Batch, thetas: Float[Array, "members k d"]) -> Progress:
     """The same for runs that start and end at these points."""
-    return loop.review(batch, loop.start(batch, thetas)).progress
+    return loop.check(batch, loop.start(batch, thetas)).progress
 
 
 def ranks_rows(batch: Batch) -> bool:

@@ -1,4 +1,4 @@
-"""A team: trials of a stochastic solver that one program takes through an epoch on one thread."""
+"""A worker: trials of a stochastic solver that one program takes through an epoch on one thread."""
 
 import functools
 import math
@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int
 from softmax_jax.core.gap_estimates import gradient_mapping
 from softmax_jax.core.metrics import scores, scores_and_gradient
 from softmax_jax.core.problem import Problem, Theta
-from softmax_jax.engine import moves
+from softmax_jax.engine import programs
 from softmax_jax.engine.snapshots import on_host
 from softmax_jax.runtime.compilation import compiled
 from softmax_jax.runtime.placement import across_trials, on_device, trial_devices
@@ -22,14 +22,14 @@ from softmax_jax.solvers.loop import RUN_AXES, Batch, Job, Run
 from softmax_jax.solvers.stochastic.block_sizes import fastest
 
 
-class Team:
+class Worker:
     """Its jobs share their minibatches, and step under one `vmap`. A single fit needs none.
 
     Args:
-        everyone: The jobs of all teams, so that the same settings vary in each.
+        everyone: The jobs of all workers, so that the same settings vary in each.
         places: Its own among those. One may occur again, as padding.
         example: Any one of the jobs.
-        watched: The rows to score after each epoch.
+        monitored: The rows to score after each epoch.
     """
 
     run: Run
@@ -39,13 +39,13 @@ class Team:
         everyone: Batch,
         places: Int[np.ndarray, " size"],
         example: Job,
-        watched: Sequence[Problem],
+        monitored: Sequence[Problem],
     ) -> None:
         self.places, self.size, self.alone = places, len(places), everyone.varying is None
         job = on_device(everyone.with_varying(lambda leaf: across_trials(leaf[places])))
         job = job.replace(problem=job.problem.replace(models=self.size))
-        self._watched = [rows.replace(models=self.size) for rows in watched]
-        self._scoring = everyone.replace(job=job).for_review()
+        self._monitored = [rows.replace(models=self.size) for rows in monitored]
+        self._scoring = everyone.replace(job=job).for_check()
         # A named optimizer starts alike at every batch size, so those share that program.
         starter = job.solver if job.solver.has_users_code else job.solver.replace(batch_size=None)
         self._starting = everyone.replace(job=job.replace(solver=starter))
@@ -55,9 +55,9 @@ class Team:
 
     def start(self, thetas: Float[np.ndarray, "size k d"]) -> None:
         """Begin the runs at these points."""
-        self.run = moves.start(self._starting, self._placed(thetas))
+        self.run = programs.start(self._starting, self._placed(thetas))
         if thetas.any():
-            self.run = moves.measured_at_start(self._scoring, self.run)
+            self.run = programs.measured_at_start(self._scoring, self.run)
 
     def resume(self, run: Run) -> None:
         """Go on from runs like those of `saved`."""
@@ -70,22 +70,22 @@ class Team:
 
     def layout(self, thetas: Float[np.ndarray, "size k d"]) -> Run:
         """The shapes and types of the runs."""
-        return jax.eval_shape(moves.start, self._starting, thetas[0] if self.alone else thetas)
+        return jax.eval_shape(programs.start, self._starting, thetas[0] if self.alone else thetas)
 
     def take_epoch(self) -> Float[np.ndarray, "size columns"]:
         """Train for an epoch, and return each trial's row of `Outcome.history`."""
-        if moves.is_stale(self.run):
-            self.run = moves.refresh(self._stepping, self.run)
+        if programs.is_stale(self.run):
+            self.run = programs.refresh(self._stepping, self.run)
         self.run, rows = epoch(self._stepping, self.run)
-        measured = watch(self._scoring, self._watched, self.run.state.theta)
+        measured = epoch_scores(self._scoring, self._monitored, self.run.state.theta)
         return np.hstack([np.asarray(part).reshape(self.size, -1) for part in (rows, measured)])
 
-    def review(self, thetas: Float[np.ndarray, "size k d"] | None) -> None:
+    def check(self, thetas: Float[np.ndarray, "size k d"] | None) -> None:
         """Score all training rows, with the latest weights or with these, and find the status."""
         run = self.run
         if thetas is not None:
             run = run.replace(state=run.state.replace(theta=self._placed(thetas)))
-        self.run = self.run.replace(progress=moves.reviewed(self._scoring, run).progress)
+        self.run = self.run.replace(progress=programs.checked(self._scoring, run).progress)
 
     def thetas(self) -> Float[np.ndarray, "size k d"]:
         """The latest weights."""
@@ -103,8 +103,8 @@ def epoch(batch: Batch, run: Run) -> tuple[Run, Float[Array, "*members 2"]]:
 
 
 @compiled
-def watch(
-    batch: Batch, watched: Sequence[Problem], theta: Array
+def epoch_scores(
+    batch: Batch, monitored: Sequence[Problem], theta: Array
 ) -> Float[Array, "*members scores"]:
     """Each member's metrics on each of some sets of rows, and then two norms.
 
@@ -114,7 +114,7 @@ def watch(
 
     def one(job: Job, theta: Theta) -> Float[Array, " scores"]:
         problem, metrics = job.problem, job.metrics
-        first, *others = (rows.replace(loss=problem.loss) for rows in watched)
+        first, *others = (rows.replace(loss=problem.loss) for rows in monitored)
         on_first, gradient = scores_and_gradient(first, theta, metrics)
         slope = gradient_mapping(problem, theta, gradient, jnp.ones((), theta.dtype))
         W = problem.split(theta if problem.origin is None else theta + problem.origin)[0]
@@ -123,7 +123,9 @@ def watch(
             [on_first, *(scores(rows, theta, metrics) for rows in others), norms]
         )
 
-    if not moves.ranks_rows(batch):
+    if not programs.ranks_rows(batch):
         return batch.each(one, theta, axes=(0,), out=0)
-    most_rows = max(rows.rows for rows in watched)
-    return moves.in_turns(batch, lambda job, member: one(job, theta[member]), len(theta), most_rows)
+    most_rows = max(rows.rows for rows in monitored)
+    return programs.in_turns(
+        batch, lambda job, member: one(job, theta[member]), len(theta), most_rows
+    )

@@ -11,7 +11,7 @@ from softmax_jax.core.named_metrics import ERROR
 from softmax_jax.core.problem import Problem
 from softmax_jax.design.coordinates import Theta
 from softmax_jax.design.design import Design
-from softmax_jax.design.fold import Fold
+from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.curves import Curves
 from softmax_jax.engine.outcome import FIRST_SCORE, Outcome
 from softmax_jax.errors import InputError, spelled
@@ -26,7 +26,7 @@ NORMS = ("gradient_norm", "weight_norm")
 class Trial(NamedTuple):
     """One run of a stochastic solver. Without a `start`, it begins at θ = 0."""
 
-    fold: Fold
+    train_set: TrainingSet
     problem: Problem
     solver: StochasticSolver
     start: Theta | None
@@ -57,27 +57,34 @@ class BestEpochs:
 
 
 @dataclasses.dataclass(frozen=True)
-class Watcher:
+class Monitor:
     """Scores some sets of rows after each epoch, for a single fit and for a sweep alike.
 
     Attributes:
-        watched: Those rows by name. The first are training rows, which also give the gradient.
+        monitored: Those rows by name. The first are training rows, which also give the gradient.
         curves: What else is recorded, and when.
     """
 
     design: Design
-    watched: dict[str, Problem]
+    monitored: dict[str, Problem]
     curves: Curves
 
     @classmethod
     def of(
-        cls, fold: Fold, watched: dict[str, Problem], solvers: Sequence[StochasticSolver]
-    ) -> "Watcher":
+        cls,
+        train_set: TrainingSet,
+        monitored: dict[str, Problem],
+        solvers: Sequence[StochasticSolver],
+    ) -> "Monitor":
         """For the runs of some solvers on a fold."""
-        return cls(fold.design, watched, Curves(fold.design, watched, fold.unpenalised, solvers))
+        return cls(
+            train_set.design,
+            monitored,
+            Curves(train_set.design, monitored, train_set.unpenalised, solvers),
+        )
 
     def __post_init__(self) -> None:
-        if self.options.epoch == "best" and "validation" not in self.watched:
+        if self.options.epoch == "best" and "validation" not in self.monitored:
             raise InputError(
                 f"{spelled('epoch', 'best')} chooses on validation rows. Give "
                 f"{spelled('validation')} or {spelled('validation_fraction')}."
@@ -93,7 +100,7 @@ class Watcher:
     def columns(self) -> list[str]:
         """The names of what is measured."""
         metrics = self.design.metrics
-        return [*(f"{rows}_{metric.name}" for rows in self.watched for metric in metrics), *NORMS]
+        return [*(f"{rows}_{metric.name}" for rows in self.monitored for metric in metrics), *NORMS]
 
     def costs(self, history: Float[np.ndarray, "*rows columns"]) -> Float[np.ndarray, "*rows"]:
         """The validation scores in some rows of a history. Lower is better, and NaN the worst."""
@@ -134,7 +141,7 @@ class Watcher:
             self.options.callback(rows)
 
     def _named(self, measured: Float[np.ndarray, " columns"]) -> Row:
-        scores, row = measured[FIRST_SCORE : -len(NORMS)].reshape(len(self.watched), -1), Row()
-        for rows, own in zip(self.watched, scores, strict=True):
+        scores, row = measured[FIRST_SCORE : -len(NORMS)].reshape(len(self.monitored), -1), Row()
+        for rows, own in zip(self.monitored, scores, strict=True):
             row |= self.design.named_scores(rows, own)
         return row | dict(zip(NORMS, measured[-len(NORMS) :].tolist(), strict=True))
