@@ -32,7 +32,7 @@ def compiler_options(work: Work, leaves: list[Any]) -> dict[str, Any]:
     if not HAS_OPTIONS or default_platform() != "cpu":
         return {}
     if jax.config.values["jax_disable_most_optimizations"]:
-        return QUICK | NO_LIBRARY | UNOPTIMISED
+        return QUICK | UNOPTIMISED | ({} if work == "epochs" else NO_LIBRARY)
     # Machine code is made in so many pieces at once, and each piece has a fixed cost.
     pieces = {"xla_cpu_parallel_codegen_split_count": cores()}
     is_small = all(math.prod(jax.typeof(leaf).shape) <= SMALL_INPUT for leaf in leaves)

@@ -35,9 +35,10 @@ def on_predictions(evaluation: Evaluation) -> list[str]:
     if model.class_weighted:
         example = ""
         if len(model.classes) == 2:
+            mean = evaluation.sample.shares @ predictions.claim
             example = (
-                f" That of {model.classes[1]!r} is {evaluation.sample.shares @ predictions.claim:.1%} "
-                f"on average, but {present[1]:.1%} of the rows have it."
+                f" That of {model.classes[1]!r} is {mean:.1%} on average, but {present[1]:.1%} of "
+                "the rows have it."
             )
         return [
             f"Class weights have shifted the probabilities, so they are not risks.{example} "
