@@ -1,10 +1,13 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import operator
 import re
 import shlex
 from pathlib import Path
 
 import pytest
+
+import softmax_jax as sj
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -12,6 +15,11 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
 def run_console(block, cli):
@@ -48,6 +56,25 @@ def test_every_command_in_the_manual_parses():
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links(page):
-    targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_links_lead_to_files_and_to_headings(page):
+    for path, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not heading or heading in anchors(target), f"{path}#{heading}"
+
+
+def test_the_reference_lists_exactly_the_public_names():
+    first_cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/reference.md").read_text(), re.M)
+    assert sorted(re.findall(r"`(\w+)`", " ".join(first_cells))) == sorted(sj.__all__)
+
+
+def test_every_name_that_the_manual_uses_exists():
+    text = "".join(page.read_text() for page in PAGES)
+    for name in set(re.findall(r"\bsj\.([\w.]*\w)", text)) - {"NAME"}:
+        assert operator.attrgetter(name)(sj) is not None
+
+
+def test_every_file_that_the_architecture_page_names_exists():
+    named = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    assert named
+    assert [name for name in named if not (ROOT / "softmax_jax" / name).exists()] == []

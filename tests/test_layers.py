@@ -1,6 +1,7 @@
 """Imports point one way, and the layers that promise to do without something keep that promise."""
 
 import ast
+import graphlib
 import re
 from pathlib import Path
 
@@ -47,6 +48,27 @@ def test_a_layer_imports_only_from_those_before_it():
         and LAYERS.index(name.split(".")[1]) > LAYERS.index(layer_of(file))
     ]
     assert upward == []
+
+
+def module_of(file):
+    return ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(
+        ".__init__"
+    )
+
+
+def test_no_imports_form_a_circle_even_within_functions():
+    modules = {module_of(file): file for file in FILES}
+    graph = {
+        module: {name if name in modules else name.rpartition(".")[0] for name in imports(file)}
+        for module, file in modules.items()
+    }
+    assert set(modules) <= set(graphlib.TopologicalSorter(graph).static_order())
+
+
+def test_nothing_above_the_engine_knows_of_padding():
+    knowing = re.compile(r"runtime\.buffers|real_rows|problem\.filled")
+    layers = {layer_of(file) for file in FILES if knowing.search(file.read_text())}
+    assert layers <= {"core", "solvers", "runtime", "design", "engine"}
 
 
 def test_the_architecture_page_lists_the_folders_in_that_order():
