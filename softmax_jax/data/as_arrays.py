@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from softmax_jax.data.array_kinds import is_sparse
-from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.examples import Examples
 from softmax_jax.data.features.features import Features
 from softmax_jax.data.labels.labels import learn_labels
 from softmax_jax.data.moments import moments
 
 
-def as_arrays(data: Dataset, training: Dataset, loss: Any) -> tuple[Any, np.ndarray | None]:
+def as_arrays(data: Examples, training: Examples, loss: Any) -> tuple[Any, np.ndarray | None]:
     """X and y of some rows, with the columns, the scale and the classes of the training rows."""
     features = Features.learn(training)
     X = features.matrix(data, [])

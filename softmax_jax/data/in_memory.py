@@ -11,11 +11,10 @@ from jaxtyping import Float, Shaped
 
 from softmax_jax.data.array_kinds import are_missing, is_sparse, is_table
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.schema import schema_of
+from softmax_jax.data.schema import DURATION_UNIT, schema_of
 from softmax_jax.data.spelling import EXACT_INTEGERS, in_one_spelling
 from softmax_jax.errors import InputError, spelled
 
-DURATION_UNIT = "days"
 WHAT = {
     "X": "features",
     "y": "labels",

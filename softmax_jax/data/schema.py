@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-WIDE = 200  # From so many columns on, a table's numbers are handled as one block.
+WIDE = 200  # The numbers of a table with at least this many columns are handled as one block.
+DURATION_UNIT = "days"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +34,7 @@ def schema_of(values: Any) -> Schema:
 
 def with_schema(table: Any, schema: Schema) -> Any:
     """A DataFrame that shares the table's values and carries this schema."""
-    from softmax_jax.data.tables.frame import SchemaFrame
+    from softmax_jax.data.schema_frame import SchemaFrame  # This imports pandas, which is slow.
 
     frame = SchemaFrame(table, copy=False)
     frame._schema = schema

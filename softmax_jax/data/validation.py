@@ -9,8 +9,8 @@ import numpy as np
 from softmax_jax.data.array_kinds import are_missing, is_sparse, is_table
 from softmax_jax.data.blocks import row_blocks
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.digests import digest_of
 from softmax_jax.data.features.features import Features, column_names_of
+from softmax_jax.data.fingerprint import digest_of
 from softmax_jax.data.in_memory import WHAT
 from softmax_jax.data.spelling import abridged
 from softmax_jax.errors import InputError, spelled

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from softmax_jax.data.features.words import Vocabulary
-from softmax_jax.data.in_memory import DURATION_UNIT
 from softmax_jax.data.moments import moments
+from softmax_jax.data.schema import DURATION_UNIT
 from softmax_jax.data.spelling import abridged, label_key, truth_value
 
 NO_VALUE = "(missing)"

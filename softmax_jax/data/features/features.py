@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 
 from softmax_jax.data.array_kinds import is_sparse, is_table
 from softmax_jax.data.blocks import row_blocks
-from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.examples import Examples
 from softmax_jax.data.features import polynomial
 from softmax_jax.data.features.column import NO_VALUE, Column, learn_column, learn_numbers
 from softmax_jax.data.features.polynomial import Centring
@@ -62,7 +62,7 @@ class Features:
 
     @classmethod
     def learn(
-        cls, data: Dataset, degree: int = 1, reference: bool = False, intercept: bool = True
+        cls, data: Examples, degree: int = 1, reference: bool = False, intercept: bool = True
     ) -> "Features":
         """Learn from training rows. With `reference`, a category's first level gets no column.
 
@@ -125,7 +125,7 @@ class Features:
             conventions=conventions,
         )
 
-    def centred(self, data: Dataset, intercept: bool, at_means: bool) -> "Features":
+    def centred(self, data: Examples, intercept: bool, at_means: bool) -> "Features":
         """A copy that takes products about the columns' means, or else about typical values.
 
         Those round least, but depend on the order of the rows, so they suit no penalty.
@@ -182,7 +182,7 @@ class Features:
         is_word = len(prefixes) == 1 and name.startswith(prefixes[0])
         return f"“{name.removeprefix(prefixes[0])}”" if is_word else name
 
-    def matrix(self, data: Dataset, notes: list[str], keep_gaps: bool = False) -> Any:
+    def matrix(self, data: Examples, notes: list[str], keep_gaps: bool = False) -> Any:
         """The data's matrix, not yet divided. Unseen categories are counted in `notes`.
 
         With `keep_gaps`, missing numbers stay NaN for the caller to fill; that needs degree 1.
@@ -255,14 +255,14 @@ class Features:
     def _level_count(self) -> int:
         return sum(len(column.levels) for column in self._categories)
 
-    def _number_columns(self, data: Dataset, keep_gaps: bool = False) -> Any:
+    def _number_columns(self, data: Examples, keep_gaps: bool = False) -> Any:
         """The columns that products are made of."""
         if not is_table(data.X):
             return data.X
         plain = dataclasses.replace(self, columns=tuple(self._numbers), degree=1, centring=None)
         return plain.matrix(data, [], keep_gaps)[:, : self._base_count]
 
-    def _two_valued(self, data: Dataset, intercept: bool) -> tuple[int, ...]:
+    def _two_valued(self, data: Examples, intercept: bool) -> tuple[int, ...]:
         """Without an intercept, a square repeats its column only if one of the values is 0."""
         if not self._base_count:
             return ()
@@ -274,7 +274,7 @@ class Features:
             has_more |= ((ends[0] < values) & (values < ends[1])).any(axis=0)
         return tuple(np.flatnonzero(~has_more & (intercept | (ends == 0).any(axis=0))).tolist())
 
-    def _require_same_unit(self, data: Dataset) -> None:
+    def _require_same_unit(self, data: Examples) -> None:
         if data.divisor not in (1, self.divisor):
             raise InputError(
                 f"{data.name} holds images, which are divided by {data.divisor:g}, but the model "
@@ -339,7 +339,7 @@ def _fewer_terms() -> str:
     return f"Lower {spelled('degree')} or use fewer {spelled('features')}."
 
 
-def _learn_columns(data: Dataset, reference: bool, intercept: bool) -> tuple[Column, ...]:
+def _learn_columns(data: Examples, reference: bool, intercept: bool) -> tuple[Column, ...]:
     columns = []
     has_constant = intercept  # A full set of one-hot columns sums to a constant too.
     schema, learned = data.schema, {}

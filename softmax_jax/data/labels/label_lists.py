@@ -9,7 +9,7 @@ from unicodedata import normalize
 import numpy as np
 from jaxtyping import Real, UInt8
 
-from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.examples import AnyExamples
 from softmax_jax.data.spelling import abridged
 from softmax_jax.errors import InputError
 from softmax_jax.runtime import limits
@@ -70,7 +70,7 @@ def is_target_of(column: str, target: str) -> bool:
     return bool(re.fullmatch(rf"{re.escape(column)}(=.*|\[\d+\])", target, re.DOTALL))
 
 
-def with_label_set(data: Dataset, targets: Targets) -> Dataset:
+def with_label_set(data: AnyExamples, targets: Targets) -> AnyExamples:
     """Give held-out data the label columns of training, if those came from lists of labels.
 
     A label that training never saw has no output to score, so it is left out with a note.

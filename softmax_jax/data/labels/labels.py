@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 from softmax_jax.core.targets import TargetKind
 from softmax_jax.data import spelling
 from softmax_jax.data.array_kinds import are_missing, is_table
-from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.examples import AnyExamples, Examples
 from softmax_jax.data.labels import unseen
 from softmax_jax.data.reading import Conventions
 from softmax_jax.data.spelling import PADDED, abridged, label_key, places_among
@@ -68,7 +68,7 @@ class Labels:
         classes = self.classes[1:] if self.kind == "binary" else self.classes
         return [str(name) for name in classes or self.targets]
 
-    def encode(self, data: Dataset, held_out: bool = False) -> np.ndarray:
+    def encode(self, data: Examples, held_out: bool = False) -> np.ndarray:
         """A data set's labels as the loss takes them.
 
         Among `held_out` rows, a few may be of a class that training never saw, and get `UNSEEN`.
@@ -120,7 +120,9 @@ class Labels:
             return predictions.astype(int)
         return predictions[:, 0] if self.outputs == 1 else predictions
 
-    def _class_numbers(self, y: np.ndarray, data: Dataset, held_out: bool) -> Int[np.ndarray, " m"]:
+    def _class_numbers(
+        self, y: np.ndarray, data: Examples, held_out: bool
+    ) -> Int[np.ndarray, " m"]:
         distinct, inverse = _unique(y)
         labels = [data.spellings.get(label, label) for label in distinct]
         written = isinstance(labels[0], str)
@@ -136,7 +138,7 @@ class Labels:
         return numbers[inverse].astype(np.int32)
 
 
-def learn_labels(data: Dataset, kind: TargetKind | None) -> Labels:
+def learn_labels(data: Examples, kind: TargetKind | None) -> Labels:
     """Learn the outputs for a loss that takes this kind of target. With None, infer the kind."""
     y = _checked_labels(data)
     if y.ndim == 2:
@@ -166,7 +168,7 @@ def learn_labels(data: Dataset, kind: TargetKind | None) -> Labels:
     return Labels(kind, _ranked(classes, data) if kind == "ordinal" else classes, data.targets)
 
 
-def with_classes(data: Dataset, classes: Sequence[Any]) -> Dataset:
+def with_classes(data: AnyExamples, classes: Sequence[Any]) -> AnyExamples:
     """The data with its classes in an order that the user has listed."""
     y = _checked_labels(data)
     present = _unique(y)[0] if y.ndim == 1 else []
@@ -179,7 +181,7 @@ def with_classes(data: Dataset, classes: Sequence[Any]) -> Dataset:
     return data.replace(classes=tuple(present[i] for i in np.argsort(places)), ordered=True)
 
 
-def strata(data: Dataset, kind: TargetKind | None) -> np.ndarray | None:
+def strata(data: Examples, kind: TargetKind | None) -> np.ndarray | None:
     """Each row's class number, if splits should be stratified."""
     y = _checked_labels(data)
     continuous = kind == "real" or has_proportions(data, kind)
@@ -192,7 +194,7 @@ def rarest_labels(y: Float[np.ndarray, "m k"]) -> Int[np.ndarray, " m"]:
     return np.unique(np.where(y.any(axis=1), counts.argmin(axis=1), -1), return_inverse=True)[1]
 
 
-def has_proportions(data: Dataset, kind: TargetKind | None) -> bool:
+def has_proportions(data: Examples, kind: TargetKind | None) -> bool:
     """Whether a row's target is the shares of some classes among several outcomes."""
     y = _checked_labels(data)
     if y.ndim == 1:
@@ -200,7 +202,7 @@ def has_proportions(data: Dataset, kind: TargetKind | None) -> bool:
     return y.dtype.kind == "f" and kind in (None, "classes") and bool((y % 1).any())
 
 
-def missing_labels(data: Dataset) -> Bool[np.ndarray, " m"]:
+def missing_labels(data: Examples) -> Bool[np.ndarray, " m"]:
     """Which rows lack a target, or one of several."""
     y = np.asarray(data.y)
     missing = are_missing(y)
@@ -209,14 +211,14 @@ def missing_labels(data: Dataset) -> Bool[np.ndarray, " m"]:
     return np.asarray(missing.reshape(len(y), -1).any(axis=1))
 
 
-def _are_proportions(y: np.ndarray, data: Dataset) -> bool:
+def _are_proportions(y: np.ndarray, data: Examples) -> bool:
     """Whether the labels are numbers from 0 to 1, some strictly between, and not named classes."""
     if y.ndim > 1 or y.dtype.kind != "f" or data.classes:
         return False
     return bool(((y >= 0) & (y <= 1)).all() and (y % 1).any())
 
 
-def _ranked(classes: tuple[Any, ...], data: Dataset) -> tuple[Any, ...]:
+def _ranked(classes: tuple[Any, ...], data: Examples) -> tuple[Any, ...]:
     """Classes from the lowest to the highest. The alphabet says nothing about that."""
     limits.require_at_most(len(classes), MOST_ORDERED_CLASSES, "ordered classes", "Merge some.")
     if data.ordered:
@@ -230,7 +232,7 @@ def _ranked(classes: tuple[Any, ...], data: Dataset) -> tuple[Any, ...]:
     return tuple(sorted(classes, key=label_key))
 
 
-def _classes(y: np.ndarray, data: Dataset, trusted: bool) -> tuple[Any, ...]:
+def _classes(y: np.ndarray, data: Examples, trusted: bool) -> tuple[Any, ...]:
     """The classes in order. They are `trusted` if the user has said that they are classes."""
     classes, numbers = _unique(y)
     target = f"The target {data.targets[0]!r}" if data.targets else f"The target of {data.name}"
@@ -260,7 +262,7 @@ def _classes(y: np.ndarray, data: Dataset, trusted: bool) -> tuple[Any, ...]:
 
 
 def _refuse_measurements(
-    classes: list[Any], counts: Int[np.ndarray, " k"], data: Dataset, target: str
+    classes: list[Any], counts: Int[np.ndarray, " k"], data: Examples, target: str
 ) -> None:
     """Refuse a target that is more likely a quantity or an ID than a class."""
     if data.conventions.target_unit:
@@ -325,7 +327,7 @@ def _unique(y: np.ndarray) -> tuple[list[Any], np.ndarray]:
     return list(places), np.array([places[v] for v in values])
 
 
-def _checked_labels(data: Dataset) -> np.ndarray:
+def _checked_labels(data: Examples) -> np.ndarray:
     """The labels as a vector, or as a matrix of at least two columns, with none missing."""
     y = data.y
     if y is None:

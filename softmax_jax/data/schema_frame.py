@@ -8,16 +8,15 @@ from typing import Any
 
 import pandas as pd
 
-from softmax_jax.data.schema import Schema, schema_of
-
 
 class _KeepsSchema:
-    _schema = Schema()
+    _schema: Any = None  # It is only passed on here. `schema.py` sets it and reads it.
 
     def __finalize__(self, other: Any, *args: Any, **kwargs: Any) -> Any:
         """pandas calls this on each result. Stacked tables keep a schema that they all share."""
-        first, *others = map(schema_of, getattr(other, "input_objs", [other]))
-        if first != Schema() and all(schema == first for schema in others):
+        sources = getattr(other, "input_objs", [other])
+        first, *others = (one._schema if isinstance(one, _KeepsSchema) else None for one in sources)
+        if first is not None and all(schema == first for schema in others):
             self._schema = first
         return super().__finalize__(other, *args, **kwargs)  # type: ignore[misc]
 
