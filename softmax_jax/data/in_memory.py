@@ -25,13 +25,13 @@ WHAT = {
 }
 
 
-def with_plain_arrays(data: Dataset, gaps_allowed: bool, format_1: bool) -> Dataset:
+def with_plain_arrays(data: Dataset, gaps_allowed: bool, by_value: bool) -> Dataset:
     """Make the labels, weights and groups NumPy arrays, and remove masks.
 
     Args:
         data: As the user gave it.
         gaps_allowed: Whether masked features and labels become gaps. Otherwise they are refused.
-        format_1: Whether it is for a model of format 1, whose arrays of times keep their own unit.
+        by_value: Whether values stay as they are stored, so that times keep their own unit.
     """
     given = {name: from_tensor(values) for name, values in {"X": data.X, **data.per_row()}.items()}
     require_same_index(given)
@@ -39,9 +39,9 @@ def with_plain_arrays(data: Dataset, gaps_allowed: bool, format_1: bool) -> Data
     for field, values in given.items():
         what = f"The {WHAT[field]} of {data.name}"
         values = unmasked(values, what, gaps_allowed and field in ("X", "y"))
-        plain[field] = values if field == "X" else _as_array(values, what, format_1)
+        plain[field] = values if field == "X" else _as_array(values, what, by_value)
     data = with_declared_classes(data, data.y).replace(**plain)
-    if format_1:
+    if by_value:
         return data
     if isinstance(data.X, np.ndarray) and data.X.dtype.kind in "mM":
         data = data.replace(X=in_days(data.X))
@@ -205,10 +205,10 @@ def _columns(values: Any) -> list[Any]:
     return [plain_column(pd.Series(values))]
 
 
-def _as_array(values: Any, what: str, format_1: bool) -> np.ndarray:
+def _as_array(values: Any, what: str, by_value: bool) -> np.ndarray:
     if is_sparse(values):
         return values.toarray()
-    if _is_pandas(values) and not format_1:
+    if _is_pandas(values) and not by_value:
         columns = [np.asarray(column) for column in _columns(values)]
         if not is_table(values):
             return columns[0]
@@ -223,6 +223,6 @@ def _as_array(values: Any, what: str, format_1: bool) -> np.ndarray:
         return array.astype(np.float32)
     if array.dtype.kind == "U" and isinstance(values, list | tuple) and (array == "nan").any():
         return np.array(values, object)  # NumPy turned a NaN among strings into "nan".
-    if array.dtype.kind == "O" and array.ndim == 1 and not format_1:
+    if array.dtype.kind == "O" and array.ndim == 1 and not by_value:
         return np.asarray(_columns(array)[0])
     return array

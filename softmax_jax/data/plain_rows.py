@@ -18,37 +18,48 @@ from softmax_jax.data.features.column import Column, Levels
 from softmax_jax.data.features.features import Features, only_text_column
 from softmax_jax.data.features.typed_columns import TypedColumns
 from softmax_jax.data.folding import nfkc_casefold
+from softmax_jax.data.readers.formats import names_a_file
 from softmax_jax.data.schema import schema_of
 from softmax_jax.data.spelling import EXACT_INTEGERS, MISSING
 
 NUMBER_TYPES = (float, int, np.floating, np.integer)
 
 
+def wrap_single_row(source: Any, features: Features, has_format: bool) -> Any:
+    """Wrap one text, or the numbers of one example, as a sequence of rows."""
+    if isinstance(source, str) and only_text_column(features):
+        return source if has_format or names_a_file(source) else [source]
+    is_array = isinstance(source, np.ndarray) and features.columns is None and features.width > 1
+    if is_array and source.shape in ((features.width,), features.image_shape):
+        return source.reshape(1, -1)
+    return source
+
+
 def plain_rows(source: Any, features: Features, missing: Sequence[str]) -> Dataset | None:
-    """What `load` would make of these rows, if they are plain. Their X is not a DataFrame."""
+    """What `load` would make of these rows, if they are plain. A table comes as `TypedColumns`."""
     if features.columns is None:
         return Dataset(source) if is_plain_array(source, features.width) else None
     if features.conventions.by_value or features.conventions.offset:
         return None
     if (cells := _cells_by_column(source, features)) is None:
         return None
-    words = {word.strip().lower() for word in missing}
+    gap_spellings = {word.strip().lower() for word in missing}
     typed = TypedColumns(features.columns, len(next(iter(cells.values()), ())), {}, {}, {})
     for column in features.columns:
-        own = cells.get(column.name)
-        if not own or not all(_is_plain(cell, column, words) for cell in own):
+        values = cells.get(column.name)
+        if not values or not all(_is_plain(cell, column, gap_spellings) for cell in values):
             return None
         if column.words:
-            typed.texts[column.name] = own
+            typed.texts[column.name] = values
         elif column.has_levels:
-            typed.levels[column.name] = Levels(np.arange(len(own)), [*map(str, own)])
+            typed.levels[column.name] = Levels(np.arange(len(values)), [*map(str, values)])
         else:
-            typed.numbers[column.name] = np.array(own, float)
+            typed.numbers[column.name] = np.array(values, float)
     return Dataset(typed, conventions=features.conventions)
 
 
 def is_plain_array(X: Any, width: int) -> bool:
-    """Whether it is a NumPy matrix of so many columns of finite numbers, and quick to check."""
+    """Whether X is a small NumPy matrix of finite numbers, with `width` columns."""
     if type(X) is not np.ndarray or X.shape[1:] != (width,) or not 0 < X.size <= BLOCK_CELLS:
         return False
     return X.dtype in (np.float32, np.float64, np.uint8) and bool(np.isfinite(X).all())

@@ -185,8 +185,9 @@ class Conventions:
         gaps: As in `Reading`.
         offset: The columns that were added to the outputs.
         target_unit: The unit of a target that was a duration.
-        by_value: Whether labels and levels match by value alone, so that 3.10 is 3.1. They do in
-            models of format 1.
+        by_value: Whether values are taken as they are stored. Labels and levels then match by
+            value alone, so that 3.10 is 3.1, and arrays of times keep their own unit. The
+            migration of old models sets this.
         referenced: The categories whose reference level the user chose. They have one under a
             penalty too.
     """

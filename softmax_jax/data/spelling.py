@@ -94,7 +94,7 @@ def truth_value(label: Any) -> int | None:
 
 
 def garbled(text: str) -> str:
-    """UTF-8 text misread as Windows-1252, which models of format 1 may have been trained on."""
+    """UTF-8 text misread as Windows-1252, as an old model may have seen it in training."""
     return text.encode(errors="replace").decode("cp1252", errors="replace")
 
 

@@ -1,111 +1,99 @@
-"""The terms that moved each row's output most, from that of the average training row."""
+"""The terms that moved every_output row's output furthest from that of the average training row."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import scipy.sparse
 from jaxtyping import Float, Int
 
-from softmax_jax.data.array_kinds import is_table
 from softmax_jax.data.blocks import row_blocks
-from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features.column import NO_VALUE, Column
 from softmax_jax.data.features.features import Features
-from softmax_jax.errors import InputError, within
-
-if TYPE_CHECKING:
-    from softmax_jax.models.model import Model
-
-Reasons = list[dict[str, Any]]
-MOST_TERMS = 1000
+from softmax_jax.data.features.typed_columns import TypedColumns
+from softmax_jax.data.labels.labels import Labels
 
 
-def explanations(model: "Model", data: Dataset, X: Any, count: int) -> list[Reasons]:
-    """For each row, its `count` terms with the largest effects, either way.
+def largest_effects(
+    X: Any,
+    table: TypedColumns | None,
+    predictions: Iterable[np.ndarray],
+    *,
+    W: Float[np.ndarray, "r n"],
+    means: Float[np.ndarray, " n"],
+    features: Features,
+    labels: Labels,
+    count: int,
+) -> list[list[dict[str, Any]]]:
+    """For every_output row, the `count` terms whose effects are largest in absolute value.
 
-    X is what `Model.features_of` has made of the data.
+    Args:
+        X: The rows' feature matrix.
+        table: The cells that X was made from, if there are any. They appear in the terms' names.
+        predictions: The predicted class numbers, in blocks. Only read for three classes or more.
+        W: The calibrated weights.
+        means: The features' means in training.
     """
-    within("explain", count, 1, MOST_TERMS + 1, whole=True)
-    if model.means is None:
-        raise InputError(
-            "This model does not hold the means of its training rows, which effects are measured "
-            "from. Train it again with fit, sweep or cross-validation."
-        )
-    inner, (W, _) = model.centred or model, model.linear_part()
-    names, membership = _terms(inner.features)
-    W = W[1:] - W[0] if len(model.classes) == len(W) == 2 else W
-    by_class = len(model.classes) == len(W)
-    W = W - W.mean(axis=0) if by_class else W
-    at_means = scipy.sparse.csr_array(W * model.means) @ membership
-    blocks = model.output_blocks(data, [], X=X)
+    names, membership = _terms(features)
+    W = W[1:] - W[0] if len(labels.classes) == len(W) == 2 else W
+    by_class = len(labels.classes) == len(W)
     if by_class:
-        predicted = np.concatenate([model.link.predictions_of(H) for _, H in blocks]).astype(int)
-    prefixes = [""] if by_class or len(W) == 1 else [f"{name}: " for name in model.labels.names]
-    shown = _TermNames(names, inner.features, data)
+        W, predicted = W - W.mean(axis=0), np.concatenate(list(predictions)).astype(int)
+    at_means = scipy.sparse.csr_array(W * means) @ membership
+    prefixes = [""] if by_class or len(W) == 1 else [f"{name}: " for name in labels.names]
+    columns = {column.name: column for column in features.columns or () if not column.words}
 
-    found: list[Reasons] = [[] for _ in range(len(data))]
+    found: list[list[dict[str, Any]]] = [[] for _ in range(X.shape[0])]
     for rows in row_blocks(X, len(prefixes) * int(np.diff(at_means.indptr).max())):
         block = scipy.sparse.csr_array(X[rows], dtype=float)
-        each = [np.full(block.shape[0], output) for output in range(len(prefixes))]
+        every_output = [np.full(block.shape[0], output) for output in range(len(prefixes))]
         parts = [
-            _times(block, W, outputs) @ membership - at_means[outputs]
-            for outputs in ([predicted[rows]] if by_class else each)
+            _weighted(block, W, outputs) @ membership - at_means[outputs]
+            for outputs in ([predicted[rows]] if by_class else every_output)
         ]
-        for row, place, effect in _largest(scipy.sparse.hstack(parts, format="csr"), count):
-            output, term = divmod(place, len(names))
-            name = prefixes[output] + shown(term, rows.start + row)
-            found[rows.start + row].append({"term": name, "effect": effect})
+        for row, index, effect in _largest(scipy.sparse.hstack(parts, format="csr"), count):
+            output, term = divmod(index, len(names))
+            name, row = names[term], rows.start + row
+            if table is not None and name in columns:
+                name = f"{name}={_cell(table, columns[name], row)}"
+            found[row].append({"term": prefixes[output] + name, "effect": effect})
     return found
 
 
 def _terms(features: Features) -> tuple[list[str], Any]:
     """The terms, and which features make up each. A column's levels, powers and flag are one."""
-    names, columns = features.names, features.columns or ()
-    numbers = [column for column in columns if column.is_number]
-    base = [column.name for column in numbers] if columns else names[: features.width]
-    products = features.products
-    owners = ["*".join(base[i] for i in dict.fromkeys(factors)) for factors in products]
-    owners += [column.name for column in numbers if column.flagged]
-    owners += [c.name for c in columns if c.kind == "category" for _ in c.levels]
+    names = features.names
+    base = [c.name for c in features.number_columns] if features.columns else names
+    owners = ["*".join(base[i] for i in dict.fromkeys(term)) for term in features.products]
+    owners += [column.name for column in features.flagged_columns]
+    owners += [column.name for column in features.categories for _ in column.levels]
     owners += names[len(owners) :]
-    places = {name: place for place, name in enumerate(dict.fromkeys(owners))}
-    cells = np.arange(len(owners)), [places[name] for name in owners]
-    return list(places), scipy.sparse.csr_array((np.ones(len(owners)), cells))
+    indices = {name: index for index, name in enumerate(dict.fromkeys(owners))}
+    cells = np.arange(len(owners)), [indices[name] for name in owners]
+    return list(indices), scipy.sparse.csr_array((np.ones(len(owners)), cells))
 
 
-def _times(X: Any, W: Float[np.ndarray, "k n"], outputs: Int[np.ndarray, " b"]) -> Any:
-    """Each entry times its weight for its own row's output."""
+def _weighted(X: Any, W: Float[np.ndarray, "k n"], outputs: Int[np.ndarray, " b"]) -> Any:
+    """Each entry times its weight for its values row's output."""
     weights = W[np.repeat(outputs, np.diff(X.indptr)), X.indices]
     return scipy.sparse.csr_array((X.data * weights, X.indices, X.indptr), X.shape)
 
 
 def _largest(effects: Any, count: int) -> Any:
-    """The row, the column and the value of each row's largest entries."""
+    """The row, the column and the value of every_output row's largest entries."""
     effects.eliminate_zeros()
     effects.sort_indices()
     rows = np.repeat(np.arange(effects.shape[0]), np.diff(effects.indptr))
     order = np.lexsort((-abs(effects.data), rows))
     kept = order[np.arange(len(order)) - effects.indptr[rows] < count]
-    return zip(*(own[kept].tolist() for own in (rows, effects.indices, effects.data)), strict=True)
+    return zip(
+        *(values[kept].tolist() for values in (rows, effects.indices, effects.data)), strict=True
+    )
 
 
-class _TermNames:
-    """Names a term, with the row's own value if it is a column of a table."""
-
-    def __init__(self, names: list[str], features: Features, data: Dataset) -> None:
-        self._names, self._X = names, data.X
-        self._columns = {c.name: c for c in features.columns or ()} if is_table(data.X) else {}
-        self._values: dict[str, np.ndarray] = {}
-
-    def __call__(self, term: int, row: int) -> str:
-        if (name := self._names[term]) not in self._columns:
-            return name
-        if name not in self._values:
-            self._values[name] = self._X[name].to_numpy()
-        return f"{name}={_cell(self._columns[name], self._values[name][row])}"
-
-
-def _cell(column: Column, value: Any) -> str:
-    if isinstance(value, str):
-        return value or NO_VALUE
+def _cell(table: TypedColumns, column: Column, row: int) -> str:
+    if column.has_levels:
+        codes, levels = table.levels[column.name]
+        return levels[codes[row]] or NO_VALUE
+    value = table.numbers[column.name][row]
     return NO_VALUE if np.isnan(value) else column.shown(value)

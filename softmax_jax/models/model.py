@@ -10,30 +10,39 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from softmax_jax.data.array_kinds import is_sparse, is_table
+from softmax_jax.data.array_kinds import is_sparse
 from softmax_jax.data.blocks import row_blocks
 from softmax_jax.data.checks.profile import Profile
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.features.features import Features, only_text_column
+from softmax_jax.data.features.features import Features
 from softmax_jax.data.features.typed_columns import TypedColumns
 from softmax_jax.data.labels.labels import Labels
-from softmax_jax.data.plain_rows import plain_rows
-from softmax_jax.data.readers.formats import names_a_file
+from softmax_jax.data.plain_rows import plain_rows, wrap_single_row
 from softmax_jax.data.sources import load
-from softmax_jax.errors import InputError, opened, spelled
+from softmax_jax.errors import InputError, opened, spelled, within
+from softmax_jax.models.export import files
+from softmax_jax.models.export.description import ExportedModel
+from softmax_jax.models.file_format import read_model, write_model
 from softmax_jax.models.formula import evaluated
 from softmax_jax.models.link import Link, Outputs
-from softmax_jax.models.storage import read_arrays, write_arrays
 
 MODEL_FILE = "model.npz"
-KEPT_READING = ("missing",)  # The rest describes one file, not the meaning of its columns.
+# The reading options that a model keeps. The others describe one file, and not its columns.
+KEPT_READING = ("missing",)
+MOST_EXPLAINED_TERMS = 1000
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Model:
-    """Outputs are  (features.matrix(data) / features.divisor) @ coef.T + intercept + offset.
+    """A trained linear model, with all that it needs to read new data.
 
-    Its methods take whatever `load` takes, and the same options.
+    Get one from `sj.fit(...).model` or `sj.load_model(path)`. `predict` and the other methods that
+    take `data` accept whatever `load` does, and the same options:
+
+        model.predict("new.csv")
+        model.predict_proba({"age": 41, "plan": "basic"})
+
+    Its outputs are (features.matrix(data) / features.divisor) @ coef.T + intercept + offset.
 
     Attributes:
         coef: A row per output, a column per entry of `features.names`. The outputs for ordered
@@ -49,8 +58,8 @@ class Model:
         has_offset: Whether it was trained with an offset, which new data must then have too.
         class_weighted: Whether class weights have shifted the probabilities, with no calibration.
         profile: For a table, the ranges of its columns in training.
-        means: Those of the features in training, which `explain` measures effects from. Words
-            and sparse features have 0.
+        means: The features' means in training, which `explain` measures effects from. They are 0
+            for words and sparse features.
     """
 
     coef: Float[np.ndarray, "k n"]
@@ -72,7 +81,7 @@ class Model:
 
     @property
     def is_finite(self) -> bool:
-        """Whether all its numbers are, which they need not be after training has diverged."""
+        """Whether all coefficients and intercepts are finite. After divergence they may not be."""
         return bool(np.isfinite(self.coef).all() and np.isfinite(self.intercept).all())
 
     @property
@@ -133,8 +142,8 @@ class Model:
     def features_of(self, data: Dataset, notes: list[str]) -> Any:
         """The matrix of data from `read`, with notes on what is unlike the training rows."""
         features = (self.centred or self).features
-        if features.columns is not None and is_table(data.X):
-            data = data.replace(X=TypedColumns.of(data.X, features.columns))
+        if (table := TypedColumns.of(data.X, features.columns)) is not None:
+            data = data.replace(X=table)  # The matrix and the notes then share one count of words.
         X = features.matrix(data, notes)
         if self.profile is not None:
             notes += self.profile.notes(data, features)
@@ -145,9 +154,10 @@ class Model:
     ) -> Iterator[tuple[slice, Outputs]]:
         """The outputs for data from `read`, some rows at a time, as in `row_blocks`.
 
-        X is what `features_of` has made of the data, if that is at hand.
+        X is what `features_of` has made of the data, if the caller has that already.
         """
-        model, X = self.centred or self, self.features_of(data, notes) if X is None else X
+        model = self.centred or self
+        X = self.features_of(data, notes) if X is None else X
         offset = self.checked_offset(data.offset, len(data), data.name)
 
         def outputs(rows: slice) -> Outputs:
@@ -172,30 +182,50 @@ class Model:
 
     def outputs(self, data: Any, **reading: Any) -> Outputs:
         """XW + b, before any link: the logits of a classifier."""
-        return self._by_blocks(np.asarray, data, reading)
+        return self._map_outputs(np.asarray, data, reading)
 
     def predict(self, data: Any, **reading: Any) -> np.ndarray:
         """Predictions in the user's own labels."""
-        return self._by_blocks(self.predictions, data, reading)
+        return self._map_outputs(self.predictions, data, reading)
 
     def predict_proba(self, data: Any, **reading: Any) -> Float[np.ndarray, "m c"]:
         """A probability per class or, for multi-label data, per label."""
-        return self._by_blocks(self.probabilities, data, reading)
+        return self._map_outputs(self.probabilities, data, reading)
 
     def explain(self, data: Any, terms: int = 3, **reading: Any) -> list[list[dict[str, Any]]]:
         """For each row, the terms that moved its output most, each as a `term` and an `effect`."""
-        from softmax_jax.models.explanation import explanations
-
-        rows, notes = self._every_row(data, reading), list[str]()
-        found = explanations(self, rows, self.features_of(rows, notes), terms)
+        rows, notes = self._rows_to_predict(data, reading), list[str]()
+        found = self.explanations(rows, self.features_of(rows, notes), terms)
         for note in notes:
             warnings.warn(note, stacklevel=2)
         return found
 
+    def explanations(self, data: Dataset, X: Any, terms: int) -> list[list[dict[str, Any]]]:
+        """As `explain`, for data from `read` and its matrix from `features_of`."""
+        from softmax_jax.models.explanation import largest_effects  # It imports SciPy.
+
+        within("explain", terms, 1, MOST_EXPLAINED_TERMS + 1, whole=True)
+        if self.means is None:
+            raise InputError(
+                "This model does not hold the means of its training rows, which effects are "
+                "measured from. Train it again with fit, sweep or cross-validation."
+            )
+        features = (self.centred or self).features
+        return largest_effects(
+            X,
+            TypedColumns.of(data.X, features.columns),
+            (self.link.predictions_of(H) for _, H in self.output_blocks(data, [], X=X)),
+            W=self.linear_part()[0],
+            means=self.means,
+            features=features,
+            labels=self.labels,
+            count=terms,
+        )
+
     def matrix(self, data: Any, **reading: Any) -> Any:
         """The features that `to_sklearn` takes. For a table they are a DataFrame, unless sparse."""
         features = (self.centred or self).features
-        X = features.matrix(self._every_row(data, reading), [])
+        X = features.matrix(self._rows_to_predict(data, reading), [])
         if features.columns is None or features.sparse:
             return X
         import pandas as pd
@@ -206,13 +236,11 @@ class Model:
         """A fitted scikit-learn estimator that predicts from `matrix` as this model does."""
         from softmax_jax.models.export.scikit_learn import estimator_of
 
-        return estimator_of(self)
+        return estimator_of(self._exported())
 
     def export(self, path: str | Path, format: str | None = None) -> None:
         """Write the whole model as "onnx" or "json". By default the file's suffix decides."""
-        from softmax_jax.models.export.files import export
-
-        export(self, Path(path), format)
+        files.export(self._exported(), Path(path), format)
 
     def predictions(self, H: Outputs) -> np.ndarray:
         """The predictions that some outputs stand for, in the user's own labels."""
@@ -226,49 +254,39 @@ class Model:
 
     def save(self, path: str | Path) -> None:
         """Write the .npz file that `load_model` reads."""
-        header: dict[str, Any] = {
-            "features": self.features.to_json(),
-            "labels": dataclasses.asdict(self.labels),
-        }
-        header |= {"loss": self.loss, "link": vars(self.link), "reading": self.reading}
-        header |= {"has_offset": self.has_offset, "class_weighted": self.class_weighted}
-        arrays = {"coef": self.coef, "intercept": self.intercept}
-        if self.profile is not None:
-            arrays["profile"] = np.stack(dataclasses.astuple(self.profile))
-        if self.means is not None:
-            arrays["means"] = self.means
-        if centred := self.centred:
-            header["features"] = centred.features.to_json()
-            arrays |= {"centred_coef": centred.coef, "centred_intercept": centred.intercept}
-        write_arrays(Path(path), header, arrays)
+        write_model(Path(path), vars(self))
 
-    def _as_rows(self, data: Any, reading: dict[str, Any]) -> Any:
-        """One text, or the numbers of one example, as a sequence of rows."""
-        features = self.features
-        if isinstance(data, str) and only_text_column(features):
-            return data if reading.get("format") or names_a_file(data) else [data]
-        is_array = isinstance(data, np.ndarray) and features.columns is None and features.width > 1
-        if is_array and data.shape in ((features.width,), features.image_shape):
-            return data.reshape(1, -1)
-        return data
+    def _exported(self) -> ExportedModel:
+        return ExportedModel(
+            *self.linear_part(),
+            (self.centred or self).features,
+            self.labels,
+            self.link,
+            self.loss,
+            self.has_offset,
+            list(self.reading.get("missing", ())),
+        )
 
-    def _every_row(self, data: Any, reading: dict[str, Any]) -> Dataset:
+    def _rows_to_predict(self, data: Any, reading: dict[str, Any]) -> Dataset:
+        """Read the data without losing a row, so that the predictions line up with it."""
         if reading.get("gaps") == "drop":
             raise InputError("Every row gets a prediction, so gaps='drop' does not apply.")
-        rows = self.read(self._as_rows(data, reading), **reading)
+        data = wrap_single_row(data, self.features, has_format=bool(reading.get("format")))
+        missing = self.reading.get("missing", ())
+        if not reading and (rows := plain_rows(data, self.features, missing)) is not None:
+            return rows
+        rows = self.read(data, **reading)
         # Data that comes with labels loses its totals, as it does in training.
         lost_rows = rows.given_rows is not None and not isinstance(data, Dataset)
         if lost_rows and not reading.keys() & {"split", "stray_rows"}:
             raise InputError(f"The predictions would not line up with the rows. {rows.notes[0]}")
         return rows
 
-    def _by_blocks(
+    def _map_outputs(
         self, convert: Callable[[Outputs], np.ndarray], data: Any, reading: dict[str, Any]
     ) -> np.ndarray:
-        data, notes = self._as_rows(data, reading), list[str]()
-        missing = self.reading.get("missing", ())
-        plain = None if reading else plain_rows(data, self.features, missing)
-        rows = self._every_row(data, reading) if plain is None else plain
+        """Convert the outputs block by block, so that they are never all in memory."""
+        rows, notes = self._rows_to_predict(data, reading), list[str]()
         blocks = [convert(H) for _, H in self.output_blocks(rows, notes)]
         for note in notes:
             warnings.warn(note, stacklevel=3)
@@ -293,25 +311,15 @@ def model_file(path: str | Path) -> Path:
 
 
 def load_model(path: str | Path) -> Model:
-    """A saved model, from its file or its run folder. Nothing in the file is ever run."""
+    """Load a saved model, from its model.npz or from the run folder that holds it.
+
+    Models of every earlier release open too. The file holds no code, and JAX is not needed.
+    """
     file = model_file(path)
     with opened(file, also=(LookupError, ValueError, TypeError, AttributeError, RuntimeError)):
-        header, arrays = read_arrays(file)
-        labels, features = header["labels"], Features.from_json(header["features"])
-        prefix = "centred_" if features.centring else ""
-        model = Model(
-            arrays[f"{prefix}coef"],
-            arrays[f"{prefix}intercept"],
-            features,
-            Labels(labels["kind"], tuple(labels["classes"]), tuple(labels["targets"])),
-            header["loss"],
-            Link(**header.get("link") or _link_of_format_1(labels["kind"], header["loss"])),
-            {name: header["reading"][name] for name in KEPT_READING if name in header["reading"]},
-            has_offset=header.get("has_offset", False),
-            class_weighted=header.get("class_weighted", False),
-            profile=Profile(*arrays["profile"]) if "profile" in arrays else None,
-            means=arrays.get("means"),
-        )
+        fields = read_model(file)
+        reading = {name: value for name, value in fields["reading"].items() if name in KEPT_READING}
+        model = Model(**fields | {"reading": reading})
         shapes = (len(model.labels.names), model.features.count), (model.labels.outputs,)
         if (model.coef.shape, model.intercept.shape) != shapes:
             raise ValueError("its coefficients do not match its features")
@@ -319,9 +327,3 @@ def load_model(path: str | Path) -> Model:
             if isinstance(formula, list):  # A damaged one must fail now, and not when it predicts.
                 evaluated(formula, model.intercept[None])
     return model.in_plain_powers()
-
-
-def _link_of_format_1(kind: str, loss: str) -> dict[str, Any]:
-    """Such a model has only the name of its loss, and just these three had probabilities."""
-    by_name = {"softmax": "softmax", "logistic": "sigmoid", "multilabel": "sigmoid"}
-    return {"kind": kind, "probabilities": by_name.get(loss)}

@@ -21,13 +21,12 @@ def prediction_table(
         notes.append("The model was trained with class weights, which shift its probabilities.")
     header, X, reasons = prediction_header(model), model.features_of(rows, notes), None
     if explain is not None:
-        from softmax_jax.models.explanation import explanations
-
-        reasons = _as_cells(explanations(model, rows, X, explain), explain)
+        reasons = _as_cells(model.explanations(rows, X, explain), explain)
         header += [f"{part} {i + 1}" for i in range(explain) for part in ("term", "effect")]
     if twice := set(header) & set(rows.kept):
         raise InputError(
-            f"The output has a column {twice.pop()!r} of its own, so that one cannot be kept."
+            f"The output has a column {twice.pop()!r} of its own, so that one cannot be kept. "
+            "Rename it in the data."
         )
     blocks = model.output_blocks(rows, notes, X=X)
 

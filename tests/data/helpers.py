@@ -1,6 +1,5 @@
 """Small tables and images that several test files share."""
 
-import dataclasses
 import json
 import struct
 
@@ -9,6 +8,7 @@ import pandas as pd
 
 import softmax_jax as sj
 from softmax_jax.data.features.features import Features
+from softmax_jax.models.file_format import features_from_json, features_to_json
 
 IMAGES, LABELS = np.arange(24, dtype=np.uint8).reshape(6, 2, 2), np.arange(6, dtype=np.uint8) % 3
 
@@ -21,7 +21,7 @@ def table(**columns):
 
 def saved(data):
     """The features as a model has them once it was saved and loaded."""
-    return Features.from_json(json.loads(json.dumps(dataclasses.asdict(Features.learn(data)))))
+    return features_from_json(json.loads(json.dumps(features_to_json(Features.learn(data)))))
 
 
 def idx(array, shape=None):

@@ -10,7 +10,10 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 import softmax_jax as sj
 from softmax_jax.data.features import words
 from softmax_jax.data.features.column import Column
+from softmax_jax.data.features.features import Features
 from softmax_jax.data.features.words import Vocabulary
+from softmax_jax.models.file_format import features_from_json, features_to_json
+from softmax_jax.models.migration import migrate
 from tests.samples import messages
 
 
@@ -56,10 +59,12 @@ def test_tokens_in_any_script(text, tokens):
 
 def test_a_saved_vocabulary_keeps_the_rule_that_it_was_learned_under():
     column = Column("m", "text", words=learned(["strasse", "straße rech nung", "rechnung"]))
-    saved = json.loads(json.dumps(column.to_json()))
-    assert Column.from_json(saved) == column
-    saved["words"] = {"terms": ["nung", "rechnung", "strasse", "straße"], "idf": [1, 1, 1, 1]}
-    of_format_2 = Column.from_json(Column.from_json(saved).to_json()).words
+    saved = json.loads(json.dumps(features_to_json(Features(1, (column,)))))
+    assert features_from_json(saved).columns == (column,)
+    terms = ["nung", "rechnung", "strasse", "straße"]
+    saved["columns"][0]["words"] = {"terms": terms, "idf": [1, 1, 1, 1]}
+    old = features_from_json(migrate({"features": saved, "link": {"kind": "real"}})["features"])
+    of_format_2 = features_from_json(json.loads(json.dumps(features_to_json(old)))).columns[0].words
     X = of_format_2.matrix(pd.Series(["STRASSE", "Straße", "rech\u00adnung"]))
     assert X.toarray().tolist() == [[0, 0, 1, 0], [0, 0, 0, 1], [1, 0, 0, 0]]
 

@@ -13,7 +13,7 @@ from softmax_jax.data.features.features import Features
 from softmax_jax.data.features.typed_columns import TypedColumns
 from softmax_jax.data.spelling import MOST_NOTES_ALIKE, abridged, capped
 
-Columns = Float[np.ndarray, " columns"]
+PerColumn = Float[np.ndarray, " columns"]
 
 SAMPLED_ROWS = 2000  # For medians.
 # A column is newly empty if its share of gaps has grown by this much, in at least so many rows.
@@ -34,17 +34,16 @@ class Profile:
         gaps: The share of rows that have no value.
     """
 
-    low: Columns
-    high: Columns
-    size: Columns
-    gaps: Columns
+    low: PerColumn
+    high: PerColumn
+    size: PerColumn
+    gaps: PerColumn
 
     @classmethod
     def of(cls, data: Dataset, features: Features) -> "Profile | None":
-        """That of some rows, if they are a table of these features."""
-        if features.columns is None or (table := as_table(data)) is None:
-            return None
-        return cls._of_columns(TypedColumns.of(table.X, features.columns))
+        """The profile of some rows, if they are a table of these features."""
+        typed = TypedColumns.of((as_table(data) or data).X, features.columns)
+        return None if typed is None else cls._of_columns(typed)
 
     @classmethod
     def _of_columns(cls, typed: TypedColumns) -> "Profile":
@@ -62,11 +61,10 @@ class Profile:
         return cls(low, high, size, gaps)
 
     def notes(self, data: Dataset, features: Features) -> list[str]:
-        """On the columns of new data that are newly empty, or far outside their training range."""
-        table = data if isinstance(data.X, TypedColumns) else as_table(data)
-        if table is None or features.columns is None:
+        """Notes on columns that are newly empty, or far outside their training range."""
+        table = as_table(data) or data
+        if (typed := TypedColumns.of(table.X, features.columns)) is None:
             return []
-        typed = TypedColumns.of(table.X, features.columns)
         now = self._of_columns(typed)
         found = _unknown_words(typed) | self._ranges(now, typed) | self._gaps(now, typed)
         notes = [f"Column {name!r} of {table.name} {text}" for name, text in found.items()]

@@ -13,12 +13,12 @@ from softmax_jax.data.schema import DURATION_UNIT
 from softmax_jax.data.spelling import abridged, label_key, truth_value
 
 NO_VALUE = "(missing)"
-# What `Column.places` returns for the categories that have no one-hot column.
+# What `Column.level_indices` returns for the categories that have no one-hot column.
 REFERENCE, UNSEEN = -1, -2
 
 
 class Levels(NamedTuple):
-    """The values of a category: for each row, the place of its level among some names."""
+    """The values of a category: for each row, the index of its level in `names`."""
 
     codes: Int[np.ndarray, " m"]
     names: list[str]
@@ -60,18 +60,6 @@ class Column:
     unit: str | None = None
     flagged: bool = False
     words: Vocabulary | None = None
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Column":
-        """The inverse of `to_json`."""
-        if words := fields.get("words"):
-            folding = words.get("folding", "lower")  # Format 2 did not name its rule.
-            words = Vocabulary(tuple(words["terms"]), tuple(words["idf"]), folding)
-        return dataclasses.replace(cls(**fields), levels=tuple(fields["levels"]), words=words)
-
-    def to_json(self) -> dict[str, Any]:
-        """As `dataclasses.asdict`, which would be slow for thousands of columns or words."""
-        return vars(self) | {"words": self.words and self.words.to_json()}
 
     @property
     def is_number(self) -> bool:
@@ -118,23 +106,23 @@ class Column:
         return text + " and flagged" if self.flagged else text
 
     def shown(self, value: float) -> str:
-        """One of its numbers, for a message."""
+        """A value of this column as a message shows it."""
         return str(np.datetime64(int(value // 1), "D")) if self.kind == "date" else f"{value:.7g}"
 
     def zeros_and_ones(
         self, values: Levels, source: str, notes: list[str]
     ) -> Float[np.ndarray, " m"]:
         """The values of a binary column as numbers, with NaN where missing."""
-        return np.where(values.gaps, np.nan, self.places(values, source, notes) == 0)
+        return np.where(values.gaps, np.nan, self.level_indices(values, source, notes) == 0)
 
-    def places(self, values: Levels, source: str, notes: list[str]) -> Int[np.ndarray, " m"]:
+    def level_indices(self, values: Levels, source: str, notes: list[str]) -> Int[np.ndarray, " m"]:
         """Each row's index in `levels`, or `REFERENCE`, or `UNSEEN` with a remark in `notes`."""
         known = {self.reference: REFERENCE} | {level: i for i, level in enumerate(self.levels)}
         if self.kind == "binary":
             known[""] = REFERENCE
         by_code = np.array([known.get(level, UNSEEN) for level in values.names])
-        places = by_code[values.codes]
-        if (unseen := places == UNSEEN).any():
+        indices = by_code[values.codes]
+        if (unseen := indices == UNSEEN).any():
             codes = list(dict.fromkeys(values.codes[unseen].tolist()))[:3]
             examples = ", ".join(repr(values.names[code] or NO_VALUE) for code in codes)
             effect = "add nothing to the outputs"
@@ -145,11 +133,11 @@ class Column:
                 f"Column {self.name!r} of {source} has {rows} with a category that "
                 f"training never saw ({examples}). They {effect}."
             )
-        return places
+        return indices
 
 
 def described_together(columns: Sequence[Column]) -> str:
-    """As `str` of one column, for many of one kind."""
+    """One description for many columns of the same kind."""
     first = columns[0]
     if first.is_number and first.kind != "binary":
         text = str(Column("", first.kind, unit=first.unit))

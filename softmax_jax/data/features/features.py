@@ -5,10 +5,9 @@ import functools
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool
 
 from softmax_jax.data.array_kinds import is_sparse, is_table
-from softmax_jax.data.blocks import row_blocks
 from softmax_jax.data.examples import Examples
 from softmax_jax.data.features import polynomial
 from softmax_jax.data.features.column import NO_VALUE, Column, learn_column, learn_numbers
@@ -18,15 +17,13 @@ from softmax_jax.data.features.words import Vocabulary
 from softmax_jax.data.moments import moments, typical_values
 from softmax_jax.data.reading import Conventions
 from softmax_jax.data.schema import WIDE
-from softmax_jax.data.spelling import abridged, capped
+from softmax_jax.data.spelling import abridged
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import limits
 
 DENSE_LEVELS = 256  # With more one-hot columns and words than this, the matrix is sparse.
 FEWER_LEVELS = "Drop the widest category."
 PIXEL_SAMPLE_ROWS = 1000  # How many rows are checked for pixels that were scaled already.
-# A model of format 1 saved only its spellings of a missing value, and reads new data with them.
-FORMAT_1 = Conventions(options=("missing",), by_value=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,8 +41,8 @@ class Features:
         image_shape: How to lay a row out as a picture.
         index_base: The number of the first feature in an svmlight file.
         centring: If there is one, the products are taken about the columns' centres.
-        two_valued: The places of the number columns that get no powers.
-        format_version: The format that the model was trained under, whose rules read new data.
+        two_valued: The indices of the number columns that get no powers.
+        format_version: The format of the release that trained it. Readers follow its rules.
         conventions: How the training data was read.
     """
 
@@ -64,10 +61,15 @@ class Features:
     def learn(
         cls, data: Examples, degree: int = 1, reference: bool = False, intercept: bool = True
     ) -> "Features":
-        """Learn from training rows. With `reference`, a category's first level gets no column.
+        """Learn the recipe from training rows.
 
-        Without an intercept the first category keeps all its levels, to stand in for one.
-        A category of two levels is one number, as if it were spelled 0 and 1.
+        Args:
+            data: The training rows.
+            degree: The degree of the polynomial expansion.
+            reference: Whether a category's first level gets no column. A category of two levels
+                is one number either way, as if it were spelled 0 and 1.
+            intercept: Whether the model has one. If not, the first category keeps all its levels,
+                which stand in for it.
         """
         if degree < 1:
             raise InputError(f"{spelled('degree')} must be at least 1, not {degree}.")
@@ -90,49 +92,25 @@ class Features:
         )
         levels = features._level_count
         limits.require_at_most(levels, limits.MOST_LEVELS, "one-hot columns", FEWER_LEVELS)
-        if degree > 1:
-            features = dataclasses.replace(
-                features, two_valued=features._two_valued(data, intercept)
-            )
-            terms = features._term_count
-            limits.require_at_most(terms, limits.MOST_TERMS, "polynomial terms", _fewer_terms())
-        return features
-
-    def to_json(self) -> dict[str, Any]:
-        """Its fields, as JSON's types."""
-        columns = self.columns and [column.to_json() for column in self.columns]
-        return dataclasses.asdict(dataclasses.replace(self, columns=None)) | {"columns": columns}
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Features":
-        """The inverse of `to_json`."""
-        fields = {"format_version": 1} | fields
-        columns, shape = fields["columns"], fields["image_shape"]
-        if columns is not None:
-            columns = tuple(map(Column.from_json, columns))
-        if centring := fields.get("centring"):
-            centring = Centring(tuple(centring["centres"]), centring["through_origin"])
-        conventions = FORMAT_1
-        if saved := fields.get("conventions"):
-            names = {key: tuple(value) for key, value in saved.items() if isinstance(value, list)}
-            conventions = Conventions(**saved | names)
-        return dataclasses.replace(
-            cls(**fields),
-            columns=columns,
-            image_shape=shape and tuple(shape),
-            centring=centring,
-            two_valued=tuple(fields.get("two_valued", ())),
-            conventions=conventions,
+        if degree == 1 or not features._base_count:
+            return features
+        numbers = features._factors(data, keep_gaps=True)
+        features = dataclasses.replace(
+            features, two_valued=polynomial.two_valued_columns(numbers, intercept)
         )
+        terms = features._term_count
+        limits.require_at_most(terms, limits.MOST_TERMS, "polynomial terms", _fewer_terms())
+        return features
 
     def centred(self, data: Examples, intercept: bool, at_means: bool) -> "Features":
         """A copy that takes products about the columns' means, or else about typical values.
 
-        Those round least, but depend on the order of the rows, so they suit no penalty.
+        Typical values cause the least rounding. But they depend on the order of the rows, so they
+        suit only fits without a penalty.
         """
         if self.degree == 1 or not self._base_count:
             return self
-        numbers = self._number_columns(data)
+        numbers = self._factors(data)
         centres = (
             moments(numbers, data.weights)[0] if at_means else typical_values(numbers, True)[0]
         )
@@ -153,12 +131,12 @@ class Features:
     @property
     def count(self) -> int:
         """The number of columns of the matrix."""
-        return self._term_count + len(self._flagged) + self._level_count + self.word_count
+        return self._term_count + len(self.flagged_columns) + self._level_count + self.word_count
 
     @property
     def numeric(self) -> Bool[np.ndarray, " n"]:
         """Which columns of the matrix hold numbers rather than one-hot levels or words."""
-        return np.arange(self.count) < self._term_count + len(self._flagged)
+        return np.arange(self.count) < self._term_count + len(self.flagged_columns)
 
     @property
     def names(self) -> list[str]:
@@ -167,12 +145,12 @@ class Features:
         A word has the name of its column before it, as in `message:lost card`.
         """
         if self.columns:
-            base = [column.term for column in self._numbers]
+            base = [column.term for column in self.number_columns]
         else:
             base = [f"x{i + (self.index_base or 0)}" for i in range(self.width)]
         terms = [polynomial.name(term, base) for term in self.products]
-        flags = [f"{c.name}={NO_VALUE}" for c in self._flagged]
-        levels = [f"{c.name}={level or NO_VALUE}" for c in self._categories for level in c.levels]
+        flags = [f"{c.name}={NO_VALUE}" for c in self.flagged_columns]
+        levels = [f"{c.name}={level or NO_VALUE}" for c in self.categories for level in c.levels]
         words = [f"{name}:{term}" for name, own in self.vocabularies.items() for term in own.terms]
         return terms + flags + levels + words
 
@@ -189,32 +167,32 @@ class Features:
         """
         X = data.X
         if self.columns is None or data.names == tuple(column_names_of(self)):
-            if X.shape[1] != self.width:
-                raise InputError(
-                    f"{data.name} has {X.shape[1]:,} features, but the model takes {self.width:,}."
-                )
-            self._require_same_unit(data)
+            self._require_same_width_and_unit(data)
             return self.expanded(X.to_numpy(float) if is_table(X) else X)
-        if not is_table(X) and not isinstance(X, TypedColumns):
+        if (table := TypedColumns.of(X, self.columns)) is None:
             names = abridged(column_names_of(self), 10)
             raise InputError(
                 f"The model takes a table with named columns ({names}), but {data.name} is not one."
             )
-        typed, gaps = TypedColumns.of(X, self.columns), []
-        numbers = np.empty((typed.rows, len(self._numbers)))
-        for place, column in enumerate(self._numbers):
-            if (values := typed.numbers.get(column.name)) is None:
-                values = column.zeros_and_ones(typed.levels[column.name], data.name, notes)
-            missing = np.isnan(values)
-            numbers[:, place] = values if keep_gaps else np.where(missing, column.fill, values)
-            if column.flagged:
-                gaps.append(missing)
+        numbers, flags = table.numbers_and_flags(data.name, notes, keep_gaps)
         numbers = self.expanded(numbers)
-        if gaps:
-            numbers[:, self._term_count :] = np.transpose(gaps)
+        if flags:
+            numbers[:, self._term_count :] = np.transpose(flags)
         if numbers.shape[1] == self.count:
             return numbers
-        return self._with_levels_and_words(numbers, typed, data.name, notes)
+        if not self.sparse:
+            two_copies = 2 * 8 * table.rows * self.count
+            limits.require_memory(two_copies, "The one-hot matrix", FEWER_LEVELS)
+        return table.with_levels_and_words(numbers, self.sparse, data.name, notes)
+
+    def expanded(self, X: Any) -> Any:
+        """Append the polynomial terms to complete number columns, and a zero for each gap flag."""
+        if self.degree > 1:
+            size = 8 * X.shape[0] * self._term_count
+            limits.require_memory(size, f"Degree {self.degree}", _fewer_terms())
+            X = X.toarray() if is_sparse(X) else np.asarray(X)
+            X = polynomial.expanded(X, self.products, self.divisor, self.centring)
+        return np.pad(X, ((0, 0), (0, len(self.flagged_columns)))) if self.flagged_columns else X
 
     @property
     def sparse(self) -> bool:
@@ -223,7 +201,7 @@ class Features:
 
     @property
     def vocabularies(self) -> dict[str, Vocabulary]:
-        """Those of the text columns, by name."""
+        """The vocabulary of each text column, by the column's name."""
         return {column.name: column.words for column in self.columns or () if column.words}
 
     @functools.cached_property
@@ -232,20 +210,23 @@ class Features:
         return sum(len(own.terms) for own in self.vocabularies.values())
 
     @functools.cached_property
-    def _numbers(self) -> list[Column]:
+    def number_columns(self) -> list[Column]:
+        """The table columns that become one number each."""
         return [column for column in self.columns or () if column.is_number]
 
     @functools.cached_property
-    def _flagged(self) -> list[Column]:
-        return [column for column in self._numbers if column.flagged]
+    def flagged_columns(self) -> list[Column]:
+        """The number columns whose gaps are marked by a column of flags."""
+        return [column for column in self.number_columns if column.flagged]
 
     @functools.cached_property
-    def _categories(self) -> list[Column]:
+    def categories(self) -> list[Column]:
+        """The table columns that become one-hot columns."""
         return [column for column in self.columns or () if column.kind == "category"]
 
     @property
     def _base_count(self) -> int:
-        return self.width if self.columns is None else len(self._numbers)
+        return self.width if self.columns is None else len(self.number_columns)
 
     @functools.cached_property
     def _term_count(self) -> int:
@@ -253,28 +234,22 @@ class Features:
 
     @functools.cached_property
     def _level_count(self) -> int:
-        return sum(len(column.levels) for column in self._categories)
+        return sum(len(column.levels) for column in self.categories)
 
-    def _number_columns(self, data: Examples, keep_gaps: bool = False) -> Any:
+    def _factors(self, data: Examples, keep_gaps: bool = False) -> Any:
         """The columns that products are made of."""
         if not is_table(data.X):
             return data.X
-        plain = dataclasses.replace(self, columns=tuple(self._numbers), degree=1, centring=None)
+        plain = dataclasses.replace(
+            self, columns=tuple(self.number_columns), degree=1, centring=None
+        )
         return plain.matrix(data, [], keep_gaps)[:, : self._base_count]
 
-    def _two_valued(self, data: Examples, intercept: bool) -> tuple[int, ...]:
-        """Without an intercept, a square repeats its column only if one of the values is 0."""
-        if not self._base_count:
-            return ()
-        X, ends = self._number_columns(data, keep_gaps=True), np.zeros((0, self._base_count))
-        has_more = np.zeros(self._base_count, bool)
-        for rows in row_blocks(X, self._base_count):
-            values = np.vstack([ends, X[rows].toarray() if is_sparse(X) else X[rows]])
-            ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
-            has_more |= ((ends[0] < values) & (values < ends[1])).any(axis=0)
-        return tuple(np.flatnonzero(~has_more & (intercept | (ends == 0).any(axis=0))).tolist())
-
-    def _require_same_unit(self, data: Examples) -> None:
+    def _require_same_width_and_unit(self, data: Examples) -> None:
+        if (width := data.X.shape[1]) != self.width:
+            raise InputError(
+                f"{data.name} has {width:,} features, but the model takes {self.width:,}."
+            )
         if data.divisor not in (1, self.divisor):
             raise InputError(
                 f"{data.name} holds images, which are divided by {data.divisor:g}, but the model "
@@ -286,37 +261,6 @@ class Features:
                 f"The model divides pixels by {self.divisor:g} itself, but those of "
                 f"{data.name} are at most 1. Give it raw pixels."
             )
-
-    def expanded(self, X: Any) -> Any:
-        """Append the polynomial terms to complete number columns, and a zero for each gap flag."""
-        if self.degree > 1:
-            size = 8 * X.shape[0] * self._term_count
-            limits.require_memory(size, f"Degree {self.degree}", _fewer_terms())
-            X = X.toarray() if is_sparse(X) else np.asarray(X)
-            X = polynomial.expanded(X, self.products, self.divisor, self.centring)
-        return np.pad(X, ((0, 0), (0, len(self._flagged)))) if self._flagged else X
-
-    def _with_levels_and_words(
-        self, numbers: Float[np.ndarray, "m t"], typed: TypedColumns, source: str, notes: list[str]
-    ) -> Any:
-        unseen, words = list[str](), list(typed.words.values())
-        places = [c.places(typed.levels[c.name], source, unseen) for c in self._categories]
-        notes += capped(unseen, f"columns of {source} have categories that training never saw")
-        each = [*zip(places, (len(column.levels) for column in self._categories), strict=True)]
-        if not self.sparse:
-            two_copies = 2 * 8 * typed.rows * self.count
-            limits.require_memory(two_copies, "The one-hot matrix", FEWER_LEVELS)
-            levels = [own[:, None] == np.arange(size) for own, size in each]
-            return np.hstack([numbers, *levels, *(part.toarray() for part in words)])
-        import scipy.sparse
-
-        parts = [scipy.sparse.csr_array(numbers)] if numbers.size else []
-        for own, size in each:
-            is_set = own >= 0
-            cells = np.ones(is_set.sum()), own[is_set], np.append(0, is_set.cumsum())
-            parts.append(scipy.sparse.csr_array(cells, (typed.rows, size)))
-        parts += words
-        return parts[0] if len(parts) == 1 else scipy.sparse.hstack(parts, format="csr")
 
 
 def column_names_of(like: Features | None) -> list[str]:

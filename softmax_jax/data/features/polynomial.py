@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Real
 
+from softmax_jax.data.array_kinds import is_sparse
+from softmax_jax.data.blocks import row_blocks
 from softmax_jax.errors import InputError, spelled
 
 Term = tuple[int, ...]  # The columns that are multiplied, in rising order and with repeats.
@@ -52,6 +54,20 @@ def terms(columns: int, degree: int, two_valued: Collection[int] = ()) -> list[T
         ]
         found = found + latest
     return found
+
+
+def two_valued_columns(X: Any, intercept: bool) -> tuple[int, ...]:
+    """The columns whose powers would only repeat them, because they have at most two values.
+
+    Without an intercept, a square repeats its column only if one of the values is 0.
+    """
+    width = X.shape[1]
+    extremes, has_more = np.zeros((0, width)), np.zeros(width, bool)
+    for rows in row_blocks(X, width):
+        values = np.vstack([extremes, X[rows].toarray() if is_sparse(X) else X[rows]])
+        extremes = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
+        has_more |= ((extremes[0] < values) & (values < extremes[1])).any(axis=0)
+    return tuple(np.flatnonzero(~has_more & (intercept | (extremes == 0).any(axis=0))).tolist())
 
 
 def count(columns: int, degree: int, two_valued: int) -> int:

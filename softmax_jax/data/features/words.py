@@ -34,8 +34,8 @@ class Vocabulary:
         terms: In alphabetical order. The two words of a pair have a space between them.
         idf: For each term, 1 + log(rows / rows that hold it). It is 0 for a term that only rows
             of weight 0 hold, so the folds of a search share their columns but not their words.
-        folding: How text is normalised before it is cut into words. Models of format 2 have
-            "lower": NFKC, and then lower case.
+        folding: How text is normalised before it is cut into words. "lower" is NFKC and then
+            lower case. Only old models have it.
     """
 
     terms: tuple[str, ...]
@@ -73,10 +73,6 @@ class Vocabulary:
         starts = np.searchsorted(rows, np.arange(len(texts) + 1))
         return scipy.sparse.csr_array((values, places, starts), (len(texts), len(self.terms)))
 
-    def to_json(self) -> dict[str, Any]:
-        """Its fields."""
-        return {"terms": self.terms, "idf": self.idf, "folding": self.folding}
-
     @functools.cached_property
     def _lookup(self) -> tuple[dict[str, int], Float[np.ndarray, " terms"]]:
         return {term: place for place, term in enumerate(self.terms)}, np.array(self.idf)
@@ -101,7 +97,7 @@ def _words(text: str, folding: Folding) -> list[str]:
     """The words of a text, in a form in which the spellings of one word are equal."""
     if text.isascii():
         return text.encode().translate(ASCII_WORDS).decode().replace("$", " $ ").split()
-    if folding == "lower":  # Letter by letter, and İ as i: that is how format 2 lowered them.
+    if folding == "lower":  # Each letter is lowered on its own, and İ becomes i.
         text = "".join(letter.lower()[0] for letter in normalize("NFKC", text))
     else:
         text = _folded_words(text)

@@ -1,25 +1,47 @@
 """All that scoring needs, as plain data. docs/export.md defines every field."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from softmax_jax.data.features.column import Column
 from softmax_jax.data.features.features import Features
 from softmax_jax.data.features.words import SEPARATORS, SINGLE
+from softmax_jax.data.labels.labels import Labels
 from softmax_jax.errors import InputError
-from softmax_jax.models.model import Model
+from softmax_jax.models.link import Link
 
 FORMAT = "softmax-jax model"
 Fields = dict[str, Any]
 
 
-def description(model: Model, format: str) -> Fields:
-    """The inputs, the features with their weights, and the link. `format` is for a refusal."""
-    link, labels = link_name(model, format), model.labels
-    features, (W, intercepts) = (model.centred or model).features, model.linear_part()
-    W = np.broadcast_to(W, (labels.outputs, features.count))
+@dataclasses.dataclass(frozen=True)
+class ExportedModel:
+    """What an export needs of a `Model`, whose fields of the same names these are.
+
+    Attributes:
+        weights: They apply to `features.matrix`, and include any calibration.
+        intercepts: They include any calibration too.
+        missing: The user's own spellings of a missing value.
+    """
+
+    weights: Float[np.ndarray, "r n"]
+    intercepts: Float[np.ndarray, " k"]
+    features: Features
+    labels: Labels
+    link: Link
+    loss: str
+    has_offset: bool
+    missing: list[str]
+
+
+def description(model: ExportedModel, format: str) -> Fields:
+    """The inputs, the features with their weights, and the link. `format` is named in errors."""
+    link, labels, features = link_name(model, format), model.labels, model.features
+    W = np.broadcast_to(model.weights, (labels.outputs, features.count))
     rows = []
     for name, recipe, weights in zip(features.names, _recipes(features), W.T, strict=True):
         # A product was divided once for each factor, and W holds one of those divisions.
@@ -36,17 +58,17 @@ def description(model: Model, format: str) -> Fields:
         "targets": list(labels.targets),
         "classes": list(labels.classes),
         "link": link,
-        "threshold": model.threshold,
-        "intercepts": intercepts.tolist(),
+        "threshold": model.link.threshold,
+        "intercepts": model.intercepts.tolist(),
         "offset": offset if model.has_offset else None,
         "table": features.columns is not None,
-        "missing": list(model.reading.get("missing", ())),
+        "missing": model.missing,
         "inputs": [_input(column) for column in _columns(features)],
         "features": rows,
     }
 
 
-def link_name(model: Model, format: str) -> str:
+def link_name(model: ExportedModel, format: str) -> str:
     """What turns the outputs into probabilities or a mean. A user's own formula is refused."""
     link = model.link
     if link.predict is None and not isinstance(link.probabilities, list):
@@ -78,8 +100,7 @@ def _input(column: Column) -> Fields:
 
 def _recipes(features: Features) -> Iterator[Fields]:
     """How each column of the matrix follows from the inputs."""
-    columns, centring = _columns(features), features.centring
-    numbers = [column for column in columns if column.is_number]
+    numbers, centring = [c for c in _columns(features) if c.is_number], features.centring
     for term in features.products:
         starts = (term[: place + 1] for place in range(len(term)))
         factors = [
@@ -87,8 +108,8 @@ def _recipes(features: Features) -> Iterator[Fields]:
             for start in starts
         ]
         yield {"kind": "product", "factors": factors}
-    yield from ({"kind": "gap", "input": column.name} for column in numbers if column.flagged)
-    for column in (column for column in columns if column.kind == "category"):
+    yield from ({"kind": "gap", "input": column.name} for column in features.flagged_columns)
+    for column in features.categories:
         yield from ({"kind": "level", "input": column.name, "level": one} for one in column.levels)
     for name, words in features.vocabularies.items():
         for term_text, idf in zip(words.terms, words.idf, strict=True):

@@ -17,15 +17,15 @@ MOST_WEIGHTS = 250_000_000  # A file holds 2 GB.
 
 def onnx_model(model: Fields) -> bytes:
     """The content of the file."""
-    if texts := [own["name"] for own in model["inputs"] if own["kind"] == "text"]:
+    if texts := [column["name"] for column in model["inputs"] if column["kind"] == "text"]:
         raise InputError(
             f"ONNX cannot express the text column {texts[0]!r}, because it has no operator that "
             "finds words as we do. Export to JSON, which holds the vocabulary."
         )
     if len(model["features"]) * len(model["intercepts"]) > MOST_WEIGHTS:
-        raise InputError(f"ONNX cannot hold more than {MOST_WEIGHTS:,} weights.")
-    graph = _Graph({own["name"] for own in model["inputs"]})
-    _decide(graph, model, _outputs(graph, model))
+        raise InputError(f"ONNX cannot hold more than {MOST_WEIGHTS:,} weights. Export to JSON.")
+    graph = _Graph({column["name"] for column in model["inputs"]})
+    _add_predictions(graph, model, _linear_outputs(graph, model))
     return graph.finished().SerializeToString()
 
 
@@ -87,7 +87,7 @@ class _Graph:
         return name
 
 
-def _outputs(graph: _Graph, model: Fields) -> str:
+def _linear_outputs(graph: _Graph, model: Fields) -> str:
     """The calibrated outputs."""
     by_kind = collections.defaultdict(list)
     for feature in model["features"]:
@@ -99,9 +99,11 @@ def _outputs(graph: _Graph, model: Fields) -> str:
     for column, levels in by_column.items():
         rows = np.pad(_weights(levels), ((0, 1), (0, 0)))
         terms.append(graph.look_up(column, [level["level"] for level in levels], rows))
-    for own in model["inputs"]:  # A category that has only its reference level is still an input.
-        if own["kind"] == "category" and own["name"] not in by_column:
-            graph.input(own["name"], TensorProto.STRING, 1)
+    for column in model[
+        "inputs"
+    ]:  # A category that has only its reference level is still an input.
+        if column["kind"] == "category" and column["name"] not in by_column:
+            graph.input(column["name"], TensorProto.STRING, 1)
     if offset := model["offset"]:
         given = graph.input(graph.free("offset"), TensorProto.DOUBLE, "offsets")
         terms.append(graph("Mul", given, offset["scale"]))
@@ -111,14 +113,14 @@ def _outputs(graph: _Graph, model: Fields) -> str:
 def _number_terms(
     graph: _Graph, model: Fields, products: list[Fields], gaps: list[Fields]
 ) -> list[str]:
-    numbers = [own for own in model["inputs"] if "fill" in own]
+    numbers = [column for column in model["inputs"] if "fill" in column]
     if not numbers:
         return []
-    places, terms = {own["name"]: place for place, own in enumerate(numbers)}, []
+    places, terms = {column["name"]: place for place, column in enumerate(numbers)}, []
     if model["table"]:
-        given = graph("Concat", *(_number(graph, own) for own in numbers), axis=1)
+        given = graph("Concat", *(_number(graph, column) for column in numbers), axis=1)
         missing = graph("IsNaN", given)
-        X = graph("Where", missing, [own["fill"] for own in numbers], given)
+        X = graph("Where", missing, [column["fill"] for column in numbers], given)
     else:
         X = graph.input("X", TensorProto.DOUBLE, len(numbers))
     if gaps:
@@ -146,7 +148,7 @@ def _weights(features: list[Fields]) -> np.ndarray:
     return np.array([feature["weights"] for feature in features])
 
 
-def _decide(graph: _Graph, model: Fields, H: str) -> None:
+def _add_predictions(graph: _Graph, model: Fields, H: str) -> None:
     """Add the outputs `prediction` and, if there are any, `probabilities`."""
     task, link, k = model["task"], model["link"], len(model["intercepts"])
     if task == "real":

@@ -11,38 +11,38 @@ from sklearn.preprocessing import LabelBinarizer
 from sklearn.svm import LinearSVC
 
 from softmax_jax.errors import InputError
-from softmax_jax.models.export.description import link_name
-from softmax_jax.models.model import Model
+from softmax_jax.models.export.description import ExportedModel, link_name
 
 CANNOT = "scikit-learn cannot express"
 
 
-def estimator_of(model: Model) -> Any:
+def estimator_of(model: ExportedModel) -> Any:
     """The estimator that has the same link, with any calibration folded into its weights."""
-    link, kind, (W, b) = link_name(model, "scikit-learn"), model.labels.kind, model.linear_part()
+    link, kind = link_name(model, "scikit-learn"), model.labels.kind
+    W, b = model.weights, model.intercepts
     if model.has_offset:
         raise InputError(f"{CANNOT} an offset. Export the model to ONNX or JSON.")
     if kind == "ordinal" or (kind == "classes" and link == "sigmoid"):
         raise InputError(f"{CANNOT} the {model.loss} loss. Export the model to ONNX or JSON.")
     if link == "exp" and len(W) > 1:
-        raise InputError(f"{CANNOT} several counts in one model. Export it to ONNX or JSON.")
+        raise InputError(f"{CANNOT} one_vs_rest counts in one model. Export it to ONNX or JSON.")
     if kind == "real":
         # Only a fit tells a PoissonRegressor its link.
         blank = PoissonRegressor().fit([[0]], [1]) if link == "exp" else LinearRegression()
-        return _filled(blank, model, *((W[0], float(b[0])) if len(W) == 1 else (W, b)))
+        return _with_weights(blank, model, *((W[0], float(b[0])) if len(W) == 1 else (W, b)))
     if kind != "multilabel":
-        return _with_threshold(_classifier(model, W, b, np.array(model.classes)), model)
-    each = [_classifier(model, W[[j]], b[[j]], np.arange(2)) for j in range(len(W))]
-    if len(each) == 1:
-        return each[0]
-    several = OneVsRestClassifier(each[0])
-    several.estimators_, several.n_features_in_ = each, W.shape[1]
-    several.label_binarizer_ = LabelBinarizer().fit(np.eye(len(W), dtype=int))
-    several.classes_ = several.label_binarizer_.classes_
-    return several
+        return _with_threshold(_classifier(model, W, b, np.array(model.labels.classes)), model)
+    per_label = [_classifier(model, W[[j]], b[[j]], np.arange(2)) for j in range(len(W))]
+    if len(per_label) == 1:
+        return per_label[0]
+    one_vs_rest = OneVsRestClassifier(per_label[0])
+    one_vs_rest.estimators_, one_vs_rest.n_features_in_ = per_label, W.shape[1]
+    one_vs_rest.label_binarizer_ = LabelBinarizer().fit(np.eye(len(W), dtype=int))
+    one_vs_rest.classes_ = one_vs_rest.label_binarizer_.classes_
+    return one_vs_rest
 
 
-def _classifier(model: Model, W: np.ndarray, b: np.ndarray, classes: np.ndarray) -> Any:
+def _classifier(model: ExportedModel, W: np.ndarray, b: np.ndarray, classes: np.ndarray) -> Any:
     """Its classes are sorted, as scikit-learn's scorers assume."""
     order = np.argsort(classes)
     if len(W) == 1:
@@ -50,12 +50,12 @@ def _classifier(model: Model, W: np.ndarray, b: np.ndarray, classes: np.ndarray)
     W, b = W[order], b[order]
     if len(classes) == 2:
         W, b = W[1:] - W[0], b[1:] - b[0]
-    estimator = LogisticRegression() if model.has_probabilities else LinearSVC()
+    estimator = LinearSVC() if model.link.probabilities is None else LogisticRegression()
     estimator.classes_ = classes[order]
-    return _filled(estimator, model, W, b)
+    return _with_weights(estimator, model, W, b)
 
 
-def _filled(estimator: Any, model: Model, coef: np.ndarray, intercept: Any) -> Any:
+def _with_weights(estimator: Any, model: ExportedModel, coef: np.ndarray, intercept: Any) -> Any:
     estimator.coef_, estimator.intercept_ = coef, intercept
     estimator.n_features_in_ = model.features.count
     if model.features.columns is not None and not model.features.sparse:
@@ -63,13 +63,13 @@ def _filled(estimator: Any, model: Model, coef: np.ndarray, intercept: Any) -> A
     return estimator
 
 
-def _with_threshold(estimator: Any, model: Model) -> Any:
-    if model.threshold is None:
+def _with_threshold(estimator: Any, model: ExportedModel) -> Any:
+    if model.link.threshold is None:
         return estimator
     wrapper = FixedThresholdClassifier(
         FrozenEstimator(estimator),
-        threshold=model.threshold,
-        pos_label=model.classes[1],
+        threshold=model.link.threshold,
+        pos_label=model.labels.classes[1],
         response_method="predict_proba",
     )
     return wrapper.fit(np.zeros((2, 1)), estimator.classes_)  # A frozen estimator learns nothing.
