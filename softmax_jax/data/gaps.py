@@ -9,7 +9,8 @@ from softmax_jax.core.targets import TargetKind
 from softmax_jax.data.array_kinds import is_sparse, is_table
 from softmax_jax.data.blocks import row_blocks
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.labels.labels import FEW_CLASSES, missing_labels
+from softmax_jax.data.labels.measurements import FEW_CLASSES
+from softmax_jax.data.labels.values import missing_labels
 from softmax_jax.data.spelling import abridged, truth_value
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import hosts

@@ -2,38 +2,30 @@
 
 import dataclasses
 import itertools
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from softmax_jax.core.targets import TargetKind
 from softmax_jax.data import spelling
-from softmax_jax.data.array_kinds import are_missing, is_table
 from softmax_jax.data.examples import AnyExamples, Examples
 from softmax_jax.data.labels import unseen
+from softmax_jax.data.labels.measurements import refuse_measurements
+from softmax_jax.data.labels.values import (
+    are_distributions,
+    are_proportions,
+    as_numbers,
+    checked_labels,
+    unique_labels,
+)
 from softmax_jax.data.reading import Conventions
 from softmax_jax.data.spelling import PADDED, abridged, label_key, places_among
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import limits
 
-FEW_CLASSES = 15  # A table's target with more different numbers than this may be a measurement.
-FEW_FOR_AN_ID = 10  # A target with no more different values than this is never taken for an ID.
-# Class numbers may skip this many values, or this share of them if that is more.
-ABSENT_CLASSES, ABSENT_SHARE = 3, 0.15
-# Counts form a bell if, cut into this many bins, a middle bin is this many times both outer ones.
-BELL_BINS, BELL_HEIGHT = 7, 3
 MOST_ORDERED_CLASSES = 256
-SUM_TOLERANCE = 1e-3  # How far the sum of a label distribution may be from 1.
-CLASS_WORDS = {"class", "label", "category", "code", "id", "type", "group", "band"}
-QUANTITY_WORDS = {
-    *("age", "years", "months", "weeks", "days", "hours", "minutes", "seconds", "duration"),
-    *("price", "cost", "amount", "income", "salary", "sales", "quantity", "count", "total"),
-    *("score", "points", "percent", "length", "height", "weight", "size", "visits"),
-}
-SPELLED_OUT_GAPS = ("nan", "<NA>", "NaT")  # What `astype(str)` makes of missing values.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,8 +65,8 @@ class Labels:
 
         Among `held_out` rows, a few may be of a class that training never saw, and get `UNSEEN`.
         """
-        y = _checked_labels(data)
-        if self.kind == "binary" and self.classes == (0, 1) and _are_proportions(y, data):
+        y = checked_labels(data)
+        if self.kind == "binary" and self.classes == (0, 1) and are_proportions(y, data):
             return y.astype(np.float64)[:, None]
         if y.ndim == 1 and self.classes:
             return self._class_numbers(y, data, held_out)
@@ -83,14 +75,14 @@ class Labels:
             raise InputError(
                 f"{data.name} has {y.shape[1]} target columns, but the model has {self.outputs}."
             )
-        y = _as_numbers(y, data.name, yes_no=self.kind == "multilabel")
+        y = as_numbers(y, data.name, yes_no=self.kind == "multilabel")
         if self.kind == "multilabel" and not np.isin(y, (0, 1)).all():
             raise InputError(
                 f"Multi-label targets must be 0 or 1, but {data.name} has "
                 f"{y[~np.isin(y, (0, 1))][0]:g}. For numbers, use {spelled('loss', 'squared')}."
             )
         if self.kind == "classes":
-            if not _are_distributions(y):
+            if not are_distributions(y):
                 raise InputError(
                     f"Label distributions in {data.name} must be non-negative and sum to 1."
                 )
@@ -123,7 +115,7 @@ class Labels:
     def _class_numbers(
         self, y: np.ndarray, data: Examples, held_out: bool
     ) -> Int[np.ndarray, " m"]:
-        distinct, inverse = _unique(y)
+        distinct, inverse = unique_labels(y)
         labels = [data.spellings.get(label, label) for label in distinct]
         written = isinstance(labels[0], str)
         numbers = np.array(places_among(self.classes, labels, data.conventions, written))
@@ -140,11 +132,11 @@ class Labels:
 
 def learn_labels(data: Examples, kind: TargetKind | None) -> Labels:
     """Learn the outputs for a loss that takes this kind of target. With None, infer the kind."""
-    y = _checked_labels(data)
+    y = checked_labels(data)
     if y.ndim == 2:
         if kind is None:
-            numbers = _as_numbers(y, data.name, yes_no=True)
-            soft = not np.isin(numbers, (0, 1)).all() and _are_distributions(numbers)
+            numbers = as_numbers(y, data.name, yes_no=True)
+            soft = not np.isin(numbers, (0, 1)).all() and are_distributions(numbers)
             kind = "classes" if soft else "multilabel"
         if kind in ("binary", "ordinal"):
             raise InputError(
@@ -156,9 +148,9 @@ def learn_labels(data: Examples, kind: TargetKind | None) -> Labels:
         return Labels(kind, (data.targets or numbered) if kind == "classes" else (), names)
     if kind == "real" or kind == "multilabel":
         return Labels(kind, (), data.targets or ("y",))
-    if kind == "binary" and _are_proportions(y, data):
+    if kind == "binary" and are_proportions(y, data):
         return Labels(kind, (0, 1), data.targets)
-    classes = _classes(y, data, trusted=kind is not None or bool(data.classes))
+    classes = _classes(y, data, declared=kind is not None or bool(data.classes))
     kind = kind or ("binary" if len(classes) == 2 else "classes")
     if kind == "binary" and len(classes) > 2:
         raise InputError(
@@ -170,22 +162,22 @@ def learn_labels(data: Examples, kind: TargetKind | None) -> Labels:
 
 def with_classes(data: AnyExamples, classes: Sequence[Any]) -> AnyExamples:
     """The data with its classes in an order that the user has listed."""
-    y = _checked_labels(data)
-    present = _unique(y)[0] if y.ndim == 1 else []
-    places = places_among(classes, present, Conventions(), written=False)
-    if sorted(places) != list(range(len(classes))):
+    y = checked_labels(data)
+    present = unique_labels(y)[0] if y.ndim == 1 else []
+    indices = places_among(classes, present, Conventions(), written=False)
+    if sorted(indices) != list(range(len(classes))):
         raise InputError(
             f"{spelled('classes')} must list each class of {data.name} once: "
             f"{abridged(map(repr, present), 20) or 'but it has no single column of classes'}."
         )
-    return data.replace(classes=tuple(present[i] for i in np.argsort(places)), ordered=True)
+    return data.replace(classes=tuple(present[i] for i in np.argsort(indices)), ordered=True)
 
 
 def strata(data: Examples, kind: TargetKind | None) -> np.ndarray | None:
     """Each row's class number, if splits should be stratified."""
-    y = _checked_labels(data)
+    y = checked_labels(data)
     continuous = kind == "real" or has_proportions(data, kind)
-    return None if y.ndim > 1 or continuous else _unique(y)[1]
+    return None if y.ndim > 1 or continuous else unique_labels(y)[1]
 
 
 def rarest_labels(y: Float[np.ndarray, "m k"]) -> Int[np.ndarray, " m"]:
@@ -196,26 +188,10 @@ def rarest_labels(y: Float[np.ndarray, "m k"]) -> Int[np.ndarray, " m"]:
 
 def has_proportions(data: Examples, kind: TargetKind | None) -> bool:
     """Whether a row's target is the shares of some classes among several outcomes."""
-    y = _checked_labels(data)
+    y = checked_labels(data)
     if y.ndim == 1:
-        return kind == "binary" and _are_proportions(y, data)
+        return kind == "binary" and are_proportions(y, data)
     return y.dtype.kind == "f" and kind in (None, "classes") and bool((y % 1).any())
-
-
-def missing_labels(data: Examples) -> Bool[np.ndarray, " m"]:
-    """Which rows lack a target, or one of several."""
-    y = np.asarray(data.y)
-    missing = are_missing(y)
-    if y.dtype.kind == "O" and not data.classes:
-        missing[~missing] = np.isin(y[~missing], np.array(SPELLED_OUT_GAPS, object))
-    return np.asarray(missing.reshape(len(y), -1).any(axis=1))
-
-
-def _are_proportions(y: np.ndarray, data: Examples) -> bool:
-    """Whether the labels are numbers from 0 to 1, some strictly between, and not named classes."""
-    if y.ndim > 1 or y.dtype.kind != "f" or data.classes:
-        return False
-    return bool(((y >= 0) & (y <= 1)).all() and (y % 1).any())
 
 
 def _ranked(classes: tuple[Any, ...], data: Examples) -> tuple[Any, ...]:
@@ -232,21 +208,21 @@ def _ranked(classes: tuple[Any, ...], data: Examples) -> tuple[Any, ...]:
     return tuple(sorted(classes, key=label_key))
 
 
-def _classes(y: np.ndarray, data: Examples, trusted: bool) -> tuple[Any, ...]:
-    """The classes in order. They are `trusted` if the user has said that they are classes."""
-    classes, numbers = _unique(y)
+def _classes(y: np.ndarray, data: Examples, declared: bool) -> tuple[Any, ...]:
+    """The classes in order. They are `declared` if the user has said that they are classes."""
+    classes, numbers = unique_labels(y)
     target = f"The target {data.targets[0]!r}" if data.targets else f"The target of {data.name}"
     if len(classes) < 2:
         raise InputError(f"{target} has only one class, {classes[0]!r}. It needs at least two.")
     fractions = [label for label in classes if isinstance(label, float) and not label.is_integer()]
-    if fractions and len(classes) > 2 and not (trusted and len(classes) <= len(y) / 2):
+    if fractions and len(classes) > 2 and not (declared and len(classes) <= len(y) / 2):
         raise InputError(
             f"{target} is a continuous number (such as {fractions[0]:g}), not a class. For "
             f"regression, use {spelled('loss', 'squared')}, or your own Loss with target='real'. "
             f"If these are the names of classes, name the column in {spelled('categorical')}."
         )
-    if not trusted:
-        _refuse_measurements(classes, np.bincount(numbers), data, target)
+    if not declared:
+        refuse_measurements(classes, np.bincount(numbers), data, target)
     limits.require_at_most(len(classes), limits.MOST_CLASSES, "classes", "Merge the rare ones.")
     if any(PADDED.fullmatch(data.spellings.get(label, "")) for label in classes):
         classes = [data.spellings[label] for label in classes]
@@ -256,112 +232,6 @@ def _classes(y: np.ndarray, data: Examples, trusted: bool) -> tuple[Any, ...]:
             for c in classes
         ]
     if data.classes:
-        places = places_among(data.classes, classes, Conventions(), written=False)
-        classes = [classes[i] for i in np.argsort(places, kind="stable")]
+        indices = places_among(data.classes, classes, Conventions(), written=False)
+        classes = [classes[i] for i in np.argsort(indices, kind="stable")]
     return tuple(classes)
-
-
-def _refuse_measurements(
-    classes: list[Any], counts: Int[np.ndarray, " k"], data: Examples, target: str
-) -> None:
-    """Refuse a target that is more likely a quantity or an ID than a class."""
-    if data.conventions.target_unit:
-        raise InputError(f"{target} is a duration. Use {_both_losses()}.")
-    in_table = is_table(data.X) or data.names is not None
-    numbered = _are_class_numbers(classes)
-    # Arrays can hold one example of each class. In a table, such a column numbers the rows.
-    if len(classes) > max(len(data) / 2, FEW_FOR_AN_ID) and (in_table or not numbered):
-        raise InputError(
-            f"{target} has {len(classes):,} different values in {len(data):,} rows, like an ID or "
-            f"a measurement. Choose another target, or use {_both_losses()}."
-        )
-    from_column = "target" in data.conventions.options
-    if len(classes) <= FEW_CLASSES or not (in_table or from_column):
-        return
-    if numbered and not _is_counted_quantity(counts, data.targets):
-        return
-    values = [label_key(label) for label in classes]
-    if any(isinstance(value, str) for value in values):
-        return
-    # Numbers that stayed text are padded. Whole ones such as 007 are codes; 3.10 may be a price.
-    if isinstance(classes[0], str) and (not from_column or all(v.is_integer() for v in values)):
-        return
-    raise InputError(
-        f"{target} has {len(classes):,} different numbers from {min(values):.10g} to "
-        f"{max(values):.10g}, like a measurement. Use {_both_losses()}."
-    )
-
-
-def _both_losses() -> str:
-    return (
-        f"{spelled('loss', 'squared')} for regression, or {spelled('loss', 'softmax')} for classes"
-    )
-
-
-def _is_counted_quantity(counts: Int[np.ndarray, " k"], targets: tuple[str, ...]) -> bool:
-    """Whether numbers from 0 or 1 are a quantity such as age, by the header or a bell shape."""
-    words = set(re.findall(r"[a-z]+", spelling.words_of(" ".join(targets))))
-    if words & CLASS_WORDS:
-        return False
-    lowest, *middle, highest = (part.mean() for part in np.array_split(counts, BELL_BINS))
-    return bool(words & QUANTITY_WORDS) or BELL_HEIGHT * max(lowest, highest) < max(middle)
-
-
-def _are_class_numbers(classes: list[Any]) -> bool:
-    """Whether labels start near 0 and skip few values. -1 often stands for "other"."""
-    if isinstance(classes[0], str) or not -1 <= classes[0] <= 3:
-        return False
-    absent = classes[-1] - sum(label >= 1 for label in classes)
-    return absent <= max(ABSENT_CLASSES, ABSENT_SHARE * classes[-1])
-
-
-def _unique(y: np.ndarray) -> tuple[list[Any], np.ndarray]:
-    if y.dtype.kind != "O":
-        plain = y.astype(str) if y.dtype.kind in "SMm" else y  # Bytes and times become text.
-        distinct, inverse = np.unique(plain, return_inverse=True)
-        return distinct.tolist(), inverse
-    values = [v.item() if isinstance(v, np.generic) else v for v in y.tolist()]
-    if not all(isinstance(v, int | float) for v in values):
-        values = [str(v) for v in values]
-    places = {label: place for place, label in enumerate(sorted(set(values)))}
-    return list(places), np.array([places[v] for v in values])
-
-
-def _checked_labels(data: Examples) -> np.ndarray:
-    """The labels as a vector, or as a matrix of at least two columns, with none missing."""
-    y = data.y
-    if y is None:
-        raise InputError(
-            f"{data.name} has no labels. Name a table's column in {spelled('target')}, give "
-            f"{spelled('labels')} for an .npy or a .safetensors file, or an array y for an .npz "
-            "file or an array."
-        )
-    if y.ndim > 2 or y.dtype.kind in "cV":
-        raise InputError(
-            f"The labels of {data.name} must be a vector or matrix of numbers or text."
-        )
-    missing = missing_labels(data)
-    if y.dtype.kind == "f":
-        missing |= np.isinf(y).reshape(len(y), -1).any(axis=1)
-    if missing.any():
-        raise InputError(
-            f"Example {data.row_positions[np.argmax(missing)] + 1} of {data.name} has a missing "
-            "label (empty, NaN or infinite). Fill it in, or leave out the rows with an empty or "
-            f"NaN one with {spelled('gaps', 'drop')}."
-        )
-    return y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
-
-
-def _as_numbers(y: np.ndarray, source: str, yes_no: bool) -> Float[np.ndarray, "m k"]:
-    if y.dtype.kind in "biuf":
-        return y.astype(np.float64)
-    answers = spelling.YES_NO if yes_no else {}
-    values = [label_key(answers.get(str(v).casefold(), v)) for v in y.ravel().tolist()]
-    if words := [v for v in values if isinstance(v, str)]:
-        wanted = "0 or 1, or yes or no" if yes_no else "numbers"
-        raise InputError(f"These targets must be {wanted}, but {source} has {words[0]!r}.")
-    return np.array(values).reshape(y.shape)
-
-
-def _are_distributions(y: Float[np.ndarray, "m k"]) -> bool:
-    return bool((y >= 0).all() and np.allclose(y.sum(axis=1), 1, atol=SUM_TOLERANCE))
