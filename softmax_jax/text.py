@@ -1,4 +1,4 @@
-"""Users' text on its way out. It stays text in a terminal and in a spreadsheet."""
+"""Write a user's text so that neither a terminal nor a spreadsheet runs it."""
 
 import csv
 import re
@@ -13,19 +13,19 @@ LINE_BREAKS = "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"
 
 
 def printable(text: object) -> str:
-    """With control characters spelled out, so that none can move a cursor or end a line."""
+    """The text with control characters escaped, so that none can move a cursor or end a line."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
 def spreadsheet_cell(value: Any) -> Any:
-    """With an apostrophe before text that a spreadsheet would run as a formula."""
+    """The value, after an apostrophe if a spreadsheet would run it as a formula."""
     if isinstance(value, str) and FORMULA.match(value):
         return value if SIGNED_NUMBER.fullmatch(value) else "'" + value
     return value
 
 
 def write_csv(file: IO[str], rows: Iterable[Iterable[Any]]) -> None:
-    """Rows of cells as CSV that is safe to open. None is an empty cell."""
+    """Write rows of cells as CSV that is safe to open. None is an empty cell."""
     # The writer quotes a line break only if its terminator holds it. So it gets them all, and
     # each line has them exchanged for a newline on its way to the file.
     lines = types.SimpleNamespace(write=lambda line: file.write(line[: -len(LINE_BREAKS)] + "\n"))

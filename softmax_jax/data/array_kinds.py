@@ -1,4 +1,4 @@
-"""Questions about a user's arrays and tables that need neither pandas nor SciPy to be imported."""
+"""Tell what a user's array or table is, without importing pandas or SciPy needlessly."""
 
 import sys
 from typing import Any

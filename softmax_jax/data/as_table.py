@@ -1,4 +1,4 @@
-"""Python's own containers as tables: texts, records, and a dict of columns."""
+"""Turn Python's containers into tables: texts, records, and a dict of columns."""
 
 import itertools
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ import numpy as np
 from softmax_jax.data.features.features import Features, column_names_of
 from softmax_jax.errors import InputError
 
-GLANCE_ROWS = 20
+INSPECTED_ROWS = 20  # A sequence holds texts if one of its first items is a string.
 
 
 def as_table(source: Any, like: Features | None) -> Any:
@@ -25,8 +25,8 @@ def as_table(source: Any, like: Features | None) -> Any:
 
     if _are_texts(source):
         names = column_names_of(like)
-        own = names[0] if len(names) == 1 else getattr(source, "name", None) or "text"
-        return pd.Series(source).to_frame(own)
+        column = names[0] if len(names) == 1 else getattr(source, "name", None) or "text"
+        return pd.Series(source).to_frame(column)
     if isinstance(source, Mapping):
         try:
             return pd.DataFrame(dict(source))
@@ -37,7 +37,9 @@ def as_table(source: Any, like: Features | None) -> Any:
             f"Record {strays[0]} must be a dict with one value per column, as the first is."
         )
     # As in JSON Lines, the keys of a nested dict become columns such as `address.city`.
-    return pd.json_normalize([row._asdict() if _is_named(row) else dict(row) for row in source])
+    return pd.json_normalize(
+        [row._asdict() if _is_named_tuple(row) else dict(row) for row in source]
+    )
 
 
 def are_rows(source: Any, like: Features | None) -> bool:
@@ -48,7 +50,7 @@ def are_rows(source: Any, like: Features | None) -> bool:
 
 def _are_texts(source: Any) -> bool:
     is_vector = isinstance(source, list | tuple) or getattr(source, "ndim", None) == 1
-    cells = itertools.islice(source, GLANCE_ROWS) if is_vector else ()
+    cells = itertools.islice(source, INSPECTED_ROWS) if is_vector else ()
     return any(isinstance(cell, str) for cell in cells)
 
 
@@ -57,11 +59,11 @@ def is_record(source: Any, like: Features | None) -> bool:
     if isinstance(source, Mapping):
         return not any(isinstance(cell, list) or np.ndim(cell) for cell in source.values())
     is_series = hasattr(source, "iloc") and source.ndim == 1
-    if not column_names_of(like) or not (is_series or _is_named(source)):
+    if not column_names_of(like) or not (is_series or _is_named_tuple(source)):
         return False
     keys = source.index if is_series else source._fields
     return any(name in keys for name in column_names_of(like))
 
 
-def _is_named(source: Any) -> bool:
+def _is_named_tuple(source: Any) -> bool:
     return isinstance(source, tuple) and hasattr(source, "_fields")

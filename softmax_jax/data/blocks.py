@@ -1,4 +1,4 @@
-"""Ways to take some rows of a matrix that may not fit in memory: in blocks, or as a sample."""
+"""Take some rows of a matrix that may not fit in memory: in blocks, or as a sample."""
 
 import math
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ BLOCK_CELLS = 1 << 21  # About how many values `row_blocks` puts in a block.
 def row_blocks(X: Any, width: int = 0, own: bool = False) -> Iterator[slice]:
     """Slices of rows small enough to convert, or to multiply into `width` outputs, at once.
 
-    With `own`, they cover only this process's rows. There is always a slice, if an empty one.
+    With `own`, they cover only this process's rows. There is always at least one slice.
     """
     rows = X.shape[0]
     cells = X.nnz // max(rows, 1) if is_sparse(X) else int(np.prod(X.shape[1:]))
@@ -36,7 +36,7 @@ def spaced_rows(X: Any, count: int) -> Any:
 
 
 def in_proportion(weights: Float[np.ndarray, " m"], most: int) -> Int[np.ndarray, " r"]:
-    """Rows for a chart, the same each time. Under unequal weights, a heavy row comes more often."""
+    """A fixed sample of rows for a chart, drawn in proportion to their weights."""
     random = np.random.default_rng(0)
     if np.ptp(weights) == 0:
         return np.sort(random.choice(len(weights), min(len(weights), most), replace=False))

@@ -1,4 +1,4 @@
-"""Weights that count cases, and tables whose weights might."""
+"""Weights that are counts of cases, and splits that would tear such a table apart."""
 
 import numpy as np
 
@@ -32,7 +32,7 @@ def require_splittable(data: Dataset, weight_kind: str | None, has_proportions: 
     """Refuse a random split that would tear apart a table of counts, or might.
 
     Holding out a whole row of such a table hides all cases of one kind from training, and leaves
-    their opposites there. But dealing out a sampling weight would put one case on both sides.
+    their opposites there. But splitting a sampling weight would put one case on both sides.
     """
     if data.groups is not None or weight_kind == "sampling" or not data.may_be_counts:
         return

@@ -1,4 +1,4 @@
-"""Leaving out the rows that have a missing value."""
+"""Leave out the rows that have a missing value, as `gaps="drop"` asks."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from softmax_jax.data.spelling import abridged, truth_value
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import hosts
 
-Rows = Bool[np.ndarray, " m"]
+RowMask = Bool[np.ndarray, " m"]
 SHOWN_COLUMNS = SHOWN_CLASSES = 5
 
 
@@ -58,7 +58,7 @@ def require_every_class(data: Dataset, kind: TargetKind | None) -> None:
         )
 
 
-def lost_classes(data: Dataset, dropped: Rows) -> tuple[Any, ...]:
+def lost_classes(data: Dataset, dropped: RowMask) -> tuple[Any, ...]:
     """The labels that only dropped rows have, if the target may be classes."""
     if data.y is None:
         return ()
@@ -80,14 +80,14 @@ def _listed(classes: tuple[Any, ...]) -> str:
     return abridged(map(repr, classes), SHOWN_CLASSES)
 
 
-def _gaps_by_column(X: Any) -> dict[str, Rows]:
+def _gaps_by_column(X: Any) -> dict[str, RowMask]:
     return {
         repr(name): (column == "" if column.dtype.kind == "O" else column.isna()).to_numpy()
         for name, column in X.items()
     }
 
 
-def _has_nan(X: Any) -> Rows:
+def _has_nan(X: Any) -> RowMask:
     found = np.zeros(X.shape[0], bool)
     if is_sparse(X):
         entries = np.flatnonzero(np.isnan(X.data))

@@ -1,4 +1,4 @@
-"""Convert arrays, tensors and pandas objects to plain arrays, heeding masks, types and indexes."""
+"""Convert arrays, tensors and pandas objects to NumPy, respecting masks, types and indexes."""
 
 import dataclasses
 import itertools
@@ -15,7 +15,8 @@ from softmax_jax.data.schema import DURATION_UNIT, schema_of
 from softmax_jax.data.spelling import EXACT_INTEGERS, in_one_spelling
 from softmax_jax.errors import InputError, spelled
 
-WHAT = {
+# What a message calls each field of a data set.
+FIELD_NOUNS = {
     "X": "features",
     "y": "labels",
     "weights": "weights",
@@ -37,7 +38,7 @@ def with_plain_arrays(data: Dataset, gaps_allowed: bool, by_value: bool) -> Data
     require_same_index(given)
     plain = {}
     for field, values in given.items():
-        what = f"The {WHAT[field]} of {data.name}"
+        what = f"The {FIELD_NOUNS[field]} of {data.name}"
         values = unmasked(values, what, gaps_allowed and field in ("X", "y"))
         plain[field] = values if field == "X" else _as_array(values, what, by_value)
     data = with_declared_classes(data, data.y).replace(**plain)
@@ -163,14 +164,14 @@ def plain_column(column: Any) -> Any:
         return column.astype("boolean")
     if held in ("decimal", "floating", "mixed-integer-float"):
         numbers = column.where(column.notna(), np.nan).astype(float)
-        return column if (numbers.abs() >= EXACT_INTEGERS).any() else numbers  # Spare long IDs.
+        return column if (numbers.abs() >= EXACT_INTEGERS).any() else numbers  # Keep long IDs.
     if held in ("timedelta", "timedelta64"):
         return pd.to_timedelta(column)
     return column
 
 
 def with_declared_classes(data: Dataset, y: Any) -> Dataset:
-    """With the classes of labels that are a pandas Categorical, in their order."""
+    """If y is a pandas Categorical, record its categories as the classes, in their order."""
     if not _is_pandas(y) or (y.ndim == 2 and y.shape[1] != 1):
         return data
     if (column := _columns(y)[0]).dtype != "category":
@@ -179,7 +180,7 @@ def with_declared_classes(data: Dataset, y: Any) -> Dataset:
 
 
 def _as_times(times: np.ndarray) -> np.ndarray:
-    """Dates as `datetime64`, and durations in days. What is no time is refused later."""
+    """Dates as `datetime64`, and durations in days. Other values are refused later."""
     if times.dtype.kind == "O":
         import pandas as pd
 

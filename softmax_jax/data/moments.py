@@ -9,18 +9,18 @@ from softmax_jax.data.array_kinds import is_sparse
 from softmax_jax.data.blocks import row_blocks, spaced_rows
 from softmax_jax.runtime import hosts
 
-Columns = Float[np.ndarray, " n"]
+PerColumn = Float[np.ndarray, " n"]
 TYPICAL_ROWS = 500  # How many rows `typical_values` looks at.
 ROWS_PER_OUTLIER = 50  # It ignores one value at each extreme, and one more per this many rows.
-# The mean is the centre only if it is within this many of the column's smallest deviations from
-# the median. Subtracting a mean that is further away would round those deviations off.
+# The mean serves as the centre only if its distance from the median is at most this many times the
+# column's smallest deviation. Subtracting a more distant mean would round such deviations off.
 FURTHEST_MEAN = 1e6
-FILL_SIZE = 1e12  # A value so many times as large as the others stands in for a missing one.
+FILL_SIZE = 1e12  # A value this many times as large as the others is a fill value for a gap.
 SMALLEST_SIZE = 1e-150  # The square of a smaller size is close to underflow.
 VARIANCE_ROUNDING = 1e-14  # A variance below this share of the mean square is rounding error.
 
 
-def moments(X: Any, weights: Float[np.ndarray, " m"] | None) -> tuple[Columns, Columns]:
+def moments(X: Any, weights: Float[np.ndarray, " m"] | None) -> tuple[PerColumn, PerColumn]:
     """Each column's mean and standard deviation (ddof 0), with NaN counted as the mean.
 
     Rows of weight 0 are never read. A constant column gets a deviation of exactly 0.
@@ -33,7 +33,7 @@ def moments(X: Any, weights: Float[np.ndarray, " m"] | None) -> tuple[Columns, C
         variance = square - mean**2
         return mean, np.sqrt(np.where(variance > VARIANCE_ROUNDING * square, variance, 0))
 
-    def power_sums(centre: Columns, power: int) -> tuple[Columns, Columns]:
+    def power_sums(centre: PerColumn, power: int) -> tuple[PerColumn, PerColumn]:
         sums, counts = np.zeros(X.shape[1]), np.zeros(X.shape[1])
         for rows in row_blocks(X, own=True):
             kept = weights[rows] > 0
@@ -52,7 +52,7 @@ def moments(X: Any, weights: Float[np.ndarray, " m"] | None) -> tuple[Columns, C
     return mean, np.where(deviation > 4 * np.finfo(float).eps * np.abs(mean), deviation, 0)
 
 
-def typical_values(X: Any, centred: bool) -> tuple[Columns | None, Columns]:
+def typical_values(X: Any, centred: bool) -> tuple[PerColumn | None, PerColumn]:
     """Estimate each column's centre (if `centred`) and a positive size from a sample of rows.
 
     Scaling by an outlier would cost the other rows their precision, so extremes are clipped. Where
@@ -64,7 +64,7 @@ def typical_values(X: Any, centred: bool) -> tuple[Columns | None, Columns]:
     sample = np.sort(np.asarray(spaced_rows(X, TYPICAL_ROWS), np.float64, order="F"), axis=0)
     present = np.count_nonzero(~np.isnan(sample), axis=0)
 
-    def quantile(rank: np.ndarray) -> Columns:
+    def quantile(rank: np.ndarray) -> PerColumn:
         return np.nan_to_num(np.take_along_axis(sample, rank[None], axis=0)[0])
 
     skipped = np.where(present > 4, 1 + present // ROWS_PER_OUTLIER, 0)
@@ -80,7 +80,7 @@ def typical_values(X: Any, centred: bool) -> tuple[Columns | None, Columns]:
     return centre if centred else None, np.where(size > SMALLEST_SIZE, size, 1)
 
 
-def median_without_fills(sample: Float[np.ndarray, "r n"]) -> Columns:
+def median_without_fills(sample: Float[np.ndarray, "r n"]) -> PerColumn:
     """The median of each sorted column, which may end in NaN.
 
     Where most rows hold a huge fill value such as 1e20, it is the median of the other rows.
@@ -96,7 +96,7 @@ def median_without_fills(sample: Float[np.ndarray, "r n"]) -> Columns:
     return median
 
 
-def median_of_different(distances: Float[np.ndarray, "r n"]) -> Columns:
+def median_of_different(distances: Float[np.ndarray, "r n"]) -> PerColumn:
     """The median of each column's different values above 0, or 0 if it has none.
 
     A fill value counts once, however many rows hold it.
@@ -106,15 +106,15 @@ def median_of_different(distances: Float[np.ndarray, "r n"]) -> Columns:
     return np.take_along_axis(distances, np.argmax(2 * ranks >= ranks[-1], axis=0)[None], 0)[0]
 
 
-def _largest_without_fills(distances: Float[np.ndarray, "r n"]) -> Columns:
-    """Infinite for a column of zeros."""
+def _largest_without_fills(distances: Float[np.ndarray, "r n"]) -> PerColumn:
+    """The largest distance in each column, ignoring fill values. It is infinite if all are 0."""
     ordinary = distances / FILL_SIZE <= median_of_different(distances)
     largest = np.where(ordinary, distances, 0).max(axis=0)
     return np.where(largest > 0, largest, np.inf)
 
 
-def _sparse_largest_without_fills(X: Any) -> Columns:
-    """Here the ordinary size of a column is the geometric mean of its values that are not 0."""
+def _sparse_largest_without_fills(X: Any) -> PerColumn:
+    """Likewise for a sparse matrix, where a fill value is far above the geometric mean size."""
     columns, sizes = X.indices[X.data != 0], abs(X.data[X.data != 0].astype(np.float64))
     counts = np.maximum(np.bincount(columns, minlength=X.shape[1]), 1)
     typical = np.exp(np.bincount(columns, np.log(sizes), X.shape[1]) / counts)
@@ -123,7 +123,7 @@ def _sparse_largest_without_fills(X: Any) -> Columns:
     return largest
 
 
-def _sparse_centre(X: Any) -> Columns:
+def _sparse_centre(X: Any) -> PerColumn:
     mean, _ = moments(X, None)
     finest = np.full(X.shape[1], np.inf)
     np.minimum.at(finest, X.indices, np.where(X.data == 0, np.inf, abs(X.data)))

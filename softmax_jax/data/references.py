@@ -23,8 +23,8 @@ def with_positive(data: Dataset, positive: Any, kind: TargetKind | None) -> Data
             f"{spelled('positive')} is for two classes, but {data.name} has {len(classes):,}. To "
             f"compare them all with one, use {spelled('reference')} with {target}=CLASS."
         )
-    place = _place_of(positive, classes, data, "positive", "the target")
-    return data.replace(classes=(classes[1 - place], classes[place]))
+    index = _index_of(positive, classes, data, "positive", "the target")
+    return data.replace(classes=(classes[1 - index], classes[index]))
 
 
 def with_references(
@@ -40,10 +40,10 @@ def with_references(
         name = find_column([*columns, *data.targets], str(given), f"The model of {data.name}")
         if name not in columns:
             classes = _plain_classes(data, kind, "reference")
-            first = _place_of(level, classes, data, "reference", "the target")
+            first = _index_of(level, classes, data, "reference", "the target")
             data = data.replace(classes=_with_first(classes, first))
         elif levels := [level for level in columns[name].known if level]:
-            first = _place_of(level, levels, data, "reference", f"the column {name!r}")
+            first = _index_of(level, levels, data, "reference", f"the column {name!r}")
             data = _with_levels(data, name, _with_first(levels, first))
         else:
             raise InputError(
@@ -63,17 +63,17 @@ def _plain_classes(data: Dataset, kind: TargetKind | None, option: str) -> tuple
     return labels.classes
 
 
-def _place_of(given: Any, known: Sequence[Any], data: Dataset, option: str, where: str) -> int:
-    (place,) = places_among(known, [given], data.conventions, written=False)
-    if place < 0:
+def _index_of(given: Any, known: Sequence[Any], data: Dataset, option: str, where: str) -> int:
+    (index,) = places_among(known, [given], data.conventions, written=False)
+    if index < 0:
         raise InputError(
             f"{spelled(option)} names {given!r}, but {where} has {abridged(map(repr, known), 20)}."
         )
-    return place
+    return index
 
 
-def _with_first(items: Sequence[Any], place: int) -> tuple[Any, ...]:
-    return items[place], *items[:place], *items[place + 1 :]
+def _with_first(items: Sequence[Any], index: int) -> tuple[Any, ...]:
+    return items[index], *items[:index], *items[index + 1 :]
 
 
 def _with_levels(data: Dataset, name: str, levels: tuple[str, ...]) -> Dataset:

@@ -12,7 +12,7 @@ from softmax_jax.data.as_table import are_rows, as_table, is_record
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features.features import Features
 from softmax_jax.data.gaps import complete_rows
-from softmax_jax.data.in_memory import WHAT, from_tensor, with_plain_arrays
+from softmax_jax.data.in_memory import FIELD_NOUNS, from_tensor, with_plain_arrays
 from softmax_jax.data.readers.files import inapplicable, read_source
 from softmax_jax.data.reading import (
     ARGUMENT_FOR,
@@ -23,7 +23,7 @@ from softmax_jax.data.reading import (
     folded_names,
 )
 from softmax_jax.data.schema import schema_of, with_schema
-from softmax_jax.data.validation import checked, refuse_lone_row, shaped
+from softmax_jax.data.validation import refuse_lone_row, validated, with_checked_shapes
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime.streaming import ChosenRows
 
@@ -37,14 +37,20 @@ def load(
     like: Features | None = None,
     **reading: Any,
 ) -> Dataset:
-    """Read and check a data set.
+    """Read a data set from a file, a name or memory, and check it.
+
+    `fit` and the other commands call this themselves. Call it to see how your data is read, or to
+    read it once for several fits:
+
+        data = sj.load("patients.csv", target="diagnosis")
+        print(data.X, data.y, data.notes)
 
     Args:
         source: "digits", "mnist", "fashion_mnist", "tfds:NAME", the path of a file or of a folder
             of IDX files, an array, a sparse matrix, a DataFrame, a list of texts, a record as a
             dict, a list of records, a dict of columns, an `(X, y)` pair or a `Dataset`.
         y: The labels, for a source that has none of its own.
-        weights: Sample weights, likewise.
+        weights: Sample weights, for a source that has none of its own.
         groups: A value per row. Equal values stay on one side of every split.
         like: The features of a trained model, to read new data as its training data was read.
         **reading: The fields of `Reading`, such as `target="diagnosis"`.
@@ -55,7 +61,7 @@ def load(
         conventions = dataclasses.replace(like.conventions, offset=())
         like = dataclasses.replace(like, conventions=conventions)
     given = {"y": y, "weights": weights, "groups": groups} | values
-    given = {field: from_tensor(own) for field, own in given.items() if own is not None}
+    given = {field: from_tensor(item) for field, item in given.items() if item is not None}
     _refuse_given_twice(options, given)
     if y is not None and options.labels is not None:
         raise InputError(f"Give {spelled('labels')} or y, not both.")
@@ -74,7 +80,7 @@ def load(
     data = _read_with_held_out(
         _with_values(data, given), _with_training_options(options, like), like, from_file
     )
-    data = checked(data)
+    data = validated(data)
     training = data.replace(test=None, validation=None)
     return data.replace(**{name: p.replace(training=training) for name, p in data.held_out.items()})
 
@@ -91,7 +97,7 @@ def _is_matrix(X: Any, like: Features | None) -> bool:
 
 
 def _with_training_options(reading: Reading, like: Features | None) -> Reading:
-    """Add what the training labels and offset were read with."""
+    """Add the options that the training labels and offset were read with."""
     if like is None:
         return reading
     named = folded_names(like.conventions.categorical)
@@ -108,15 +114,15 @@ def _refuse_given_twice(reading: Reading, fields: Container[str]) -> None:
     for option, field in ARGUMENT_FOR.items():
         if field in fields and getattr(reading, option):
             raise InputError(
-                f"The {WHAT[field]} are given twice: as {spelled(field)}, and as the column that "
-                f"{spelled(option)} names. Give one of the two."
+                f"The {FIELD_NOUNS[field]} are given twice: as {spelled(field)}, and as the "
+                f"column that {spelled(option)} names. Give one of the two."
             )
 
 
-def _asked_for(options: Iterable[str], reading: Reading, like: Features | None) -> list[str]:
+def _set_by_user(options: Iterable[str], reading: Reading, like: Features | None) -> list[str]:
     """Which of these options the user set for this data, as opposed to the training data."""
-    passed_on = like.conventions.options if like else ()
-    return [name for name in reading.given() if name in options and name not in passed_on]
+    from_training = like.conventions.options if like else ()
+    return [name for name in reading.given() if name in options and name not in from_training]
 
 
 def _options_in_memory(
@@ -124,13 +130,13 @@ def _options_in_memory(
 ) -> Reading:
     """Keep the options that apply in memory. Refuse others, unless they come from training."""
     for_files = inapplicable(source, reading)
-    if refused := _asked_for(for_files, reading, like):
+    if refused := _set_by_user(for_files, reading, like):
         raise InputError(f"{spelled(refused[0])} is for files, but the data is in memory.")
     if not isinstance(source, Dataset) or not _is_interpreted(data.X):
         return reading.without(for_files)
     if folded_names(reading.target) == folded_names(data.targets):
         reading = reading.without(["target"])
-    if refused := _asked_for(TABLE_OPTIONS, reading, like):
+    if refused := _set_by_user(TABLE_OPTIONS, reading, like):
         raise InputError(
             f"{data.name} has been read already, so {spelled(refused[0])} comes too late. Give it "
             "to the call of load that read the data."
@@ -139,7 +145,7 @@ def _options_in_memory(
 
 
 def _refuse_table_options(data: Dataset, reading: Reading, like: Features | None) -> None:
-    refused = _asked_for(TABLE_OPTIONS, reading, like)
+    refused = _set_by_user(TABLE_OPTIONS, reading, like)
     if isinstance(data.X, ChosenRows):  # The reader of shards has applied them.
         refused = []
     if reading.labels is not None and not reading.has_array_labels:
@@ -174,19 +180,21 @@ def _read_with_held_out(
     parts = data.held_out
     if parts and reading.split and is_table(data.X):
         raise InputError(f"{data.name} has held-out rows already. Leave out {spelled('split')}.")
-    data = _converted(data.replace(test=None, validation=None), reading, like, from_file)
+    data = _convert_part(data.replace(test=None, validation=None), reading, like, from_file)
     if data.test is not None:
         data = data.with_held_out("test", _with_conventions(data.test, reading, like))
     data = _with_conventions(data, reading, like)
     if like is None and any(is_table(part.X) for part in parts.values()):
-        like = Features.learn(checked(data))
+        like = Features.learn(validated(data))
     for name, part in parts.items():
-        part = _converted(part, reading.for_held_out_rows(), like, from_file)
+        part = _convert_part(part, reading.for_held_out_rows(), like, from_file)
         data = data.with_held_out(name, _with_conventions(part, reading, like))
     return data
 
 
-def _converted(data: Dataset, reading: Reading, like: Features | None, from_file: bool) -> Dataset:
+def _convert_part(
+    data: Dataset, reading: Reading, like: Features | None, from_file: bool
+) -> Dataset:
     """Convert one part to plain arrays, and interpret its cells if it is a table."""
     if from_file and is_table(data.X):
         schema = dataclasses.replace(data.schema, from_file=True)
@@ -208,7 +216,7 @@ def _with_conventions(data: Dataset, reading: Reading, like: Features | None) ->
     conventions = data.conventions
     if like is not None:
         conventions = dataclasses.replace(like.conventions, target_unit=conventions.target_unit)
-    data = shaped(data).replace(conventions=conventions.updated(reading))
+    data = with_checked_shapes(data).replace(conventions=conventions.updated(reading))
     only_to_predict = like is not None and data.y is None
     return complete_rows(data) if reading.gaps == "drop" and not only_to_predict else data
 
@@ -221,22 +229,22 @@ def _with_typed_columns(data: Dataset, reading: Reading, like: Features | None) 
     """Interpret a table's cells, keeping the labels, weights and groups given beside it."""
     from softmax_jax.data.tables.table import in_one_case, interpret
 
-    own = data.per_row()
-    passed_on = like.conventions.options if like else ()
-    reading = reading.without(o for o in passed_on if ARGUMENT_FOR.get(o) in own)
-    _refuse_given_twice(reading, own)
-    if "y" in own and reading.case == "merge":
-        own["y"] = in_one_case(own["y"], data.name, reading)
-    to_predict = like is not None and "y" not in own and not reading.target
+    given = data.per_row()
+    from_training = like.conventions.options if like else ()
+    reading = reading.without(o for o in from_training if ARGUMENT_FOR.get(o) in given)
+    _refuse_given_twice(reading, given)
+    if "y" in given and reading.case == "merge":
+        given["y"] = in_one_case(given["y"], data.name, reading)
+    to_predict = like is not None and "y" not in given and not reading.target
     typed = interpret(data.X, data.name, reading, like, to_predict)
-    data = shaped(data.replace(**own))
-    own = data.per_row()
+    data = with_checked_shapes(data.replace(**given))
+    given = data.per_row()
 
     def with_given_values(part: Dataset) -> Dataset:
-        """Give the training or test rows their share of what came beside the table."""
+        """Give the training or test rows their share of the values given beside the table."""
         rows = slice(None) if part.positions is None else part.positions
-        part = part.replace(**{field: values[rows] for field, values in own.items()})
-        if "y" in own:
+        part = part.replace(**{field: values[rows] for field, values in given.items()})
+        if "y" in given:
             about_y = ("targets", "classes", "ordered", "spellings", "conventions")
             part = part.replace(**{field: getattr(data, field) for field in about_y})
         if data.positions is not None:

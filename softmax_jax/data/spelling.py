@@ -52,7 +52,7 @@ def abridged(items: Iterable[str], most: int) -> str:
 
 
 def capped(notes: list[str], what: str) -> list[str]:
-    """The first few of some notes that are alike, and one that counts the rest as "9 more …"."""
+    """The first few of some similar notes, and one that counts the rest as "9 more …"."""
     if len(notes) <= MOST_NOTES_ALIKE + 1:
         return notes
     return [*notes[:MOST_NOTES_ALIKE], f"{len(notes) - MOST_NOTES_ALIKE:,} more {what}."]
@@ -83,7 +83,7 @@ def merge_key(label: Any) -> str:
 
 
 def unquoted(text: str) -> str:
-    """Without the single quotation marks that some programs put around a cell."""
+    """The text without the single quotation marks that some programs put around a cell."""
     return re.sub(r"^'(.+)'$", r"\1", text)
 
 
@@ -112,7 +112,7 @@ def places_among(
         written: Whether the labels came as text. Those stored as numbers have lost any padding,
             so they match by value.
     """
-    keys: list[Key] = [lambda label: label, code_key, _as_seen]
+    keys: list[Key] = [lambda label: label, code_key, _visible_key]
     if conventions.by_value or not written:
         keys.append(label_key)
     if conventions.by_value or conventions.case != "keep" or isinstance(known[0], bool):
@@ -123,20 +123,20 @@ def places_among(
     if are_no_and_yes and not conventions.by_value and conventions.case != "keep":
         keys.append(_yes_no_key if isinstance(label_key(known[0]), str) else _yes_no_word_key)
     labels = list(labels)
-    places = [-1] * len(labels)
+    indices = [-1] * len(labels)
     for key in keys:
-        if -1 not in places:
+        if -1 not in indices:
             break
         counts = collections.Counter(map(key, known))
         unique = {key(label): i for i, label in enumerate(known) if counts[key(label)] == 1}
-        places = [
-            unique.get(key(label), -1) if place < 0 else place
-            for label, place in zip(labels, places, strict=True)
+        indices = [
+            unique.get(key(label), -1) if index < 0 else index
+            for label, index in zip(labels, indices, strict=True)
         ]
-    return places
+    return indices
 
 
-def _as_seen(label: Any) -> Any:
+def _visible_key(label: Any) -> Any:
     """Ignore invisible characters, and single quotation marks around the whole label."""
     return code_key(unquoted(visible(label))) if isinstance(label, str) else code_key(label)
 

@@ -1,7 +1,7 @@
 """Choose held-out rows and folds: at random, stratified and keeping groups whole, or by time.
 
-`cases` says how many cases each row stands for. Without groups or times, a random split deals a
-row's cases as it would so many rows, and so it answers with a portion of each row.
+`cases` says how many cases each row stands for. Without groups or times, a random split
+treats those cases as separate rows. So a split is given as a number of cases from each row.
 """
 
 import numpy as np
@@ -11,9 +11,10 @@ from softmax_jax.data import grouping
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime.limits import require_at_most
 
-Rows = Int[np.ndarray, " m"]
+Rows = Int[np.ndarray, " m"]  # Each row's class number.
+Parts = Int[np.ndarray, " m"]  # Each row's part of a split, counted from 0.
 Cases = Float[np.ndarray, " m"]
-MOST_CASES = 10**9 - 1  # Of one class. NumPy draws from no more.
+MOST_CASES = 10**9 - 1  # NumPy cannot draw from a class of more cases than this.
 
 
 def holdout(
@@ -27,19 +28,22 @@ def holdout(
 
     if groups is not None:
         shares = np.array([1 - fraction, fraction])
-        deals = grouping.deals(groups, classes, cases, shares, seed)
-        deals = (_training_each_class(deal, classes, groups) for deal in deals)
-        held = cases * grouping.nearest(deals, cases, shares)
+        attempts = grouping.random_assignments(groups, classes, cases, shares, seed)
+        attempts = (_keep_every_class(attempt, classes, groups) for attempt in attempts)
+        held = cases * grouping.closest_to_shares(attempts, cases, shares)
     elif (cases == 1).all():
-        place = np.argsort(_shuffled_within_classes(len(cases), classes, seed))
-        drawn = held_among(place + 1) - held_among(place)
-        held = cases * _training_each_class(drawn, classes, np.arange(len(cases)))
+        rank = np.argsort(_shuffled_within_classes(len(cases), classes, seed))
+        drawn = held_among(rank + 1) - held_among(rank)
+        held = cases * _keep_every_class(drawn, classes, np.arange(len(cases)))
     else:
         totals = _class_totals(cases, classes)
         wanted = np.diff(held_among(np.cumsum(totals)), prepend=0)
-        (held,) = _drawn_cases(cases, classes, np.minimum(wanted, totals - 1)[None], seed)
+        (held,) = _draw_cases(cases, classes, np.minimum(wanted, totals - 1)[None], seed)
     if (held == cases).all() or not held.any():
-        raise InputError(f"There are too few rows or groups to hold out {fraction:g} of them.")
+        raise InputError(
+            f"There are too few rows or groups to hold out {fraction:g} of them. Choose another "
+            "fraction, or give more data."
+        )
     return held
 
 
@@ -59,17 +63,17 @@ def folds(
     numbers = np.arange(count)[:, None]
     if groups is not None:
         shares = np.full(count, 1 / count)
-        deals = grouping.deals(groups, classes, cases, shares, seed)
-        scored = cases * (grouping.nearest(deals, cases, shares) == numbers)
+        attempts = grouping.random_assignments(groups, classes, cases, shares, seed)
+        scored = cases * (grouping.closest_to_shares(attempts, cases, shares) == numbers)
     elif (cases == 1).all():
-        place = np.argsort(_shuffled_within_classes(len(cases), classes, seed))
-        scored = cases * (place % count == numbers)
+        rank = np.argsort(_shuffled_within_classes(len(cases), classes, seed))
+        scored = cases * (rank % count == numbers)
     else:
         ends = np.cumsum(_class_totals(cases, classes))
         wanted = np.diff((ends + count - 1 - numbers) // count, prepend=0)
-        scored = _drawn_cases(cases, classes, wanted, seed)
+        scored = _draw_cases(cases, classes, wanted, seed)
     if classes is not None:
-        folds_per_class = np.count_nonzero([np.bincount(classes, own) for own in scored], axis=0)
+        folds_per_class = np.count_nonzero([np.bincount(classes, fold) for fold in scored], axis=0)
         confined = folds_per_class[classes] == 1
         scored[:, confined if groups is None else np.isin(groups, groups[confined])] = 0
     return scored
@@ -83,7 +87,7 @@ def latest(
     return _parts_in_time(times, cases, np.array([cases.sum() * (1 - fraction)])) == 1
 
 
-def periods(times: Shaped[np.ndarray, " m"], cases: Cases, count: int) -> Rows:
+def periods(times: Shaped[np.ndarray, " m"], cases: Cases, count: int) -> Parts:
     """Each row's period, from 0 to at most `count`. A fold scores one from all before it."""
     most = len(np.unique(times)) - 1
     if most and not 2 <= count <= most:
@@ -102,8 +106,8 @@ def _check_fraction(fraction: float) -> None:
 
 def _parts_in_time(
     times: Shaped[np.ndarray, " m"], cases: Cases, cuts: Real[np.ndarray, " cuts"]
-) -> Rows:
-    """Each row's part, if parts end after about so many cases. Equal times stay together."""
+) -> Parts:
+    """Each row's part, where parts end near these numbers of cases. Equal times stay together."""
     moment = np.unique(times, return_inverse=True)[1]
     if not moment.any():
         raise InputError("All rows that are left to split have the same time. Use finer times.")
@@ -112,13 +116,13 @@ def _parts_in_time(
     return np.searchsorted(last_moments, moment)
 
 
-def _shuffled_within_classes(rows: int, classes: Rows | None, seed: int) -> Rows:
+def _shuffled_within_classes(rows: int, classes: Rows | None, seed: int) -> Int[np.ndarray, " m"]:
     shuffled = np.random.default_rng(seed).permutation(rows)
     return shuffled if classes is None else shuffled[np.argsort(classes[shuffled], kind="stable")]
 
 
-def _training_each_class(held: Rows, classes: Rows | None, groups: np.ndarray) -> Rows:
-    """A 1 for each held-out row, after a group of each class that had none left has gone back."""
+def _keep_every_class(held: Parts, classes: Rows | None, groups: np.ndarray) -> Parts:
+    """Move one group back to training for each class that was held out entirely."""
     if classes is not None:
         for lost in np.setdiff1d(classes, classes[held == 0]):
             held[groups == groups[np.argmax(classes == lost)]] = 0
@@ -132,10 +136,10 @@ def _class_totals(cases: Cases, classes: Rows | None) -> Int[np.ndarray, " k"]:
     return totals.astype(int)
 
 
-def _drawn_cases(
+def _draw_cases(
     cases: Cases, classes: Rows | None, wanted: Int[np.ndarray, "parts k"], seed: int
 ) -> Float[np.ndarray, "parts m"]:
-    """So many cases of each class for each part, drawn without replacement."""
+    """The wanted number of cases of each class for each part, drawn without replacement."""
     random, drawn = np.random.default_rng(seed), np.zeros((len(wanted), len(cases)))
     classes = np.zeros(len(cases), int) if classes is None else classes
     members = np.split(np.argsort(classes, kind="stable"), np.cumsum(np.bincount(classes))[:-1])

@@ -1,4 +1,4 @@
-"""The checks on a data set's shapes and values, which `load` ends with."""
+"""The checks on a data set's shapes and values, which are the last step of `load`."""
 
 import math
 import sys
@@ -11,7 +11,7 @@ from softmax_jax.data.blocks import row_blocks
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features.features import Features, column_names_of
 from softmax_jax.data.fingerprint import digest_of
-from softmax_jax.data.in_memory import WHAT
+from softmax_jax.data.in_memory import FIELD_NOUNS
 from softmax_jax.data.spelling import abridged
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import hosts
@@ -20,9 +20,9 @@ from softmax_jax.runtime.streaming import ChosenRows, in_file
 COMPARED_ROWS = 64  # How many rows of a mapped file the processes of a distributed run compare.
 
 
-def checked(data: Dataset) -> Dataset:
+def validated(data: Dataset) -> Dataset:
     """Check the shapes and the values of a data set, and of its held-out parts."""
-    data = shaped(data)
+    data = with_checked_shapes(data)
     hosts.require_same(
         lambda: {"features": _summary_to_compare(data.X), "labels": digest_of(np.asarray(data.y))}
     )
@@ -36,10 +36,10 @@ def checked(data: Dataset) -> Dataset:
         data = data.replace(offset=_checked_offset(data.offset, data))
     if data.order is not None:
         _check_order(data.order, data)
-    return data.replace(**{name: checked(part) for name, part in data.held_out.items()})
+    return data.replace(**{name: validated(part) for name, part in data.held_out.items()})
 
 
-def shaped(data: Dataset) -> Dataset:
+def with_checked_shapes(data: Dataset) -> Dataset:
     """Make X a matrix or a table, and check that each row has one label, weight and group."""
     X = data.X
     if is_sparse(X):
@@ -59,21 +59,21 @@ def shaped(data: Dataset) -> Dataset:
         raise InputError(f"There are no {'features' if X.shape[0] else 'rows'} in {data.name}.")
     columns = {name: np.asarray(values) for name, values in data.per_row().items()}
     for name, column in columns.items():
-        what = WHAT[name]
+        noun = FIELD_NOUNS[name]
         if name == "offset" and column.ndim == 0:
             column = columns[name] = np.full(X.shape[0], column)
         if name != "y" and column.ndim > (2 if name == "offset" else 1):
             raise InputError(
-                f"The {what} of {data.name} have the shape {column.shape}, but must be one value "
+                f"The {noun} of {data.name} have the shape {column.shape}, but must be one value "
                 f"per row, of the shape ({X.shape[0]},)."
             )
         if (count := len(np.atleast_1d(column))) != X.shape[0] or column.ndim == 0:
-            raise InputError(f"{data.name} has {X.shape[0]:,} rows but {count:,} {what}.")
+            raise InputError(f"{data.name} has {X.shape[0]:,} rows but {count:,} {noun}.")
     return data.replace(X=X, **columns)
 
 
 def refuse_lone_row(data: Dataset, like: Features) -> None:
-    """Refuse an array that is one example for a model, and not a matrix with a row for each."""
+    """Refuse an array that holds one example, where a matrix with a row per example is needed."""
     lone_shapes = [(like.width,), like.image_shape] if like.width > 1 else []
     X = data.X
     is_flat_list = isinstance(X, list | tuple) and all(map(np.isscalar, X))
@@ -140,7 +140,7 @@ def _checked_weights(values: np.ndarray, data: Dataset) -> np.ndarray:
 
 
 def _checked_offset(values: np.ndarray, data: Dataset) -> np.ndarray:
-    """As a matrix, with one column or with one per output."""
+    """The offset as a matrix, with one column or with one per output."""
     if values.dtype.kind not in "fiu":
         raise InputError(f"The offsets of {data.name} must be numbers, or the name of a column.")
     offset = values.reshape(len(values), -1)

@@ -15,10 +15,12 @@ BLOCK_ROWS = 4096  # As Python objects, cells take many times the memory that th
 
 
 class CountingClassifier:
-    """For discrete features: the class seen most often with exactly the same row.
+    """Predicts the commonest class among the training rows that are identical to a row.
 
-    That is the Bayes-optimal rule under the training distribution. Unseen rows and ties are
-    decided by the classes' overall shares, so with constant features it predicts the majority.
+    For discrete features, that is the Bayes-optimal rule under the training distribution. Unseen
+    rows and ties are decided by the classes' overall shares.
+
+        sj.CountingClassifier().fit([[0], [0], [1]], ["a", "a", "b"]).predict([[1]])  # ["b"]
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -26,17 +28,19 @@ class CountingClassifier:
         data = load(Dataset(np.zeros((len(X), 1)), y, sample_weight))
         labels = learn_labels(data, "classes")
         self.classes_ = np.array(labels.classes)
-        self._places: dict[tuple[Any, ...], int] = {}
-        places = [self._places.setdefault(row, len(self._places)) for row in rows_as_tuples(X)]
-        self._counts = np.zeros((len(self._places) + 1, len(self.classes_)))
+        self._row_indices: dict[tuple[Any, ...], int] = {}
+        indices = [
+            self._row_indices.setdefault(row, len(self._row_indices)) for row in rows_as_tuples(X)
+        ]
+        self._counts = np.zeros((len(self._row_indices) + 1, len(self.classes_)))
         weights = 1 if data.weights is None else data.weights
-        np.add.at(self._counts, (np.array(places), labels.encode(data)), weights)
+        np.add.at(self._counts, (np.array(indices), labels.encode(data)), weights)
         self._counts[-1] = self._counts.sum(axis=0)  # The last row serves all unseen rows.
         return self
 
     def predict_proba(self, X: Any) -> Float[np.ndarray, "m k"]:
         """The share of each class among the training rows equal to each row."""
-        counts = self._counts[[self._places.get(row, -1) for row in rows_as_tuples(X)]]
+        counts = self._counts[[self._row_indices.get(row, -1) for row in rows_as_tuples(X)]]
         counts = np.where(counts.any(axis=1, keepdims=True), counts, self._counts[-1])
         return counts / counts.sum(axis=1, keepdims=True)
 

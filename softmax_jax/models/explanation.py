@@ -1,4 +1,4 @@
-"""The terms that moved every_output row's output furthest from that of the average training row."""
+"""The terms that moved each row's output furthest from that of the average training row."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -25,7 +25,7 @@ def largest_effects(
     labels: Labels,
     count: int,
 ) -> list[list[dict[str, Any]]]:
-    """For every_output row, the `count` terms whose effects are largest in absolute value.
+    """For each row, the `count` terms whose effects are largest in absolute value.
 
     Args:
         X: The rows' feature matrix.
@@ -80,7 +80,7 @@ def _weighted(X: Any, W: Float[np.ndarray, "k n"], outputs: Int[np.ndarray, " b"
 
 
 def _largest(effects: Any, count: int) -> Any:
-    """The row, the column and the value of every_output row's largest entries."""
+    """The row, the column and the value of each row's largest entries."""
     effects.eliminate_zeros()
     effects.sort_indices()
     rows = np.repeat(np.arange(effects.shape[0]), np.diff(effects.indptr))

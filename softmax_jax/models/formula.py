@@ -14,7 +14,7 @@ from jaxtyping import Float
 
 
 class Step(TypedDict):
-    """One value: an operation on earlier values, which it names by their places in the list.
+    """One value: an operation on earlier values, which it names by their indices in the list.
 
     The first value is the outputs h. A "constant" has its numbers, as text, among its settings.
     """
@@ -30,6 +30,8 @@ Formula = list[Step]
 
 
 def _special(name: str) -> Callable[..., Any]:
+    """A function of `scipy.special`, which is imported only if a formula needs it."""
+
     def function(*values: np.ndarray) -> Any:
         import scipy.special
 
@@ -64,13 +66,13 @@ def evaluated(formula: Formula, H: Float[np.ndarray, "m k"]) -> np.ndarray:
     values = [H.T]
     with np.errstate(all="ignore"):
         for step in formula:
-            value = _taken(step, [values[place] for place in step["inputs"]])
+            value = _apply(step, [values[place] for place in step["inputs"]])
             values.append(value.astype(step["dtype"], copy=False))
     last = values[-1]
     return np.moveaxis(np.broadcast_to(last, (*last.shape[:-1], len(H))), -1, 0).copy()
 
 
-def _taken(step: Step, inputs: list[np.ndarray]) -> np.ndarray:
+def _apply(step: Step, inputs: list[np.ndarray]) -> np.ndarray:
     operation, settings, shape = step["operation"], step["settings"], step["shape"]
     if operation == "constant":
         return np.array(settings["numbers"], float).reshape(*shape, 1)
@@ -101,11 +103,11 @@ def _taken(step: Step, inputs: list[np.ndarray]) -> np.ndarray:
             parts = [np.broadcast_to(part, (*part.shape[:-1], examples)) for part in inputs]
             return getattr(np, operation)(parts, settings.get("dimension", settings.get("axis")))
         case "dot_general" if not any(settings["dimension_numbers"][1]):
-            return _contracted(x, inputs[1], settings["dimension_numbers"][0])
+            return _tensordot(x, inputs[1], settings["dimension_numbers"][0])
     raise NotImplementedError(operation)
 
 
-def _contracted(a: np.ndarray, b: np.ndarray, summed: list[list[int]]) -> np.ndarray:
+def _tensordot(a: np.ndarray, b: np.ndarray, summed: list[list[int]]) -> np.ndarray:
     """As `np.tensordot`, for each example."""
     left, right = list(range(a.ndim - 1)), list(range(a.ndim, a.ndim + b.ndim - 1))
     for i, j in zip(*summed, strict=True):

@@ -19,7 +19,8 @@ class Link:
     Attributes:
         kind: The kind of target.
         probabilities: The name of a function that reads the outputs as log-odds, or a formula.
-        predict: By default the prediction is the largest output, the signs, or the outputs.
+        predict: A formula for the predictions. Without one they are the likeliest class, the
+            signs of the outputs, or the outputs themselves.
         counts: Whether the predictions are the means of counts.
         slope: After calibration, log-odds are read from slope·h + shift, with a number per output.
         shift: See `slope`.
@@ -35,7 +36,7 @@ class Link:
     threshold: float | None = None
 
     def calibrated(self, H: Outputs) -> Outputs:
-        """The outputs after any calibration. The other methods take them before it."""
+        """The outputs after any calibration. The other methods take uncalibrated outputs."""
         return H if self.slope is None else H * np.array(self.slope) + np.array(self.shift)
 
     def predictions_of(self, H: Outputs) -> np.ndarray:
@@ -66,7 +67,7 @@ class Link:
             return 1 / (1 + np.exp(-self._both_classes(H)))
 
     def log_probabilities_of(self, H: Outputs) -> Float[np.ndarray, "m c"]:
-        """Their logarithms. Those of log-odds stay finite where a probability rounds to 0."""
+        """Log-probabilities. If the outputs are log-odds, these do not underflow."""
         if self.probabilities == "softmax":
             H = self.calibrated(H)
             H = H - H.max(axis=1, keepdims=True)

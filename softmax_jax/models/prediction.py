@@ -61,6 +61,6 @@ def as_rows(parts: list[np.ndarray]) -> list[list[Any]]:
 
 def _as_cells(reasons: list[list[dict[str, Any]]], count: int) -> np.ndarray:
     cells = np.full((len(reasons), 2 * count), None)
-    for row, own in zip(cells, reasons, strict=True):
-        row[: 2 * len(own)] = [value for reason in own for value in reason.values()]
+    for row, row_reasons in zip(cells, reasons, strict=True):
+        row[: 2 * len(row_reasons)] = [value for reason in row_reasons for value in reason.values()]
     return cells

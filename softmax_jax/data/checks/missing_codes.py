@@ -12,13 +12,14 @@ from softmax_jax.data.spelling import capped
 from softmax_jax.errors import spelled
 
 CODE = re.compile(r"0|-[1-9]|-?9+[6-9](\.9+|\.25)?|-?(7{3,}|8{3,})|-(77|88|32768)|32767|65535")
-MOST_CODES, LEAST_MEASURED_VALUES = 4, 5  # At one end of a column; beside a small code.
-# 0 is a code if it is this rare, and lies this part of a range below so many other values.
+MOST_CODES = 4  # This many values at each end of a column's range are examined.
+LEAST_MEASURED_VALUES = 5  # Among fewer distinct values, a small code must lie further apart.
+# 0 is a code if it is rare, and lies well below the range of many other values.
 RARE_ZEROS, ZERO_GAP, LEAST_VALUES_BESIDE_ZERO = 0.1, 0.25, 20
 
 
 def code_notes(data: Dataset, labels: Labels, y: np.ndarray) -> list[str]:
-    """On the number columns of a table that hold a code such as −999."""
+    """Notes on the number columns of a table that hold a code such as −999."""
     names = [name for name, kind in data.schema.kinds.items() if kind == "number"]
     numbers = data.X[names]
     if labels.kind == "real":

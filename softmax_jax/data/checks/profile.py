@@ -15,21 +15,23 @@ from softmax_jax.data.spelling import MOST_NOTES_ALIKE, abridged, capped
 
 PerColumn = Float[np.ndarray, " columns"]
 
-SAMPLED_ROWS = 2000  # For medians.
-# A column is newly empty if its share of gaps has grown by this much, in at least so many rows.
+SAMPLED_ROWS = 2000  # Medians are taken over at most this many rows.
+# A column is newly empty if its share of gaps has grown by this much, in at least this many rows.
 GROWTH_OF_GAPS, LEAST_ROWS = 0.5, 5
 # A column is far out if this share of its rows lie a whole training range beyond that range, or
-# if any lies so many ranges beyond it, or if most lie this part of a range beyond it.
+# if any lies this many ranges beyond it, or if most lie this part of a range beyond it.
 FAR_SHARE, VERY_FAR, OUTSIDE = 0.1, 50, 0.2
-# It is in another unit if the median size of so many values that are not 0 has changed so much.
+# It is in another unit if it has this many nonzero values, and their size changed by this factor.
 LEAST_SIZED, OTHER_UNIT = 20, 20
 
 
 @dataclasses.dataclass(frozen=True)
 class Profile:
-    """A number for each column of a table. It is NaN where it does not apply.
+    """Statistics of each column of a table. They are NaN where they do not apply.
 
     Attributes:
+        low: The smallest value.
+        high: The largest value.
         size: The median of the absolute values that are not 0.
         gaps: The share of rows that have no value.
     """

@@ -13,13 +13,13 @@ from softmax_jax.data.schema import schema_of
 from softmax_jax.errors import spelled
 from softmax_jax.runtime import hosts
 
-Keys = Int[np.ndarray, " m"]
+RowHashes = Int[np.ndarray, " m"]
 
 MOST_CELLS = 250_000_000  # A larger matrix is not searched.
 SAMPLED_ROWS = 2000
 LEAST_COPIES, DEVIATIONS = 3, 4  # How far held-out rows must exceed the training rows' own repeats.
 # Data that was split at random repeats itself alike on both sides. That is notable if this share of
-# its different rows have copies, and if that is so many times what chance would give.
+# its different rows have copies, and if that is this many times what chance would give.
 REPEATED_SHARE, TIMES_CHANCE = 0.05, 10
 MOST_COPIES, LEAST_DIFFERENT_ROWS = 5, 20  # Beyond these, the rows are a few kinds and not copies.
 
@@ -58,11 +58,12 @@ def _note(subject: str) -> str:
 
 
 def _can_search(data: Dataset) -> bool:
+    """A table of counts is not searched, because its cases are copies by design."""
     cells = data.X.nnz if is_sparse(data.X) else math.prod(data.X.shape)
-    return cells <= MOST_CELLS and not hosts.several() and not data.counted  # Cases are alike.
+    return cells <= MOST_CELLS and not hosts.several() and not data.counted
 
 
-def row_keys(X: Any, dtype: Any = None) -> Keys:
+def row_keys(X: Any, dtype: Any = None) -> RowHashes:
     """A hash of each row."""
     if is_table(X):
         import pandas as pd
@@ -77,7 +78,7 @@ def row_keys(X: Any, dtype: Any = None) -> Keys:
     return np.fromiter((hash(row.tobytes()) for row in rows), np.int64, X.shape[0])
 
 
-def _repeats_itself(X: Any, all_keys: Keys, keys: Keys) -> bool:
+def _repeats_itself(X: Any, all_keys: RowHashes, keys: RowHashes) -> bool:
     """Whether many rows have copies, although they hold too much to be alike by chance."""
     counts = np.unique(all_keys, return_counts=True)[1]
     if (repeated := np.mean(counts > 1)) < REPEATED_SHARE:
@@ -96,7 +97,7 @@ def _repeats_itself(X: Any, all_keys: Keys, keys: Keys) -> bool:
     return bool(repeated * (1 - one) * (1 - other) > TIMES_CHANCE * len(all_keys) * one * other)
 
 
-def _share_of_equal_pairs(keys: Keys) -> float:
-    """It is at least that of one pair."""
+def _share_of_equal_pairs(keys: RowHashes) -> float:
+    """The share of pairs of rows that are equal, counting at least one pair."""
     counts, rows = np.unique(keys, return_counts=True)[1], len(keys)
     return max(np.sum(counts * (counts - 1)), 2) / max(rows * (rows - 1), 2)

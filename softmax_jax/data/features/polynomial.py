@@ -89,13 +89,13 @@ def expanded(
     X: Real[np.ndarray, "m n"], products: list[Term], divisor: float, centring: Centring | None
 ) -> Float[np.ndarray, "m t"]:
     """A column per term, scaled so that dividing it once by `divisor` divides every factor."""
-    places = {term: place for place, term in enumerate(products)}
-    out = np.empty((len(X), len(places)), order="F")
+    indices = {term: index for index, term in enumerate(products)}
+    out = np.empty((len(X), len(indices)), order="F")
     with np.errstate(over="ignore", invalid="ignore"):
-        for term, place in places.items():
-            earlier = out[:, places[term[:-1]]] / divisor if term[:-1] else 1.0
+        for term, index in indices.items():
+            earlier = out[:, indices[term[:-1]]] / divisor if term[:-1] else 1.0
             centre = np.float64(centring.of_last_factor(term) if centring else 0)
-            out[:, place] = earlier * (X[:, term[-1]] - centre)
+            out[:, index] = earlier * (X[:, term[-1]] - centre)
         if not np.isfinite(np.einsum("ij,ij->", out, out)):
             raise InputError(
                 f"Powers up to {len(products[-1])} of these columns overflow. Lower "
@@ -110,24 +110,26 @@ def restating(
     """A sparse square matrix whose row j expands feature j into products about other centres.
 
     It has a row and a column for each of `width` features, of which the terms come first, and a
-    last one for the constant. So it restates coefficients and intercept. None is plain powers.
+    last one for the constant. So it restates a whole model. None means plain powers.
     """
     import scipy.sparse
 
-    places = {term: place for place, term in enumerate(products)}
+    indices = {term: index for index, term in enumerate(products)}
     polynomials: dict[Term, dict[Term, float]] = {(): {(): 1.0}}
-    for term in places:
-        before, after = (own.of_last_factor(term) if own else 0.0 for own in (old, new))
+    for term in indices:
+        before, after = (
+            centring.of_last_factor(term) if centring else 0.0 for centring in (old, new)
+        )
         centre = (before - after) / divisor
         product: dict[Term, float] = collections.defaultdict(float)
         for power, factor in polynomials[term[:-1]].items():
             product[(*power, term[-1])] += factor
             product[power] -= factor * centre
         polynomials[term] = product
-    unchanged = [(1.0, place, place) for place in range(len(places), width)]
-    places[()] = width
+    unchanged = [(1.0, index, index) for index in range(len(indices), width)]
+    indices[()] = width
     multiplied_out = [
-        (factor, places[term], places[power])
+        (factor, indices[term], indices[power])
         for term, polynomial in polynomials.items()
         for power, factor in polynomial.items()
     ]

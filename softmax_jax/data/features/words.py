@@ -16,13 +16,13 @@ from softmax_jax.data.folding import nfkc_casefold
 
 Folding = Literal["NFKC_Casefold", "lower"]
 
-MOST_TERMS = 100_000  # Per column. With more, the rarest are left out.
+MOST_TERMS = 100_000  # If a column has more terms than this, the rarest are left out.
 # Scripts without spaces have a token per character, so their pairs are pairs of characters.
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 # A symbol, such as an emoji or a currency sign, is a token of its own too.
 SINGLE = rf"([{UNSPACED}\p{{So}}\p{{Sc}}]\p{{M}}*)"
 SEPARATORS = r"[^\p{L}\p{M}\p{N}\p{So}\p{Sc}]+"
-# What those two rules and the folding come to for ASCII, whose only symbol is the dollar.
+# This table applies both rules and the folding to ASCII, whose only symbol is the dollar sign.
 ASCII_WORDS = bytes(c if chr(c).isalnum() or chr(c) == "$" else 32 for c in range(256)).lower()
 
 
@@ -44,52 +44,54 @@ class Vocabulary:
 
     @classmethod
     def learn(cls, texts: Sequence[str], weights: Float[np.ndarray, " m"] | None) -> "Vocabulary":
-        """From the training texts."""
+        """Learn the terms and their inverse document frequencies from the training texts."""
         import scipy.sparse
 
         weights = np.ones(len(texts)) if weights is None else weights
         found: dict[str, int] = collections.defaultdict(itertools.count().__next__)
-        rows, places, _ = _counts(texts, cls.folding, lambda terms: map(found.__getitem__, terms))
+        rows, indices, _ = _counts(texts, cls.folding, lambda terms: map(found.__getitem__, terms))
         terms, shape = list(found), (len(texts), len(found))
-        holds = scipy.sparse.csr_array((np.ones(len(rows)), (rows, places)), shape)
-        holders = holds.sum(axis=0)
-        least = 1 if len(holders) <= MOST_TERMS else 1 + np.sort(holders)[-MOST_TERMS - 1]
+        occurrences = scipy.sparse.csr_array((np.ones(len(rows)), (rows, indices)), shape)
+        row_counts = occurrences.sum(axis=0)
+        least = 1 if len(row_counts) <= MOST_TERMS else 1 + np.sort(row_counts)[-MOST_TERMS - 1]
         in_order = np.array(sorted(range(len(terms)), key=terms.__getitem__), int)
-        kept = in_order[holders[in_order] >= least]
-        learned = ((weights > 0) @ holds)[kept] >= least
-        share = np.where(learned, (weights @ holds)[kept] / weights.sum(), 1)
+        kept = in_order[row_counts[in_order] >= least]
+        learned = ((weights > 0) @ occurrences)[kept] >= least
+        share = np.where(learned, (weights @ occurrences)[kept] / weights.sum(), 1)
         idf = learned * (1 - np.log(share))
-        return cls(tuple(terms[place] for place in kept), tuple(idf.tolist()))
+        return cls(tuple(terms[index] for index in kept), tuple(idf.tolist()))
 
     def matrix(self, texts: Sequence[str]) -> Any:
         """A sparse row per text: (1 + log count)·idf for each term, scaled to length 1."""
         import scipy.sparse
 
-        (place_of, idf), unknown = self._lookup, itertools.repeat(-1)
-        rows, places, counts = _counts(texts, self.folding, lambda t: map(place_of.get, t, unknown))
-        values = (1 + np.log(counts)) * idf[places]
+        (index_of, idf), unknown = self._lookup, itertools.repeat(-1)
+        rows, indices, counts = _counts(
+            texts, self.folding, lambda t: map(index_of.get, t, unknown)
+        )
+        values = (1 + np.log(counts)) * idf[indices]
         lengths = np.sqrt(np.bincount(rows, values**2, len(texts)))
         values /= np.where(lengths > 0, lengths, 1)[rows]
         starts = np.searchsorted(rows, np.arange(len(texts) + 1))
-        return scipy.sparse.csr_array((values, places, starts), (len(texts), len(self.terms)))
+        return scipy.sparse.csr_array((values, indices, starts), (len(texts), len(self.terms)))
 
     @functools.cached_property
     def _lookup(self) -> tuple[dict[str, int], Float[np.ndarray, " terms"]]:
-        return {term: place for place, term in enumerate(self.terms)}, np.array(self.idf)
+        return {term: index for index, term in enumerate(self.terms)}, np.array(self.idf)
 
 
 def _counts(
-    texts: Sequence[str], folding: Folding, numbered: Callable[[list[str]], Iterable[Any]]
+    texts: Sequence[str], folding: Folding, to_numbers: Callable[[list[str]], Iterable[Any]]
 ) -> tuple[Int[np.ndarray, " cells"], ...]:
-    """The row, the number and the count of each term in each text, in order. -1 is no term."""
+    """The row, number and count of each term in each text, sorted. The number -1 is skipped."""
     numbers, sizes = array.array("i"), []
     for text in texts:
         terms = _words(text, folding)
         terms += [*map(" ".join, itertools.pairwise(terms))]
-        numbers.extend(numbered(terms))
+        numbers.extend(to_numbers(terms))
         sizes.append(len(terms))
-    places, rows = np.asarray(numbers), np.repeat(np.arange(len(sizes), dtype=np.int64), sizes)
-    cells, counts = np.unique((rows << 32 | places)[places >= 0], return_counts=True)
+    indices, rows = np.asarray(numbers), np.repeat(np.arange(len(sizes), dtype=np.int64), sizes)
+    cells, counts = np.unique((rows << 32 | indices)[indices >= 0], return_counts=True)
     return cells >> 32, cells.astype(np.int32), counts
 
 

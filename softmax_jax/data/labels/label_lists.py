@@ -38,7 +38,7 @@ def list_target(
         y = np.array(rows)
         repeats = (np.diff(np.sort(y.astype(float)), axis=1) == 0).any()
         if float in kinds or repeats or np.isin(y, (0, 1)).all():
-            return y, tuple(f"{column}[{place}]" for place in range(y.shape[1]))
+            return y, tuple(f"{column}[{index}]" for index in range(y.shape[1]))
     if str not in kinds and min(lengths) > 1:
         values = np.array(list(itertools.chain.from_iterable(rows)), float)
         if (values % 1 != 0).any() or np.isin(values, (0, 1)).all():
@@ -55,14 +55,14 @@ def indicators(
     """A column for each label that occurs, with 1 in the rows that list it."""
     names = {label: _label_name(label) for label in set(itertools.chain.from_iterable(rows))}
     ordered = sorted(names, key=lambda label: (isinstance(label, str), label))
-    places = {name: place for place, name in enumerate(dict.fromkeys(map(names.get, ordered)))}
-    limits.require_at_most(len(places), limits.MOST_CLASSES, "labels", "Merge the rare ones.")
-    as_float64 = 8 * len(rows) * len(places)
+    indices = {name: index for index, name in enumerate(dict.fromkeys(map(names.get, ordered)))}
+    limits.require_at_most(len(indices), limits.MOST_CLASSES, "labels", "Merge the rare ones.")
+    as_float64 = 8 * len(rows) * len(indices)
     limits.require_memory(as_float64, "The labels", "Merge the rare ones.")
-    y = np.zeros((len(rows), len(places)), np.uint8)
+    y = np.zeros((len(rows), len(indices)), np.uint8)
     row_numbers = np.repeat(np.arange(len(rows)), [len(row) for row in rows])
-    y[row_numbers, [places[names[label]] for row in rows for label in row]] = 1
-    return y, tuple(f"{column}={name}" for name in places)
+    y[row_numbers, [indices[names[label]] for row in rows for label in row]] = 1
+    return y, tuple(f"{column}={name}" for name in indices)
 
 
 def is_target_of(column: str, target: str) -> bool:
@@ -78,23 +78,25 @@ def with_label_set(data: AnyExamples, targets: Targets) -> AnyExamples:
     column = _column_of_label_set(targets)
     if column is None or data.y is None or data.targets == targets:
         return data
-    y, own = data.y, data.targets
-    if _column_of_label_set(own) is None:
+    y, given = data.y, data.targets
+    if _column_of_label_set(given) is None:
         # A few rows may happen to list one label each, or to look like vectors.
         one_each = y.ndim == 1 and len(targets) > 1
-        if not (one_each or (own and own[0].endswith("[0]"))):
+        if not (one_each or (given and given[0].endswith("[0]"))):
             return data
-        y, own = indicators(y.reshape(len(y), -1).tolist(), column)
+        y, given = indicators(y.reshape(len(y), -1).tolist(), column)
     y = y.reshape(len(y), -1)
-    own_places = {_label_name(name.partition("=")[2]): place for place, name in enumerate(own)}
+    given_indices = {_label_name(name.partition("=")[2]): index for index, name in enumerate(given)}
     aligned = np.zeros((len(y), len(targets)), y.dtype)
-    for place, name in enumerate(targets):
-        if (own_place := own_places.pop(_label_name(name.partition("=")[2]), None)) is not None:
-            aligned[:, place] = y[:, own_place]
-    if own_places:
+    for index, name in enumerate(targets):
+        if (
+            given_index := given_indices.pop(_label_name(name.partition("=")[2]), None)
+        ) is not None:
+            aligned[:, index] = y[:, given_index]
+    if given_indices:
         data = data.with_note(
-            f"{len(own_places):,} labels of {data.name} are not scored, because training never "
-            f"saw them ({abridged(map(repr, own_places), 3)})."
+            f"{len(given_indices):,} labels of {data.name} are not scored, because training never "
+            f"saw them ({abridged(map(repr, given_indices), 3)})."
         )
     return data.replace(y=aligned, targets=targets)
 

@@ -1,4 +1,7 @@
-"""Held-out rows of a class that training never saw. A few are errors, and many a misspelling."""
+"""Held-out rows of a class that training never saw.
+
+A few such rows count as wrong predictions. Many suggest a misspelling, and are refused.
+"""
 
 import difflib
 from typing import Any
@@ -10,9 +13,9 @@ from softmax_jax.data.spelling import abridged, merge_key
 from softmax_jax.errors import InputError
 
 UNSEEN = -1  # The class number of such a row.
-FEW_SHARE = 0.1
-HANDFUL, HANDFUL_SHARE = 5, 0.25  # So many rows are few up to this share of a small set.
-ALIKE = 0.8  # The similarity from which one label may be another, misspelled.
+FEW_SHARE = 0.1  # Such rows are few if they make up at most this share of the set.
+HANDFUL, HANDFUL_SHARE = 5, 0.25  # Up to this many rows may make up this larger share.
+SIMILARITY = 0.8  # A label that is this similar to a class may be a misspelling of it.
 
 
 def are_few(unseen: Bool[np.ndarray, " m"], weights: Float[np.ndarray, " m"] | None) -> bool:
@@ -26,7 +29,7 @@ def look_misspelled(new: list[Any], classes: tuple[Any, ...], absent: list[Any])
     written = [merge_key(label) for label in new if isinstance(label, str)]
     gone = [merge_key(label) for label in absent]
     return bool({*written} & {*map(merge_key, classes)}) or any(
-        difflib.get_close_matches(label, gone, 1, ALIKE) for label in written
+        difflib.get_close_matches(label, gone, 1, SIMILARITY) for label in written
     )
 
 
@@ -34,13 +37,13 @@ def refusal(source: str, label: Any, classes: tuple[Any, ...]) -> InputError:
     """The error for rows that cannot be of a new class."""
     return InputError(
         f"{source} has the label {label!r}, which training did not have "
-        f"({abridged(map(repr, classes), 10)}). If that is a misspelling, mend it. If it is a new "
-        "class, give training some of its rows."
+        f"({abridged(map(repr, classes), 10)}). If that is a misspelling, correct it. If it is a "
+        "new class, give training some of its rows."
     )
 
 
 def notes(source: str, y: np.ndarray, numbers: np.ndarray) -> list[str]:
-    """What becomes of the rows whose class number is `UNSEEN`, if there are any."""
+    """A note on the rows whose class number is `UNSEEN`, if there are any."""
     if numbers.ndim > 1 or not (unseen := numbers == UNSEEN).any():
         return []
     labels = abridged(map(repr, dict.fromkeys(y[unseen].ravel().tolist())), 5)

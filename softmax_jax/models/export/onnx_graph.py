@@ -36,29 +36,31 @@ class _Graph:
         self._columns = columns
         self._parts: dict[str, list[Any]] = collections.defaultdict(list)
 
-    def free(self, name: str) -> str:
-        """A name that no column has."""
-        return self.free(name + "_") if name in self._columns else name
+    def unused_name(self, name: str) -> str:
+        """The name, with underscores added until no column has it."""
+        return self.unused_name(name + "_") if name in self._columns else name
 
     def input(self, name: str, kind: int, width: int | str) -> str:
-        name = name or self.free("unnamed")  # To ONNX, an empty name means that there is no input.
+        name = name or self.unused_name(
+            "unnamed"
+        )  # To ONNX, an empty name means that there is no input.
         self._parts["inputs"].append(helper.make_tensor_value_info(name, kind, ["rows", width]))
         return name
 
     def output(self, name: str, value: str, kind: int, *width: int) -> None:
-        self._parts["nodes"].append(helper.make_node("Identity", [value], [self.free(name)]))
-        described = helper.make_tensor_value_info(self.free(name), kind, ["rows", *width])
+        self._parts["nodes"].append(helper.make_node("Identity", [value], [self.unused_name(name)]))
+        described = helper.make_tensor_value_info(self.unused_name(name), kind, ["rows", *width])
         self._parts["outputs"].append(described)
 
     def __call__(self, operator: str, *inputs: Any, **settings: Any) -> str:
         names = [one if isinstance(one, str) else self._constant(one) for one in inputs]
-        name = self.free(f"{operator} {len(self._parts['nodes'])}")
+        name = self.unused_name(f"{operator} {len(self._parts['nodes'])}")
         self._parts["nodes"].append(helper.make_node(operator, names, [name], **settings))
         return name
 
     def look_up(self, column: str, levels: list[str], rows: np.ndarray) -> str:
         """For each cell of a column of strings, its level's row. Other cells get the last row."""
-        places = self(
+        indices = self(
             "LabelEncoder",
             self.input(column, TensorProto.STRING, 1),
             domain="ai.onnx.ml",
@@ -66,7 +68,7 @@ class _Graph:
             values_int64s=list(range(len(levels))),
             default_int64=len(levels),
         )
-        return self("Gather", rows, self("Squeeze", places, [1]), axis=0)
+        return self("Gather", rows, self("Squeeze", indices, [1]), axis=0)
 
     def finished(self) -> onnx.ModelProto:
         parts = self._parts
@@ -82,7 +84,7 @@ class _Graph:
         )
 
     def _constant(self, values: Any) -> str:
-        name = self.free(f"constant {len(self._parts['constants'])}")
+        name = self.unused_name(f"constant {len(self._parts['constants'])}")
         self._parts["constants"].append(numpy_helper.from_array(np.asarray(values), name))
         return name
 
@@ -96,16 +98,15 @@ def _linear_outputs(graph: _Graph, model: Fields) -> str:
     by_column = collections.defaultdict(list)
     for feature in by_kind["level"]:
         by_column[feature["input"]].append(feature)
-    for column, levels in by_column.items():
+    for name, levels in by_column.items():
         rows = np.pad(_weights(levels), ((0, 1), (0, 0)))
-        terms.append(graph.look_up(column, [level["level"] for level in levels], rows))
-    for column in model[
-        "inputs"
-    ]:  # A category that has only its reference level is still an input.
+        terms.append(graph.look_up(name, [level["level"] for level in levels], rows))
+    # A category that has only its reference level is still an input.
+    for column in model["inputs"]:
         if column["kind"] == "category" and column["name"] not in by_column:
             graph.input(column["name"], TensorProto.STRING, 1)
     if offset := model["offset"]:
-        given = graph.input(graph.free("offset"), TensorProto.DOUBLE, "offsets")
+        given = graph.input(graph.unused_name("offset"), TensorProto.DOUBLE, "offsets")
         terms.append(graph("Mul", given, offset["scale"]))
     return graph("Sum", *terms, model["intercepts"])
 
@@ -116,7 +117,7 @@ def _number_terms(
     numbers = [column for column in model["inputs"] if "fill" in column]
     if not numbers:
         return []
-    places, terms = {column["name"]: place for place, column in enumerate(numbers)}, []
+    indices, terms = {column["name"]: index for index, column in enumerate(numbers)}, []
     if model["table"]:
         given = graph("Concat", *(_number(graph, column) for column in numbers), axis=1)
         missing = graph("IsNaN", given)
@@ -124,13 +125,13 @@ def _number_terms(
     else:
         X = graph.input("X", TensorProto.DOUBLE, len(numbers))
     if gaps:
-        flags = graph("Gather", missing, [places[gap["input"]] for gap in gaps], axis=1)
+        flags = graph("Gather", missing, [indices[gap["input"]] for gap in gaps], axis=1)
         terms.append(graph("MatMul", graph("Cast", flags, to=TensorProto.DOUBLE), _weights(gaps)))
     for degree in sorted({len(product["factors"]) for product in products}):
         alike = [product for product in products if len(product["factors"]) == degree]
         values = ""
         for factors in zip(*(product["factors"] for product in alike), strict=True):
-            columns = graph("Gather", X, [places[name] for name, _ in factors], axis=1)
+            columns = graph("Gather", X, [indices[name] for name, _ in factors], axis=1)
             columns = graph("Sub", columns, [centre for _, centre in factors])
             values = graph("Mul", values, columns) if values else columns
         terms.append(graph("MatMul", values, _weights(alike)))

@@ -25,7 +25,7 @@ def estimator_of(model: ExportedModel) -> Any:
     if kind == "ordinal" or (kind == "classes" and link == "sigmoid"):
         raise InputError(f"{CANNOT} the {model.loss} loss. Export the model to ONNX or JSON.")
     if link == "exp" and len(W) > 1:
-        raise InputError(f"{CANNOT} one_vs_rest counts in one model. Export it to ONNX or JSON.")
+        raise InputError(f"{CANNOT} several counts in one model. Export it to ONNX or JSON.")
     if kind == "real":
         # Only a fit tells a PoissonRegressor its link.
         blank = PoissonRegressor().fit([[0]], [1]) if link == "exp" else LinearRegression()
