@@ -129,6 +129,7 @@ def test_rows_that_are_alike_by_chance_are_no_duplicates(columns):
     assert copies(table[:4000], table[4000:]) == []
 
 
+@pytest.mark.slow
 def test_the_notes_reach_the_user_and_groups_silence_that_on_folds():
     table = pd.concat([TABLE, TABLE]).reset_index().assign(after=lambda t: t.left)
     notes = " ".join(sj.cross_validate(table, target="left", l2=0.1).notes)
@@ -168,7 +169,7 @@ def test_predict_says_so_for_a_single_row_in_cents(cli):
     [
         ("heart", "chd", None),
         ("prostate", "lpsa", "real"),
-        ("spam", "spam", None),
+        pytest.param("spam", "spam", None, marks=pytest.mark.slow),
         ("vowel", "y", None),
     ],
 )

@@ -44,6 +44,7 @@ def test_without_an_intercept_two_words_keep_a_column_each():
     np.testing.assert_array_equal(features.matrix(data, []), np.c_[FLAG, A, ROWS % 2, 1 - ROWS % 2])
 
 
+@pytest.mark.slow
 def test_the_lasso_and_its_saved_model_do_not_see_the_spelling(tmp_path):
     numbers = sj.fit(spelled((0, 1), gaps=True), target="y", l1=0.02).model
     sj.fit(spelled(("no", "yes"), gaps=True), target="y", l1=0.02).model.save(tmp_path / "m.npz")

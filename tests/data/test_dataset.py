@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import softmax_jax as sj
 
@@ -23,6 +24,7 @@ def test_fingerprints_stay_those_that_run_folders_hold():
     assert sj.load(table, target="y", gaps="flag").fingerprint().startswith("923520279eb86529")
 
 
+@pytest.mark.slow
 def test_no_data_module_imports_jax(spawn):
     program = (
         "import importlib, pkgutil, sys, softmax_jax.data as data\n"

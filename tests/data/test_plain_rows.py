@@ -10,8 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import softmax_jax as sj
+from softmax_jax.data.checks.profile import Profile
+from softmax_jax.data.features.features import Features
 from softmax_jax.data.features.words import Vocabulary
+from softmax_jax.data.labels.labels import learn_labels
 from softmax_jax.data.plain_rows import plain_rows
+from softmax_jax.data.reading import listed
+from softmax_jax.models.link import Link
 from tests.samples import classes
 
 TEXTS = ["lost my card", "Où est ma carte?", "pay $5 now", "card is late", "支付 £5", "pay me"] * 10
@@ -33,7 +38,23 @@ def model_of(names, **options):
         table[name] = random.choice(levels, 60)
     table.loc[:3, "age"] = np.nan
     kinds = {"text": "note", "categorical": {"zone"} & set(names)}
-    return sj.fit(table[[*names]], np.arange(60) % 3, **kinds, **options).model
+    return random_model(sj.load(table[[*names]], np.arange(60) % 3, **kinds, **options), options)
+
+
+def random_model(data, options):
+    """These tests compare two ways of reading, so any weights will do and nothing is trained."""
+    features, random = Features.learn(data), np.random.default_rng(0)
+    return sj.Model(
+        random.normal(size=(3, features.count)) / 10,
+        random.normal(size=3),
+        features,
+        learn_labels(data, "classes"),
+        "softmax",
+        Link("classes", "softmax"),
+        {"missing": listed(options.get("missing", ()))},
+        profile=Profile.of(data, features),
+        means=np.zeros(features.count),
+    )
 
 
 def outcome(model, rows, **reading):
@@ -46,6 +67,7 @@ def outcome(model, rows, **reading):
     return found, [str(note.message) for note in notes]
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(
     st.fixed_dictionaries(CELLS),
@@ -78,6 +100,16 @@ def test_ordinary_rows_are_plain():
     assert len(plain_rows(TEXTS, model_of(("note",)).features, ())) == len(TEXTS)
 
 
+@pytest.mark.parametrize("age", [41, np.nan, 1e6])
+def test_a_plain_record_is_predicted_and_explained_as_the_whole_reader_would(age):
+    model = model_of((*CELLS,), missing="-999", gaps="flag")
+    record = {"age": age, "plan": "b", "zone": 2, "paid": "no", "note": "lost card"}
+    assert outcome(model, record) == outcome(model, record, stray_rows="keep")
+    with warnings.catch_warnings(action="ignore"):
+        assert model.explain(record, 99) == model.explain(record, 99, stray_rows="keep")
+    pd.testing.assert_frame_equal(model.matrix(record), model.matrix(record, stray_rows="keep"))
+
+
 def test_a_string_is_a_text_unless_it_names_a_file(tmp_path, monkeypatch):
     model = model_of(("note",))
     monkeypatch.chdir(tmp_path)
@@ -92,7 +124,7 @@ def test_a_string_is_a_text_unless_it_names_a_file(tmp_path, monkeypatch):
 
 def test_one_example_of_an_array_is_a_row_and_must_be_finite():
     X, y = classes()
-    model = sj.fit(X, y).model
+    model = random_model(sj.load(X, y), {})
     np.testing.assert_allclose(model.predict_proba(X[3]), model.predict_proba(X)[3:4], rtol=1e-12)
     with pytest.raises(sj.InputError, match="holds NaN"):
         model.predict(np.nan * X[:1])

@@ -198,7 +198,7 @@ def test_effects_add_up_to_the_output_less_that_of_the_average_row(case):
 
 
 def test_the_commands(cli):
-    sj.fit(TABLE, target="left", out="run")
+    sj.fit(TABLE, target="left", out="run", report=False)
     TABLE[:2].assign(calls=[4, 1]).to_csv("new.csv")
     first = cli("predict", "run", "new.csv", "--explain", 9, "--json")["predictions"][0]
     assert (first["term 1"], first["term 9"]) == ("calls=4", None)

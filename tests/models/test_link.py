@@ -109,6 +109,7 @@ def test_probit_regression_matches_statsmodels():
     assert result.model.predict(X).tolist() == np.where(P[:, 1] > 0.5, "yes", "no").tolist()
 
 
+@pytest.mark.slow
 def test_a_loss_s_own_rule_decides_the_class():
     distances = sj.Loss(
         lambda h, y: sj.cross_entropy(-h, y), probabilities=lambda h: sj.softmax(-h)
@@ -120,6 +121,7 @@ def test_a_loss_s_own_rule_decides_the_class():
     np.testing.assert_allclose(own.model.predict_proba(X), usual.model.predict_proba(X), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_loading_predicting_and_evaluating_import_no_jax(tmp_path, spawn):
     table = pd.DataFrame({"x": X[:, 0], "site": list("abc") * 20, "n": COUNTS})
     table.to_csv(tmp_path / "rows.csv", index=False)
