@@ -86,8 +86,10 @@ def _column_to_json(column: Column) -> Fields:
 
 
 def _column_from_json(saved: Fields) -> Column:
-    words = saved["words"] and Vocabulary(**_with_tuples(saved["words"]))
-    return Column(**_with_tuples(saved) | {"words": words})
+    fields = _with_tuples(saved)
+    if saved["words"]:
+        fields["words"] = Vocabulary(**_with_tuples(saved["words"]))
+    return Column(**fields)
 
 
 def _with_tuples(saved: Fields) -> Fields:

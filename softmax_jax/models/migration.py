@@ -24,7 +24,7 @@ def migrate(header: Header) -> Header:
 
 
 def _migrate_features(saved: Header) -> Header:
-    features = {"format_version": 1, "centring": None, "two_valued": []} | saved
+    features: Header = {"format_version": 1, "centring": None, "two_valued": []} | saved
     features["conventions"] = saved.get("conventions") or CONVENTIONS_OF_FORMAT_1
     if saved["columns"] is not None:
         features["columns"] = [_migrate_column(column) for column in saved["columns"]]

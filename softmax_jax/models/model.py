@@ -318,8 +318,9 @@ def load_model(path: str | Path) -> Model:
     file = model_file(path)
     with opened(file, also=(LookupError, ValueError, TypeError, AttributeError, RuntimeError)):
         fields = read_model(file)
-        reading = {name: value for name, value in fields["reading"].items() if name in KEPT_READING}
-        model = Model(**fields | {"reading": reading})
+        saved = fields["reading"]
+        fields["reading"] = {name: saved[name] for name in KEPT_READING if name in saved}
+        model = Model(**fields)
         shapes = (len(model.labels.names), model.features.count), (model.labels.outputs,)
         if (model.coef.shape, model.intercept.shape) != shapes:
             raise ValueError("its coefficients do not match its features")
