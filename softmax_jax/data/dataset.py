@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from softmax_jax.data.array_kinds import is_table
-from softmax_jax.data.as_arrays import as_arrays
+from softmax_jax.data.array_kinds import is_sparse, is_table
 from softmax_jax.data.examples import Examples
+from softmax_jax.data.features.features import Features
 from softmax_jax.data.fingerprint import fingerprint
 from softmax_jax.data.joining import join
+from softmax_jax.data.labels.labels import learn_labels
+from softmax_jax.data.moments import moments
 from softmax_jax.runtime.streaming import ChosenRows, in_file
 
 HELD_OUT = ("test", "validation")
@@ -50,7 +52,16 @@ class Dataset(Examples):
                 classes. Its own `test` and `validation` parts know them already.
         """
         training = next(rows for rows in (like, self.training, self) if rows is not None)
-        return as_arrays(self, training, loss)
+        X = _scaled_matrix(self, training)
+        if self.y is None:
+            return X, None
+        kind = None
+        if loss is not None:
+            from softmax_jax.core.losses import Loss  # Only this needs JAX.
+
+            kind = Loss.resolved("loss", loss).target
+        y = learn_labels(training, kind).encode(self)
+        return X, y.reshape(-1) if self.y.ndim == 1 else y
 
     def with_held_out(self, name: str, part: "Dataset") -> "Dataset":
         """A copy with this "test" or "validation" part, and with the part's notes added."""
@@ -81,3 +92,18 @@ class Dataset(Examples):
         """A hash of everything that a fit could depend on."""
         parts = (self.test, self.validation)
         return fingerprint(self, [None if part is None else part.fingerprint() for part in parts])
+
+
+def _scaled_matrix(data: Examples, training: Examples) -> Any:
+    """The matrix of some rows, with the columns and the scale of the training rows."""
+    features = Features.learn(training)
+    X = features.matrix(data, [])
+    precision = np.result_type(X.dtype, np.float32)
+    if features.columns is None:
+        X = X if is_sparse(X) else np.asarray(X)
+        return X.astype(precision) / precision.type(training.brightest or features.divisor)
+    mean, deviation = moments(features.matrix(training, []), training.weights)
+    scale = 1 / np.where(features.numeric & (deviation > 0), deviation, 1)
+    if is_sparse(X):  # Centring would make it dense.
+        return X.multiply(scale).tocsr()
+    return ((X - mean * features.numeric) * scale).astype(precision)

@@ -8,39 +8,40 @@ import scipy.sparse
 from jaxtyping import Float, Int
 
 from softmax_jax.data.blocks import row_blocks
+from softmax_jax.data.examples import Examples
 from softmax_jax.data.features.column import NO_VALUE, Column
 from softmax_jax.data.features.features import Features
 from softmax_jax.data.features.typed_columns import TypedColumns
-from softmax_jax.data.labels.labels import Labels
+from softmax_jax.errors import InputError, within
+from softmax_jax.models.linear import LinearModel
+from softmax_jax.models.link import Outputs
+
+MOST_TERMS = 1000
 
 
 def largest_effects(
-    X: Any,
-    table: TypedColumns | None,
-    predictions: Iterable[np.ndarray],
-    *,
-    W: Float[np.ndarray, "r n"],
-    means: Float[np.ndarray, " n"],
-    features: Features,
-    labels: Labels,
-    count: int,
+    model: LinearModel, data: Examples, X: Any, outputs: Iterable[Outputs], count: int
 ) -> list[list[dict[str, Any]]]:
     """For each row, the `count` terms whose effects are largest in absolute value.
 
-    Args:
-        X: The rows' feature matrix.
-        table: The cells that X was made from, if there are any. They appear in the terms' names.
-        predictions: The predicted class numbers, in blocks. Only read for three classes or more.
-        W: The calibrated weights.
-        means: The features' means in training.
+    X is the data's feature matrix, and `outputs` are the model's outputs for it, block by block.
     """
+    within("explain", count, 1, MOST_TERMS + 1, whole=True)
+    if model.means is None:
+        raise InputError(
+            "This model does not hold the means of its training rows, which effects are measured "
+            "from. Train it again with fit, sweep or cross-validation."
+        )
+    features, labels, W = (model.centred or model).features, model.labels, model.linear_part()[0]
     names, membership = _terms(features)
     W = W[1:] - W[0] if len(labels.classes) == len(W) == 2 else W
     by_class = len(labels.classes) == len(W)
     if by_class:
-        W, predicted = W - W.mean(axis=0), np.concatenate(list(predictions)).astype(int)
-    at_means = scipy.sparse.csr_array(W * means) @ membership
+        W = W - W.mean(axis=0)
+        predicted = np.concatenate([model.link.predictions_of(H) for H in outputs]).astype(int)
+    at_means = scipy.sparse.csr_array(W * model.means) @ membership
     prefixes = [""] if by_class or len(W) == 1 else [f"{name}: " for name in labels.names]
+    table = TypedColumns.of(data.X, features.columns)
     columns = {column.name: column for column in features.columns or () if not column.words}
 
     found: list[list[dict[str, Any]]] = [[] for _ in range(X.shape[0])]
@@ -48,8 +49,8 @@ def largest_effects(
         block = scipy.sparse.csr_array(X[rows], dtype=float)
         every_output = [np.full(block.shape[0], output) for output in range(len(prefixes))]
         parts = [
-            _weighted(block, W, outputs) @ membership - at_means[outputs]
-            for outputs in ([predicted[rows]] if by_class else every_output)
+            _weighted(block, W, chosen) @ membership - at_means[chosen]
+            for chosen in ([predicted[rows]] if by_class else every_output)
         ]
         for row, index, effect in _largest(scipy.sparse.hstack(parts, format="csr"), count):
             output, term = divmod(index, len(names))

@@ -13,6 +13,7 @@ from softmax_jax.data.features.polynomial import Centring
 from softmax_jax.data.features.words import Vocabulary
 from softmax_jax.data.labels.labels import Labels
 from softmax_jax.data.reading import Conventions
+from softmax_jax.models.linear import LinearModel
 from softmax_jax.models.link import Link
 from softmax_jax.models.migration import migrate
 from softmax_jax.models.storage import read_arrays, write_arrays
@@ -20,25 +21,25 @@ from softmax_jax.models.storage import read_arrays, write_arrays
 Fields = dict[str, Any]
 
 
-def write_model(path: Path, model: Fields) -> None:
-    """Write the fields of a `Model`. A polynomial is saved both centred and in plain powers."""
-    arrays = {"coef": model["coef"], "intercept": model["intercept"]}
-    if model["profile"] is not None:
-        arrays["profile"] = np.stack(dataclasses.astuple(model["profile"]))
-    if model["means"] is not None:
-        arrays["means"] = model["means"]
-    features = model["features"]
-    if centred := model["centred"]:
+def write_model(path: Path, model: LinearModel) -> None:
+    """Write the file. A polynomial is saved both centred and in plain powers."""
+    arrays = {"coef": model.coef, "intercept": model.intercept}
+    if model.profile is not None:
+        arrays["profile"] = np.stack(dataclasses.astuple(model.profile))
+    if model.means is not None:
+        arrays["means"] = model.means
+    features = model.features
+    if centred := model.centred:
         features = centred.features
         arrays |= {"centred_coef": centred.coef, "centred_intercept": centred.intercept}
     header = {
         "features": features_to_json(features),
-        "labels": vars(model["labels"]),
-        "loss": model["loss"],
-        "link": vars(model["link"]),
-        "reading": model["reading"],
-        "has_offset": model["has_offset"],
-        "class_weighted": model["class_weighted"],
+        "labels": vars(model.labels),
+        "loss": model.loss,
+        "link": vars(model.link),
+        "reading": model.reading,
+        "has_offset": model.has_offset,
+        "class_weighted": model.class_weighted,
     }
     write_arrays(path, header, arrays)
 

@@ -1,4 +1,4 @@
-"""A trained model: all that prediction needs, in the units of the user's own data."""
+"""A trained model that reads new data, predicts, explains, and is saved or exported."""
 
 import dataclasses
 import sys
@@ -12,28 +12,24 @@ from jaxtyping import Float
 
 from softmax_jax.data.array_kinds import is_sparse
 from softmax_jax.data.blocks import row_blocks
-from softmax_jax.data.checks.profile import Profile
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.features.features import Features
 from softmax_jax.data.features.typed_columns import TypedColumns
-from softmax_jax.data.labels.labels import Labels
 from softmax_jax.data.plain_rows import plain_rows, wrap_single_row
 from softmax_jax.data.sources import load
-from softmax_jax.errors import InputError, opened, spelled, within
+from softmax_jax.errors import InputError, opened, spelled
 from softmax_jax.models.export import files
-from softmax_jax.models.export.description import ExportedModel
 from softmax_jax.models.file_format import read_model, write_model
 from softmax_jax.models.formula import evaluated
-from softmax_jax.models.link import Link, Outputs
+from softmax_jax.models.linear import LinearModel
+from softmax_jax.models.link import Outputs
 
 MODEL_FILE = "model.npz"
 # The reading options that a model keeps. The others describe one file, and not its columns.
 KEPT_READING = ("missing",)
-MOST_EXPLAINED_TERMS = 1000
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Model:
+class Model(LinearModel):
     """A trained linear model, with all that it needs to read new data.
 
     Get one from `sj.fit(...).model` or `sj.load_model(path)`. `predict` and the other methods that
@@ -42,98 +38,8 @@ class Model:
         model.predict("new.csv")
         model.predict_proba({"age": 41, "plan": "basic"})
 
-    Its outputs are (features.matrix(data) / features.divisor) @ coef.T + intercept + offset.
-
-    Attributes:
-        coef: A row per output, a column per entry of `features.names`. The outputs for ordered
-            classes share one row.
-        intercept: One per output.
-        features: How columns become the matrix.
-        labels: What the outputs mean.
-        loss: The name of the loss that it was trained with.
-        link: How that loss turns outputs into predictions and probabilities.
-        reading: Options that its table was read with, and that new tables are read with too.
-        centred: For a polynomial, the same model about its columns' centres. That one
-            computes the outputs, because a sum of plain powers can lose all its digits.
-        has_offset: Whether it was trained with an offset, which new data must then have too.
-        class_weighted: Whether class weights have shifted the probabilities, with no calibration.
-        profile: For a table, the ranges of its columns in training.
-        means: The features' means in training, which `explain` measures effects from. They are 0
-            for words and sparse features.
+    `LinearModel` describes the fields, such as `coef`, `intercept` and `classes`.
     """
-
-    coef: Float[np.ndarray, "k n"]
-    intercept: Float[np.ndarray, " k"]
-    features: Features
-    labels: Labels
-    loss: str
-    link: Link
-    reading: dict[str, Any] = dataclasses.field(default_factory=dict)
-    centred: "Model | None" = None
-    has_offset: bool = False
-    class_weighted: bool = False
-    profile: Profile | None = None
-    means: Float[np.ndarray, " n"] | None = None
-
-    def __repr__(self) -> str:
-        outputs, features = self.labels.outputs, self.features.count
-        return f"<Model: {self.loss} loss, {features:,} features, {outputs:,} outputs>"
-
-    @property
-    def is_finite(self) -> bool:
-        """Whether all coefficients and intercepts are finite. After divergence they may not be."""
-        return bool(np.isfinite(self.coef).all() and np.isfinite(self.intercept).all())
-
-    @property
-    def classes(self) -> tuple[Any, ...]:
-        """The user's labels, in the order of `predict_proba`'s columns."""
-        return self.labels.classes
-
-    @property
-    def thresholds(self) -> Float[np.ndarray, " j"] | None:
-        """For ordered classes, the tⱼ in P(class ≤ j) = σ(tⱼ − xw). Otherwise None."""
-        return -self.intercept if self.labels.kind == "ordinal" else None
-
-    @property
-    def threshold(self) -> float | None:
-        """The probability from which the second of two classes is predicted, if one was set."""
-        return self.link.threshold
-
-    @property
-    def has_probabilities(self) -> bool:
-        """Whether the loss says which probabilities the outputs stand for."""
-        return self.link.probabilities is not None
-
-    def replace(self, **changes: Any) -> "Model":
-        """A copy with some fields changed, apart from its coefficients and features."""
-        centred = self.centred and self.centred.replace(**changes)
-        return dataclasses.replace(self, centred=centred, **changes)
-
-    def linear_part(self) -> tuple[Float[np.ndarray, "r n"], Float[np.ndarray, " k"]]:
-        """The weights and intercepts that turn `matrix` into calibrated outputs."""
-        model, slope = self.centred or self, np.array(self.link.slope or [1])
-        W = model.coef * slope[:, None] / model.features.divisor
-        return W, self.link.calibrated(model.intercept[None])[0]
-
-    def in_plain_powers(self) -> "Model":
-        """With the coefficients that centred products give once they are multiplied out."""
-        if self.features.centring is None:
-            return self
-        plain = self.restated(dataclasses.replace(self.features, centring=None))
-        return dataclasses.replace(plain, centred=self)
-
-    def restated(self, features: Features) -> "Model":
-        """The same function of the data, with its products about the centres of other features."""
-        model = self.centred or self
-        if model.features.centring == features.centring:
-            return model
-        coef = np.broadcast_to(model.coef, (self.labels.outputs, features.count))
-        rows = np.column_stack([coef, model.intercept]) @ model.features.restating(
-            features.centring
-        )
-        return dataclasses.replace(
-            model, coef=rows[: len(self.coef), :-1], intercept=rows[:, -1], features=features
-        )
 
     def read(self, data: Any, y: Any = None, **reading: Any) -> Dataset:
         """Data as this model needs it: columns matched by name and read as in training."""
@@ -204,23 +110,8 @@ class Model:
         """As `explain`, for data from `read` and its matrix from `features_of`."""
         from softmax_jax.models.explanation import largest_effects  # It imports SciPy.
 
-        within("explain", terms, 1, MOST_EXPLAINED_TERMS + 1, whole=True)
-        if self.means is None:
-            raise InputError(
-                "This model does not hold the means of its training rows, which effects are "
-                "measured from. Train it again with fit, sweep or cross-validation."
-            )
-        features = (self.centred or self).features
-        return largest_effects(
-            X,
-            TypedColumns.of(data.X, features.columns),
-            (self.link.predictions_of(H) for _, H in self.output_blocks(data, [], X=X)),
-            W=self.linear_part()[0],
-            means=self.means,
-            features=features,
-            labels=self.labels,
-            count=terms,
-        )
+        blocks = self.output_blocks(data, [], X=X)
+        return largest_effects(self, data, X, (H for _, H in blocks), terms)
 
     def matrix(self, data: Any, **reading: Any) -> Any:
         """The features that `to_sklearn` takes. For a table they are a DataFrame, unless sparse."""
@@ -236,36 +127,15 @@ class Model:
         """A fitted scikit-learn estimator that predicts from `matrix` as this model does."""
         from softmax_jax.models.export.scikit_learn import estimator_of
 
-        return estimator_of(self._exported())
+        return estimator_of(self)
 
     def export(self, path: str | Path, format: str | None = None) -> None:
         """Write the whole model as "onnx" or "json". By default the file's suffix decides."""
-        files.export(self._exported(), Path(path), format)
-
-    def predictions(self, H: Outputs) -> np.ndarray:
-        """The predictions that some outputs stand for, in the user's own labels."""
-        return self.labels.decode(self.link.predictions_of(H))
-
-    def probabilities(self, H: Outputs) -> Float[np.ndarray, "m c"]:
-        """The probabilities that some outputs stand for."""
-        if not self.has_probabilities:
-            raise InputError(f"A model trained with the {self.loss} loss gives no probabilities.")
-        return self.link.probabilities_of(H)
+        files.export(self, Path(path), format)
 
     def save(self, path: str | Path) -> None:
         """Write the .npz file that `load_model` reads."""
-        write_model(Path(path), vars(self))
-
-    def _exported(self) -> ExportedModel:
-        return ExportedModel(
-            *self.linear_part(),
-            (self.centred or self).features,
-            self.labels,
-            self.link,
-            self.loss,
-            self.has_offset,
-            list(self.reading.get("missing", ())),
-        )
+        write_model(Path(path), self)
 
     def _rows_to_predict(self, data: Any, reading: dict[str, Any]) -> Dataset:
         """Read the data without losing a row, so that the predictions line up with it."""

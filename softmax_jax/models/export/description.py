@@ -1,47 +1,25 @@
 """All that scoring needs, as plain data. docs/export.md defines every field."""
 
-import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 
 from softmax_jax.data.features.column import Column
 from softmax_jax.data.features.features import Features
 from softmax_jax.data.features.words import SEPARATORS, SINGLE
-from softmax_jax.data.labels.labels import Labels
 from softmax_jax.errors import InputError
-from softmax_jax.models.link import Link
+from softmax_jax.models.linear import LinearModel
 
 FORMAT = "softmax-jax model"
 Fields = dict[str, Any]
 
 
-@dataclasses.dataclass(frozen=True)
-class ExportedModel:
-    """What an export needs of a `Model`, whose fields of the same names these are.
-
-    Attributes:
-        weights: They apply to `features.matrix`, and include any calibration.
-        intercepts: They include any calibration too.
-        missing: The user's own spellings of a missing value.
-    """
-
-    weights: Float[np.ndarray, "r n"]
-    intercepts: Float[np.ndarray, " k"]
-    features: Features
-    labels: Labels
-    link: Link
-    loss: str
-    has_offset: bool
-    missing: list[str]
-
-
-def description(model: ExportedModel, format: str) -> Fields:
+def description(model: LinearModel, format: str) -> Fields:
     """The inputs, the features with their weights, and the link. `format` is named in errors."""
-    link, labels, features = link_name(model, format), model.labels, model.features
-    W = np.broadcast_to(model.weights, (labels.outputs, features.count))
+    link, labels = link_name(model, format), model.labels
+    features, (W, intercepts) = (model.centred or model).features, model.linear_part()
+    W = np.broadcast_to(W, (labels.outputs, features.count))
     rows = []
     for name, recipe, weights in zip(features.names, _recipes(features), W.T, strict=True):
         # A product was divided once for each factor, and W holds one of those divisions.
@@ -58,17 +36,17 @@ def description(model: ExportedModel, format: str) -> Fields:
         "targets": list(labels.targets),
         "classes": list(labels.classes),
         "link": link,
-        "threshold": model.link.threshold,
-        "intercepts": model.intercepts.tolist(),
+        "threshold": model.threshold,
+        "intercepts": intercepts.tolist(),
         "offset": offset if model.has_offset else None,
         "table": features.columns is not None,
-        "missing": model.missing,
+        "missing": list(model.reading.get("missing", ())),
         "inputs": [_input(column) for column in _columns(features)],
         "features": rows,
     }
 
 
-def link_name(model: ExportedModel, format: str) -> str:
+def link_name(model: LinearModel, format: str) -> str:
     """What turns the outputs into probabilities or a mean. A user's own formula is refused."""
     link = model.link
     if link.predict is None and not isinstance(link.probabilities, list):

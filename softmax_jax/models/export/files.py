@@ -4,14 +4,15 @@ import json
 from pathlib import Path
 
 from softmax_jax.errors import InputError, one_of, spelled
-from softmax_jax.models.export.description import FORMAT, ExportedModel, description
+from softmax_jax.models.export.description import FORMAT, description
+from softmax_jax.models.linear import LinearModel
 from softmax_jax.models.storage import atomic
 
 FORMATS = ("onnx", "json")
 MARKED_BYTES = 100  # Both formats begin with the name in `FORMAT`.
 
 
-def export(model: ExportedModel, path: Path, format: str | None) -> None:
+def export(model: LinearModel, path: Path, format: str | None) -> None:
     """Write the model to a new file, or over an earlier export."""
     path, by_suffix = path.expanduser(), path.suffix.lower().removeprefix(".")
     if format is None and by_suffix not in FORMATS:

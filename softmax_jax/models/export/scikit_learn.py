@@ -11,15 +11,16 @@ from sklearn.preprocessing import LabelBinarizer
 from sklearn.svm import LinearSVC
 
 from softmax_jax.errors import InputError
-from softmax_jax.models.export.description import ExportedModel, link_name
+from softmax_jax.models.export.description import link_name
+from softmax_jax.models.linear import LinearModel
 
 CANNOT = "scikit-learn cannot express"
 
 
-def estimator_of(model: ExportedModel) -> Any:
+def estimator_of(model: LinearModel) -> Any:
     """The estimator that has the same link, with any calibration folded into its weights."""
     link, kind = link_name(model, "scikit-learn"), model.labels.kind
-    W, b = model.weights, model.intercepts
+    W, b = model.linear_part()
     if model.has_offset:
         raise InputError(f"{CANNOT} an offset. Export the model to ONNX or JSON.")
     if kind == "ordinal" or (kind == "classes" and link == "sigmoid"):
@@ -31,7 +32,7 @@ def estimator_of(model: ExportedModel) -> Any:
         blank = PoissonRegressor().fit([[0]], [1]) if link == "exp" else LinearRegression()
         return _with_weights(blank, model, *((W[0], float(b[0])) if len(W) == 1 else (W, b)))
     if kind != "multilabel":
-        return _with_threshold(_classifier(model, W, b, np.array(model.labels.classes)), model)
+        return _with_threshold(_classifier(model, W, b, np.array(model.classes)), model)
     per_label = [_classifier(model, W[[j]], b[[j]], np.arange(2)) for j in range(len(W))]
     if len(per_label) == 1:
         return per_label[0]
@@ -42,7 +43,7 @@ def estimator_of(model: ExportedModel) -> Any:
     return one_vs_rest
 
 
-def _classifier(model: ExportedModel, W: np.ndarray, b: np.ndarray, classes: np.ndarray) -> Any:
+def _classifier(model: LinearModel, W: np.ndarray, b: np.ndarray, classes: np.ndarray) -> Any:
     """Its classes are sorted, as scikit-learn's scorers assume."""
     order = np.argsort(classes)
     if len(W) == 1:
@@ -50,12 +51,12 @@ def _classifier(model: ExportedModel, W: np.ndarray, b: np.ndarray, classes: np.
     W, b = W[order], b[order]
     if len(classes) == 2:
         W, b = W[1:] - W[0], b[1:] - b[0]
-    estimator = LinearSVC() if model.link.probabilities is None else LogisticRegression()
+    estimator = LogisticRegression() if model.has_probabilities else LinearSVC()
     estimator.classes_ = classes[order]
     return _with_weights(estimator, model, W, b)
 
 
-def _with_weights(estimator: Any, model: ExportedModel, coef: np.ndarray, intercept: Any) -> Any:
+def _with_weights(estimator: Any, model: LinearModel, coef: np.ndarray, intercept: Any) -> Any:
     estimator.coef_, estimator.intercept_ = coef, intercept
     estimator.n_features_in_ = model.features.count
     if model.features.columns is not None and not model.features.sparse:
@@ -63,13 +64,13 @@ def _with_weights(estimator: Any, model: ExportedModel, coef: np.ndarray, interc
     return estimator
 
 
-def _with_threshold(estimator: Any, model: ExportedModel) -> Any:
-    if model.link.threshold is None:
+def _with_threshold(estimator: Any, model: LinearModel) -> Any:
+    if model.threshold is None:
         return estimator
     wrapper = FixedThresholdClassifier(
         FrozenEstimator(estimator),
-        threshold=model.link.threshold,
-        pos_label=model.labels.classes[1],
+        threshold=model.threshold,
+        pos_label=model.classes[1],
         response_method="predict_proba",
     )
     return wrapper.fit(np.zeros((2, 1)), estimator.classes_)  # A frozen estimator learns nothing.
