@@ -1,4 +1,4 @@
-"""Convert arrays, tensors and pandas objects to plain arrays, heeding masks, types and indexes."""
+"""Convert arrays, tensors and pandas objects to NumPy, respecting masks, types and indexes."""
 
 import dataclasses
 import itertools
@@ -11,12 +11,12 @@ from jaxtyping import Float, Shaped
 
 from softmax_jax.data.array_kinds import are_missing, is_sparse, is_table
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.schema import schema_of
+from softmax_jax.data.schema import DURATION_UNIT, schema_of
 from softmax_jax.data.spelling import EXACT_INTEGERS, in_one_spelling
 from softmax_jax.errors import InputError, spelled
 
-DURATION_UNIT = "days"
-WHAT = {
+# What a message calls each field of a data set.
+FIELD_NOUNS = {
     "X": "features",
     "y": "labels",
     "weights": "weights",
@@ -26,23 +26,23 @@ WHAT = {
 }
 
 
-def with_plain_arrays(data: Dataset, gaps_allowed: bool, format_1: bool) -> Dataset:
+def with_plain_arrays(data: Dataset, gaps_allowed: bool, by_value: bool) -> Dataset:
     """Make the labels, weights and groups NumPy arrays, and remove masks.
 
     Args:
         data: As the user gave it.
         gaps_allowed: Whether masked features and labels become gaps. Otherwise they are refused.
-        format_1: Whether it is for a model of format 1, whose arrays of times keep their own unit.
+        by_value: Whether values stay as they are stored, so that times keep their own unit.
     """
     given = {name: from_tensor(values) for name, values in {"X": data.X, **data.per_row()}.items()}
     require_same_index(given)
     plain = {}
     for field, values in given.items():
-        what = f"The {WHAT[field]} of {data.name}"
+        what = f"The {FIELD_NOUNS[field]} of {data.name}"
         values = unmasked(values, what, gaps_allowed and field in ("X", "y"))
-        plain[field] = values if field == "X" else _as_array(values, what, format_1)
+        plain[field] = values if field == "X" else _as_array(values, what, by_value)
     data = with_declared_classes(data, data.y).replace(**plain)
-    if format_1:
+    if by_value:
         return data
     if isinstance(data.X, np.ndarray) and data.X.dtype.kind in "mM":
         data = data.replace(X=in_days(data.X))
@@ -164,14 +164,14 @@ def plain_column(column: Any) -> Any:
         return column.astype("boolean")
     if held in ("decimal", "floating", "mixed-integer-float"):
         numbers = column.where(column.notna(), np.nan).astype(float)
-        return column if (numbers.abs() >= EXACT_INTEGERS).any() else numbers  # Spare long IDs.
+        return column if (numbers.abs() >= EXACT_INTEGERS).any() else numbers  # Keep long IDs.
     if held in ("timedelta", "timedelta64"):
         return pd.to_timedelta(column)
     return column
 
 
 def with_declared_classes(data: Dataset, y: Any) -> Dataset:
-    """With the classes of labels that are a pandas Categorical, in their order."""
+    """If y is a pandas Categorical, record its categories as the classes, in their order."""
     if not _is_pandas(y) or (y.ndim == 2 and y.shape[1] != 1):
         return data
     if (column := _columns(y)[0]).dtype != "category":
@@ -180,7 +180,7 @@ def with_declared_classes(data: Dataset, y: Any) -> Dataset:
 
 
 def _as_times(times: np.ndarray) -> np.ndarray:
-    """Dates as `datetime64`, and durations in days. What is no time is refused later."""
+    """Dates as `datetime64`, and durations in days. Other values are refused later."""
     if times.dtype.kind == "O":
         import pandas as pd
 
@@ -206,10 +206,10 @@ def _columns(values: Any) -> list[Any]:
     return [plain_column(pd.Series(values))]
 
 
-def _as_array(values: Any, what: str, format_1: bool) -> np.ndarray:
+def _as_array(values: Any, what: str, by_value: bool) -> np.ndarray:
     if is_sparse(values):
         return values.toarray()
-    if _is_pandas(values) and not format_1:
+    if _is_pandas(values) and not by_value:
         columns = [np.asarray(column) for column in _columns(values)]
         if not is_table(values):
             return columns[0]
@@ -224,6 +224,6 @@ def _as_array(values: Any, what: str, format_1: bool) -> np.ndarray:
         return array.astype(np.float32)
     if array.dtype.kind == "U" and isinstance(values, list | tuple) and (array == "nan").any():
         return np.array(values, object)  # NumPy turned a NaN among strings into "nan".
-    if array.dtype.kind == "O" and array.ndim == 1 and not format_1:
+    if array.dtype.kind == "O" and array.ndim == 1 and not by_value:
         return np.asarray(_columns(array)[0])
     return array

@@ -1,4 +1,4 @@
-"""A trained model: all that prediction needs, in the units of the user's own data."""
+"""A trained model that reads new data, predicts, explains, and is saved or exported."""
 
 import dataclasses
 import sys
@@ -10,121 +10,36 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from softmax_jax.data.array_kinds import is_sparse, is_table
+from softmax_jax.data.array_kinds import is_sparse
 from softmax_jax.data.blocks import row_blocks
-from softmax_jax.data.checks.profile import Profile
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.features.features import Features, only_text_column
 from softmax_jax.data.features.typed_columns import TypedColumns
-from softmax_jax.data.labels.labels import Labels
-from softmax_jax.data.plain_rows import plain_rows
-from softmax_jax.data.readers.formats import names_a_file
+from softmax_jax.data.plain_rows import plain_rows, wrap_single_row
 from softmax_jax.data.sources import load
 from softmax_jax.errors import InputError, opened, spelled
+from softmax_jax.models.export import files
+from softmax_jax.models.file_format import read_model, write_model
 from softmax_jax.models.formula import evaluated
-from softmax_jax.models.link import Link, Outputs
-from softmax_jax.models.storage import read_arrays, write_arrays
+from softmax_jax.models.linear import LinearModel
+from softmax_jax.models.link import Outputs
 
 MODEL_FILE = "model.npz"
-KEPT_READING = ("missing",)  # The rest describes one file, not the meaning of its columns.
+# The reading options that a model keeps. The others describe one file, and not its columns.
+KEPT_READING = ("missing",)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Model:
-    """Outputs are  (features.matrix(data) / features.divisor) @ coef.T + intercept + offset.
+class Model(LinearModel):
+    """A trained linear model, with all that it needs to read new data.
 
-    Its methods take whatever `load` takes, and the same options.
+    Get one from `sj.fit(...).model` or `sj.load_model(path)`. `predict` and the other methods that
+    take `data` accept whatever `load` does, and the same options:
 
-    Attributes:
-        coef: A row per output, a column per entry of `features.names`. The outputs for ordered
-            classes share one row.
-        intercept: One per output.
-        features: How columns become the matrix.
-        labels: What the outputs mean.
-        loss: The name of the loss that it was trained with.
-        link: How that loss turns outputs into predictions and probabilities.
-        reading: Options that its table was read with, and that new tables are read with too.
-        centred: For a polynomial, the same model about its columns' centres. That one
-            computes the outputs, because a sum of plain powers can lose all its digits.
-        has_offset: Whether it was trained with an offset, which new data must then have too.
-        class_weighted: Whether class weights have shifted the probabilities, with no calibration.
-        profile: For a table, the ranges of its columns in training.
-        means: Those of the features in training, which `explain` measures effects from. Words
-            and sparse features have 0.
+        model.predict("new.csv")
+        model.predict_proba({"age": 41, "plan": "basic"})
+
+    `LinearModel` describes the fields, such as `coef`, `intercept` and `classes`.
     """
-
-    coef: Float[np.ndarray, "k n"]
-    intercept: Float[np.ndarray, " k"]
-    features: Features
-    labels: Labels
-    loss: str
-    link: Link
-    reading: dict[str, Any] = dataclasses.field(default_factory=dict)
-    centred: "Model | None" = None
-    has_offset: bool = False
-    class_weighted: bool = False
-    profile: Profile | None = None
-    means: Float[np.ndarray, " n"] | None = None
-
-    def __repr__(self) -> str:
-        outputs, features = self.labels.outputs, self.features.count
-        return f"<Model: {self.loss} loss, {features:,} features, {outputs:,} outputs>"
-
-    @property
-    def is_finite(self) -> bool:
-        """Whether all its numbers are, which they need not be after training has diverged."""
-        return bool(np.isfinite(self.coef).all() and np.isfinite(self.intercept).all())
-
-    @property
-    def classes(self) -> tuple[Any, ...]:
-        """The user's labels, in the order of `predict_proba`'s columns."""
-        return self.labels.classes
-
-    @property
-    def thresholds(self) -> Float[np.ndarray, " j"] | None:
-        """For ordered classes, the tⱼ in P(class ≤ j) = σ(tⱼ − xw). Otherwise None."""
-        return -self.intercept if self.labels.kind == "ordinal" else None
-
-    @property
-    def threshold(self) -> float | None:
-        """The probability from which the second of two classes is predicted, if one was set."""
-        return self.link.threshold
-
-    @property
-    def has_probabilities(self) -> bool:
-        """Whether the loss says which probabilities the outputs stand for."""
-        return self.link.probabilities is not None
-
-    def replace(self, **changes: Any) -> "Model":
-        """A copy with some fields changed, apart from its coefficients and features."""
-        centred = self.centred and self.centred.replace(**changes)
-        return dataclasses.replace(self, centred=centred, **changes)
-
-    def linear_part(self) -> tuple[Float[np.ndarray, "r n"], Float[np.ndarray, " k"]]:
-        """The weights and intercepts that turn `matrix` into calibrated outputs."""
-        model, slope = self.centred or self, np.array(self.link.slope or [1])
-        W = model.coef * slope[:, None] / model.features.divisor
-        return W, self.link.calibrated(model.intercept[None])[0]
-
-    def in_plain_powers(self) -> "Model":
-        """With the coefficients that centred products give once they are multiplied out."""
-        if self.features.centring is None:
-            return self
-        plain = self.restated(dataclasses.replace(self.features, centring=None))
-        return dataclasses.replace(plain, centred=self)
-
-    def restated(self, features: Features) -> "Model":
-        """The same function of the data, with its products about the centres of other features."""
-        model = self.centred or self
-        if model.features.centring == features.centring:
-            return model
-        coef = np.broadcast_to(model.coef, (self.labels.outputs, features.count))
-        rows = np.column_stack([coef, model.intercept]) @ model.features.restating(
-            features.centring
-        )
-        return dataclasses.replace(
-            model, coef=rows[: len(self.coef), :-1], intercept=rows[:, -1], features=features
-        )
 
     def read(self, data: Any, y: Any = None, **reading: Any) -> Dataset:
         """Data as this model needs it: columns matched by name and read as in training."""
@@ -133,8 +48,8 @@ class Model:
     def features_of(self, data: Dataset, notes: list[str]) -> Any:
         """The matrix of data from `read`, with notes on what is unlike the training rows."""
         features = (self.centred or self).features
-        if features.columns is not None and is_table(data.X):
-            data = data.replace(X=TypedColumns.of(data.X, features.columns))
+        if (table := TypedColumns.of(data.X, features.columns)) is not None:
+            data = data.replace(X=table)  # The matrix and the notes then share one count of words.
         X = features.matrix(data, notes)
         if self.profile is not None:
             notes += self.profile.notes(data, features)
@@ -145,9 +60,10 @@ class Model:
     ) -> Iterator[tuple[slice, Outputs]]:
         """The outputs for data from `read`, some rows at a time, as in `row_blocks`.
 
-        X is what `features_of` has made of the data, if that is at hand.
+        X is what `features_of` has made of the data, if the caller has that already.
         """
-        model, X = self.centred or self, self.features_of(data, notes) if X is None else X
+        model = self.centred or self
+        X = self.features_of(data, notes) if X is None else X
         offset = self.checked_offset(data.offset, len(data), data.name)
 
         def outputs(rows: slice) -> Outputs:
@@ -172,30 +88,35 @@ class Model:
 
     def outputs(self, data: Any, **reading: Any) -> Outputs:
         """XW + b, before any link: the logits of a classifier."""
-        return self._by_blocks(np.asarray, data, reading)
+        return self._map_outputs(np.asarray, data, reading)
 
     def predict(self, data: Any, **reading: Any) -> np.ndarray:
         """Predictions in the user's own labels."""
-        return self._by_blocks(self.predictions, data, reading)
+        return self._map_outputs(self.predictions, data, reading)
 
     def predict_proba(self, data: Any, **reading: Any) -> Float[np.ndarray, "m c"]:
         """A probability per class or, for multi-label data, per label."""
-        return self._by_blocks(self.probabilities, data, reading)
+        return self._map_outputs(self.probabilities, data, reading)
 
     def explain(self, data: Any, terms: int = 3, **reading: Any) -> list[list[dict[str, Any]]]:
         """For each row, the terms that moved its output most, each as a `term` and an `effect`."""
-        from softmax_jax.models.explanation import explanations
-
-        rows, notes = self._every_row(data, reading), list[str]()
-        found = explanations(self, rows, self.features_of(rows, notes), terms)
+        rows, notes = self._rows_to_predict(data, reading), list[str]()
+        found = self.explanations(rows, self.features_of(rows, notes), terms)
         for note in notes:
             warnings.warn(note, stacklevel=2)
         return found
 
+    def explanations(self, data: Dataset, X: Any, terms: int) -> list[list[dict[str, Any]]]:
+        """As `explain`, for data from `read` and its matrix from `features_of`."""
+        from softmax_jax.models.explanation import largest_effects  # It imports SciPy.
+
+        blocks = self.output_blocks(data, [], X=X)
+        return largest_effects(self, data, X, (H for _, H in blocks), terms)
+
     def matrix(self, data: Any, **reading: Any) -> Any:
         """The features that `to_sklearn` takes. For a table they are a DataFrame, unless sparse."""
         features = (self.centred or self).features
-        X = features.matrix(self._every_row(data, reading), [])
+        X = features.matrix(self._rows_to_predict(data, reading), [])
         if features.columns is None or features.sparse:
             return X
         import pandas as pd
@@ -210,65 +131,32 @@ class Model:
 
     def export(self, path: str | Path, format: str | None = None) -> None:
         """Write the whole model as "onnx" or "json". By default the file's suffix decides."""
-        from softmax_jax.models.export.files import export
-
-        export(self, Path(path), format)
-
-    def predictions(self, H: Outputs) -> np.ndarray:
-        """The predictions that some outputs stand for, in the user's own labels."""
-        return self.labels.decode(self.link.predictions_of(H))
-
-    def probabilities(self, H: Outputs) -> Float[np.ndarray, "m c"]:
-        """The probabilities that some outputs stand for."""
-        if not self.has_probabilities:
-            raise InputError(f"A model trained with the {self.loss} loss gives no probabilities.")
-        return self.link.probabilities_of(H)
+        files.export(self, Path(path), format)
 
     def save(self, path: str | Path) -> None:
         """Write the .npz file that `load_model` reads."""
-        header: dict[str, Any] = {
-            "features": self.features.to_json(),
-            "labels": dataclasses.asdict(self.labels),
-        }
-        header |= {"loss": self.loss, "link": vars(self.link), "reading": self.reading}
-        header |= {"has_offset": self.has_offset, "class_weighted": self.class_weighted}
-        arrays = {"coef": self.coef, "intercept": self.intercept}
-        if self.profile is not None:
-            arrays["profile"] = np.stack(dataclasses.astuple(self.profile))
-        if self.means is not None:
-            arrays["means"] = self.means
-        if centred := self.centred:
-            header["features"] = centred.features.to_json()
-            arrays |= {"centred_coef": centred.coef, "centred_intercept": centred.intercept}
-        write_arrays(Path(path), header, arrays)
+        write_model(Path(path), self)
 
-    def _as_rows(self, data: Any, reading: dict[str, Any]) -> Any:
-        """One text, or the numbers of one example, as a sequence of rows."""
-        features = self.features
-        if isinstance(data, str) and only_text_column(features):
-            return data if reading.get("format") or names_a_file(data) else [data]
-        is_array = isinstance(data, np.ndarray) and features.columns is None and features.width > 1
-        if is_array and data.shape in ((features.width,), features.image_shape):
-            return data.reshape(1, -1)
-        return data
-
-    def _every_row(self, data: Any, reading: dict[str, Any]) -> Dataset:
+    def _rows_to_predict(self, data: Any, reading: dict[str, Any]) -> Dataset:
+        """Read the data without losing a row, so that the predictions line up with it."""
         if reading.get("gaps") == "drop":
             raise InputError("Every row gets a prediction, so gaps='drop' does not apply.")
-        rows = self.read(self._as_rows(data, reading), **reading)
+        data = wrap_single_row(data, self.features, has_format=bool(reading.get("format")))
+        missing = self.reading.get("missing", ())
+        if not reading and (rows := plain_rows(data, self.features, missing)) is not None:
+            return rows
+        rows = self.read(data, **reading)
         # Data that comes with labels loses its totals, as it does in training.
         lost_rows = rows.given_rows is not None and not isinstance(data, Dataset)
         if lost_rows and not reading.keys() & {"split", "stray_rows"}:
             raise InputError(f"The predictions would not line up with the rows. {rows.notes[0]}")
         return rows
 
-    def _by_blocks(
+    def _map_outputs(
         self, convert: Callable[[Outputs], np.ndarray], data: Any, reading: dict[str, Any]
     ) -> np.ndarray:
-        data, notes = self._as_rows(data, reading), list[str]()
-        missing = self.reading.get("missing", ())
-        plain = None if reading else plain_rows(data, self.features, missing)
-        rows = self._every_row(data, reading) if plain is None else plain
+        """Convert the outputs block by block, so that they are never all in memory."""
+        rows, notes = self._rows_to_predict(data, reading), list[str]()
         blocks = [convert(H) for _, H in self.output_blocks(rows, notes)]
         for note in notes:
             warnings.warn(note, stacklevel=3)
@@ -293,25 +181,16 @@ def model_file(path: str | Path) -> Path:
 
 
 def load_model(path: str | Path) -> Model:
-    """A saved model, from its file or its run folder. Nothing in the file is ever run."""
+    """Load a saved model, from its model.npz or from the run folder that holds it.
+
+    Models of every earlier release open too. The file holds no code, and JAX is not needed.
+    """
     file = model_file(path)
     with opened(file, also=(LookupError, ValueError, TypeError, AttributeError, RuntimeError)):
-        header, arrays = read_arrays(file)
-        labels, features = header["labels"], Features.from_json(header["features"])
-        prefix = "centred_" if features.centring else ""
-        model = Model(
-            arrays[f"{prefix}coef"],
-            arrays[f"{prefix}intercept"],
-            features,
-            Labels(labels["kind"], tuple(labels["classes"]), tuple(labels["targets"])),
-            header["loss"],
-            Link(**header.get("link") or _link_of_format_1(labels["kind"], header["loss"])),
-            {name: header["reading"][name] for name in KEPT_READING if name in header["reading"]},
-            has_offset=header.get("has_offset", False),
-            class_weighted=header.get("class_weighted", False),
-            profile=Profile(*arrays["profile"]) if "profile" in arrays else None,
-            means=arrays.get("means"),
-        )
+        fields = read_model(file)
+        saved = fields["reading"]
+        fields["reading"] = {name: saved[name] for name in KEPT_READING if name in saved}
+        model = Model(**fields)
         shapes = (len(model.labels.names), model.features.count), (model.labels.outputs,)
         if (model.coef.shape, model.intercept.shape) != shapes:
             raise ValueError("its coefficients do not match its features")
@@ -319,9 +198,3 @@ def load_model(path: str | Path) -> Model:
             if isinstance(formula, list):  # A damaged one must fail now, and not when it predicts.
                 evaluated(formula, model.intercept[None])
     return model.in_plain_powers()
-
-
-def _link_of_format_1(kind: str, loss: str) -> dict[str, Any]:
-    """Such a model has only the name of its loss, and just these three had probabilities."""
-    by_name = {"softmax": "softmax", "logistic": "sigmoid", "multilabel": "sigmoid"}
-    return {"kind": kind, "probabilities": by_name.get(loss)}

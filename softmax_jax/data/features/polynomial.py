@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Real
 
+from softmax_jax.data.array_kinds import is_sparse
+from softmax_jax.data.blocks import row_blocks
 from softmax_jax.errors import InputError, spelled
 
 Term = tuple[int, ...]  # The columns that are multiplied, in rising order and with repeats.
@@ -54,6 +56,20 @@ def terms(columns: int, degree: int, two_valued: Collection[int] = ()) -> list[T
     return found
 
 
+def two_valued_columns(X: Any, intercept: bool) -> tuple[int, ...]:
+    """The columns whose powers would only repeat them, because they have at most two values.
+
+    Without an intercept, a square repeats its column only if one of the values is 0.
+    """
+    width = X.shape[1]
+    extremes, has_more = np.zeros((0, width)), np.zeros(width, bool)
+    for rows in row_blocks(X, width):
+        values = np.vstack([extremes, X[rows].toarray() if is_sparse(X) else X[rows]])
+        extremes = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
+        has_more |= ((extremes[0] < values) & (values < extremes[1])).any(axis=0)
+    return tuple(np.flatnonzero(~has_more & (intercept | (extremes == 0).any(axis=0))).tolist())
+
+
 def count(columns: int, degree: int, two_valued: int) -> int:
     """How many `terms` there are, without making them."""
     others = columns - two_valued
@@ -73,13 +89,13 @@ def expanded(
     X: Real[np.ndarray, "m n"], products: list[Term], divisor: float, centring: Centring | None
 ) -> Float[np.ndarray, "m t"]:
     """A column per term, scaled so that dividing it once by `divisor` divides every factor."""
-    places = {term: place for place, term in enumerate(products)}
-    out = np.empty((len(X), len(places)), order="F")
+    indices = {term: index for index, term in enumerate(products)}
+    out = np.empty((len(X), len(indices)), order="F")
     with np.errstate(over="ignore", invalid="ignore"):
-        for term, place in places.items():
-            earlier = out[:, places[term[:-1]]] / divisor if term[:-1] else 1.0
+        for term, index in indices.items():
+            earlier = out[:, indices[term[:-1]]] / divisor if term[:-1] else 1.0
             centre = np.float64(centring.of_last_factor(term) if centring else 0)
-            out[:, place] = earlier * (X[:, term[-1]] - centre)
+            out[:, index] = earlier * (X[:, term[-1]] - centre)
         if not np.isfinite(np.einsum("ij,ij->", out, out)):
             raise InputError(
                 f"Powers up to {len(products[-1])} of these columns overflow. Lower "
@@ -94,24 +110,26 @@ def restating(
     """A sparse square matrix whose row j expands feature j into products about other centres.
 
     It has a row and a column for each of `width` features, of which the terms come first, and a
-    last one for the constant. So it restates coefficients and intercept. None is plain powers.
+    last one for the constant. So it restates a whole model. None means plain powers.
     """
     import scipy.sparse
 
-    places = {term: place for place, term in enumerate(products)}
+    indices = {term: index for index, term in enumerate(products)}
     polynomials: dict[Term, dict[Term, float]] = {(): {(): 1.0}}
-    for term in places:
-        before, after = (own.of_last_factor(term) if own else 0.0 for own in (old, new))
+    for term in indices:
+        before, after = (
+            centring.of_last_factor(term) if centring else 0.0 for centring in (old, new)
+        )
         centre = (before - after) / divisor
         product: dict[Term, float] = collections.defaultdict(float)
         for power, factor in polynomials[term[:-1]].items():
             product[(*power, term[-1])] += factor
             product[power] -= factor * centre
         polynomials[term] = product
-    unchanged = [(1.0, place, place) for place in range(len(places), width)]
-    places[()] = width
+    unchanged = [(1.0, index, index) for index in range(len(indices), width)]
+    indices[()] = width
     multiplied_out = [
-        (factor, places[term], places[power])
+        (factor, indices[term], indices[power])
         for term, polynomial in polynomials.items()
         for power, factor in polynomial.items()
     ]

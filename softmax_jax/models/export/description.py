@@ -9,14 +9,14 @@ from softmax_jax.data.features.column import Column
 from softmax_jax.data.features.features import Features
 from softmax_jax.data.features.words import SEPARATORS, SINGLE
 from softmax_jax.errors import InputError
-from softmax_jax.models.model import Model
+from softmax_jax.models.linear import LinearModel
 
 FORMAT = "softmax-jax model"
 Fields = dict[str, Any]
 
 
-def description(model: Model, format: str) -> Fields:
-    """The inputs, the features with their weights, and the link. `format` is for a refusal."""
+def description(model: LinearModel, format: str) -> Fields:
+    """The inputs, the features with their weights, and the link. `format` is named in errors."""
     link, labels = link_name(model, format), model.labels
     features, (W, intercepts) = (model.centred or model).features, model.linear_part()
     W = np.broadcast_to(W, (labels.outputs, features.count))
@@ -46,7 +46,7 @@ def description(model: Model, format: str) -> Fields:
     }
 
 
-def link_name(model: Model, format: str) -> str:
+def link_name(model: LinearModel, format: str) -> str:
     """What turns the outputs into probabilities or a mean. A user's own formula is refused."""
     link = model.link
     if link.predict is None and not isinstance(link.probabilities, list):
@@ -78,8 +78,7 @@ def _input(column: Column) -> Fields:
 
 def _recipes(features: Features) -> Iterator[Fields]:
     """How each column of the matrix follows from the inputs."""
-    columns, centring = _columns(features), features.centring
-    numbers = [column for column in columns if column.is_number]
+    numbers, centring = [c for c in _columns(features) if c.is_number], features.centring
     for term in features.products:
         starts = (term[: place + 1] for place in range(len(term)))
         factors = [
@@ -87,8 +86,8 @@ def _recipes(features: Features) -> Iterator[Fields]:
             for start in starts
         ]
         yield {"kind": "product", "factors": factors}
-    yield from ({"kind": "gap", "input": column.name} for column in numbers if column.flagged)
-    for column in (column for column in columns if column.kind == "category"):
+    yield from ({"kind": "gap", "input": column.name} for column in features.flagged_columns)
+    for column in features.categories:
         yield from ({"kind": "level", "input": column.name, "level": one} for one in column.levels)
     for name, words in features.vocabularies.items():
         for term_text, idf in zip(words.terms, words.idf, strict=True):
