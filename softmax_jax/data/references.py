@@ -31,7 +31,7 @@ def with_references(
     data: Dataset, references: Mapping[Any, Any], kind: TargetKind | None
 ) -> Dataset:
     """The data with these levels first in their columns. The target may be among them."""
-    from softmax_jax.data.tables.table import find_column
+    from softmax_jax.data.tables.names import find_column
 
     columns = {c.name: c for c in Features.learn(data).columns or ()} if is_table(data.X) else {}
     if not columns and not data.targets:

@@ -11,14 +11,14 @@ from softmax_jax.data import grouping
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime.limits import require_at_most
 
-Rows = Int[np.ndarray, " m"]  # Each row's class number.
+Classes = Int[np.ndarray, " m"]  # Each row's class number.
 Parts = Int[np.ndarray, " m"]  # Each row's part of a split, counted from 0.
 Cases = Float[np.ndarray, " m"]
 MOST_CASES = 10**9 - 1  # NumPy cannot draw from a class of more cases than this.
 
 
 def holdout(
-    cases: Cases, fraction: float, classes: Rows | None, groups: np.ndarray | None, seed: int
+    cases: Cases, fraction: float, classes: Classes | None, groups: np.ndarray | None, seed: int
 ) -> Cases:
     """The cases of each row that are held out. Every class keeps one on the training side."""
     _check_fraction(fraction)
@@ -48,7 +48,7 @@ def holdout(
 
 
 def folds(
-    cases: Cases, count: int, classes: Rows | None, groups: np.ndarray | None, seed: int
+    cases: Cases, count: int, classes: Classes | None, groups: np.ndarray | None, seed: int
 ) -> Float[np.ndarray, "folds m"]:
     """The cases of each row that each fold scores.
 
@@ -116,12 +116,14 @@ def _parts_in_time(
     return np.searchsorted(last_moments, moment)
 
 
-def _shuffled_within_classes(rows: int, classes: Rows | None, seed: int) -> Int[np.ndarray, " m"]:
+def _shuffled_within_classes(
+    rows: int, classes: Classes | None, seed: int
+) -> Int[np.ndarray, " m"]:
     shuffled = np.random.default_rng(seed).permutation(rows)
     return shuffled if classes is None else shuffled[np.argsort(classes[shuffled], kind="stable")]
 
 
-def _keep_every_class(held: Parts, classes: Rows | None, groups: np.ndarray) -> Parts:
+def _keep_every_class(held: Parts, classes: Classes | None, groups: np.ndarray) -> Parts:
     """Move one group back to training for each class that was held out entirely."""
     if classes is not None:
         for lost in np.setdiff1d(classes, classes[held == 0]):
@@ -129,7 +131,7 @@ def _keep_every_class(held: Parts, classes: Rows | None, groups: np.ndarray) -> 
     return held
 
 
-def _class_totals(cases: Cases, classes: Rows | None) -> Int[np.ndarray, " k"]:
+def _class_totals(cases: Cases, classes: Classes | None) -> Int[np.ndarray, " k"]:
     totals = np.atleast_1d(cases.sum() if classes is None else np.bincount(classes, cases))
     whole_rows = f"{spelled('weight_kind', 'sampling')} holds out whole rows."
     require_at_most(int(totals.max()), MOST_CASES, "cases of one class to split", whole_rows)
@@ -137,7 +139,7 @@ def _class_totals(cases: Cases, classes: Rows | None) -> Int[np.ndarray, " k"]:
 
 
 def _draw_cases(
-    cases: Cases, classes: Rows | None, wanted: Int[np.ndarray, "parts k"], seed: int
+    cases: Cases, classes: Classes | None, wanted: Int[np.ndarray, "parts k"], seed: int
 ) -> Float[np.ndarray, "parts m"]:
     """The wanted number of cases of each class for each part, drawn without replacement."""
     random, drawn = np.random.default_rng(seed), np.zeros((len(wanted), len(cases)))

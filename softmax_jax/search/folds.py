@@ -166,7 +166,7 @@ def made_splits(
 
 def _in_time(
     data: Dataset,
-    classes: splits.Rows | None,
+    classes: splits.Classes | None,
     kind: TargetKind | None,
     folds: int,
     notes: list[str],
@@ -197,7 +197,7 @@ def _in_time(
 
 
 def _without_unseen(
-    folds: list[Split], data: Dataset, classes: splits.Rows | None, notes: list[str]
+    folds: list[Split], data: Dataset, classes: splits.Classes | None, notes: list[str]
 ) -> list[Split]:
     """Set apart the scored rows whose class their fold lacks, and whose loss is infinite."""
     if classes is None:

@@ -1,4 +1,4 @@
-"""NumPy's own files, .npz and .npy. Neither is ever unpickled."""
+"""Files of arrays: .npz, .npy and .safetensors. Nothing is ever unpickled."""
 
 import math
 import tokenize
@@ -17,6 +17,35 @@ from softmax_jax.runtime.streaming import ChosenRows, native
 DAMAGE = (ValueError, OverflowError, SyntaxError, tokenize.TokenError)
 
 
+def read_npz(path: Path) -> Dataset:
+    """Read an .npz file of features and labels."""
+    return _named_arrays(read_archive(path), path, "numpy.savez(path, X=features, y=labels)")
+
+
+def read_safetensors(path: Path) -> Dataset:
+    """Read tensors that are named as in an .npz file. A single tensor is X, whatever its name."""
+    tensors = read_tensors(path)
+    if len(tensors) == 1:
+        tensors = {"X": tensors.popitem()[1]}
+    return _named_arrays(tensors, path, 'save_file({"X": features, "y": labels}, path)')
+
+
+def read_tensors(path: Path) -> dict[str, np.ndarray]:
+    """All tensors of a .safetensors file."""
+    import ml_dtypes  # noqa: F401  # It gives NumPy the type bfloat16.
+    import safetensors.numpy
+
+    with opened(path, also=(safetensors.SafetensorError,)):
+        require_memory(path.stat().st_size, f"Reading {path}")
+        try:
+            return safetensors.numpy.load_file(path)
+        except (AttributeError, TypeError) as error:
+            raise InputError(
+                f"{path} holds a type that NumPy lacks, such as float8. Save its tensors as "
+                "float32, float16 or bfloat16."
+            ) from error
+
+
 def read_archive(path: Path) -> dict[str, np.ndarray]:
     """All arrays of an .npz file."""
     with opened(path), zipfile.ZipFile(path) as archive:
@@ -32,18 +61,14 @@ def read_archive(path: Path) -> dict[str, np.ndarray]:
     return arrays
 
 
-def named_arrays(stored: dict[str, np.ndarray], path: Path, saver: str) -> Dataset:
-    """`X` and `y` in any letter case, or `X_train`, `y_train`, `X_test` and `y_test`.
-
-    Args:
-        saver: The call that would save such a file, for a message.
-    """
+def _named_arrays(stored: dict[str, np.ndarray], path: Path, how_to_save: str) -> Dataset:
+    """Find `X` and `y`, or `X_train`, `y_train`, `X_test` and `y_test`, in any letter case."""
     arrays = {name.lower(): array for name, array in stored.items()}
     suffix = "" if "x" in arrays else "_train"
     if f"x{suffix}" not in arrays or len(arrays) < len(stored):
         raise InputError(
             f"{path} holds {', '.join(stored) or 'nothing'}, but needs one X and one y. Save it "
-            f"with {saver}."
+            f"with {how_to_save}."
         )
     test = None
     if "x_test" in arrays:
@@ -53,7 +78,7 @@ def named_arrays(stored: dict[str, np.ndarray], path: Path, saver: str) -> Datas
 
 
 def read_npy(path: Path) -> np.ndarray:
-    """An .npy file, mapped rather than read."""
+    """Map an .npy file into memory."""
     with opened(path), path.open("rb") as file:
         _require_readable(file, path.stat().st_size, path)
     with opened(path, also=DAMAGE):

@@ -16,13 +16,14 @@ from softmax_jax.data.readers import vectors
 from softmax_jax.data.reading import Reading, folded_names
 from softmax_jax.data.spelling import abridged
 from softmax_jax.data.tables.headers import column_names, named_cells
-from softmax_jax.data.tables.table import find_columns, interpret
+from softmax_jax.data.tables.names import find_columns
+from softmax_jax.data.tables.table import interpret
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.streaming import ChosenRows
 
 ROW_NUMBER = "\0row"  # A stand-in feature that records which rows a split takes.
-MOST_VECTORS_TO_CHOOSE_FROM = 12
+MAX_VECTORS_TO_CHOOSE_FROM = 12
 
 
 class Roles(NamedTuple):
@@ -63,7 +64,7 @@ def vector_features(
         return [], ()
     lists = {field.name for field in sample.schema if vectors.is_vector(field.type)}
     columns = [name for name in roles.candidates if name in lists]
-    if like is not None and 1 < len(columns) <= MOST_VECTORS_TO_CHOOSE_FROM and len(sample):
+    if like is not None and 1 < len(columns) <= MAX_VECTORS_TO_CHOOSE_FROM and len(sample):
         columns = _of_total_width(sample, columns, like.width) or columns
     categories = sorted(folded_names(reading.categorical) - folded_names(roles.side))
     if columns and (categories or reading.text) and like is None:

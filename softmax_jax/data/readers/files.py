@@ -32,7 +32,7 @@ def read_source(source: str | Path, reading: Reading, like: Features | None) -> 
         raise InputError(
             f"{spelled(option)} goes with {PURPOSES[option]}, so it does not apply to {source}."
         )
-    name = _set_name(source)
+    name = _built_in_name(source)
     if name == "digits":
         return named.digits()
     if name in named.DOWNLOADS:
@@ -44,12 +44,13 @@ def read_source(source: str | Path, reading: Reading, like: Features | None) -> 
         case "idx":
             return idx.read_folder(path)
         case "npz":
-            saver = "numpy.savez(path, X=features, y=labels)"
-            return arrays.named_arrays(arrays.read_archive(path), path, saver)
+            return arrays.read_npz(path)
         case "safetensors":
-            return _read_safetensors(path, reading)
+            return _with_labels(arrays.read_safetensors(path), reading)
         case "npy":
-            return _read_npy(path, reading)
+            if given := [option for option in COLUMN_OPTIONS if getattr(reading, option)]:
+                raise InputError(f"{spelled(given[0])} needs a table, but {path} is not one.")
+            return _with_labels(arrays.read_features(path), reading)
         case "svmlight":
             from softmax_jax.data.readers.svmlight import read_svmlight
 
@@ -75,7 +76,7 @@ def read_source(source: str | Path, reading: Reading, like: Features | None) -> 
 def inapplicable(source: Any, reading: Reading) -> set[str]:
     """The names of the file options that were given and do not apply to this source."""
     given = {name for name in formats.FILE_OPTIONS if getattr(reading, name) is not None}
-    if not given or not isinstance(source, str | Path) or _set_name(source):
+    if not given or not isinstance(source, str | Path) or _built_in_name(source):
         return given
     found = formats.format_of(_existing(source), reading)
     applicable = set(formats.FORMATS[found].options)
@@ -88,13 +89,13 @@ def inapplicable(source: Any, reading: Reading) -> set[str]:
 
 def has_columns(source: Any, reading: Reading) -> bool:
     """Whether a source is in a format that can have named columns beside vectors."""
-    if not isinstance(source, str | Path) or _set_name(source):
+    if not isinstance(source, str | Path) or _built_in_name(source):
         return False
     return formats.format_of(_existing(source), reading) in ("parquet", "jsonl")
 
 
-def _set_name(source: str | Path) -> str | None:
-    """The built-in data set that a source names. A local file hides a download of its name."""
+def _built_in_name(source: str | Path) -> str | None:
+    """The built-in data set that a source names, if any. A local file wins over a download."""
     name = source.lower().replace("-", "_") if isinstance(source, str) else ""
     is_download = name in named.DOWNLOADS and not Path(source).exists()
     return name if is_download or name == "digits" or name.startswith("tfds:") else None
@@ -112,27 +113,12 @@ def _existing(source: str | Path) -> Path:
     return path
 
 
-def _read_npy(path: Path, reading: Reading) -> Dataset:
-    if options := [option for option in COLUMN_OPTIONS if getattr(reading, option)]:
-        raise InputError(f"{spelled(options[0])} needs a table, but {path} is not one.")
-    data = arrays.read_features(path)
-    if reading.labels is None:
-        return data
-    return data.replace(y=_read_labels(Path(reading.labels).expanduser(), reading))
-
-
-def _read_safetensors(path: Path, reading: Reading) -> Dataset:
-    """Its tensors are named as in an .npz file, except that a lone one is X under any name."""
-    from softmax_jax.data.readers.tensors import read_safetensors
-
-    tensors, saver = read_safetensors(path), 'save_file({"X": features, "y": labels}, path)'
-    if len(tensors) == 1:
-        tensors = {"X": tensors.popitem()[1]}
-    data = arrays.named_arrays(tensors, path, saver)
+def _with_labels(data: Dataset, reading: Reading) -> Dataset:
+    """Add the labels from the file that the option `labels` names, if it is set."""
     if reading.labels is None:
         return data
     if data.y is not None:
-        raise InputError(f"{path} has labels of its own, so leave out {spelled('labels')}.")
+        raise InputError(f"{data.name} has labels of its own, so leave out {spelled('labels')}.")
     return data.replace(y=_read_labels(Path(reading.labels).expanduser(), reading))
 
 
@@ -140,9 +126,7 @@ def _read_labels(path: Path, reading: Reading) -> np.ndarray:
     """Read labels from a file of one array, or from a text file with one on each line."""
     formats.refuse_pickled_tensors(path)
     if path.suffix.lower() == ".safetensors":
-        from softmax_jax.data.readers.tensors import read_safetensors
-
-        if len(tensors := read_safetensors(path)) != 1:
+        if len(tensors := arrays.read_tensors(path)) != 1:
             raise InputError(f"{path} has {len(tensors)} tensors, but needs just the labels.")
         return tensors.popitem()[1]
     if reading.has_array_labels:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from softmax_jax.data.readers import containers
+from softmax_jax.data.readers import text_files
 from softmax_jax.data.readers.litter import is_litter
 from softmax_jax.data.reading import Reading
 from softmax_jax.errors import InputError, one_of, spelled
@@ -27,13 +27,14 @@ FORMATS = {
     "tsv": Format((), TEXT_TABLE_OPTIONS),
     "jsonl": Format((".jsonl", ".ndjson", ".json"), ("encoding",)),
     "svmlight": Format((".svm", ".svmlight", ".libsvm"), ("encoding",)),
-    "xlsx": Format((".xlsx", ".xlsm"), ("header_row", "sheet"), containers.ZIP_SIGNATURE),
+    "xlsx": Format((".xlsx", ".xlsm"), ("header_row", "sheet"), text_files.ZIP_SIGNATURE),
     "parquet": Format((".parquet", ".pq"), (), b"PAR1"),
-    "npz": Format((".npz",), (), containers.ZIP_SIGNATURE),
+    "npz": Format((".npz",), (), text_files.ZIP_SIGNATURE),
     "safetensors": Format((".safetensors",), ("labels",)),
     "npy": Format((".npy",), ("labels",), b"\x93NUMPY"),
     "idx": Format(),
 }
+FORMAT_OF_SUFFIX = {suffix: name for name, known in FORMATS.items() for suffix in known.suffixes}
 BINARY = [name for name, known in FORMATS.items() if known.signature or name == "safetensors"]
 PICKLE_SUFFIXES = (".pt", ".pth")
 ALIASES = {"libsvm": "svmlight", "ndjson": "jsonl"}
@@ -56,12 +57,12 @@ def asked_format(reading: Reading) -> str | None:
 
 
 def format_of(path: Path, reading: Reading) -> str:
-    """The format of a file or folder. A matching suffix and signature overrule the user's word."""
+    """The format of a file or folder. A binary suffix with its signature overrules `format`."""
     asked = asked_format(reading)
     if path.is_dir():
         return "parquet" if parquet_files(path, reading) else "idx"
     refuse_pickled_tensors(path)
-    named = _format_of_suffix(path.suffix)
+    named = FORMAT_OF_SUFFIX.get(path.suffix.lower())
     if named in BINARY and (asked is None or _has_signature(path, named)):
         return named
     if asked == "idx":
@@ -70,7 +71,7 @@ def format_of(path: Path, reading: Reading) -> str:
 
 
 def refuse_pickled_tensors(path: Path) -> None:
-    """PyTorch's own files are pickles."""
+    """Refuse PyTorch's own files, which are pickles."""
     if path.suffix.lower() in PICKLE_SUFFIXES:
         raise InputError(
             f"{path} is a PyTorch pickle, and loading one can run code. Save the tensors with "
@@ -84,8 +85,8 @@ def names_a_file(text: str) -> bool:
 
     It is if it has no space and exists or has a data file's suffix. With a space it needs both.
     """
-    suffixes = Path(text).suffixes[-2:]  # The last may be that of a compression.
-    has_suffix = any(_format_of_suffix(one) or one.lower() in TEXT_SUFFIXES for one in suffixes)
+    suffixes = Path(text.lower()).suffixes[-2:]  # The last may be that of a compression.
+    has_suffix = any(suffix in FORMAT_OF_SUFFIX or suffix in TEXT_SUFFIXES for suffix in suffixes)
     if len(text.split()) > 1:
         return has_suffix and os.path.exists(os.path.expanduser(text))
     return has_suffix or (text.strip(".~/") != "" and os.path.exists(os.path.expanduser(text)))
@@ -103,28 +104,24 @@ def parquet_files(folder: Path, reading: Reading) -> list[Path]:
     return [
         file
         for file in files
-        if _format_of_suffix(file.suffix) == "parquet"
+        if file.suffix.lower() in FORMATS["parquet"].suffixes
         or (any_name and _has_signature(file, "parquet"))
     ]
 
 
 def _has_signature(path: Path, name: str) -> bool:
-    return containers.first_bytes(path).startswith(FORMATS[name].signature)
-
-
-def _format_of_suffix(suffix: str) -> str | None:
-    return next((name for name in FORMATS if suffix.lower() in FORMATS[name].suffixes), None)
+    return text_files.first_bytes(path).startswith(FORMATS[name].signature)
 
 
 def _text_format(path: Path) -> str:
-    name = containers.unpacked_name(path)
+    name = text_files.unpacked_name(path)
     suffix = Path(name).suffix.lower()
-    named = _format_of_suffix(suffix)
+    named = FORMAT_OF_SUFFIX.get(suffix)
     if named in BINARY or suffix in (".tar", ".tgz"):
-        raise InputError(f"Only a single text file is read while packed. Unpack {path} first.")
+        raise InputError(f"Only a single text file can be read while compressed. Unpack {path}.")
     if named:
         return named
-    lines = [line.strip() for line in containers.first_lines(path)]
+    lines = [line.strip() for line in text_files.first_lines(path)]
     if _are_svmlight(lines):
         return "svmlight"
     if re.match(r'\{\s*"', next(filter(None, lines), "")):

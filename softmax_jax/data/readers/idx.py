@@ -1,15 +1,15 @@
 """Folders of IDX files, the format of MNIST."""
 
-import gzip
-import io
 import math
 import re
 import struct
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
 from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.readers.text_files import unpacked
 from softmax_jax.errors import InputError, opened
 from softmax_jax.runtime.limits import require_memory
 
@@ -32,9 +32,8 @@ def read_folder(folder: Path) -> Dataset:
 
 
 def read_array(path: Path) -> np.ndarray:
-    """Read one IDX file. Its first bytes, and not its name, say whether it is gzipped."""
-    with opened(path), path.open("rb") as raw:
-        file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+    """Read one IDX file, which may be compressed."""
+    with unpacked(path) as file:
         zeros, code, rank = struct.unpack(">HBB", _read_exactly(file, 4, path))
         if zeros or code not in TYPES or not rank:
             raise InputError(f"{path} is not an IDX file: it does not start like one.")
@@ -48,7 +47,7 @@ def read_array(path: Path) -> np.ndarray:
     return array.astype(dtype.newbyteorder("="), copy=False)
 
 
-def _read_exactly(file: io.BufferedIOBase, size: int, path: Path) -> bytes:
+def _read_exactly(file: IO[bytes], size: int, path: Path) -> bytes:
     content = file.read(size)
     if len(content) < size:
         raise InputError(f"{path} is truncated by {size - len(content):,} bytes. Fetch it again.")

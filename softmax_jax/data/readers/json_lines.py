@@ -13,7 +13,7 @@ import pyarrow as pa
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features.features import Features, column_names_of
 from softmax_jax.data.readers import columnar, vectors
-from softmax_jax.data.readers.containers import read_text
+from softmax_jax.data.readers.text_files import read_text
 from softmax_jax.data.reading import Reading
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime.streaming import ChosenRows, spilled
@@ -28,7 +28,7 @@ def read_json_lines(path: Path, reading: Reading, like: Features | None) -> Data
     if refused := [name for name in mixed if name in used]:
         raise InputError(
             f"Column {refused[0]!r} of {path} mixes lists with other values, or numbers with "
-            f"text in its lists. Mend it, or leave it out with {spelled('drop')}."
+            f"text in its lists. Correct it, or leave it out with {spelled('drop')}."
         )
     columns, notes = columnar.vector_features(table, roles, reading, like, source)
     if not columns:

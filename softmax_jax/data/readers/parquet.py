@@ -1,4 +1,4 @@
-"""A Parquet file, or a folder of shards that may hold several splits."""
+"""Read a Parquet file, or a folder of shards that may hold several splits."""
 
 import dataclasses
 from pathlib import Path
@@ -18,12 +18,13 @@ from softmax_jax.data.readers.parquet_folders import find_splits, refuse_table_f
 from softmax_jax.data.readers.shards import Shards
 from softmax_jax.data.readers.unpacking import Unpacker
 from softmax_jax.data.reading import COLUMN_OPTIONS, Reading, folded_names
-from softmax_jax.data.tables.table import find_columns, interpret
+from softmax_jax.data.tables.names import find_columns
+from softmax_jax.data.tables.table import interpret
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.streaming import ChosenRows
 
-Parts = dict[str, Shards]  # The data's own rows come first, and then its held-out parts.
+ShardsBySplit = dict[str, Shards]  # The main split comes first, and then the held-out ones.
 VECTOR_SAMPLE_ROWS = 256
 
 
@@ -37,12 +38,12 @@ def read_parquet(path: Path, reading: Reading, like: Features | None) -> Dataset
     parts = _open(path, reading, like)
     hosts.require_same(lambda: {"shards": [f.stat().st_size for f in _footers(parts)]})
     parts, notes = _usable(parts, path, reading, like)
-    own = next(iter(parts.values()))
-    if not len(own.rows):
-        raise InputError(f"{own.name} has no rows.")
-    roles = columnar.roles_of(own.schema, reading, own.name)
-    lists = [name for name in roles.candidates if vectors.is_vector(own.schema.field(name).type)]
-    sample = own.sample(lists, VECTOR_SAMPLE_ROWS) if lists else pa.table({})
+    main = next(iter(parts.values()))
+    if not len(main.rows):
+        raise InputError(f"{main.name} has no rows.")
+    roles = columnar.roles_of(main.schema, reading, main.name)
+    lists = [name for name in roles.candidates if vectors.is_vector(main.schema.field(name).type)]
+    sample = main.sample(lists, VECTOR_SAMPLE_ROWS) if lists else pa.table({})
     columns, column_notes = columnar.vector_features(sample, roles, reading, like, str(path))
     wanted = column_names_of(like) or roles.candidates
     for part in parts.values():
@@ -50,7 +51,7 @@ def read_parquet(path: Path, reading: Reading, like: Features | None) -> Dataset
     names = None
     if not columns and path.is_dir():
         names, column_notes = _number_columns(parts, roles, reading, like)
-        columns = find_columns(own.schema.names, names or (), own.name)
+        columns = find_columns(main.schema.names, names or (), main.name)
     if columns:
         data, *held_out = _as_matrices(parts, columns, names, reading)
     else:
@@ -60,7 +61,7 @@ def read_parquet(path: Path, reading: Reading, like: Features | None) -> Dataset
     return data.replace(notes=notes + column_notes + data.notes)
 
 
-def _open(path: Path, reading: Reading, like: Features | None) -> Parts:
+def _open(path: Path, reading: Reading, like: Features | None) -> ShardsBySplit:
     if not path.is_dir():
         return {"train": Shards(path, [path], str(path))}
     files = [file.relative_to(path) for file in parquet_files(path, reading)]
@@ -73,21 +74,21 @@ def _open(path: Path, reading: Reading, like: Features | None) -> Parts:
     return {
         split: Shards(
             path,
-            [path / file for file in own],
+            [path / file for file in paths],
             str(path) if split == "train" else f"the {split} split of {path}",
             hidden=None if is_asked else splits.column,
         )
-        for split, own in splits.files.items()
+        for split, paths in splits.files.items()
     }
 
 
-def _footers(parts: Parts) -> dict[Path, pyarrow.parquet.FileMetaData]:
+def _footers(parts: ShardsBySplit) -> dict[Path, pyarrow.parquet.FileMetaData]:
     return {file: footer for part in parts.values() for file, footer in part.footers.items()}
 
 
 def _usable(
-    parts: Parts, path: Path, reading: Reading, like: Features | None
-) -> tuple[Parts, tuple[str, ...]]:
+    parts: ShardsBySplit, path: Path, reading: Reading, like: Features | None
+) -> tuple[ShardsBySplit, tuple[str, ...]]:
     """The splits to read, and a note for each that is left out because it lacks rows or labels."""
     if len(parts) == 1:
         return parts, ()
@@ -125,31 +126,31 @@ def _distinct_labels(part: Shards, target: str) -> set[object]:
 
 
 def _number_columns(
-    parts: Parts, roles: columnar.Roles, reading: Reading, like: Features | None
+    parts: ShardsBySplit, roles: columnar.Roles, reading: Reading, like: Features | None
 ) -> tuple[tuple[str, ...] | None, tuple[str, ...]]:
     """The features' names if all are numbers that can be streamed, and notes on their choice."""
-    own = next(iter(parts.values()))
+    main = next(iter(parts.values()))
     categories = folded_names(reading.categorical) - folded_names(roles.side)
     in_two_roles = folded_names(reading.features) & folded_names(roles.side)
     if reading.missing or reading.text or categories or in_two_roles or not roles.candidates:
         return None, ()
     by_name = like is not None and like.columns is not None
-    sample = own.sample(own.schema.names if by_name else roles.candidates)
+    sample = main.sample(main.schema.names if by_name else roles.candidates)
     frame = sample.to_pandas(ignore_metadata=True)
     only_features = dataclasses.replace(reading.without(COLUMN_OPTIONS), stray_rows="keep")
     if reading.features:
         only_features = dataclasses.replace(only_features, features=roles.candidates)
-    typed = interpret(frame, own.name, only_features, like)
+    typed = interpret(frame, main.name, only_features, like)
     if set(typed.schema.kinds.values()) != {"number"}:
         return None, ()
-    columns = find_columns(frame, typed.X.columns, own.name)
+    columns = find_columns(frame, typed.X.columns, main.name)
     if not all(part.are_plain_numbers(columns) for part in parts.values()):
         return None, ()
     return tuple(typed.X.columns), typed.notes
 
 
 def _as_matrices(
-    parts: Parts, columns: list[str], names: tuple[str, ...] | None, reading: Reading
+    parts: ShardsBySplit, columns: list[str], names: tuple[str, ...] | None, reading: Reading
 ) -> list[Dataset]:
     for part in parts.values():
         if lacking := [name for name in columns if name not in part.schema.names]:
@@ -167,7 +168,7 @@ def _as_matrices(
     return results
 
 
-def _as_tables(parts: Parts, reading: Reading, like: Features | None) -> list[Dataset]:
+def _as_tables(parts: ShardsBySplit, reading: Reading, like: Features | None) -> list[Dataset]:
     results = []
     for part in parts.values():
         data = columnar.as_table(part.read(part.schema.names), part.rows, part.name, reading, like)

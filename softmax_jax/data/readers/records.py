@@ -1,7 +1,8 @@
-"""Delimited text cut into records and cells. A stray quotation mark never joins two rows."""
+"""Split delimited text into records and cells, without letting stray quotation marks join rows."""
 
 import collections
 import functools
+import itertools
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,13 +11,14 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute
 
-from softmax_jax.data.tables.headers import kind_of, usual_width
+from softmax_jax.data.tables.headers import SAMPLE_ROWS, kind_of, usual_width
 from softmax_jax.errors import InputError
 
 SPACES = " "  # As a separator, it stands for any run of spaces and tabs.
+SAMPLE_CHARACTERS, MIN_SAMPLE_ROWS = 2_000_000, 20
 PROFILE_ROWS = 1000  # How many cells of a column are classified to learn its kind.
-# A cell that looks like joined rows passes if it is at most one in so many cells of several lines.
-MULTILINE_CELLS_PER_DOUBT = 4
+# Records that look like joined rows are accepted up to this share of all multi-line records.
+MAX_SUSPECT_SHARE = 0.25
 LINE = re.compile(r"[^\r\n]*")
 LINE_END = re.compile(r"\r\n|\r|\n")
 BETWEEN_QUOTES = r'"((?:[^"]++|"")*+)"'
@@ -63,7 +65,7 @@ class Dialect(NamedTuple):
     literal_quotes: bool = False
 
     def records(self, text: str, line: int = 1) -> Iterator[Record]:
-        """Each record. A cell counts as quoted only if its closing mark also ends it."""
+        """Parse the text. A cell counts as quoted only if it ends at its closing mark."""
         whole_record, each_cell = _patterns(self.separator)
         position = 0
         while position < len(text):
@@ -77,6 +79,10 @@ class Dialect(NamedTuple):
             position += len(written)
             position += 2 if text.startswith("\r\n", position) else 1
             line += 1
+
+    def first_records(self, text: str) -> list[Record]:
+        """Enough records to show the layout of the text."""
+        return list(itertools.islice(self.records(text), sample_size(text)))
 
     def split(self, line: str) -> list[str]:
         """A line's cells, with quotation marks as ordinary characters."""
@@ -96,6 +102,12 @@ class Dialect(NamedTuple):
                     unclosed = True
             cells.append(cell)
         return Record(line, cells, written, unclosed)
+
+
+def sample_size(text: str) -> int:
+    """How many rows are examined to find a file's layout. Fewer are taken if they are very long."""
+    lines = max(text.count(end, 0, SAMPLE_CHARACTERS) for end in "\n\r")
+    return min(max(lines + 1, MIN_SAMPLE_ROWS), SAMPLE_ROWS)
 
 
 def _matched(pattern: re.Pattern[str], text: str, position: int) -> str:
@@ -151,7 +163,7 @@ def without_joined_rows(records: list[Record], dialect: Dialect, path: Path) -> 
 
     The sign is that several lines of the record are whole rows of the table. In tab-separated
     text those lines become rows. In other text that would break the quoting rules, so the file
-    is refused, unless it has so many true cells of several lines that its writer knew those rules.
+    is refused, unless it has many other multi-line cells, which show that it was quoted properly.
     """
     single = [r.cells for r in records if not r.is_multiline and not r.is_blank]
     width = usual_width(single or [record.cells for record in records])
@@ -168,7 +180,7 @@ def without_joined_rows(records: list[Record], dialect: Dialect, path: Path) -> 
     joined = [lines for lines in multiline.values() if lines]
     if dialect.separator == "\t":
         return [row for record in records for row in multiline.get(record.line) or [record]]
-    if joined and width > 1 and len(multiline) < MULTILINE_CELLS_PER_DOUBT * len(joined):
+    if width > 1 and len(joined) > MAX_SUSPECT_SHARE * len(multiline):
         raise InputError(
             f"Line {joined[0][0].line} of {path} has a quotation mark that is closed only on line "
             f"{joined[0][-1].line}, which would join these rows into one. {QUOTING_RULE} If the "
@@ -183,7 +195,7 @@ def _each_line(record: Record, dialect: Dialect) -> list[Record]:
 
 
 def _row_test(rows: list[list[str]]) -> Callable[[list[str]], bool]:
-    """A test of whether some cells are like these rows, by their numbers, dates and levels."""
+    """Make a test of whether a line resembles these rows in its numbers, dates and levels."""
 
     @functools.cache
     def profile(place: int) -> tuple[set[str], str]:

@@ -2,9 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -13,18 +11,16 @@ from sklearn.datasets import load_svmlight_file
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features.features import Features
 from softmax_jax.data.labels.label_lists import SVMLIGHT_COLUMN, indicators
-from softmax_jax.data.readers.containers import read_text
+from softmax_jax.data.readers.text_files import read_text
 from softmax_jax.data.reading import Reading
 from softmax_jax.errors import InputError
 from softmax_jax.runtime.limits import require_memory
 
-BLOCK_CHARACTERS = 1 << 22
 BYTES_PER_FEATURE = 400  # Roughly what a fit needs for each column, however sparse it is.
-MALFORMED = (ValueError, OverflowError)  # What scikit-learn's parser raises for a bad line.
 
 
 def read_svmlight(path: Path, reading: Reading, like: Features | None) -> Dataset:
-    """A sparse file. Test files take the width and first index of the training file.
+    """Read a sparse file. A test file takes the width and first index of the training file.
 
     Features beyond that width are left out, as a model has no weights for them.
     """
@@ -36,10 +32,10 @@ def read_svmlight(path: Path, reading: Reading, like: Features | None) -> Datase
         raise InputError(f"{path} has a feature 0, but the training file counts from 1.")
     width = width or max(raw.shape[1] - index_base, 1)
     require_memory(BYTES_PER_FEATURE * width, f"A model for the feature number {width:,} in {path}")
-    X = scipy.sparse.csr_array(
+    X = scipy.sparse.csr_matrix(  # Unlike `csr_array`, it narrows the indices to int32.
         (raw.data, raw.indices - index_base, raw.indptr), (len(labels), max(width, raw.shape[1]))
     )
-    kept = X[:, :width]
+    kept = scipy.sparse.csr_array(X[:, :width])
     data = Dataset(kept, name=str(path), index_base=index_base)
     if unknown := X.nnz - kept.nnz:
         note = f"{path}: {unknown:,} values of features that training never saw are ignored."
@@ -58,48 +54,18 @@ def read_svmlight(path: Path, reading: Reading, like: Features | None) -> Datase
     return data.replace(y=y, targets=targets)
 
 
-def _read_rows(path: Path, encoding: str | None) -> tuple[Any, list[tuple[float, ...]]]:
-    """The features under their numbers in the file, and each row's labels."""
-    text = read_text(path, encoding, copies=2)
-    if "\r" in text:
-        text = re.sub(r"\r\n?", "\n", text)
-    parts, labels = [], []
-    first_line = 1
-    for block in _blocks(text):
-        try:
-            X, y = _parsed(block)
-        except MALFORMED:
-            _refuse_bad_line(block, first_line, path)
-            raise
-        parts.append(X)
-        labels += y
-        first_line += block.count("\n")
-    del text
-    width = max(part.shape[1] for part in parts)
-    for part in parts:
-        part.resize(part.shape[0], width)
-    return scipy.sparse.vstack(parts, format="csr"), labels
-
-
-def _blocks(text: str) -> Iterator[str]:
-    """Whole lines, a few megabytes at a time."""
-    start = 0
-    while start < len(text):
-        end = text.find("\n", start + BLOCK_CHARACTERS) + 1 or len(text)
-        yield text[start:end]
-        start = end
-
-
-def _parsed(lines: str) -> tuple[Any, list[tuple[float, ...]]]:
-    return load_svmlight_file(io.BytesIO(lines.encode()), zero_based=True, multilabel=True)
-
-
-def _refuse_bad_line(block: str, first_line: int, path: Path) -> None:
-    for number, line in enumerate(block.split("\n"), first_line):
-        try:
-            _parsed(line)
-        except MALFORMED as error:
-            raise InputError(
-                f"Line {number} of {path} is not a label followed by INDEX:VALUE pairs in rising "
-                f"order: {line[:60]!r} ({str(error)[:100]}). Mend or remove that line."
-            ) from error
+def _read_rows(
+    path: Path, encoding: str | None
+) -> tuple[scipy.sparse.csr_matrix, list[tuple[float, ...]]]:
+    """The features, under the indices that they have in the file, and each row's labels."""
+    raw = re.sub(rb"\r\n?", b"\n", read_text(path, encoding, copies=2).encode())
+    file = io.BytesIO(raw)
+    try:
+        return load_svmlight_file(file, zero_based=True, multilabel=True)
+    except (ValueError, OverflowError) as error:
+        # The parser reads a line at a time, so it has stopped at the end of the bad one.
+        lines = raw[: file.tell()].splitlines()
+        raise InputError(
+            f"Line {len(lines)} of {path} is not a label followed by INDEX:VALUE pairs in rising "
+            f"order: {lines[-1].decode()[:60]!r} ({str(error)[:100]}). Correct or remove that line."
+        ) from error

@@ -1,4 +1,4 @@
-"""The numbers of Parquet shards, copied into one mapped file where any row can be reached."""
+"""Copy the numbers of Parquet shards into one memory-mapped file, for random access to rows."""
 
 import math
 import threading
@@ -38,7 +38,7 @@ class Unpacker:
         self._columns = columns
         self._groups = list(sizes)
         self._starts = np.cumsum([0, *sizes.values()])
-        self._missing = np.ones(len(sizes), bool)
+        self._pending = np.ones(len(sizes), bool)
         before = np.cumsum([0, *(footer.num_rows for footer in footers.values())])
         self._file_starts = dict(zip(footers, before, strict=False))
         first = next(self._batches(0))
@@ -54,9 +54,9 @@ class Unpacker:
         """Unpack the row groups that hold these rows, unless that was done before."""
         groups = np.searchsorted(self._starts, rows, side="right") - 1
         with self._lock:
-            for group in np.unique(groups[self._missing[groups]]):
+            for group in np.unique(groups[self._pending[groups]]):
                 self._unpack(group)
-                self._missing[group] = False
+                self._pending[group] = False
 
     def _unpack(self, group: int) -> None:
         file = self._groups[group][0]

@@ -75,7 +75,7 @@ def as_numbers(
     def refuse(bad: Bool[np.ndarray, " b"], problem: str) -> None:
         if bad.any():
             raise InputError(
-                f"{what} {problem} in row {first_row + bad.argmax() + 1:,}. Mend or remove that "
+                f"{what} {problem} in row {first_row + bad.argmax() + 1:,}. Correct or remove that "
                 f"row, or leave the column out with {spelled('drop')}."
             )
 

@@ -1,26 +1,15 @@
-"""A sheet of an Excel workbook, read as its own CSV would be."""
+"""Turn a sheet of an Excel workbook into the table that its CSV export would give."""
 
-import contextlib
-import dataclasses
-import itertools
-import re
-import warnings
-import zipfile
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
-import openpyxl
 import pandas as pd
-from jaxtyping import Bool, Shaped
-from openpyxl.utils.cell import coordinate_to_tuple, get_column_letter, range_boundaries
+from jaxtyping import Shaped
+from openpyxl.utils.cell import get_column_letter
 
-from softmax_jax.data.features.features import Features, column_names_of, is_format_1
-from softmax_jax.data.folding import caseless
-from softmax_jax.data.readers.containers import first_bytes
-from softmax_jax.data.readers.number_formats import Percentage, as_shown
+from softmax_jax.data.features.features import Features, is_format_1
+from softmax_jax.data.readers.number_formats import Percentage
+from softmax_jax.data.readers.sheets import Sheet, read_sheet
 from softmax_jax.data.reading import Reading
 from softmax_jax.data.tables.headers import (
     SAMPLE_ROWS,
@@ -29,163 +18,22 @@ from softmax_jax.data.tables.headers import (
     kind_of,
     named_cells,
 )
-from softmax_jax.data.tables.table import used_columns
-from softmax_jax.errors import InputError, opened, spelled
-from softmax_jax.runtime.limits import require_memory
-
-# What openpyxl raises for a part that is missing or is not the XML that it expects.
-DAMAGE = (KeyError, IndexError, ValueError, TypeError, SyntaxError)
-COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # The signature of .xls files and of encrypted workbooks.
-BYTES_PER_CELL = 64
-Area = tuple[slice, slice]
-
-
-@dataclasses.dataclass
-class Sheet:
-    """What a sheet holds, from its cell A1 on.
-
-    Attributes:
-        values: Numbers as numbers, and all else as text. An empty cell is "".
-        merged: The rows and columns of each merged cell.
-        uncomputed: Where there is a formula with no stored value.
-    """
-
-    values: Shaped[np.ndarray, "r c"]
-    merged: list[Area]
-    uncomputed: Bool[np.ndarray, "r c"]
+from softmax_jax.data.tables.names import used_columns
+from softmax_jax.errors import InputError, spelled
 
 
 def read_workbook(path: Path, reading: Reading, like: Features | None) -> pd.DataFrame:
     """The cells of the sheet that holds the data. The index holds its row numbers."""
-    # Models of format 1 were trained on the stored values, without number formats or merging.
-    as_stored = is_format_1(like)
-    with _workbook(path) as book:
-        chosen = _choose_sheet(book, path, reading, like)
-        sheet = _read_sheet(chosen, path, as_stored)
-    for rows, columns in sheet.merged:  # Only downwards, so that a title still fills one cell.
-        sheet.values[rows, columns.start] = sheet.values[rows.start, columns.start]
+    sheet = read_sheet(path, reading, like)
+    for rows, across in sheet.merged:  # Fill only downwards, so that a title stays one cell.
+        sheet.values[rows, across.start] = sheet.values[rows.start, across.start]
     top, header = _find_header(sheet, path, reading, like)
     top, header = _with_lower_rows(sheet, top, header)
     _fill_across(sheet, top, header)
     _require_computed(sheet, top, header, path, reading, like)
-    body = {place: _column(cells, as_stored) for place, cells in enumerate(sheet.values[top:].T)}
-    frame = pd.DataFrame(body)
+    columns = (_column(cells, is_format_1(like)) for cells in sheet.values[top:].T)
+    frame = pd.DataFrame(dict(enumerate(columns)))
     return named_cells(frame.set_axis(frame.index + top + 1), header, path, like)
-
-
-@contextlib.contextmanager
-def _workbook(path: Path) -> Iterator[Any]:
-    if first_bytes(path).startswith(COMPOUND_FILE):
-        raise InputError(f"{path} has a password or is an old .xls file. Save it as plain .xlsx.")
-    with opened(path), zipfile.ZipFile(path) as archive:
-        require_memory(4 * sum(m.file_size for m in archive.infolist()), f"Unpacked, {path}")
-    with path.open("rb") as file, warnings.catch_warnings():
-        # Its warnings are about styles and extensions that it would lose in saving.
-        warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")
-        with opened(path, also=DAMAGE):
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-        with contextlib.closing(book):
-            yield book
-
-
-def _rows(worksheet: Any, path: Path) -> Iterator[tuple[Any, ...]]:
-    worksheet.reset_dimensions()  # Some programs record a wrong size.
-    with opened(path, also=DAMAGE):
-        yield from worksheet.iter_rows()
-
-
-def _choose_sheet(book: Any, path: Path, reading: Reading, like: Features | None) -> Any:
-    """The sheet that the user named, or else the only one with data or with the wanted columns."""
-    heads = {}
-    for worksheet in book.worksheets:
-        if reading.sheet is None or caseless(worksheet.title) == caseless(reading.sheet):
-            rows = itertools.islice(_rows(worksheet, path), SAMPLE_ROWS)
-            values = [cell.value for row in rows for cell in row if cell.value is not None]
-            if values:
-                heads[worksheet] = {caseless(value).strip() for value in values}
-    names = [name for several in reading.target for name in several.split(",")]
-    wanted = {caseless(name).strip() for name in names or column_names_of(like)}
-    suitable = [worksheet for worksheet, cells in heads.items() if wanted & cells] or list(heads)
-    if len(suitable) != 1:
-        sheets = ", ".join(book.sheetnames)
-        raise InputError(f"{path} has the sheets {sheets}. Give {spelled('sheet')} one with data.")
-    return suitable[0]
-
-
-def _read_sheet(worksheet: Any, path: Path, as_stored: bool) -> Sheet:
-    rows = [[_value(cell, as_stored) for cell in row] for row in _rows(worksheet, path)]
-    for row in rows:
-        while row and row[-1] == "":
-            row.pop()
-    while rows and not rows[-1]:
-        rows.pop()
-    merged, formulas = _merges_and_formulas(worksheet, path)
-    height = max([len(rows), *(row + 1 for row, _ in formulas)])
-    width = max([0, *map(len, rows), *(column + 1 for _, column in formulas)])
-    require_memory(BYTES_PER_CELL * height * width, f"The {height:,} × {width:,} cells of {path}")
-    values = np.full((height, width), "", object)
-    uncomputed = np.zeros((height, width), bool)
-    for number, row in enumerate(rows):
-        values[number, : len(row)] = row
-    for place in formulas:
-        values[place], uncomputed[place] = "", True
-    inside = [area for area in merged if area[0].start < height and area[1].start < width]
-    return Sheet(values, [] if as_stored else inside, uncomputed)
-
-
-def _value(cell: Any, as_stored: bool) -> float | str:
-    value = cell.value
-    if value is None or cell.data_type == "e":  # An error such as #DIV/0! is a gap.
-        return ""
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return str(value)
-    if not as_stored:
-        value = as_shown(value, cell.number_format or "General")
-    return int(value) if type(value) is float and value.is_integer() else value
-
-
-def _merges_and_formulas(worksheet: Any, path: Path) -> tuple[list[Area], list[tuple[int, int]]]:
-    """The merged cells and the uncomputed formulas, which openpyxl's streaming reader hides."""
-    with opened(path), worksheet._get_source() as source:
-        if not re.search(rb"[<:](mergeCell |f[ >/])", source.read()):
-            return [], []
-    merged, empty, zeros = [], [], []
-    computed = False
-    row = column = 0
-    with opened(path), worksheet._get_source() as source:
-        for event, element in ElementTree.iterparse(source, ("start", "end")):
-            tag = element.tag.rpartition("}")[2]
-            if tag == "row" and event == "start":
-                row, column = int(float(element.get("r", row + 1))), 0
-            elif event == "start":
-                continue
-            elif tag == "row":
-                element.clear()
-            elif tag == "mergeCell":
-                left, top, right, bottom = range_boundaries(element.get("ref"))
-                merged.append((slice((top or 1) - 1, bottom), slice((left or 1) - 1, right)))
-            elif tag == "c":
-                address = element.get("r")
-                column = coordinate_to_tuple(address)[1] if address else column + 1
-                if element.find("{*}f") is None:
-                    continue
-                stored = element.findtext("{*}v")
-                if stored == "0":
-                    zeros.append((row - 1, column - 1))
-                elif stored or (stored == "" and element.get("t") == "str"):
-                    computed = True
-                elif element.find("{*}is") is None:
-                    empty.append((row - 1, column - 1))
-    if zeros and not computed and _awaits_calculation(path):
-        empty += zeros
-    return merged, empty
-
-
-def _awaits_calculation(path: Path) -> bool:
-    """Some libraries store 0 for every formula, and ask the spreadsheet to compute them all."""
-    with opened(path), zipfile.ZipFile(path) as archive:
-        parts = [name for name in archive.namelist() if name.endswith("workbook.xml")]
-        return any(re.search(rb'fullCalcOnLoad="(1|true)"', archive.read(name)) for name in parts)
 
 
 def _find_header(
@@ -240,6 +88,7 @@ def _fill_across(sheet: Sheet, top: int, header: list[str]) -> None:
 def _require_computed(
     sheet: Sheet, top: int, header: list[str], path: Path, reading: Reading, like: Features | None
 ) -> None:
+    """Refuse a formula that has no stored value, if it is in the header or in a used column."""
     first = max(top - 1, 0)
     uncomputed = sheet.uncomputed[first:].copy()
     if not uncomputed.any():

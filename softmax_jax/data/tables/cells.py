@@ -1,6 +1,5 @@
-"""Parse the text of a column: missing values, numbers, dates and durations."""
+"""Parse the cells of a column as text or as numbers, and recognise missing values."""
 
-import contextlib
 import functools
 import itertools
 import re
@@ -12,14 +11,12 @@ import pyarrow as pa
 from jaxtyping import Bool, Float
 
 from softmax_jax.data.folding import visible
-from softmax_jax.data.in_memory import in_days
 from softmax_jax.data.reading import Reading, folded_names
 from softmax_jax.data.schema import WIDE, schema_of
 from softmax_jax.data.spelling import MISSING
-from softmax_jax.data.tables.months import full_years, with_months_as_dates
 from softmax_jax.errors import InputError, spelled
 
-Parsed = tuple[Float[np.ndarray, " m"], Bool[np.ndarray, " m"]]
+ParsedNumbers = tuple[Float[np.ndarray, " m"], Bool[np.ndarray, " m"]]  # Values, invalid cells.
 
 # These can be real categories, so they count as missing only among numbers and dates.
 MISSING_NUMBER = (
@@ -30,8 +27,6 @@ GLANCE_ROWS = 20  # How many rows usually show that a column is not empty.
 DECIMAL_MARK_ROWS = 1000  # How many rows are searched for the file's decimal mark.
 
 FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # As East Asian keyboards type.
-SERIAL_1970 = 25_569  # Spreadsheets count days from 1899-12-30.
-FIRST_SERIAL, LAST_SERIAL = 10_000, 73_415  # Their day numbers in 1927 and at the end of 2100.
 
 EXPONENT = r"(?:[eE][-+]?\d+)?"
 # A number, for each decimal mark. The other mark may group its digits.
@@ -47,20 +42,6 @@ NUMBER_REWRITES = (
     ("[ '’\u202f\u2009](\\d{3})", r"\1"),  # Spaces or apostrophes between thousands.
     (r"^([-+]) |^'", r"\1"),  # A space after the sign, or a spreadsheet's leading apostrophe.
 )
-MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-CLOCK = r"(?:,?[ T]\d{1,2}:\d{2}.*)?"
-SHORT_DATE = r"(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d{2})"
-DATE_PATTERNS = (
-    r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|\d{4}-\d{2}|(?:19|20|21)\d{6}",
-    SHORT_DATE,
-    rf"\d{{1,2}}(?:st|nd|rd|th|\.)?[- /]?{MONTH},?[- /]?\d{{2,4}}",
-    rf"\d{{4}}[- /]{MONTH}[- /]\d{{1,2}}",
-    rf"{MONTH}[- ](?:\d{{1,2}}(?:st|nd|rd|th)?,?[- ])?\d{{4}}",
-)
-DATE = rf"(?i)(?:[a-z]{{3,9}},? )?(?:{'|'.join(DATE_PATTERNS)}){CLOCK}"
-# As pandas and Python write durations. Those under a day can be a bare clock time.
-HOURS = r"\d+:\d\d:\d\d(?:\.\d+)?"
-DAYS = rf"-?\d+ days?(?:,? \+?{HOURS})?"
 
 
 class Cells:
@@ -73,9 +54,9 @@ class Cells:
         self.reading = reading
         self._user_missing = [word.strip().lower() for word in reading.missing]
         self.percentages: set[str] = set()  # The columns in which `numbers` has met a % sign.
-        # The search for totals and the reading of features parse a column only once between them.
+        # A column is parsed once, although both the search for totals and the features need it.
         self._plain: dict[str, np.ndarray | None] = {}
-        self._parsed: dict[str, Parsed] = {}
+        self._parsed: dict[str, ParsedNumbers] = {}
 
     def text(self, name: str, literal: bool = False) -> pd.Series:
         """A column as text, with "" for missing values, and whole numbers without a point.
@@ -111,22 +92,22 @@ class Cells:
         """A column as numbers, with NaN where missing; None if most of it is something else."""
         values = self.plain_numbers(name)
         if values is None:
-            if (parsed := self.numbers_and_strays(name, required)) is None:
+            if (parsed := self.parse_numbers(name, required)) is None:
                 return None
-            values, strays = parsed
-            self._refuse_cells(name, strays, "a number", required)
+            values, invalid = parsed
+            self.refuse_cells(name, invalid, "a number", required)
             marked = self.text(name).str.contains("%", regex=False).to_numpy()
             if marked.any():
                 self.percentages.add(name)
-                doubtful = ~marked & (values != 0) & (abs(values) < 1)
-                if doubtful.any() and not required:
+                ambiguous = ~marked & (values != 0) & (abs(values) < 1)
+                if ambiguous.any() and not required:
                     problem = "could be a fraction or a percentage. Write the whole column one way."
-                    raise self.cell_error(name, doubtful, problem)
-        self._refuse_cells(name, np.isinf(values), "a finite number", required)
+                    raise self.cell_error(name, ambiguous, problem)
+        self.refuse_cells(name, np.isinf(values), "a finite number", required)
         return values
 
-    def numbers_and_strays(self, name: str, required: bool = False) -> Parsed | None:
-        """As `numbers`, but cells that are no numbers become NaN and are marked, not refused."""
+    def parse_numbers(self, name: str, required: bool = False) -> ParsedNumbers | None:
+        """Like `numbers`, but an invalid cell becomes NaN and is marked instead of refused."""
         if (values := self.plain_numbers(name)) is not None:
             return values, np.zeros(len(values), bool)
         if name in self._parsed:
@@ -143,42 +124,6 @@ class Cells:
         if mostly_numbers:
             self._parsed[name] = parsed
         return parsed
-
-    def durations(self, name: str, required: bool = False) -> Float[np.ndarray, " m"] | None:
-        """A column of durations in days; None if any of it is something else."""
-        column = self.table[name]
-        if column.dtype.kind != "m":
-            if not required and column.dtype.kind != "O":
-                return None
-            text = self._quantity_text(name)
-            if not required and not text.str.contains(" day", regex=False).any():
-                return None
-            strays = ~text.str.fullmatch(f"{DAYS}|{HOURS}|").to_numpy()
-            if not required and strays.any():
-                return None
-            column = pd.to_timedelta(text.mask(strays, ""), errors="coerce")
-            unread = (column.isna() & (text != "")).to_numpy()
-            self._refuse_cells(name, unread, 'a duration such as "2 days 06:00:00"', required)
-        return in_days(column.to_numpy())
-
-    def days(self, name: str, required: bool = False) -> Float[np.ndarray, " m"] | None:
-        """A column of dates as days since 1970-01-01; None if most of it is something else."""
-        column = self.table[name]
-        if column.dtype.kind != "M" and required:
-            with contextlib.suppress(InputError):  # 20240113 beside 2024-01-14 is no number column.
-                if are_serial_dates(numbers := self.numbers(name)):
-                    return np.asarray(numbers) - SERIAL_1970
-        if column.dtype.kind != "M":
-            codes, distinct = pd.factorize(self._quantity_text(name))
-            text = with_months_as_dates(pd.Series(distinct), known_dates=required)
-            present, fits = (text != "").to_numpy()[codes], text.str.fullmatch(DATE).to_numpy()
-            if not required and fits[codes].sum() <= present.sum() / 2:
-                return None
-            dates = self._year_first(name, text.where(fits, ""))
-            column = pd.to_datetime(dates, format="mixed", errors="coerce", utc=True).iloc[codes]
-            self._refuse_cells(name, present & column.isna().to_numpy(), "a date", required)
-        since = pd.to_datetime(column, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
-        return (since / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)
 
     def cell_error(self, name: str, rows: Bool[np.ndarray, " m"], problem: str) -> InputError:
         """An error that quotes the first of the marked cells, and counts the others."""
@@ -199,26 +144,26 @@ class Cells:
             text = text.str.normalize("NFC").str.translate(FULL_WIDTH)
         return text.mask(text.str.lower().isin(missing), "")
 
-    def _refuse_cells(
+    def refuse_cells(
         self, name: str, rows: Bool[np.ndarray, " m"], kind: str, required: bool
     ) -> None:
-        """Refuse cells of the wrong kind, with the ways out that suit the column's role."""
+        """Refuse cells of the wrong kind, with advice that suits the column's role."""
         if not rows.any():
             return
         reading, missing = self.reading, spelled("missing")
         if self._is_among(name, [*reading.offset, reading.weight, reading.order]):
-            advice = "Mend the cell, or remove the row."
+            advice = "Correct the cell, or remove the row."
         elif self._is_among(name, reading.target):
             advice = (
-                f"Mend the cell, or list it in {missing} and leave out its row with "
+                f"Correct the cell, or list it in {missing} and leave out its row with "
                 f"{spelled('gaps', 'drop')}. If these are classes, name the column in "
                 f"{spelled('categorical')} when you train."
             )
         elif required:
-            advice = f"Mend the cell, or list it in {missing}."
+            advice = f"Correct the cell, or list it in {missing}."
         else:
             advice = (
-                f"Mend or remove the row, list the cell in {missing}, or name the column in "
+                f"Correct or remove the row, list the cell in {missing}, or name the column in "
                 f"{spelled('categorical')} or {spelled('drop')}."
             )
         raise self.cell_error(name, rows, f"is not {kind}, unlike the rest. {advice}")
@@ -247,7 +192,7 @@ class Cells:
             return None
 
     def stored_numbers(self, names: Sequence[str]) -> tuple[list[str], Float[np.ndarray, "c m"]]:
-        """In a wide table, those of some columns that hold finite numbers or gaps, all at once."""
+        """The named columns that are stored as finite numbers, as one block. Only if `WIDE`."""
         dtypes = self.table.dtypes.to_dict() if self.table.shape[1] >= WIDE else {}
         names = [name for name in names if name in dtypes and dtypes[name].kind in "iuf"]
         values = self._without_missing_codes(self.table[names].to_numpy(float, na_value=np.nan)).T
@@ -265,7 +210,7 @@ class Cells:
     def _may_use_commas(self) -> bool:
         return self.schema.separator == ";" or "," in self._marks_in_file
 
-    def _quantity_text(self, name: str) -> pd.Series:
+    def quantity_text(self, name: str) -> pd.Series:
         """Like `text`, but the words in `MISSING_NUMBER` are missing too."""
         text = self.text(name)
         if not text.str.isascii().all():  # Windows puts marks of direction around dates.
@@ -274,7 +219,7 @@ class Cells:
 
     def _number_text(self, name: str) -> pd.Series:
         """The text without units or spaces between digits, and with a plain minus sign."""
-        text = self._quantity_text(name)
+        text = self.quantity_text(name)
         bare = text.str.replace(UNIT, "", regex=True).str.strip()
         for pattern, replacement in NUMBER_REWRITES:
             bare = bare.str.replace(pattern, replacement, regex=True)
@@ -300,45 +245,14 @@ class Cells:
             return self.reading.decimal
         if (fits["."] != fits[","]).any():
             return "." if fits["."].sum() >= fits[","].sum() else ","
-        doubtful = text.str.contains("[.,]").to_numpy() & fits["."]
-        if not doubtful.any() or not (text.str.contains(",").any() or self._may_use_commas()):
+        ambiguous = text.str.contains("[.,]").to_numpy() & fits["."]
+        if not ambiguous.any() or not (text.str.contains(",").any() or self._may_use_commas()):
             return "."
         if len(self._marks_in_file) == 1:
             return next(iter(self._marks_in_file))
         choices = f"{spelled('decimal', '.')} or {spelled('decimal', ',')}"
         problem = f"could be thousands or a fraction. Give the decimal mark with {choices}"
-        raise self.cell_error(name, doubtful, problem)
-
-    def _year_first(self, name: str, dates: pd.Series) -> pd.Series:
-        """Rewrite dates such as 13/02/2024 as 2024-02-13. An impossible month gives ""."""
-        parts = dates.str.extract(f"^(?:[A-Za-z]+,? )?{SHORT_DATE}(.*)$")
-        short = parts[0].notna()
-        if not short.any():
-            return dates
-        first, second, year = (parts[i][short].astype(int) for i in range(3))
-        order = self.reading.date_order or self._date_order(name, first, second)
-        day, month = (first, second) if order == "dmy" else (second, first)
-        padded = [part.astype(str).str.zfill(2) for part in (month, day)]
-        clock = parts[3][short].str.lstrip(",")
-        rewritten = full_years(year).astype(str).str.cat(padded, sep="-") + clock
-        return dates.mask(short, rewritten.where(month.between(1, 12), ""))
-
-    def _date_order(self, name: str, first: pd.Series, second: pd.Series) -> str:
-        """Whether the day or the month comes first, judged by which of the two exceeds 12."""
-        day_first, month_first = (first > 12).any(), (second > 12).any()
-        if day_first != month_first or (first == second).all():
-            return "dmy" if day_first else "mdy"
-        matches = (re.search(SHORT_DATE, cell) for cell in self.text(name))
-        doubtful = np.array([m is not None and int(m[1]) != int(m[2]) for m in matches])
-        choices = f"{spelled('date_order', 'dmy')} or {spelled('date_order', 'mdy')}"
-        problem = f"could have the day or the month first. Choose with {choices}."
-        raise self.cell_error(name, doubtful, problem)
-
-
-def are_serial_dates(numbers: np.ndarray | None) -> bool:
-    """Whether all the numbers could be a spreadsheet's day numbers, from 1927 to 2100."""
-    present = np.zeros(0) if numbers is None else numbers[~np.isnan(numbers)]
-    return bool(len(present) and present.min() > FIRST_SERIAL and present.max() < LAST_SERIAL)
+        raise self.cell_error(name, ambiguous, problem)
 
 
 def _floats(text: pd.Series) -> Float[np.ndarray, " m"]:

@@ -22,11 +22,11 @@ LETTERED_VALUES, LETTERED_SHARE = 5, 0.05
 PADDED_SHARE = 0.1  # It also does if this share of its rows have leading zeros.
 
 
-def why_codes(cells: Cells, name: str, numbers: np.ndarray | None) -> str | None:
-    """The evidence, if any, that a text column of mostly digits holds codes and not quantities.
-
-    `numbers` is the result of `Cells.plain_numbers` for the column.
-    """
+def why_codes(cells: Cells, name: str) -> str | None:
+    """The evidence, if any, that a text column of mostly digits holds codes and not quantities."""
+    if cells.table[name].dtype.kind != "O":
+        return None
+    numbers = cells.plain_numbers(name)
     if numbers is not None and not _may_be_padded(cells.table[name], numbers):
         return None
     counts = cells.text(name).value_counts(sort=False).drop("", errors="ignore")

@@ -12,13 +12,13 @@ import pandas as pd
 from softmax_jax.data.features.features import Features, column_names_of, only_text_column
 from softmax_jax.data.folding import caseless
 from softmax_jax.data.spelling import MISSING
-from softmax_jax.data.tables.cells import DATE
+from softmax_jax.data.tables.dates import DATE
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.progress import bar
 
 SAMPLE_ROWS, SAMPLE_COLUMNS = 200, 100
 NUMBER = re.compile(r"[-+−(]?[$€£¥]? ?[-+]?[\d.,]*\d\.?([eE][-+]?\d+)? ?[%€)]?")
-REMARK_MARKS = ("#", "%", "|", "@", "//")
+COMMENT_MARKS = ("#", "%", "|", "@", "//")
 # Roughly how often a real column name is of each kind. A "level" also occurs in its own column.
 NAME_KINDS = {
     "word": 0.7,
@@ -52,7 +52,7 @@ def find_header(
             raise InputError(f"{spelled('header_row')} must be from 0 to {len(rows)} for {path}.")
         if header_row:
             return header_row, rows[header_row - 1]
-        first = next(i for i, row in enumerate(rows) if any(row) and not _is_remark(row, width))
+        first = next(i for i, row in enumerate(rows) if any(row) and not _is_comment(row, width))
         return first, [f"column{i + 1}" for i in range(width)]
     top = _first_full_row(rows, width)
     header = rows[top]
@@ -120,8 +120,8 @@ def kind_of(cell: str) -> str:
     return "code" if re.search(r"[\d@]", cell) else "word"
 
 
-def _is_remark(row: list[str], width: int) -> bool:
-    return row[0].startswith(REMARK_MARKS) and len(row) != width
+def _is_comment(row: list[str], width: int) -> bool:
+    return row[0].startswith(COMMENT_MARKS) and len(row) != width
 
 
 def _first_full_row(rows: list[list[str]], width: int) -> int:
@@ -130,7 +130,7 @@ def _first_full_row(rows: list[list[str]], width: int) -> int:
     usual = int(np.median([count for count in filled if count][-SAMPLE_ROWS // 2 :]))
     shortest = min(width, max(filled)) - 1
     for index, (row, count) in enumerate(zip(rows, filled, strict=True)):
-        if not count or len(row) < shortest or _is_remark(row, width):
+        if not count or len(row) < shortest or _is_comment(row, width):
             continue
         unnamed_first = not row[0] and count == usual - 1
         if count >= usual or unnamed_first or count > max(2, FULL_ROW_SHARE * usual):
@@ -204,5 +204,5 @@ def _could_be_value(cell: str, column: list[str]) -> bool:
     values, value = _values(column), float(cell)
     if not len(values) or (cell.isdigit() and (values % 1 > 0).mean() > 0.8):
         return False
-    reach = max(np.ptp(values), 1)
-    return bool(values.min() - reach <= value <= values.max() + reach)
+    margin = max(np.ptp(values), 1)
+    return bool(values.min() - margin <= value <= values.max() + margin)

@@ -1,4 +1,4 @@
-"""Rows of a table that are no data: further headers, totals and footnotes."""
+"""Find the rows of a table that are not data: extra headers, totals and footnotes."""
 
 import collections
 import contextlib
@@ -7,25 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Int
 
 from softmax_jax.data.folding import caseless
 from softmax_jax.data.spelling import abridged
 from softmax_jax.data.tables.cells import MISSING_NUMBER, Cells
 from softmax_jax.data.tables.headers import SAMPLE_ROWS, kind_of
-from softmax_jax.data.tables.totals import summary_rows
+from softmax_jax.data.tables.totals import RowIndices, RowMask, summary_rows
 from softmax_jax.errors import InputError, spelled
 
-Marks = Bool[np.ndarray, " m"]
-Rows = Int[np.ndarray, " _"]
-
-MOST_COLUMNS = 40  # That are examined.
-MOST_SUMMED_CELLS, LEAST_SUMMED_COLUMNS = 4_000_000, 4  # A long table needs few to show a total.
+MAX_COLUMNS = 40  # How many columns are examined.
+# A long table shows a total in few columns, so fewer of them are summed.
+MAX_SUMMED_CELLS, MIN_SUMMED_COLUMNS = 4_000_000, 4
 LABEL_COLUMNS = 3  # How many columns of text are searched for a word such as "Total".
-PROBED_COLUMNS = 2  # How many are searched for the columns' names.
-MOST_HEADER_ROWS, MOST_FOOTNOTES, LEAST_BODY_ROWS = 3, 20, 3
-LEAST_TELLING_COLUMNS = 3
-MOST_CLASS_WORDS = 3
+PROBED_COLUMNS = 2  # How many columns are searched for a repeated header.
+MAX_HEADER_ROWS, MAX_FOOTNOTES, MIN_BODY_ROWS = 3, 20, 3
+MIN_UNIQUE_LEVELS = 3  # A top row with a level of its own in this many columns is a header.
+MAX_CLASS_WORDS = 3  # A last row with more words than this in the target may be a footnote.
 SHOWN_ROWS = 10
 SUMMARY_WORDS = (
     r"(?:sub-?|grand)?tota(?:l[es]?|ux|al)|sum|all|overall|mean|average|avg|median",
@@ -42,7 +39,7 @@ TYPES = "str|string|text|object|category|categorical|nominal|discrete"
 HEADING = re.compile(rf'\(.*\)|\[.*\]|.* .*\?.*|:?-{{3,}}:?|{TYPES}|\{{"ImportId".*', re.DOTALL)
 
 
-class _Column(NamedTuple):
+class _Profile(NamedTuple):
     """What a sample of a column holds.
 
     Attributes:
@@ -54,20 +51,22 @@ class _Column(NamedTuple):
     counts: collections.Counter[str]
 
 
-def data_rows(cells: Cells, targets: list[str], to_predict: bool) -> tuple[Rows | None, list[str]]:
+def data_rows(
+    cells: Cells, targets: list[str], to_predict: bool
+) -> tuple[RowIndices | None, list[str]]:
     """The positions of the rows that are data, or None if all are, and notes on the others.
 
     Predictions must line up with their rows. So in a table `to_predict`, other rows are refused
     unless the user has asked to drop them.
     """
     table, choice = cells.table, cells.reading.stray_rows
-    if choice == "keep" or len(table) < 2 or cells.schema.kinds:  # With kinds it was read before.
+    if choice == "keep" or len(table) < 2 or cells.schema.kinds:  # It was interpreted before.
         return None, []
     refuses = to_predict and choice is None
-    spaced = _evenly_spaced(list(table), MOST_COLUMNS)
+    spaced = _evenly_spaced(list(table), MAX_COLUMNS)
     names = dict.fromkeys([*table.columns[:LABEL_COLUMNS], *spaced, *targets[:1]])
     sample = table[list(names)].iloc[:: 1 + len(table) // SAMPLE_ROWS]
-    columns = {name: _described(column) for name, column in sample.items()}
+    columns = {name: _profile(column) for name, column in sample.items()}
     repeats = _repeated_headers(cells, columns)
     lower_headers = _lower_headers(table, columns, targets, repeats)
     found = {
@@ -88,7 +87,7 @@ def data_rows(cells: Cells, targets: list[str], to_predict: bool) -> tuple[Rows 
     return (np.flatnonzero(is_data) if notes else None), notes
 
 
-def _note(cells: Cells, rows: Rows, what: str, refuses: bool) -> str:
+def _note(cells: Cells, rows: RowIndices, what: str, refuses: bool) -> str:
     numbers = abridged(map(str, cells.table.index[rows[: SHOWN_ROWS + 1]]), SHOWN_ROWS)
     subject = f"Row {numbers} of {cells.source} holds"
     if len(rows) > 1:
@@ -112,16 +111,16 @@ def _text(cell: object) -> str:
 
 
 def _kind(cell: str) -> str:
-    """As `kind_of`, which here also allows for grouped digits and for any word for a gap."""
+    """Like `kind_of`, but it also recognises grouped digits and words such as `unknown`."""
     if cell.casefold() in MISSING_NUMBER:
         return "missing"
     return "number" if kind_of(re.sub(r"[\s'’]", "", cell)) == "number" else kind_of(cell)
 
 
-def _described(column: pd.Series) -> _Column:
+def _profile(column: pd.Series) -> _Profile:
     if column.dtype.kind != "O":
         kind = {"M": "date", "m": "date", "b": "text"}.get(column.dtype.kind, "number")
-        return _Column(kind, collections.Counter())
+        return _Profile(kind, collections.Counter())
     counts = collections.Counter(map(_text, column.tolist()))
     kinds = collections.Counter[str]()
     for cell, count in counts.items():
@@ -129,16 +128,16 @@ def _described(column: pd.Series) -> _Column:
         is_word = kind not in ("number", "date", "missing")
         kinds[("level" if count > 1 else "text") if is_word else kind] += count
     del kinds["missing"]
-    return _Column(kinds.most_common(1)[0][0] if kinds else "text", counts)
+    return _Profile(kinds.most_common(1)[0][0] if kinds else "text", counts)
 
 
 def _as_name(cell: object) -> str:
-    """A cell or a column's name, as they compare if the cell is that name."""
+    """Normalise a cell or a column's name, so that the two can be compared."""
     name = " ".join(caseless(_text(cell)).strip("\"'").split())
     return re.sub(r"^unnamed: \d+$|\.\d+$", "", name)  # These are how pandas names a column.
 
 
-def _repeated_headers(cells: Cells, columns: dict[str, _Column]) -> Rows:
+def _repeated_headers(cells: Cells, columns: dict[str, _Profile]) -> RowIndices:
     """The rows that hold the columns' names, as where files were joined."""
     table = cells.table
     names = [_as_name(name) for name in table]
@@ -173,12 +172,12 @@ def _require_same_columns(cells: Cells, row: int, header: list[str], names: list
 
 
 def _lower_headers(
-    table: pd.DataFrame, columns: dict[str, _Column], targets: list[str], repeats: Rows
-) -> Rows:
+    table: pd.DataFrame, columns: dict[str, _Profile], targets: list[str], repeats: RowIndices
+) -> RowIndices:
     """The rows of units or questions below the header, and below each repeat of it."""
     top = table[list(columns)]
     found: list[int] = []
-    for row in range(min(MOST_HEADER_ROWS, len(table) - LEAST_BODY_ROWS)):
+    for row in range(min(MAX_HEADER_ROWS, len(table) - MIN_BODY_ROWS)):
         if not _is_header(table, row, columns, targets, copies=1 + len(repeats)):
             break
         places = repeats[repeats + 1 + row < len(table)] + 1 + row
@@ -187,49 +186,49 @@ def _lower_headers(
 
 
 def _is_header(
-    table: pd.DataFrame, row: int, columns: dict[str, _Column], targets: list[str], copies: int
+    table: pd.DataFrame, row: int, columns: dict[str, _Profile], targets: list[str], copies: int
 ) -> bool:
     """Whether a row has words that head their columns, and no value that is usual in its column."""
-    telling = {name: column for name, column in columns.items() if column.kind != "text"}
-    written = {name: _text(table[name].iloc[row]) for name in telling}
+    typed = {name: column for name, column in columns.items() if column.kind != "text"}
+    written = {name: _text(table[name].iloc[row]) for name in typed}
     written = {name: cell for name, cell in written.items() if _kind(cell) != "missing"}
     for name, cell in written.items():
         if table[name].dtype.kind != "O" or _kind(cell.lstrip("<>≤≥")) in ("number", "date"):
             return False
-    levels = [name for name in written if telling[name].kind == "level"]
-    headings = [name for name in written if _heads(written[name], name, telling[name])]
+    levels = [name for name in written if typed[name].kind == "level"]
+    headings = [name for name in written if _is_heading(written[name], name, typed[name])]
     # One word above numbers, with no other column to go by, may be a slip in a real row.
-    above_numbers = len(written) > len(levels) and len(telling) > 1
+    above_numbers = len(written) > len(levels) and len(typed) > 1
     # One question alone may be a text to classify, unless it stands among the classes.
     above_levels = bool(headings) and (len(written) > 1 or headings[0] in targets)
     above_levels &= 2 * len(headings) >= len(levels)
     # No real row is the only one with its level in each of several columns.
-    rare = [[*telling[name].counts.values()].count(1) for name in levels]
-    if not (above_numbers or above_levels or rare.count(1) >= LEAST_TELLING_COLUMNS):
+    rare = [[*typed[name].counts.values()].count(1) for name in levels]
+    if not (above_numbers or above_levels or rare.count(1) >= MIN_UNIQUE_LEVELS):
         return False
     return all((table[name] == table[name].iloc[row]).sum() <= copies for name in written)
 
 
-def _heads(cell: str, name: str, column: _Column) -> bool:
-    """Whether a cell looks like a heading or repeats the column's name, as its others do not."""
+def _is_heading(cell: str, name: str, column: _Profile) -> bool:
+    """Whether a cell looks like a heading or has its column's name, unlike the usual values."""
 
-    def is_heading(text: str) -> bool:
+    def resembles_one(text: str) -> bool:
         return bool(HEADING.fullmatch(text)) or f" {_as_name(name)} " in f" {_as_name(text)} "
 
     usual = (text for text, count in column.counts.items() if count > 1 and text != cell)
-    return is_heading(cell) and not any(map(is_heading, usual))
+    return resembles_one(cell) and not any(map(resembles_one, usual))
 
 
-def _footnotes(table: pd.DataFrame, targets: list[str]) -> Rows:
+def _footnotes(table: pd.DataFrame, targets: list[str]) -> RowIndices:
     """The last rows, if each has just a remark of several words in the first column."""
     first = table.columns[0]
     if table[first].dtype.kind != "O" or table.shape[1] < (2 if first in targets else 3):
         return np.zeros(0, int)
     found: list[int] = []
-    for row in range(len(table) - 1, LEAST_BODY_ROWS - 1, -1)[:MOST_FOOTNOTES]:
+    for row in range(len(table) - 1, MIN_BODY_ROWS - 1, -1)[:MAX_FOOTNOTES]:
         remark, *others = map(_text, table.iloc[row])
         is_remark = re.search(r"[\s:：]", remark) and _kind(remark) not in ("number", "date")
-        may_be_class = first in targets and len(re.split(r"\s+", remark)) <= MOST_CLASS_WORDS
+        may_be_class = first in targets and len(re.split(r"\s+", remark)) <= MAX_CLASS_WORDS
         is_remark = is_remark and not (may_be_class and not re.search("[:：]", remark))
         if any(others) or not is_remark or (table[first] == remark).sum() > 1:
             break
@@ -237,18 +236,20 @@ def _footnotes(table: pd.DataFrame, targets: list[str]) -> Rows:
     return np.array(found, int)
 
 
-def _totals(cells: Cells, columns: dict[str, _Column], targets: list[str], rows: Rows) -> Rows:
-    """Those of some rows that sum up others."""
+def _totals(
+    cells: Cells, columns: dict[str, _Profile], targets: list[str], rows: RowIndices
+) -> RowIndices:
+    """Which of the given rows are totals or other summaries."""
     table, numeric = cells.table, [name for name in columns if columns[name].kind == "number"]
-    numeric = _evenly_spaced(numeric, max(MOST_SUMMED_CELLS // len(table), LEAST_SUMMED_COLUMNS))
+    numeric = _evenly_spaced(numeric, max(MAX_SUMMED_CELLS // len(table), MIN_SUMMED_COLUMNS))
     stored, block = cells.stored_numbers(numeric)
     numbers = list(block[:, rows])
     for name in (name for name in numeric if name not in stored):
-        with contextlib.suppress(InputError):  # A doubt is raised again if the column is used.
-            if (parsed := cells.numbers_and_strays(name)) is not None:
+        with contextlib.suppress(InputError):  # It is raised again if the column is used.
+            if (parsed := cells.parse_numbers(name)) is not None:
                 numbers.append(parsed[0][rows])
     if not numbers:
-        is_count = len(rows) > LEAST_BODY_ROWS and _counts_rows(table.iloc[rows[-1]], len(rows) - 1)
+        is_count = len(rows) > MIN_BODY_ROWS and _counts_rows(table.iloc[rows[-1]], len(rows) - 1)
         return rows[-1:] if is_count else rows[:0]
     texts = [name for name in columns if table[name].dtype.kind == "O"]
     in_words = [name for name in texts if columns[name].kind != "number" or name == texts[0]]
@@ -264,12 +265,12 @@ def _totals(cells: Cells, columns: dict[str, _Column], targets: list[str], rows:
 
 
 def _counts_rows(row: pd.Series, count: int) -> bool:
-    """Whether a row says "Total" and the number of rows, which is all that words add up to."""
+    """Whether a row is "Total" and the number of rows, as under a table without numbers."""
     text = pd.Series([cell for cell in map(_text, row) if cell], dtype=str)
     is_label, is_count = _are_summary_labels(text), text == str(count)
     return bool(is_label.any() and is_count.any() and (is_label | is_count).all())
 
 
-def _are_summary_labels(text: pd.Series) -> Marks:
+def _are_summary_labels(text: pd.Series) -> RowMask:
     short = text.where(text.str.len() <= LONGEST_LABEL, "")
     return short.str.contains(SUMMARY_LABEL).to_numpy(bool)

@@ -1,82 +1,33 @@
 """Turn a table into a data set, sorting its columns into features, targets and other roles."""
 
-import collections
-import contextlib
-import difflib
-from collections.abc import Iterable, Iterator
-
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features.features import Features, column_names_of, is_format_1
-from softmax_jax.data.folding import caseless
 from softmax_jax.data.in_memory import plain_column, with_duration_target
-from softmax_jax.data.reading import Conventions, IfPresent, Reading
+from softmax_jax.data.reading import Conventions, Reading
 from softmax_jax.data.schema import WIDE, Schema, schema_of, with_schema
 from softmax_jax.data.spelling import abridged, garbled, places_among
+from softmax_jax.data.tables.as_trained import read_as_trained
 from softmax_jax.data.tables.cells import Cells
-from softmax_jax.data.tables.kinds import one_case, read_features, read_like
+from softmax_jax.data.tables.dates import read_durations
+from softmax_jax.data.tables.kinds import one_case, read_features
+from softmax_jax.data.tables.names import (
+    find_columns,
+    present_columns,
+    used_columns,
+)
 from softmax_jax.data.tables.stray_rows import data_rows
 from softmax_jax.data.tables.target import require_complete, target_column, words_read_as_gaps
 from softmax_jax.data.tables.times import read_times
-from softmax_jax.data.tables.wide import bare_name
 from softmax_jax.errors import InputError, spelled
-from softmax_jax.progress import bar
 
-CONTRARY_OPTIONS = (
+EXCLUSIVE_OPTIONS = (
     *(("drop", "features"), ("drop", "categorical")),
     *(("drop", "text"), ("text", "categorical")),
 )
-
-
-def find_column(table: Iterable[str], name: str, source: str) -> str:
-    """The column of this name, or the only one that differs from it in letter case or spacing."""
-    if name in table:
-        return name
-    names = list(table)
-    for fold in (
-        lambda text: " ".join(caseless(text).split()),
-        bare_name,
-    ):
-        if len(alike := [other for other in names if fold(other) == fold(name)]) == 1:
-            return alike[0]
-    close = difflib.get_close_matches(name, names, 3)
-    shown = abridged(map(repr, dict.fromkeys([*close, *names])), len(close) or 30)
-    raise InputError(f"{source} has no column {name!r}. It has {shown}.")
-
-
-def find_columns(table: Iterable[str], names: Iterable[str | None], source: str) -> list[str]:
-    """Find several columns. "a,b" is two names, unless it is itself the name of a column."""
-    wanted = (n for n in names if not isinstance(n, IfPresent) or _present_columns(table, [n]))
-    return [find_column(table, name, source) for name in _split_at_commas(table, wanted)]
-
-
-def find_columns_named(table: Iterable[str], names: Iterable[str], source: str) -> list[str]:
-    """`find_column` for each of many names, in a time that grows only with their number."""
-    alike = collections.defaultdict(list)
-    for name in table:
-        alike[bare_name(name)].append(name)
-    found = ((name, alike[bare_name(name)]) for name in names)
-    return [own[0] if len(own) == 1 else find_column(table, name, source) for name, own in found]
-
-
-def used_columns(
-    table: Iterable[str], source: str, reading: Reading, like: Features | None
-) -> list[str]:
-    """The columns that may be features, and those that the options give another role."""
-    features = column_names_of(like) or reading.features
-    if not features:
-        dropped = find_columns(table, reading.drop, source)
-        features = [name for name in table if name not in dropped]
-    used = [*reading.target, *reading.side_columns, *features, *reading.text]
-    return find_columns(table, used, source)
-
-
-def _split_at_commas(table: Iterable[str], names: Iterable[str | None]) -> Iterator[str]:
-    for name in filter(None, names):
-        yield from map(str.strip, [name] if name in table else name.split(","))
 
 
 def interpret(
@@ -88,8 +39,8 @@ def interpret(
 ) -> Dataset:
     """A data set whose X has a column of floats, of categories or of text for each feature.
 
-    With `like`, the columns and their kinds are those of a trained model. Rows that are no data are
-    left out, or refused if the table is `to_predict`.
+    With `like`, the columns and their kinds are those of a trained model. Rows that are not data
+    are left out, or refused if the table is `to_predict`.
     """
     cells = Cells(_prepared(table, source, reading, like), source, reading)
     targets = find_columns(cells.table, reading.target, source)
@@ -103,16 +54,19 @@ def interpret(
     split = _one_column(cells, "split", reading.split_column)
     kept = find_columns(table, reading.keep, source)
     conventions = (like.conventions if like else Conventions()).updated(reading)
-    literal = _present_columns(table, conventions.categorical)
+    literal = present_columns(table, conventions.categorical)
     offset = find_columns(table, reading.offset, source)
     roles = {name for name in (weight, group, order, split, *offset) if name}
     if like is None:
-        X, kinds = _learned_columns(cells, set(targets), roles, notes)
+        X, kinds, column_notes = _training_columns(cells, set(targets), roles)
+        notes += column_notes
+        if not X:
+            raise InputError(f"No column of {source} is left to be a feature. {' '.join(notes)}")
     elif like.columns is None:
         kinds = {name: "number" for name in table if name not in {*targets, *roles, *kept}}
         X = {name: cells.numbers(name, required=True) for name in kinds}
     else:
-        X, kinds = _columns_like(cells, like, conventions)
+        X, kinds = read_as_trained(cells, like, conventions)
     schema = Schema(kinds, frozenset(cells.percentages & set(kinds)), cells.schema.from_file)
     # A copy joins the columns into one block, on which pandas is far faster.
     frame = with_schema(pd.DataFrame(X, table.index, copy=len(X) >= WIDE), schema)
@@ -123,10 +77,7 @@ def interpret(
     if targets:
         data = _with_targets(data, cells, literal, like)
     if weight:
-        parse = cells.durations if table[weight].dtype.kind == "m" else cells.numbers
-        weights = np.asarray(parse(weight, required=True))
-        require_complete(cells, weight, weights, "weight")
-        data = data.replace(weights=weights)
+        data = data.replace(weights=_weights(cells, weight))
     if group:
         groups = cells.text(group, literal=group in literal).to_numpy(object)
         require_complete(cells, group, groups, "group")
@@ -169,7 +120,7 @@ def _prepared(
 def _with_unique_names(
     table: pd.DataFrame, source: str, reading: Reading, like: Features | None
 ) -> pd.DataFrame:
-    """With only the first of the columns that share a name. They are refused if they are used."""
+    """Keep the first of the columns that share a name. Refuse them if that name is used."""
     repeated = table.columns.duplicated()
     unique = table.loc[:, ~repeated]
     used = set(used_columns(unique, source, reading, like))
@@ -188,18 +139,9 @@ def _one_column(cells: Cells, option: str, name: str | None) -> str | None:
     return found[0] if found else None
 
 
-def _present_columns(table: Iterable[str], names: Iterable[str]) -> set[str]:
-    """Find those of the named columns that the table has. New data may lack the target."""
-    found = set()
-    for name in _split_at_commas(table, names):
-        with contextlib.suppress(InputError):
-            found.add(find_column(table, name, ""))
-    return found
-
-
-def _learned_columns(
-    cells: Cells, targets: set[str], roles: set[str], notes: list[str]
-) -> tuple[dict[str, object], dict[str, str]]:
+def _training_columns(
+    cells: Cells, targets: set[str], roles: set[str]
+) -> tuple[dict[str, object], dict[str, str], list[str]]:
     """Read the features of training data, after checking that the options agree."""
     reading = cells.reading
     named = {
@@ -209,38 +151,19 @@ def _learned_columns(
     chosen, categorical, texts, dropped, kept = named.values()
     if leaked := {*chosen, *texts} & targets:
         raise InputError(f"{leaked.pop()!r} is the target, so it cannot be a feature too.")
-    for one, other in CONTRARY_OPTIONS:
+    for one, other in EXCLUSIVE_OPTIONS:
         if both := set(named[one]) & set(named[other]):
             options = f"{spelled(one)} and {spelled(other)}"
             raise InputError(f"{min(both)!r} is in both {options}. Take it out of one.")
-    if chosen and (idle := set(categorical) - {*chosen, *targets, *roles, *kept}):
+    if chosen and (left_out := set(categorical) - {*chosen, *targets, *roles, *kept}):
         raise InputError(
-            f"{min(idle)!r} is in {spelled('categorical')}, but {spelled('features')} leaves it "
-            "out. Name it in both or in neither."
+            f"{min(left_out)!r} is in {spelled('categorical')}, but {spelled('features')} leaves "
+            "it out. Name it in both or in neither."
         )
     unused = {*targets, *dropped} if chosen else {*targets, *dropped, *roles}
     names = [name for name in chosen or cells.table.columns if name not in unused]
     names = list(dict.fromkeys([*names, *texts]))
-    return read_features(cells, names, set(categorical), set(texts), set(chosen), notes)
-
-
-def _columns_like(
-    cells: Cells, like: Features, conventions: Conventions
-) -> tuple[dict[str, object], dict[str, str]]:
-    literal = _present_columns(cells.table, like.conventions.categorical)
-    columns = like.columns or ()
-    names = find_columns_named(cells.table, column_names_of(like), cells.source)
-    plain = [n for n, c in zip(names, columns, strict=True) if c.kind == "number" and not c.unit]
-    numbers = dict(zip(*cells.stored_numbers(plain), strict=True))
-    X: dict[str, object] = {}
-    kinds = {}
-    for name, column in zip(bar("columns", names), columns, strict=True):
-        if name in numbers:
-            X[column.name] = numbers[name]
-        else:
-            X[column.name] = read_like(cells, name, column, name in literal, conventions)
-        kinds[column.name] = "category" if column.kind == "binary" else column.kind
-    return X, kinds
+    return read_features(cells, names, set(categorical), set(texts), set(chosen))
 
 
 def _with_targets(data: Dataset, cells: Cells, literal: set[str], like: Features | None) -> Dataset:
@@ -256,6 +179,13 @@ def _with_targets(data: Dataset, cells: Cells, literal: set[str], like: Features
         for name, column in zip(data.targets, columns, strict=True):
             data = data.replace(notes=(*data.notes, *words_read_as_gaps(cells, name, column)))
     return with_duration_target(data) if any(column.is_duration for column in columns) else data
+
+
+def _weights(cells: Cells, name: str) -> Float[np.ndarray, " m"]:
+    parse = read_durations if cells.table[name].dtype.kind == "m" else Cells.numbers
+    weights = np.asarray(parse(cells, name, required=True))
+    require_complete(cells, name, weights, "weight")
+    return weights
 
 
 def _offsets(cells: Cells, name: str) -> Float[np.ndarray, " m"]:

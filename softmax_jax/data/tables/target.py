@@ -12,6 +12,7 @@ from softmax_jax.data.reading import Conventions
 from softmax_jax.data.spelling import EXACT_INTEGERS, abridged, code_key, label_key
 from softmax_jax.data.tables.cells import Cells
 from softmax_jax.data.tables.codes import FEW_VALUES
+from softmax_jax.data.tables.dates import read_durations
 from softmax_jax.data.tables.kinds import one_case
 from softmax_jax.errors import InputError, spelled
 
@@ -69,8 +70,8 @@ def require_complete(cells: Cells, name: str, values: Shaped[np.ndarray, " m"], 
 
 def words_read_as_gaps(cells: Cells, name: str, target: Target) -> list[str]:
     """A note that names the words, such as NA, whose rows are dropped but that may be classes."""
-    unread = cells.table[name][are_missing(target.values)].dropna().astype(str)
-    if not len(words := unread[unread.str.strip() != ""].unique()):
+    unparsed = cells.table[name][are_missing(target.values)].dropna().astype(str)
+    if not len(words := unparsed[unparsed.str.strip() != ""].unique()):
         return []
     return [
         f"In the target {name!r} of {cells.source}, {abridged(map(repr, words), 5)} counts as a "
@@ -82,8 +83,8 @@ def _days_or_none(
     cells: Cells, name: str, trained: Conventions | None
 ) -> Float[np.ndarray, " m"] | None:
     if trained is not None:
-        return cells.durations(name) if trained.target_unit else None
-    days = cells.durations(name)
+        return read_durations(cells, name) if trained.target_unit else None
+    days = read_durations(cells, name)
     if days is None or cells.table[name].dtype.kind == "m":
         return days
     # A few texts such as "30 days" and "60 days" are the names of classes.
@@ -124,14 +125,14 @@ def _numbers_or_none(cells: Cells, name: str, few: bool) -> Float[np.ndarray, " 
         return None  # Classes such as 0, 1, 2 and 3+.
 
 
-def _has_other_class(cells: Cells, unread: pd.Series, trained: Conventions | None) -> bool:
+def _has_other_class(cells: Cells, unparsed: pd.Series, trained: Conventions | None) -> bool:
     """Whether the cells that are not numbers are classes, like "none", and not gaps, like "-".
 
     In data for a trained model both count as classes, to be matched against those of training.
     """
     if cells.reading.gaps == "drop":
         return False
-    written = unread[unread != ""]
+    written = unparsed[unparsed != ""]
     return len(written) > 0 and (trained is not None or bool(written.str.isalpha().all()))
 
 

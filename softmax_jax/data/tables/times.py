@@ -5,6 +5,7 @@ import pandas as pd
 from jaxtyping import Shaped
 
 from softmax_jax.data.tables.cells import Cells
+from softmax_jax.data.tables.codes import why_codes
 from softmax_jax.data.tables.kinds import read_quantity
 
 YEAR, MONTH = r"(?:19|20)\d\d", r"(?:0?[1-9]|1[0-2])"
@@ -12,7 +13,7 @@ MONTH_FIRST = rf"({MONTH})[./-]({YEAR})"
 # As numbers these would be out of order: 31012024 after 01022024, and 2024.9 after 2024.10.
 YEAR_LAST, YEAR_FIRST = rf"[0-3]?\d[0-3]\d{YEAR}", rf"{YEAR}\.(?:[1-9]|1[0-2])"
 MISSING = "is a missing time. Fill it in or remove the row."
-WAY_OUT = "Write the times as numbers that grow, or as dates such as 2024-01 or 2024-01-31."
+ADVICE = "Write the times as numbers that grow, or as dates such as 2024-01 or 2024-01-31."
 
 
 def read_times(cells: Cells, name: str) -> Shaped[np.ndarray, " m"]:
@@ -24,13 +25,14 @@ def read_times(cells: Cells, name: str) -> Shaped[np.ndarray, " m"]:
     if text.str.fullmatch(MONTH_FIRST).all():
         months = text.str.replace(MONTH_FIRST, r"\2-\1", regex=True)
         return pd.to_datetime(months, format="%Y-%m").to_numpy("datetime64[ms]")
-    kind, values = read_quantity(cells, name, []) or ("codes", None)
+    quantity = None if why_codes(cells, name) else read_quantity(cells, name)
+    kind, values = quantity or ("codes", None)
     if kind != "date":
         has_months = text.str.fullmatch(YEAR_FIRST).all() and text.str.len().nunique() > 1
-        doubtful = has_months or text.str.fullmatch(YEAR_LAST).all()
-        _refuse(cells, name, (text != "") & doubtful, f"may be a date or a number. {WAY_OUT}")
+        ambiguous = has_months or text.str.fullmatch(YEAR_LAST).all()
+        _refuse(cells, name, (text != "") & ambiguous, f"may be a date or a number. {ADVICE}")
     if values is None:  # Numbers with leading zeros are in order too.
-        _refuse(cells, name, ~text.str.fullmatch(r"\d+"), f"is not a time. {WAY_OUT}")
+        _refuse(cells, name, ~text.str.fullmatch(r"\d+"), f"is not a time. {ADVICE}")
         values = text.astype(float)
     times = np.asarray(values)
     _refuse(cells, name, np.isnan(times), MISSING)

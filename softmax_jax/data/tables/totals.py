@@ -1,7 +1,8 @@
-"""Rows that sum up other rows: totals, subtotals and means. Arithmetic finds them, in any language.
+"""Find totals, subtotals and means by arithmetic, so that the table's language does not matter.
 
-Evidence is counted in digits. A row has three if one ordinary row in a thousand would come as close
-to the sum by chance. So 1, 2, 3 is no evidence, and a label such as "Total" only lowers the bar.
+Evidence is measured in digits, as −log₁₀ of a probability. A row has three digits of evidence if
+one ordinary row in a thousand would come as close to the sum by chance. So the rows 1, 2, 3 give no
+evidence. A label such as "Total" lowers the evidence that is needed, but is never enough alone.
 """
 
 import dataclasses
@@ -12,39 +13,41 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-Numbers = Float[np.ndarray, "m c"]
-Columns = Float[np.ndarray, " c"]
-Marks = Bool[np.ndarray, " m"]
-Rows = Int[np.ndarray, " _"]
+RowMask = Bool[np.ndarray, " m"]
+RowIndices = Int[np.ndarray, " _"]
 
 # The digits that a row needs: with a label, without one, and as one of a series of subtotals.
 LABELLED_DIGITS, UNLABELLED_DIGITS, SUBTOTAL_DIGITS = 2, 4, 1.5
-SERIES_DIGITS = 10  # What a whole series of subtotals without labels needs.
-MISMATCH_DIGITS = -0.5  # For each cell that is not the sum. A year or a price need not be.
-MOST_DECIMALS = 6
+SERIES_DIGITS = 10  # The digits that a whole series of unlabelled subtotals needs.
+MISMATCH_DIGITS = -0.5  # A cell that is not the sum costs little, as it may be a year or a price.
+MAX_DECIMALS = 6
 ROUNDING = 0.02  # A sum may be off by this share, as the numbers above it may have been rounded.
-LEAST_ROWS = 5  # That one row without a label must sum up.
-MOST_SUMMARY_ROWS = 8  # At one end of a table, such as the count, the mean and the quartiles.
-LEVEL_SHARE = 0.2  # A word that so many of the other rows have is no label of a summary.
-MOST_LEVELS = 3  # Of subtotals within subtotals.
-DWARFING = 3  # A labelled row so many times the size of any other is a total, though outdated.
-# A subtotal is sought among so many next rows, and then among rows of so many times the mean.
-WINDOWS, FAR_OUT = (128, 4096), 200
+MIN_ROWS = 5  # An unlabelled total must sum at least this many rows.
+MAX_SUMMARY_ROWS = 8  # How many rows of statistics, such as quartiles, may stand at one end.
+LEVEL_SHARE = 0.2  # A word in more than this share of the rows is a level and not a label.
+MAX_NESTING = 3  # How deeply subtotals may be nested.
+SIZE_RATIO = 3  # A labelled row this many times as large as any other is a total, even if outdated.
+# A subtotal is sought among the next few rows, then among many, and then among the outliers.
+WINDOWS = (128, 4096)
+OUTLIER_RATIO = 200  # An outlier has a value of this many times its column's mean.
 SAMPLE_ROWS = 200
 
 
-def summary_rows(values: Numbers, labels: Sequence[Marks], ordinary: Marks) -> Rows:
+def summary_rows(
+    values: Float[np.ndarray, "m c"], labels: Sequence[RowMask], ordinary: RowMask
+) -> RowIndices:
     """The rows that hold the sums or the means of others.
 
     Args:
         values: The table's numbers, with NaN for any other cell.
         labels: For each of some columns, the rows in which it has a word such as "Total".
-        ordinary: The rows that may well lie at the mean: all but those without a usual level.
+        ordinary: The rows that have a common level of a category, and so may equal the mean and
+            still be data.
     """
     is_data = np.ones(len(values), bool)
     while len(rows := np.flatnonzero(is_data)) > 2:
         own = slice(None) if is_data.all() else rows
-        table = _Table.of(values[own], [marks[own] for marks in labels], ordinary[own])
+        table = _Table.of(values[own], [mask[own] for mask in labels], ordinary[own])
         if not len(found := _innermost_summaries(table)):
             break
         is_data[rows[found]] = False
@@ -63,32 +66,32 @@ class _Table:
     """Numbers with their running sums, so that any run of rows is added up in one step.
 
     Attributes:
-        sums: Of the rows before each row, and at last of all.
-        terms: Likewise, the count of the values that are not 0.
-        gaps: Likewise, the count of NaN.
+        sums: Row i holds the sums of the first i rows.
+        terms: Row i counts the values in the first i rows that are not 0.
+        gaps: Row i counts the missing values in the first i rows.
         step: What each column's values are multiples of.
         weight: How much each column's evidence counts.
         spread: Each column's mean distance from its median.
-        runner_up: Each column's second largest absolute value.
-        far_out: The rows that are large enough to be the sum of thousands.
-        sign: −1 if the table is upside down, so that its running sums fall.
+        second_largest: Each column's second largest absolute value.
+        outliers: The rows that are large enough to be the sum of thousands.
     """
 
-    values: Numbers
-    labels: Sequence[Marks]
-    ordinary: Marks
+    values: Float[np.ndarray, "m c"]
+    labels: Sequence[RowMask]
+    ordinary: RowMask
     sums: np.ndarray
     terms: np.ndarray
     gaps: np.ndarray
-    step: Columns
-    weight: Columns
-    spread: Columns
-    runner_up: Columns
-    far_out: Marks
-    sign: int = 1
+    step: Float[np.ndarray, " c"]
+    weight: Float[np.ndarray, " c"]
+    spread: Float[np.ndarray, " c"]
+    second_largest: Float[np.ndarray, " c"]
+    outliers: RowMask
 
     @classmethod
-    def of(cls, values: Numbers, labels: Sequence[Marks], ordinary: Marks) -> "_Table":
+    def of(
+        cls, values: Float[np.ndarray, "m c"], labels: Sequence[RowMask], ordinary: RowMask
+    ) -> "_Table":
         gaps = ~np.isfinite(values)
         plain = np.where(gaps, 0, values)
         sizes = abs(plain)
@@ -101,28 +104,29 @@ class _Table:
             terms=_running(plain != 0, np.int32),
             gaps=_running(gaps, np.int32),
             step=_steps(sample),
-            weight=_independence(sample),
+            weight=_column_weights(sample),
             spread=abs(sample - np.median(sample, axis=0)).mean(axis=0),
-            runner_up=np.partition(sizes, -2, axis=0)[-2],
-            far_out=(sizes > FAR_OUT * sizes.mean(axis=0)).any(axis=1),
+            second_largest=np.partition(sizes, -2, axis=0)[-2],
+            outliers=(sizes > OUTLIER_RATIO * sizes.mean(axis=0)).any(axis=1),
         )
 
     def __len__(self) -> int:
         return len(self.values)
 
     def upside_down(self) -> "_Table":
-        """A view in which the totals that stood above their rows stand below them."""
-        by_row = ("values", "ordinary", "sums", "terms", "gaps", "far_out")
-        turned = {name: getattr(self, name)[::-1] for name in by_row}
-        labels = [marks[::-1] for marks in self.labels]
-        return dataclasses.replace(self, **turned, labels=labels, sign=-self.sign)
+        """The rows in reverse order, so that a total above its rows now stands below them."""
+        by_row = {name: getattr(self, name)[::-1] for name in ("values", "ordinary", "outliers")}
+        running = {name: -getattr(self, name)[::-1] for name in ("sums", "terms", "gaps")}
+        labels = [mask[::-1] for mask in self.labels]
+        return dataclasses.replace(self, **by_row, **running, labels=labels)
 
-    def match(self, rows: Rows, start: Rows | int, stop: Rows | int, means: bool) -> _Match:
+    def match(
+        self, rows: RowIndices, start: RowIndices | int, stop: RowIndices | int, means: bool
+    ) -> _Match:
         """How well each row is the sum, or with `means` also the mean, of those from `start` on."""
         start, stop = np.broadcast_to(start, rows.shape), np.broadcast_to(stop, rows.shape)
         sums, terms, gaps = (
-            self.sign * (running[stop] - running[start])
-            for running in (self.sums, self.terms, self.gaps)
+            running[stop] - running[start] for running in (self.sums, self.terms, self.gaps)
         )
         values = self.values[rows]
         with np.errstate(all="ignore"):
@@ -131,7 +135,7 @@ class _Table:
             # In a series that doubles, such as doses, each value is near the sum of all before it.
             scale = np.fmin(abs(values), abs(values - 2 * self.values[stop - 1]))
             digits = _digits(scale, np.fmax(2 * error, self.step))
-            digits += 2 * _digits(abs(values), self.runner_up)  # Few rows tower over all others.
+            digits += 2 * _digits(abs(values), self.second_largest)  # Few rows exceed all others.
             digits = np.where(terms >= 2, digits, 0)
             digits = np.where(agrees, digits, MISMATCH_DIGITS)
             if means:
@@ -144,7 +148,7 @@ class _Table:
         whole = (agrees | ~filled).all(axis=1) & (filled & (values != 0)).any(axis=1)
         return _Match(np.where(filled, digits, 0) @ self.weight, whole)
 
-    def are_statistics(self, rows: Rows, stop: int) -> Bool[np.ndarray, " r"]:
+    def are_statistics(self, rows: RowIndices, stop: int) -> Bool[np.ndarray, " r"]:
         """Whether each row is the count, the spread or a quartile of the rows before `stop`."""
         body, values = self.values[:stop], self.values[rows]
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Empty columns.
@@ -154,7 +158,7 @@ class _Table:
             differ = abs(values - known[:, None]) > self._unit(values) / 2
         return (~differ).all(axis=2).any(axis=0) & np.isfinite(values).any(axis=1)
 
-    def precision(self, rows: Rows) -> Float[np.ndarray, " r"]:
+    def precision(self, rows: RowIndices) -> Float[np.ndarray, " r"]:
         """The digits of evidence if each row equals a statistic. A 0 is none."""
         values = self.values[rows]
         digits = _digits(self.spread, self._unit(values))
@@ -162,8 +166,8 @@ class _Table:
 
     def _unit(self, values: np.ndarray) -> np.ndarray:
         """What each value was rounded to: its column's step, or else its own last decimal."""
-        unit = np.full(values.shape, 10.0**-MOST_DECIMALS)
-        for coarser in (*10.0 ** np.arange(1 - MOST_DECIMALS, 1), self.step):
+        unit = np.full(values.shape, 10.0**-MAX_DECIMALS)
+        for coarser in (*10.0 ** np.arange(1 - MAX_DECIMALS, 1), self.step):
             is_multiple = abs(values / coarser - np.round(values / coarser)) < 1e-6
             unit = np.where(is_multiple, coarser, unit)
         return unit
@@ -175,10 +179,10 @@ def _running(values: np.ndarray, dtype: type) -> np.ndarray:
     return sums
 
 
-def _steps(sample: Numbers) -> Columns:
+def _steps(sample: Float[np.ndarray, "m c"]) -> Float[np.ndarray, " c"]:
     """The greatest common divisor of each column, or if values recur the least gap between two."""
-    millionths = np.round(sample.clip(-1e12, 1e12) * 10**MOST_DECIMALS).astype(np.int64)
-    divisors = np.gcd.reduce(millionths, axis=0).clip(1) / 10**MOST_DECIMALS
+    millionths = np.round(sample.clip(-1e12, 1e12) * 10**MAX_DECIMALS).astype(np.int64)
+    divisors = np.gcd.reduce(millionths, axis=0).clip(1) / 10**MAX_DECIMALS
     ordered = np.sort(sample, axis=0)
     gaps = np.diff(ordered, axis=0)
     least = np.min(gaps, axis=0, where=gaps > 0, initial=np.inf)
@@ -186,7 +190,7 @@ def _steps(sample: Numbers) -> Columns:
     return np.where(recur, np.fmax(divisors, least), divisors)
 
 
-def _independence(sample: Numbers) -> Columns:
+def _column_weights(sample: Float[np.ndarray, "m c"]) -> Float[np.ndarray, " c"]:
     """1 for a column of its own, and 1/k for each of k that rise and fall together."""
     ranks = sample.argsort(axis=0).argsort(axis=0) - (len(sample) - 1) / 2
     correlations = ranks.T @ ranks / max(ranks[:, 0] @ ranks[:, 0], 1)
@@ -196,54 +200,55 @@ def _independence(sample: Numbers) -> Columns:
 
 
 def _digits(large: np.ndarray, small: np.ndarray) -> np.ndarray:
-    return np.log10(np.fmax(large / small, 1)).clip(max=MOST_DECIMALS)
+    return np.log10(np.fmax(large / small, 1)).clip(max=MAX_DECIMALS)
 
 
-def _innermost_summaries(table: _Table) -> Rows:
-    """Summaries of plain rows. Once they are gone, the totals of those totals add up too."""
+def _innermost_summaries(table: _Table) -> RowIndices:
+    """Find summaries of data rows. Once they are removed, the next level of totals adds up."""
+    upside_down = table.upside_down()
     for find in (_labelled_subtotals, _series_of_subtotals, _last_rows):
         if len(found := find(table)):
             return found
-        if len(found := find(table.upside_down())):
+        if len(found := find(upside_down)):
             return len(table) - 1 - found
     return _scattered_totals(table)
 
 
-def _scattered_totals(table: _Table) -> Rows:
+def _scattered_totals(table: _Table) -> RowIndices:
     """Rows that add up to all others wherever they stand, as after sorting or in a block.
 
     They are the largest row, or all with a label. Subtotals and their total make twice the sum.
     """
     values = np.nan_to_num(table.values, posinf=0, neginf=0)
-    towering = np.sum(abs(values) > DWARFING * table.runner_up, axis=1)
-    largest = (np.arange(len(table)) == towering.argmax()) & towering.any()
+    large_cells = np.sum(abs(values) > SIZE_RATIO * table.second_largest, axis=1)
+    largest = (np.arange(len(table)) == large_cells.argmax()) & large_cells.any()
     candidates = [
-        *((marks, LABELLED_DIGITS) for marks in table.labels),
+        *((mask, LABELLED_DIGITS) for mask in table.labels),
         (largest, UNLABELLED_DIGITS),
     ]
-    for marks, needed in candidates:
-        if not 0 < DWARFING * marks.sum() <= np.sum(~marks) or len(table) <= LEAST_ROWS:
+    for mask, needed in candidates:
+        if not 0 < SIZE_RATIO * mask.sum() <= np.sum(~mask) or len(table) <= MIN_ROWS:
             continue
-        own = values[marks].sum(axis=0)
+        own = values[mask].sum(axis=0)
         rest = table.sums[-1] - own
-        for times in range(1, min(marks.sum(), MOST_LEVELS) + 1):
+        for times in range(1, min(mask.sum(), MAX_NESTING) + 1):
             error = abs(own - times * rest)
             digits = _digits(abs(rest), np.fmax(2 * error, table.step))
             digits = np.where(error <= ROUNDING**2 * abs(own), digits, MISMATCH_DIGITS * (own != 0))
             if digits @ table.weight >= needed:
-                return np.flatnonzero(marks)
+                return np.flatnonzero(mask)
     return np.zeros(0, int)
 
 
-def _labelled_subtotals(table: _Table) -> Rows:
+def _labelled_subtotals(table: _Table) -> RowIndices:
     """Labelled rows that sum up those since the last label, unless most rows so labelled do not."""
-    for marks in table.labels:
-        rows = np.flatnonzero(marks)
+    for mask in table.labels:
+        rows = np.flatnonzero(mask)
         starts = np.append(0, rows + 1)[:-1]
         rows, starts = rows[starts < rows], starts[starts < rows]
         digits, whole = table.match(rows, starts, rows, means=True)
         holds = whole | (digits >= LABELLED_DIGITS)
-        is_last = len(rows) == 1 and rows[0] >= len(table) - MOST_SUMMARY_ROWS
+        is_last = len(rows) == 1 and rows[0] >= len(table) - MAX_SUMMARY_ROWS
         if (
             2 * holds.sum() >= len(rows)
             and digits[holds].sum() >= UNLABELLED_DIGITS
@@ -253,28 +258,30 @@ def _labelled_subtotals(table: _Table) -> Rows:
     return np.zeros(0, int)
 
 
-def _series_of_subtotals(table: _Table) -> Rows:
+def _series_of_subtotals(table: _Table) -> RowIndices:
     """Rows that each sum up those since the last, with any label or none."""
-    far_out = np.flatnonzero(table.far_out)
+    outliers = np.flatnonzero(table.outliers)
     found: list[int] = []
     evidence, after = 0.0, 0
-    while subtotal := _next_subtotal(table, after, far_out):
+    while subtotal := _next_subtotal(table, after, outliers):
         start, row, digits = subtotal
         first, second = table.values[after : after + 2]
         if start == after + 2 and np.array_equal(first, second, equal_nan=True):
             found.append(after + 1)  # The subtotal of a single row.
         found.append(row)
         evidence, after = evidence + digits, row + 1
-    reaches_end = after >= len(table) - MOST_LEVELS
+    reaches_end = after >= len(table) - MAX_NESTING
     enough = max(SERIES_DIGITS, 0 if reaches_end else UNLABELLED_DIGITS * len(found))
     return np.array(found if len(found) > 1 and evidence >= enough else [], int)
 
 
-def _next_subtotal(table: _Table, after: int, far_out: Rows) -> tuple[int, int, float] | None:
+def _next_subtotal(
+    table: _Table, after: int, outliers: RowIndices
+) -> tuple[int, int, float] | None:
     """Its first row, its own row and its digits. Totals of a higher level may come before it."""
     near = (np.arange(after, min(after + window, len(table))) for window in WINDOWS)
-    for candidates in (*near, far_out):
-        for start in range(after, after + MOST_LEVELS):
+    for candidates in (*near, outliers):
+        for start in range(after, after + MAX_NESTING):
             rows = candidates[candidates >= start + 2]
             digits = table.match(rows, start, rows, means=False).digits
             if len(rows) and digits.max() >= SUBTOTAL_DIGITS:
@@ -282,22 +289,22 @@ def _next_subtotal(table: _Table, after: int, far_out: Rows) -> tuple[int, int, 
     return None
 
 
-def _last_rows(table: _Table) -> Rows:
+def _last_rows(table: _Table) -> RowIndices:
     """The sum or the mean of all rows, and other statistics that stand beside it."""
     found, best = np.zeros(0, int), -np.inf
-    for stop in range(len(table) - 1, max(len(table) - 1 - MOST_SUMMARY_ROWS, 1), -1):
+    for stop in range(len(table) - 1, max(len(table) - 1 - MAX_SUMMARY_ROWS, 1), -1):
         rows = np.arange(stop, len(table))
         sums, means = (table.match(rows, 0, stop, means) for means in (False, True))
         labelled = np.zeros(len(rows), bool)
-        for marks in table.labels:  # A word that many rows have is a level, such as "Average".
-            is_level = marks.sum() > MOST_SUMMARY_ROWS or marks[:stop].mean() > LEVEL_SHARE
-            labelled |= marks[rows] & ~np.bool_(is_level)
+        for mask in table.labels:  # A word that many rows have is a level, such as "Average".
+            is_level = mask.sum() > MAX_SUMMARY_ROWS or mask[:stop].mean() > LEVEL_SHARE
+            labelled |= mask[rows] & ~np.bool_(is_level)
         is_mean = means.whole & ~table.ordinary[rows]
         digits = np.where(labelled | is_mean, means.digits, sums.digits)
-        sure = (digits >= UNLABELLED_DIGITS) & (stop >= LEAST_ROWS)
+        sure = (digits >= UNLABELLED_DIGITS) & (stop >= MIN_ROWS)
         several = np.isfinite(table.values[rows]).sum(axis=1) > 1
         sure |= labelled & (digits >= np.where(means.whole & several, 1, LABELLED_DIGITS))
-        sure |= labelled & (stop >= LEAST_ROWS) & _dwarf_the_rest(table, rows)
+        sure |= labelled & (stop >= MIN_ROWS) & _are_as_large_as_sums(table, rows)
         if (sure.any() or labelled[0]) and digits.max() > best:
             statistics = table.are_statistics(rows, stop) if not sure.all() else sure
             sure |= labelled & statistics & (table.precision(rows) >= LABELLED_DIGITS)
@@ -306,8 +313,8 @@ def _last_rows(table: _Table) -> Rows:
     return found
 
 
-def _dwarf_the_rest(table: _Table, rows: Rows) -> Bool[np.ndarray, " r"]:
+def _are_as_large_as_sums(table: _Table, rows: RowIndices) -> Bool[np.ndarray, " r"]:
     """Whether each row is far above all others, but not far above their sum."""
     sizes, sums = abs(table.values[rows]), abs(table.sums[rows[0]] - table.sums[0])
-    is_like_sum = (sizes > DWARFING * table.runner_up) & (sizes < DWARFING * sums)
+    is_like_sum = (sizes > SIZE_RATIO * table.second_largest) & (sizes < SIZE_RATIO * sums)
     return 2 * is_like_sum.sum(axis=1) > np.isfinite(sizes).sum(axis=1)

@@ -1,10 +1,9 @@
-"""Reading the plain number columns of a wide table all at once.
+"""Parse the plain number columns of a wide text table all at once.
 
-A column on its own takes milliseconds, which adds up to minutes for a table of genes. Only columns
-that would be read as these same numbers one by one are taken here.
+Parsing one column takes milliseconds, which adds up to minutes for a table of genes. A column is
+parsed here only if `Cells` would give the same numbers for it.
 """
 
-import re
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -13,20 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Bool, Float, Int
 
-from softmax_jax.data.folding import caseless
 from softmax_jax.data.reading import Reading
-from softmax_jax.data.spelling import MISSING, unquoted
+from softmax_jax.data.spelling import MISSING
 from softmax_jax.data.tables.cells import EXPONENT, NUMBER_PATTERNS
 from softmax_jax.data.tables.codes import FEW_VALUES
+from softmax_jax.data.tables.names import bare_name
 
-MOST_CELLS_AT_ONCE = 4_000_000
 # Without leading zeros or grouped digits, and exact as a float if it is whole.
 PLAIN = rf"^[-+]?(?:0|[1-9]\d{{0,14}})(?:[MARK]\d+)?{EXPONENT}$"
-
-
-def bare_name(name: str) -> str:
-    """What all the spellings that name one column have in common."""
-    return re.sub(r"[\s_-]+", "", unquoted(caseless(name)))
 
 
 def with_number_columns(
@@ -40,42 +33,42 @@ def with_number_columns(
 
     The columns named in `as_text` stay text. So does one that shows the file's decimal mark.
     """
-    kept = {bare_name(part) for name in as_text for part in (name, *name.split(","))}
-    width = max(1, MOST_CELLS_AT_ONCE // max(table.num_rows, 1))
-    parts = [table.columns[first : first + width] for first in range(0, table.num_columns, width)]
-    mark, witness = _decimal_mark(table, reading, separator)
-    if mark is None or not table.num_rows:
+    if not table.num_rows:
         return table.to_pandas()
-    found = [_numbers(_cells(columns), table.num_rows, mark, reading) for columns in parts]
-    numbers, plain = (np.concatenate(pieces) for pieces in zip(*found, strict=True))
-    plain &= [bare_name(name) not in kept and i != witness for i, name in enumerate(header)]
+    chunks = [chunk for column in table.columns for chunk in column.chunks]
+    cells = pc.utf8_trim_whitespace(pa.concat_arrays(chunks))  # One column after another.
+    mark, shows_mark = _decimal_mark(cells, table.num_rows, reading, separator)
+    if mark is None:
+        return table.to_pandas()
+    numbers, plain = _numbers(cells, table.num_rows, mark, reading)
+    kept = {bare_name(part) for name in as_text for part in (name, *name.split(","))}
+    plain &= [bare_name(name) not in kept and i != shows_mark for i, name in enumerate(header)]
     names = np.array(table.column_names)
     text = table.select(np.flatnonzero(~plain).tolist()).to_pandas()
     floats = pd.DataFrame(numbers[plain].T, columns=names[plain], copy=False)
     return pd.concat([floats, text], axis=1)[names]
 
 
-def _cells(columns: Sequence[pa.ChunkedArray]) -> pa.Array:
-    """All cells, column after column."""
-    chunks = [chunk for column in columns for chunk in column.chunks]
-    return pc.utf8_trim_whitespace(pa.concat_arrays(chunks))
+def _decimal_mark(
+    cells: pa.Array, rows: int, reading: Reading, separator: str
+) -> tuple[str | None, int]:
+    """The decimal mark, and the position of a column that shows it beyond doubt.
 
-
-def _decimal_mark(table: pa.Table, reading: Reading, separator: str) -> tuple[str | None, int]:
-    """The mark, unless columns might differ on it; and a column that proves it, or else −1."""
+    The mark is None if the columns might disagree. The position is −1 if no evidence is needed.
+    """
     if reading.decimal:
         return reading.decimal, -1
-    cells = _cells(table.columns)
     commas = _matching(cells.filter(pc.match_substring(cells, ",")), r"\d,\d").any()
     if not commas and separator != ";":
         return ".", -1
     points = _matching(cells, r"\d\.\d").any()
     if commas == points:
         return None if commas else ".", -1
-    used = "," if commas else "."
-    fits = {mark: _matching(cells, f"^(?:{s})$") for mark, s in NUMBER_PATTERNS.items()}
-    by_column = {mark: found.reshape(table.num_columns, -1) for mark, found in fits.items()}
-    own, other = by_column.pop(used), by_column.popitem()[1]
+    used, unused = (",", ".") if commas else (".", ",")
+    own, other = (
+        _matching(cells, f"^(?:{NUMBER_PATTERNS[mark]})$").reshape(-1, rows)
+        for mark in (used, unused)
+    )
     proves = (own & ~other).any(axis=1) & own.all(axis=1)
     return (used, int(proves.argmax())) if proves.any() else (None, -1)
 
@@ -83,7 +76,7 @@ def _decimal_mark(table: pa.Table, reading: Reading, separator: str) -> tuple[st
 def _numbers(
     cells: pa.Array, rows: int, mark: str, reading: Reading
 ) -> tuple[Float[np.ndarray, "columns m"], Bool[np.ndarray, " columns"]]:
-    """The values of some columns, and which of them hold only plain numbers and gaps."""
+    """The values of all columns, and which columns hold only plain numbers and gaps."""
     encoded = cells.dictionary_encode()
     spellings, codes = encoded.dictionary, encoded.indices.to_numpy().reshape(-1, rows)
     words = pa.array([*MISSING, *(word.strip().lower() for word in reading.missing)], cells.type)
@@ -95,8 +88,8 @@ def _numbers(
     numbers, present = values[codes], number[codes]
     plain = (np.isfinite(values) | missing)[codes].all(axis=1) & present.any(axis=1)
     # A few values of which two spell one number, such as 3.1 and 3.10, are codes.
-    spelled, distinct = (_distinct(np.where(present, v, -np.inf)) for v in (codes, numbers))
-    return numbers, plain & ((spelled == distinct) | (spelled > FEW_VALUES + 1))
+    by_spelling, by_value = (_distinct(np.where(present, v, -np.inf)) for v in (codes, numbers))
+    return numbers, plain & ((by_spelling == by_value) | (by_spelling > FEW_VALUES + 1))
 
 
 def _matching(cells: pa.Array, pattern: str) -> Bool[np.ndarray, " cells"]:

@@ -62,5 +62,7 @@ def test_a_big_endian_npy_gives_the_same_fit(max_memory, tmp_path):
     y = (X[:, 0] + random.logistic(size=4000) > 0).astype(int)
     np.save(tmp_path / "X.npy", X.astype(">f4"))
     np.save(tmp_path / "y.npy", y.astype(">i4"))
-    result = sj.fit(tmp_path / "X.npy", labels=tmp_path / "y.npy", max_memory=max_memory)
-    assert result.objective == pytest.approx(sj.fit(X, y).objective, rel=1e-5)
+    result = sj.fit(
+        tmp_path / "X.npy", labels=tmp_path / "y.npy", max_memory=max_memory, report=False
+    )
+    assert result.objective == pytest.approx(sj.fit(X, y, report=False).objective, rel=1e-5)

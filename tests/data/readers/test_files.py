@@ -176,7 +176,7 @@ def test_a_mistake_of_ours_is_not_blamed_on_the_file(mistake, sources, monkeypat
         raise mistake("ours")
 
     monkeypatch.setattr(delimited, "find_header", broken)
-    monkeypatch.setattr("softmax_jax.data.readers.workbook.as_shown", broken)
+    monkeypatch.setattr("softmax_jax.data.readers.sheets.as_shown", broken)
     for name in ("t.csv", "t.xlsx"):
         with pytest.raises(mistake) as caught:
             sj.load(name)

@@ -257,17 +257,20 @@ def test_a_model_is_trained_scored_and_used_on_the_right_splits(tmp_path):
     train = pd.DataFrame({"x": ROW - 14.5, "y": (ROW > 14) * 1})
     test = train[::3].assign(y=1 - train["y"])
     write(tmp_path, {"train.parquet": train, "test.parquet": test})
-    result = sj.fit(tmp_path, target="y")
+    result = sj.fit(tmp_path, target="y", report=False)
     assert (result.train_error, result.test_error) == pytest.approx((0, 1))
     assert result.model.predict(tmp_path).tolist() == train["y"][::3].tolist()
     assert sj.evaluate(result.model, tmp_path)["error"] == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_a_test_file_and_evaluate_score_the_labels_of_training(tmp_path):
     x = np.linspace(-1, 1, 60)
     tags = [["high"] * (value > 0) + ["low"] * (value < 0.5) for value in x.tolist()]
     table = pd.DataFrame({"x": x, "tags": tags})
     table.to_parquet(tmp_path / "all.parquet")
     table[:20].to_parquet(tmp_path / "low.parquet")
-    result = sj.fit(tmp_path / "all.parquet", target="tags", test=tmp_path / "low.parquet")
+    result = sj.fit(
+        tmp_path / "all.parquet", target="tags", test=tmp_path / "low.parquet", report=False
+    )
     assert result.test_error == sj.evaluate(result.model, tmp_path / "low.parquet")["error"] == 0

@@ -10,6 +10,7 @@ from tests.samples import classes, objective, peer
 X, Y = classes(rows=2003, features=6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("vectors", [True, False])
 def test_parquet_shards(vectors, tmp_path):
     table = pd.DataFrame({"embedding": list(X)}) if vectors else pd.DataFrame(X).add_prefix("x")
@@ -17,7 +18,7 @@ def test_parquet_shards(vectors, tmp_path):
     for part, rows in enumerate(np.array_split(np.arange(2003), 3)):
         table.iloc[rows].to_parquet(tmp_path / f"part-{part}.parquet", index=False)
     (tmp_path / "_SUCCESS").touch()
-    result = sj.fit(tmp_path, target="label", standardize=False, max_memory="150kB")
+    result = sj.fit(tmp_path, target="label", standardize=False, max_memory="150kB", report=False)
     optimum = objective(peer(X, Y, 0, 1 / 2003), X, Y, 0, 1 / 2003)
     assert result.objective == pytest.approx(optimum, rel=1e-9)
     assert np.mean(result.model.predict(tmp_path) != table["label"]) == pytest.approx(

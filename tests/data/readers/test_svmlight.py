@@ -16,6 +16,7 @@ def test_an_svmlight_test_file_takes_the_base_and_width_of_training(base, tmp_pa
     (tmp_path / "test.svm").write_text(f"+1 {base + 1}:5\n-1 {base + 9}:1\n")
     test = sj.load(tmp_path / "test.svm", like=Features.learn(sj.load(tmp_path / "train.svm")))
     assert scipy.sparse.issparse(test.X)
+    assert test.X.indices.dtype == np.int32  # The fingerprints of saved runs depend on it.
     assert test.X.toarray().tolist() == [[0, 5, 0], [0, 0, 0]]
     assert "1 values" in test.notes[0]
 
@@ -30,7 +31,9 @@ def test_svmlight_with_several_labels(tmp_path):
     assert with_label_set(test, data.targets).y.tolist() == [[0, 0, 1], [0, 1, 0]]
 
 
-def test_a_bad_svmlight_line_is_named(tmp_path):
-    (tmp_path / "t.svm").write_text("1 1:2\n\n-1 1:two\n")
-    with pytest.raises(sj.InputError, match=r"Line 3 of .*two"):
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("rest", [[], [""], ["1 1:3"] * 5000], ids=len)
+def test_a_bad_svmlight_line_is_named(end, rest, tmp_path):
+    (tmp_path / "t.svm").write_bytes(end.join(["1 1:2", "", "-1 1:two", *rest]).encode())
+    with pytest.raises(sj.InputError, match=r"Line 3 of .*'-1 1:two'"):
         sj.load(tmp_path / "t.svm")

@@ -5,14 +5,13 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
 import softmax_jax as sj
 from softmax_jax.data.features.features import Features
 from softmax_jax.data.readers.number_formats import as_shown
-
-openpyxl = pytest.importorskip("openpyxl")
 
 ROWS = [["site", "x", "y"], *(["ab"[i // 6], i % 5, i % 2] for i in range(12))]
 
@@ -142,6 +141,9 @@ def test_formulas_as_other_programs_store_them(tmp_path):
     assert as_rows(sj.load(computed, target="y")) == ROWS
     empty_text = with_stored(b'<c r="B5" t="str"><f>""</f><v></v></c>')
     assert np.isnan(sj.load(empty_text, target="y").X["x"].iloc[3])
+    for cell in (b'<c r="B5" t="str"><f>1+2</f></c>', b"<c><f>1+2</f></c>"):
+        with pytest.raises(sj.InputError, match=r"Cell B5 .* formula"):
+            sj.load(with_stored(cell), target="y")
     zero = with_stored(b'<c r="B5"><f>1+2</f><v>0</v></c>')
     with pytest.raises(sj.InputError, match="formula"):  # The workbook asks to be computed.
         sj.load(zero, target="y")

@@ -52,6 +52,7 @@ def test_the_centre_of_a_design_is_kept():
     assert rows_of(design.assign(y=design @ [0.1, 1, 0.2, 3])) == 17
 
 
+@pytest.mark.slow
 def test_a_level_called_average_is_kept():
     for random in map(np.random.default_rng, range(60)):
         numbers = {

@@ -48,8 +48,15 @@ def saved(table, path):
     return path
 
 
+@pytest.fixture(scope="module")
+def clean_shops():
+    return sj.load(SHOPS, target="sales")
+
+
 def assert_reads_as(source, clean, **options):
-    data, expected = (sj.load(own, **{"target": "sales"} | options) for own in (source, clean))
+    options = {"target": "sales"} | options
+    data = sj.load(source, **options)
+    expected = clean if isinstance(clean, sj.Dataset) else sj.load(clean, **options)
     pd.testing.assert_frame_equal(
         data.X.reset_index(drop=True), expected.X.reset_index(drop=True), check_frame_type=False
     )
@@ -84,10 +91,10 @@ SUMMARISED = {
 
 
 @pytest.mark.parametrize("name", SUMMARISED)
-def test_totals_are_left_out(name, tmp_path):
+def test_totals_are_left_out(name, clean_shops, tmp_path):
     table = SUMMARISED[name]
     for source in (table, saved(table, tmp_path / "t.csv"), saved(table, tmp_path / "t.xlsx")):
-        data = assert_reads_as(source, SHOPS)
+        data = assert_reads_as(source, clean_shops)
         assert "a total or a summary" in data.notes[0]
 
 
@@ -165,6 +172,7 @@ def test_a_question_or_a_duration_in_the_first_row_is_data():
     assert len(sj.load(pd.DataFrame({"a": waits, "b": waits * waits.days}))) == 5
 
 
+@pytest.mark.slow
 def test_random_tables_lose_no_row():
     random = np.random.default_rng(0)
     draws = [random.normal, random.standard_cauchy, random.lognormal, random.poisson]
@@ -200,9 +208,9 @@ QUALTRICS = [
 
 @pytest.mark.parametrize("rows", [[["", "", "1/day", "", "EUR"]], QUALTRICS])
 @pytest.mark.parametrize("suffix", ["csv", "xlsx"])
-def test_units_and_questions_below_the_header_are_left_out(rows, suffix, tmp_path):
+def test_units_and_questions_below_the_header_are_left_out(rows, suffix, clean_shops, tmp_path):
     table = stacked(pd.DataFrame(rows, columns=list(SHOPS)), SHOPS)
-    data = assert_reads_as(saved(table, tmp_path / f"t.{suffix}"), SHOPS)
+    data = assert_reads_as(saved(table, tmp_path / f"t.{suffix}"), clean_shops)
     assert "a second header" in data.notes[0]
 
 

@@ -172,8 +172,8 @@ def test_columns_of_one_name_are_refused_only_if_they_are_used(tmp_path):
     ("cell", "role", "advice"),
     [
         ("-Inf", "offset", "exposure of 0, in which nothing can happen. Remove such rows."),
-        ("lots", "offset", "Mend the cell, or remove the row."),
-        ("inf", "weight", "Mend the cell, or remove the row."),
+        ("lots", "offset", "Correct the cell, or remove the row."),
+        ("inf", "weight", "Correct the cell, or remove the row."),
     ],
 )
 def test_a_bad_offset_or_weight_is_not_advised_to_be_a_category(cell, role, advice, tmp_path):

@@ -55,6 +55,28 @@ def read(path, wide, **options):
         )
 
 
+def assert_reads_alike(folder, names, separator, options):
+    frame = pd.DataFrame({name: COLUMNS[name] for name in names}).assign(y=["1.0", "2.50"] * 3)
+    frame.to_csv(folder / "t.csv", sep=separator, index=False)
+    if "categorical" in options:
+        options = {"categorical": names[0].upper()}
+    options = options | {"separator": separator, "header_row": 1}
+    assert read(folder / "t.csv", True, **options) == read(folder / "t.csv", False, **options)
+
+
+@pytest.mark.parametrize(
+    ("names", "separator", "options"),
+    [
+        (["gaps", "padded", "versions", "zeros"], "\t", {}),
+        (["days", "start date", "id", "coded"], "\t", {"missing": "-999"}),
+        (["grouped", "commas", "doubtful"], ";", {}),
+    ],
+)
+def test_columns_that_are_easily_misread_read_alike(names, separator, options, tmp_path):
+    assert_reads_alike(tmp_path, names, separator, options)
+
+
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(
     st.lists(st.sampled_from(list(COLUMNS)), min_size=1, max_size=4, unique=True),
@@ -62,13 +84,7 @@ def read(path, wide, **options):
     st.sampled_from([{}, {}, {"missing": "-999"}, {"decimal": ","}, {"categorical": "first"}]),
 )
 def test_any_mix_of_columns_reads_alike(tmp_path_factory, names, separator, options):
-    path = tmp_path_factory.mktemp("wide") / "t.csv"
-    frame = pd.DataFrame({name: COLUMNS[name] for name in names}).assign(y=["1.0", "2.50"] * 3)
-    frame.to_csv(path, sep=separator, index=False)
-    if "categorical" in options:
-        options = {"categorical": names[0].upper()}
-    options |= {"separator": separator, "header_row": 1}
-    assert read(path, True, **options) == read(path, False, **options)
+    assert_reads_alike(tmp_path_factory.mktemp("wide"), names, separator, options)
 
 
 def test_no_column_of_plain_numbers_is_parsed_on_its_own(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""From a file to its text: unpacked if it is compressed, and decoded."""
+"""Read the text of a file, which may be compressed."""
 
 import bz2
 import contextlib
@@ -16,7 +16,7 @@ from softmax_jax.data.spelling import abridged
 from softmax_jax.errors import InputError, opened, spelled
 from softmax_jax.runtime.limits import require_memory
 
-# A file's first bytes say how it is packed. A browser may unpack it and keep the name `.gz`.
+# Compression is recognised by a file's first bytes, as a browser may unpack it and keep `.gz`.
 COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
@@ -34,7 +34,7 @@ CHUNK_BYTES = 1 << 24
 
 
 def first_bytes(path: Path) -> bytes:
-    """Enough of a file to hold its signature."""
+    """The start of a file, which identifies a binary format."""
     with opened(path), path.open("rb") as file:
         return file.read(16)
 
@@ -48,9 +48,9 @@ def unpacked_name(path: Path) -> str:
 
 
 def read_text(path: Path, encoding: str | None, copies: int) -> str:
-    """All the text of a file, whose reader needs `copies` times its size in memory."""
+    """A file's whole text. It is refused if `copies` times its size would not fit in memory."""
     raw = io.BytesIO()
-    with _unpacked(path) as file:
+    with unpacked(path) as file:
         while chunk := file.read(CHUNK_BYTES):
             raw.write(chunk)
             size = copies * raw.tell()
@@ -70,14 +70,14 @@ def read_text(path: Path, encoding: str | None, copies: int) -> str:
         )
     if not text or text.isspace():
         raise InputError(f"{path} is empty.")
-    return text.replace("\n\ufeff", "\n")  # Files that were joined each have a byte-order mark.
+    return text.replace("\n\ufeff", "\n")  # Concatenated files have several byte-order marks.
 
 
 def first_lines(path: Path) -> list[str]:
-    """The lines in a file's first 64 kB, to tell its format by. The last may be cut short."""
+    """The lines in a file's first 64 kB, which show its format. The last may be cut short."""
     if not path.is_file():  # Reading from a pipe would consume its lines.
         return []
-    with _unpacked(path) as file:
+    with unpacked(path) as file:
         raw = file.read(1 << 16)
     return (_decoded(raw, None) or "").splitlines()
 
@@ -106,7 +106,8 @@ def _decoded(raw: bytes, encoding: str | None) -> str | None:
 
 
 @contextlib.contextmanager
-def _unpacked(path: Path) -> Iterator[IO[bytes]]:
+def unpacked(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file for reading, and decompress it if its first bytes show a compression."""
     with opened(path), contextlib.ExitStack() as stack:
         raw = stack.enter_context(path.open("rb"))
         start = raw.peek()  # A pipe can be opened only once.
