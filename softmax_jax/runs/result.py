@@ -211,6 +211,10 @@ class Result:
         fields = {key: value for key, value in entries.items() if key in self.__dataclass_fields__}
         return dataclasses.replace(self, **fields, summary=self.summary | summary)
 
+    def noting(self, *notes: str) -> "Result":
+        """A copy with these notes after its own."""
+        return self.adding(notes=[*self.notes, *notes])
+
     @property
     def tables(self) -> dict[str, Table]:
         """The tables that have rows, by name."""
