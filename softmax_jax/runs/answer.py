@@ -2,11 +2,12 @@
 
 import html
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from softmax_jax.data.spelling import abridged
+from softmax_jax.runs.fields import Fields
 from softmax_jax.runs.wording import (
     ROWS,
     error_key,
@@ -17,9 +18,6 @@ from softmax_jax.runs.wording import (
     title,
 )
 from softmax_jax.text import printable
-
-if TYPE_CHECKING:
-    from softmax_jax.runs.result import Result
 
 RIVALS = {
     "baseline_error": "error of the majority class",
@@ -37,7 +35,7 @@ class Point(NamedTuple):
     remark: str
 
 
-def answer(result: "Result", brief: bool = False) -> list[Point]:
+def answer(result: Fields, brief: bool = False) -> list[Point]:
     """The settings, what was found (unless `brief`), the scores, and how training ended."""
     if result.model is None:
         return [Point("Status", result.status, "no model was saved")]
@@ -49,13 +47,13 @@ def answer(result: "Result", brief: bool = False) -> list[Point]:
     return [*points, Point("Status", result.status, _proof(result.summary))]
 
 
-def one_line(result: "Result") -> str:
+def one_line(result: Fields) -> str:
     """The main points, without their remarks."""
     points = answer(result, brief=True)
     return printable("; ".join(f"{name[0].lower()}{name[1:]} {value}" for name, value, _ in points))
 
 
-def as_html(result: "Result") -> str:
+def as_html(result: Fields) -> str:
     """The points of `answer` and the notes, as a table for a notebook."""
     rows = [*answer(result), *(Point("Note", "", note) for note in result.notes)]
     cell = '<td style="text-align: left">{}</td>'
@@ -63,12 +61,12 @@ def as_html(result: "Result") -> str:
     return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
 
 
-def selects(result: "Result") -> bool:
+def selects(result: Fields) -> bool:
     """Whether its penalty is one that leaves variables out."""
     return bool(result.l1) or (result.regulariser == "group" and bool(result.strength))
 
 
-def _settings(result: "Result") -> Iterator[Point]:
+def _settings(result: Fields) -> Iterator[Point]:
     summary = result.summary
     best = summary.get("best") or {
         key: summary[key] for key in ("solver", "l1", "l2", "strength") if key in summary
@@ -89,7 +87,7 @@ def _settings(result: "Result") -> Iterator[Point]:
     yield Point("Chosen settings" if "best" in summary else "Settings", settings_text(best), how)
 
 
-def _search(result: "Result") -> Iterator[Point]:
+def _search(result: Fields) -> Iterator[Point]:
     summary = result.summary
     if "cv_score" in summary:
         key = summary["metric"]
@@ -102,7 +100,7 @@ def _search(result: "Result") -> Iterator[Point]:
         yield Point("Within noise", *_noise(result))
 
 
-def _periods(result: "Result") -> Iterator[Point]:
+def _periods(result: Fields) -> Iterator[Point]:
     if result.periods:
         spans = {ROWS[name]: " to ".join(ends) for name, ends in result.periods.items()}
         trained = spans.pop("training")
@@ -110,7 +108,7 @@ def _periods(result: "Result") -> Iterator[Point]:
         yield Point("Trained on", trained, later or "each fold is scored on its future")
 
 
-def _kept(result: "Result") -> Iterator[Point]:
+def _kept(result: Fields) -> Iterator[Point]:
     if (model := result.model) is None or not selects(result):
         return
     kept, names = np.flatnonzero(model.coef.any(axis=0)), model.features.names
@@ -121,7 +119,7 @@ def _kept(result: "Result") -> Iterator[Point]:
     yield Point("Kept", f"{len(kept):,} of {len(names):,} variables", listed)
 
 
-def _goodness(result: "Result") -> Iterator[Point]:
+def _goodness(result: Fields) -> Iterator[Point]:
     summary = result.summary
     if result.inference and result.events is not None:
         rows = f"{result.observations or result.rows:,} rows"
@@ -137,7 +135,7 @@ def _goodness(result: "Result") -> Iterator[Point]:
         yield Point("Against no features", f"p {shown('p_value', result.likelihood_ratio_p)}", test)
 
 
-def _decisions(result: "Result") -> Iterator[Point]:
+def _decisions(result: Fields) -> Iterator[Point]:
     chosen = f"on {ROWS[result.decided_on]} rows" if result.decided_on else ""
     if result.calibrated:
         yield Point("Probabilities", "calibrated", chosen)
@@ -152,7 +150,7 @@ def _decisions(result: "Result") -> Iterator[Point]:
     yield Point("Threshold", rule, remark)
 
 
-def _scores(result: "Result") -> Iterator[Point]:
+def _scores(result: Fields) -> Iterator[Point]:
     summary, split = result.summary, result.scored_on
     against = ", ".join(
         f"{name}: {shown(key, summary[key])}" for key, name in RIVALS.items() if key in summary
@@ -171,7 +169,9 @@ def _scores(result: "Result") -> Iterator[Point]:
         remarks["out_of_fold_auc"] = remarks.pop("train_auc", "")
     for key, remark in remarks.items():
         if summary.get(f"{key}_low") is not None:
-            ends = " to ".join(shown(key, end) for end in result.interval(key))
+            ends = " to ".join(
+                shown(key, end) for end in (summary[f"{key}_low"], summary[f"{key}_high"])
+            )
             remark = f"95% interval {ends}; {remark}".removesuffix("; ")
         yield Point(title(key), shown(key, summary[key]), remark or "the metric that you asked for")
 
@@ -181,7 +181,7 @@ def _is_end_of_interval(key: str, summary: dict[str, Any]) -> bool:
     return end in ("low", "high") and score in summary
 
 
-def _noise(result: "Result") -> tuple[str, str]:
+def _noise(result: Fields) -> tuple[str, str]:
     """How many settings the data cannot tell from the best, and where on each axis they lie."""
     ranking, metric = result.ranking, str(result.metric)
     close = [row for row in ranking if row["within_noise"]]

@@ -95,7 +95,7 @@ def _result_from(saved: dict[str, Any], folder: Path) -> Result:
     if model is not None and PER_ROW_FILE in saved.get("files", ()):
         intact = _file_checksum(folder / PER_ROW_FILE) == saved["files"][PER_ROW_FILE]
         context["per_row"] = read_arrays(folder / PER_ROW_FILE)[1] if intact else {}
-    return Result.of(saved["summary"], saved["tables"], model=model, **context)
+    return Result(model=model, summary=saved["summary"], tables=saved["tables"], **context)
 
 
 def _save_tables(result: Result, folder: Path) -> list[str]:

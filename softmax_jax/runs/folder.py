@@ -76,7 +76,7 @@ class RunFolder:
             return None
         if release_of(self.run) != this_release():
             theirs = load_run(self.path)
-            return self._shown(theirs.adding(notes=[*theirs.notes, other_release_note(self.run)]))
+            return self._shown(theirs.noting(other_release_note(self.run)))
         result = restored_run(self.path)
         return result and self._without_checkpoints(result)
 
@@ -87,16 +87,14 @@ class RunFolder:
             platform: That of the problem which was trained. It is known only once that is placed.
         """
         run = self.run | {"device": device_name(platform)}
-        result = Result.of(
-            plain(result.summary),
-            plain(result.tables),
-            model=result.model,
+        result = dataclasses.replace(
+            result,
+            summary=plain(result.summary),
+            tables=plain(result.tables),
             notes=list(dict.fromkeys(result.notes)),
             details=plain(result.details),
             run=run,
             folder=self.path,
-            trial_models=result.trial_models,
-            per_row=result.per_row,
         )
         if self.path is None:
             return result

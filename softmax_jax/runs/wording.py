@@ -1,10 +1,9 @@
 """Names and number formats of a result's fields, for the terminal, the page and notebooks."""
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from softmax_jax.runs.result import Result
+from softmax_jax.runs.fields import Fields
 
 RATE = re.compile(
     r"precision|recall|((mean_)?(train|validation|test|baseline|counting)_)?"
@@ -98,18 +97,18 @@ def described(row: dict[str, Any], *keys: str) -> str:
     return settings_text({key: row[key] for key in keys if row[key] is not None})
 
 
-def coefficient_title(result: "Result", about: str = "") -> str:
+def coefficient_title(result: Fields, about: str = "") -> str:
     """The heading of the coefficient table, which names its kind of standard error."""
     text = f"Coefficients{about}, in the input's units"
     return f"{text}, with {kind} standard errors" if (kind := result.standard_errors) else text
 
 
-def error_key(result: "Result") -> str:
+def error_key(result: Fields) -> str:
     """What the errors of this run are called."""
     return "mse" if result.summary.get("train_mse") is not None else "error"
 
 
-def evaluated_rows(result: "Result") -> str:
+def evaluated_rows(result: Fields) -> str:
     """Which rows its charts and its table of classes describe."""
     return ROWS[result.details.get("evaluated") or result.summary["scored_on"]]
 

@@ -38,4 +38,4 @@ def sweep(settings, seeds=1, steps=STEPS, rows="validation", **details):
     details |= {"recorded": ["norm", "bias"], "record_at": True}
     tables = {"trials": trials, "curves": curves, "ranking": ranking}
     summary = {"status": "finished", "metric": metric, "best": ranking[0]}
-    return sj.Result.of(summary, tables, details=details, run={"kind": "sweep"})
+    return sj.Result(summary=summary, tables=tables, details=details, run={"kind": "sweep"})

@@ -1,6 +1,7 @@
 """A result's fields, and how it shows itself."""
 
-import dataclasses
+import copy
+import pickle
 import re
 
 import pandas as pd
@@ -15,10 +16,36 @@ X, Y = classes()
 @pytest.mark.slow
 @pytest.mark.parametrize("run", [sj.fit, sj.sweep, sj.cross_validate])
 def test_every_entry_of_the_summary_is_a_field(run):
-    fields = {field.name for field in dataclasses.fields(sj.Result)}
     for result in (run(X, Y, test=(X, Y)), run(*numbers(), loss="squared")):
-        assert result.summary.keys() | result.tables.keys() <= fields
+        assert result.summary.keys() | result.tables.keys() <= set(dir(result))
         assert {key: getattr(result, key) for key in result.summary} == result.summary
+
+
+def test_each_name_is_read_from_the_one_place_that_stores_it():
+    result = sj.Result().adding(test_error=0.25, ranking=[{"lr": 1}], trials=[], own_score=3)
+    assert result.summary == {"test_error": 0.25, "own_score": 3}
+    assert result.tables == {"ranking": [{"lr": 1}]}
+    assert (result.test_error, result.ranking) == (0.25, [{"lr": 1}])
+    assert (result.test_auc_low, result.gap, result.trials) == (None, None, [])
+    assert (result.status, result.higher_is_better) == ("running", False)
+    assert {"test_auc_low", "gap", "trials", "model", "interval"} <= set(dir(result))
+    assert result.noting("a").noting("b", "c").notes == ["a", "b", "c"]
+    assert result.notes == []
+
+
+@pytest.mark.parametrize("name", ["test_eror", "train_error_low", "error", "rankings"])
+def test_a_misspelt_name_is_an_attribute_error(name):
+    with pytest.raises(AttributeError, match=name):
+        getattr(sj.Result(), name)
+
+
+def test_a_result_can_be_copied_and_pickled_but_not_changed():
+    result = sj.Result().adding(test_error=0.25, ranking=[{"lr": 1}])
+    for twin in (copy.copy(result), copy.deepcopy(result), pickle.loads(pickle.dumps(result))):
+        assert twin == result
+        assert (twin.test_error, twin.ranking) == (0.25, [{"lr": 1}])
+    with pytest.raises(AttributeError):
+        result.test_error = 0
 
 
 def test_a_result_shows_its_answer_briefly_and_keeps_users_text_as_text():
