@@ -1,14 +1,16 @@
-"""`fit`, `sweep`, `cross_validate`, `few_shot` and `gradcheck`. options.py says what each takes."""
+"""`fit`, `sweep`, `cross_validate`, `few_shot` and `gradcheck`. options.py says what each takes.
 
-import contextlib
-from collections.abc import Callable, Iterator
-from contextvars import ContextVar
-from pathlib import Path
+The first three read and check their input, and say how to train. `_run` does the rest for all.
+"""
 
+from collections.abc import Callable
+from typing import Any
+
+from softmax_jax.data.dataset import Dataset
 from softmax_jax.declaration import takes
 from softmax_jax.design.fold import Fold
 from softmax_jax.design.held_out import load_data
-from softmax_jax.engine.trainer import training
+from softmax_jax.engine.trainer import Trainer, training
 from softmax_jax.fitting.fitting import train
 from softmax_jax.fitting.gradcheck.check import GradientCheck, check_gradient
 from softmax_jax.fitting.methods import design_for_fit, fit_settings
@@ -18,6 +20,7 @@ from softmax_jax.options import (
     FitOptions,
     GradcheckOptions,
     SweepOptions,
+    TrainingOptions,
 )
 from softmax_jax.runs.folder import open_folder
 from softmax_jax.runs.release import release_of, this_release
@@ -30,8 +33,6 @@ from softmax_jax.search.episodes import Episodes, FewShot
 from softmax_jax.search.sweeps.growing import grown
 from softmax_jax.search.sweeps.sweep import Sweep
 
-_painter: ContextVar[Callable[[Path], bool] | None] = ContextVar("painter", default=None)
-
 
 @takes(FitOptions)
 @in_float64
@@ -40,16 +41,13 @@ def fit(options: FitOptions) -> Result:
     data = load_data(options)
     design, strengths, solver = design_for_fit(data, options)
     require_held_out_rows(design, solver)
-    settings = fit_settings(design, strengths, solver, options)
-    with open_folder("fit", data, settings, options) as folder:
-        if (result := folder.finished()) is None:
-            fold = Fold(design, solver)
-            with training("fit", options, folder.checkpoints()) as trainer:
-                result = train(fold, strengths, solver, trainer, infer=True)
-                result = decided(result, fold, solver, trainer)
-            result = score(result, fold)
-            result = folder.save(result, fold.unpenalised.platform)
-    return _with_report(result) if options.report else result
+
+    def train_model(trainer: Trainer) -> tuple[Result, Fold]:
+        fold = Fold(design, solver)
+        result = train(fold, strengths, solver, trainer, infer=True)
+        return decided(result, fold, solver, trainer), fold
+
+    return _run("fit", train_model, data, fit_settings(design, strengths, solver, options), options)
 
 
 @takes(SweepOptions)
@@ -63,16 +61,13 @@ def sweep(options: SweepOptions) -> Result:
     """
     options, earlier = grown(options)
     search = Sweep(options, earlier)
-    with open_folder(
-        "sweep", search.design.data, search.identity.settings(), options, earlier
-    ) as folder:
-        if (result := folder.finished()) is None:
-            with training("sweep", options, folder.checkpoints()) as trainer:
-                result, fold = search.run(trainer)
-                result = decided(result, fold, None, trainer)
-            result = score(result, fold)
-            result = folder.save(result, fold.unpenalised.platform)
-    return _with_report(result) if options.report else result
+
+    def train_grid(trainer: Trainer) -> tuple[Result, Fold]:
+        result, fold = search.run(trainer)
+        return decided(result, fold, None, trainer), fold
+
+    settings = search.identity.settings()
+    return _run("sweep", train_grid, search.design.data, settings, options, earlier)
 
 
 @takes(CrossValidationOptions)
@@ -86,13 +81,7 @@ def cross_validate(options: CrossValidationOptions) -> Result:
     """
     data = load_data(options)
     search = CrossValidation(data, options)
-    with open_folder("cv", data, search.settings(), options) as folder:
-        if (result := folder.finished()) is None:
-            with training("cv", options, folder.checkpoints()) as trainer:
-                result, fold = search.run(trainer)
-            result = score(result, fold)
-            result = folder.save(result, fold.unpenalised.platform)
-    return _with_report(result) if options.report else result
+    return _run("cv", search.run, data, search.settings(), options)
 
 
 @takes(FewShotOptions)
@@ -117,21 +106,33 @@ def gradcheck(options: GradcheckOptions) -> GradientCheck:
     return check_gradient(options)
 
 
-@contextlib.contextmanager
-def drawing_elsewhere(draw: Callable[[Path], bool] | None) -> Iterator[None]:
-    """Leave a run's report to a function of its folder, unless that returns False."""
-    token = _painter.set(draw)
-    try:
-        yield
-    finally:
-        _painter.reset(token)
+def _run(
+    kind: str,
+    train_with: Callable[[Trainer], tuple[Result, Fold]],
+    data: Dataset,
+    settings: dict[str, Any],
+    options: TrainingOptions,
+    earlier: Result | None = None,
+) -> Result:
+    """Train, score, save and draw. A run that its folder holds already is not trained again.
+
+    Args:
+        train_with: Returns the final model's result, and the rows that it was trained on.
+        settings: With the data, they decide whether a folder holds this run.
+        earlier: The finished sweep that this one extends.
+    """
+    with open_folder(kind, data, settings, options, earlier) as folder:
+        if (result := folder.finished()) is None:
+            with training(kind, options, folder.checkpoints()) as trainer:
+                result, fold = train_with(trainer)
+            result = score(result, fold)
+            result = folder.save(result, fold.unpenalised.platform)
+    return _with_report(result) if options.report else result
 
 
 def _with_report(result: Result) -> Result:
-    """Draw the page and the figures of a saved run, which also restores any that were lost."""
-    if result.folder is None or release_of(result.run) != this_release():
-        return result
-    if (draw := _painter.get()) is None or not draw(result.folder):
+    """Draw the report of a run that this release saved, which also restores any lost figure."""
+    if result.folder is not None and release_of(result.run) == this_release():
         from softmax_jax.reports.page import redraw  # Matplotlib is slow to import.
 
         redraw(result, result.folder)

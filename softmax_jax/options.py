@@ -218,6 +218,7 @@ class TrainingOptions(DataOptions):
     )
     report: bool = option(True, "Draw the report of a run that is saved.", bool)
     progress: bool | None = option(None, "Whether to show a bar. By default, on a terminal.")
+    command_line: str | None = None  # No option: the command passes what was typed, for run.json.
 
     def __post_init__(self) -> None:
         super().__post_init__()

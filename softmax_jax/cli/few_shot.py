@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 import softmax_jax as sj
-from softmax_jax.cli import flags, runner
+from softmax_jax.cli import flags, machines
+from softmax_jax.cli.users_code import with_users_code
 from softmax_jax.options import FewShotOptions
 
 
@@ -25,11 +26,11 @@ def command(data: str, as_json: bool, **chosen: Any) -> None:
     softmax-jax few-shot digits --shots 1,5 --ways 5
     softmax-jax few-shot embeddings.npz --shots 1,4,16 --episodes 50 --l2 1e-5
     """
-    runner.start_jax()
+    machines.start_jax()
     from softmax_jax.cli import output
 
-    options = runner.with_users_code(flags.given(chosen))
-    result = sj.few_shot(data, progress=True, **options)
+    with with_users_code(flags.given(chosen)) as options:
+        result = sj.few_shot(data, progress=True, **options)
     if as_json:
         output.show_json(dataclasses.asdict(result))
     else:

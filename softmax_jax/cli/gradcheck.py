@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import softmax_jax as sj
-from softmax_jax.cli import flags, runner
+from softmax_jax.cli import flags, machines
+from softmax_jax.cli.users_code import with_users_code
 from softmax_jax.options import GradcheckOptions
 from softmax_jax.text import printable
 
@@ -35,10 +36,11 @@ def command(data: str, as_json: bool, **chosen: Any) -> None:
     softmax-jax gradcheck --batch-grad mine.py:gradient
     softmax-jax gradcheck --loss mine.py:hinge --grad mine.py:hinge_grad
     """
-    runner.start_jax()
+    machines.start_jax()
     from softmax_jax.cli import output
 
-    check = sj.gradcheck(data, **runner.with_users_code(flags.given(chosen)))
+    with with_users_code(flags.given(chosen)) as options:
+        check = sj.gradcheck(data, **options)
     if as_json:
         output.show_json({"passed": check.passed, **dataclasses.asdict(check)})
     else:

@@ -16,7 +16,6 @@ from softmax_jax.cli import (
     interrupts,
     predict,
     report,
-    runner,
     training,
 )
 from softmax_jax.errors import InputError, spelling_options
@@ -40,13 +39,13 @@ class Commands(click.Group):
         # Imports make many objects that last. Searching them for garbage is time lost.
         gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
         try:
-            return super().__call__(*args, obj=runner.OWN_PROCESS, **kwargs)
+            return super().__call__(*args, **kwargs)
         finally:
             gc.freeze()
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with runner.blaming_users_files(), spelling_options(flags.as_flag):
+            with spelling_options(flags.as_flag):
                 return super().invoke(ctx)
         except BrokenPipeError:
             raise

@@ -1,11 +1,19 @@
 """softmax-jax fit, sweep and cv"""
 
+import shlex
+import sys
 from typing import Any
 
 import click
 
-from softmax_jax.cli import flags, runner
+import softmax_jax as sj
+from softmax_jax.cli import flags, machines
+from softmax_jax.cli.users_code import with_users_code
+from softmax_jax.errors import InputError
 from softmax_jax.options import CrossValidationOptions, FitOptions, SweepOptions
+from softmax_jax.text import printable
+
+FAILURES = ("diverged", "max_iterations", "stalled", "separable")
 
 
 @click.command("fit")
@@ -22,7 +30,7 @@ def fit(data: str, as_json: bool, **chosen: Any) -> None:
     softmax-jax fit heart.csv --target chd --l2 0     with standard errors and p-values
     softmax-jax fit mnist --solver sgd --lr 0.2 --batch-size 100 --epochs 10
     """
-    runner.train("fit", data, as_json, chosen)
+    train("fit", data, as_json, flags.given(chosen))
 
 
 @click.command("sweep")
@@ -40,7 +48,7 @@ def sweep(data: str, as_json: bool, **chosen: Any) -> None:
     \b
     softmax-jax sweep mnist --lr 0.01:3:16 --batch-size 50,100,500 --seeds 3
     """
-    runner.train("sweep", data, as_json, chosen)
+    train("sweep", data, as_json, flags.given(chosen))
 
 
 @click.command("cv")
@@ -57,4 +65,21 @@ def cv(data: str, as_json: bool, **chosen: Any) -> None:
     softmax-jax cv patients.csv --target diagnosis
     softmax-jax cv sales.xlsx --target price --loss squared --penalty l1 --rule 1se
     """
-    runner.train("cross_validate", data, as_json, chosen)
+    train("cross_validate", data, as_json, flags.given(chosen))
+
+
+def train(function: str, data: str, as_json: bool, options: dict[str, Any]) -> None:
+    """Call `fit`, `sweep` or `cross_validate`, show the result, and exit with its status."""
+    machines.start_jax(**{name: options.pop(name) for name in machines.OPTIONS if name in options})
+    from softmax_jax.cli import output
+
+    options.setdefault("out", "runs/{id}")
+    typed = printable(shlex.join(["softmax-jax", *sys.argv[1:]]))
+    with machines.exiting_alone(), with_users_code(options) as options:
+        in_order = options.pop("no_shuffle", False)
+        if in_order and options.setdefault("sampling", "order") not in ("order", ["order"]):
+            raise InputError("--no-shuffle contradicts --sampling. Give one of them.")
+        result = getattr(sj, function)(data, progress=True, command_line=typed, **options)
+    if result.folder is not None:  # Of several machines, only the first has one.
+        output.show_result(result, as_json, options.get("report", True))
+    sys.exit(int(result.status in FAILURES))

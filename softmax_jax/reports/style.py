@@ -1,7 +1,6 @@
 """What all charts share: size, colours, safe text, and the areas that show a value on hover."""
 
 import contextlib
-import contextvars
 import dataclasses
 import io
 import math
@@ -32,7 +31,7 @@ DASHES = ("-", "--", ":")
 WIDTH = 6.4  # In inches.
 LABEL_GAP = 0.1  # Between labels that stand side by side.
 DPI = 130
-HOVER_REACH = 0.012  # How near to a point its text shows, as a fraction of the figure.
+HOVER_RADIUS = 0.012  # How near to a point its text shows, as a fraction of the figure.
 STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 10.5,
@@ -50,7 +49,6 @@ _SETTINGS = {
     for key in mpl.rcParamsDefault
     if not key.startswith(("backend", "interactive"))
 } | dict(mpl.RcParams(STYLE))
-_in_our_style = contextvars.ContextVar("in_our_style", default=False)
 _drawing = threading.RLock()  # Matplotlib is not safe for threads, so they take turns.
 
 
@@ -96,7 +94,7 @@ class Chart:
         to_figure = (ax.transData - self.figure.transFigure).transform
         points = np.reshape(points, (-1, 2)).astype(float)
         if cell is None:
-            low, high = to_figure(points) - HOVER_REACH, to_figure(points) + HOVER_REACH
+            low, high = to_figure(points) - HOVER_RADIUS, to_figure(points) + HOVER_RADIUS
         else:
             low, high = (to_figure(points + sign * np.array(cell) / 2) for sign in (-1, 1))
         for a, b, text in zip(low, high, texts, strict=True):
@@ -123,22 +121,20 @@ def styled() -> Iterator[None]:
     Matplotlib has one set of settings for the whole process. `rc_context` would restyle other
     threads' plots, and undo their changes. So we set nothing, and divert this thread's reads.
     """
+    drawer = threading.get_ident()
+
+    class Diverted(mpl.RcParams):
+        def __getitem__(self, key: Any) -> Any:
+            if key in _SETTINGS and threading.get_ident() == drawer:
+                return _SETTINGS[key]
+            return super().__getitem__(key)
+
     with _drawing, _without_glyph_warnings():
-        usual = type(mpl.rcParams)
-        mpl.rcParams.__class__ = _DivertedSettings
-        token = _in_our_style.set(True)
+        usual, mpl.rcParams.__class__ = type(mpl.rcParams), Diverted
         try:
             yield
         finally:
-            _in_our_style.reset(token)
             mpl.rcParams.__class__ = usual
-
-
-class _DivertedSettings(mpl.RcParams):
-    def __getitem__(self, key: Any) -> Any:
-        if _in_our_style.get() and key in _SETTINGS:
-            return _SETTINGS[key]
-        return super().__getitem__(key)
 
 
 @contextlib.contextmanager

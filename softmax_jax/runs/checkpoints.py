@@ -18,22 +18,25 @@ CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 1.0, 0.05
 class Checkpoints:
     """Named snapshots of unfinished work. Without a folder, none are kept.
 
+    Of several machines, all load them and only the first saves them.
+
     Args:
         sharers: How many such objects are in use at once. They share the time for saving.
     """
 
     def __init__(self, folder: Path | None = None, sharers: int = 1) -> None:
         self.folder, self._share = folder, CHECKPOINT_SHARE / sharers
+        self._saves = folder is not None and hosts.is_first()
         self._next = time.monotonic() + CHECKPOINT_SECONDS
 
     @property
     def due(self) -> bool:
         """Whether enough work has been done since the last one."""
-        return self.folder is not None and hosts.is_first() and time.monotonic() >= self._next
+        return self._saves and time.monotonic() >= self._next
 
     def save(self, name: str, header: dict[str, Any], arrays: dict[str, Any]) -> None:
         """Replace the snapshot of this name."""
-        if self.folder is not None and hosts.is_first():
+        if self.folder and self._saves:
             began = time.monotonic()
             self.folder.mkdir(parents=True, exist_ok=True)
             checksum = {"checksum": _checksum(header, arrays)}

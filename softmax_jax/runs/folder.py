@@ -1,7 +1,6 @@
 """The run folder: claimed by one run and one process, and resumable at any moment."""
 
 import contextlib
-import contextvars
 import dataclasses
 import io
 import platform
@@ -48,8 +47,6 @@ GROWING_SETTINGS = {
 }
 # These may change once they have several values.
 GROWING_LISTS = ("solver", "sampling", "loss", "start", "augment")
-# The command line that started the run, if one did.
-command_line: contextvars.ContextVar[str | None] = contextvars.ContextVar("command", default=None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,11 +56,13 @@ class RunFolder:
     Attributes:
         run: The contents of run.json.
         growing: Whether the folder holds an earlier, smaller sweep. That stays whole until `save`.
+        temporary: Whether it is a copy of the first machine's folder, which ends with the run.
     """
 
     path: Path | None
     run: dict[str, Any]
     growing: bool = False
+    temporary: bool = False
 
     def checkpoints(self) -> Checkpoints:
         """Those of this run."""
@@ -75,10 +74,13 @@ class RunFolder:
         if self.path is None or self.growing:
             return None
         if release_of(self.run) != this_release():
-            theirs = load_run(self.path)
-            return self._shown(theirs.noting(other_release_note(self.run)))
-        result = restored_run(self.path)
-        return result and self._without_checkpoints(result)
+            result = load_run(self.path).noting(other_release_note(self.run))
+        elif restored := restored_run(self.path):
+            result = restored
+            shutil.rmtree(self.path / CHECKPOINTS, ignore_errors=True)
+        else:
+            return None
+        return result.adding(folder=None) if self.temporary else result
 
     def save(self, result: Result, platform: str | None) -> Result:
         """Write the result, and return it exactly as it would come back from the folder.
@@ -94,25 +96,17 @@ class RunFolder:
             notes=list(dict.fromkeys(result.notes)),
             details=plain(result.details),
             run=run,
-            folder=self.path,
+            folder=None if self.temporary else self.path,
         )
-        if self.path is None:
+        if result.folder is None:
             return result
         if run != self.run and not self.growing:
-            write_json(self.path / RUN_FILE, run)
-        save_result(result, self.path)
+            write_json(result.folder / RUN_FILE, run)
+        save_result(result, result.folder)
         if self.growing:
-            write_json(self.path / RUN_FILE, run)
-        return self._without_checkpoints(result)
-
-    def _without_checkpoints(self, result: Result) -> Result:
-        assert self.path is not None
-        shutil.rmtree(self.path / CHECKPOINTS, ignore_errors=True)
-        return self._shown(result)
-
-    def _shown(self, result: Result) -> Result:
-        """Of several processes, only the first has a folder that lasts."""
-        return result if hosts.is_first() else result.adding(folder=None)
+            write_json(result.folder / RUN_FILE, run)
+        shutil.rmtree(result.folder / CHECKPOINTS, ignore_errors=True)
+        return result
 
 
 @contextlib.contextmanager
@@ -131,7 +125,7 @@ def open_folder(
     out = options.out
     run: dict[str, Any] = {
         "kind": kind,
-        "command": command_line.get() or call_text(FUNCTIONS[kind], options),
+        "command": options.command_line or call_text(FUNCTIONS[kind], options),
         "settings": without_rows(described(settings)),
         "data": {"name": data.name, "rows": len(data)},
         "device": device_name(),
@@ -147,15 +141,9 @@ def open_folder(
     version, run["source"] = this_release()
     run["versions"] = {"softmax_jax": version, "python": platform.python_version(), **versions}
     path = folder_for(out, run)
-    if earlier is not None:
-        with _claimed_to_grow(path, run, earlier.run) as folder:
-            yield folder
-        return
-    with contextlib.ExitStack() as stack:
-        hosts.agreed(lambda: hosts.is_first() and stack.enter_context(claimed(path, run)))
-        if hosts.several():
-            path = stack.enter_context(_mirrored(path))
-        yield RunFolder(path, read_json(path / RUN_FILE))
+    claim = _claimed(path, run) if earlier is None else _claimed_to_grow(path, run, earlier.run)
+    with claim as folder:
+        yield folder
 
 
 def finished_sweep(out: str | Path | None) -> Result:
@@ -197,15 +185,23 @@ def _claimed_to_grow(
 
 
 @contextlib.contextmanager
-def _mirrored(folder: Path) -> Iterator[Path]:
-    """The first process's folder. The others get a temporary copy, and need no shared disk."""
+def _claimed(path: Path, run: dict[str, Any]) -> Iterator[RunFolder]:
+    """Of several machines, the first claims the folder. The others get a copy of its files."""
+    first = hosts.is_first()
+    with contextlib.ExitStack() as stack:
+        hosts.agreed(lambda: first and stack.enter_context(claimed(path, run)))
+        if hosts.several():
+            packed = hosts.from_all(_zipped(path) if first else b"")[0]
+            if not first:
+                path = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+                zipfile.ZipFile(io.BytesIO(packed)).extractall(path)
+        yield RunFolder(path, read_json(path / RUN_FILE), temporary=not first)
+
+
+def _zipped(folder: Path) -> bytes:
+    """The files that a run resumes from."""
     packed = io.BytesIO()
-    if hosts.is_first():
-        with zipfile.ZipFile(packed, "w") as archive:
-            for file in (*folder.glob("*.json"), *folder.glob("**/*.npz")):
-                archive.write(file, file.relative_to(folder))
-    received = hosts.from_all(packed.getvalue())[0]
-    with tempfile.TemporaryDirectory() as copy, zipfile.ZipFile(io.BytesIO(received)) as archive:
-        if not hosts.is_first():
-            archive.extractall(copy)
-        yield folder if hosts.is_first() else Path(copy)
+    with zipfile.ZipFile(packed, "w") as archive:
+        for file in (*folder.glob("*.json"), *folder.glob("**/*.npz")):
+            archive.write(file, file.relative_to(folder))
+    return packed.getvalue()

@@ -33,10 +33,10 @@ def assert_interrupted(process):
 @pytest.mark.parametrize("moment", MOMENTS)
 def test_ctrl_c_ends_a_command_during(moment, spawn):
     code = f"""{PREAMBLE}
-from softmax_jax.cli import main, runner
+from softmax_jax.cli import main, training
 def train(*_):
     {MOMENTS[moment]}
-runner.train = train
+training.train = train
 main()
 """
     assert_interrupted(spawn("-c", code, "fit", "digits"))
