@@ -158,7 +158,10 @@ class TrainingOptions(DataOptions):
     """What every way of training shares: the rest of the model, held-out rows, the run folder."""
 
     regulariser: str | Regulariser | Function | None = option(
-        None, "A further penalty: group, or your own. With one, l1 and l2 default to 0.", "code"
+        None,
+        "A further penalty: group for the group lasso, or your own. With one, "
+        "l1 and l2 default to 0.",
+        "code",
     )
     penalty_factors: Sequence[float] | Mapping[str, float] | None = option(
         None,
@@ -188,7 +191,7 @@ class TrainingOptions(DataOptions):
         "P|METRIC",
     )
     calibrate: bool | None = option(
-        None, "Correct the probabilities on held-out rows, so that they come true.", bool
+        None, "Correct the probabilities to match the frequencies in held-out rows.", bool
     )
     gradient: Literal["closed-form", "autodiff"] = option(
         "closed-form", "Whether to differentiate by hand or by JAX.", ("closed-form", "autodiff")
@@ -204,12 +207,18 @@ class TrainingOptions(DataOptions):
     test_labels: Any = option(
         None, "The labels of test data that has none, as an .npy file does.", str, "FILE"
     )
-    test_fraction: float | None = option(None, "Or hold out this part of the rows.", float)
+    test_fraction: float | None = option(
+        None, "The share of the rows to hold out as test data.", float
+    )
     validation: Any = option(None, "Data to choose settings on.", str, "DATA")
-    validation_labels: Any = option(None, "The labels of such data, if it has none.", str, "FILE")
-    validation_fraction: float | None = option(None, "Or hold out this part of the rows.", float)
-    split_seed: int = option(0, "Decides which rows are held out.", int)
-    seed: int = option(0, "Decides the minibatches and random starts, or the folds.", int)
+    validation_labels: Any = option(
+        None, "The labels of validation data that has none.", str, "FILE"
+    )
+    validation_fraction: float | None = option(
+        None, "The share of the rows to hold out as validation data.", float
+    )
+    split_seed: int = option(0, "The seed that decides which rows are held out.", int)
+    seed: int = option(0, "The seed of the minibatches and random starts, or of the folds.", int)
     out: str | Path | None = option(
         None,
         "The run folder to save to, or to resume from. The command's default is under runs/.",
@@ -269,8 +278,12 @@ class ToleranceOptions(TrainingOptions):
         "or your own. A single fit also takes sgd.",
         "code",
     )
-    tol: float = option(DEFAULT_TOL, "The relative gap that counts as converged.", float)
-    max_iterations: int | None = option(None, "The most steps. By default the solver's own.", int)
+    tol: float = option(
+        DEFAULT_TOL, "The relative gap to the optimum that counts as converged.", float
+    )
+    max_iterations: int | None = option(
+        None, "The limit on the solver's steps. Each solver has its own default.", int
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -278,7 +291,7 @@ class EpochOptions(TrainingOptions):
     """For training on minibatches."""
 
     epochs: int | None = option(None, "Passes over the data, for SGD. By default 10.", int)
-    steps: int | None = option(None, "A budget of updates, in place of epochs.", int)
+    steps: int | None = option(None, "The number of updates, in place of epochs.", int)
     momentum: Numbers | None = option(None, MOMENTUM, float)
     weight_decay: Numbers | None = option(None, WEIGHT_DECAY, float)
     schedule: Any = option(None, SCHEDULES, "code")
@@ -324,7 +337,8 @@ class FitOptions(ToleranceOptions, EpochOptions):
     l1: float | None = option(None, "The strength of the L1 penalty.", float)
     l2: float | None = option(
         None,
-        "The strength of the L2 penalty. With no other, classes get 1/rows, or on text 0.1/rows.",
+        "The strength of the L2 penalty. A classifier without another penalty gets 1/rows, or on "
+        "text 0.1/rows.",
         float,
     )
     strength: float | None = option(None, "The regulariser's strength. By default 1/rows.", float)
@@ -350,7 +364,7 @@ class SweepOptions(EpochOptions):
         "rates",
     )
     batch_size: int | str | Sequence[int | str] | None = option(
-        None, "Batch sizes, among which full may be. By default 25, 100 and 400.", "sizes"
+        None, "Batch sizes, where full means all rows. By default 25, 100 and 400.", "sizes"
     )
     l1: Numbers | None = option(None, "Strengths of the L1 penalty.", "floats")
     l2: Numbers | None = option(
@@ -365,7 +379,9 @@ class SweepOptions(EpochOptions):
     solver: Any = option(
         None, "Stochastic solvers of your own, beside or in place of sgd.", "codes"
     )
-    sampling: Any = option(None, f"Of {', '.join(SAMPLINGS)}. By default shuffle.", "codes")
+    sampling: Any = option(
+        None, f"How minibatches are drawn: {', '.join(SAMPLINGS)}. By default shuffle.", "codes"
+    )
     loss: Any = option(None, f"{LOSSES} Several must take the same targets.", "codes")
     start: Any = option(None, f"One or several starts, each {STARTS}.", "starts")
     augment: Any = option(None, f"{AUGMENT} Several are an axis.", "codes", "FILE.py:NAME,…")
@@ -376,7 +392,10 @@ class SweepOptions(EpochOptions):
         "trials",
     )
     validation_fraction: float | None = option(
-        None, "Or hold out this part of the rows: by default 0.1. With 0, all rows train.", float
+        None,
+        "The share of the rows to hold out as validation data, by default 0.1. With 0, all rows "
+        "train.",
+        float,
     )
     seeds: int | Sequence[int] = option(1, "How many seeds to average over.", int)
     metric: Metrics = option(
@@ -406,9 +425,15 @@ class CrossValidationOptions(ToleranceOptions):
     folds: int | Iterable[tuple[Any, Any]] | None = option(
         None, "How many stratified folds. By default the validation data if any, or else 5.", int
     )
-    l1: Numbers | None = option(None, "Your own strengths of the L1 penalty.", "floats")
-    l2: Numbers | None = option(None, "Your own strengths of the L2 penalty.", "floats")
-    strength: Numbers | None = option(None, "Your own strengths of the regulariser.", "floats")
+    l1: Numbers | None = option(
+        None, "Strengths of the L1 penalty, in place of the automatic grid.", "floats"
+    )
+    l2: Numbers | None = option(
+        None, "Strengths of the L2 penalty, in place of the automatic grid.", "floats"
+    )
+    strength: Numbers | None = option(
+        None, "Strengths of the regulariser, in place of the automatic grid.", "floats"
+    )
     penalty: Literal["l2", "l1", "elasticnet"] | None = option(
         None, "The kind of automatic grid. By default l2.", ("l2", "l1", "elasticnet")
     )
@@ -433,7 +458,7 @@ class CrossValidationOptions(ToleranceOptions):
     )
     refit: bool = option(True, "Train the final model on the validation rows too.", bool)
     screen: bool = option(
-        True, "Leave the fits of a large search at a loose gap once they cannot win.", bool
+        True, "Stop a fit of a large search early, once its setting cannot win.", bool
     )
 
 
@@ -445,7 +470,7 @@ class FewShotOptions(ToleranceOptions):
     episodes: int = option(20, "How many draws of those rows to average over.", int)
     ways: int | None = option(None, "Classes per episode, drawn at random. By default all.", int)
     l2: Numbers | None = option(None, "Strengths of the L2 penalty. By default 1/rows.", "floats")
-    seed: int = option(0, "Decides the draws.", int)
+    seed: int = option(0, "The seed of the draws.", int)
 
     unused = (
         *("keep", "out", "report", "classes", "weight_kind", "regulariser", "centre", "bounds"),
@@ -460,12 +485,14 @@ class GradcheckOptions(DataOptions):
 
     data: Any = option("digits", DATA)
     _: dataclasses.KW_ONLY
-    grad: Function | None = option(None, "Your own gradient of the loss in h.", "code")
+    grad: Function | None = option(
+        None, "Your own gradient of one example's loss in its outputs h.", "code"
+    )
     batch_grad: Function | None = option(
-        None, "Or your own gradient of the mean loss in Θ, as a function (theta, X, y).", "code"
+        None, "Your own gradient of the mean loss in Θ, as a function (theta, X, y).", "code"
     )
     batch_size: int = option(100, "How many rows to check on.", int)
-    seed: int = option(0, "Decides the rows, the weights and the directions of differences.", int)
+    seed: int = option(0, "The seed of the rows, the weights and the finite differences.", int)
 
     unused = ("keep", "group", "order", "offset")
 

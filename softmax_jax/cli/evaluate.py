@@ -6,6 +6,7 @@ import click
 
 import softmax_jax as sj
 from softmax_jax.cli import flags
+from softmax_jax.cli.grouped_help import Command
 from softmax_jax.data.reading import Reading
 from softmax_jax.options import TrainingOptions
 from softmax_jax.runs.wording import heading, shown
@@ -15,7 +16,7 @@ MOST_SHOWN_CLASSES = 20
 ENDS = {"value": "", "ci_low": "_low", "ci_high": "_high"}
 
 
-@click.command("evaluate")
+@click.command("evaluate", cls=Command, common="target labels group")
 @click.argument("model")
 @click.argument("data")
 @flags.flags_of(Reading, only=(*flags.OF_LABELS, "group", *flags.OF_FILES))

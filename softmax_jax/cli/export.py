@@ -6,20 +6,26 @@ import click
 
 import softmax_jax as sj
 from softmax_jax.cli import flags
+from softmax_jax.cli.grouped_help import Command
 from softmax_jax.text import printable
 
 
-@click.command("export")
+@click.command("export", cls=Command, common="kind out")
 @click.argument("model")
 @click.option(
-    "--format", "kind", type=click.Choice(["onnx", "json"]), help="[default: as --out ends]"
+    "--format",
+    "kind",
+    type=click.Choice(["onnx", "json"]),
+    help="By default, the ending of --out decides.",
 )
-@click.option("--out", metavar="FILE", help="[default: beside the model, as model.onnx or .json]")
+@click.option(
+    "--out", metavar="FILE", help="By default, model.onnx or model.json beside the model."
+)
 @flags.as_json
 def command(model: str, kind: str | None, out: str | None, as_json: bool) -> None:
-    """Write a saved model for other programs, and print the file's name.
+    """Write a saved model as ONNX or JSON, for other programs.
 
-    MODEL is a run folder or its model.npz.
+    MODEL is a run folder or its model.npz. The new file's name is printed.
 
     \b
     softmax-jax export runs/heart --format onnx

@@ -8,11 +8,12 @@ import click
 
 import softmax_jax as sj
 from softmax_jax.cli import flags, machines
+from softmax_jax.cli.grouped_help import Command
 from softmax_jax.cli.users_code import with_users_code
 from softmax_jax.options import FewShotOptions
 
 
-@click.command("few-shot")
+@click.command("few-shot", cls=Command, common="target shots ways episodes l2 test seed")
 @click.argument("data")
 @flags.flags_of(FewShotOptions)
 @flags.as_json

@@ -91,7 +91,7 @@ def _pair(text: str, param: click.Parameter, ctx: click.Context) -> list[float |
     """LOW,HIGH, of which either may be empty."""
     if len(sides := [side.strip() for side in text.split(",")]) != 2:
         raise click.BadParameter(
-            "write LOW,HIGH, such as 0,1 or just 0, for no upper one.", ctx, param
+            "write LOW,HIGH. Either may be empty, as in '0,' for no upper bound.", ctx, param
         )
     number = click.types.convert_type(float)
     return [number.convert(side, param, ctx) if side else None for side in sides]
@@ -236,10 +236,12 @@ machines = together(
     click.option(
         "--device",
         type=click.Choice(["cpu", "gpu"]),
-        help="[default: all GPUs, unless the problem is tiny]",
+        help="Where to train. By default on all GPUs, unless the problem is tiny.",
     ),
-    click.option("--coordinator", metavar="HOST:PORT", help="For several machines: process 0."),
+    click.option(
+        "--coordinator", metavar="HOST:PORT", help="For several machines, the address of process 0."
+    ),
     click.option("--processes", type=int, help="How many processes take part."),
-    click.option("--process-id", type=int, help="This one's number, from 0."),
-    click.option("--slurm", is_flag=True, help="Take those three from Slurm."),
+    click.option("--process-id", type=int, help="The number of this process, from 0."),
+    click.option("--slurm", is_flag=True, help="Take the three options above from Slurm."),
 )

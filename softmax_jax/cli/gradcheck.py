@@ -9,6 +9,7 @@ import click
 
 import softmax_jax as sj
 from softmax_jax.cli import flags, machines
+from softmax_jax.cli.grouped_help import Command
 from softmax_jax.cli.users_code import with_users_code
 from softmax_jax.options import GradcheckOptions
 from softmax_jax.text import printable
@@ -20,7 +21,7 @@ WIDTH, WIDEST_HEADING = 100, 28
 FORMATS = {"h": ".4f", "theta": ".4f", "z": ".6f", "closed_form": ".12f", "autodiff": ".12f"}
 
 
-@click.command("gradcheck")
+@click.command("gradcheck", cls=Command, common="loss grad batch_grad batch_size seed")
 @click.argument("data", default="digits")
 @flags.flags_of(GradcheckOptions)
 @flags.as_json

@@ -43,6 +43,10 @@ class Commands(click.Group):
         finally:
             gc.freeze()
 
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        """In the order of use, and not of the alphabet."""
+        return list(self.commands)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             with spelling_options(flags.as_flag):

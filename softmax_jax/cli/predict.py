@@ -10,11 +10,12 @@ import click
 
 import softmax_jax as sj
 from softmax_jax.cli import flags
+from softmax_jax.cli.grouped_help import Command
 from softmax_jax.data.reading import Reading
 from softmax_jax.text import printable, write_csv
 
 
-@click.command("predict")
+@click.command("predict", cls=Command, common="keep explain")
 @click.argument("model")
 @click.argument("data")
 @flags.flags_of(Reading, only=("keep", "offset", *flags.OF_FILES))

@@ -6,13 +6,16 @@ import click
 
 import softmax_jax as sj
 from softmax_jax.cli import flags
+from softmax_jax.cli.grouped_help import Command
 from softmax_jax.text import printable
 
 
-@click.command("report")
+@click.command("report", cls=Command, common="out figures")
 @click.argument("runs", nargs=-1, required=True, metavar="RUN...")
 @click.option(
-    "--out", metavar="FILE", help="The page.  [default: report.html in the run, or comparison.html]"
+    "--out",
+    metavar="FILE",
+    help="The page. By default report.html in the run folder, or comparison.html for several runs.",
 )
 @click.option(
     "--figures",

@@ -8,6 +8,7 @@ import click
 
 import softmax_jax as sj
 from softmax_jax.cli import flags, machines
+from softmax_jax.cli.grouped_help import Command
 from softmax_jax.cli.users_code import with_users_code
 from softmax_jax.errors import InputError
 from softmax_jax.options import CrossValidationOptions, FitOptions, SweepOptions
@@ -16,7 +17,7 @@ from softmax_jax.text import printable
 FAILURES = ("diverged", "max_iterations", "stalled", "separable")
 
 
-@click.command("fit")
+@click.command("fit", cls=Command, common="target loss l2 l1 test test_fraction solver out report")
 @click.argument("data")
 @flags.flags_of(FitOptions)
 @flags.no_shuffle
@@ -33,7 +34,11 @@ def fit(data: str, as_json: bool, **chosen: Any) -> None:
     train("fit", data, as_json, flags.given(chosen))
 
 
-@click.command("sweep")
+@click.command(
+    "sweep",
+    cls=Command,
+    common="target lr batch_size epochs optimizer l2 seeds metric test_fraction out report",
+)
 @click.argument("data", default="digits")
 @flags.flags_of(SweepOptions)
 @flags.no_shuffle
@@ -51,7 +56,9 @@ def sweep(data: str, as_json: bool, **chosen: Any) -> None:
     train("sweep", data, as_json, flags.given(chosen))
 
 
-@click.command("cv")
+@click.command(
+    "cv", cls=Command, common="target loss penalty folds metric rule test test_fraction out report"
+)
 @click.argument("data")
 @flags.flags_of(CrossValidationOptions)
 @flags.machines
