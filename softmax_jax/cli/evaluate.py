@@ -12,7 +12,6 @@ from softmax_jax.options import TrainingOptions
 from softmax_jax.runs.wording import heading, shown
 from softmax_jax.text import printable
 
-MOST_SHOWN_CLASSES = 20
 ENDS = {"value": "", "ci_low": "_low", "ci_high": "_high"}
 
 
@@ -29,6 +28,7 @@ def command(model: str, data: str, as_json: bool, **reading: Any) -> None:
     trained on. Of a source with a test part, such as mnist, that part is scored.
     """
     from softmax_jax.cli import output
+    from softmax_jax.runs.tables import LARGEST_CONFUSION_MATRIX, confused_pairs
 
     trained = sj.load_model(model)
     metrics = sj.evaluate(trained, data, **flags.given(reading))
@@ -37,12 +37,14 @@ def command(model: str, data: str, as_json: bool, **reading: Any) -> None:
     else:
         if "per_class" in metrics:
             output.show_table("Classes", metrics["per_class"], rest=" with --json")
-        if "confusion" in metrics and len(trained.classes) <= MOST_SHOWN_CLASSES:
+        if "confusion" in metrics and len(trained.classes) <= LARGEST_CONFUSION_MATRIX:
             output.show_matrix(
                 "Confusion matrix: a row per true class, a column per predicted one",
                 [row["class"] for row in metrics["per_class"]],
                 metrics["confusion"],
             )
+        elif "confusion" in metrics and (pairs := confused_pairs(metrics)):
+            output.show_table("The most confused classes", pairs)
         scores = [
             {"score": heading(name)}
             | {column: shown(name, metrics[name + end]) for column, end in ENDS.items()}

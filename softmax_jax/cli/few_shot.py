@@ -11,6 +11,7 @@ from softmax_jax.cli import flags, machines
 from softmax_jax.cli.grouped_help import Command
 from softmax_jax.cli.users_code import with_users_code
 from softmax_jax.options import FewShotOptions
+from softmax_jax.runs.wording import shown
 
 
 @click.command("few-shot", cls=Command, common="target shots ways episodes l2 test seed")
@@ -44,8 +45,6 @@ def command(data: str, as_json: bool, **chosen: Any) -> None:
 
 def _with_intervals(row: dict[str, Any]) -> dict[str, Any]:
     """A row of means in which each score and its interval share a cell."""
-    from softmax_jax.runs.wording import shown
-
     cells = {"shots": row["shots"], "l2": row["l2"]}
     for name in (name for name in row if f"{name}_low" in row):
         mean, low, high = (shown(name, row[name + end]) for end in ("", "_low", "_high"))

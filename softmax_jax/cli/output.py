@@ -13,7 +13,8 @@ from softmax_jax.data.features.column import Column, described_together
 from softmax_jax.models.storage import plain
 from softmax_jax.runs.answer import answer, selects
 from softmax_jax.runs.result import Result, Table
-from softmax_jax.runs.wording import COMPARISONS, coefficient_title, heading, shown
+from softmax_jax.runs.tables import BEST_OF_EACH, best_of_each, coefficient_title, columns_read
+from softmax_jax.runs.wording import heading, shown
 from softmax_jax.text import printable
 
 MOST_ROWS = 40
@@ -35,10 +36,15 @@ def show_notes(notes: Iterable[str]) -> None:
         click.echo(f"Note: {printable(note)}", err=True)
 
 
-def show_table(title: str, rows: Table, most: int = MOST_ROWS, rest: str = "") -> None:
-    """Print the first `most` rows, with numbers aligned right. `rest` says where the others are."""
+def show_table(
+    title: str, rows: Table, most: int = MOST_ROWS, rest: str = "", score: str | None = None
+) -> None:
+    """Print the first `most` rows, with numbers aligned right.
+
+    `rest` says where the others are, and `score` is as in `shown`.
+    """
     keys = list(rows[0])
-    cells = [[printable(shown(key, row[key])) for key in keys] for row in rows[:most]]
+    cells = [[printable(shown(key, row[key], score)) for key in keys] for row in rows[:most]]
     sides = ["left" if isinstance(rows[0][key], str) else "right" for key in keys]
     click.secho(title, bold=True)
     click.echo(tabulate(cells, list(map(heading, keys)), disable_numparse=True, colalign=sides))
@@ -55,38 +61,49 @@ def show_matrix(title: str, names: Iterable[Any], rows: list[list[float]]) -> No
 
 def show_result(result: Result, as_json: bool, has_report: bool = True) -> None:
     """Print the details first and the answer last, where it ends up next to the prompt."""
-    is_fit = result.run["kind"] == "fit"
-    read = result.model.features.columns if result.model else None
-    columns = [{"column": column.name, "read_as": str(column)} for column in read or ()]
-    coefficients = _listed_coefficients(result)
     if as_json:
-        progress = {"history": result.history} if is_fit else {"ranking": result.ranking}
-        progress |= {name: getattr(result, name) for name in COMPARISONS}
-        tables = {"columns": columns, "coefficients": coefficients, "words": result.words}
-        tables["penalties"] = result.penalties
-        if result.details.keys() & {"recorded", "record_at"}:
-            tables["curves"] = result.curves
-        tables |= progress
-        tables = {name: rows for name, rows in tables.items() if rows}
-        show_json(result.summary | {"notes": result.notes, "folder": result.folder} | tables)
-        show_notes(result.notes)
-        return
-    if read:
-        show_table("How each column was read", _read_alike(read), MOST_COLUMNS, " in the report")
-    if not is_fit:
+        show_json(_as_json(result))
+    else:
+        _show_details(result)
+        _show_answer(result, has_report)
+    show_notes(result.notes)
+
+
+def _as_json(result: Result) -> dict[str, Any]:
+    """The summary, and those tables that are short enough to print."""
+    names = ["words", "penalties"]
+    if result.details.keys() & {"recorded", "record_at"}:
+        names.append("curves")
+    names += ["history" if result.run["kind"] == "fit" else "ranking", *BEST_OF_EACH]
+    tables = {
+        "columns": columns_read(_columns(result)),
+        "coefficients": _listed_coefficients(result),
+        **{name: getattr(result, name) for name in names},
+    }
+    filled = {name: rows for name, rows in tables.items() if rows}
+    return result.summary | {"notes": result.notes, "folder": result.folder} | filled
+
+
+def _show_details(result: Result) -> None:
+    in_report, score = " in the report", result.metric
+    if columns := _columns(result):
+        show_table("How each column was read", _read_alike(columns), MOST_COLUMNS, in_report)
+    if result.ranking:
         rest = " in the report and trials.csv"
-        show_table("Settings, best first", _ranked(result.ranking), MOST_RANKED_ROWS, rest)
-        if result.penalties:
-            show_table("Each label's own penalty", result.penalties, rest=" in the report")
-        for name, title in COMPARISONS.items():
-            if table := getattr(result, name):
-                show_table(title, _compared(table, result))
+        show_table("Settings, best first", _ranked(result.ranking), MOST_RANKED_ROWS, rest, score)
     elif "epoch" in result.history[0]:
         step = math.ceil(len(result.history) / MOST_ROWS)
         show_table("After each epoch", result.history[::-step][::-1])  # Always with the last.
-    _show_coefficients(result, coefficients)
+    if result.penalties:
+        show_table("Each label's own penalty", result.penalties, rest=in_report, score=score)
+    for title, rows in best_of_each(result):
+        show_table(title, rows)
+    _show_coefficients(result)
     if result.words:
-        show_table("The most telling words", result.words, MOST_RANKED_ROWS, " in the report")
+        show_table("The most telling words", result.words, MOST_RANKED_ROWS, in_report)
+
+
+def _show_answer(result: Result, has_report: bool) -> None:
     points = answer(result)
     width = max(17, *(len(point.label) + 1 for point in points))
     for label, value, remark in points:
@@ -94,7 +111,10 @@ def show_result(result: Result, as_json: bool, has_report: bool = True) -> None:
         click.echo(f"{label + ':':<{width}} {value}  ({printable(remark)})")
     page = "  (open report.html there)" if has_report else ""
     click.echo(f"{'Saved:':<{width}} {printable(result.folder)}{page}")
-    show_notes(result.notes)
+
+
+def _columns(result: Result) -> Sequence[Column]:
+    return (result.model and result.model.features.columns) or ()
 
 
 def _read_alike(columns: Sequence[Column]) -> Table:
@@ -105,16 +125,16 @@ def _read_alike(columns: Sequence[Column]) -> Table:
     rows = []
     for column in columns:
         if len(alike := by_kind[column.kind, column.unit]) <= MOST_READ_ALIKE:
-            rows.append({"column": column.name, "read_as": str(column)})
+            rows += columns_read([column])
         elif column is alike[0]:
             names = f"{alike[0].name}, {alike[1].name} … {alike[-1].name} ({len(alike):,} columns)"
             rows.append({"column": names, "read_as": described_together(alike)})
     return rows
 
 
-def _show_coefficients(result: Result, rows: Table) -> None:
+def _show_coefficients(result: Result) -> None:
     """Of a lasso those that it kept, and of text none, since its words have their own table."""
-    about, model = "", result.model
+    about, model, rows = "", result.model, _listed_coefficients(result)
     if model is not None and selects(result) and not model.features.image_shape:
         about, rows = " that are not 0", result.coefficients(zeros=False)
     if model is not None and (words := model.features.word_count):
@@ -144,7 +164,7 @@ def _listed_coefficients(result: Result) -> Table:
     if model is None or model.coef.size > MOST_COEFFICIENTS:
         return []
     few = model.features.width <= FEW_FEATURES
-    listed = few or model.features.columns or "inference" in result.tables
+    listed = few or model.features.columns or result.inference
     return result.coefficients() if listed else []
 
 
@@ -158,10 +178,3 @@ def _ranked(ranking: Table) -> Table:
         {"rank": i + 1} | {k: v for k, v in row.items() if k not in hidden}
         for i, row in enumerate(ranking)
     ]
-
-
-def _compared(table: Table, result: Result) -> Table:
-    """The settings that varied, the score that they were ranked by, and the edge note."""
-    varied = [key for key in result.best or () if len({row[key] for row in result.ranking}) > 1]
-    keys = dict.fromkeys([next(iter(table[0])), *varied, result.metric, "within_noise", "note"])
-    return [{key: row[key] for key in keys if key and key in row} for row in table]

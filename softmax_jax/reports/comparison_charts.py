@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from softmax_jax.reports.model_charts import plot_excess
-from softmax_jax.reports.style import COLOURS, Chart, percentages, plain_text
+from softmax_jax.reports.style import COLOURS, Chart, bar_chart, percentages, plain_text
+from softmax_jax.runs.answer import error_key
 from softmax_jax.runs.result import Result
-from softmax_jax.runs.wording import ROWS, error_key, heading, is_rate, shown
+from softmax_jax.runs.wording import ROWS, heading, is_rate, shown
 
 
 def compared_scores(results: Sequence[Result], names: Sequence[str]) -> Chart | None:
@@ -21,9 +22,7 @@ def compared_scores(results: Sequence[Result], names: Sequence[str]) -> Chart | 
     values = [run.summary[f"{run.scored_on}_{error}"] for _, run in scored]
     caption = "Each run on its own held-out rows, or on its training rows if it has none."
     caption += " Test scores have 95% intervals, which can overlap although a difference is real."
-    height = max(3.9, 1 + 0.2 * len(labels))
-    left = 0.3 + 0.07 * max(map(len, labels))
-    chart, ax = Chart.blank(f"Final {heading(error)}", caption, height, left, right=0.5)
+    chart, ax = bar_chart(f"Final {heading(error)}", caption, labels, right=0.5)
     ax.barh(range(len(values)), values, 0.7, color=COLOURS[0])
     for place, (_, run) in enumerate(scored):
         ends = [run.summary.get(f"{run.scored_on}_{error}_{end}") for end in ("low", "high")]
@@ -31,8 +30,7 @@ def compared_scores(results: Sequence[Result], names: Sequence[str]) -> Chart | 
         beside = ends[1] or values[place] or 0, place
         text = shown(error, values[place])
         ax.annotate(text, beside, (3, 0), textcoords="offset points", va="center")
-    ax.set_yticks(range(len(labels)), labels)
-    ax.set(xlabel=heading(error), ylim=(max(len(labels), 5) - 0.4, -0.6))
+    ax.set_xlabel(heading(error))
     if is_rate(error):
         percentages(ax.xaxis)
     return chart

@@ -1,4 +1,4 @@
-"""Charts along training: a sweep's learning curves, and the numbers that the user recorded."""
+"""Charts along training: learning curves, and the numbers that the user recorded."""
 
 import re
 from typing import Any
@@ -10,10 +10,10 @@ from matplotlib.ticker import MaxNLocator
 
 from softmax_jax.reports import style
 from softmax_jax.reports.lines import Curves
-from softmax_jax.reports.style import COLOURS, GREY, Chart, plain_text
+from softmax_jax.reports.style import COLOURS, GREY, MOST_HOVER_POINTS, Chart, plain_text, values_of
 from softmax_jax.reports.swept import SWEPT
 from softmax_jax.runs.result import Result, Table
-from softmax_jax.runs.wording import described, heading, shown, title
+from softmax_jax.runs.wording import ROWS, described, heading, shown, title
 
 NAMED_CURVES, GREY_CURVES, MOST_RECORDED = 5, 200, 12
 TALLEST_CURVE = 5  # Times the largest final loss of the settings in colour.
@@ -24,7 +24,7 @@ def learning_curves(result: Result) -> Chart | None:
     """The loss during training, with the best settings in colour and others in grey."""
     if result.run["kind"] != "sweep" or result.model is None:
         return None
-    rows, unit = losses_and_unit(result)
+    rows, unit = _losses_and_unit(result)
     curves = Curves.of(result, rows)
     if not curves.settings:
         return None
@@ -34,11 +34,35 @@ def learning_curves(result: Result) -> Chart | None:
     return chart
 
 
+def losses_of_fit(result: Result) -> Chart | None:
+    """For a single fit by SGD, the loss on each part of the data by epoch or step."""
+    if result.run["kind"] != "fit" or not result.history or "epoch" not in result.history[0]:
+        return None
+    rows, unit = _losses_and_unit(result)
+    chart, ax = Chart.blank(f"Loss by {unit}", "The mean loss without the penalty.")
+    recorded = result.details.get("recorded", ())  # These have charts of their own.
+    names = {f"{split}_loss": name for split, name in ROWS.items()}
+    names = {key: name for key, name in names.items() if key in rows[0] and key not in recorded}
+    xs = values_of(rows, unit)
+    for number, (key, name) in enumerate(names.items()):
+        style.plot_line(ax, xs, values_of(rows, key), number, most_dots=30, label=name)
+    _progress_axis(ax, unit, xs)
+    ax.set_ylabel("loss")
+    ax.legend(loc="upper right")
+    points, texts = [], []
+    for row in rows[:: 1 + len(rows) // MOST_HOVER_POINTS]:
+        for key, name in names.items():
+            points.append((row[unit], row[key]))
+            texts.append(f"{name} loss {shown(key, row[key])} after {unit} {row[unit]}")
+    chart.hover(ax, points, texts)
+    return chart
+
+
 def recorded(result: Result) -> dict[str, Chart]:
     """A chart for each of the first numbers that the user recorded. Arrays get none."""
     if not (names := result.details.get("recorded")) or not result.curves:
         return {}
-    curves, unit, charts = Curves.of(result, result.curves), losses_and_unit(result)[1], {}
+    curves, unit, charts = Curves.of(result, result.curves), _losses_and_unit(result)[1], {}
     numbers = [name for name in names if curves.is_number(name)]
     for place, name in enumerate(numbers[:MOST_RECORDED]):
         chart, ax = Chart.blank(f"Recorded {plain_text(name, 50)} by {unit}", "", left=0.9)
@@ -50,16 +74,16 @@ def recorded(result: Result) -> dict[str, Chart]:
     return charts
 
 
-def losses_and_unit(result: Result) -> tuple[Table, str]:
+def _losses_and_unit(result: Result) -> tuple[Table, str]:
     """The rows that a run's losses are drawn from, and whether by "step" or by "epoch"."""
-    rows = result.tables.get("refit") or result.history
+    rows = result.history
     counted = ["step" in row for row in rows]  # A list of trials may count only some in steps.
     if result.curves and (result.details.get("record_at") or any(counted) != all(counted)):
         return result.curves, "step"
     return rows, "step" if all(counted) else "epoch"
 
 
-def progress_axis(ax: Axes, unit: str, xs: np.ndarray) -> None:
+def _progress_axis(ax: Axes, unit: str, xs: np.ndarray) -> None:
     """Name the x axis, and make it logarithmic if most of the points would crowd at its start."""
     ax.set_xlabel(unit)
     if len(xs) > 2 and np.median(xs) < xs.max() / 6:
@@ -91,7 +115,7 @@ def _plot_settings(
             texts.append(f"{name}: {value:.5g} after {unit} {x:,.6g}")
     if dotted := is_loss and y != "train_loss":
         curves.line(settings[0], unit, "train_loss").draw(ax, band=False, color=COLOURS[0], ls=":")
-    progress_axis(ax, unit, max((line.xs for line in named), key=len))
+    _progress_axis(ax, unit, max((line.xs for line in named), key=len))
     low, high = ax.get_ylim()
     ends = [end for line in named for end in line.mean[-1:] if np.isfinite(end)]
     starts = [value for line in named for value in line.mean[line.xs == 0] if np.isfinite(value)]

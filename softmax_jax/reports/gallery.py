@@ -17,40 +17,34 @@ from softmax_jax.reports.style import Chart, styled
 from softmax_jax.runs.files import load_run
 from softmax_jax.runs.result import Result
 
-# Each function returns None for a run that its chart does not apply to.
-TRAINING_CHARTS = (
-    sweep_charts.heat_map,
-    sweep_charts.second_heat_map,
-    sweep_charts.third_heat_map,
-    sweep_charts.axis_panels,
-    curve_charts.learning_curves,
-    path_charts.validation_curve,
-    path_charts.coefficient_path,
-    model_charts.convergence,
-)
-MODEL_CHARTS = (
-    model_charts.decision_boundary,
-    score_charts.roc_curve,
-    score_charts.precision_recall_curve,
-    score_charts.confusion,
-    score_charts.calibration,
-    score_charts.residuals,
-    model_charts.coefficients,
-    model_charts.weight_pictures,
-)
 COMPARISONS = (comparison_charts.compared_scores, comparison_charts.compared_convergence)
 
 
 def charts(result: Result) -> dict[str, Chart]:
-    """The charts of one run, by name."""
+    """The charts of one run by name: what a search found, then the model, then the solver."""
     if result.status == "diverged":  # Its model has no scores, and its outputs may overflow.
         result = result.adding(model=None)
     with styled():
-        training, model = (
-            {draw.__name__: chart for draw in group if (chart := draw(result))}
-            for group in (TRAINING_CHARTS, MODEL_CHARTS)
-        )
-        return training | curve_charts.recorded(result) | model
+        # Each function returns None for a run that its chart does not apply to.
+        drawn = [
+            *sweep_charts.heat_maps(result).items(),
+            ("axis_panels", sweep_charts.axis_panels(result)),
+            ("learning_curves", curve_charts.learning_curves(result)),
+            ("validation_curve", path_charts.validation_curve(result)),
+            ("coefficient_path", path_charts.coefficient_path(result)),
+            ("convergence", curve_charts.losses_of_fit(result)),
+            *curve_charts.recorded(result).items(),
+            ("decision_boundary", model_charts.decision_boundary(result)),
+            ("confusion", score_charts.confusion(result)),
+            ("coefficients", model_charts.coefficients(result)),
+            ("roc_curve", score_charts.roc_curve(result)),
+            ("precision_recall_curve", score_charts.precision_recall_curve(result)),
+            ("calibration", score_charts.calibration(result)),
+            ("residuals", score_charts.residuals(result)),
+            ("weight_pictures", model_charts.weight_pictures(result)),
+            ("convergence", model_charts.convergence(result)),
+        ]
+    return {name: chart for name, chart in drawn if chart}
 
 
 def comparisons(results: Sequence[Result], names: Sequence[str]) -> dict[str, Chart]:

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba_array
+from matplotlib.colors import LinearSegmentedColormap, to_rgba_array
 
 from softmax_jax.models.model import Model
 from softmax_jax.reports import style
-from softmax_jax.reports.curve_charts import losses_and_unit, progress_axis
 from softmax_jax.reports.style import (
+    AGAINST,
     COLOURS,
+    FOR,
     MARKERS,
     MOST_HOVER_POINTS,
     Chart,
@@ -19,45 +20,24 @@ from softmax_jax.reports.style import (
     values_of,
 )
 from softmax_jax.runs.result import Result
-from softmax_jax.runs.wording import ROWS, shown
 
 MOST_PICTURES = 100
 MOST_LEGEND_CLASSES = 16
 PLANE_PIXELS = 400  # Along each side of the decision boundary's picture.
+AGAINST_TO_FOR = LinearSegmentedColormap.from_list("weights", [AGAINST, "white", FOR])
 
 
 def convergence(result: Result) -> Chart | None:
-    """The objective by passes over the data or, for SGD, the loss by epoch or step."""
-    history = result.tables.get("refit")
-    if not history and result.run["kind"] == "fit":
-        history = result.history
-    if not history:
+    """How the objective approaches the optimum, for a solver with a tolerance."""
+    history = result.history if result.run["kind"] == "fit" else result.refit
+    if not history or "epoch" in history[0]:
         return None
-    if "epoch" not in history[0]:
-        caption = (
-            "How far the objective is above the proven lower bound or, without a proof, "
-            "above its last value."
-        )
-        chart, ax = Chart.blank("Convergence", caption)
-        plot_excess(chart, ax, [result], [""])
-        return chart
-    rows, unit = losses_and_unit(result)
-    chart, ax = Chart.blank(f"Loss by {unit}", "The mean loss without the penalty.")
-    recorded = result.details.get("recorded", ())  # These have charts of their own.
-    names = {f"{split}_loss": name for split, name in ROWS.items()}
-    names = {key: name for key, name in names.items() if key in rows[0] and key not in recorded}
-    xs = values_of(rows, unit)
-    for number, (key, name) in enumerate(names.items()):
-        style.plot_line(ax, xs, values_of(rows, key), number, most_dots=30, label=name)
-    progress_axis(ax, unit, xs)
-    ax.set_ylabel("loss")
-    ax.legend(loc="upper right")
-    points, texts = [], []
-    for row in rows[:: 1 + len(rows) // MOST_HOVER_POINTS]:
-        for key, name in names.items():
-            points.append((row[unit], row[key]))
-            texts.append(f"{name} loss {shown(key, row[key])} after {unit} {row[unit]}")
-    chart.hover(ax, points, texts)
+    caption = (
+        "How far the objective is above the proven lower bound or, without a proof, above its last "
+        "value."
+    )
+    chart, ax = Chart.blank("Convergence", caption)
+    plot_excess(chart, ax, [result], [""])
     return chart
 
 
@@ -65,7 +45,7 @@ def plot_excess(chart: Chart, ax: Axes, results: Sequence[Result], names: Sequen
     """Draw how far each run's objective is above its own lower bound, on a log scale."""
     points, texts, lines = [], [], []
     for number, (result, name) in enumerate(zip(results, names, strict=True)):
-        history = result.tables.get("refit") or result.history
+        history = result.refit or result.history
         passes, values = values_of(history, "passes"), values_of(history, "objective")
         floor = np.nanmin([*values, np.inf])
         if result.gap_kind == "duality gap":
@@ -91,27 +71,24 @@ def coefficients(result: Result) -> Chart | None:
     caption = "Each coefficient times its feature's standard deviation."
     names = [result.model.features.brief(row["term"]) for row in rows]
     if len(result.model.coef) == 1:
-        caption += f" Blue counts towards “{rows[0]['output']}”."
+        caption += f" Blue counts for “{rows[0]['output']}”, and orange against it."
     else:
+        caption += " Blue counts for the output that is named, and orange against it."
         names = [f"{row['output']}: {name}" for row, name in zip(rows, names, strict=True)]
     if has_intervals := "low" in rows[0]:
         caption += " The lines are 95% intervals."
     if has_intervals and len({row["output"] for row in result.inference}) < len(result.model.coef):
         caption += f" Each class is set against “{result.model.classes[0]}”."
     labels = [plain_text(name, 30) for name in names]
-    chart, ax = Chart.blank(
-        "Largest coefficients", caption, left=0.3 + 0.072 * max(map(len, labels))
-    )
+    chart, ax = style.bar_chart("Largest coefficients", caption, labels)
     effects = values_of(rows, "effect")
-    ax.barh(range(len(rows)), effects, 0.7, color=np.where(effects > 0, COLOURS[0], COLOURS[1]))
+    ax.barh(range(len(rows)), effects, 0.7, color=np.where(effects > 0, FOR, AGAINST))
     if has_intervals:
         ax.hlines(range(len(rows)), values_of(rows, "low"), values_of(rows, "high"), "black", lw=1)
     ax.axvline(0, color="black", lw=0.6)
-    ax.set_yticks(range(len(rows)), labels)
-    ax.set(xlabel="effect of one standard deviation", ylim=(max(len(rows), 6) - 0.4, -0.6))
-    low, high = ax.get_xlim()
+    ax.set_xlabel("effect of one standard deviation")
     texts = [f"{name}: coefficient {rows[i]['coefficient']:.6g}" for i, name in enumerate(names)]
-    chart.hover(ax, [((low + high) / 2, i) for i in range(len(rows))], texts, (high - low, 1))
+    chart.hover_over_bars(ax, texts)
     return chart
 
 
@@ -128,7 +105,7 @@ def weight_pictures(result: Result) -> Chart | None:
         pictures = pictures.sum(axis=1)
     else:
         pictures = pictures.reshape(len(names), *shape[:2], -1).sum(axis=-1)
-    caption = "Red pixels count for a class and blue ones against it."
+    caption = "Blue pixels count for a class, and orange ones against it."
     if len(model.coef) > MOST_PICTURES:
         caption += f" The first {MOST_PICTURES} classes."
     chart, ax = Chart.blank("Weights of each class", caption, left=0.2, bottom=0.1)
@@ -140,7 +117,9 @@ def weight_pictures(result: Result) -> Chart | None:
     corners = np.array([(i % across * step_x, i // across * step_y) for i in range(len(names))])
     limit = np.quantile(np.abs(pictures), 0.995) or 1
     for name, picture, (x, y) in zip(names, pictures, corners, strict=True):
-        ax.imshow(picture, "RdBu_r", vmin=-limit, vmax=limit, extent=(x, x + width, y + height, y))
+        ax.imshow(
+            picture, AGAINST_TO_FOR, vmin=-limit, vmax=limit, extent=(x, x + width, y + height, y)
+        )
         title = plain_text(name, letters_across // across)
         ax.text(x + width / 2, y, title, ha="center", va="bottom", size=font_size)
     ax.set(xlim=(0, across * step_x), ylim=(corners[-1, 1] + height, height - step_y))
@@ -161,13 +140,14 @@ def decision_boundary(result: Result) -> Chart | None:
     caption = "Each region has the colour of the class predicted there."
     caption += f" The dots are {len(points)} training rows."
     chart, ax = Chart.blank("Decision boundary", caption, right=1.4)
-    regions = to_rgba_array(COLOURS)[_predicted_classes(model, xs, ys) % len(COLOURS)]
+    colours = (AGAINST, FOR) if len(model.classes) == 2 else COLOURS  # The second is modelled.
+    regions = to_rgba_array(colours)[_predicted_classes(model, xs, ys) % len(colours)]
     extent = (xs[0], xs[-1], ys[0], ys[-1])
     ax.imshow(regions, alpha=0.2, extent=extent, origin="lower", aspect="auto")
     dots = []
     for c in range(len(model.classes)):
         x, y = points[labels == c].T
-        colour, marker = COLOURS[c % len(COLOURS)], MARKERS[c % len(MARKERS)]
+        colour, marker = colours[c % len(colours)], MARKERS[c % len(MARKERS)]
         dots.append(ax.scatter(x, y, 12, colour, marker=marker, linewidths=0))
     names = [plain_text(name, 14) for name in model.classes[:MOST_LEGEND_CLASSES]]
     ax.legend(dots[: len(names)], names, loc="upper left", bbox_to_anchor=(1, 1))

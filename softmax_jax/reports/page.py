@@ -13,10 +13,11 @@ from softmax_jax.models.storage import atomic
 from softmax_jax.reports import gallery
 from softmax_jax.reports.style import WIDTH, Chart
 from softmax_jax.runs import wording
-from softmax_jax.runs.answer import answer, selects
+from softmax_jax.runs.answer import answer, evaluated_rows, selects, telling_gap
 from softmax_jax.runs.comparison import compare
 from softmax_jax.runs.files import load_run
-from softmax_jax.runs.result import Result, Table
+from softmax_jax.runs.result import Result, Row, Table
+from softmax_jax.runs.tables import best_of_each, coefficient_title, columns_read
 from softmax_jax.text import printable
 
 MOST_ROWS = 5000
@@ -58,14 +59,11 @@ def report(
     ]
     comparison = None
     if several:
-        rows = [
-            {"run": name} | {key: r.summary[key] for key in COMPARED if key in r.summary}
-            for name, r in zip(names, results, strict=True)
-        ]
+        rows = [{"run": name} | _compared(r) for name, r in zip(names, results, strict=True)]
         comparison = {
             "charts": _rendered(gallery.comparisons(results, names), pictures, "", formats),
-            "table": _table("Runs", rows),
-            "verdicts": [printable(sentence) for sentence in differences(results)[1]],
+            "table": _table("Runs", rows, opened=True),
+            "differences": [printable(sentence) for sentence in differences(results)[1]],
         }
     loader = jinja2.PackageLoader(__package__, ".")
     templates = jinja2.Environment(
@@ -97,8 +95,14 @@ def differences(results: Sequence[Result]) -> tuple[Table, list[str]]:
             sentences.append(f"No test can compare {first} with {name}. {reason}")
             continue
         table += [{"first_run": first, "second_run": name} | row for row in rows]
-        sentences += [wording.verdict(row, first, name) for row in rows]
+        sentences += [wording.comparison_sentence(row, first, name) for row in rows]
     return table, sentences
+
+
+def _compared(result: Result) -> Row:
+    """A run's row in the table that compares runs."""
+    entries = result.summary | {"gap": telling_gap(result)}
+    return {key: entries[key] for key in COMPARED if entries.get(key) is not None}
 
 
 def _names(results: Sequence[Result]) -> list[str]:
@@ -115,41 +119,49 @@ def _section(
 ) -> dict[str, Any]:
     """What the template shows of one run."""
     data_name = printable(os.path.basename(result.run["data"]["name"]))
+    kind = "Hold-out validation" if result.folds == 1 else KINDS[result.run["kind"]]
+    of_model = list(_model_tables(result))
     return {
         "name": name,
-        "title": f"{KINDS[result.run['kind']]} on {data_name}",
+        "title": f"{kind} on {data_name}",
         "answer": answer(result),
         "notes": [printable(note) for note in result.notes],
+        "findings": [table for table in of_model if table["opened"]],
         "charts": _rendered(gallery.charts(result), pictures, prefix, formats),
-        "tables": list(_tables(result)),
+        "tables": [*_search_tables(result), *(table for table in of_model if not table["opened"])],
         "run": result.run,
     }
 
 
-def _tables(result: Result) -> Iterator[dict[str, Any]]:
+def _search_tables(result: Result) -> Iterator[dict[str, Any]]:
+    score = result.metric
     if result.penalties:
-        yield _table("Each label's own penalty", result.penalties)
-    if result.words:
-        yield _table("The most telling words", result.words, opened=True)
-    if "trials" in result.tables:
-        yield _table("Settings, best first", result.ranking, opened=True, hidden="path")
-        for name, title in wording.COMPARISONS.items():
-            if table := getattr(result, name):
-                yield _table(title, table, opened=True)
-        yield _table("Trials", result.trials)
+        yield _table("Each label's own penalty", result.penalties, score=score)
+    if result.trials:
+        yield _table(
+            "Settings, best first", result.ranking, opened=True, hidden="path", score=score
+        )
+        for title, rows in best_of_each(result):
+            yield _table(title, rows, opened=True)
+        yield _table("Trials", result.trials, hidden="fold" if result.folds == 1 else "")
+
+
+def _model_tables(result: Result) -> Iterator[dict[str, Any]]:
+    """Those that are opened say what the model found, and so come before the charts."""
     if (model := result.model) is None or result.status == "diverged":
         return
+    if result.words:
+        yield _table("The most telling words", result.words, opened=True)
     if selects(result) and not model.features.image_shape:
-        title = wording.coefficient_title(result, " that are not 0")
+        title = coefficient_title(result, " that are not 0")
         yield _table(title, result.coefficients(zeros=False), opened=True)
     elif model.coef.size <= MOST_ROWS and not model.features.image_shape:
-        title = wording.coefficient_title(result)
-        yield _table(title, result.coefficients(), "inference" in result.tables, hidden="errors")
+        title = coefficient_title(result)
+        yield _table(title, result.coefficients(), bool(result.inference), hidden="errors")
     if per_class := result.details["evaluation"].get("per_class"):
-        yield _table(f"Classes, on the {wording.evaluated_rows(result)} rows", per_class)
+        yield _table(f"Classes, on the {evaluated_rows(result)} rows", per_class)
     if model.features.columns:
-        columns = [{"column": c.name, "read_as": str(c)} for c in model.features.columns]
-        yield _table("How each column was read", columns)
+        yield _table("How each column was read", columns_read(model.features.columns))
 
 
 def _rendered(
@@ -173,18 +185,20 @@ def _rendered(
     return shown
 
 
-def _table(title: str, rows: Table, opened: bool = False, hidden: str = "") -> dict[str, Any]:
-    """What the template shows of a table, without the column `hidden`."""
+def _table(
+    title: str, rows: Table, opened: bool = False, hidden: str = "", score: str | None = None
+) -> dict[str, Any]:
+    """What the template shows of a table, without the column `hidden`. `score` is as in `shown`."""
     if len(rows) > MOST_ROWS:
         title += f" (the first {MOST_ROWS:,} of {len(rows):,})"
         rows = rows[:MOST_ROWS]
     keys = list(dict.fromkeys(key for row in rows for key in row if key != hidden))
     header = [wording.heading(key) for key in keys]
-    cells = [[_cell(key, row.get(key)) for key in keys] for row in rows]
+    cells = [[_cell(key, row.get(key), score) for key in keys] for row in rows]
     return {"title": title, "opened": opened, "header": header, "rows": cells}
 
 
-def _cell(key: str, value: Any) -> tuple[str, float | None]:
+def _cell(key: str, value: Any, score: str | None) -> tuple[str, float | None]:
     """A cell's text, and the number to sort it by if there is one."""
     number = value if isinstance(value, int | float) else None
-    return printable(wording.shown(key, value)), number
+    return printable(wording.shown(key, value, score)), number

@@ -21,7 +21,8 @@ def validation_curve(result: Result) -> Chart | None:
     if result.run["kind"] != "cv" or result.cv_score is None:  # Every setting may have diverged.
         return None
     metric = result.summary["metric"]
-    caption = "Means over the folds, with bars of one standard error."
+    caption = "Scores on the validation rows" if result.folds == 1 else "Means over the folds"
+    caption += ", with bars of one standard error."
     if result.penalties:
         caption += " These are for one penalty on all labels, but the model gives each its own."
     chart, ax = Chart.blank(f"{title(metric)} by penalty", caption)
@@ -49,7 +50,7 @@ def validation_curve(result: Result) -> Chart | None:
     if is_rate(metric):
         style.percentages(ax.yaxis)
     ax.set_ylabel(heading(metric))
-    ax.legend(loc="best")
+    ax.legend(loc="best", frameon=True, edgecolor="none", framealpha=0.9)
     texts = [described(row, *result.summary["best"], metric) for row in ranking]
     chart.hover(ax, [(place(_strength(row)), row[metric]) for row in ranking], texts)
     return chart
@@ -60,7 +61,8 @@ def coefficient_path(result: Result) -> Chart | None:
     path = result.details.get("path", {})
     if len(path.get("strengths", ())) < 2:
         return None
-    how = "fitted on all training rows" if path.get("on_all_rows") else "averaged over the folds"
+    how = "fitted without the validation rows" if result.folds == 1 else "averaged over the folds"
+    how = "fitted on all training rows" if path.get("on_all_rows") else how
     caption = (
         f"The largest coefficients, each times its feature's standard deviation, {how}. The grey "
         "line is the chosen penalty."

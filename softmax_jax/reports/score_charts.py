@@ -1,4 +1,4 @@
-"""Charts of a model's predictions: what it gets wrong, and whether its probabilities come true."""
+"""Charts of a model's predictions: what it gets wrong, and how well it is calibrated."""
 
 from typing import Any
 
@@ -8,10 +8,11 @@ from matplotlib.colors import PowerNorm
 
 from softmax_jax.reports import style
 from softmax_jax.reports.style import COLOURS, GREY, MOST_HOVER_POINTS, Chart, plain_text, values_of
+from softmax_jax.runs.answer import evaluated_rows
 from softmax_jax.runs.result import Result
-from softmax_jax.runs.wording import evaluated_rows, shown
+from softmax_jax.runs.tables import LARGEST_CONFUSION_MATRIX, confused_pairs
+from softmax_jax.runs.wording import shown
 
-MOST_CONFUSED_CLASSES = 100
 TREND_BINS, LEAST_TREND_ROWS = 10, 100
 
 
@@ -24,22 +25,19 @@ def confusion(result: Result) -> Chart | None:
     if result.model is None or "confusion" not in (metrics := _evaluation(result)):
         return None
     caption = f"{metrics.get('observations', metrics['rows']):,} {evaluated_rows(result)} rows."
+    if len(result.model.classes) > LARGEST_CONFUSION_MATRIX:
+        return _confused_pairs(metrics, caption)
+    classes = [row["class"] for row in metrics["per_class"]]
     counts = np.array(metrics["confusion"], float)
-    totals = counts.sum(axis=1)
-    most_errors_first = np.argsort(counts.diagonal() - totals, kind="stable")
-    kept = np.sort(most_errors_first[:MOST_CONFUSED_CLASSES])
-    if len(kept) < len(counts):
-        caption += f" These are the {len(kept)} classes with the most errors."
-    classes = [metrics["per_class"][i]["class"] for i in kept]
-    counts = counts[np.ix_(kept, kept)]
-    shares = counts / np.maximum(totals[kept, None], 1e-300)
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)
 
     names = [plain_text(name, 14) for name in classes]
     longest = max(map(len, names))
-    slanted = longest * min(len(names), 20) > 36  # Upright labels would overlap.
+    slanted = longest * len(names) > 36  # Upright labels would overlap.
     room = 0.075 * longest
     bottom = 0.55 + 0.7 * room if slanted else 0.55
-    chart, ax = Chart.blank("Confusion matrix", caption, left=0.55 + room, bottom=bottom, right=1)
+    height = max(3.9, bottom + 0.4 + 0.15 * len(names))
+    chart, ax = Chart.blank("Confusion matrix", caption, height, 0.55 + room, bottom, right=1)
     image = ax.imshow(shares, "Blues", PowerNorm(0.5, 0, 1), aspect="auto")
     box = ax.get_position()
     key = chart.figure.add_axes((box.x1 + 0.02, box.y0, 0.02, box.height))
@@ -47,21 +45,40 @@ def confusion(result: Result) -> Chart | None:
         image, key, ticks=[0, 0.05, 0.25, 0.5, 1], label="share of the true class"
     )
     style.percentages(key.yaxis)
-    cells = np.argwhere(counts > 0 if len(kept) > 4 else counts >= 0)
-    if len(kept) <= 12:
+    cells = np.argwhere(counts > 0 if len(names) > 4 else counts >= 0)
+    if len(names) <= 12:
         for i, j in cells:
             style.label_cell(ax, i, j, f"{counts[i, j]:.6g}", dark=shares[i, j] > 0.4)
-    style.some_ticks(ax.xaxis, names, 20, **({"rotation": 45, "ha": "right"} if slanted else {}))
-    style.some_ticks(ax.yaxis, names, 16 if slanted else 20)
+    ax.set_xticks(range(len(names)), names, **({"rotation": 45, "ha": "right"} if slanted else {}))
+    ax.set_yticks(range(len(names)), names)
     ax.set(xlabel="predicted", ylabel="true")
     texts = [f"{classes[i]} predicted as {classes[j]}: {counts[i, j]:g}" for i, j in cells]
     chart.hover(ax, cells[:, ::-1], texts, (1, 1))
     return chart
 
 
+def _confused_pairs(metrics: dict[str, Any], caption: str) -> Chart | None:
+    """A bar for each of the commonest mistakes, where a matrix would be too large to read."""
+    if not (pairs := confused_pairs(metrics)):
+        return None
+    mistakes = [(pair["true_class"], pair["predicted_as"]) for pair in pairs]
+    labels = [f"{plain_text(true)} → {plain_text(guess)}" for true, guess in mistakes]
+    caption += " Each bar is a true class → its prediction. Percentages are of the true class."
+    chart, ax = style.bar_chart("The most confused classes", caption, labels, right=0.5)
+    bars = ax.barh(range(len(pairs)), values_of(pairs, "rows"), 0.7, color=GREY)
+    ax.bar_label(bars, [f"{pair['share_of_class']:.0%}" for pair in pairs], padding=3)
+    ax.set_xlabel("rows")
+    ax.locator_params("x", integer=True)
+    text = "{true_class} predicted as {predicted_as}: {rows:g}"
+    chart.hover_over_bars(ax, [text.format(**pair) for pair in pairs])
+    return chart
+
+
 def calibration(result: Result) -> Chart | None:
-    """Whether predicted probabilities come true as often as they claim."""
+    """Whether predicted probabilities match the frequencies in rows that were not trained on."""
     if result.model is None or not (bins := _evaluation(result).get("calibration")):
+        return None
+    if evaluated_rows(result) == "training":
         return None
     caption = "On the diagonal, probabilities mean what they say."
     predicted, observed = values_of(bins, "predicted"), values_of(bins, "observed")
@@ -78,7 +95,7 @@ def calibration(result: Result) -> Chart | None:
     ax.plot(predicted, observed, "o-", color=COLOURS[0], lw=1, ms=4)
     classes = result.model.classes
     event = plain_text(classes[1]) if len(classes) == 2 else "the predicted class"
-    ax.set(xlabel=f"probability of {event}", ylabel="how often it came true")
+    ax.set(xlabel=f"probability of {event}", ylabel="observed frequency")
     _in_percent(ax)
     text = "{rows:g} rows: predicted {predicted:.1%}, observed {observed:.1%}"
     chart.hover(ax, np.column_stack([predicted, observed]), [text.format(**b) for b in bins])

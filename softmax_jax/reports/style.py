@@ -24,6 +24,7 @@ from softmax_jax.text import printable
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+FOR, AGAINST = COLOURS[:2]  # In every chart, blue counts for a class and orange against it.
 GREY = "#B8BCC2"
 MOST_HOVER_POINTS = 100  # Per curve.
 MARKERS = "os^Dv<>P"
@@ -103,6 +104,11 @@ class Chart:
                 width, height = abs(b - a)
                 self.spots.append((left, top, width, height, printable(text)))
 
+    def hover_over_bars(self, ax: Axes, texts: Sequence[str]) -> None:
+        """Show a text on hover along each row of a `bar_chart`."""
+        low, high = ax.get_xlim()
+        self.hover(ax, [((low + high) / 2, i) for i in range(len(texts))], texts, (high - low, 1))
+
     def render(self, kind: str) -> bytes:
         """The figure as the bytes of a "png" or "svg" file."""
         file = io.BytesIO()
@@ -112,6 +118,17 @@ class Chart:
         with styled():
             self.figure.savefig(file, format=kind, **options)
         return file.getvalue()
+
+
+def bar_chart(
+    title: str, caption: str, labels: Sequence[str], right: float = 0.2
+) -> tuple[Chart, Axes]:
+    """A blank chart with a row for each label, from the top down."""
+    height, left = max(3.9, 0.95 + 0.19 * len(labels)), min(0.3 + widest(labels), 0.7 * WIDTH)
+    chart, ax = Chart.blank(title, caption, height, left, right=right)
+    ax.set_yticks(range(len(labels)), labels)
+    ax.set_ylim(max(len(labels), 6) - 0.4, -0.6)
+    return chart, ax
 
 
 @contextlib.contextmanager

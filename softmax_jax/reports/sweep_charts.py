@@ -17,6 +17,7 @@ from softmax_jax.reports.swept import axes_of, in_order, numbers_among, value_la
 from softmax_jax.runs.result import Result, Row, Table
 from softmax_jax.runs.wording import described, heading, is_rate, title
 
+HEAT_MAPS = ("heat_map", "second_heat_map", "third_heat_map")
 MOST_DOTS = 3000
 UNSCORED = ("diverged", "pruned")
 FILLED = 2 / 3  # The share of a grid that a list of trials must fill to get heat maps.
@@ -29,29 +30,21 @@ PANEL_HEIGHT, PANEL_GAP = 1.4, 0.6
 SLANT = 30  # In degrees.
 
 
-def heat_map(result: Result) -> Chart | None:
-    """The score by the two settings that matter most."""
-    return _heat_map_of(result, 0)
-
-
-def second_heat_map(result: Result) -> Chart | None:
-    """The same by the first and the third."""
-    return _heat_map_of(result, 1)
-
-
-def third_heat_map(result: Result) -> Chart | None:
-    """The same by the second and the third."""
-    return _heat_map_of(result, 2)
-
-
-def _heat_map_of(result: Result, number: int) -> Chart | None:
+def heat_maps(result: Result) -> dict[str, Chart]:
+    """The score by each pair of the three settings that matter most."""
     if result.run["kind"] != "sweep" or not _fills_a_grid(result):
-        return None
-    metric, keys = result.summary["metric"], _by_importance(result)
-    leading = list(dict.fromkeys(keys + axes_of(result)))[: 3 if len(keys) > 2 else 2]
-    if number >= len(pairs := list(itertools.combinations(leading, 2))):
-        return None
-    across, down = sorted(pairs[number], key=axes_of(result).index)
+        return {}
+    keys, axes = _by_importance(result), axes_of(result)
+    leading = list(dict.fromkeys(keys + axes))[: 3 if len(keys) > 2 else 2]
+    pairs = (sorted(pair, key=axes.index) for pair in itertools.combinations(leading, 2))
+    return {
+        name: _heat_map(result, keys, *pair) for name, pair in zip(HEAT_MAPS, pairs, strict=False)
+    }
+
+
+def _heat_map(result: Result, keys: list[str], across: str, down: str) -> Chart:
+    """The best score for each pair of values of two settings. `keys` are all that were varied."""
+    metric = result.summary["metric"]
     cells: dict[tuple[Any, Any], Row] = {}
     for row in result.ranking:  # The best row comes first, and keeps its cell.
         cells.setdefault((row[across], row[down]), row)
@@ -81,7 +74,7 @@ def _heat_map_of(result: Result, number: int) -> Chart | None:
         outline = Rectangle(corner, 1, 1, fill=False, ec=COLOURS[1], lw=2.5, clip_on=False)
         ax.add_patch(outline).set_zorder(3)
     ax.set(xlabel=plain_text(heading(across), 60), ylabel=plain_text(heading(down), 40))
-    texts = [described(row, *(keys or leading), "status", metric) for row in places.values()]
+    texts = [described(row, *(keys or (across, down)), "status", metric) for row in places.values()]
     chart.hover(ax, list(places), texts, (1, 1))
     return chart
 
@@ -175,12 +168,12 @@ def axis_panels(result: Result) -> Chart | None:
     best, sign = scored[0][metric], -1 if result.higher_is_better else 1
     noise = result.standard_error or 0
     distances = abs(values_of(scored, metric) - best)
-    reach = 1.1 * max(np.quantile(distances, 0.75), 2 * noise) or 0.01 * (abs(best) or 1)
+    extent = 1.1 * max(np.quantile(distances, 0.75), 2 * noise) or 0.01 * (abs(best) or 1)
     for place, key in enumerate(keys):
         ax = chart.figure.add_subplot(grid[divmod(place, across)])
         if noise:
             ax.axhspan(best, best + sign * noise, color=COLOURS[4], alpha=0.25, lw=0)
-        ax.set_ylim(*sorted([best - sign * 0.08 * reach, best + sign * reach]))
+        ax.set_ylim(*sorted([best - sign * 0.08 * extent, best + sign * extent]))
         if is_rate(metric):
             style.percentages(ax.yaxis)
         ax.tick_params(labelleft=place % across == 0)

@@ -1,6 +1,7 @@
 """What a reader wants first from a result, for the terminal, the page and notebooks."""
 
 import html
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,8 +11,6 @@ from softmax_jax.data.spelling import abridged
 from softmax_jax.runs.fields import Fields
 from softmax_jax.runs.wording import (
     ROWS,
-    error_key,
-    evaluated_rows,
     heading,
     settings_text,
     shown,
@@ -19,9 +18,9 @@ from softmax_jax.runs.wording import (
 )
 from softmax_jax.text import printable
 
-RIVALS = {
+BASELINES = {
     "baseline_error": "error of the majority class",
-    "counting_error": "error of counting",
+    "counting_error": "error of predicting the commonest class among identical rows",
     "baseline_mse": "MSE of the mean",
 }
 NAMED_VARIABLES = 12
@@ -36,15 +35,21 @@ class Point(NamedTuple):
 
 
 def answer(result: Fields, brief: bool = False) -> list[Point]:
-    """The settings, what was found (unless `brief`), the scores, and how training ended."""
+    """The answer first: a search's choice, or a fit's scores. How training ended comes last.
+
+    `brief` leaves out what else was found, such as the variables that a lasso kept.
+    """
     if result.model is None:
         return [Point("Status", result.status, "no model was saved")]
     if result.status == "diverged":
         return [Point("Status", result.status, "the model is kept as training left it")]
-    found = () if brief else (_periods, _kept, _goodness, _decisions)
-    parts = _settings, _search, *found, _scores
+    found = () if brief else (_kept, _goodness, _decisions, _periods)
+    if result.best is None:
+        parts = _scores, *found, _settings
+    else:
+        parts = _settings, _search, _scores, _within_noise, *found
     points = [point for part in parts for point in part(result)]
-    return [*points, Point("Status", result.status, _proof(result.summary))]
+    return [*points, Point("Status", result.status, _distance_to_optimum(result))]
 
 
 def one_line(result: Fields) -> str:
@@ -64,6 +69,28 @@ def as_html(result: Fields) -> str:
 def selects(result: Fields) -> bool:
     """Whether its penalty is one that leaves variables out."""
     return bool(result.l1) or (result.regulariser == "group" and bool(result.strength))
+
+
+def error_key(result: Fields) -> str:
+    """What the errors of this run are called."""
+    return "error" if result.train_mse is None else "mse"
+
+
+def rows_called(result: Fields, part: str) -> str:
+    """What some of a run's rows are called. A single split has validation rows, and no folds."""
+    return ROWS["validation" if part == "out_of_fold" and result.folds == 1 else part]
+
+
+def evaluated_rows(result: Fields) -> str:
+    """Which rows its charts and its table of classes describe."""
+    return rows_called(result, result.details.get("evaluated") or result.summary["scored_on"])
+
+
+def telling_gap(result: Fields) -> float | None:
+    """The gap, unless it is the whole objective and so proves only that the loss is positive."""
+    if result.gap is None or result.objective is None:
+        return None
+    return None if math.isclose(result.gap, result.objective, rel_tol=0.01) else result.gap
 
 
 def _settings(result: Fields) -> Iterator[Point]:
@@ -88,16 +115,12 @@ def _settings(result: Fields) -> Iterator[Point]:
 
 
 def _search(result: Fields) -> Iterator[Point]:
-    summary = result.summary
-    if "cv_score" in summary:
-        key = summary["metric"]
-        ends = (summary[name] for name in ("cv_score", "cv_standard_error"))
+    if "cv_score" in result.summary:
+        key, ends = str(result.metric), (result.cv_score, result.cv_standard_error)
         score = " ± ".join(shown(key, end) for end in ends if end is not None)
-        folds = f"{summary['folds']} folds" if summary["folds"] > 1 else "a fixed split"
-        folds += ", before calibration" if result.calibrated else ""
-        yield Point(title(key), score, f"over {folds}; rule: {summary['rule']}")
-    if result.within_noise is not None and len(result.ranking) > 1 and not result.penalties:
-        yield Point("Within noise", *_noise(result))
+        remark = "on one split" if result.folds == 1 else f"over {result.folds} folds"
+        remark += ", before calibration" if result.calibrated else ""
+        yield Point(title(key), score, f"{remark}; rule: {result.rule}")
 
 
 def _periods(result: Fields) -> Iterator[Point]:
@@ -105,7 +128,7 @@ def _periods(result: Fields) -> Iterator[Point]:
         spans = {ROWS[name]: " to ".join(ends) for name, ends in result.periods.items()}
         trained = spans.pop("training")
         later = "; ".join(f"{name} rows: {span}" for name, span in spans.items())
-        yield Point("Trained on", trained, later or "each fold is scored on its future")
+        yield Point("Trained on", trained, later or "each split is scored on its future")
 
 
 def _kept(result: Fields) -> Iterator[Point]:
@@ -136,7 +159,7 @@ def _goodness(result: Fields) -> Iterator[Point]:
 
 
 def _decisions(result: Fields) -> Iterator[Point]:
-    chosen = f"on {ROWS[result.decided_on]} rows" if result.decided_on else ""
+    chosen = f"on {rows_called(result, result.decided_on)} rows" if result.decided_on else ""
     if result.calibrated:
         yield Point("Probabilities", "calibrated", chosen)
     if result.threshold is None:
@@ -153,7 +176,7 @@ def _decisions(result: Fields) -> Iterator[Point]:
 def _scores(result: Fields) -> Iterator[Point]:
     summary, split = result.summary, result.scored_on
     against = ", ".join(
-        f"{name}: {shown(key, summary[key])}" for key, name in RIVALS.items() if key in summary
+        f"{name}: {shown(key, summary[key])}" for key, name in BASELINES.items() if key in summary
     )
     remarks = {
         f"{split}_{error_key(result)}": against + "; all weighted alike" * bool(result.weighted)
@@ -168,12 +191,15 @@ def _scores(result: Fields) -> Iterator[Point]:
     if split == "train" and "out_of_fold_auc" in summary:
         remarks["out_of_fold_auc"] = remarks.pop("train_auc", "")
     for key, remark in remarks.items():
+        name = "validation_auc" if key == "out_of_fold_auc" and result.folds == 1 else key
+        if name != key and name == result.metric:  # The search has shown it already.
+            continue
         if summary.get(f"{key}_low") is not None:
-            ends = " to ".join(
-                shown(key, end) for end in (summary[f"{key}_low"], summary[f"{key}_high"])
-            )
-            remark = f"95% interval {ends}; {remark}".removesuffix("; ")
-        yield Point(title(key), shown(key, summary[key]), remark or "the metric that you asked for")
+            low, high = (shown(key, summary[f"{key}_{end}"]) for end in ("low", "high"))
+            remark = f"95% interval {low} to {high}; {remark}".removesuffix("; ")
+        yield Point(
+            title(name), shown(key, summary[key]), remark or "the metric that you asked for"
+        )
 
 
 def _is_end_of_interval(key: str, summary: dict[str, Any]) -> bool:
@@ -181,9 +207,11 @@ def _is_end_of_interval(key: str, summary: dict[str, Any]) -> bool:
     return end in ("low", "high") and score in summary
 
 
-def _noise(result: Fields) -> tuple[str, str]:
+def _within_noise(result: Fields) -> Iterator[Point]:
     """How many settings the data cannot tell from the best, and where on each axis they lie."""
     ranking, metric = result.ranking, str(result.metric)
+    if result.within_noise is None or len(ranking) < 2 or result.penalties:
+        return
     close = [row for row in ranking if row["within_noise"]]
     error = result.standard_error if result.folds is None else ranking[0]["standard_error"]
     spans = []
@@ -198,14 +226,13 @@ def _noise(result: Fields) -> tuple[str, str]:
             spans.append(f"{heading(name)} {', '.join(filter(None, [ends, *words]))}")
     remark = f"at most one standard error, {shown(metric, error)}, from the best"
     count = f"{len(close):,} of {len(ranking):,} settings"
-    return count, f"{remark}: {'; '.join(spans)}" if spans else remark
+    yield Point("Within noise", count, f"{remark}: {'; '.join(spans)}" if spans else remark)
 
 
-def _proof(summary: dict[str, Any]) -> str:
-    objective = f"objective {shown('objective', summary['objective'])}"
-    gap = shown("gap", summary["gap"])
-    if summary["gap_kind"] == "duality gap":
-        return f"{objective}, at most {gap} above the optimum (duality gap)"
-    if summary["gap_kind"] == "estimate":
-        return f"{objective}, about {gap} above the optimum (an estimate)"
-    return f"{objective}, with no claim of optimality"
+def _distance_to_optimum(result: Fields) -> str:
+    objective = f"objective {shown('objective', result.objective)}"
+    if (gap := telling_gap(result)) is None:
+        return objective
+    if result.gap_kind == "estimate":
+        return f"{objective}, about {shown('gap', gap)} above the optimum (an estimate)"
+    return f"{objective}, at most {shown('gap', gap)} above the optimum (duality gap)"

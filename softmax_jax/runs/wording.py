@@ -3,22 +3,19 @@
 import re
 from typing import Any
 
-from softmax_jax.runs.fields import Fields
-
 RATE = re.compile(
-    r"precision|recall|((mean_)?(train|validation|test|baseline|counting)_)?"
+    r"precision|recall|share_of_class|((mean_)?(train|validation|test|baseline|counting)_)?"
     r"(top5_|balanced_)?error(_low|_high)?"
 )
+SPREADS = ("spread", "standard_error")
+DIGITS = {"objective": 10, "rows": 12, "coefficient": 7, "log_likelihood": 7, "aic": 7}
+DIGITS |= {"df": 4, "p_value": 3, "z": 3, "t": 3, "spread": 2}
 OF_FOUR_DIGITS = re.compile(r"lr|l1|l2|strength|threshold|.*(auc|f1|average_precision|r2|_ratio.*)")
 ROWS = {
     "train": "training",
     "validation": "validation",
     "test": "test",
     "out_of_fold": "out-of-fold",
-}
-COMPARISONS = {
-    "best_by_optimizer": "The best setting of each optimizer",
-    "best_by_batch_size": "The best setting of each batch size",
 }
 NAMES = {
     "adjusted_r2": "adjusted R²",
@@ -27,18 +24,15 @@ NAMES = {
     "out_of_fold_auc": "out-of-fold AUC",
     "roc_auc": "ROC AUC",
     "mae": "classes off",
+    "spread": "SD over seeds",
     "p_value": "p",
-    "ci_low": "95% from",
-    "ci_high": "to",
-}
-NAMES |= {f"{ratio}_ratio_low": "95% from" for ratio in ("odds", "rate")}
-NAMES |= {f"{ratio}_ratio_high": "to" for ratio in ("odds", "rate")}
-WORDS = {"mse": "MSE", "r2": "R²", "auc": "AUC", "aic": "AIC", "f1": "F1", "top5": "top-5"}
-NAMES |= {
+    **dict.fromkeys(["ci_low", "odds_ratio_low", "rate_ratio_low"], "95% from"),
+    **dict.fromkeys(["ci_high", "odds_ratio_high", "rate_ratio_high"], "to"),
     "closed_form_seconds": "closed form",
     "autodiff_seconds": "autodiff",
     "differences_seconds": "differences",
 }
+WORDS = {"mse": "MSE", "r2": "R²", "auc": "AUC", "aic": "AIC", "f1": "F1", "top5": "top-5"}
 
 
 def heading(key: str) -> str:
@@ -57,34 +51,24 @@ def is_rate(key: str) -> bool:
     return RATE.fullmatch(key) is not None
 
 
-def shown(key: str, value: Any) -> str:
-    """A field's value, with as many digits as mean something."""
+def shown(key: str, value: Any, score: str | None = None) -> str:
+    """A field's value, with as many digits as mean something.
+
+    In a table of settings, `score` names what they are ranked by. Its spreads get its unit.
+    """
     if value is None:
         return "–"
     if key == "within_noise" and isinstance(value, bool):
         return "yes" if value else "no"
     if not isinstance(value, float):
         return str(value)
-    if is_rate(key):
+    if is_rate(score if score and key in SPREADS else key):
         return f"{value:.2%}"
     if key.endswith("seconds"):
         return f"{value * 1e6:,.0f} µs"
     if key.endswith("gap") or key.startswith("vs_"):
         return f"{value:.1e}"
-    digits = {
-        "objective": 10,
-        "coefficient": 7,
-        "standard_error": 5,
-        "p_value": 3,
-        "z": 3,
-        "t": 3,
-        "df": 4,
-        "log_likelihood": 7,
-        "aic": 7,
-        "spread": 2,
-        "rows": 12,
-    }
-    return f"{value:.{digits.get(key, 4 if OF_FOUR_DIGITS.fullmatch(key) else 5)}g}"
+    return f"{value:.{DIGITS.get(key, 4 if OF_FOUR_DIGITS.fullmatch(key) else 5)}g}"
 
 
 def settings_text(settings: dict[str, Any]) -> str:
@@ -97,23 +81,7 @@ def described(row: dict[str, Any], *keys: str) -> str:
     return settings_text({key: row[key] for key in keys if row[key] is not None})
 
 
-def coefficient_title(result: Fields, about: str = "") -> str:
-    """The heading of the coefficient table, which names its kind of standard error."""
-    text = f"Coefficients{about}, in the input's units"
-    return f"{text}, with {kind} standard errors" if (kind := result.standard_errors) else text
-
-
-def error_key(result: Fields) -> str:
-    """What the errors of this run are called."""
-    return "mse" if result.summary.get("train_mse") is not None else "error"
-
-
-def evaluated_rows(result: Fields) -> str:
-    """Which rows its charts and its table of classes describe."""
-    return ROWS[result.details.get("evaluated") or result.summary["scored_on"]]
-
-
-def verdict(row: dict[str, Any], first: str, second: str) -> str:
+def comparison_sentence(row: dict[str, Any], first: str, second: str) -> str:
     """A row of `compare` as a sentence, given the names of the two runs."""
     key = row["score"]
     ends = " to ".join(shown(key, row[end]) for end in ("ci_low", "ci_high"))

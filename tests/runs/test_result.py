@@ -51,7 +51,8 @@ def test_a_result_can_be_copied_and_pickled_but_not_changed():
 def test_a_result_shows_its_answer_briefly_and_keeps_users_text_as_text():
     table = pd.DataFrame({"x": X[:, 0], "<b>twin": X[:, 0]})
     result = sj.fit(table, Y, l2=0)
-    assert f"train error {result.train_error:.2%}; status converged" in repr(result)
+    assert repr(result).startswith(f"<Result: train error {result.train_error:.2%}; ")
+    assert repr(result).endswith("; status converged>")
     assert len(repr(result)) < 120
     assert repr(result.model) == "<Model: softmax loss, 2 features, 3 outputs>"
     html = result._repr_html_()
