@@ -49,7 +49,8 @@ def confusion(result: Result) -> Chart | None:
     if len(names) <= 12:
         for i, j in cells:
             style.label_cell(ax, i, j, f"{counts[i, j]:.6g}", dark=shares[i, j] > 0.4)
-    ax.set_xticks(range(len(names)), names, **({"rotation": 45, "ha": "right"} if slanted else {}))
+    look: dict[str, Any] = {"rotation": 45, "ha": "right"} if slanted else {}
+    ax.set_xticks(range(len(names)), names, **look)
     ax.set_yticks(range(len(names)), names)
     ax.set(xlabel="predicted", ylabel="true")
     texts = [f"{classes[i]} predicted as {classes[j]}: {counts[i, j]:g}" for i, j in cells]
