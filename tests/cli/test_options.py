@@ -1,6 +1,11 @@
-"""Every option changes the result or is refused, and no value of one gives a traceback."""
+"""Every option changes the result, or is refused where that is expected.
+
+No value of an option gives a traceback.
+"""
 
 import json
+import re
+import shutil
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,15 +16,14 @@ from click.testing import CliRunner
 from sklearn.model_selection import KFold
 
 import softmax_jax as sj
-from softmax_jax import api
 from softmax_jax.cli import main
 from tests.samples import classes
 
 X, Y = classes(seed=1)
 COMMANDS = {
-    "fit": "fit t.csv --target y",
-    "sweep": "sweep t.csv --target y --lr 0.1,1 --batch-size 10",
-    "cv": "cv t.csv --target y",
+    "fit": "fit t.csv --target y --no-report",
+    "sweep": "sweep t.csv --target y --no-report --lr 0.1,1 --batch-size 10",
+    "cv": "cv t.csv --target y --no-report",
     "predict": "predict model.npz t.csv",
     "evaluate": "evaluate model.npz t.csv",
     "gradcheck": "gradcheck t.csv --target y",
@@ -53,7 +57,7 @@ VALUES = {
     "--no-shuffle": "",
     "--seed": "1",
     "--seeds": "2",
-    "--metric": "mse",
+    "--metric": "balanced_error",
     "--folds": "3",
     "--penalty": "l1",
     "--l1-ratio": "0.9",
@@ -74,7 +78,7 @@ VALUES = {
     "--loss": "squared",
     "--regulariser": "group",
     "--strength": "0.1",
-    "--param": "gamma=2",
+    "--param": "gamma=1",
     "--grad": "mine.py:doubled",
     "--no-intercept": "",
     "--standardize": None,
@@ -101,7 +105,7 @@ VALUES = {
     "--slurm": "",
     "--text": "n",
     "--order": "n",
-    "--positive": "1",
+    "--positive": "0",
     "--reference": "y=2",
     "--threshold": "0.3",
     "--calibrate": "",
@@ -110,11 +114,64 @@ VALUES = {
     "--record": "mine.py:largest",
     "--record-at": "3",
     "--trials": '[{"l2":0.5}]',
-    "--batch-grad": "mine.py:doubled",
+    "--batch-grad": "mine.py:unchanged",
 }
 # These say where or how a result is made and shown, and must not change it.
 SAME_RESULT = {"--json", "--out", "--device", "--max-memory", "--gradient"}
 SAME_RESULT |= {"--callback", "--keep-models", "--no-screen", "--no-report"}
+# The only options that may be refused with those values, each with words from its refusal.
+REFUSED = {
+    "--labels": "goes with an .npy",
+    "--format": "needs a table|another format",
+    "--sheet": "goes with a workbook",
+    "--decimal": "is not a number",
+    "--separator": "has no column",
+    "--header-row": "has no column",
+    "--encoding": "is not text in utf-16",
+    "--offset": "cannot see an offset",
+    "--param": "names 'gamma'",
+    "--strength": "goes with --regulariser",
+    "--positive": "is for two classes",
+    "--threshold": "needs two classes",
+    "--weight-kind": "there are none",
+    "--test-labels": "goes with --test",
+    "--validation-labels": "goes with --validation",
+    "--coordinator": "A distributed run needs",
+    "--processes": "A distributed run needs",
+    "--process-id": "A distributed run needs",
+    "--slurm": "not a Slurm job step",
+}
+REFUSED_BY = {
+    "fit": {
+        "--backtracking": "goes with gd",
+        "--record": "goes with epochs",
+        "--record-at": "goes with epochs",
+        "--epoch": "goes with epochs",
+        "--seed": "draws nothing at random",
+        "--split-seed": "goes with --test-fraction",
+        "--order": "but none are",
+    },
+    "evaluate": {"--target": "training did not have"},
+    "sweep": {"--solver": "must be a StochasticSolver", "--extend": "Name its folder"},
+    "cv": {"--no-refit": "needs a fixed validation split", "--split-seed": "goes with --test-"},
+}
+# Those that are refused only for want of another option must work in these commands.
+WORKS_WITH = {
+    "--offset": "fit two.csv --target y",
+    "--param": "fit t.csv --target y --loss focal",
+    "--strength": "fit t.csv --target y --regulariser group",
+    "--positive": "fit two.csv --target y",
+    "--threshold": "fit two.csv --target y --metric f1",
+    "--weight-kind": "fit two.csv --target y --weight n --l2 0 --drop b",
+    "--backtracking": "fit t.csv --target y --solver gd",
+    "--record": "fit t.csv --target y --batch-size 20",
+    "--record-at": "fit t.csv --target y --batch-size 20",
+    "--seed": "fit t.csv --target y --batch-size 20",
+    "--epoch": "fit t.csv --target y --lr 3 --validation-fraction 0.25",
+    "--split-seed": "fit t.csv --target y --test-fraction 0.25",
+    "--order": "fit t.csv --target y --test-fraction 0.25",
+    "--no-refit": "cv t.csv --target y --validation-fraction 0.25",
+}
 # These settle a doubt, without which the file is refused: test_table.py has such files.
 FOR_DOUBTS = {"--case", "--date-order", "--stray-rows"}
 
@@ -124,32 +181,44 @@ def options_of(command):
     return {option.opts[0]: option for option in options}
 
 
-@pytest.fixture
-def run(tmp_path, monkeypatch):
-    """A command's exit status and the numbers of its result."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(api, "_with_report", lambda result: result)
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("files")
     table = pd.DataFrame(X, columns=list("abcd")).assign(n=1 + np.arange(60) % 7, y=Y)
     table.loc[5, "b"] = np.nan
-    table.to_csv("t.csv", index=False)
-    np.save("y.npy", Y)
-    (tmp_path / "mine.py").write_text(
+    table.to_csv(folder / "t.csv", index=False)
+    table.assign(y=Y % 2).to_csv(folder / "two.csv", index=False)
+    np.save(folder / "y.npy", Y)
+    (folder / "mine.py").write_text(
         "def doubled(h, y): return 2 * h\n"
+        "def unchanged(theta, X, y): return theta\n"
+        "def ignored(rows): pass\n"
         "def halved(key, X, y): return X / 2, y\n"
         "def largest(theta): return theta[0].max()\n"
     )
-    sj.fit("t.csv", target="y").model.save("model.npz")
+    sj.fit(folder / "t.csv", target="y").model.save(folder / "model.npz")
+    return folder
+
+
+@pytest.fixture
+def run(files, tmp_path, monkeypatch):
+    """A command's exit status, and the numbers of its result or else its refusal."""
+    monkeypatch.chdir(shutil.copytree(files, tmp_path / "files"))
 
     def outcome(command, *words):
-        done = CliRunner().invoke(main, [*COMMANDS[command].split(), *words, "--json"])
+        usual = command.split()
+        if words and words[0] in usual:  # Some options add up when they are given twice.
+            place = usual.index(words[0])
+            del usual[place : place + 2]
+        done = CliRunner().invoke(main, [*usual, *words, "--json"])
         assert isinstance(done.exception, SystemExit | None), (words, done.exception)
         if done.exit_code == 2:
-            return 2, None
+            return 2, done.stderr
         result = json.loads(done.stdout)
-        if command == "gradcheck":
+        if usual[0] == "gradcheck":
             return done.exit_code, [row["vs_differences"] for row in result["rows"]]
         kept = ("objective", "coefficients", "ranking", "test_loss", "validation_loss", "log_loss")
-        more = ("train_loss", "error_high", "curves")
+        more = ("train_loss", "train_balanced_error", "train_f1", "error_high", "curves")
         return done.exit_code, [
             result.get(key) for key in (*kept, "predictions", "iterations", *more)
         ]
@@ -157,16 +226,42 @@ def run(tmp_path, monkeypatch):
     return outcome
 
 
+def words_for(name):
+    return ["--no-standardize"] if VALUES[name] is None else [name, *VALUES[name].split()]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("command", COMMANDS)
-def test_every_option_changes_the_result_or_is_refused(command, run):
-    plain, idle = run(command), []
+def test_every_option_changes_the_result_unless_it_is_to_be_refused(command, run):
+    plain, expected, wrong = run(COMMANDS[command]), REFUSED | REFUSED_BY.get(command, {}), {}
     assert plain[0] == 0
-    for name in options_of(command).keys() - SAME_RESULT - FOR_DOUBTS:
-        words = ["--no-standardize"] if VALUES[name] is None else [name, *VALUES[name].split()]
-        if run(command, *words) == plain:
-            idle.append(name)
-    assert idle == []
+    for name in sorted(options_of(command).keys() - SAME_RESULT - FOR_DOUBTS):
+        status, found = run(COMMANDS[command], *words_for(name))
+        if status == 2 and not (name in expected and re.search(expected[name], found)):
+            wrong[name] = found
+        elif status != 2 and name in expected:
+            wrong[name] = "was not refused"
+        elif (status, found) == plain:
+            wrong[name] = "changed nothing"
+    assert wrong == {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", WORKS_WITH)
+def test_an_option_that_needs_another_works_beside_it(name, run):
+    command = f"{WORKS_WITH[name]} --no-report"
+    without, (status, found) = run(command), run(command, *words_for(name))
+    assert (without[0], status) == (0, 0), found
+    assert found != without[1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["fit", "sweep", "cv"])
+def test_options_for_where_and_how_are_accepted_and_change_nothing(command, run):
+    plain = run(COMMANDS[command])
+    own = {"sweep": ["--keep-models", "--callback mine.py:ignored"], "cv": ["--no-screen"]}
+    for number, words in enumerate(["--max-memory 1GB", *own.get(command, [])]):
+        assert run(COMMANDS[command], *words.split(), "--out", f"run{number}") == plain, words
 
 
 @pytest.mark.slow
@@ -174,9 +269,9 @@ def test_every_option_changes_the_result_or_is_refused(command, run):
 def test_no_value_gives_a_traceback_and_an_empty_one_is_refused(command, run):
     for name, option in options_of(command).items():
         if not option.is_flag:
-            assert name == "--missing" or run(command, name, "")[0] == 2, name
+            assert name == "--missing" or run(COMMANDS[command], name, "")[0] == 2, name
             for value in ("-1", "nan", "1e999", "9" * 30, "=", "a,", "1:2", "0:1:3"):
-                run(command, name, value)
+                run(COMMANDS[command], name, value)
 
 
 @pytest.mark.parametrize(
@@ -217,6 +312,7 @@ def test_an_option_that_another_makes_idle_is_refused(run, options, cause):
         run(X, Y, **options)
 
 
+@pytest.mark.slow
 def test_a_seed_beside_a_solver_object_is_its_seed():
     beside = sj.fit(X, Y, solver=sj.SGD(batch_size=10), seed=1)
     assert beside.objective == sj.fit(X, Y, solver=sj.SGD(batch_size=10, seed=1)).objective
@@ -227,7 +323,7 @@ def test_a_seed_beside_a_solver_object_is_its_seed():
 @pytest.mark.parametrize("options", [{"lr": 0.1, "momentum": 0.5}, {"optimizer": optax.adam(0.1)}])
 def test_a_sweep_of_one_setting_is_that_fit(options, tmp_path):
     same = {"batch_size": 10, "validation_fraction": 0.1} | options
-    swept = sj.sweep(X, Y, out=tmp_path, **same)
+    swept = sj.sweep(X, Y, out=tmp_path, report=False, **same)
     assert swept.objective == pytest.approx(sj.fit(X, Y, **same).objective, rel=1e-10)
     assert [trial["lr"] for trial in swept.trials] == [options.get("lr")]
 
@@ -256,6 +352,7 @@ def test_own_folds_number_the_rows_as_they_were_given():
     assert scores == pytest.approx([scores[0]] * 3)
 
 
+@pytest.mark.slow
 def test_a_series_of_factors_or_a_mask_keeps_its_index():
     table = pd.DataFrame(X, columns=list("abcd"))
     factors = pd.Series([0, 1, 1, 1], list("dcba"))

@@ -53,6 +53,7 @@ def test_many_epochs_are_thinned_but_keep_the_last(capsys):
     assert_column(printed, "train loss", [row["train_loss"] for row in result.history[::2]])
 
 
+@pytest.mark.slow
 def test_a_sweep_prints_its_best_settings_without_constant_columns(capsys):
     result = sj.sweep(X, Y, lr=np.geomspace(0.01, 1, 12).tolist(), batch_size=20, epochs=4)
     text = shown(result, capsys)

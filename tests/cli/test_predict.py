@@ -30,7 +30,15 @@ def patients(tmp_path):
 @pytest.mark.slow
 def test_from_a_file_to_predictions_and_metrics(cli, patients):
     shown = cli(
-        "cv", "patients.csv", "--target", "Diagnosis", "--test-fraction", 0.25, "--out", "run"
+        "cv",
+        "patients.csv",
+        "--target",
+        "Diagnosis",
+        "--test-fraction",
+        0.25,
+        "--out",
+        "run",
+        "--no-report",
     )
     assert "2 categories (x, y)" in shown.stdout
     assert "'id' is left out" in shown.stderr
@@ -61,6 +69,7 @@ def test_from_a_file_to_predictions_and_metrics(cli, patients):
     assert "no column '<b>'" in cli("predict", "run", "short.csv", status=2).stderr
 
 
+@pytest.mark.slow
 def test_several_targets_and_regression_through_predict(cli, patients):
     patients.assign(cough=patients["char_freq_$"] > 0).to_csv("two.csv", index=False)
     sj.fit("two.csv", target=["fever", "cough"]).model.save("labels.npz")

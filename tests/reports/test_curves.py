@@ -149,6 +149,7 @@ def test_bad_input_is_refused_before_a_figure_is_made(runs, options, message):
     assert pyplot.get_fignums() == before
 
 
+@pytest.mark.slow
 def test_what_a_sweep_records_reaches_its_report_and_the_user_s_axes(ax, tmp_path):
     record = {"norm": lambda theta: (theta[0] ** 2).sum(), "bias": lambda theta: theta[1]}
     options = {"batch_size": 20, "epochs": 3, "record": record, "record_at": [0, 1, 5]}
@@ -164,6 +165,7 @@ def test_what_a_sweep_records_reaches_its_report_and_the_user_s_axes(ax, tmp_pat
     np.testing.assert_allclose(ax.lines[0].get_ydata(), winner["norm"].mean())
 
 
+@pytest.mark.slow
 def test_a_fit_is_drawn_at_the_steps_that_the_user_chose(ax):
     options = {"solver": "sgd", "batch_size": 20, "epochs": 3, "record_at": [0, 1, 5]}
     fits = [sj.fit(*classes(), lr=lr, **options) for lr in (0.01, 0.3)]

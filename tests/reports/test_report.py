@@ -217,6 +217,7 @@ def test_a_sweep_over_many_axes_gets_a_panel_for_each_and_labels_that_do_not_col
         assert all(left.x1 < right.x0 for left, right in itertools.pairwise(boxes))
 
 
+@pytest.mark.slow
 def test_the_curves_of_a_rare_event_pass_through_its_threshold():
     test = customers(seed=1, rows=3000, rate=-5)
     result = sj.fit(customers(rate=-5), target="left", test=test, threshold=0.1, l2=0)
@@ -234,6 +235,7 @@ def test_the_curves_of_a_rare_event_pass_through_its_threshold():
     assert ends == pytest.approx([row["ci_low"], row["ci_high"]])
 
 
+@pytest.mark.slow
 def test_the_residuals_are_observed_less_predicted():
     X, y = numbers()
     result = sj.fit(X, y, loss="squared")

@@ -1,5 +1,6 @@
 """A run that was stopped resumes to the results of one that was not."""
 
+import functools
 import signal
 import types
 
@@ -21,7 +22,7 @@ def test_a_stopped_sweep_resumes_to_the_results_of_an_unbroken_one(
 ):
     np.savez("data.npz", X=X, y=Y)
     options = "--lr 0.01,0.1 --batch-size 20 --optimizer adam --seeds 2 --epochs 40 --json --out"
-    command = ["sweep", "data.npz", *options.split()]
+    command = ["sweep", "data.npz", "--no-report", *options.split()]
     code = """
 import time
 from softmax_jax.cli import main
@@ -58,7 +59,7 @@ class Stop(Exception):
 def test_fits_and_cross_validation_resume_from_their_checkpoints(
     run, settings, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("softmax_jax.reports.page.report", lambda result: None)
+    run = functools.partial(run, report=False)
     monkeypatch.setattr("softmax_jax.engine.runner.LONGEST_ROUND_SECONDS", 0)
     monkeypatch.setattr("softmax_jax.engine.runner.FIRST_SMALL_ROUND", 1)
     monkeypatch.setattr(Checkpoints, "due", True)
@@ -81,6 +82,7 @@ def test_fits_and_cross_validation_resume_from_their_checkpoints(
     assert len(saves) <= 2 * total + 1  # The first half was not done again.
 
 
+@pytest.mark.slow
 def test_every_seed_and_batch_size_resumes_from_its_own_checkpoint(tmp_path, monkeypatch):
     now, epochs = [0], []
     monkeypatch.setattr(checkpoints, "time", types.SimpleNamespace(monotonic=lambda: now[0]))

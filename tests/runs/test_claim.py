@@ -1,6 +1,7 @@
 """A run folder belongs to one run, and to one process at a time."""
 
 import json
+import shutil
 
 import filelock
 import numpy as np
@@ -10,7 +11,7 @@ import softmax_jax as sj
 from softmax_jax.runs.claim import claimed
 from tests.samples import classes
 
-X, Y = classes(rows=200)
+X, Y = classes()
 GRID = {
     "lr": [0.03, 0.3, 1e4],
     "batch_size": 20,
@@ -18,13 +19,18 @@ GRID = {
     "seeds": 2,
     "epochs": 4,
     "test_fraction": 0.2,
+    "report": False,
 }
 
 
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    return sj.sweep(X, Y, **GRID, out=tmp_path_factory.mktemp("finished")).folder
+
+
 @pytest.fixture
-def saved(tmp_path, monkeypatch):
-    monkeypatch.setattr("softmax_jax.reports.page.report", lambda result: None)
-    return sj.sweep(X, Y, **GRID, out=tmp_path / "run").folder
+def saved(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "run")
 
 
 def test_other_settings_data_or_processes_never_touch_a_run(saved, tmp_path):
@@ -40,7 +46,8 @@ def test_other_settings_data_or_processes_never_touch_a_run(saved, tmp_path):
     assert {path: path.read_bytes() for path in saved.iterdir()} == before
 
 
-def test_an_edited_function_is_another_setting(saved, tmp_path):
+@pytest.mark.slow
+def test_an_edited_function_is_another_setting(tmp_path):
     sj.sweep(X, Y, **GRID, schedule=lambda step, steps: 0.5, out=tmp_path / "own")
     sj.sweep(X, Y, **GRID, schedule=lambda step, steps: 0.5, out=tmp_path / "own")
     with pytest.raises(sj.InputError, match="differs in code"):

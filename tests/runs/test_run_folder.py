@@ -5,6 +5,7 @@ import functools
 import io
 import json
 import shutil
+import sys
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ from softmax_jax.text import write_csv
 from tests.samples import classes
 
 X, Y = classes()
-sweep = functools.partial(sj.sweep, X, Y, lr=[0.1, 0.3], batch_size=20, epochs=4)
+sweep = functools.partial(sj.sweep, X, Y, lr=[0.1, 0.3], batch_size=20, epochs=4, report=False)
 
 
 def contents(run):
@@ -31,14 +32,9 @@ def edit(file, **changes):
     file.write_text(json.dumps(json.loads(file.read_text()) | changes))
 
 
-@pytest.fixture
-def no_report(monkeypatch):
-    monkeypatch.setattr("softmax_jax.reports.page.report", lambda result: None)
-
-
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
-    return sweep(out=tmp_path_factory.mktemp("finished")).folder
+    return sweep(out=tmp_path_factory.mktemp("finished"), report=True).folder
 
 
 @pytest.fixture
@@ -51,7 +47,7 @@ class Stop(Exception):
 
 
 @pytest.fixture
-def stopped(tmp_path, monkeypatch, no_report):
+def stopped(tmp_path, monkeypatch):
     """A run that was stopped after its first epoch, and its checkpoint."""
     save = Checkpoints.save
 
@@ -67,6 +63,18 @@ def stopped(tmp_path, monkeypatch, no_report):
     return tmp_path, next(tmp_path.glob("checkpoints/*.npz"))
 
 
+def test_a_command_is_recorded_as_it_was_typed(cli, monkeypatch):
+    np.savez("my data.npz", X=X, y=Y)
+    words = ["fit", "my data.npz", "--out", "run", "--no-report"]
+    monkeypatch.setitem(vars(sys), "argv", ["python", *words])
+    cli(*words)
+    assert (
+        sj.load_run("run").run["command"] == "softmax-jax fit 'my data.npz' --out run --no-report"
+    )
+    assert sj.fit(X, Y).run["command"] == "sj.fit(data=<ndarray>, y=<ndarray>)"
+
+
+@pytest.mark.slow
 def test_data_given_as_lists_is_not_recorded(tmp_path):
     rows, labels = (X.round(3) + 7000).tolist(), Y.tolist()
     result = sj.cross_validate(
@@ -96,10 +104,10 @@ def test_a_line_break_stays_inside_its_cell(mark):
     assert file.getvalue() == f'"a{mark}=1+1","\'{mark}=1+1",2.5\n\'\t@x,,-1\n'
 
 
-def test_carriage_returns_in_names_labels_and_kept_cells(cli, tmp_path, no_report):
+def test_carriage_returns_in_names_labels_and_kept_cells(cli, tmp_path):
     names = ["a\r=1", "\r=b", "c", "d"]
     table = pd.DataFrame(X, columns=names)
-    sj.fit(table, np.array(["x\r=1", "y", "z"])[Y], out="run")
+    sj.fit(table, np.array(["x\r=1", "y", "z"])[Y], out="run", report=False)
     table.assign(id="k\r=1+1").to_csv("next.csv", index=False, quoting=csv.QUOTE_NONNUMERIC)
     predictions = cli("predict", "run", "next.csv", "--keep", "id").stdout_bytes
     for written, count in (
@@ -119,7 +127,7 @@ def flipped(content):
 
 @pytest.mark.parametrize("damage", [None, lambda b: b"", lambda b: b[: len(b) // 2], flipped])
 @pytest.mark.parametrize("name", ["model.npz", "results.json", "trials.csv", "coefficients.csv"])
-def test_a_rerun_restores_a_file(name, damage, run, no_report):
+def test_a_rerun_restores_a_file(name, damage, run):
     before = contents(run)
     if damage is None:
         (run / name).unlink()
@@ -134,7 +142,7 @@ def test_what_follows_from_the_results_is_restored_without_training(run, monkeyp
     for name in ("report.html", "figures/confusion.png", "history.csv", "run.json"):
         (run / name).write_bytes(b"")
     monkeypatch.setattr(folder, "Checkpoints", None)
-    sweep(out=run)
+    sweep(out=run, report=True)
     assert contents(run) == before
 
 
@@ -165,10 +173,11 @@ def test_a_newer_format_is_never_replaced(name, run, monkeypatch):
 def test_someone_else_s_page_is_never_replaced(run):
     (run / "report.html").write_text("<html>mine</html>")
     with pytest.raises(sj.InputError, match="not a report"):
-        sweep(out=run)
+        sweep(out=run, report=True)
     assert (run / "report.html").read_text() == "<html>mine</html>"
 
 
+@pytest.mark.slow
 def test_no_change_to_a_checkpoint_goes_unnoticed(tmp_path):
     checkpoints, file = Checkpoints(tmp_path), tmp_path / "a.npz"
     arrays = {"x": np.arange(600.0).reshape(20, 30).T, "none": np.array([]), "flag": np.bool_(1)}
@@ -205,7 +214,7 @@ def test_an_edit_to_the_source_is_another_release(tmp_path, monkeypatch):
     assert source.source_digest.__wrapped__() != ours
 
 
-def test_each_release_has_its_own_default_folder(tmp_path, monkeypatch, no_report):
+def test_each_release_has_its_own_default_folder(tmp_path, monkeypatch):
     first = sweep(out=tmp_path / "{id}").folder
     before = contents(first)
     assert sweep(out=tmp_path / "{id}").folder == first
@@ -217,7 +226,7 @@ def test_each_release_has_its_own_default_folder(tmp_path, monkeypatch, no_repor
 def test_another_release_s_result_is_shown_untouched(run):
     edit(run / "run.json", format_version=1, source=None, versions={"softmax_jax": "0.1.0"})
     (run / "report.html").unlink()
-    before, result = contents(run), sweep(out=run)
+    before, result = contents(run), sweep(out=run, report=True)
     assert result.tables == sj.load_run(run).tables
     assert "softmax-jax 0.1.0" in result.notes[-1]
     assert "another out=" in result.notes[-1]
