@@ -7,11 +7,14 @@ from typing import Any
 import click
 
 import softmax_jax as sj
-from softmax_jax.cli import flags, runner
+from softmax_jax.cli import flags, machines
+from softmax_jax.cli.grouped_help import Command
+from softmax_jax.cli.users_code import with_users_code
 from softmax_jax.options import FewShotOptions
+from softmax_jax.runs.wording import shown
 
 
-@click.command("few-shot")
+@click.command("few-shot", cls=Command, common="target shots ways episodes l2 test seed")
 @click.argument("data")
 @flags.flags_of(FewShotOptions)
 @flags.as_json
@@ -25,11 +28,11 @@ def command(data: str, as_json: bool, **chosen: Any) -> None:
     softmax-jax few-shot digits --shots 1,5 --ways 5
     softmax-jax few-shot embeddings.npz --shots 1,4,16 --episodes 50 --l2 1e-5
     """
-    runner.start_jax()
+    machines.start_jax()
     from softmax_jax.cli import output
 
-    options = runner.with_users_code(flags.given(chosen))
-    result = sj.few_shot(data, progress=True, **options)
+    with with_users_code(flags.given(chosen)) as options:
+        result = sj.few_shot(data, progress=True, **options)
     if as_json:
         output.show_json(dataclasses.asdict(result))
     else:
@@ -42,8 +45,6 @@ def command(data: str, as_json: bool, **chosen: Any) -> None:
 
 def _with_intervals(row: dict[str, Any]) -> dict[str, Any]:
     """A row of means in which each score and its interval share a cell."""
-    from softmax_jax.runs.wording import shown
-
     cells = {"shots": row["shots"], "l2": row["l2"]}
     for name in (name for name in row if f"{name}_low" in row):
         mean, low, high = (shown(name, row[name + end]) for end in ("", "_low", "_high"))

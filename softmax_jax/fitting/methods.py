@@ -21,8 +21,8 @@ from softmax_jax.options import (
     ToleranceOptions,
     TrainingOptions,
 )
+from softmax_jax.runs.fields import RESULT_NAMES
 from softmax_jax.runs.identity import code_hash
-from softmax_jax.runs.result import Result
 from softmax_jax.solvers import Solver, StochasticSolver
 from softmax_jax.solvers.settings import OF_EPOCHS, made, refuse_idle_rates, require_read
 
@@ -149,7 +149,7 @@ def fingerprinted(solver: Any, design: Design, strengths: Strengths, folds: bool
 
 def check_params(design: Design, readers: Sequence[Solver | Design]) -> None:
     """Refuse a hyperparameter that neither the design's model nor any other reader takes."""
-    taken = {*COLUMNS, *Result.__dataclass_fields__} - {*HYPERPARAMETER_OPTIONS}
+    taken = {*COLUMNS, *RESULT_NAMES} - {*HYPERPARAMETER_OPTIONS}
     for name in taken.intersection(design.options.hyperparameters):
         raise InputError(f"Results have a column {name!r}, so no hyperparameter may be called so.")
     require_read(design.options.hyperparameters, [design, *readers])

@@ -1,7 +1,6 @@
 """What all charts share: size, colours, safe text, and the areas that show a value on hover."""
 
 import contextlib
-import contextvars
 import dataclasses
 import io
 import math
@@ -25,6 +24,7 @@ from softmax_jax.text import printable
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+FOR, AGAINST = COLOURS[:2]  # In every chart, blue counts for a class and orange against it.
 GREY = "#B8BCC2"
 MOST_HOVER_POINTS = 100  # Per curve.
 MARKERS = "os^Dv<>P"
@@ -32,7 +32,7 @@ DASHES = ("-", "--", ":")
 WIDTH = 6.4  # In inches.
 LABEL_GAP = 0.1  # Between labels that stand side by side.
 DPI = 130
-HOVER_REACH = 0.012  # How near to a point its text shows, as a fraction of the figure.
+HOVER_RADIUS = 0.012  # How near to a point its text shows, as a fraction of the figure.
 STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 10.5,
@@ -50,7 +50,6 @@ _SETTINGS = {
     for key in mpl.rcParamsDefault
     if not key.startswith(("backend", "interactive"))
 } | dict(mpl.RcParams(STYLE))
-_in_our_style = contextvars.ContextVar("in_our_style", default=False)
 _drawing = threading.RLock()  # Matplotlib is not safe for threads, so they take turns.
 
 
@@ -96,7 +95,7 @@ class Chart:
         to_figure = (ax.transData - self.figure.transFigure).transform
         points = np.reshape(points, (-1, 2)).astype(float)
         if cell is None:
-            low, high = to_figure(points) - HOVER_REACH, to_figure(points) + HOVER_REACH
+            low, high = to_figure(points) - HOVER_RADIUS, to_figure(points) + HOVER_RADIUS
         else:
             low, high = (to_figure(points + sign * np.array(cell) / 2) for sign in (-1, 1))
         for a, b, text in zip(low, high, texts, strict=True):
@@ -104,6 +103,11 @@ class Chart:
                 left, top = min(a[0], b[0]), 1 - max(a[1], b[1])
                 width, height = abs(b - a)
                 self.spots.append((left, top, width, height, printable(text)))
+
+    def hover_over_bars(self, ax: Axes, texts: Sequence[str]) -> None:
+        """Show a text on hover along each row of a `bar_chart`."""
+        low, high = ax.get_xlim()
+        self.hover(ax, [((low + high) / 2, i) for i in range(len(texts))], texts, (high - low, 1))
 
     def render(self, kind: str) -> bytes:
         """The figure as the bytes of a "png" or "svg" file."""
@@ -116,6 +120,17 @@ class Chart:
         return file.getvalue()
 
 
+def bar_chart(
+    title: str, caption: str, labels: Sequence[str], right: float = 0.2
+) -> tuple[Chart, Axes]:
+    """A blank chart with a row for each label, from the top down."""
+    height, left = max(3.9, 0.95 + 0.19 * len(labels)), min(0.3 + widest(labels), 0.7 * WIDTH)
+    chart, ax = Chart.blank(title, caption, height, left, right=right)
+    ax.set_yticks(range(len(labels)), labels)
+    ax.set_ylim(max(len(labels), 6) - 0.4, -0.6)
+    return chart, ax
+
+
 @contextlib.contextmanager
 def styled() -> Iterator[None]:
     """Draw with Matplotlib's defaults and `STYLE` in this thread, whatever the user has set.
@@ -123,22 +138,20 @@ def styled() -> Iterator[None]:
     Matplotlib has one set of settings for the whole process. `rc_context` would restyle other
     threads' plots, and undo their changes. So we set nothing, and divert this thread's reads.
     """
+    drawer = threading.get_ident()
+
+    class Diverted(mpl.RcParams):
+        def __getitem__(self, key: Any) -> Any:
+            if key in _SETTINGS and threading.get_ident() == drawer:
+                return _SETTINGS[key]
+            return super().__getitem__(key)
+
     with _drawing, _without_glyph_warnings():
-        usual = type(mpl.rcParams)
-        mpl.rcParams.__class__ = _DivertedSettings
-        token = _in_our_style.set(True)
+        usual, mpl.rcParams.__class__ = type(mpl.rcParams), Diverted
         try:
             yield
         finally:
-            _in_our_style.reset(token)
             mpl.rcParams.__class__ = usual
-
-
-class _DivertedSettings(mpl.RcParams):
-    def __getitem__(self, key: Any) -> Any:
-        if _in_our_style.get() and key in _SETTINGS:
-            return _SETTINGS[key]
-        return super().__getitem__(key)
 
 
 @contextlib.contextmanager
