@@ -1,7 +1,7 @@
-"""Weights that the user gives: to shrink towards, to start from, or to stay between."""
+"""Weights that the user gives: to shrink towards (`centre`), or to start from (`start`)."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,6 @@ from softmax_jax.runs.result import Result
 from softmax_jax.solvers.checks import initial_weights
 
 Weights = Float[np.ndarray, "r n"]
-Vector = Float[np.ndarray, " n"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +30,7 @@ class GivenWeights:
     intercept: Float[np.ndarray, " k"] | None = None
 
     def numbers(self) -> np.ndarray:
-        """All of them, for a run to be known by."""
+        """All of them in one array, which identifies them in a run folder."""
         return np.append(self.coef, [] if self.intercept is None else self.intercept)
 
 
@@ -47,7 +46,7 @@ class Initialiser:
         return np.asarray(initial_weights(self.function, seed, self.shape, dtype), float).T
 
     def numbers(self) -> np.ndarray:
-        """One draw, for a run to be known by."""
+        """One draw, which identifies the function in a run folder."""
         if not np.isfinite(W := self.drawn(0, np.float32)).all():
             raise InputError(
                 f"The initialiser in {spelled('start')} draws weights that are not finite."
@@ -80,17 +79,16 @@ def given_weights(
     return _centred(GivenWeights(W.T.astype(float)), features, labels)
 
 
-def _centred(anchor: GivenWeights, features: Features, labels: Labels) -> GivenWeights:
-    """Coefficients of plain powers as those of the features' own products."""
+def _centred(weights: GivenWeights, features: Features, labels: Labels) -> GivenWeights:
+    """Restate coefficients of plain powers as those of the design's centred products."""
     if features.centring is None:
-        return anchor
+        return weights
     T = dataclasses.replace(features, centring=None).restating(features.centring)
-    rows = np.pad(anchor.coef, ((0, 0), (0, 1))) @ T
-    if anchor.intercept is None and labels.kind == "ordinal":  # Its thresholds are still to find.
-        return GivenWeights(rows[:, :-1])
-    return GivenWeights(
-        rows[:, :-1], rows[:, -1] + (0 if anchor.intercept is None else anchor.intercept)
-    )
+    rows = np.pad(weights.coef, ((0, 0), (0, 1))) @ T
+    coef, intercept = rows[:, :-1], rows[:, -1]
+    if weights.intercept is not None:
+        return GivenWeights(coef, intercept + weights.intercept)
+    return GivenWeights(coef, None if labels.kind == "ordinal" else intercept)
 
 
 def _aligned(
@@ -138,43 +136,3 @@ def _references(features: Features) -> dict[str, str]:
         if (absent := [level for level in levels if level not in names]) and absent != levels:
             found[column.name] = absent[0]
     return found
-
-
-def bounds_of(given: Any, features: Features) -> tuple[Vector, Vector] | None:
-    """The lowest and the highest weight of each feature.
-
-    `given` is (low, high), or such pairs by feature name. Each side is None, a number, a number
-    per feature, or numbers by name.
-    """
-    if given is None:
-        return None
-    pairs = list(given.values()) if isinstance(given, Mapping) else [given]
-    if not all(isinstance(pair, tuple | list | np.ndarray) and len(pair) == 2 for pair in pairs):
-        raise InputError(f"{spelled('bounds')} takes (low, high), or such pairs by feature name.")
-    if isinstance(given, Mapping):
-        given = [{name: pair[side] for name, pair in given.items()} for side in (0, 1)]
-    low, high = _side(given[0], -np.inf, features), _side(given[1], np.inf, features)
-    if len(crossed := np.flatnonzero(~((low <= high) & (low < np.inf) & (high > -np.inf)))):
-        raise InputError(
-            f"{spelled('bounds')} leaves {features.names[crossed[0]]!r} no value: it must be from "
-            f"{low[crossed[0]]:g} to {high[crossed[0]]:g}."
-        )
-    if np.isinf(low).all() and np.isinf(high).all():
-        raise InputError(f"{spelled('bounds')} bounds nothing. Give a number, or leave it out.")
-    return low, high
-
-
-def _side(given: Any, unbounded: float, features: Features) -> Vector:
-    side = np.full(features.count, unbounded)
-    by_name = given.items() if hasattr(given, "items") else [(None, given)]
-    for name, value in by_name:
-        where: Any = slice(None) if name is None else features_named(name, features, "A bound")
-        try:
-            numbers = np.array(value, object)
-            side[where] = np.where(np.equal(numbers, np.array(None)), unbounded, numbers)
-        except (TypeError, ValueError) as error:
-            raise InputError(
-                f"Each side of {spelled('bounds')} is None, a number, a number for each of the "
-                f"{features.count:,} features, or numbers by name; not {value!r}."
-            ) from error
-    return side

@@ -1,4 +1,4 @@
-"""Whether the functions of a user's loss, regulariser or metric agree, checked before training."""
+"""Checks before training that the functions of a user's loss, regulariser or metric agree."""
 
 import contextlib
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ FAULTS = {
     "gradient": "The gradient given with the loss is wrong: it disagrees with both autodiff and "
     "finite differences {}. Find the mistake with gradcheck, or leave the gradient out.",
     "conjugate": "The conjugate given with the loss is wrong: it is below ∇ℓ·h − ℓ {}, so it would "
-    "prove false optima. Mend it or leave it out.",
+    "prove false optima. Fix it or leave it out.",
     "shift": "The loss is declared shift_invariant, but its gradient does not sum to 0 {}.",
     "quadratic": "The loss is declared quadratic, but it differs from ½‖h − y‖² {}.",
     "lower_bound": "The loss goes below its declared lower_bound {}.",
@@ -40,7 +40,7 @@ FAULTS = {
     "it a prox.",
     "groups": "The regulariser is declared group_norms, but it differs from the group lasso {}.",
     "dual": "The conjugate given with the regulariser is wrong: it is below ⟨V, W⟩ − R(W) {}, so "
-    "it would prove false optima. Mend it or leave it out.",
+    "it would prove false optima. Fix it or leave it out.",
 }
 
 
@@ -52,7 +52,7 @@ def traced(loss: Loss, outputs: int, y: Targets) -> Loss:
 
 
 def checked_loss(loss: Loss, outputs: int, y: Targets) -> Loss:
-    """As `traced`, and also refuses a function or a trait that does not belong to its value."""
+    """As `traced`, but also refuses a function or a declared property that contradicts the loss."""
     if loss.registered:
         return loss
     loss, random = traced(loss, outputs, y), np.random.default_rng(0)
@@ -61,9 +61,8 @@ def checked_loss(loss: Loss, outputs: int, y: Targets) -> Loss:
     H = random.normal(size=(POINTS, outputs)) * np.resize(SIZES, POINTS)[:, None]
     if loss.target == "ordinal":
         H = -np.sort(-H) - np.arange(outputs)
-    if (
-        loss.target == "real" and not loss.counts
-    ):  # Such a loss often changes its form near the target.
+    if loss.target == "real" and not loss.counts:
+        # Such a loss often changes its form near the target, as Huber's does.
         H[POINTS // 2 :] += y[POINTS // 2 :]
     if jax.eval_shape(_loss_faults, loss, H[0], y[0], H[0]):
         _refuse(_of_each_point(Partial(_loss_faults), loss, H, y, random.normal(size=H.shape)))

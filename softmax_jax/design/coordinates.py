@@ -35,7 +35,7 @@ class Coordinates:
 
     @classmethod
     def as_penalised(cls, design: Design, moments: tuple[Vector, Vector] | None) -> "Coordinates":
-        """Those that the objective is defined in: standardised by these moments, or left as is."""
+        """The coordinates that define the objective. Any `moments` standardise the columns."""
         features, intercept = design.features, design.options.intercept
         shift, scale = None, np.asarray(1 / features.divisor)
         if moments is not None:
@@ -49,8 +49,8 @@ class Coordinates:
     def conditioned(self, design: Design) -> "Coordinates":
         """Coordinates for the same objective in which nothing overflows or loses digits.
 
-        They are the design's own, so all folds share one matrix. A regulariser's prox needs all
-        weights scaled alike, so with one the columns keep their relative sizes.
+        They depend on the design alone, so all training sets share one matrix. A regulariser's
+        prox needs all weights scaled alike, so with one the columns keep their relative sizes.
         """
         shift, scale = design.ordinary_size
         if design.regulariser is not None:
@@ -78,6 +78,10 @@ class Coordinates:
         """θ measured from zero."""
         return np.asarray(theta, np.float64) + (0 if self.origin is None else self.origin)
 
+    def relative(self, theta: Theta) -> Theta:
+        """The inverse of `absolute`."""
+        return theta if self.origin is None else theta - self.origin
+
     def coefficients(self, theta: Any) -> Coefficients:
         """θ as a model's coefficients and intercepts."""
         rows = self.by_output(self.absolute(theta))
@@ -94,7 +98,7 @@ class Coordinates:
         rows = W / self.scale
         if self.intercept:
             rows = np.column_stack([rows, intercept - self.level + self._at_shift(W)])
-        return self.packed(rows) - (0 if self.origin is None else self.origin)
+        return self.relative(self.packed(rows))
 
     def bound(self, coef: Vector) -> Float[np.ndarray, "..."]:
         """A bound on each feature's coefficients as one on the weights of θ."""

@@ -20,10 +20,10 @@ from softmax_jax.data.labels import unseen
 from softmax_jax.data.labels.labels import learn_labels
 from softmax_jax.data.moments import moments, typical_values
 from softmax_jax.design import parts
-from softmax_jax.design.anchors import GivenWeights, Initialiser, bounds_of, given_weights
+from softmax_jax.design.anchors import GivenWeights, Initialiser, given_weights
 from softmax_jax.design.held_out import target_kind
 from softmax_jax.design.links import link_of
-from softmax_jax.design.weights import class_weights, penalty_factors
+from softmax_jax.design.weights import bounds_of, class_weights, feature_groups, penalty_factors
 from softmax_jax.errors import InputError, spelled, within
 from softmax_jax.models.intervals import RATES, Sample
 from softmax_jax.options import TrainingOptions
@@ -48,20 +48,21 @@ class Strengths(NamedTuple):
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> "Strengths":
-        """Those in a row of a table."""
+        """The strengths in a row of a table of results."""
         return cls(*(row.get(name, 0.0) for name in cls._fields))
 
 
 class Design:
-    """The training rows as one matrix and their labels as numbers. Every fold shares them.
+    """The training rows as one matrix and their labels as numbers. All training sets share them.
 
     Args:
         data: From `load_data`.
         options: With a single degree, and a single value for each hyperparameter.
-        penalised: If not, categories drop a reference level.
-        free_products: Whether products will have no penalty, so that any centres give one model.
-        learned_from: The weight of each row in the means that fill gaps or centre products, and in
-            the vocabularies, for a single fold.
+        penalised: Whether there will be a penalty. If not, each category drops a reference level.
+        free_products: Whether products of columns will have no penalty. The model is then the same
+            wherever they are centred.
+        learned_from: For a single fold, each row's weight in what the features learn: the means
+            that fill gaps or centre products, and the vocabularies.
 
     Attributes:
         metrics: The loss, the error or the MSE, the deviance of counts, and any that was asked for.
@@ -96,7 +97,7 @@ class Design:
         self.factors = penalty_factors(options.penalty_factors, self.features)
         is_table = self.features.columns is not None
         self.standardize = is_table if options.standardize is None else options.standardize
-        # Where it can, the matrix keeps its gaps, and each fold fills them with its own means.
+        # Where it can, the matrix keeps its gaps, and each training set fills them in.
         self.keeps_gaps = self.has_gaps and options.degree == 1 and not self.features.sparse
         self.X = self.features.matrix(data, notes, self.keeps_gaps)
         parts.check_targets(data, self.y, data, self.labels, self.loss)
@@ -110,7 +111,7 @@ class Design:
 
     @classmethod
     def under(cls, data: Dataset, options: TrainingOptions, **given: float | None) -> "Design":
-        """The design that suits some strengths, as `strengths` takes them."""
+        """The design for a fit with the given `l1`, `l2` and `strength`, which may be None."""
         named = {name: value for name, value in given.items() if value is not None}
         for name, value in named.items():
             within(name, value, 0)
@@ -135,7 +136,7 @@ class Design:
     def strengths(
         self, l1: float | None = None, l2: float | None = None, strength: float | None = None
     ) -> Strengths:
-        """With defaults for those that are None. 1/rows corresponds to scikit-learn's C = 1."""
+        """The strengths, with defaults for None. A strength of 1/rows is scikit-learn's C = 1."""
         for name, value in {"l1": l1, "l2": l2, "strength": strength}.items():
             within(name, 0 if value is None else value, 0)
         weights = self.weights()
@@ -183,10 +184,12 @@ class Design:
 
     def settings(self) -> dict[str, Any]:
         """What run.json records of the weights that the user gave."""
-        anchors = {"centre": self.centre, "start": self.start}
-        numbers = {name: anchor and anchor.numbers() for name, anchor in anchors.items()}
-        numbers["bounds"] = self.bounds and np.array(self.bounds)
-        return {name: digest_of(array) for name, array in numbers.items() if array is not None}
+        arrays = {
+            "centre": self.centre and self.centre.numbers(),
+            "start": self.start and self.start.numbers(),
+            "bounds": self.bounds and np.array(self.bounds),
+        }
+        return {name: digest_of(array) for name, array in arrays.items() if array is not None}
 
     @property
     def has_gaps(self) -> bool:
@@ -254,7 +257,7 @@ class Design:
         return float(np.sqrt(squares.mean())) or 1.0
 
     def weights(self, counts: RowValues | None = None) -> RowValues | None:
-        """sᵢ: the sample weights, times each row's count in a fold, times the class weights."""
+        """Each row's weight: its sample weight × its count in a training set × its class weight."""
         weights, rule = self.data.weights, self.options.class_weight
         if counts is not None:
             weights = counts if weights is None else counts * weights
@@ -301,8 +304,8 @@ class Design:
         return named
 
     def criterion(self, default: Metric) -> Metric:
-        """Which of `metrics` a search goes by. For regression the error is the MSE."""
-        if default is ERROR:  # The threshold's metric is the better judge of predictions.
+        """The one of `metrics` that a search ranks by. For regression the error is the MSE."""
+        if default is ERROR:  # The threshold's metric is the one that predictions are tuned for.
             default = as_metric(next(iter(self.options.asked_metrics), default))
         usual = DEVIANCE if self.loss.counts else default
         asked = as_metric(next(iter(self.options.metrics), usual))
@@ -322,7 +325,7 @@ class Design:
             )
         n, k = features.count, self.labels.outputs
         require_memory(BYTES_PER_WEIGHT * n * k, f"Fitting {n:,} features × {k:,} outputs")
-        # Bounds hold plain powers, and without an intercept a column's zero has a meaning.
+        # Bounds apply to plain powers, and without an intercept a column's zero has a meaning.
         if self.options.bounds is not None or not (intercept or self.free_products):
             return features
         return features.centred(weighted, intercept, at_means=not self.free_products)
@@ -335,21 +338,13 @@ class Design:
         parts.check_decisions(options, labels, self.link)
         if not isinstance(options.threshold, str | None):
             self.link = dataclasses.replace(self.link, threshold=float(options.threshold))
-        self.regulariser = parts.regulariser_for(
-            options.regulariser, params, labels, self._groups()
-        )
+        groups = feature_groups(self.features)
+        self.regulariser = parts.regulariser_for(options.regulariser, params, labels, groups)
         asked = options.asked_metrics
         self.plain_metrics = parts.metrics_for(asked, params, labels, self.y, self.loss)
         self.metrics = parts.under_threshold(self.plain_metrics, options.threshold, asked)
 
-    def _groups(self) -> np.ndarray:
-        """A number for each feature, which the levels of one category share."""
-        levels = [len(c.levels) for c in self.features.columns or () if c.kind == "category"]
-        numbers, words = [1] * self.features.numeric.sum(), [1] * self.features.word_count
-        sizes = [*numbers, *filter(None, levels), *words]
-        return np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
-
 
 def _needs_penalty(data: Dataset, options: TrainingOptions) -> bool:
-    """Classes may be separable, and text has more words than rows."""
+    """Whether there is a default penalty. Classes may be separable, and text has many words."""
     return target_kind(options) != "real" or "text" in data.schema.kinds.values()

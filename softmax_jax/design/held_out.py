@@ -32,7 +32,7 @@ FAR = 1.25  # A held-out part that is off its fraction by more than this factor 
 def load_data(options: TrainingOptions, default_validation: float | None = None) -> Dataset:
     """The training rows, with the held-out parts attached. Rows of weight 0 are dropped.
 
-    `default_validation` is the part to hold out if there would otherwise be no validation rows.
+    `default_validation` is the fraction to hold out if there would otherwise be no validation rows.
     """
     splitting = "test_fraction", "validation_fraction", "split_seed"
     hosts.require_same(lambda: described(options.settings(*splitting)))
@@ -81,7 +81,7 @@ def target_kind(options: TrainingOptions) -> TargetKind | None:
 
 
 def weighted_rows(data: Dataset, options: TrainingOptions) -> Dataset:
-    """With its kind of weights, and without its rows of weight 0, which leave no trace."""
+    """The data with its kind of weights set, and without its rows of weight 0."""
     data = with_weight_kind(data, options.weight_kind)
     if data.weights is None or data.weights.all():
         return data
@@ -175,7 +175,7 @@ def _listed_classes(options: TrainingOptions) -> list[Any]:
 
 
 def _with_part(data: Dataset, name: str, other: Dataset) -> Dataset:
-    """With another source, or that source's own part of this name, as its held-out part."""
+    """Attach `other` as a held-out part. If it has a part of this name, attach only that."""
     part = (getattr(other, name) or other).replace(notes=other.notes)
     part = with_label_set(part, data.targets)
     if part.name == Dataset.name:  # Arrays have no name to tell them from the training rows by.
@@ -186,7 +186,7 @@ def _with_part(data: Dataset, name: str, other: Dataset) -> Dataset:
 def _with_rows_held_out(
     data: Dataset, name: str, share: float, options: TrainingOptions
 ) -> Dataset:
-    """With a share of its own rows, stratified or the latest, as its part of this name."""
+    """Move a share of the rows into a held-out part: a stratified sample, or the latest rows."""
     if getattr(data, name) is not None:
         raise InputError(
             f"{data.name} has {name} rows already, so {spelled(f'{name}_fraction')} does not apply."
@@ -214,6 +214,6 @@ def _with_rows_held_out(
 
 
 def _some_cases(data: Dataset, cases: Cases) -> Dataset:
-    """The rows that keep any cases. If weights count those, they become so many."""
+    """The rows that keep any cases. Weights that are counts become the numbers of cases kept."""
     rows = np.flatnonzero(cases)
     return data.take(rows).replace(weights=cases[rows]) if data.counted else data.take(rows)

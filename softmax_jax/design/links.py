@@ -40,7 +40,7 @@ def _formula(loss: Loss, method: Callable[..., Any], outputs: int, name: str) ->
         _add(formula, "copy", [last], {}, program.out_avals[0])
         expected = np.asarray(_on_rows(Partial(method), loss, H))
         if not np.allclose(evaluated(formula, H), expected, rtol=1e-5, atol=1e-7, equal_nan=True):
-            raise NotImplementedError("a step that NumPy takes otherwise")
+            raise NotImplementedError("a step that NumPy computes differently")
     except NotImplementedError as error:
         raise InputError(
             f"A saved model holds no code, so the loss's `{name}` must be plain arithmetic on h, "
@@ -57,11 +57,9 @@ def _write(formula: Formula, program: Any, inputs: list[int]) -> list[int]:
         places[variable] = _add_constant(formula, value, variable.aval)
 
     def place(atom: Any) -> int:
-        return (
-            _add_constant(formula, atom.val, atom.aval)
-            if isinstance(atom, Literal)
-            else places[atom]
-        )
+        if isinstance(atom, Literal):
+            return _add_constant(formula, atom.val, atom.aval)
+        return places[atom]
 
     for equation in jaxpr.eqns:
         name, settings = equation.primitive.name, equation.params
@@ -83,21 +81,14 @@ def _write(formula: Formula, program: Any, inputs: list[int]) -> list[int]:
 
 
 def _add(formula: Formula, operation: str, inputs: list[int], settings: Any, result: Any) -> int:
-    shape, dtype = list(result.shape), str(result.dtype)
-    formula.append(
-        {
-            "operation": operation,
-            "inputs": inputs,
-            "settings": settings,
-            "shape": shape,
-            "dtype": dtype,
-        }
-    )
+    """Append one step, and return the place of its result. The place 0 is that of the input."""
+    step = {"operation": operation, "inputs": inputs, "settings": settings}
+    formula.append(step | {"shape": list(result.shape), "dtype": str(result.dtype)})
     return len(formula)
 
 
 def _add_constant(formula: Formula, value: Any, result: Any) -> int:
-    """As text, because JSON has no infinity."""
+    """The numbers are saved as text, because JSON has no infinity."""
     numbers = [repr(number) for number in np.asarray(value, float).ravel().tolist()]
     return _add(formula, "constant", [], {"numbers": numbers}, result)
 

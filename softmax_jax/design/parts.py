@@ -37,15 +37,14 @@ WIDEST_LOG_EXPOSURE = 50  # No two real exposures differ by a factor of exp(50) 
 
 
 def loss_for(given: Any, params: Params, labels: Labels, y: np.ndarray) -> Loss:
-    """With its hyperparameters, and with label smoothing unless its own function takes that."""
+    """The loss with its hyperparameters. Labels are smoothed for it, unless it does that itself."""
     for name, value in params.items():
         if not is_choice(value):
             within(f"The hyperparameter {name}", value, ANY)
     loss = as_loss(given) or default_loss(labels.kind)
     loss = audit.checked_loss(loss.with_params(params), labels.outputs, y)
-    if (
-        smoothing := params.get("label_smoothing")
-    ) is None or "label_smoothing" in loss.param_names:
+    smoothing = params.get("label_smoothing")
+    if smoothing is None or "label_smoothing" in loss.param_names:
         return loss
     within("label_smoothing", smoothing, 0, 1)
     if not loss.soft_targets:
@@ -59,7 +58,7 @@ def loss_for(given: Any, params: Params, labels: Labels, y: np.ndarray) -> Loss:
 def regulariser_for(
     given: Any, params: Params, labels: Labels, groups: Int[np.ndarray, " n"]
 ) -> Regulariser | None:
-    """With its hyperparameters, among which is the group of each feature."""
+    """The regulariser with its hyperparameters, which include the group of each feature."""
     if (regulariser := as_regulariser(given)) is None:
         return None
     regulariser = regulariser.with_params({"feature_groups": groups, **params})
@@ -109,7 +108,7 @@ def _require_suitable(metric: Metric, labels: Labels, rows: int) -> None:
 def under_threshold(
     metrics: tuple[Metric, ...], threshold: float | str | None, asked: Sequence[Any]
 ) -> tuple[Metric, ...]:
-    """The metrics at a given threshold. If one is to be chosen, the asked ones are at it."""
+    """The metrics at a threshold. If it is still to be chosen, the asked ones use their best."""
     if threshold is None:
         return metrics
     if not isinstance(threshold, str):
@@ -132,7 +131,7 @@ def check_decisions(options: TrainingOptions, labels: Labels, link: Link) -> Non
 
 
 def check_criterion(metric: Metric, options: TrainingOptions, labels: Labels) -> None:
-    """Refuse to choose by predictions that a calibration will then overturn."""
+    """Refuse to rank settings by predictions that a calibration will then change."""
     moves = options.threshold is not None or options.class_weight is not None
     overturned = options.calibrate and moves and not isinstance(options.threshold, str)
     if overturned and metric in OF_PREDICTIONS:

@@ -29,24 +29,29 @@ from softmax_jax.runtime.limits import require_at_most
 from softmax_jax.runtime.placement import placed
 from softmax_jax.solvers import Solver, StochasticSolver
 
-# On columns of unit size, penalties under these bound nothing in float64.
+# On columns of unit size, weaker penalties than these have no effect in float64.
 NEGLIGIBLE_L1, NEGLIGIBLE_L2 = 1e-10, 1e-13
-# The proof takes a Newton step in the weights that are unpenalised, or as good as unpenalised.
+# The duality gap takes a Newton step in the weights whose penalty is absent or negligible.
 MOST_FREE_UNKNOWNS, MOST_NEARLY_FREE_UNKNOWNS = 10_000, 1024
 _origin_at_mean, _objective = compiled(origin_at_mean), compiled(Problem.objective)
 
 
 class TrainingSet:
-    """Some of a design's rows, with the imputation and scaling that they alone determine.
+    """Some or all of a design's rows, with the scaling and the fills for gaps that they determine.
 
-    A first-order solver that the user chose must see the columns as the penalty does, because its
-    steps depend on them. The others reach the same model in any coordinates, and get good ones.
+    The steps of a first-order solver depend on the scale of the columns, so it gets the columns as
+    the penalty sees them. Other solvers reach the same model in any coordinates, so they get
+    well-conditioned ones.
 
     Args:
         design: The rows to choose from.
-        solver: What it is for; None for the automatic choice.
-        counts: How often the fold holds each row; by default once.
+        solver: The solver that will train on it, or None for the automatic choice.
+        counts: How many times it holds each row. The default is once.
         trials: How many models will train on it at once.
+
+    Attributes:
+        y: The targets in its coordinates.
+        unpenalised: Its problem on the device, without any penalty.
     """
 
     def __init__(
@@ -59,22 +64,30 @@ class TrainingSet:
         self.design, self.weights = design, design.weights(counts)
         self.conditioned = solver is None or solver.second_order
         self.for_trials = isinstance(solver, StochasticSolver)
-        coordinates = Coordinates.as_penalised(design, self.moments if design.standardize else None)
-        self.coordinates = coordinates.conditioned(design) if self.conditioned else coordinates
         # The steps of the other solvers may depend on the number of rows.
         self.buffered = self.conditioned and not (solver and solver.has_users_code)
-        whole = design.placed(self.for_trials, self.buffered, trials)
-        scale = self.coordinates.scale
-        matrix = whole.matrix.replace(
-            shift=self.coordinates.shift,
-            scale=None if scale.ndim == 0 and scale == 1 else scale,
-            fill=self.fill,
-        )
-        if self.coordinates.level.any():
-            whole = whole.replace(y=padded(design.centred_targets[1], whole.rows))
-        self.unpenalised = self._weighted(whole.replace(X=matrix), self.weights)
-        self._set_origin()
-        self._bounds: Any = design.bounds and tuple(map(self.coordinates.bound, design.bounds))
+        coordinates = Coordinates.as_penalised(design, self.moments if design.standardize else None)
+        if self.conditioned:
+            coordinates = coordinates.conditioned(design)
+        self.y = design.centred_targets[1] if self.conditioned else design.y
+        if coordinates.thresholds and not np.bincount(design.y, self.weights).all():
+            raise InputError(
+                "Every ordered class needs training rows with some weight, in every fold. Merge a "
+                "rare class with its neighbour."
+            )
+
+        problem = design.placed(self.for_trials, self.buffered, trials)
+        scale = None if np.array_equal(coordinates.scale, 1) else coordinates.scale
+        matrix = problem.matrix.replace(shift=coordinates.shift, scale=scale, fill=self.fill)
+        if coordinates.level.any():
+            problem = problem.replace(y=padded(self.y, problem.rows))
+        problem = self._weighted(problem.replace(X=matrix), self.weights)
+
+        origin = None
+        if design.centre is not None or needs_origin(problem):
+            origin = _from_zero(design.centre, coordinates, problem)
+        self.coordinates = dataclasses.replace(coordinates, origin=origin)
+        self.unpenalised = problem.replace(origin=origin)
 
     @property
     def width(self) -> int:
@@ -88,7 +101,7 @@ class TrainingSet:
 
     @functools.cached_property
     def moments(self) -> tuple[Vector, Vector]:
-        """The weighted mean and standard deviation of each column over the fold's rows."""
+        """The weighted mean and standard deviation of each column over these rows."""
         return moments(self.design.X, self.weights)
 
     @property
@@ -97,11 +110,11 @@ class TrainingSet:
         return self.moments[0] if self.design.keeps_gaps else None
 
     def with_params(self, params: Mapping[str, Any]) -> "TrainingSet":
-        """The same fold with other hyperparameters."""
+        """The same rows with other hyperparameters."""
         return self.with_design(self.design.with_params(params)) if params else self
 
     def with_design(self, design: Design) -> "TrainingSet":
-        """The same fold for a design from `Design.with_params`. It shares every array."""
+        """The same rows for a design from `Design.with_params`. No array is copied."""
         other = copy.copy(self)
         other.design, other.unpenalised = design, self.unpenalised.replace(loss=design.loss)
         return other
@@ -109,28 +122,27 @@ class TrainingSet:
     def problem(self, strengths: Strengths, terms: Strengths | None = None) -> Problem:
         """The problem under a penalty.
 
-        It has the terms that are not 0 in `strengths`. Runs that are to share a batch must have
-        the same terms, and name them as those that are not 0 in `terms`.
+        A term of strength 0 is left out, unless it is not 0 in `terms`. That lets runs with
+        different strengths have the same terms, which they need to share a batch.
         """
         design, terms = self.design, terms or strengths
         unit = np.broadcast_to(self.coordinates.weight_unit, design.factors.shape)
         l1, l2 = strengths.l1 * design.factors * unit, strengths.l2 * design.factors * unit**2
         # Blocked steps need to know that all features have the same strength.
         ridge = l2[0] if self.for_trials and np.ptp(design.factors * unit**2) == 0 else l2
-        penalty = Penalty(
-            l1 if terms.l1 else None, ridge if terms.l2 else None, bounds=self._bounds
-        )
+        bounds: Any = design.bounds and tuple(map(self.coordinates.bound, design.bounds))
+        penalty = Penalty(l1 if terms.l1 else None, ridge if terms.l2 else None, bounds=bounds)
         if terms.strength:
             own = {"strength": strengths.strength, "unit": float(unit[0])}
             penalty = penalty.replace(regulariser=design.regulariser, **own)
         elif penalty.absent or not design.factors.any():
-            penalty = Penalty(bounds=self._bounds)
+            penalty = Penalty(bounds=bounds)
         else:
             penalty = penalty.replace(free=self._free_features(l1, l2))
         return self.unpenalised.replace(penalty=penalty)
 
     def scored_on(self, data: Dataset, notes: list[str] | None = None) -> Problem:
-        """Other rows in this fold's coordinates, to score a θ on. See `Design.known_rows`.
+        """Other rows in these coordinates, to score a θ on. See `Design.known_rows`.
 
         Args:
             notes: Gets a note on the categories that training never saw.
@@ -141,20 +153,16 @@ class TrainingSet:
         weights = None if data.weights is None and sample.weights.all() else sample.weights
         if self.coordinates.level.any():
             y = y - self.coordinates.level
-        other = self._placed(design.problem(Strengths()).replace(X=X, y=y, offset=data.offset))
+        other = self._placed_alike(weights, X=X, y=y, offset=data.offset)
         matrix = other.matrix.replace(shift=own.shift, scale=own.scale, dtype=own.product_dtype)
-        other = other.replace(X=matrix, penalty=Penalty(), origin=self.coordinates.origin)
-        return self._weighted(other, weights)
+        return other.replace(X=matrix, penalty=Penalty())
 
     def with_features(self, X: Any) -> Problem:
-        """The unpenalised problem on other features of the same rows, taken as they are."""
-        own, design = self.unpenalised, self.design
-        y = design.centred_targets[1] if self.coordinates.level.any() else design.y
-        other = self._placed(design.problem(Strengths()).replace(X=X, y=y))
-        return self._weighted(other, self.weights).replace(origin=own.origin)
+        """The unpenalised problem on other features of the same rows, which are not rescaled."""
+        return self._placed_alike(self.weights, X=X, y=self.y)
 
     def on_host(self, X: Any, columns: Any = slice(None)) -> Float[np.ndarray, "r c"]:
-        """Rows of the design's matrix in this fold's coordinates, with the column of ones."""
+        """Rows of the design's matrix in these coordinates, with the column of ones."""
         coordinates, X = self.coordinates, X[:, columns]
         X = np.asarray(X.toarray() if is_sparse(X) else X, np.float64)
         scale = np.broadcast_to(coordinates.scale, self.design.features.count)
@@ -175,7 +183,7 @@ class TrainingSet:
         return Model(coef, intercept, *parts, reading, has_offset=has_offset).in_plain_powers()
 
     def outputs(self, model: Model, rows: Bool[np.ndarray, " m"]) -> Float[np.ndarray, "r k"]:
-        """One of its models' outputs for some of the design's rows, with its own fills for gaps."""
+        """The outputs of a model that was trained here, for some of the design's rows."""
         design, model = self.design, model.centred or model
         W = model.coef.T / design.features.divisor
 
@@ -186,14 +194,10 @@ class TrainingSet:
         return H if design.data.offset is None else H + design.data.offset[rows]
 
     def theta(self, model: Model) -> Theta | None:
-        """The inverse of `model`; None for a model with other outputs or features."""
+        """The inverse of `model`, or None for a model with other outputs or features."""
         features, labels = self.design.features, self.design.labels
-        fits = model.coef.shape == (len(labels.names), features.count)
-        if (
-            not fits
-            or len(model.intercept) != labels.outputs
-            or model.features.degree != features.degree
-        ):
+        wanted = len(labels.names), features.count, labels.outputs, features.degree
+        if (*model.coef.shape, len(model.intercept), model.features.degree) != wanted:
             return None
         model = model.restated(features)
         return self.coordinates.theta(model.coef, model.intercept)
@@ -202,15 +206,12 @@ class TrainingSet:
         """The θ for a start that the user asked for, if any."""
         if start is None:
             return None
-        if isinstance(start, Initialiser):
-            theta = np.zeros(self.unpenalised.shape)
-            W = start.drawn(seed, self.unpenalised.dtype) / self.coordinates.weight_unit
-            theta[:, : W.shape[1]] = W - self.coordinates.absolute(theta)[:, : W.shape[1]]
-            return theta
-        if start.intercept is not None:
-            return self.coordinates.theta(start.coef, start.intercept)
-        moved = self._origin_with(start)
-        return moved - self.coordinates.absolute(0 * moved)
+        if isinstance(start, GivenWeights):
+            return self._theta_at(start)
+        theta = np.zeros(self.unpenalised.shape)
+        W = start.drawn(seed, self.unpenalised.dtype) / self.coordinates.weight_unit
+        theta[:, : W.shape[1]] = W - self.coordinates.absolute(theta)[:, : W.shape[1]]
+        return theta
 
     def best_start(self, problem: Problem) -> Theta | None:
         """Whichever has the lowest objective: the user's start, the centre, or weights of 0.
@@ -219,52 +220,27 @@ class TrainingSet:
         """
         if self.design.start is None and self.design.centre is None:
             return None
-        at_centre = np.zeros(problem.shape)
-        at_zero = self._origin_with(None) - self.coordinates.absolute(at_centre)
         given = self.start(self.design.start, self.design.options.seed)
+        at_centre, at_zero = np.zeros(problem.shape), self._theta_at(None)
         candidates = [theta for theta in (given, at_centre, at_zero) if theta is not None]
         objectives = [_objective(problem.in_precision(float), theta) for theta in candidates]
         return candidates[np.argmin(np.nan_to_num(objectives, nan=np.inf))]
 
-    def _placed(self, problem: Problem) -> Problem:
-        """Another problem on the host, moved to where this fold's lies and held in the same way."""
-        problem, memory = (
-            problem.replace(platform=self.unpenalised.platform),
-            self.design.max_memory,
-        )
-        return placed(problem, memory, for_trials=self.for_trials, buffered=self.buffered)
+    def _theta_at(self, weights: GivenWeights | None) -> Theta:
+        return self.coordinates.relative(_from_zero(weights, self.coordinates, self.unpenalised))
+
+    def _placed_alike(self, weights: RowValues | None, **arrays: Any) -> Problem:
+        """The problem with other arrays, on the same device and in the same layout."""
+        design = self.design
+        problem = design.problem(Strengths()).replace(**arrays, platform=self.unpenalised.platform)
+        layout = {"for_trials": self.for_trials, "buffered": self.buffered}
+        problem = placed(problem, design.max_memory, **layout)
+        return self._weighted(problem, weights).replace(origin=self.coordinates.origin)
 
     def _weighted(self, problem: Problem, weights: RowValues | None) -> Problem:
         if self.for_trials:  # Minibatches are quicker without any weights.
             return problem.replace(weights=weights)
         return with_weights(problem, weights)
-
-    def _set_origin(self) -> None:
-        """Measure θ from the user's centre, and from intercepts that suit the loss."""
-        design, problem = self.design, self.unpenalised
-        if problem.shared_weights and not np.bincount(design.y, self.weights).all():
-            raise InputError(
-                "Every ordered class needs training rows with some weight, in every fold. Merge a "
-                "rare class with its neighbour."
-            )
-        if design.centre is not None or needs_origin(problem):
-            origin = self._origin_with(design.centre)
-            self.coordinates = dataclasses.replace(self.coordinates, origin=origin)
-            self.unpenalised = problem.replace(origin=origin)
-
-    def _origin_with(self, anchor: GivenWeights | None) -> Theta:
-        """Some weights measured from zero, with their own intercepts or else with suitable ones."""
-        from_zero = dataclasses.replace(self.coordinates, origin=None)
-        origin = np.zeros(self.unpenalised.shape)
-        if anchor is not None:
-            if anchor.intercept is not None:
-                return from_zero.theta(anchor.coef, anchor.intercept)
-            origin = from_zero.theta(anchor.coef, from_zero.level)
-        if not needs_origin(self.unpenalised):
-            return origin
-        return np.asarray(
-            _origin_at_mean(self.unpenalised.in_precision(float).replace(origin=origin))
-        )
 
     def _free_features(self, l1: Vector, l2: Vector) -> tuple[int, ...]:
         """The features whose weights these strengths do not bound."""
@@ -281,3 +257,16 @@ class TrainingSet:
         if self.conditioned and nearly_free.sum() * outputs <= MOST_NEARLY_FREE_UNKNOWNS:
             free |= nearly_free
         return tuple(np.flatnonzero(free).tolist())
+
+
+def _from_zero(weights: GivenWeights | None, coordinates: Coordinates, problem: Problem) -> Theta:
+    """Given weights, or zeros, as a θ measured from zero. Missing intercepts get suitable ones."""
+    coordinates = dataclasses.replace(coordinates, origin=None)
+    theta = np.zeros(problem.shape)
+    if weights is not None:
+        if weights.intercept is not None:
+            return coordinates.theta(weights.coef, weights.intercept)
+        theta = coordinates.theta(weights.coef, coordinates.level)
+    if not needs_origin(problem):
+        return theta
+    return np.asarray(_origin_at_mean(problem.in_precision(float).replace(origin=theta)))

@@ -1,4 +1,4 @@
-"""Class weights and penalty factors: from what a user names to a number per row or per feature."""
+"""Turns class weights, penalty factors and bounds into a number per class or per feature."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +8,9 @@ from jaxtyping import Bool, Float, Int
 
 from softmax_jax.data.features.features import Features
 from softmax_jax.data.spelling import label_key
-from softmax_jax.errors import InputError, one_of, within
+from softmax_jax.errors import InputError, one_of, spelled, within
+
+Vector = Float[np.ndarray, " n"]
 
 
 def class_weights(
@@ -52,7 +54,14 @@ def features_named(name: Any, features: Features, subject: str) -> Bool[np.ndarr
     return named
 
 
-def penalty_factors(given: Any, features: Features) -> Float[np.ndarray, " n"]:
+def feature_groups(features: Features) -> Int[np.ndarray, " n"]:
+    """A number for each feature, which the levels of one category share."""
+    levels = [len(c.levels) for c in features.columns or () if c.kind == "category"]
+    sizes = [1] * features.numeric.sum() + [*filter(None, levels)] + [1] * features.word_count
+    return np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+
+
+def penalty_factors(given: Any, features: Features) -> Vector:
     """A factor per feature. The name of a category stands for all its levels."""
     factors = np.ones(features.count)
     if isinstance(given, Mapping):
@@ -69,3 +78,43 @@ def penalty_factors(given: Any, features: Features) -> Float[np.ndarray, " n"]:
             "per feature."
         )
     return factors.astype(float)
+
+
+def bounds_of(given: Any, features: Features) -> tuple[Vector, Vector] | None:
+    """The lowest and the highest weight of each feature.
+
+    `given` is (low, high), or such pairs by feature name. Each side is None, a number, a number
+    per feature, or numbers by name.
+    """
+    if given is None:
+        return None
+    pairs = list(given.values()) if isinstance(given, Mapping) else [given]
+    if not all(isinstance(pair, tuple | list | np.ndarray) and len(pair) == 2 for pair in pairs):
+        raise InputError(f"{spelled('bounds')} takes (low, high), or such pairs by feature name.")
+    if isinstance(given, Mapping):
+        given = [{name: pair[side] for name, pair in given.items()} for side in (0, 1)]
+    low, high = _side(given[0], -np.inf, features), _side(given[1], np.inf, features)
+    if len(crossed := np.flatnonzero(~((low <= high) & (low < np.inf) & (high > -np.inf)))):
+        raise InputError(
+            f"{spelled('bounds')} leaves {features.names[crossed[0]]!r} no value: it must be from "
+            f"{low[crossed[0]]:g} to {high[crossed[0]]:g}."
+        )
+    if np.isinf(low).all() and np.isinf(high).all():
+        raise InputError(f"{spelled('bounds')} bounds nothing. Give a number, or leave it out.")
+    return low, high
+
+
+def _side(given: Any, unbounded: float, features: Features) -> Vector:
+    side = np.full(features.count, unbounded)
+    by_name = given.items() if hasattr(given, "items") else [(None, given)]
+    for name, value in by_name:
+        where: Any = slice(None) if name is None else features_named(name, features, "A bound")
+        try:
+            numbers = np.array(value, object)
+            side[where] = np.where(np.equal(numbers, np.array(None)), unbounded, numbers)
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"Each side of {spelled('bounds')} is None, a number, a number for each of the "
+                f"{features.count:,} features, or numbers by name; not {value!r}."
+            ) from error
+    return side
