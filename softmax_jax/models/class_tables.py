@@ -43,13 +43,9 @@ class ClassPredictions:
         cls, each: dict[str, np.ndarray], y: np.ndarray, classes: tuple[Any, ...], sample: Sample
     ) -> "ClassPredictions":
         """From the values of each row and its targets, as the loss takes them."""
+        truth, portions = (y if y.ndim == 1 else y.argmax(axis=1))[:, None], np.ones((len(y), 1))
         if y.ndim == 2 and len(classes) == 2:
             truth, portions = np.tile([0, 1], (len(y), 1)), np.c_[1 - y[:, -1], y[:, -1]]
-        else:
-            truth, portions = (
-                (y if y.ndim == 1 else y.argmax(axis=1))[:, None],
-                np.ones((len(y), 1)),
-            )
         if (truth == UNSEEN).any():
             truth, classes = np.where(truth == UNSEEN, len(classes), truth), (*classes, NEW_CLASS)
         optional = each.get("score"), each.get("claim")
@@ -57,7 +53,7 @@ class ClassPredictions:
 
     @functools.cached_property
     def counts(self) -> Float[np.ndarray, "3 k"]:
-        """For each class, the weight of the rows rightly given it, given it, and having it."""
+        """For each class, the weight of its true positives, its predictions and its true rows."""
         weights, k = self.sample.weights, len(self.classes)
         hits = np.bincount(self.guess, weights * self._portion_of(self.guess), k)
         present = np.bincount(self.truth.ravel(), (weights[:, None] * self.portions).ravel(), k)
@@ -113,7 +109,7 @@ class ClassPredictions:
         return Ranks(self.score)
 
     def _portion_of(self, classes: Any) -> RowValues:
-        """How much of each row belongs to a class, or to a class of its own."""
+        """How much of each row belongs to a class. There may be one class per row."""
         return np.sum(self.portions * (self.truth == np.reshape(classes, (-1, 1))), axis=1)
 
     def _of_counts(self, value: float, slopes: Float[np.ndarray, "3 k"]) -> Estimate:
@@ -166,10 +162,15 @@ class ClassPredictions:
         return table
 
 
+def with_both_classes(y: np.ndarray, classes: tuple[Any, ...]) -> np.ndarray:
+    """A column of proportions as distributions over two classes. Other targets stay the same."""
+    return np.hstack([1 - y, y]) if classes and y.shape[1:] == (1,) else y
+
+
 def per_class(
     names: tuple[Any, ...], hits: np.ndarray, guessed: np.ndarray, present: np.ndarray
 ) -> list[dict[str, Any]]:
-    """A row for each class or label."""
+    """A table of the precision and the recall of each class or label."""
     with np.errstate(invalid="ignore"):
         columns = zip(names, hits / guessed, hits / present, present, strict=True)
     keys = ("class", "precision", "recall", "rows")

@@ -18,7 +18,7 @@ def calibrated(link: Link, H: Outputs, y: np.ndarray, sample: Sample) -> Link:
 
     Two classes and each label get Platt's scaling. More classes get one slope and a shift each.
     """
-    weights = sample.shares * sample.cases.sum()  # As evidence, a case is a case.
+    weights = sample.shares * sample.cases.sum()  # They add up to the number of cases.
     Y = _as_matrix(y, H.shape[1])
     if link.kind != "multilabel" and Y.shape[1] <= 2:
         _require_both_classes(Y[:, -1], weights, spelled("calibrate", True))
@@ -62,7 +62,7 @@ def _require_both_classes(truth: RowValues, weights: RowValues, option: str) -> 
 
 
 def _platt(h: RowValues, truth: RowValues, weights: RowValues) -> tuple[float, float]:
-    """Each class is granted one row of the other, so that the slope stays finite."""
+    """Platt's slope and shift. His smoothed targets keep the slope finite."""
     positives, negatives = weights @ truth, weights @ (1 - truth)
     target = truth * (positives + 1) / (positives + 2) + (1 - truth) / (negatives + 2)
     slope, shift = _likeliest(np.c_[0 * h, h], np.c_[1 - target, target], weights, prior=0)

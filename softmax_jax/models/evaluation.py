@@ -36,15 +36,24 @@ def evaluate(
     weight_kind: Literal["counts", "sampling"] | None = None,
     **reading: Any,
 ) -> dict[str, Any]:
-    """A model's scores on data that `load` can read. Sample weights count as repeated rows.
+    """Score a model on labelled data, with a 95% interval for each score.
 
-    Classes give `error`, `log_loss`, `balanced_error`, `f1`, `per_class`, `confusion` (a row per
-    true class) and `calibration`. Over five classes add `top5_error`, and two add `roc_auc` and
-    `average_precision`. Multi-label data gives `error` per label and `per_class`. Regression gives
-    `mse` and `r2`, and counts also `deviance`. Ordered classes add `mae`: by how many classes a
-    prediction is off on average. Each score has a 95% interval, such as `error_low` to
-    `error_high`, which takes a group as one observation, and under `weight_kind="counts"` a row
-    as so many. If the data has a test part, only that part is scored.
+    Args:
+        model: A trained model, such as `result.model`.
+        data: Anything that `load` can read. If it has a test part, only that part is scored.
+        y: The targets, unless `data` holds them.
+        weight_kind: With "counts", a row of weight n is n observations for the intervals.
+        **reading: Options of `load`. With `group`, each group is one observation.
+
+    Returns:
+        The scores by name. The interval of `error` is `error_low` to `error_high`, and so on.
+
+        - Classes: `error`, `log_loss`, `balanced_error`, `f1`, `per_class`, `calibration`, and
+          `confusion`, which has a row per true class.
+        - Two classes add `roc_auc` and `average_precision`, and over five add `top5_error`.
+        - Ordered classes add `mae`, the mean number of classes by which a prediction is off.
+        - Several labels: `error` per label, `log_loss` and `per_class`.
+        - Regression: `mse` and `r2`, and for counts also `deviance`.
     """
     of_files = {name: value for name, value in reading.items() if name not in ("weights", "groups")}
     named = model.features.columns or has_columns(data, Reading(**of_files))
@@ -81,7 +90,7 @@ class Evaluation:
     def on(
         cls, model: Model, data: Dataset, notes: list[str], grouped: bool = False
     ) -> "Evaluation":
-        """For data that has been read for this model. `grouped` is as in `Sample.of`."""
+        """Evaluate data that `model.read` has read. `grouped` is as in `Sample.of`."""
         targets = model.labels.encode(data, held_out=True)
         outputs = model.output_blocks(data, notes, own=True)
         blocks = [_per_row(model, H, targets[rows]) for rows, H in outputs]
@@ -90,7 +99,7 @@ class Evaluation:
 
     @classmethod
     def of(cls, model: Model, H: Outputs, targets: np.ndarray, sample: Sample) -> "Evaluation":
-        """For outputs that are known already."""
+        """Evaluate outputs that are known already."""
         return cls(model, _per_row(model, H, targets), targets, sample)
 
     @functools.cached_property
@@ -134,10 +143,8 @@ class Evaluation:
         if self.predictions is None or len(self.model.classes) != 2:
             return []
         present = self.predictions.counts[2, :2]
-        name = self.model.classes[present.argmin()]
-        return (
-            [] if present.all() else [f"No scored row has the class {name!r}, so there is no AUC."]
-        )
+        absent = [name for name, rows in zip(self.model.classes, present, strict=True) if not rows]
+        return [f"No scored row has the class {name!r}, so there is no AUC." for name in absent[:1]]
 
     def plotted(self) -> dict[str, Any]:
         """What a report draws besides: the curves of two classes, or some residuals."""
@@ -151,7 +158,7 @@ class Evaluation:
         return {"residuals": {"predicted": guess[some], "residual": (truth - guess)[some]}}
 
     def _mean(self, name: str) -> Estimate:
-        """A row of a class that training never saw has no score but its errors."""
+        """The mean of a score. Rows of a class that training never saw count only as errors."""
         values, shares = self.each[name], self.sample.shares
         scored = shares > 0
         if name not in RATES and self.targets.ndim == 1:
@@ -182,8 +189,7 @@ def _per_row(model: Model, H: Float[np.ndarray, "m k"], y: np.ndarray) -> dict[s
     if kind == "real":
         each = {"guess": guess, "mse": row_scores.squared_error(guess, y)}
         return each | {"deviance": row_scores.deviance(guess, y)} if link.counts else each
-    if kind == "binary" and y.ndim > 1:  # A proportion is a distribution over the two classes.
-        y = np.hstack([1 - y, y])
+    y = class_tables.with_both_classes(y, model.classes)
     each = {"log_loss": link.log_losses(H, y)} if model.has_probabilities else {}
     if kind == "multilabel":
         return each | {"guess": guess, "error": row_scores.wrong_labels(guess, y)}

@@ -17,11 +17,11 @@ from softmax_jax.data.labels.labels import Labels, has_proportions
 
 RowValues = Float[np.ndarray, " m"]
 
-UPPER_QUANTILE, NORMAL_CRITICAL_VALUE = 0.975, 1.959963984540054
-NORMAL_FREEDOM = 1e15  # At so many degrees of freedom, Student's t is the normal distribution.
+UPPER_QUANTILE = 0.975
+NORMAL_FREEDOM = 1e15  # At this many degrees of freedom, Student's t is the normal distribution.
 NO_SPREAD = 1e-7  # A rate's standard error below this is rounding.
 ROUNDING = 1e-12  # Of a score. Two models that differ by less are the same.
-LEAST_MISRANKED = 5  # DeLong's interval holds if the rarer class's rows times 1 − AUC are as many.
+LEAST_MISRANKED = 5  # DeLong's interval needs (rows of the rarer class)·(1 − AUC) to reach this.
 MANY_UNITS = 50
 EVEN = 0.9  # Weights are about even if the effective rows are this share of all.
 AREAS = ("auc", "roc_auc")
@@ -31,12 +31,12 @@ CLASS_RATES = ("balanced_error", "f1", "average_precision", *AREAS)
 
 @dataclasses.dataclass(frozen=True)
 class Sample:
-    """How some scored rows count as evidence. A unit is an independent observation.
+    """Which of some scored rows are independent. An independent observation is called a unit.
 
     Attributes:
         weights: Sampling weights, unless they are `counted`.
         groups: Numbered from 0. The rows of a group are one unit.
-        counted: Whether each weight counts so many cases. Without groups, each case is a unit.
+        counted: Whether each weight is a number of cases. Without groups, each case is a unit.
     """
 
     weights: RowValues
@@ -45,8 +45,9 @@ class Sample:
 
     @classmethod
     def of(cls, data: Dataset, labels: Labels, grouped: bool = False) -> "Sample":
-        """From a data set's weights and groups. Rows that are `grouped` in unknown ways are one.
+        """The sample that a data set's weights and groups describe.
 
+        If the rows are known to be `grouped` but the data has no groups, they are all one unit.
         The trials behind a proportion are not all alike, so its row is one unit.
         """
         groups = np.zeros(len(data), int) if grouped else None
@@ -77,7 +78,7 @@ class Sample:
         return float(shares.sum() ** 2 / np.sum(shares**2 / self._copies)) if shares.any() else 0.0
 
     def standard_error(self, influence: RowValues) -> float:
-        """That of a score on which the rows have this influence. One unit alone gives NaN."""
+        """The standard error of a score, from each row's influence. A single unit gives NaN."""
         parts, shares = self._by_unit(self.shares * influence), self._by_unit(self.shares)
         return float(_standard_error(parts, shares, self._copies))
 
@@ -96,7 +97,7 @@ class Sample:
 
 
 def standard_error_of_mean(values: ArrayLike, counted: ArrayLike = True) -> Any:
-    """That of the mean along the first axis, as over folds, seeds or episodes.
+    """The standard error of the mean along the first axis, as over folds, seeds or episodes.
 
     Args:
         values: Each is a unit, and all have the same weight.
@@ -139,13 +140,12 @@ def interval(
         return wilson(value, sample.effective_units() if score in RATES else sizes.min(), z)
     if score in AREAS and sizes.min() * min(value, 1 - value) >= LEAST_MISRANKED:
         return max(value - z * error, 0.0), min(value + z * error, 1.0)
-    return wilson(
-        value, min(1 + value * (1 - value) / error**2, _most_trials(score, sample, sizes)), z
-    )
+    trials = 1 + value * (1 - value) / error**2  # A rate in these has the same standard error.
+    return wilson(value, min(trials, _most_trials(score, sample, sizes)), z)
 
 
 def _of_mean(score: str, estimate: Estimate, sample: Sample, margin: float) -> tuple[float, float]:
-    """Few or unequal units tend to lack the large losses, so theirs is drawn on a log scale."""
+    """Student's interval, on a log scale if few or unequal units may miss the large losses."""
     value, units = float(estimate.value), sample.effective_units()
     if score == "r2":
         return value - margin, min(value + margin, 1.0)
@@ -158,7 +158,7 @@ def _of_mean(score: str, estimate: Estimate, sample: Sample, margin: float) -> t
 
 
 def _most_trials(score: str, sample: Sample, class_sizes: Float[np.ndarray, " k"]) -> float:
-    """A rate looks too certain if its sample is right, by luck, on the rows that count most."""
+    """A cap on the trials, since a model may be right by luck on the rows that count most."""
     rows = dataclasses.replace(sample, groups=None).effective_units()
     if score == "average_precision":
         return class_sizes.min()
@@ -168,8 +168,8 @@ def _most_trials(score: str, sample: Sample, class_sizes: Float[np.ndarray, " k"
     return rows if score in RATES else math.inf
 
 
-def wilson(rate: float, trials: float, z: float = NORMAL_CRITICAL_VALUE) -> tuple[float, float]:
-    """Wilson's interval for a rate that was seen in so many trials."""
+def wilson(rate: float, trials: float, z: float) -> tuple[float, float]:
+    """Wilson's interval for a rate that was seen in a number of trials."""
     rate, total = min(max(rate, 0), 1), trials + z**2
     middle = (rate * trials + z**2 / 2) / total
     margin = z * math.sqrt(rate * (1 - rate) * trials + z**2 / 4) / total
@@ -203,8 +203,6 @@ def p_value(statistic: Any, freedom: Any) -> Any:
 
 def critical_value(freedom: Any) -> Any:
     """How many standard errors a 95% interval extends to each side."""
-    if np.isinf(freedom).all():  # SciPy is slow to import.
-        return NORMAL_CRITICAL_VALUE
     from scipy.special import stdtrit
 
     return stdtrit(np.minimum(freedom, NORMAL_FREEDOM), UPPER_QUANTILE)

@@ -7,6 +7,7 @@ from softmax_jax.data.array_kinds import is_sparse
 from softmax_jax.data.blocks import spaced_rows
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.design.design import Design
+from softmax_jax.models.class_tables import with_both_classes
 from softmax_jax.models.counting import CountingClassifier, rows_as_tuples
 from softmax_jax.runtime.placement import host_memory
 
@@ -16,24 +17,23 @@ COUNTING_BYTES = 100  # Per cell, as a Python object.
 
 
 def baselines(design: Design, scored: Dataset) -> dict[str, float]:
-    """The errors on `scored` of a constant prediction and, for discrete features, of counting.
+    """The errors on `scored` of a constant prediction, and of a `CountingClassifier`.
 
-    They are weighted as the model's own error is: on the training rows, by class weights too.
+    The second predicts the commonest class among identical rows, so it needs discrete features.
+    Both are weighted as the model's own error is, so on the training rows by class weights too.
     """
     labels, data = design.labels, design.data
-    y = labels.encode(scored, held_out=True)
+    trained = with_both_classes(design.y, labels.classes)
+    y = with_both_classes(labels.encode(scored, held_out=True), labels.classes)
     training_weights, weights = data.weights, scored.weights
     if scored is data:
         training_weights = weights = design.weights()
-    if design.y.ndim == 1:
-        usual = np.bincount(design.y, training_weights)
+    if trained.ndim == 1:
+        usual = np.bincount(trained, training_weights)
     else:
-        usual = np.average(design.y, 0, training_weights)
+        usual = np.average(trained, 0, training_weights)
     if labels.kind == "real":
         return _of_mean(design, scored, y, usual, weights)
-    if labels.kind == "binary":  # Either side may have proportions.
-        usual = np.append(1 - usual, usual) if len(usual) == 1 else usual
-        y = np.hstack([1 - y, y]) if y.ndim > 1 else y
     if labels.kind == "multilabel":
         missed = row_scores.wrong_labels(usual > 0.5, y)
     else:

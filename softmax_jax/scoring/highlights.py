@@ -6,7 +6,6 @@ import numpy as np
 
 from softmax_jax.data.array_kinds import is_sparse
 from softmax_jax.data.blocks import in_proportion, spaced_rows
-from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.moments import moments
 from softmax_jax.design.design import Design, Vector
 from softmax_jax.models.model import Model
@@ -28,15 +27,8 @@ def deviations(design: Design) -> Vector:
     return rough_moments(design)[1] / design.features.divisor
 
 
-def sampled(data: Dataset, rows: int) -> Dataset:
-    """At most so many rows, drawn at random but the same each time."""
-    if len(data) <= rows:
-        return data
-    return data.take(np.sort(np.random.default_rng(0).choice(len(data), rows, replace=False)))
-
-
 def largest_coefficients(model: Model, sizes: Vector, inference: Table) -> Table:
-    """Ranked by how far one standard deviation of the feature, its size, moves the output."""
+    """The coefficients with the largest effects. `sizes` has each feature's standard deviation."""
     if model.features.image_shape and model.features.degree == 1:
         return []
     names = model.features.names

@@ -1,4 +1,4 @@
-"""The scores that a search takes of its models, on a fold's own rows and on others."""
+"""The scores that a search takes of its models, on their training rows and on held-out rows."""
 
 import numpy as np
 
@@ -23,12 +23,11 @@ def held_out_scores(
 
 
 def standard_error(train_set: TrainingSet, validation: Problem, theta: Theta) -> float:
-    """That of the score which a sweep ranks by, over the design's validation rows."""
+    """The standard error of the score that a sweep ranks by, over the validation rows."""
     design = train_set.design
     (estimate,) = estimates(validation.replace(loss=design.loss), theta, [design.criterion(ERROR)])
-    return design.known_rows(design.data.held_out["validation"])[1].standard_error(
-        estimate.influence
-    )
+    _, sample = design.known_rows(design.data.held_out["validation"])
+    return sample.standard_error(estimate.influence)
 
 
 def fold_scores(
@@ -38,7 +37,7 @@ def fold_scores(
     thetas: list[Theta],
     spread_of: metrics.Metric | None,
 ) -> tuple[Table, list[float]]:
-    """Each model's scores on a fold's own rows, and on those that have weight in `held_out`.
+    """Each model's scores on a fold's training rows, and on those that have weight in `held_out`.
 
     With `spread_of`, also that metric's standard error over the held-out rows.
     """

@@ -9,7 +9,7 @@ from softmax_jax.models.evaluation import Evaluation
 from softmax_jax.runs.wording import title
 
 RARE_SHARE = 0.2  # A class with a smaller share of the rows is rare.
-SELDOM = 0.2  # It is all but ignored if it is predicted less than this share as often as it occurs.
+SELDOM = 0.2  # A rare class gets a note if its predictions are under this share of its rows.
 UNEQUAL_WEIGHTS, NEARLY_ALL = 1.05, 0.9
 
 
@@ -29,9 +29,8 @@ def on_predictions(evaluation: Evaluation) -> list[str]:
     model, predictions = evaluation.model, evaluation.predictions
     if predictions is None or predictions.claim is None:
         return []
-    _, predicted, present = (
-        predictions.counts[:, : len(model.classes)] / evaluation.sample.weights.sum()
-    )
+    counts = predictions.counts[:, : len(model.classes)]
+    _, predicted, present = counts / evaluation.sample.weights.sum()
     if model.class_weighted:
         example = ""
         if len(model.classes) == 2:

@@ -1,5 +1,7 @@
 """The end of every run: score the chosen model once, and gather what the report will show."""
 
+from typing import Any
+
 import numpy as np
 
 from softmax_jax.core.class_scores import Estimate
@@ -23,18 +25,18 @@ EVALUATED_ROWS = 10_000
 def score(result: Result, train_set: TrainingSet) -> Result:
     """The result with its scores and baselines. One that diverged gets none."""
     design, data = train_set.design, train_set.design.data
-    result = _with_settings(result, design)
+    result = result.adding(**_settings(design, result.model))
     if result.model is None or not result.model.is_finite:
         return result.adding(model=None)
     if result.status == "diverged":
         return result
 
     means, sizes = highlights.rough_moments(design)
-    result = _with_training_facts(
-        result, train_set, train_set.moments[0] if design.standardize else means
-    )
-    model = result.model
-    assert model is not None
+    facts = _training_facts(design, train_set.moments[0] if design.standardize else means)
+    model = result.model.replace(**facts)
+    others = {number: one.replace(**facts) for number, one in result.trial_models.items()}
+    result = result.adding(model=model, trial_models=others)
+
     split, scored = list(({"train": data} | data.held_out).items())[-1]
     notes: list[str] = []
     if split == "train":
@@ -64,42 +66,38 @@ def score(result: Result, train_set: TrainingSet) -> Result:
 
 
 def _on_training_rows(train_set: TrainingSet, model: Model) -> Evaluation:
-    """All rows for two classes, of which one may be rare, and otherwise a sample."""
+    """Evaluate a fixed sample of the rows, or for two classes all rows, as one may be rare."""
     data, y = train_set.design.data, train_set.design.y
-    if len(model.classes) != 2:
-        return Evaluation.on(
-            model.replace(profile=None), highlights.sampled(data, EVALUATED_ROWS), []
-        )
-    H = train_set.outputs(model, np.ones(len(y), bool))
-    return Evaluation.of(model, H, y, Sample.of(data, model.labels))
+    if len(model.classes) == 2:  # The design's matrix saves encoding all rows again.
+        H = train_set.outputs(model, np.ones(len(y), bool))
+        return Evaluation.of(model, H, y, Sample.of(data, model.labels))
+    if len(data) > EVALUATED_ROWS:
+        rows = np.random.default_rng(0).choice(len(data), EVALUATED_ROWS, replace=False)
+        data = data.take(np.sort(rows))
+    return Evaluation.on(model.replace(profile=None), data, [])
 
 
-def _with_settings(result: Result, design: Design) -> Result:
-    result = result.adding(
-        loss=design.loss.name,
-        rows=len(design.data),
-        features=design.features.count,
-        standardized=design.standardize,
-    )
-    if design.regulariser is not None:
-        result = result.adding(regulariser=design.regulariser.name)
-    if design.loss.label_smoothing is not None:
-        result = result.adding(label_smoothing=design.loss.label_smoothing)
-    if design.options.calibrate:
-        result = result.adding(calibrated=True)
-    if result.model is not None and result.model.threshold is not None:
-        result = result.adding(threshold=result.model.threshold)
-    if design.data.order is not None:
-        parts = ({"train": design.data} | design.data.held_out).items()
-        periods = {name: _period(own.order) for name, own in parts if own.order is not None}
-        result = result.adding(periods=periods)
-    counted, copies = design.data.counted, design.data.cases
-    if counted:
-        result = result.adding(observations=round(copies.sum()))
-    if len(design.labels.classes) == 2 and (counted or design.y.ndim == 1):
-        events = copies @ design.y.reshape(len(copies), -1)[:, -1]
-        result = result.adding(positive=design.labels.classes[1], events=round(events))
-    return result
+def _settings(design: Design, model: Model | None) -> dict[str, Any]:
+    """What a result says of the data and the options. Whatever does not apply is left out."""
+    data, classes = design.data, design.labels.classes
+    parts = ({"train": data} | data.held_out).items()
+    periods = {name: _period(part.order) for name, part in parts if part.order is not None}
+    found = {
+        "loss": design.loss.name,
+        "rows": len(data),
+        "features": design.features.count,
+        "standardized": design.standardize,
+        "regulariser": design.regulariser and design.regulariser.name,
+        "label_smoothing": design.loss.label_smoothing,
+        "calibrated": design.options.calibrate or None,
+        "threshold": model and model.threshold,
+        "periods": None if data.order is None else periods,
+        "observations": round(data.cases.sum()) if data.counted else None,
+    }
+    if len(classes) == 2 and (data.counted or design.y.ndim == 1):
+        events = data.cases @ design.y.reshape(len(data), -1)[:, -1]
+        found |= {"positive": classes[1], "events": round(events)}
+    return {name: value for name, value in found.items() if value is not None}
 
 
 def _period(times: np.ndarray) -> list[str]:
@@ -110,18 +108,15 @@ def _period(times: np.ndarray) -> list[str]:
     return [f"{end:.15g}" for end in ends]
 
 
-def _with_training_facts(result: Result, train_set: TrainingSet, means: Vector) -> Result:
-    """Give the models what they need to explain a prediction, and to doubt new data."""
-    design, features = train_set.design, train_set.design.features
+def _training_facts(design: Design, means: Vector) -> dict[str, Any]:
+    """What a model needs to explain a prediction, and to warn of unusual new data."""
+    features = design.features
     has_mean = np.arange(features.count) < features.count - features.word_count
-    facts = {
+    return {
         "means": means * (has_mean & (not is_sparse(design.data.X))),
         "profile": Profile.of(design.data, features),
         "class_weighted": remarks.are_shifted(design),
     }
-    assert result.model is not None
-    others = {number: model.replace(**facts) for number, model in result.trial_models.items()}
-    return result.adding(model=result.model.replace(**facts), trial_models=others)
 
 
 def _with_scores(
@@ -144,13 +139,11 @@ def _with_scores(
     if (test := design.data.test) is None:
         return result
 
-    # The model's own predictions decide, as in `evaluate`, for each score that they can give.
+    # Scores that `evaluate` has are taken from it. The loss and a user's metrics need the device.
     on_host = evaluation.estimates | auc
     rest = [one for one in measured if not one.registered or one.name not in on_host]
-    problem, known = (
-        train_set.scored_on(test).in_precision(precision),
-        design.known_rows(test)[1].weights > 0,
-    )
+    problem = train_set.scored_on(test).in_precision(precision)
+    known = design.known_rows(test)[1].weights > 0
     of_all_rows = known / (evaluation.sample.shares @ known)
     on_device = {
         metric.name: Estimate(own.value, own.influence * of_all_rows)
