@@ -1,4 +1,4 @@
-"""One model from one fold, by any solver. `fit`, `cross_validate` and the estimators end here."""
+"""Trains one model with any solver. `fit`, `cross_validate` and the estimators all end here."""
 
 import math
 
@@ -75,13 +75,13 @@ def train(
     start: Model | None = None,
     infer: bool = False,
 ) -> Result:
-    """Fit a fold. The result has a model even if it diverged, and no baselines yet.
+    """Fit one model. The result has a model even if it diverged, and no baselines yet.
 
     Args:
-        fold: What to fit.
-        strengths: Under which penalty.
-        solver: None for the automatic choice.
-        trainer: Its tolerance, checkpoints and progress bar.
+        train_set: The rows to fit.
+        strengths: The penalty.
+        solver: The solver, or None for the automatic choice.
+        trainer: It holds the tolerance, the checkpoints and the progress bar.
         start: A model for a solver with a tolerance to start from, if it has the right shape. By
             default it is the one in the options.
         infer: Whether an unpenalised fit gets standard errors.
@@ -93,9 +93,8 @@ def train(
     theta = train_set.best_start(problem) if start is None else train_set.theta(start)
     if least_norm.is_underdetermined(train_set, problem):
         outcome, notes = least_norm.solve(train_set, solver, trainer, "fit", theta)
-        return _described(train_set, strengths, solver, outcome).noting(
-            *[LEAST_NORM] * infer, *notes
-        )
+        notes = [LEAST_NORM, *notes] if infer else notes
+        return _described(train_set, strengths, solver, outcome).noting(*notes)
     is_free = problem.penalty.absent and problem.penalty.bounds is None
     if is_free and math.prod(problem.shape) <= attempts.MOST_UNKNOWNS:
         return _without_penalty(train_set, strengths, solver, trainer, theta, infer)
@@ -117,17 +116,15 @@ def result_of(
     if (bounds := train_set.design.bounds) is not None:
         unbounded = np.isinf(bounds)
         half_free, free = free & unbounded.any(axis=0), free & unbounded.all(axis=0)
-        could_run_off = _can_separate(train_set) and (half_free != free).any()
-        if could_run_off and separable(train_set, half_free, train_set.model(outcome.theta)):
+        may_run_off = _can_separate(train_set) and (half_free != free).any()
+        if may_run_off and separable(train_set, half_free, train_set.model(outcome.theta)):
             notes.append(
                 "Without the bounds there would be no minimum. If a coefficient is large on its "
                 "unbounded side, there is none with them either, and it needs a penalty."
             )
     if not strengths.strength:
-        status, of_separation = _tested_for_separation(
-            train_set, free, outcome.theta, outcome.status
-        )
-        outcome, notes = outcome.replace(status=status), notes + of_separation
+        status, more = _tested_for_separation(train_set, free, outcome.theta, outcome.status)
+        outcome, notes = outcome.replace(status=status), notes + more
     return _described(train_set, strengths, solver, outcome).noting(*notes)
 
 
@@ -151,10 +148,10 @@ def _by_epochs(
 ) -> Result:
     design, problem = train_set.design, train_set.problem(strengths)
     notes: list[str] = []
-    held_out = {
-        name: train_set.scored_on(part, notes) for name, part in design.data.held_out.items()
-    }
-    monitor = Monitor.of(train_set, {"train": train_set.unpenalised} | held_out, [solver])
+    scored = {"train": train_set.unpenalised}
+    for name, part in design.data.held_out.items():
+        scored[name] = train_set.scored_on(part, notes)
+    monitor = Monitor.of(train_set, scored, [solver])
     trainer.expect(solver.epoch_count(problem))
     start = train_set.start(design.start, np.asarray(solver.seed).item())
     runner = EpochRunner([Trial(train_set, problem, solver, start)], monitor, trainer, "fit")
@@ -181,7 +178,7 @@ def _without_penalty(
     start: Theta | None,
     infer: bool,
 ) -> Result:
-    """A fit in well-conditioned coordinates, with standard errors if asked and if honest."""
+    """A fit in well-conditioned coordinates, with standard errors if they are wanted and valid."""
     design, every_column = train_set.design, np.ones(train_set.design.features.count, bool)
     basis, outcome = attempts.first_attempt(train_set, solver, trainer, start)
     theta = basis.to_train_set(outcome.theta)
@@ -194,10 +191,10 @@ def _without_penalty(
     theta = theta if infer else basis.shortest(theta)
     result = _described(train_set, strengths, solver, outcome.replace(theta=theta)).noting(*notes)
     if outcome.status == Status.STALLED:
-        result = result.noting(*standard_errors.nearly_repeated_columns(basis))
+        result = result.noting(*attempts.nearly_repeated_columns(basis))
     if not infer or outcome.status == Status.DIVERGED:
         return result
-    result = result.noting(*standard_errors.repeated_columns(basis))
+    result = result.noting(*attempts.repeated_columns(basis))
     if outcome.status != Status.CONVERGED or not design.has_likelihood:
         return result
     return standard_errors.with_inference(result, basis, outcome)
@@ -211,7 +208,7 @@ def _can_separate(train_set: TrainingSet) -> bool:
 def _tested_for_separation(
     train_set: TrainingSet, free: np.ndarray, theta: Theta, status: Status
 ) -> tuple[Status, list[str]]:
-    """The status, which is `separable` if the unpenalised columns separate the classes; and why."""
+    """The status, which is `separable` if the `free` columns separate the classes, and any note."""
     if not free.any() or not _can_separate(train_set) or status == Status.DIVERGED:
         return status, []
     model = train_set.model(theta)
@@ -234,6 +231,7 @@ def _described(
     outcome: Outcome,
     history: Table | None = None,
 ) -> Result:
+    """An outcome as a result, with advice if it fell short."""
     design, status, objective = train_set.design, outcome.status, outcome.objective
     proved = certifiable(design.problem(strengths))
     note = None if status == Status.SEPARABLE else advice(status, proved)

@@ -53,7 +53,7 @@ def design_for_fit(data: Dataset, options: FitOptions) -> tuple[Design, Strength
 
 
 def refuse_weight_kind(options: TrainingOptions) -> None:
-    """For a run on which it would have no effect."""
+    """Refuse `weight_kind`, for a run on which it would have no effect."""
     if options.weight_kind:
         raise InputError(
             f"{spelled('weight_kind')} decides the standard errors of an unpenalised fit, and how "
@@ -74,9 +74,7 @@ def fit_settings(
 def fit_solver(options: FitOptions) -> Solver | None:
     """The solver that the options ask for. None stands for the automatic choice."""
     given = {name: getattr(options, name) for name in SOLVER_OPTIONS}
-    given = {
-        name: value for name, value in given.items() if value is not None and value is not False
-    }
+    given = {name: v for name, v in given.items() if v is not None and v is not False}
     solver = made(options.solver, given)
     solver = solver and solver.with_params(options.hyperparameters)
     if not isinstance(solver, StochasticSolver):
@@ -91,9 +89,8 @@ def fit_solver(options: FitOptions) -> Solver | None:
     if options.seed and solver.seed not in (0, options.seed):
         raise InputError(f"The solver object has the seed {solver.seed}. Give one seed, not two.")
     solver = checked_for_epochs(solver.replace(seed=options.seed) if options.seed else solver)
-    solver.refuse_tolerance(
-        None if options.tol == DEFAULT_TOL else options.tol, options.max_iterations
-    )
+    tol = None if options.tol == DEFAULT_TOL else options.tol
+    solver.refuse_tolerance(tol, options.max_iterations)
     refuse_idle_rates([solver], given.keys() | changed_settings(solver))
     if solver.seed and not callable(options.start):
         refuse_idle_seed([solver])
@@ -117,7 +114,7 @@ def changed_settings(solver: Solver) -> set[str]:
 
 
 def checked_for_epochs(solver: Any) -> StochasticSolver:
-    """The solver with its scalars as Python's, which take on the precision of the data."""
+    """The solver with Python numbers for its scalars, so that they take the data's precision."""
     within("lr", solver.lr, POSITIVE)
     return jax.tree.map(
         lambda v: v.item() if getattr(v, "ndim", None) == 0 else v, solver.checked()

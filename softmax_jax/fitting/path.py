@@ -20,11 +20,11 @@ from softmax_jax.runs.result import Result
 from softmax_jax.runtime.compilation import compiled
 from softmax_jax.solvers import ProximalNewton, Solver, choose
 
-# A penalty that makes zeros runs from λmax down to this share of it, in so many points.
+# A penalty that makes zeros runs from λmax down to this share of it, in this many points.
 TALL_RATIO, WIDE_RATIO, SPARSE_COUNT = 1e-3, 1e-2, 20
-# Any other starts at so many times the features' mean variance, where the loss hardly moves them.
+# Any other starts at this many times the features' mean variance, where the weights are near 0.
 TOP_VARIANCES, SMOOTH_RATIO, POINTS_PER_DECADE, MOST_SMOOTH_COUNT = 10, 1e-6, 2, 40
-ABOVE = 1 + 1e-9  # So that rounding leaves no weight alive at λmax.
+ABOVE = 1 + 1e-9  # So that rounding leaves every weight 0 at λmax.
 _loss_and_gradient = compiled(Problem.loss_and_gradient)
 _value, _prox = compiled(Penalty.value), compiled(Penalty.prox)
 
@@ -41,21 +41,18 @@ def automatic_path(
     if reach is not None:
         within("reach", reach, POSITIVE, 1)
     train_set = train_set if train_set.conditioned else TrainingSet(train_set.design, None)
+    design = train_set.design
     if mix.strength:
         top, makes_zeros = _top_strength(train_set, trainer)
     elif mix.l1:  # L1 has the unit of the target, and L2 none.
-        mix = mix._replace(l1=mix.l1 * train_set.design.target_scale)
-        top, makes_zeros = largest_useful_l1(train_set, trainer) / mix.l1, True
+        mix = mix._replace(l1=mix.l1 * design.target_scale)
+        top, makes_zeros = _largest_useful_l1(train_set, trainer) / mix.l1, True
     else:
-        design = train_set.design  # The loss of counts is as curved as they are large.
-        curvature = (
-            np.average(design.y.mean(axis=1), weights=train_set.weights)
-            if design.loss.counts
-            else 1
-        )
-        top, makes_zeros = TOP_VARIANCES * _variances(train_set).mean() * curvature, False
+        top, makes_zeros = TOP_VARIANCES * _variances(train_set).mean(), False
+        if design.loss.counts:  # The curvature of their loss is their mean.
+            top *= np.average(design.y.mean(axis=1), weights=train_set.weights)
     if makes_zeros:
-        tall = train_set.row_weights.sum() > train_set.design.features.count
+        tall = train_set.row_weights.sum() > design.features.count
         reach, count = reach or (TALL_RATIO if tall else WIDE_RATIO), count or SPARSE_COUNT
     else:
         # If a few columns dominate the mean variance, the path must go on to suit the others.
@@ -68,7 +65,7 @@ def automatic_path(
     return [Strengths(*(share * size for share in mix)) for size in sizes]
 
 
-def largest_useful_l1(train_set: TrainingSet, trainer: Trainer) -> float:
+def _largest_useful_l1(train_set: TrainingSet, trainer: Trainer) -> float:
     """λmax: the weakest L1 penalty under which every penalised weight is 0."""
     factors = train_set.design.factors
     if not factors.any():
@@ -78,40 +75,39 @@ def largest_useful_l1(train_set: TrainingSet, trainer: Trainer) -> float:
 
 
 def solve_path(
-    folds: Sequence[TrainingSet],
+    train_sets: Sequence[TrainingSet],
     path: Sequence[Strengths],
     solver: Solver | None,
     trainer: Trainer,
     name: str,
     starts: Sequence[Theta | None],
 ) -> list[tuple[Solver, list[Outcome]]]:
-    """For each penalty, in the order given, the solver used and every fold's outcome."""
+    """For each penalty, in the order given, the solver and the outcome on each training set."""
     order = sorted(range(len(path)), key=lambda i: (-sum(path[i]), i))
     found: dict[int, tuple[Solver, list[Outcome]]] = {}
     # A term that is absent is compiled away, so a 0 starts a stretch of its own.
     stretches = itertools.groupby(order, lambda i: tuple(map(bool, path[i])))
     for number, (_, members) in enumerate(stretches):
         points = list(members)
-        problems = [[train_set.problem(path[i]) for i in points] for train_set in folds]
+        problems = [[train_set.problem(path[i]) for i in points] for train_set in train_sets]
         method = solver or choose(problems[0][0])
-        penalty, centred = problems[0][0].penalty, folds[0].design.centre is not None
-        if starts[0] is None and (penalty.has_regulariser_prox or (centred and penalty.has_kinks)):
+        first, centred = problems[0][0], train_sets[0].design.centre is not None
+        needs_null = first.penalty.has_regulariser_prox or (centred and first.penalty.has_kinks)
+        if starts[0] is None and needs_null:
             # From any other point, the weights at λmax would only come close to 0.
-            starts = [_null_model(train_set, trainer) for train_set in folds]
+            starts = [_null_model(train_set, trainer) for train_set in train_sets]
         elif starts[0] is None:
-            starts = [
-                train_set.best_start(own[0]) for train_set, own in zip(folds, problems, strict=True)
-            ]
-        if any(least_norm.is_underdetermined(train_set, problems[0][0]) for train_set in folds):
-            walked = [
-                [least_norm.solve(train_set, method, trainer, f"{name}-{number}-{i}", starts[i])[0]]
-                * len(points)
-                for i, train_set in enumerate(folds)
-            ]
+            starts = [one.best_start(own[0]) for one, own in zip(train_sets, problems, strict=True)]
+        stretch = f"{name}-{number}"
+        if any(least_norm.is_underdetermined(train_set, first) for train_set in train_sets):
+            solved = []
+            for i, train_set in enumerate(train_sets):
+                fit, _ = least_norm.solve(train_set, method, trainer, f"{stretch}-{i}", starts[i])
+                solved.append([fit] * len(points))
         else:
-            walked = trainer.paths(problems, method, f"{name}-{number}", starts)
-        starts = [np.nan_to_num(own[-1].theta) for own in walked]
-        found |= {i: (method, [own[place] for own in walked]) for place, i in enumerate(points)}
+            solved = trainer.paths(problems, method, stretch, starts)
+        starts = [np.nan_to_num(own[-1].theta) for own in solved]
+        found |= {i: (method, [own[place] for own in solved]) for place, i in enumerate(points)}
     return [found[i] for i in range(len(path))]
 
 
@@ -120,10 +116,10 @@ def fit_path(
 ) -> list[Result]:
     """A result for each penalty."""
     penalised = [strengths for strengths in path if any(strengths)]
-    walked = solve_path([train_set], penalised, solver, trainer, "path", [None])
+    solved = solve_path([train_set], penalised, solver, trainer, "path", [None])
     results = {
         strengths: result_of(train_set, strengths, method, outcome)
-        for strengths, (method, (outcome,)) in zip(penalised, walked, strict=True)
+        for strengths, (method, (outcome,)) in zip(penalised, solved, strict=True)
     }
     return [
         results.get(strengths) or train(train_set, strengths, solver, trainer) for strengths in path
@@ -142,9 +138,9 @@ def _null_model(train_set: TrainingSet, trainer: Trainer) -> Theta:
     problem = problem.replace(penalty=problem.penalty.replace(bounds=None))
     shifted = problem.offset is not None or problem.origin is not None
     if design.loss.quadratic and not problem.penalty.free and not shifted:
+        # The answer is the mean target, which saves compiling a second solver.
         theta = np.zeros(problem.shape)
-        targets = design.centred_targets[1] if train_set.conditioned else design.y
-        theta[:, problem.features :] = np.average(targets, 0, train_set.weights)[:, None]
+        theta[:, problem.features :] = np.average(train_set.y, 0, train_set.weights)[:, None]
         return theta
     exact = trainer.replace(tol=1e-13, max_iterations=None, checkpoints=Checkpoints())
     theta = exact.solve(problem, ProximalNewton(), "null", None).theta
@@ -161,10 +157,8 @@ def _null_gradient(train_set: TrainingSet, trainer: Trainer) -> np.ndarray:
 
 def _top_strength(train_set: TrainingSet, trainer: Trainer) -> tuple[float, bool]:
     """Where a regulariser's path begins, and whether it is like a norm, which has a λmax."""
-    penalty, descent = (
-        Penalty(regulariser=train_set.design.regulariser),
-        -_null_gradient(train_set, trainer),
-    )
+    penalty = Penalty(regulariser=train_set.design.regulariser)
+    descent = -_null_gradient(train_set, trainer)
     at_zero = float(_value(penalty, 0 * descent))
 
     def rise(W: np.ndarray) -> float:

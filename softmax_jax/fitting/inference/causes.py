@@ -7,6 +7,7 @@ from jaxtyping import Bool
 
 from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.fitting.inference.separation import Margins, zero_within_class
+from softmax_jax.models.class_tables import with_both_classes
 from softmax_jax.models.model import Model
 from softmax_jax.scoring.highlights import deviations
 
@@ -19,11 +20,8 @@ def cause_of_separation(
 ) -> str:
     """The simplest explanation of why these columns separate the classes."""
     margins = Margins.of(train_set, columns, model)
-    causes = (
-        _absent_outcomes(train_set)
-        or _levels(train_set, columns)
-        or _single_columns(train_set, columns, margins)
-    )
+    causes = _absent_outcomes(train_set) or _levels(train_set, columns)
+    causes = causes or _single_columns(train_set, columns, margins)
     if len(causes) > MOST_NAMED:
         causes[MOST_NAMED:] = [f"and {len(causes) - MOST_NAMED:,} more like these"]
     return "; ".join(causes) or _combination(train_set, columns, model, margins)
@@ -108,8 +106,6 @@ def _combination(
         needed[column] = False
         needed[column] = not margins.separated_by(needed)
     named = names[needed[: len(names)]].tolist()
-    if not named:
-        return "some class or label never occurs in a row with any weight"
     if not _are_as_named(train_set)[columns][needed[: len(names)]].all():
         return f"a combination of {', '.join(named)} and lower powers"
     return f"the column {named[0]}" if len(named) == 1 else f"a combination of {', '.join(named)}"
@@ -133,7 +129,7 @@ def _outcomes(train_set: TrainingSet) -> list[tuple[str, np.ndarray]]:
         above_lowest = f"a class above {labels.classes[0]!r}", y > 0
         return [above_lowest, (f"a class below {labels.classes[-1]!r}", y < labels.outputs)]
     if labels.classes:
-        y = np.hstack([1 - y, y]) if y.shape[1:] == (1,) else y  # Proportions.
+        y = with_both_classes(y, labels.classes)
         shares = (y == c for c in range(len(labels.classes))) if y.ndim == 1 else y.T
         return list(zip((f"the class {c!r}" for c in labels.classes), shares, strict=True))
     return [

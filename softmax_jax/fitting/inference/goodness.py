@@ -1,12 +1,12 @@
 """How well an unpenalised fit explains its rows: its likelihood, against that of no features."""
 
-from collections.abc import Callable
-
 import numpy as np
+from scipy.special import chdtrc, entr, fdtrc, gammaln
 
 from softmax_jax.design.design import Design, RowValues
 from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.fitting.unpenalised.basis import Basis
+from softmax_jax.models.class_tables import with_both_classes
 
 
 def goodness_of_fit(basis: Basis, objective: float, independent: bool) -> dict[str, float]:
@@ -15,18 +15,16 @@ def goodness_of_fit(basis: Basis, objective: float, independent: bool) -> dict[s
     Args:
         basis: The fit's columns.
         objective: Its mean loss at the optimum.
-        independent: Whether the rows are, and each counts as often as its weight says. Otherwise
-            their product is no likelihood, and only R² is given.
+        independent: Whether the rows are independent, and each counts as often as its weight says.
+            Otherwise they have no joint likelihood, and only R² is given.
     """
     design, weights = basis.train_set.design, basis.train_set.row_weights
     loss, rows, k = design.loss, weights.sum(), design.labels.outputs
     intercept = _has_constant(basis.train_set)
     known = design.labels.kind != "real" or loss.quadratic or (loss.counts and loss.registered)
-    if (
-        not known
-        or (loss.quadratic and k > 1)
-        or (null := _null_loss(design, weights, intercept)) is None
-    ):
+    if not known or (loss.quadratic and k > 1):
+        return {}
+    if (null := _null_loss(design, weights, intercept)) is None:
         return {}
     free = k - loss.shift_invariant
     tested = (len(basis.kept) - intercept) * (1 if design.labels.kind == "ordinal" else free)
@@ -45,8 +43,6 @@ def goodness_of_fit(basis: Basis, objective: float, independent: bool) -> dict[s
         found |= {"log_likelihood": own, "null_log_likelihood": base, "aic": 2 * (unknowns - own)}
         if not tested:
             return found
-        from scipy.special import chdtrc, fdtrc
-
         ratio = max(2 * (own - base), 0)
         found |= {"likelihood_ratio": ratio, "likelihood_ratio_df": tested}
         if not loss.quadratic:
@@ -59,11 +55,10 @@ def goodness_of_fit(basis: Basis, objective: float, independent: bool) -> dict[s
 
 
 def _has_constant(train_set: TrainingSet) -> bool:
-    """An intercept, or what stands in for one: a constant column, or all levels of a category."""
+    """Whether there is an intercept, a constant column, or a category with all its levels."""
     columns = train_set.design.features.columns or ()
-    if train_set.design.options.intercept or any(
-        c.kind == "category" and not c.reference for c in columns
-    ):
+    has_all_levels = any(c.kind == "category" and not c.reference for c in columns)
+    if train_set.design.options.intercept or has_all_levels:
         return True
     means, deviations = train_set.moments
     return bool(np.any((deviations == 0) & (means != 0)))
@@ -71,21 +66,17 @@ def _has_constant(train_set: TrainingSet) -> bool:
 
 def _constant(design: Design, weights: RowValues) -> float:
     """The part of the log-likelihood that the loss leaves out, as no weight changes it."""
-    from scipy.special import gammaln
-
     y = design.y
     if design.loss.counts:
         return -float(np.sum(weights @ gammaln(y + 1)))
     if not design.labels.classes or y.ndim == 1 or not design.data.counted:
         return 0.0
-    outcomes = weights[:, None] * (np.hstack([1 - y, y]) if y.shape[1] == 1 else y)
+    outcomes = weights[:, None] * with_both_classes(y, design.labels.classes)
     return float(np.sum(gammaln(weights + 1)) - np.sum(gammaln(outcomes + 1)))
 
 
 def _null_loss(design: Design, weights: RowValues, intercept: bool) -> float | None:
     """The least mean loss with the intercepts and the offset alone. None if it was not found."""
-    from scipy.special import entr
-
     y, offset, shares = design.y, design.data.offset, weights / weights.sum()
     k = design.labels.outputs
     fixed = np.zeros((len(y), 1)) if offset is None else offset
@@ -102,20 +93,17 @@ def _null_loss(design: Design, weights: RowValues, intercept: bool) -> float | N
         return float(entr(usual).sum())
     if design.link.probabilities is None:
         return None
-    targets = np.hstack([1 - y, y]) if design.labels.kind == "binary" and y.ndim == 2 else y
+    targets = with_both_classes(y, design.labels.classes)
 
     def loss_at(intercepts: np.ndarray) -> float:
-        with np.errstate(all="ignore"):
-            mean = shares @ design.link.log_losses(fixed + intercepts, targets)
+        mean = shares @ design.link.log_losses(fixed + intercepts, targets)
         return float(np.nan_to_num(mean, nan=np.inf))
 
-    start = np.zeros(k) if not intercept else -np.arange(k) * (design.labels.kind == "ordinal")
-    return _least(loss_at, start - shares @ fixed) if intercept else loss_at(start)
-
-
-def _least(function: Callable[[np.ndarray], float], start: np.ndarray) -> float | None:
-    from scipy.optimize import minimize
-
     with np.errstate(all="ignore"):
-        found = minimize(function, start, method="BFGS", jac="3-point", options={"gtol": 1e-8})
+        if not intercept:
+            return loss_at(np.zeros(k))
+        from scipy.optimize import minimize  # It is slow to import, and seldom needed.
+
+        start = -np.arange(k) * (design.labels.kind == "ordinal") - shares @ fixed
+        found = minimize(loss_at, start, method="BFGS", jac="3-point", options={"gtol": 1e-8})
     return float(found.fun) if np.abs(found.jac).max() < 1e-5 else None

@@ -7,25 +7,20 @@ groups. All of it is computed in coordinates in which the information is the ide
 
 import dataclasses
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from softmax_jax.data.blocks import BLOCK_CELLS
-from softmax_jax.fitting.inference.derivatives import Derivatives
+from softmax_jax.design.coordinates import Theta
+from softmax_jax.fitting.unpenalised.basis import Basis
 from softmax_jax.runtime import hosts
+
+PerTerm = Float[np.ndarray, " terms"]
 
 FULL_LEVERAGE = 1 - 1e-8  # The fit follows such a unit exactly, and leaves it no residual.
 MOST_UNSEEN_VARIANCE = 0.05  # The share of a term's variance that may come from such units.
 LEAST_EFFECTIVE_UNITS = 1.5
-
-
-class Spread(NamedTuple):
-    """The variance of each term's estimate, and the degrees of freedom of that variance."""
-
-    variance: Float[np.ndarray, " terms"]
-    freedom: Float[np.ndarray, " terms"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,15 +35,17 @@ class Sandwich:
         groups: Each row's group, numbered from 0.
     """
 
-    derivatives: Derivatives
+    basis: Basis
+    theta: Theta
     root: Float[np.ndarray, "c d p"]
     terms: Float[np.ndarray, "p terms"]
     copies: Float[np.ndarray, " m"]
     groups: Int[np.ndarray, " m"] | None
 
-    def spread(self, most_units: Float[np.ndarray, " terms"]) -> Spread:
-        """It is NaN for a term that rests on one unit, as a single residual shows no spread.
+    def variances(self, most_units: PerTerm) -> tuple[PerTerm, PerTerm]:
+        """The variance of each term, and its degrees of freedom.
 
+        Both are NaN for a term that rests on one unit, as a single residual shows no spread.
         The degrees of freedom are one less than the effective number of units behind the term
         (Carter, Schnepel and Steigerwald, 2017), which is at most `most_units`.
         """
@@ -65,7 +62,7 @@ class Sandwich:
             units = np.minimum(expected**2 / expected_squares, most_units)
         is_seen = unseen <= MOST_UNSEEN_VARIANCE * np.sum(self.terms**2, axis=0)
         valid = is_seen & (units >= LEAST_EFFECTIVE_UNITS)
-        return Spread(*np.where(valid, [variance, np.maximum(units - 1, 1)], np.nan))
+        return np.where(valid, variance, np.nan), np.where(valid, np.maximum(units - 1, 1), np.nan)
 
     @property
     def _rows_at_once(self) -> int:
@@ -94,14 +91,16 @@ class Sandwich:
         (units, size), p = members.shape, len(self.terms)
         score, expected = np.zeros((units, p)), np.zeros((units, self.terms.shape[1]))
         information_root = np.zeros((units, 0, p))
+        basis, free = self.basis, self.basis.free_outputs
         for first in range(0, size, self._rows_at_once):
             rows = members[:, first : first + self._rows_at_once].ravel()
-            weights = self.derivatives.weights[rows]
+            weights = basis.train_set.row_weights[rows]
             weights = weights / self.copies[rows] if self.groups is None else weights
-            X, slopes, curvatures = self.derivatives.at(rows)
+            X, slopes, curvatures = basis.derivatives(self.theta, rows, whole=True)
+            X = (X if basis.mixing is None else X @ basis.mixing)[:, basis.kept]
             of_outputs = np.moveaxis(X @ self.root, 0, 1)
-            gradients = np.einsum("r,rc,rcp->rp", weights, slopes, of_outputs)
-            roots = _root(weights[:, None, None] * curvatures) @ of_outputs
+            gradients = np.einsum("r,rc,rcp->rp", weights, slopes[:, free], of_outputs)
+            roots = _root(weights[:, None, None] * curvatures[:, free, free]) @ of_outputs
             on_terms = (roots.reshape(-1, p) @ self.terms).reshape(*roots.shape[:2], -1)
             variances = np.sum(on_terms**2, axis=1)
             score += gradients.reshape(units, -1, p).sum(axis=1)

@@ -9,6 +9,7 @@ import dataclasses
 import time
 
 import numpy as np
+import scipy.sparse
 from jaxtyping import Bool, Float, Real
 
 from softmax_jax.core.matrix.columns import filled
@@ -40,7 +41,7 @@ class Margins:
     """What the linear program needs, for the rows that have any weight.
 
     Attributes:
-        X: Some of a fold's columns, and the intercept's.
+        X: Some of the training set's columns, and the intercept's.
         scaled: X without huge rows or columns, so that one slack suits all margins.
         outputs: The outputs of a fitted model. They only suggest which margins to try first.
         y: The targets.
@@ -66,9 +67,8 @@ class Margins:
         unknowns = width + classes if design.labels.kind == "ordinal" else width * (classes - 1)
         if unknowns > MOST_UNKNOWNS or len(rows) * (width + classes) > room:
             return None
-        X = passes.stacked(lambda own: train_set.on_host(design.X[own], columns), design.X, width)[
-            rows
-        ]
+        X = passes.stacked(lambda own: train_set.on_host(design.X[own], columns), design.X, width)
+        X = X[rows]
         H = train_set.outputs(model, train_set.row_weights > 0)
         scaled = RobustScaler(train_set, columns).scaled(X)
         return cls(X, scaled, H, design.y[rows], design.labels.kind)
@@ -115,8 +115,7 @@ def _separates(
     A margin is h_own − h_c. The margins between several classes of one row must be exactly 0.
     Those that are lowest under the outputs `guide` are tried first.
     """
-    import scipy.sparse
-    from scipy.optimize import linprog
+    from scipy.optimize import linprog  # It is slow to import.
 
     (m, d), k = A.shape, has.shape[1]
     own = has.argmax(axis=1)
@@ -162,12 +161,8 @@ def zero_within_class(train_set: TrainingSet) -> Bool[np.ndarray, "k n"]:
     design = train_set.design
     if design.y.ndim > 1 or design.labels.kind == "ordinal":
         return np.zeros((0, design.features.count), bool)
-    import scipy.sparse
-
-    shape = len(design.labels.classes), len(design.y)
-    by_class = scipy.sparse.csc_array(
-        (train_set.row_weights, (design.y, np.arange(shape[1]))), shape
-    )
+    m, k = len(design.y), len(design.labels.classes)
+    by_class = scipy.sparse.csc_array((train_set.row_weights, (design.y, np.arange(m))), (k, m))
 
     def classes_with(sign: int) -> Bool[np.ndarray, "k n"]:
         def weight_by_class(rows: slice) -> Float[np.ndarray, "k n"]:

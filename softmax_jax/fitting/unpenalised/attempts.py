@@ -7,6 +7,8 @@ import math
 
 import numpy as np
 
+from softmax_jax.data import passes
+from softmax_jax.data.spelling import capped
 from softmax_jax.design.coordinates import Theta
 from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.outcome import Outcome
@@ -18,13 +20,16 @@ from softmax_jax.solvers.stopping import Status, Tolerance, largest_gap
 
 MOST_UNKNOWNS = 4000  # Beyond these there is no factorisation, and no standard error.
 FURTHER_ROUNDS = 4
+MOST_NAMED = 8  # Columns in a note.
+NEGLIGIBLE_SHARE = 1e-7  # A column with a smaller share in a combination is not named.
+HALF_THE_DIGITS = 1e8
 _first_progress = compiled(Tolerance.start)
 
 
 def first_attempt(
     train_set: TrainingSet, solver: Solver, trainer: Trainer, start: Theta | None
 ) -> tuple[Basis, Outcome]:
-    """The fit in the fold's basis. A first-order solver keeps the columns its steps depend on."""
+    """The fit in a first basis. A first-order solver begins in the original columns."""
     basis = Basis.of(train_set)
     if solver.second_order:
         start = None if start is None else basis.from_train_set(start)
@@ -55,9 +60,8 @@ def refined(
         unchanged = new_basis.mixing is None and basis.mixing is None
         if unchanged and not (status == Status.STALLED and outliers):
             return basis, outcome
-        longer = trainer.replace(
-            max_iterations=trainer.max_iterations or steps + solver.max_iterations
-        )
+        most = trainer.max_iterations or steps + solver.max_iterations
+        longer = trainer.replace(max_iterations=most)
         moved = outcome.replace(theta=new_basis.from_train_set(basis.to_train_set(outcome.theta)))
         after = longer.resume(new_basis.problem, solver, moved, f"refined-{number}")
         worse = after.status != Status.CONVERGED and after.objective > 2 * abs(outcome.objective)
@@ -79,18 +83,42 @@ def with_rounding(basis: Basis, outcome: Outcome, tol: float) -> Outcome:
     """
     if basis.mixing is None:
         return outcome
-    shares = basis.train_set.row_weights / basis.train_set.row_weights.sum()
-    sizes = abs(basis.train_set.coordinates.by_output(basis.to_train_set(outcome.theta)))
+    train_set = basis.train_set
+    shares = train_set.row_weights / train_set.row_weights.sum()
+    sizes = abs(train_set.coordinates.by_output(basis.to_train_set(outcome.theta)))
 
-    def terms(rows: slice, X: np.ndarray, slopes: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
+    def terms(rows: slice) -> np.ndarray:
+        X, slopes, curvatures = basis.derivatives(outcome.theta, rows)
         errors = EPSILON * abs(X) @ sizes.T
         of_slopes = np.sum((shares[rows, None] * slopes * errors) ** 2)
         of_curvatures = np.sum((shares[rows] * curvatures.max(axis=1)) @ errors**2) / 2
         return np.array([of_slopes, of_curvatures])
 
-    squared_slope_terms, curvature_terms = basis.sum_over_rows(outcome.theta, terms)
-    gap = float(outcome.gap + np.sqrt(squared_slope_terms) + curvature_terms)
+    of_slopes, of_curvatures = passes.summed(terms, train_set.design.X, sum(sizes.shape))
+    gap = float(outcome.gap + np.sqrt(of_slopes) + of_curvatures)
     progress = _first_progress(Tolerance(np.int32(0), tol, 0), basis.problem.in_precision(float))
     allowed = largest_gap(tol, outcome.objective, progress)
     undone = outcome.status == Status.CONVERGED and not gap <= allowed
     return outcome.replace(gap=gap, status=Status.STALLED if undone else outcome.status)
+
+
+def repeated_columns(basis: Basis) -> list[str]:
+    """A note for each column that is a combination of earlier ones."""
+    names, notes = basis.train_set.design.features.names, []
+    for column, change in basis.relations.items():
+        involved = np.flatnonzero(abs(change[: len(names)]) > NEGLIGIBLE_SHARE)
+        parts = [names[j] for j in involved if j != column]
+        what = f"an exact combination of {', '.join(parts[:MOST_NAMED])}" if parts else "constant"
+        notes.append(f"{names[column]!r} is {what}, so its coefficient is set to 0.")
+    return capped(notes, "columns repeat others, and get the coefficient 0")
+
+
+def nearly_repeated_columns(basis: Basis) -> list[str]:
+    """A note for each column that earlier ones reproduce to more than half of its digits."""
+    names, mixing = basis.train_set.design.features.names, basis.mixing
+    cancellation = np.zeros(0) if mixing is None else abs(mixing).max(axis=0)
+    return [
+        f"{names[column]!r} is a combination of earlier columns but for about "
+        f"{1 / cancellation[column]:.0e} of its size. Leave it out, or add a penalty."
+        for column in np.flatnonzero(cancellation > HALF_THE_DIGITS)[:MOST_NAMED]
+    ]

@@ -8,7 +8,7 @@ is left out. Without a penalty, neither changes the optimum.
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -31,14 +31,16 @@ Square = Float[np.ndarray, "d d"]
 HostBlock = Float[np.ndarray, "b d"]
 
 EPSILON = np.finfo(float).eps
-# A column counts as repeated if its residual is within so many rounding errors: those of the
+# A column counts as repeated if its residual is within this many rounding errors: those of the
 # factorisation, and those of the data itself.
 FACTOR_ROUNDINGS, DATA_ROUNDINGS = 32, 2
 ILL_CONDITIONED = 1e4  # From this condition number on, the coordinates are changed.
 # A column is replaced only if orthogonalising shrinks it by this factor. The others stay as they
 # are, so that a huge cell does not spread to other columns.
 WORTH_REPLACING = 10
-OUTLIER_SPREADS = 1000  # A row is an outlier if a cell is so many spreads from its column's median.
+OUTLIER_SPREADS = (
+    1000  # An outlier is a row with a cell this many spreads from its column's median.
+)
 SAMPLED_ROWS, MOST_ROWS_PER_CALL = 2000, 4096
 
 
@@ -69,14 +71,14 @@ class RobustScaler:
 
 @dataclasses.dataclass(frozen=True)
 class Basis:
-    """The columns `fold.on_host(X) @ mixing`, of which the intercept's is still the last.
+    """The columns `train_set.on_host(X) @ mixing`, of which the intercept's is still the last.
 
     Attributes:
-        fold: The fold whose columns are recombined.
+        train_set: The training set whose columns are recombined.
         relations: For each column that is a combination of earlier ones, a change to a row of θ
             that sets it to −1 and leaves all outputs as they are. The intercept counts as first.
         has_outliers: Whether any row is an outlier, as `RobustScaler` defines it.
-        mixing: The change of basis, or None if the fold's own columns are good enough.
+        mixing: The change of basis, or None if the original columns are good enough.
     """
 
     train_set: TrainingSet
@@ -86,26 +88,29 @@ class Basis:
 
     @classmethod
     def of(cls, train_set: TrainingSet) -> "Basis":
-        """The fold's own columns or, if they are ill-conditioned, better ones."""
-        scaler = RobustScaler(train_set)
-        root_weights = np.sqrt(train_set.row_weights)
-        R = np.zeros((0, train_set.width))
-        outliers = 0
-        for rows, block in host_blocks(train_set):
-            factors = scaler.factors(block)
+        """The original columns or, if they are ill-conditioned, better ones."""
+        scaler, R, outliers = RobustScaler(train_set), np.zeros((0, train_set.width)), 0
+        for rows in _blocks(train_set):
+            X = train_set.on_host(train_set.design.X[rows])
+            factors = scaler.factors(X)
             outliers += int(np.count_nonzero(factors < 1))
-            R = _with_rows(R, (root_weights[rows] * factors)[:, None] * block)
+            R = _with_rows(R, np.sqrt(train_set.row_weights[rows]) * factors, X)
         mixing, relations = _orthogonalised(train_set, hosts.joined(R), set())
         return cls(train_set, relations, bool(hosts.summed(np.array([outliers]))[0]), mixing)
 
     def at(self, theta: Theta) -> "Basis":
         """A basis in which the Hessian at θ is well conditioned."""
-        R = np.zeros((0, self.train_set.width))
-        for rows, block, _, curvatures in self._slopes_and_curvatures(theta):
-            weights = self.train_set.row_weights[rows] * curvatures.max(axis=1)
-            R = _with_rows(R, np.sqrt(weights)[:, None] * block)
-        mixing, _ = _orthogonalised(self.train_set, hosts.joined(R), set(self.relations))
+        train_set, R = self.train_set, np.zeros((0, self.train_set.width))
+        for rows in _blocks(train_set):
+            X, _, curvatures = self.derivatives(theta, rows)
+            R = _with_rows(R, np.sqrt(train_set.row_weights[rows] * curvatures.max(axis=1)), X)
+        mixing, _ = _orthogonalised(train_set, hosts.joined(R), set(self.relations))
         return dataclasses.replace(self, mixing=mixing)
+
+    @property
+    def free_outputs(self) -> slice:
+        """The outputs that the data determines, which are all but a softmax's reference class."""
+        return slice(int(self.train_set.design.loss.shift_invariant), None)
 
     @property
     def kept(self) -> list[int]:
@@ -114,54 +119,55 @@ class Basis:
 
     @functools.cached_property
     def problem(self) -> Problem:
-        """The fold's problem in this basis. Columns that repeat others are set to 0."""
+        """The unpenalised problem in this basis. Columns that repeat others are set to 0."""
         train_set, own = self.train_set, self.train_set.unpenalised
         used = np.isin(np.arange(own.features), self.kept)
         if self.mixing is None:
             return own.replace(X=own.matrix.replace(scale=train_set.coordinates.scale * used))
-        design = train_set.design
-        mixing = self.mixing[:, : own.features] * used
-        blocks = (block @ mixing for _, block in host_blocks(train_set, own=False))
-        in_memory = _fits(train_set, memory_budget(design.max_memory))
-        X = np.concatenate(list(blocks)) if in_memory else spilled(blocks)
-        return train_set.with_features(X)
+        X, mixing = train_set.design.X, self.mixing[:, : own.features] * used
+        blocks = (train_set.on_host(X[rows]) @ mixing for rows in _blocks(train_set, own=False))
+        return train_set.with_features(gathered(blocks, X.shape, train_set.design.max_memory))
 
     def to_train_set(self, theta: Theta) -> Theta:
-        """θ in the fold's own coordinates."""
+        """θ in the training set's coordinates."""
         if self.mixing is None:
             return theta
         coordinates = self.train_set.coordinates
         return coordinates.packed(coordinates.by_output(theta) @ self.mixing.T)
 
     def from_train_set(self, theta: Theta) -> Theta:
-        """The inverse of `to_fold`, with 0 for each column that repeats others."""
+        """The inverse of `to_train_set`, with 0 for each column that repeats others."""
         rows = self.train_set.coordinates.by_output(theta)
         for column, change in self.relations.items():
             rows = rows + np.outer(rows[:, column], change)
         rows = rows if self.mixing is None else np.linalg.solve(self.mixing, rows.T).T
         return self.train_set.coordinates.packed(rows)
 
-    def sum_over_rows(self, theta: Theta, function: Callable[..., Any]) -> np.ndarray:
-        """The sum over all blocks of `function(rows, X, slopes, curvatures)`.
+    def derivatives(
+        self, theta: Theta, rows: slice | np.ndarray, whole: bool = False
+    ) -> tuple[HostBlock, Float[np.ndarray, "b k"], Float[np.ndarray, "b ..."]]:
+        """Some rows in the original columns, and the loss's two derivatives in their outputs.
 
-        X has those rows in the fold's columns. The others are the first and second derivatives of
-        the loss along each output, at θ.
+        The second derivative is each row's Hessian if `whole`, and otherwise only its diagonal.
         """
-        parts = (function(*block) for block in self._slopes_and_curvatures(theta))
-        return hosts.summed(np.asarray(sum(parts)))
-
-    def outputs_and_targets(
-        self, theta: Theta, block: HostBlock, rows: slice | np.ndarray
-    ) -> tuple[Float[np.ndarray, "b k"], Real[np.ndarray, "b ..."]]:
-        """What the loss takes for some rows, given those rows in the fold's columns."""
         design, coordinates = self.train_set.design, self.train_set.coordinates
-        theta = coordinates.by_output(coordinates.absolute(self.to_train_set(theta)))
-        H = block @ theta.T + (0 if design.data.offset is None else design.data.offset[rows])
-        y = (design.centred_targets[1] if self.train_set.conditioned else design.y)[rows]
-        return H, y if design.loss.takes_class_numbers or y.ndim > 1 else y[:, None]
+        X, y = self.train_set.on_host(design.X[rows]), self.train_set.y[rows]
+        H = X @ coordinates.by_output(coordinates.absolute(self.to_train_set(theta))).T
+        if design.data.offset is not None:
+            H = H + design.data.offset[rows]
+        if y.ndim == 1 and not design.loss.takes_class_numbers:
+            y = y[:, None]
+        # All calls get the same number of rows, so that they share one program.
+        function, cells = (_hessians, H.shape[1] ** 2) if whole else (_diagonals, H.shape[1])
+        size = max(1, min(MOST_ROWS_PER_CALL, BLOCK_CELLS // cells))
+        calls = max(1, math.ceil(len(H) / size))
+        parts = (np.resize(values, (calls, size, *values.shape[1:])) for values in (H, y))
+        found = [function(design.loss, *call) for call in zip(*parts, strict=True)]
+        slopes, curvatures = (np.concatenate(part)[: len(H)] for part in zip(*found, strict=True))
+        return X, slopes, curvatures
 
     def shortest(self, theta: Theta) -> Theta:
-        """Of all the fold's θ with the same outputs, the one with the least L2 penalty."""
+        """Of all θ in the original columns with these outputs, the one of least L2 penalty."""
         if not self.relations:
             return theta
         changes = np.array(list(self.relations.values()))
@@ -170,53 +176,39 @@ class Basis:
         amounts = np.linalg.lstsq((changes[:, :n] * units).T, (rows[:, :n] * units).T)[0]
         return self.train_set.coordinates.packed(rows - amounts.T @ changes)
 
-    def _slopes_and_curvatures(
-        self, theta: Theta
-    ) -> Iterator[tuple[slice, HostBlock, np.ndarray, np.ndarray]]:
-        """For each block of this process's rows. Blocks of any length share one program."""
-        for rows, block in host_blocks(self.train_set):
-            H, y = self.outputs_and_targets(theta, block, rows)
-            slopes, curvatures = in_equal_calls(_derivatives, self.train_set.design.loss, H, y)
-            yield rows, block, slopes, curvatures
+
+def gathered(blocks: Iterator[HostBlock], shape: tuple[int, int], max_memory: int | None) -> Any:
+    """Blocks of rows as one matrix of this shape. If it is too large, it is kept in a file."""
+    fits = _fits(shape, memory_budget(max_memory))
+    return np.concatenate(list(blocks)) if fits else spilled(blocks)
 
 
-def in_equal_calls(
-    function: Callable[..., Any], loss: Loss, H: np.ndarray, y: np.ndarray, cells: int = 1
-) -> list[np.ndarray]:
-    """The results of a compiled function of rows, from calls that all have one shape.
-
-    Args:
-        cells: How many numbers the function returns for each output of a row.
-    """
-    size = max(1, min(MOST_ROWS_PER_CALL, BLOCK_CELLS // (cells * H.shape[1])))
-    calls = max(1, math.ceil(len(H) / size))
-    parts = (np.resize(values, (calls, size, *values.shape[1:])) for values in (H, y))
-    found = [function(loss, *call) for call in zip(*parts, strict=True)]
-    return [np.concatenate(part)[: len(H)] for part in zip(*found, strict=True)]
+def _fits(shape: tuple[int, int], memory: float) -> bool:
+    """Whether a dense matrix in float64 would take at most half of some memory."""
+    return 8 * math.prod(shape) <= memory / 2
 
 
-def host_blocks(train_set: TrainingSet, own: bool = True) -> Iterator[tuple[slice, HostBlock]]:
-    """The fold's matrix on the host, some rows at a time, as in `row_blocks`."""
+def _blocks(train_set: TrainingSet, own: bool = True) -> Iterator[slice]:
+    """As `row_blocks`, but with enough rows in a wide block for a QR update to be efficient."""
     width = max(min(train_set.width, 256), train_set.unpenalised.outputs)
-    for rows in row_blocks(np.broadcast_to(0, (len(train_set.design.y), width)), own=own):
-        yield rows, train_set.on_host(train_set.design.X[rows])
+    return row_blocks(np.broadcast_to(0, (len(train_set.y), width)), own=own)
 
 
 @compiled
-def _derivatives(
-    loss: Loss, H: Float[Array, "b k"], y: Real[Array, "b ..."]
-) -> tuple[Float[Array, "b k"], Float[Array, "b k"]]:
+def _diagonals(loss: Loss, H: Float[Array, "b k"], y: Real[Array, "b ..."]) -> tuple[Array, Array]:
     return jax.vmap(loss.gradient)(H, y), jax.vmap(loss.hessian_diagonal)(H, y)
 
 
-def _with_rows(R: Float[np.ndarray, "r d"], rows: HostBlock) -> Float[np.ndarray, "s d"]:
-    """Update the triangular QR factor of a matrix for more rows."""
-    return np.asarray(np.linalg.qr(np.vstack([R, rows]), "r"))
+@compiled
+def _hessians(loss: Loss, H: Float[Array, "b k"], y: Real[Array, "b ..."]) -> tuple[Array, Array]:
+    return jax.vmap(loss.gradient)(H, y), jax.vmap(jax.jacfwd(loss.gradient))(H, y)
 
 
-def _fits(train_set: TrainingSet, memory: float) -> bool:
-    """Whether the fold's matrix, dense and in float64, would take at most half of some memory."""
-    return 8 * len(train_set.design.y) * train_set.unpenalised.features <= memory / 2
+def _with_rows(
+    R: Float[np.ndarray, "r d"], factors: Float[np.ndarray, " b"], X: HostBlock
+) -> Float[np.ndarray, "s d"]:
+    """Update the triangular QR factor of a matrix for more rows, each times its factor."""
+    return np.asarray(np.linalg.qr(np.vstack([R, factors[:, None] * X]), "r"))
 
 
 def _orthogonalised(
@@ -252,7 +244,6 @@ def _orthogonalised(
             recipe = unit * norm / lengths[column]
         Q[rank], recipes[rank] = residual / norm, recipe / norm
         rank += 1
-    possible = not is_sparse(train_set.design.X) or _fits(
-        train_set, host_memory()
-    )  # Mixing makes it dense.
+    X = train_set.design.X
+    possible = not is_sparse(X) or _fits(X.shape, host_memory())  # Mixing makes it dense.
     return (mixing if condition > ILL_CONDITIONED and possible else None), relations

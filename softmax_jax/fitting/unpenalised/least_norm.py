@@ -18,9 +18,7 @@ from softmax_jax.design.coordinates import Theta
 from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.outcome import Outcome
 from softmax_jax.engine.trainer import Trainer
-from softmax_jax.fitting.unpenalised.basis import EPSILON
-from softmax_jax.runtime.placement import memory_budget
-from softmax_jax.runtime.streaming import spilled
+from softmax_jax.fitting.unpenalised.basis import EPSILON, gathered
 from softmax_jax.solvers import Solver
 from softmax_jax.solvers.stopping import Status
 
@@ -32,7 +30,7 @@ MOST_LSQR_STEPS, LSQR_TOLERANCE = 10_000, 1e-14
 REFINEMENTS = 3
 # Outputs that differ by the first share are equal but for rounding, and by the second still alike.
 EQUAL, ALIKE = 1e-13, 1e-8
-# The weight of a column that is so many times as large as the others adds nothing to the norm.
+# The weight of a column that is this many times as large as the others adds nothing to the norm.
 # Counting it as no larger than that keeps the others from being mistaken for rounding error.
 LARGEST_SIZE = 1e6
 
@@ -58,15 +56,12 @@ def is_underdetermined(train_set: TrainingSet, problem: Problem) -> bool:
 def solve(
     train_set: TrainingSet, solver: Solver, trainer: Trainer, name: str, start: Theta | None
 ) -> tuple[Outcome, list[str]]:
-    """The solver's fit, less the part of its weights that no output depends on; and any note.
+    """The solver's fit without the part of its weights that no output depends on, and any note.
 
     A solver whose steps do not depend on the columns starts at the answer, and only proves it.
     """
-    space, problem, guess = (
-        RowSpace(train_set),
-        train_set.unpenalised,
-        np.zeros(train_set.unpenalised.shape),
-    )
+    space, problem = RowSpace(train_set), train_set.unpenalised
+    guess = np.zeros(problem.shape)
     if solver.second_order:
         guess = space.shortest(space.targets(), guess)
         unproved = Outcome(guess, Status.RUNNING, np.nan, np.nan, np.zeros(0), np.zeros((0, 2)))
@@ -86,7 +81,7 @@ def solve(
 
 
 class RowSpace:
-    """A fold's rows that have any weight, with the columns in the units of the norm."""
+    """The training rows that have any weight, with the columns in the units of the norm."""
 
     def __init__(self, train_set: TrainingSet) -> None:
         design, coordinates = train_set.design, train_set.coordinates
@@ -105,18 +100,15 @@ class RowSpace:
             counted = train_set.row_weights > 0
             stored = (design.X[rows][counted[rows]] for rows in row_blocks(design.X))
             blocks = (train_set.on_host(block)[:, :n] * self._sizes for block in stored)
-            fits = 8 * m * n <= memory_budget(design.max_memory) / 2
-            self._X = np.concatenate(list(blocks)) if fits else spilled(blocks)
+            self._X = gathered(blocks, (m, n), design.max_memory)
         self._mean = self._shares @ self._X if coordinates.intercept else np.zeros(n)
 
     def targets(self) -> Outputs:
         """What θ's outputs should be, beside those of the offset and the centre."""
-        design, coordinates = self._train_set.design, self._train_set.coordinates
-        y = design.y.reshape(len(design.y), -1) - coordinates.level
-        y = y if design.data.offset is None else y - design.data.offset
-        return y[self._rows] - (
-            0 if (origin := coordinates.origin) is None else self.outputs(origin)
-        )
+        offset, origin = self._train_set.design.data.offset, self._train_set.coordinates.origin
+        y = self._train_set.y.reshape(len(self._train_set.y), -1)
+        y = (y if offset is None else y - offset)[self._rows]
+        return y if origin is None else y - self.outputs(origin)
 
     def outputs(self, theta: Theta) -> Outputs:
         """XW + b."""
@@ -163,10 +155,8 @@ class RowSpace:
         """A's singular value decomposition, without the values that are mere rounding."""
         X = self._X.toarray() if is_sparse(self._X) else np.asarray(self._X)
         A = X - self._mean
-        if (
-            self._train_set.coordinates.intercept
-        ):  # The rounding of a large mean would pass for a row.
-            A -= self._shares @ A
+        if self._train_set.coordinates.intercept:
+            A -= self._shares @ A  # The rounding error of a large mean would look like a row.
         A *= np.sqrt(self._shares)[:, None]
         U, values, Vt = np.linalg.svd(A, full_matrices=False)
         real = values > EPSILON * max(A.shape) * values[0]
