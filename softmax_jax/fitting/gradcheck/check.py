@@ -20,11 +20,14 @@ from softmax_jax.runs.result import Table
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class GradientCheck:
-    """The result of `gradcheck`. An error is the largest difference over the largest true entry.
+    """What `gradcheck` found: whether a gradient `passed`, and if not, its `mistake`.
+
+    An error is the largest difference between two gradients, over the largest true entry.
 
     Attributes:
         loss: The name of the loss.
-        rows: One per precision, kind of weights and level ("example" or "batch").
+        rows: The errors and times for each precision, kind of weights and level, which is
+            "example" or "batch".
         closed_form: Whether there is a closed-form gradient. If not, autodiff was checked.
         mistake: If the gradient is wrong: its worst entry, and what the error looks like.
         formula: One example's gradient in its outputs h, such as "z − e_y".
@@ -65,14 +68,14 @@ class GradientCheck:
 def check_gradient(options: GradcheckOptions) -> GradientCheck:
     """Compare gradients per example and per batch, in two precisions, at three kinds of weights."""
     _check_options(options)
-    given, grad, whole = as_loss(options.loss), options.grad, options.batch_grad
+    given, grad, batch_grad = as_loss(options.loss), options.grad, options.batch_grad
     if given is not None and not given.registered:  # Or the audit would refuse a wrong gradient.
         grad, given = grad or given.grad, given.replace(grad=None, conjugate=None)
     shared = {name: getattr(options, name) for name in DataOptions.declarations()}
     training = dataclasses.replace(TrainingOptions(**shared), loss=given)
     data, choice = load_data(training), []
-    if given is None and (grad or whole) and (rival := _rival_of_softmax(data)):
-        taken, other = ("softmax", rival) if whole else (rival, "softmax")
+    if given is None and (grad or batch_grad) and (rival := _rival_of_softmax(data)):
+        taken, other = ("softmax", rival) if batch_grad else (rival, "softmax")
         training = dataclasses.replace(training, loss=taken)
         choice = [
             f"These labels suit two losses, and were checked under the {taken} loss. For a "
@@ -80,29 +83,29 @@ def check_gradient(options: GradcheckOptions) -> GradientCheck:
         ]
     design = Design(data, training)
     check_params(design, [])
-    if whole and design.labels.kind == "ordinal":
+    if batch_grad and design.labels.kind == "ordinal":
         raise InputError(
             f"Ordered classes have one weight vector and thresholds, not the n × k matrix that "
             f"{spelled('batch_grad')} takes. Check one example's gradient with {spelled('grad')}."
         )
     random = np.random.default_rng(options.seed)
-    checker = Checker(design, grad, whole, random, options.batch_size)
+    checker = Checker(design, grad, batch_grad, random, options.batch_size)
     try:
         with np.errstate(all="ignore"):  # A wrong gradient may hold anything.
-            table, mistake, entries = checker.run(random)
+            table, mistake, entries = checker.run()
     except InputError as refusal:
         raise InputError(" ".join([str(refusal), *choice])) from refusal.__cause__
-    notes, own = choice, whole or grad
+    notes, own = choice, batch_grad or grad
     closed_form = (own or design.loss.grad) is not None
     if not closed_form:
         notes.append(
             "This loss has no closed form, so only autodiff was checked. Give one with "
             f"{spelled('grad')}."
         )
-    if whole and design.weights() is not None:
+    if batch_grad and design.weights() is not None:
         notes.append(f"{spelled('batch_grad')} gets no weights, so every row counted once.")
     formulas = formulas_of(design.loss, grad, weighted=checker.batch.weights is not None)
-    function = f"{name_of(own)}({'theta, X, y' if whole else 'h, y'})" if own else None
+    function = f"{name_of(own)}({'theta, X, y' if batch_grad else 'h, y'})" if own else None
     name = design.loss.name
     return GradientCheck(name, table, closed_form, mistake, *formulas, function, entries, notes)
 

@@ -1,6 +1,5 @@
 """The rows and weights at which `gradcheck` compares gradients, and what it finds there."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.random import Generator
 
-from softmax_jax.core.losses import Loss
 from softmax_jax.core.problem import Problem
 from softmax_jax.design import audit
 from softmax_jax.design.design import Design
@@ -17,12 +15,11 @@ from softmax_jax.errors import InputError
 from softmax_jax.fitting.gradcheck import diagnosis
 from softmax_jax.fitting.gradcheck.diagnosis import Mistake, worst_entry
 from softmax_jax.fitting.gradcheck.errors import (
-    Functions,
-    both_gradients,
+    PER_BATCH,
+    PER_EXAMPLE,
     compare,
+    finite_differences,
     in_precision,
-    per_batch,
-    per_example,
 )
 from softmax_jax.fitting.gradcheck.handwritten import Handwritten, smoothed_targets
 from softmax_jax.fitting.gradcheck.slips import Slip, slips_in_outputs
@@ -31,8 +28,8 @@ from softmax_jax.solvers import GradientDescent
 
 # The largest output under each kind of weights.
 OUTPUT_SIZES = {"zero": 0.0, "random": 3.0, "extreme": 1e4}
-# A loss such as Poisson's grows exponentially, and would rightly overflow there. It is checked at
-# this size, and known by how many times larger it is there than at the random weights.
+# A loss that grows exponentially, as Poisson's does, would rightly overflow at the extreme size. It
+# is recognised by how much it grows from the random size to this one, and is checked at this one.
 EXPONENTIAL_SIZE, EXPONENTIAL_GROWTH = 30.0, 1e6
 STEP = 1e-4
 VANISHING = 0.01  # A gradient in the outputs whose entries are all smaller.
@@ -43,74 +40,76 @@ class Checker:
     """Some rows of a design, and the functions to compare on them.
 
     Args:
-        design: Its loss has no gradient of the user's.
+        design: The data, and the loss without any gradient of the user's.
         grad: A user's gradient of one example, if any.
-        whole: A user's gradient of the batch, if any. It sees no intercept and no sample weights.
-        random: Draws the rows.
-        size: How many rows.
+        batch_grad: A user's gradient of the batch, if any. It sees no intercept and no weights.
+        random: It draws the rows, the points and the directions.
+        size: The number of rows.
     """
 
     def __init__(
         self,
         design: Design,
         grad: Callable[..., Any] | None,
-        whole: Callable[..., Any] | None,
+        batch_grad: Callable[..., Any] | None,
         random: Generator,
         size: int,
     ) -> None:
-        self.design, self.of_batch = design, whole is not None
-        self.example, of_theta = per_example(), per_batch()
+        self.design, self.random = design, random
         loss, flat_targets = design.loss, np.asarray(design.data.y).ndim == 1
-        if whole is not None:
-            of_theta = of_theta._replace(closed_form=Handwritten(whole, flat_targets).of_batch)
-        elif grad is not None and (traced := _traced(design, grad)) is not None:
-            loss = traced
+        self.levels = {"example": PER_EXAMPLE, "batch": PER_BATCH}
+        if batch_grad is not None:
+            own = Handwritten(batch_grad, flat_targets)
+            self.levels = {"batch": PER_BATCH._replace(closed_form=own.of_batch)}
         elif grad is not None:
-            own = Handwritten(grad, flat_targets)
-            self.example = self.example._replace(closed_form=own.of_examples)
-            of_theta = of_theta._replace(closed_form=own.by_chain_rule)
-        self.levels = {} if whole else {"example": self.example}
-        self.levels["batch"] = of_theta
+            try:  # If JAX can trace it, it is checked just as training would run it.
+                loss = audit.traced(loss.replace(grad=grad), design.labels.outputs, design.y)
+            except InputError:
+                own = Handwritten(grad, flat_targets)
+                self.levels["example"] = PER_EXAMPLE._replace(closed_form=own.of_examples)
+                self.levels["batch"] = PER_BATCH._replace(closed_form=own.by_chain_rule)
         train_set = TrainingSet(design, GradientDescent())
         self.rows = rows = np.sort(random.permutation(len(design.y))[:size])
-        n, intercept = design.features.count, design.options.intercept and not whole
+        n, intercept = design.features.count, design.options.intercept and not batch_grad
         self.block = train_set.on_host(design.X[rows])[:, : n + intercept]
         self.by_output = train_set.coordinates.by_output
         # Every number is a float32, so that both precisions see the same problem.
         X = self.block[:, :n].astype(np.float32)
         y = design.y[rows] if loss.takes_class_numbers else design.y[rows].reshape(len(rows), -1)
-        shares = None if train_set.weights is None or whole else train_set.weights[rows]
+        shares = None if train_set.weights is None or batch_grad else train_set.weights[rows]
         self.batch = Problem(X, y, design.labels.outputs, loss, weights=shares, intercept=intercept)
+        self.exact = in_precision(self.batch, "float64")
 
-    def run(self, random: Generator) -> tuple[Table, Mistake | None, Table]:
+    def run(self) -> tuple[Table, Mistake | None, Table]:
         """The `rows`, `mistake` and `entries` of a `GradientCheck`."""
         table, mistake, entries = [], None, []
+        by_example = "example" in self.levels
         for weights, size in OUTPUT_SIZES.items():
-            H, theta, unit = self._point(size, random)
+            H, theta, unit = self._point(size)
             # Each level's point, and a step that moves the outputs by about STEP.
             points = {"example": (H, STEP), "batch": (theta, STEP * unit)}
             for level, functions in self.levels.items():
                 point, step = points[level]
-                found = compare(functions, self.batch, point.astype(np.float32), step, random)
+                found = compare(functions, self.batch, point.astype(np.float32), step, self.random)
                 table += [{"level": level, "weights": weights, **row} for row in found]
             if weights == "random":
-                entries = self._batch_entries(theta) if self.of_batch else self._example_entries(H)
+                entries = self._example_entries(H) if by_example else self._batch_entries(theta)
             # At zero many mistakes look alike, so that is the last place to look for one.
             failed = any(not row["passed"] for row in table if row["weights"] == weights)
             if failed and (mistake is None or weights == "random"):
-                seen = self._batch_mistake(theta) if self.of_batch else self._example_mistake(H)
-                mistake = _under(weights, seen) if seen else mistake
+                seen = self._example_mistake(H) if by_example else self._batch_mistake(theta)
+                mistake = diagnosis.seen_only_at(weights, seen) if seen else mistake
         table.sort(key=lambda row: (row["dtype"], row["level"] == "batch"))
         return table, mistake, entries
 
-    def _point(self, size: float, random: Generator) -> tuple[np.ndarray, np.ndarray, float]:
+    def _point(self, size: float) -> tuple[np.ndarray, np.ndarray, float]:
         """Outputs up to a size, a θ that gives them, and the scale of θ for outputs of size 1."""
-        batch, theta = self.batch, random.normal(size=self.batch.shape)
+        batch, theta = self.batch, self.random.normal(size=self.batch.shape)
         if batch.shared_weights:
             theta[:, batch.features :] = 0
         H = self.block @ self.by_output(theta).T
         unit = float(1 / (np.abs(H).max() or 1))
-        if size > EXPONENTIAL_SIZE and _grows_exponentially(self.example, batch, H * unit):
+        if size > EXPONENTIAL_SIZE and self._grows_exponentially(H * unit):
             size = EXPONENTIAL_SIZE
         H, theta = H * size * unit, theta * size * unit
         # If every example is confidently right, z − e_y is all rounding. Make them wrong instead.
@@ -122,9 +121,17 @@ class Checker:
             H += theta[0, batch.features :]
         return H, theta, unit
 
+    def _grows_exponentially(self, H: np.ndarray) -> bool:
+        """Whether the loss does so along some outputs, of which the largest has the size 1."""
+        near, far = (
+            np.max(np.abs([PER_EXAMPLE.value(self.exact, sign * size * H) for sign in (1, -1)]))
+            for size in (OUTPUT_SIZES["random"], EXPONENTIAL_SIZE)
+        )
+        return bool(EXPONENTIAL_GROWTH * near < far < np.inf)
+
     def _example_entries(self, H: np.ndarray) -> Table:
-        """Those of the first example, or of the one whose gradient is most wrong."""
-        found, expected = both_gradients(self.example, self.batch, H)
+        """The gradient of the first example, or of the one where it is most wrong."""
+        found, expected = self._gradients("example", H)
         row, _ = worst_entry(found, expected) or (0, 0)
         columns, loss = {"h": H[row]}, self.batch.loss
         if self._exclusive and loss.probabilities is not None:
@@ -140,7 +147,7 @@ class Checker:
         ]
 
     def _batch_entries(self, theta: np.ndarray) -> Table:
-        found, expected = (one.T for one in both_gradients(self.levels["batch"], self.batch, theta))
+        found, expected = (one.T for one in self._gradients("batch", theta))
         found = found if found.shape == expected.shape else found.T
         columns = {"theta": theta.T, "closed_form": found, "autodiff": expected}
         return [
@@ -151,7 +158,7 @@ class Checker:
 
     def _example_mistake(self, H: np.ndarray) -> Mistake | None:
         """What is wrong with the gradient of single examples at these outputs, if anything."""
-        found, expected = both_gradients(self.example, self.batch, H)
+        found, expected = self._gradients("example", H)
         if not np.isfinite(expected).all() or worst_entry(found, expected) is None:
             expected = self._differences(H)
         if (worst := worst_entry(found, expected)) is None:
@@ -163,8 +170,8 @@ class Checker:
 
     def _batch_mistake(self, theta: np.ndarray) -> Mistake | None:
         """The same for a user's gradient of the batch. Here matrices are n × k, as the user's."""
-        functions, X = self.levels["batch"], np.asarray(self.batch.X, np.float64)
-        found, expected = (one.T for one in both_gradients(functions, self.batch, theta))
+        X = np.asarray(self.exact.X)
+        found, expected = (one.T for one in self._gradients("batch", theta))
         H, m = X @ theta.T, len(X)
         slopes = self._slopes(H)
         upright = found if found.shape == expected.shape else found.T
@@ -175,7 +182,7 @@ class Checker:
             return None
         slips = [slip._replace(gradient=X.T @ slip.gradient / m) for slip in self._slips(H, slopes)]
         if theta.shape == theta.T.shape:
-            swapped = both_gradients(functions, self.batch, theta.T)[1]
+            swapped = self._gradients("batch", theta.T)[1]
             mend = "It takes Θ to have a row per output, but Θ is n × k. Write X @ theta."
             slips += [Slip("transpose", mend, gradient) for gradient in (swapped, swapped.T)]
         named = diagnosis.kind_in_batch(found, expected, slips, m, self.design.labels.classes)
@@ -183,16 +190,18 @@ class Checker:
         at, ours, theirs = (float(array[worst]) for array in (theta.T, upright, expected))
         return Mistake(None, None, output, at, ours, theirs, *named, feature)
 
+    def _gradients(self, level: str, point: np.ndarray) -> list[np.ndarray]:
+        """What the closed form and autodiff give in float64."""
+        return [np.asarray(one(self.exact, point), np.float64) for one in self.levels[level][1:]]
+
     def _slopes(self, H: np.ndarray) -> np.ndarray:
         """Each example's gradient by autodiff."""
-        return np.asarray(self.example.autodiff(in_precision(self.batch, "float64"), H))
+        return np.asarray(PER_EXAMPLE.autodiff(self.exact, H))
 
     def _differences(self, H: np.ndarray) -> np.ndarray:
         """Each example's gradient by finite differences."""
-        value, exact = self.example.value, in_precision(self.batch, "float64")
         steps = STEP * np.eye(self.batch.outputs)
-        sides = np.array([[value(exact, H + sign * step) for sign in (1, -1)] for step in steps])
-        return np.asarray((sides[:, 0] - sides[:, 1]).T / (2 * STEP))
+        return finite_differences(PER_EXAMPLE.value, self.exact, H, steps).T / STEP
 
     def _slips(self, H: np.ndarray, slopes: np.ndarray) -> list[Slip]:
         return list(slips_in_outputs(H, slopes, smoothed_targets(self.batch, H), self._exclusive))
@@ -206,33 +215,6 @@ class Checker:
         example, data = self.rows[row], self.design.data
         target = np.asarray(data.y)[example : example + 1].tolist()[0]
         return int(data.row_positions[example]) + 1, target
-
-
-def _traced(design: Design, grad: Callable[..., Any]) -> Loss | None:
-    """The loss with a user's gradient, as training would run it, unless JAX cannot trace that."""
-    try:
-        return audit.traced(design.loss.replace(grad=grad), design.labels.outputs, design.y)
-    except InputError:
-        return None
-
-
-def _grows_exponentially(functions: Functions, batch: Problem, H: np.ndarray) -> bool:
-    """Whether the loss does so along some outputs, of which the largest has the size 1."""
-    exact = in_precision(batch, "float64")
-    near, far = (
-        np.max(np.abs([functions.value(exact, sign * size * H) for sign in (1, -1)]))
-        for size in (OUTPUT_SIZES["random"], EXPONENTIAL_SIZE)
-    )
-    return bool(EXPONENTIAL_GROWTH * near < far < np.inf)
-
-
-def _under(weights: str, mistake: Mistake) -> Mistake:
-    """A mistake that only this kind of weights has shown."""
-    if weights == "extreme":
-        large = diagnosis.LARGE_OUTPUTS
-        return dataclasses.replace(mistake, kind="large outputs", explanation=large)
-    kink = " It fails only at zero outputs, where the loss may have a kink." * (weights == "zero")
-    return dataclasses.replace(mistake, explanation=mistake.explanation + kink)
 
 
 def _largest(gradient: np.ndarray) -> list[list[int]]:

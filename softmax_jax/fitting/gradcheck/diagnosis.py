@@ -11,10 +11,6 @@ from softmax_jax.fitting.gradcheck.slips import Slip, Slopes, slip_in_mean
 
 Gradient = Float[np.ndarray, "r k"]  # A row per example, or for a batch a row per feature.
 CLOSE = 1e-5  # Of the largest true entry. Entries that differ by less are equal.
-LARGE_OUTPUTS = (
-    "It is right for ordinary outputs, and only large ones upset the loss or its gradient. "
-    "If it takes exponentials, subtract the largest output of each example first."
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,8 +57,20 @@ class Mistake:
         )
 
 
+def seen_only_at(weights: str, mistake: Mistake) -> Mistake:
+    """A mistake, explained in the light of the only kind of weights that has shown it."""
+    if weights == "extreme":
+        explanation = (
+            "It is right for ordinary outputs, and only large ones upset the loss or its gradient. "
+            "If it takes exponentials, subtract the largest output of each example first."
+        )
+        return dataclasses.replace(mistake, kind="large outputs", explanation=explanation)
+    kink = " It fails only at zero outputs, where the loss may have a kink." * (weights == "zero")
+    return dataclasses.replace(mistake, explanation=mistake.explanation + kink)
+
+
 def worst_entry(found: Gradient, expected: Gradient) -> tuple[int, int] | None:
-    """Its row and column, or None if the two agree."""
+    """The row and the column where two gradients differ most, or None if they agree."""
     if not _wrong(found, expected).any():
         return None
     errors = np.nan_to_num(abs(found - expected), nan=np.inf)

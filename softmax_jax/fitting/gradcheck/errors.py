@@ -14,7 +14,7 @@ from softmax_jax.runtime.compilation import compiled
 
 # Errors allowed against autodiff and against finite differences, which are always in float64.
 TOLERANCES = {"float32": (1e-4, 1e-3), "float64": (1e-11, 1e-5)}
-DIRECTIONS = 8  # Finite differences are taken along so many random directions.
+DIRECTIONS = 8  # Finite differences are taken along this many random directions.
 TIMED_CALLS, TIMED_SECONDS = 5, 0.05  # Timing ends with whichever comes first.
 
 
@@ -26,20 +26,17 @@ class Functions(NamedTuple):
     autodiff: Callable[..., Any]
 
 
-def per_example() -> Functions:
-    """Each example's loss, closed-form gradient and autodiff gradient, as functions of H."""
-
-    def over_rows(function: Callable[..., Any]) -> Callable[..., Any]:
-        return compiled(lambda batch, H: jax.vmap(function, (None, 0, 0))(batch.loss, H, batch.y))
-
-    return Functions(*map(over_rows, (Loss.of, Loss.gradient, jax.grad(Loss.of, argnums=1))))
+def _over_rows(function: Callable[..., Any]) -> Callable[..., Any]:
+    return compiled(lambda batch, H: jax.vmap(function, (None, 0, 0))(batch.loss, H, batch.y))
 
 
-def per_batch() -> Functions:
-    """The mean loss, its closed-form gradient and its autodiff gradient, as functions of θ."""
-    closed_form = compiled(lambda batch, theta: batch.loss_and_gradient(theta)[1])
-    autodiff = compiled(jax.grad(Problem.objective, argnums=1))
-    return Functions(compiled(Problem.objective), closed_form, autodiff)
+# The point is the outputs H for single examples, and θ for the mean loss of the batch.
+PER_EXAMPLE = Functions(*map(_over_rows, (Loss.of, Loss.gradient, jax.grad(Loss.of, argnums=1))))
+PER_BATCH = Functions(
+    compiled(Problem.objective),
+    compiled(lambda batch, theta: batch.loss_and_gradient(theta)[1]),
+    compiled(jax.grad(Problem.objective, argnums=1)),
+)
 
 
 def compare(
@@ -50,11 +47,10 @@ def compare(
     exact = jax.device_put(in_precision(batch, "float64"))
     at = point.astype(np.float64)
     directions = random.normal(size=(DIRECTIONS, *point.shape))
-    by_row = np.asarray(value(exact, at)).ndim > 0  # This also compiles, before the timing.
+    value(exact, at)  # This compiles it, before the timing.
     began = time.perf_counter()
-    sides = np.array([[value(exact, at + sign * step * v) for sign in (1, -1)] for v in directions])
+    slopes = finite_differences(value, exact, at, step * directions) / step
     difference_seconds = time.perf_counter() - began
-    slopes = (sides[:, 0] - sides[:, 1]) / (2 * step)
     for dtype in TOLERANCES:
         inputs = jax.device_put((in_precision(batch, dtype), point.astype(dtype)))
         ours, our_seconds = _timed(closed_form, inputs)
@@ -63,7 +59,7 @@ def compare(
         tight, loose = TOLERANCES["float32" if ours.dtype == np.float32 else dtype]
         vs_autodiff = vs_differences = np.inf
         if ours.shape == theirs.shape:
-            our_slopes = (directions * ours).sum(axis=-1 if by_row else (1, 2))
+            our_slopes = (directions * ours).reshape(*slopes.shape, -1).sum(axis=-1)
             vs_autodiff = _relative_error(ours.astype(np.float64), theirs)
             vs_differences = _relative_error(our_slopes, slopes)
         yield {
@@ -84,13 +80,12 @@ def in_precision(batch: Problem, dtype: str) -> Problem:
     return batch.replace(X=np.asarray(batch.X, dtype), y=y)
 
 
-def both_gradients(
-    functions: Functions, batch: Problem, point: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """What the closed form and autodiff give in float64."""
-    exact = in_precision(batch, "float64")
-    found, expected = (np.asarray(one(exact, point), np.float64) for one in functions[1:])
-    return found, expected
+def finite_differences(
+    value: Callable[..., Any], batch: Problem, point: np.ndarray, steps: np.ndarray
+) -> np.ndarray:
+    """The change in a loss for each of some small steps, by central differences."""
+    sides = np.array([[value(batch, point + sign * step) for sign in (1, -1)] for step in steps])
+    return (sides[:, 0] - sides[:, 1]) / 2
 
 
 def _timed(function: Callable[..., Any], inputs: tuple[Any, ...]) -> tuple[np.ndarray, float]:

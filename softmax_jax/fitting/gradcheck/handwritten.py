@@ -47,11 +47,10 @@ class Handwritten:
         X, (W, b) = np.asarray(batch.X), batch.split(jnp.asarray(theta))
         H = X @ np.asarray(W).T + (0 if b is None else np.asarray(b))
         slopes = self.of_examples(batch, np.broadcast_to(H, (len(X), batch.outputs)))
-        with np.errstate(all="ignore"):
-            slopes = slopes * np.asarray(batch.shares(), slopes.dtype)[:, None]
-            pulled = slopes.sum(axis=1, keepdims=True) if batch.shared_weights else slopes
-            in_weights = (pulled.T @ X).astype(slopes.dtype)
-            return batch.join(jnp.asarray(in_weights), jnp.asarray(slopes.sum(axis=0)))
+        slopes = slopes * np.asarray(batch.shares(), slopes.dtype)[:, None]
+        pulled = slopes.sum(axis=1, keepdims=True) if batch.shared_weights else slopes
+        in_weights = (pulled.T @ X).astype(slopes.dtype)
+        return batch.join(jnp.asarray(in_weights), jnp.asarray(slopes.sum(axis=0)))
 
     def of_batch(self, batch: Problem, theta: Float[ArrayLike, "k n"]) -> Float[np.ndarray, "r c"]:
         """A function (theta, X, y), laid out as θ is. A transposed result stays transposed."""
@@ -115,17 +114,16 @@ def smoothed_targets(batch: Problem, H: Float[np.ndarray, "m k"]) -> Real[np.nda
 
 
 def _called(function: Callable[..., Any], arrays: list[Any], keywords: dict[str, Any]) -> Any:
-    """With copies in NumPy, which the function may change. If that fails, with JAX's arrays."""
-    with np.errstate(all="ignore"), jax.default_matmul_precision("highest"):
+    """Call a function on NumPy copies, which it may change. If that fails, give it JAX's arrays."""
+
+    def copied(array: Any) -> Any:
+        # The index () leaves an array as it is, and makes a single number a hashable scalar.
+        return np.array(array, order="C")[()]
+
+    in_numpy = {name: copied(v) if isinstance(v, jax.Array) else v for name, v in keywords.items()}
+    with jax.default_matmul_precision("highest"):
         try:
-            # The index () leaves an array as it is, and makes a single number a hashable scalar.
-            return function(
-                *(np.array(array, order="C")[()] for array in arrays),
-                **{
-                    name: np.array(value)[()] if isinstance(value, jax.Array) else value
-                    for name, value in keywords.items()
-                },
-            )
+            return function(*map(copied, arrays), **in_numpy)
         except NEEDS_JAX:
             return function(*map(jnp.asarray, arrays), **keywords)
 

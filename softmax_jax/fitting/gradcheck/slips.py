@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Real
+from scipy.special import expit, softmax
 
 from softmax_jax.errors import spelled
 
@@ -26,8 +27,6 @@ def slips_in_outputs(
 
     `exclusive` says whether each output stands for one of several classes.
     """
-    from scipy.special import expit, softmax  # It is slow to import, and every command loads this.
-
     target = np.eye(H.shape[1])[y] if exclusive and y.ndim == 1 else y.reshape(len(y), -1)
     if target.shape != H.shape:
         return
@@ -70,7 +69,7 @@ def slips_in_outputs(
 
 
 def slip_in_mean(factor: float, m: int, n: int, k: int) -> tuple[str, str] | None:
-    """The kind and explanation for a batch's gradient that is so many times the right one."""
+    """The kind and explanation for a batch's gradient that is `factor` times the right one."""
     mend = f"Divide the sum once by m = {m:,}, the number of rows of X."
     if np.isclose(factor, m) and m > 1:
         return "no 1/m", f"It is the sum over the examples, not their mean. {mend}"
