@@ -76,7 +76,8 @@ def test_non_negative_least_squares_is_scipys(solver):
 def test_bounds_by_name_are_in_the_inputs_units(cli):
     TABLE.assign(y=Z).to_csv("t.csv", index=False)
     flags = "--target y --loss squared --bounds b=,-0.5 --bounds c=0.01,0.02 --tol 1e-12 --json"
-    found = [row["coefficient"] for row in cli("fit", "t.csv", *flags.split())["coefficients"]]
+    printed = cli("fit", "t.csv", "--no-report", *flags.split())
+    found = [row["coefficient"] for row in printed["coefficients"]]
     low, high = [-np.inf, -np.inf, -np.inf, 0.01, -np.inf], [np.inf, np.inf, -0.5, 0.02, np.inf]
     design = np.column_stack([np.ones(60), TABLE])
     expected = scipy.optimize.lsq_linear(design, Z, (low, high), "bvls").x
@@ -127,7 +128,7 @@ def test_an_offset_column_is_no_feature_and_is_needed_to_predict(cli):
     table.to_csv("t.csv", index=False)
     table.drop(columns="log_years").to_csv("without.csv", index=False)
     flags = "--target n --loss poisson --offset log_years --test-fraction 0.25 --out m --json"
-    result, model = cli("fit", "t.csv", *flags.split()), sj.load_model("m")
+    result, model = cli("fit", "t.csv", "--no-report", *flags.split()), sj.load_model("m")
     assert model.features.names == list("abcd")
     means = np.exp(TABLE.to_numpy() @ model.coef[0] + model.intercept + exposure)
     rows = cli("predict", "m", "t.csv", "--json")["predictions"]
@@ -163,11 +164,10 @@ def test_a_path_towards_a_centre_begins_at_it():
     assert objective(last, X, Y) < objective(first, X, Y)
 
 
-def test_a_run_folder_knows_its_centre(tmp_path, monkeypatch):
-    monkeypatch.setattr("softmax_jax.api._with_report", lambda result: result)
-    sj.fit(X, Y, l2=0.3, centre=CENTRE, out=tmp_path)
+def test_a_run_folder_knows_its_centre(tmp_path):
+    sj.fit(X, Y, l2=0.3, centre=CENTRE, out=tmp_path, report=False)
     with pytest.raises(sj.InputError, match="differs in centre"):
-        sj.fit(X, Y, l2=0.3, centre=CENTRE + 1e-9, out=tmp_path)
+        sj.fit(X, Y, l2=0.3, centre=CENTRE + 1e-9, out=tmp_path, report=False)
 
 
 @pytest.mark.parametrize(

@@ -176,7 +176,7 @@ def test_a_few_rows_of_a_new_class_count_as_errors(k):
 @pytest.mark.slow
 def test_searches_count_a_new_class_as_errors_too(tmp_path):
     held = np.where(ROWS % 20 == 0, 7, Y)
-    swept = sj.sweep(X, Y, validation=(X, held), lr=0.5, batch_size=20, out=tmp_path)
+    swept = sj.sweep(X, Y, validation=(X, held), lr=0.5, batch_size=20, out=tmp_path, report=False)
     searched = sj.cross_validate(X, Y, validation=(X, held), l2=0.1, refit=False, metric="error")
     assert swept.validation_error == pytest.approx(np.mean(swept.model.predict(X) != held))
     assert searched.cv_score == pytest.approx(np.mean(searched.model.predict(X) != held))

@@ -113,9 +113,8 @@ def test_words_need_an_order_and_then_give_the_model_of_their_ranks(cli):
             sj.fit(X, y, loss="ordinal")
     by_rank = sj.fit(TABLE, RANKS, loss="ordinal")
     declared = sj.fit(TABLE, pd.Categorical(words, LEVELS, ordered=True), loss="ordinal")
-    listed = cli(
-        *f"fit t.csv --target y --loss ordinal --classes {','.join(LEVELS)} --out m --json".split()
-    )
+    flags = f"--target y --loss ordinal --classes {','.join(LEVELS)} --out m --no-report --json"
+    listed = cli("fit", "t.csv", *flags.split())
     assert [declared.objective, listed["objective"]] == pytest.approx([by_rank.objective] * 2)
     assert listed["coefficients"][0]["term"] == "none|mild"
     rows = cli("predict", "m", "t.csv", "--json")["predictions"]

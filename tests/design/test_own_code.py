@@ -161,7 +161,7 @@ def test_an_edited_solver_gets_neither_the_earlier_program_nor_its_folder(run, t
             loss, gradient = problem.loss_and_gradient(theta)
             return state.replace(theta=theta, objective=loss, gradient=gradient)
 
-    options = {"solver": Plain(), "l2": 0.1, "max_iterations": 3}
+    options = {"solver": Plain(), "l2": 0.1, "max_iterations": 3, "report": False}
     first = run(X, Y, out=tmp_path, **options)
     length[0] = 0.2
     assert run(X, Y, **options).objective < first.objective
@@ -171,14 +171,14 @@ def test_an_edited_solver_gets_neither_the_earlier_program_nor_its_folder(run, t
 
 def test_an_edited_conjugate_or_curvature_gets_no_earlier_folder(tmp_path):
     own = dataclasses.replace(sj.SOFTMAX, name="own")
-    sj.fit(X, Y, loss=own, out=tmp_path)
+    sj.fit(X, Y, loss=own, out=tmp_path, report=False)
     for change in (
         {"conjugate": lambda u, y: sj.SOFTMAX.conjugate(u, y) + 1e-9},
         {"curvature": lambda h, y: (jnp.ones_like(h), None)},
         {"smoothness": 2},
     ):
         with pytest.raises(sj.InputError, match="differs in code"):
-            sj.fit(X, Y, loss=dataclasses.replace(own, **change), out=tmp_path)
+            sj.fit(X, Y, loss=dataclasses.replace(own, **change), out=tmp_path, report=False)
 
 
 @pytest.mark.slow

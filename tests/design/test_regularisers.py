@@ -104,7 +104,7 @@ def test_a_category_goes_in_or_out_as_a_whole():
 def test_searches_over_a_regulariser_equal_those_over_the_built_in_penalty(tmp_path):
     own, built_in = (
         sj.cross_validate(X, Y, count=5, tol=1e-9, standardize=True, **options)
-        for options in ({"regulariser": LASSO, "out": tmp_path}, {"penalty": "l1"})
+        for options in ({"regulariser": LASSO, "out": tmp_path, "report": False}, {"penalty": "l1"})
     )
     assert [row["strength"] for row in own.ranking] == pytest.approx(
         [row["l1"] for row in built_in.ranking]
@@ -125,16 +125,13 @@ def test_a_smooth_regulariser_gets_a_grid_that_holds_its_best_strength():
     assert own.cv_score == pytest.approx(built_in.cv_score, rel=0.01)
 
 
-def test_a_new_strength_compiles_nothing_and_an_edit_gets_no_earlier_folder(
-    compilations, tmp_path, monkeypatch
-):
-    monkeypatch.setattr("softmax_jax.reports.page.redraw", lambda *_: None)
+def test_a_new_strength_compiles_nothing_and_an_edit_gets_no_earlier_folder(compilations, tmp_path):
     factor = [1.0]
 
     def ridge(W):
         return factor[0] * jnp.sum(W * W)
 
-    first = sj.fit(X, Y, regulariser=ridge, strength=0.1, out=tmp_path)
+    first = sj.fit(X, Y, regulariser=ridge, strength=0.1, out=tmp_path, report=False)
     compilations.clear()
     halved = sj.fit(X, Y, regulariser=ridge, strength=0.05)
     assert not compilations
@@ -144,7 +141,7 @@ def test_a_new_strength_compiles_nothing_and_an_edit_gets_no_earlier_folder(
     )
     assert halved.objective < first.objective
     with pytest.raises(sj.InputError, match="differs in code"):
-        sj.fit(X, Y, regulariser=ridge, strength=0.1, out=tmp_path)
+        sj.fit(X, Y, regulariser=ridge, strength=0.1, out=tmp_path, report=False)
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,8 @@ COUNTS = np.random.default_rng(4).poisson(np.exp(X[:, 0] / 2 + OFFSET))
 def test_odds_ratios_for_the_chosen_class_and_reference_levels(cli):
     TABLE.to_csv("t.csv", index=False)
     choices = "--positive", "NO", "--reference", "plan=pro", "--reference", "autopay=yes"
-    shown = cli("fit", "t.csv", "--target", "left", "--l2", 0, *choices, "--out", "run").stdout
+    saved = "--out", "run", "--no-report"
+    shown = cli("fit", "t.csv", "--target", "left", "--l2", 0, *choices, *saved).stdout
     formula = "y ~ C(autopay, Treatment('yes')) + C(plan, Treatment('pro')) + spend + calls"
     peer = smf.logit(formula, TABLE.assign(y=1 * (TABLE.left == "no"))).fit(disp=0)
     table = pd.read_csv("run/coefficients.csv", index_col="term")
@@ -129,7 +130,7 @@ def test_a_lasso_prints_what_it_kept_and_its_path_ends_in_the_final_model(cli):
     table = pd.DataFrame(random.normal(size=(60, 30))).add_prefix("gene")
     table.assign(y=table.gene7 - table.gene29 + random.normal(size=60)).to_csv("t.csv", index=False)
     options = "--loss", "squared", "--penalty", "l1", "--rule", "1se", "--count", 8, "--out", "run"
-    shown = cli("cv", "t.csv", "--target", "y", *options).stdout
+    shown = cli("cv", "t.csv", "--target", "y", "--no-report", *options).stdout
     result = sj.load_run("run")
     kept = {row["term"]: row["coefficient"] for row in result.coefficients(zeros=False)[1:]}
     assert {"gene7", "gene29"} <= kept.keys()

@@ -193,7 +193,7 @@ def test_a_baseline_is_weighted_as_its_score_is(cli):
     assert tested.test_error == pytest.approx(np.mean(tested.model.predict(X) != Y))
     assert tested.baseline_error == pytest.approx(min(Y.mean(), 1 - Y.mean()))
     np.savez("data.npz", X=X, y=Y, weights=FRACTIONS)
-    assert "(error of the majority class: " in cli("fit", "data.npz").stdout
+    assert "(error of the majority class: " in cli("fit", "data.npz", "--no-report").stdout
 
 
 def test_a_model_of_complete_rows_is_scored_on_complete_rows_and_predicts_all():
@@ -208,17 +208,8 @@ def test_a_model_of_complete_rows_is_scored_on_complete_rows_and_predicts_all():
 def test_heart_gives_the_published_coefficient_table(cli, shared, reference):
     expected = reference["heart_no_penalty"]
     features = "sbp,tobacco,ldl,famhist,obesity,alcohol,age"
-    result = cli(
-        "fit",
-        shared / "tables/heart.csv",
-        "--target",
-        "chd",
-        "--features",
-        features,
-        "--l2",
-        0,
-        "--json",
-    )
+    flags = f"--target chd --features {features} --l2 0 --no-report --json"
+    result = cli("fit", shared / "tables/heart.csv", *flags.split())
     found = {
         row["term"]: [row["coefficient"], row["standard_error"]] for row in result["coefficients"]
     }

@@ -110,8 +110,7 @@ def test_a_fit_that_changes_its_coordinates_keeps_its_checkpoints_apart(tmp_path
     X, y = numbers()
     X[:, 1] = X[:, 0] + 1e-6 * X[:, 1]
     X[0, 2:] = 1e10
-    monkeypatch.setattr("softmax_jax.reports.page.redraw", lambda *_: None)
-    saved = sj.fit(X, y, loss="squared", out=tmp_path)
+    saved = sj.fit(X, y, loss="squared", out=tmp_path, report=False)
     assert saved.status == "converged"
     np.testing.assert_array_equal(saved.model.coef, sj.fit(X, y, loss="squared").model.coef)
 

@@ -146,7 +146,7 @@ def test_two_runs_are_compared_by_mcnemar_delong_and_student(runs):
 
 def test_report_gives_the_verdict_only_for_the_same_test_rows(cli):
     for name, options in {"a": {}, "b": {"drop": "calls"}, "c": {"split_seed": 1}}.items():
-        sj.fit(TABLE, target="left", test_fraction=0.5, out=name, **options)
+        sj.fit(TABLE, target="left", test_fraction=0.5, out=name, report=False, **options)
     *verdicts, page = cli("report", "a", "b", "c", "--figures", "png").stdout.splitlines()
     assert "Test AUC" in verdicts[0]
     assert "more than noise" in verdicts[0]
