@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 
 from softmax_jax.core.losses import LOG_ODDS, Loss
 from softmax_jax.errors import InputError
-from softmax_jax.models.formula import Formula, evaluated
+from softmax_jax.models.formula import Formula, Step, evaluated
 from softmax_jax.models.link import Link
 from softmax_jax.runtime.compilation import compiled
 
@@ -82,8 +82,9 @@ def _write(formula: Formula, program: Any, inputs: list[int]) -> list[int]:
 
 def _add(formula: Formula, operation: str, inputs: list[int], settings: Any, result: Any) -> int:
     """Append one step, and return the place of its result. The place 0 is that of the input."""
-    step = {"operation": operation, "inputs": inputs, "settings": settings}
-    formula.append(step | {"shape": list(result.shape), "dtype": str(result.dtype)})
+    shape, dtype = list(result.shape), str(result.dtype)
+    step = Step(operation=operation, inputs=inputs, settings=settings, shape=shape, dtype=dtype)
+    formula.append(step)
     return len(formula)
 
 

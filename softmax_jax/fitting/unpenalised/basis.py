@@ -177,7 +177,7 @@ class Basis:
         return self.train_set.coordinates.packed(rows - amounts.T @ changes)
 
 
-def gathered(blocks: Iterator[HostBlock], shape: tuple[int, int], max_memory: int | None) -> Any:
+def gathered(blocks: Iterator[HostBlock], shape: tuple[int, int], max_memory: float | None) -> Any:
     """Blocks of rows as one matrix of this shape. If it is too large, it is kept in a file."""
     fits = _fits(shape, memory_budget(max_memory))
     return np.concatenate(list(blocks)) if fits else spilled(blocks)
