@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 
 from softmax_jax.core.losses import LOG_ODDS, Loss
 from softmax_jax.errors import InputError
-from softmax_jax.models.formula import Formula, evaluated
+from softmax_jax.models.formula import Formula, Step, evaluated
 from softmax_jax.models.link import Link
 from softmax_jax.runtime.compilation import compiled
 
@@ -40,7 +40,7 @@ def _formula(loss: Loss, method: Callable[..., Any], outputs: int, name: str) ->
         _add(formula, "copy", [last], {}, program.out_avals[0])
         expected = np.asarray(_on_rows(Partial(method), loss, H))
         if not np.allclose(evaluated(formula, H), expected, rtol=1e-5, atol=1e-7, equal_nan=True):
-            raise NotImplementedError("a step that NumPy takes otherwise")
+            raise NotImplementedError("a step that NumPy computes differently")
     except NotImplementedError as error:
         raise InputError(
             f"A saved model holds no code, so the loss's `{name}` must be plain arithmetic on h, "
@@ -57,11 +57,9 @@ def _write(formula: Formula, program: Any, inputs: list[int]) -> list[int]:
         places[variable] = _add_constant(formula, value, variable.aval)
 
     def place(atom: Any) -> int:
-        return (
-            _add_constant(formula, atom.val, atom.aval)
-            if isinstance(atom, Literal)
-            else places[atom]
-        )
+        if isinstance(atom, Literal):
+            return _add_constant(formula, atom.val, atom.aval)
+        return places[atom]
 
     for equation in jaxpr.eqns:
         name, settings = equation.primitive.name, equation.params
@@ -83,21 +81,15 @@ def _write(formula: Formula, program: Any, inputs: list[int]) -> list[int]:
 
 
 def _add(formula: Formula, operation: str, inputs: list[int], settings: Any, result: Any) -> int:
+    """Append one step, and return the place of its result. The place 0 is that of the input."""
     shape, dtype = list(result.shape), str(result.dtype)
-    formula.append(
-        {
-            "operation": operation,
-            "inputs": inputs,
-            "settings": settings,
-            "shape": shape,
-            "dtype": dtype,
-        }
-    )
+    step = Step(operation=operation, inputs=inputs, settings=settings, shape=shape, dtype=dtype)
+    formula.append(step)
     return len(formula)
 
 
 def _add_constant(formula: Formula, value: Any, result: Any) -> int:
-    """As text, because JSON has no infinity."""
+    """The numbers are saved as text, because JSON has no infinity."""
     numbers = [repr(number) for number in np.asarray(value, float).ravel().tolist()]
     return _add(formula, "constant", [], {"numbers": numbers}, result)
 
