@@ -21,15 +21,16 @@ BYTES_PER_CELL = 200  # As a Python object, in the result and in its copy for th
 
 
 class Curves:
-    """Refuses a step outside the longest run, and a function that cannot be traced.
+    """What is recorded during training, and at which steps.
 
-    At each epoch's end the history has the usual scores already. At steps that the user chose,
-    they are recorded like the user's own functions.
+    Making one refuses a step outside the longest run, and a function that cannot be traced. At
+    each epoch's end the history has the usual scores already. At steps that the user chose, they
+    are recorded like the user's own functions.
 
     Args:
         monitored: The rows that get the usual scores, by name. The first are training rows.
-        problem: That of training.
-        solvers: Those of all trials.
+        problem: The training problem.
+        solvers: The solver of each trial.
     """
 
     def __init__(
@@ -52,17 +53,17 @@ class Curves:
         require_memory(BYTES_PER_CELL * rows * self._width, "The curves", "Record fewer steps.")
 
     def steps(self, solver: StochasticSolver) -> np.ndarray:
-        """Those at which a solver's run is recorded."""
+        """The steps at which a solver's run is recorded."""
         return self._steps(solver.updates_per_epoch(self.problem), solver.updates(self.problem))
 
     def recorder(self, solver: StochasticSolver) -> recording.Recorder | None:
-        """What records them on the device."""
+        """What records the curves on the device."""
         monitored = () if self._given is None else tuple(self.monitored.values())
         steps = self.steps(solver)
         return recording.Recorder.of(self.problem, solver, steps, self.functions, monitored)
 
     def bytes_per_trial(self, solver: StochasticSolver) -> int:
-        """What they take on the device. A metric such as AUC holds the outputs of all rows."""
+        """The curves' memory on the device. A metric such as AUC holds the outputs of all rows."""
         if self._given is None and not self.functions:
             return 0
         ranks = self._given is not None and any(metric.over_rows for metric in self.design.metrics)
@@ -72,10 +73,8 @@ class Curves:
 
     def rows(self, trial: int, solver: StochasticSolver, outcome: Outcome, history: Table) -> Table:
         """A row for each recorded step that a trial has reached."""
-        per_epoch, size = (
-            solver.updates_per_epoch(self.problem),
-            solver.rows_per_update(self.problem),
-        )
+        per_epoch = solver.updates_per_epoch(self.problem)
+        size = solver.rows_per_update(self.problem)
         steps, values = self.steps(solver), [curve.tolist() for curve in outcome.curves]
         table = []
         for place, step in enumerate(steps[steps <= len(history) * per_epoch].tolist()):
@@ -87,14 +86,12 @@ class Curves:
             else:
                 for name, scores in zip(self.monitored, values[0][place], strict=True):
                     row |= self.design.named_scores(name, scores)
-            table.append(
-                row
-                | {name: own[place] for name, own in zip(self.functions, values[1:], strict=True)}
-            )
+            recorded = zip(self.functions, values[1:], strict=True)
+            table.append(row | {name: own[place] for name, own in recorded})
         return table
 
     def details(self) -> dict[str, Any]:
-        """What the report needs to know of them."""
+        """What the report needs to know about the curves."""
         found = {"recorded": list(self.functions), "record_at": self._given is not None}
         return {name: value for name, value in found.items() if value}
 

@@ -20,16 +20,16 @@ from softmax_jax.solvers.stopping import Status, highest_sane
 
 
 class EpochRunner:
-    """Trials that share their minibatches, in a worker for each core. `take_epoch` moves them on.
+    """A batch of trials that share their minibatches, split among a worker for each core.
 
     Args:
-        name: That of its checkpoint.
-        width: Pad the trials to so many, to share the programs of a larger batch.
+        name: The name of its checkpoint.
+        width: The trials are padded to this number, to share the programs of a larger batch.
         survivors: How many will go on after the first `drop`, if there is to be one.
 
     Attributes:
         live: The places of the trials that have not ended.
-        outcomes: Those of the others, by their places.
+        outcomes: How the others ended, by their places.
     """
 
     def __init__(
@@ -45,21 +45,14 @@ class EpochRunner:
         problem, solver = trials[0].problem, trials[0].solver
         stop, recorder = solver.stopping_rule(problem, None, None), monitor.curves.recorder(solver)
         self._jobs = [
-            Job(
-                one.problem,
-                stop.replace(metrics=one.train_set.design.metrics),
-                one.solver,
-                recorder,
-            )
-            for one in trials
+            Job(problem, stop.replace(metrics=train_set.design.metrics), solver, recorder)
+            for train_set, problem, solver, _ in trials
         ]
         self.limit, self.is_threaded = int(stop.limit), worker_sizes.suits_threads(problem)
         self.live, self.outcomes = list(range(len(trials))), dict[int, Outcome]()
         width = max(width, len(trials))
-        self._alone, self._worker_size = (
-            width == 1,
-            worker_sizes.first_size(problem, width, survivors),
-        )
+        self._alone = width == 1
+        self._worker_size = worker_sizes.first_size(problem, width, survivors)
         self._batch = Batch(self._jobs[0]) if self._alone else Batch.of(self._jobs)
         self._monitored = on_device(list(monitor.monitored.values()))
         self._history: list[Float[np.ndarray, "trials columns"]] = []
@@ -94,7 +87,7 @@ class EpochRunner:
             one._end_epoch(rows)
 
     def history_of(self, place: int) -> Float[np.ndarray, "epochs columns"]:
-        """That of a trial, whether or not it has ended."""
+        """A trial's history so far, whether or not it has ended."""
         if place in self.outcomes:
             return self.outcomes[place].history
         return np.array([rows[place] for rows in self._history], float)
@@ -106,7 +99,7 @@ class EpochRunner:
     def drop(self, places: Collection[int]) -> None:
         """End some trials as `pruned`. The others form new workers, and end as they would have.
 
-        The history has their scores already, so the dropped get no check.
+        The history has their scores already, so the dropped trials get no check.
         """
         run = self._live_run()
         ceilings = highest_sane(run.progress)
@@ -144,8 +137,8 @@ class EpochRunner:
         count, size, self._workers = len(self.live), self._worker_size, []
         size += 0 if self._alone else -size % trial_devices()
         # The last trial is repeated as padding.
-        seats = np.minimum(np.arange(math.ceil(count / size) * size), count - 1).reshape(-1, size)
-        for own in seats:
+        shares = np.minimum(np.arange(math.ceil(count / size) * size), count - 1).reshape(-1, size)
+        for own in shares:
             worker = Worker(self._batch, np.array(self.live)[own], self._jobs[0], self._monitored)
             self._workers.append(worker)
             if run is not None:
@@ -175,7 +168,7 @@ class EpochRunner:
         )
 
     def _outcomes(self, run: Run) -> list[Outcome]:
-        """Those of the live trials, as they stand."""
+        """The outcomes of the live trials, as they stand."""
         thetas = self._best.thetas[self.live] if self._best else np.asarray(run.state.theta)
         histories = np.array(self._history, float).swapaxes(0, 1)[self.live]
         curves = list(map(np.asarray, run.curves))

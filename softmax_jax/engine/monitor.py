@@ -41,7 +41,7 @@ class BestEpochs:
 
     @classmethod
     def before(cls, starts: Float[np.ndarray, "trials k d"]) -> "BestEpochs":
-        """Those of trials that have not begun. Any first epoch replaces them."""
+        """The start, before any epoch. A first epoch always replaces it."""
         return cls(np.full(len(starts), np.nan), starts.copy())
 
     def update(
@@ -50,7 +50,7 @@ class BestEpochs:
         costs: Float[np.ndarray, " some"],
         thetas: Float[np.ndarray, "some k d"],
     ) -> None:
-        """Take in the latest epoch of some trials."""
+        """Keep the latest epoch of those trials for which it is the best so far."""
         is_better = ~(costs >= self.costs[places])
         self.costs[places[is_better]] = costs[is_better]
         self.thetas[places[is_better]] = thetas[is_better]
@@ -76,12 +76,9 @@ class Monitor:
         monitored: dict[str, Problem],
         solvers: Sequence[StochasticSolver],
     ) -> "Monitor":
-        """For the runs of some solvers on a fold."""
-        return cls(
-            train_set.design,
-            monitored,
-            Curves(train_set.design, monitored, train_set.unpenalised, solvers),
-        )
+        """A monitor for the runs of some solvers on one training set."""
+        design = train_set.design
+        return cls(design, monitored, Curves(design, monitored, train_set.unpenalised, solvers))
 
     def __post_init__(self) -> None:
         if self.options.epoch == "best" and "validation" not in self.monitored:
@@ -92,7 +89,7 @@ class Monitor:
 
     @property
     def options(self) -> EpochOptions:
-        """Those of the design."""
+        """The design's options."""
         assert isinstance(self.design.options, EpochOptions)
         return self.design.options
 

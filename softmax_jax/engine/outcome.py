@@ -9,9 +9,7 @@ from jaxtyping import Float
 
 from softmax_jax.solvers.stopping import Progress, Status
 
-FIRST_SCORE = (
-    2  # Its place in a row of history. It is the loss on the first rows that are monitored.
-)
+FIRST_SCORE = 2  # The column of a history that has the training loss. The other scores follow.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +36,7 @@ class Outcome:
         return dataclasses.replace(self, **changes)
 
     def after(self, earlier: Float[np.ndarray, "steps 2"]) -> "Outcome":
-        """As the end of a longer run, which began with these steps."""
+        """This outcome as the end of a longer run, which began with the earlier steps."""
         passes = earlier[-1, 0] if len(earlier) else 0
         return self.replace(history=np.vstack([earlier, self.history + np.array([passes, 0])]))
 
@@ -49,7 +47,7 @@ def outcomes_of(
     histories: Sequence[np.ndarray],
     curves: Sequence[np.ndarray] = (),
 ) -> list[Outcome]:
-    """One for each history. The progress of a single run may lack the axis of members."""
+    """An outcome for each history. The progress of a single run may lack the axis of members."""
     fields = progress.status, progress.objective, progress.gap
     statuses, objectives, gaps = (np.ravel(np.asarray(field)).tolist() for field in fields)
     scores = np.atleast_2d(np.asarray(progress.scores, float))

@@ -16,8 +16,8 @@ from softmax_jax.solvers.loop import Batch, Job, Run, members_of, with_curvature
 from softmax_jax.solvers.stopping import Progress
 
 MOST_ROUND_STEPS = 1024
-# What a member holds: so many copies of a block's outputs while it trains, and so many of all
-# rows' outputs while a metric ranks them. The second is from XLA's buffer plans.
+# A member holds OUTPUT_COPIES of a block's outputs while it trains, and RANKED_COPIES of all rows'
+# outputs while a metric ranks them. The second number is from XLA's buffer plans.
 OUTPUT_COPIES, RANKED_COPIES = 3, 16
 
 start = compiled(loop.start, work="brief")
@@ -91,7 +91,7 @@ def check(batch: Batch, run: Run) -> Progress:
 
 @compiled
 def check_at(batch: Batch, thetas: Float[Array, "members k d"]) -> Progress:
-    """The same for runs that start and end at these points."""
+    """The progress after a check of these points, without any step."""
     return loop.check(batch, loop.start(batch, thetas)).progress
 
 

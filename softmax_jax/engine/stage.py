@@ -27,7 +27,7 @@ class Position:
     Attributes:
         float32: Whether steps multiply in float32. Checks never do.
         enlargements: How often the solver has outgrown its room.
-        checks: Those so far.
+        checks: How many checks there have been.
         restarted_at: The steps before the solver last started afresh.
     """
 
@@ -38,35 +38,37 @@ class Position:
 
 
 class Stage:
-    """Call `start` or `restore`, and then `take_round` until that says that the stage has ended.
+    """Jobs under one penalty. Call `take_round` until it says that the stage has ended.
 
     Args:
         jobs: One for each member. All have the same structure.
         checked: If not, the stage ends when its check is due, and the caller must make it.
+        thetas: Where the members start.
+        earlier: The run of the stage before, whose curvature is reused.
+        saved: A `snapshot` to go on from, in place of `thetas`.
 
     Attributes:
         history: The steps so far. Each has a row per member, as in `Outcome.history`.
     """
 
-    run: Run
-
-    def __init__(self, jobs: Sequence[Job], position: Position, checked: bool) -> None:
-        self.position, self.history = position, list[np.ndarray]()
-        self._checked, self._shape = checked, (len(jobs), *jobs[0].problem.shape)
+    def __init__(
+        self,
+        jobs: Sequence[Job],
+        position: Position,
+        checked: bool,
+        thetas: Thetas,
+        earlier: Run | None = None,
+        saved: snapshots.Arrays | None = None,
+    ) -> None:
+        self.position, self._checked, self._shape = position, checked, thetas.shape
         self._batch = Batch(jobs[0]) if len(jobs) == 1 else Batch.of(jobs)
         self._stepping, self._checking = self._batches()
-
-    def start(self, thetas: Thetas, earlier: Run | None = None) -> None:
-        """Begin at these points, with the curvature of an earlier stage's run if there is one."""
-        began = time.monotonic()
-        if earlier is None:
-            self.run = programs.start(self._stepping, self._as_batched(thetas))
+        self.history: list[np.ndarray] = list(saved["history"]) if saved else []
+        if saved:
+            layout = jax.eval_shape(programs.start, self._stepping, self._as_batched(thetas))
+            self.run = snapshots.unpacked_run(layout, saved)
         else:
-            self.run = programs.warm_start(self._stepping, self._as_batched(thetas), earlier)
-        if thetas.any() and not self._stepping.job.solver.descends:
-            self.run = programs.measured_at_start(self._checking, self.run)
-        if earlier is None and self._checked and time.monotonic() - began > COMPILING_SECONDS:
-            programs.compile_ahead(self._stepping, self._checking, self.run)
+            self.run = self._started(thetas, earlier)
 
     def take_round(self, rounds: Rounds) -> bool:
         """Take some steps, and say whether the stage has ended."""
@@ -90,16 +92,20 @@ class Stage:
         """What a checkpoint needs beside the `position`."""
         return {"history": np.array(self.history)} | snapshots.packed_run(self.run)
 
-    def restore(self, arrays: snapshots.Arrays) -> None:
-        """Go on from a `snapshot`."""
-        self.history = list(arrays["history"])
-        theta = self._as_batched(np.zeros(self._shape))
-        self.run = snapshots.unpacked_run(
-            jax.eval_shape(programs.start, self._stepping, theta), arrays
-        )
+    def _started(self, thetas: Thetas, earlier: Run | None = None) -> Run:
+        began = time.monotonic()
+        if earlier is None:
+            run = programs.start(self._stepping, self._as_batched(thetas))
+        else:
+            run = programs.warm_start(self._stepping, self._as_batched(thetas), earlier)
+        if thetas.any() and not self._stepping.job.solver.descends:
+            run = programs.measured_at_start(self._checking, run)
+        if earlier is None and self._checked and time.monotonic() - began > COMPILING_SECONDS:
+            programs.compile_ahead(self._stepping, self._checking, run)
+        return run
 
     def _batches(self) -> tuple[Batch, Batch]:
-        """The jobs as the steps take them, and as checks do."""
+        """The batch for the steps, and the batch for the checks."""
         position, job = self.position, after_steps(self._batch.job, self.position.restarted_at)
         checking = self._batch.replace(job=job).for_check()
         for _ in range(position.enlargements):
@@ -111,7 +117,7 @@ class Stage:
     def _restart(self, thetas: Thetas) -> None:
         self.position.restarted_at = len(self.history)
         self._stepping, self._checking = self._batches()
-        self.start(thetas)
+        self.run = self._started(thetas)
 
     def _passes_check(self) -> bool:
         """Whether all runs have ended. If float32 has held them back, they go on in float64."""

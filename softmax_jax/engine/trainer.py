@@ -16,10 +16,10 @@ from softmax_jax.core.problem import Problem
 from softmax_jax.design.coordinates import Theta
 from softmax_jax.engine import programs
 from softmax_jax.engine.outcome import Outcome, outcomes_of
-from softmax_jax.engine.runner import Runner
+from softmax_jax.engine.runner import run_stages
 from softmax_jax.engine.span import Span
 from softmax_jax.engine.stage import after_steps
-from softmax_jax.options import DEFAULT_TOL, TrainingOptions
+from softmax_jax.options import DEFAULT_TOL, ToleranceOptions, TrainingOptions
 from softmax_jax.runs.checkpoints import Checkpoints
 from softmax_jax.runtime import blas, hosts
 from softmax_jax.solvers import Solver
@@ -30,7 +30,7 @@ from softmax_jax.solvers.stopping import Status
 # second on, proving many points of a path in one product pays.
 FLOAT32_PASS, JOINT_PROOF_PASS = 5e6, 1e6
 THREADED_PASS, THREADED_FACTOR_SIDE = 2e5, 2048  # From these sizes on, more threads pay.
-WIDE_OUTPUTS = 128  # A product with this many outputs gains nothing from more.
+WIDE_OUTPUTS = 128  # A product with this many outputs gains no speed from more.
 
 
 @contextlib.contextmanager
@@ -42,10 +42,10 @@ def training(
         progress.showing_progress(hosts.is_first() and options.progress),
         progress.bar(description, bar_format="{desc} {elapsed}{postfix}") as bar,
     ):
-        stopping = {
-            name: vars(options)[name] for name in ("tol", "max_iterations") if name in vars(options)
-        }
-        yield Trainer(bar, checkpoints or Checkpoints(), **stopping)
+        trainer = Trainer(bar, checkpoints or Checkpoints())
+        if isinstance(options, ToleranceOptions):
+            trainer = trainer.replace(tol=options.tol, max_iterations=options.max_iterations)
+        yield trainer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Trainer:
         return dataclasses.replace(self, **changes)
 
     def expect(self, work: int) -> None:
-        """Add so many epochs, or runs to a tolerance, to the length of the bar."""
+        """Lengthen the progress bar by some epochs, or by some fits to a tolerance."""
         self.bar.total = (self.bar.total or 0) + work
         self.bar.bar_format = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
 
@@ -76,31 +76,33 @@ class Trainer:
 
     def paths(
         self,
-        folds: Sequence[Sequence[Problem]],
+        problems: Sequence[Sequence[Problem]],
         solver: Solver,
         name: str,
         guesses: Sequence[Theta | None],
     ) -> list[list[Outcome]]:
-        """An outcome for each fold's problem under each penalty, strongest penalty first.
+        """An outcome for each problem on some paths. Each path has its strongest penalty first.
 
-        Folds on the same matrix step together where that makes their products one wide product.
+        A cross-validation has a path for each fold. Paths on the same matrix step together, if that
+        makes their products one wide product.
         """
-        first = folds[0][0]
+        first = problems[0][0]
         solver.check(first)
         solver = solver.as_of_now(first.in_precision(np.float64))
-        paths = self._jobs(folds, solver)
+        paths = self._jobs(problems, solver)
         starts = [np.zeros(first.shape) if guess is None else guess for guess in guesses]
-        names = [f"{name}-{number}" for number in range(len(folds))]
-        wide = solver.wide and solver.second_order and 2 * first.outputs <= WIDE_OUTPUTS
+        names = [f"{name}-{number}" for number in range(len(paths))]
+        is_wide = solver.wide and solver.second_order and 2 * first.outputs <= WIDE_OUTPUTS
+        may_use_span = solver.uses_row_span and not solver.has_users_code
         with _sharing_cores(first, solver):
-            if solver.uses_row_span and not solver.has_users_code and (span := Span.of(folds[0])):
-                spans = itertools.chain([span], map(Span.of, folds[1:]))
+            if may_use_span and (span := Span.of(problems[0])):
+                spans = itertools.chain([span], map(Span.of, problems[1:]))
                 solvers = itertools.repeat(solver)
                 return list(map(self._path_within, paths, starts, spans, solvers, names))
-            if len(folds) == 1 or not (wide and all(_same_matrix(own[0], first) for own in folds)):
-                return list(map(self._path, paths, starts, names))
-            together = self._run(list(zip(*paths, strict=True)), starts, name)
-            return list(map(self._completed, paths, together, names))
+            if len(paths) > 1 and is_wide and all(_same_matrix(own[0], first) for own in problems):
+                together = self._run(list(zip(*paths, strict=True)), starts, name)
+                return list(map(self._completed, paths, together, names))
+            return list(map(self._path, paths, starts, names))
 
     def resume(self, problem: Problem, solver: Solver, outcome: Outcome, name: str) -> Outcome:
         """A fit continued from an outcome's θ, with the iterations that it has left."""
@@ -108,20 +110,20 @@ class Trainer:
         with _sharing_cores(problem, solver):
             return self._resumed(self._jobs([[problem]], solver)[0][0], outcome, name)
 
-    def _jobs(self, folds: Sequence[Sequence[Problem]], solver: Solver) -> list[list[Job]]:
-        stop = solver.stopping_rule(folds[0][0], np.float64(self.tol), self.max_iterations)
-        solver = solver.planned(folds[0][0])
-        return [[Job(p.in_precision(np.float64), stop, solver) for p in path] for path in folds]
+    def _jobs(self, paths: Sequence[Sequence[Problem]], solver: Solver) -> list[list[Job]]:
+        stop = solver.stopping_rule(paths[0][0], np.float64(self.tol), self.max_iterations)
+        solver = solver.planned(paths[0][0])
+        return [[Job(p.in_precision(np.float64), stop, solver) for p in path] for path in paths]
 
     def _run(
         self, stages: Sequence[Sequence[Job]], starts: list[Theta], name: str, checked: bool = True
     ) -> list[list[Outcome]]:
         problem, solver = stages[0][0].problem, stages[0][0].solver
         float32 = problem.pass_size >= FLOAT32_PASS and self.tol >= solver.float32_tol
-        return Runner(stages, starts, name, self.checkpoints, float32, checked).finish(self.bar)
+        return run_stages(stages, starts, name, self.checkpoints, self.bar, float32, checked)
 
     def _path(self, jobs: list[Job], start: Theta, name: str) -> list[Outcome]:
-        """Where a proof costs as much as the steps before it, all points are proved at the end."""
+        """One path. If a proof costs as much as a fit's steps, all proofs are made at the end."""
         problem, solver = jobs[0].problem, jobs[0].solver
         worth_it = len(jobs) > 2 and not solver.wide and problem.pass_size >= JOINT_PROOF_PASS
         later = worth_it and certifiable(problem)
@@ -155,7 +157,7 @@ class Trainer:
         theta = np.nan_to_num(outcome.theta)
         start = np.zeros_like(theta) if outcome.status == Status.DIVERGED else theta
         rest = after_steps(job, len(outcome.history))
-        ((later,),) = Runner([[rest]], [start], name, self.checkpoints).finish(self.bar)
+        ((later,),) = run_stages([[rest]], [start], name, self.checkpoints, self.bar)
         return later.after(outcome.history)
 
 

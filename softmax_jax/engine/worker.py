@@ -23,11 +23,13 @@ from softmax_jax.solvers.stochastic.block_sizes import fastest
 
 
 class Worker:
-    """Its jobs share their minibatches, and step under one `vmap`. A single fit needs none.
+    """Jobs that share their minibatches and step under one `vmap`, or a single job without one.
+
+    Call `start` or `resume` first.
 
     Args:
-        everyone: The jobs of all workers, so that the same settings vary in each.
-        places: Its own among those. One may occur again, as padding.
+        everyone: The jobs of all workers. So the same settings vary in each,.
+        places: The places of its own jobs among those. The last may be repeated as padding.
         example: Any one of the jobs.
         monitored: The rows to score after each epoch.
     """

@@ -13,7 +13,7 @@ from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine import rounds, worker, worker_sizes
 from softmax_jax.engine.epoch_runner import EpochRunner
 from softmax_jax.engine.monitor import Monitor, Trial
-from softmax_jax.engine.runner import Runner
+from softmax_jax.engine.runner import run_stages
 from softmax_jax.engine.trainer import Trainer
 from softmax_jax.runs.checkpoints import Checkpoints
 from softmax_jax.runtime import threads
@@ -54,7 +54,7 @@ def paths(checkpoints=None):
         for l2 in (0.1, 0.01)
     ]
     starts = [np.zeros((3, 5))] * 4
-    return Runner(stages, starts, "paths", checkpoints or Checkpoints())
+    return run_stages(stages, starts, "paths", checkpoints or Checkpoints(), tqdm(disable=True))
 
 
 @pytest.fixture(autouse=True)
@@ -80,7 +80,7 @@ def outcomes(runner, dropped=(), stop_at=None):
 
 
 @pytest.mark.parametrize("compiling", [0, 1e10], ids=["new workers", "padded workers"])
-def test_survivors_end_as_they_would_have_in_any_teams(compiling, cores, monkeypatch):
+def test_survivors_end_as_they_would_have_in_any_workers(compiling, cores, monkeypatch):
     monkeypatch.setattr(worker_sizes, "COMPILING_WORK", compiling)
     pruned = outcomes(trials(), dropped=[0, 2, 3])
     monkeypatch.setattr(threads, "cores", lambda: 1)
@@ -112,31 +112,28 @@ def test_trials_resume_after_dropping_on_another_number_of_cores(
 @pytest.mark.slow
 def test_paths_resume_within_a_stage(tmp_path, monkeypatch):
     monkeypatch.setattr(Checkpoints, "due", True)
-    unbroken, save = paths().finish(tqdm(disable=True)), Checkpoints.save
+    unbroken, save, saved_steps = paths(), Checkpoints.save, []
 
-    def save_and_stop(checkpoints, name, header, arrays):
+    def save_and_stop_once(checkpoints, name, header, arrays):
         save(checkpoints, name, header, arrays)
-        if len(arrays["history"]) == 4:
+        saved_steps.append(len(arrays.get("history", ())))
+        if saved_steps[-1] == 4 and saved_steps.count(4) == 1:
             raise InterruptedError
 
-    monkeypatch.setattr(Checkpoints, "save", save_and_stop)
+    monkeypatch.setattr(Checkpoints, "save", save_and_stop_once)
     with pytest.raises(InterruptedError):
-        paths(Checkpoints(tmp_path)).finish(tqdm(disable=True))
-    monkeypatch.setattr(Checkpoints, "save", save)
+        paths(Checkpoints(tmp_path))
+    before = len(saved_steps)
     resumed = paths(Checkpoints(tmp_path))
-    assert len(resumed.stage.history) == 4
-    jax.tree.map(
-        lambda a, b: np.testing.assert_equal(vars(a), vars(b)),
-        resumed.finish(tqdm(disable=True)),
-        unbroken,
-    )
+    assert saved_steps[before] == 5
+    jax.tree.map(lambda a, b: np.testing.assert_equal(vars(a), vars(b)), resumed, unbroken)
 
 
 def test_dropping_every_trial_ends_the_run():
     assert [len(one.history) for one in outcomes(trials(), range(5)).values()] == [2] * 5
 
 
-def test_each_core_gets_a_team_in_the_caller_s_contexts(cores, monkeypatch):
+def test_each_core_gets_a_worker_in_the_caller_s_contexts(cores, monkeypatch):
     seen, epoch_scores = [], worker.epoch_scores
 
     def spying(*inputs):
