@@ -17,9 +17,9 @@ from softmax_jax.design.held_out import weighted_rows
 from softmax_jax.engine.trainer import training
 from softmax_jax.estimators.base import Classifier, Linear, Regressor, as_estimator
 from softmax_jax.options import CrossValidationOptions
+from softmax_jax.search.cv.candidates import Candidates
 from softmax_jax.search.cv.cross_validation import CrossValidation
 from softmax_jax.search.folds import are_own, require_aligned_masks
-from softmax_jax.search.ranking import Ranking
 from softmax_jax.solvers import Solver
 
 SEEDS = 2**31
@@ -63,7 +63,7 @@ class CrossValidated(Linear):
         for note in search.convergence_notes():
             warnings.warn(note, ConvergenceWarning, stacklevel=2)
         self.best_params_ = {k: v for k, v in (result.best or {}).items() if k != "degree"}
-        self.cv_results_ = _columns(search.ranking, list(self.best_params_), len(search.splits))
+        self.cv_results_ = _columns(search.candidates, list(self.best_params_))
         return self
 
     def get_metadata_routing(self) -> MetadataRouter:
@@ -101,25 +101,28 @@ def _seed(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(SEEDS - 1))
 
 
-def _columns(ranking: Ranking, settings: list[str], folds: int) -> dict[str, np.ndarray]:
-    """An entry per candidate, in the order tried."""
-    rows, score = ranking.rows, ranking.column
+def _columns(candidates: Candidates, settings: list[str]) -> dict[str, np.ndarray]:
+    """The columns of `cv_results_`, with an entry per candidate in the order tried."""
+    rows, ranking, score = candidates.rows, candidates.ranking, candidates.ranking.column
     columns = {name: [row[name] for row in rows] for name in (*settings, "standard_error")}
     columns["mean_score"] = [row[score] for row in rows]
     columns["status"] = [row["status"] for row in rows]
     best_first = sorted(range(len(rows)), key=lambda place: ranking.key(rows[place]))
     columns["rank"] = list(1 + np.argsort(best_first))
-    for fold in range(folds):
-        columns[f"split{fold}_score"] = [t[score] for t in ranking.trials if t["fold"] == fold]
+    for trial in candidates.trials:
+        columns.setdefault(f"split{trial['fold']}_score", []).append(trial[score])
     return {name: np.array(values) for name, values in columns.items()}
 
 
 class SoftmaxClassifierCV(Classifier, CrossValidated):
-    """`SoftmaxClassifier` with its penalty chosen by cross-validation.
+    """A `SoftmaxClassifier` that chooses its own penalty by cross-validation.
+
+        model = sj.SoftmaxClassifierCV().fit(X, y)
+        model.l2_, model.cv_results_["mean_score"]
 
     Args:
         l1: Strengths of the L1 penalty to try.
-        l2: Strengths of the L2 penalty to try. The two lists are crossed.
+        l2: Strengths of the L2 penalty to try. Every pair from the two lists is tried.
         cv: A number of shuffled, stratified folds (None is 5); a scikit-learn splitter; or pairs of
             indices.
         penalty: With neither list, the kind of automatic grid: "l2" (the default), "l1" or
@@ -172,7 +175,11 @@ class SoftmaxClassifierCV(Classifier, CrossValidated):
 
 
 class LinearRegressorCV(Regressor, CrossValidated):
-    """`LinearRegressor` with its penalty chosen by MSE, as in `SoftmaxClassifierCV`."""
+    """A `LinearRegressor` that chooses its own penalty by cross-validation.
+
+    The default metric is the mean squared error. The parameters and attributes are those of
+    `SoftmaxClassifierCV`, apart from those about classes.
+    """
 
     def __init__(
         self,

@@ -37,10 +37,9 @@ class Single(Linear):
                 )
             start = getattr(self, "model_", None) if self.warm_start else None
             require_held_out_rows(design, solver)
+            train_set = TrainingSet(design, solver)
             with training(type(self).__name__, options) as trainer:
-                result = train(
-                    train_set := TrainingSet(design, solver), strengths, solver, trainer, start
-                )
+                result = train(train_set, strengths, solver, trainer, start)
                 return self._adopt(with_decision_rule(result, train_set, solver, trainer))
 
     def path(
@@ -85,9 +84,8 @@ class Single(Linear):
             train_set = TrainingSet(design, solver)
             with training(type(self).__name__, options) as trainer:
                 if not lists:
-                    points = automatic_path(
-                        train_set, trainer, Strengths(**{varied: 1}), count, reach
-                    )
+                    mix = Strengths(**{varied: 1})
+                    points = automatic_path(train_set, trainer, mix, count, reach)
                     lists[varied] = [getattr(point, varied) for point in points]
                 path = [design.strengths(**own | {varied: value}) for value in lists[varied]]
                 results = fit_path(train_set, path, solver, trainer)
@@ -99,12 +97,18 @@ class Single(Linear):
 
 
 class SoftmaxClassifier(Classifier, Single):
-    """Softmax regression; logistic for two classes; independent logistics for a 0/1 matrix.
+    """A scikit-learn classifier that fits softmax or logistic regression to its optimum.
+
+    Two classes get logistic regression, and more get softmax regression. If `y` is a matrix of 0
+    and 1, each column gets its own logistic regression.
+
+        model = sj.SoftmaxClassifier(l2=0.01).fit(X, y)
+        model.predict_proba(X_new)
 
     Args:
         l1: The strength of the L1 penalty, against the mean loss.
-        l2: That of the L2 penalty. With neither, 1/rows: scikit-learn's C = 1.
-        fit_intercept: Whether the model has one. It is never penalised.
+        l2: The strength of the L2 penalty. With neither, it is 1/rows: scikit-learn's C = 1.
+        fit_intercept: Whether the model has an intercept. It is never penalised.
         standardize: Whether the penalty applies to standardised features. `coef_` stays in the
             input's units.
         solver: "auto", a solver's name, or a solver object such as `SGD(lr=0.1)`.
@@ -112,13 +116,13 @@ class SoftmaxClassifier(Classifier, Single):
         class_weight: "balanced", or a weight per label.
         loss: A name, a `Loss` or a function, in place of the usual one.
         penalty_factors: A factor on both penalties per feature; 0 leaves a feature unpenalised.
-        max_iter: By default the solver's own limit.
+        max_iter: The most iterations to take. By default it is the solver's own limit.
         warm_start: Whether `fit` starts from the last fit.
         regulariser: A further penalty: "group", a smooth function of W, or a `Regulariser`.
-        strength: The number that multiplies it. By default 1/rows, and l1 and l2 are then 0.
+        strength: The regulariser's strength. By default 1/rows, and l1 and l2 are then 0.
         params: Hyperparameters of your own loss, regulariser or solver, or focal's gamma.
         centre: Weights to shrink towards, in place of 0: an n × k array, or a model.
-        start: Weights to start from, likewise.
+        start: Weights to start from, in the same forms.
         bounds: (low, high) for all weights or by feature name. Either may be None.
         label_smoothing: The share of each target to spread evenly over all classes.
         threshold: For two classes, the probability from which `classes_[1]` is predicted, or the
@@ -158,10 +162,13 @@ class SoftmaxClassifier(Classifier, Single):
 
 
 class LinearRegressor(Regressor, Single):
-    """Least squares, ridge, lasso and elastic net: ½(h − y)², by default with no penalty.
+    """A scikit-learn regressor for least squares, ridge, the lasso and the elastic net.
 
-    Its parameters and attributes are those of `SoftmaxClassifier`, without the classes. Where
-    least squares has many solutions, it returns the shortest.
+    It minimises the mean of ½(prediction − y)², by default with no penalty. Where least squares has
+    many solutions, it returns the one of least norm. Its parameters and attributes are those of
+    `SoftmaxClassifier`, apart from those about classes.
+
+        model = sj.LinearRegressor(l1=0.1).fit(X, y)
     """
 
     def __init__(

@@ -29,14 +29,16 @@ MOST_EPISODES = 100_000
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class FewShot:
-    """What `few_shot` returns. Its tables are lists of rows, which `pandas.DataFrame` takes.
+    """The test scores of a `few_shot` run, for each episode and on average.
+
+    Its tables are lists of rows, which `pandas.DataFrame` takes.
 
     Attributes:
         means: A row per number of shots and penalty. Each test score, such as `test_error`, is the
             mean over the episodes. `test_error_low` and `test_error_high` are its 95% interval.
         episodes: A row per fit, with its status, its gap and its test scores.
         ways: The number of classes in an episode.
-        notes: What the command prints on stderr.
+        notes: Warnings about the data or the fits. The command prints them on stderr.
     """
 
     means: Table
@@ -46,7 +48,7 @@ class FewShot:
 
     @property
     def converged(self) -> bool:
-        """Whether every fit did."""
+        """Whether every fit converged."""
         return all(row["status"] == "converged" for row in self.episodes)
 
     def __repr__(self) -> str:
@@ -55,7 +57,7 @@ class FewShot:
 
 
 class Episodes:
-    """Checks its options when it is made, and trains in `run`.
+    """A few-shot run. Making one checks the options, and `run` trains.
 
     An episode shuffles each class and takes its first rows. So all numbers of shots and all
     penalties see the same draws, and their differences are not blurred by luck.
@@ -143,9 +145,8 @@ class Episodes:
         path = [design.strengths(l2=l2) for l2 in self.penalties]
         solver: Solver | None = fingerprinted(self.solver, design, path[0])
         train_set = TrainingSet(design, solver)
-        outcomes = [
-            own for _, (own,) in solve_path([train_set], path, solver, trainer, "episode", [None])
-        ]
+        solved = solve_path([train_set], path, solver, trainer, "episode", [None])
+        outcomes = [outcome for _, (outcome,) in solved]
         assert data.test is not None
         scores = held_out_scores(train_set, "test", data.test, [one.theta for one in outcomes])
         return [

@@ -1,6 +1,6 @@
-"""Which rows train and which are scored in each fold of a cross-validation."""
+"""Which rows train and which are scored, in each fold or in a single validation split."""
 
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Iterable, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,15 +17,10 @@ from softmax_jax.data.labels import unseen
 from softmax_jax.data.labels.labels import has_proportions, learn_labels, rarest_labels, strata
 from softmax_jax.design.design import Design
 from softmax_jax.design.held_out import target_kind
-from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.options import CrossValidationOptions, TrainingOptions
 from softmax_jax.runs.wording import heading
 from softmax_jax.search.ranking import is_defined, require_defined
-from softmax_jax.solvers import Solver
-
-# Makes the folds, by their numbers, in groups that share a matrix.
-FoldGroups = Callable[[], Iterator[dict[int, TrainingSet]]]
 
 DEFAULT_FOLDS = 5
 
@@ -46,13 +41,16 @@ class Split(NamedTuple):
 def rows_and_splits(
     data: Dataset, options: CrossValidationOptions, notes: list[str]
 ) -> tuple[Dataset, list[Split]]:
-    """The training and validation rows as one data set, and its folds."""
+    """The training and validation rows as one data set, and a split of it for each fold."""
     folds, kind = options.folds, target_kind(options)
     if folds is not None and options.validation_fraction:
         raise InputError(f"Give {spelled('folds')} or {spelled('validation_fraction')}, not both.")
     one_split = folds is None and data.validation is not None
     if options.seed and (one_split or are_own(folds) or data.order is not None):
-        raise InputError(f"{spelled('seed')} decides the folds, but these are fixed. Leave it out.")
+        raise InputError(
+            f"{spelled('seed')} decides which rows are scored, but here those are fixed. Leave it "
+            "out."
+        )
     rows = _with_validation_rows(data, kind, notes)
     if one_split:
         held = np.arange(len(rows)) >= len(data)
@@ -80,23 +78,6 @@ def rows_and_splits(
     pairs = list(folds) if isinstance(folds, Iterable) else []
     require_aligned_masks(options.data, pairs)
     return rows, _without_unseen(_own_splits(rows, pairs), rows, strata(rows, kind), notes)
-
-
-def fold_groups(design: Design, solver: Solver | None, splits: list[Split]) -> FoldGroups:
-    """All folds share the design's matrix, unless that holds something learned from the rows."""
-    counts = [split.training for split in splits]
-    if design.suits_any_fold:
-        together = {i: TrainingSet(design, solver, own) for i, own in enumerate(counts)}
-        return lambda: iter([together])
-
-    def one_at_a_time() -> Iterator[dict[int, TrainingSet]]:
-        for i, own in enumerate(counts):
-            alone = Design(
-                design.data, design.options, True, design.free_products, design.weights(own)
-            )
-            yield {i: TrainingSet(alone, solver, own)}
-
-    return one_at_a_time
 
 
 def must_pool(design: Design, metric: Metric, splits: list[Split], notes: list[str]) -> bool:
@@ -140,9 +121,9 @@ def _with_validation_rows(data: Dataset, kind: TargetKind | None, notes: list[st
 def made_splits(
     data: Dataset, options: TrainingOptions, folds: int, seed: int, notes: list[str]
 ) -> list[Split]:
-    """So many folds: in the order of time if the rows have one, and otherwise stratified."""
+    """Folds in the order of time if the rows have one, and otherwise stratified folds."""
     kind = target_kind(options)
-    labels = learn_labels(data, kind)  # A bad target is the better explanation.
+    labels = learn_labels(data, kind)  # This refuses a bad target, with a clearer message.
     classes = strata(data, kind)
     if data.order is not None:
         return _in_time(data, classes, kind, folds, notes)

@@ -17,7 +17,11 @@ Grid = dict[str, list[Any]]
 
 
 def log_range(first: float, last: float, count: int) -> list[float]:
-    """`count` numbers from `first` to `last` in equal ratios, to four digits for easy typing."""
+    """Make `count` numbers from `first` to `last`, evenly spaced on a logarithmic scale.
+
+    Both ends are included. The numbers between them are rounded to four digits, so that they are
+    easy to type again. `log_range(0.001, 1, 4)` is `[0.001, 0.01, 0.1, 1.0]`.
+    """
     for end in (first, last):
         within("Each end of a log range", end, POSITIVE)
     within("The count of a log range", count, 1, MOST_TRIALS + 1, whole=True)

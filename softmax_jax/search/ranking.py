@@ -1,7 +1,11 @@
-"""The record of a search: its trials, their means for each setting, and which setting wins."""
+"""How a search compares its settings, and the rows of its tables.
+
+A trial is one setting under one seed, or on one fold. A setting's row holds its trials' means.
+"""
 
 import dataclasses
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -30,52 +34,29 @@ WORST_FIRST = (
 )
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True)
 class Ranking:
-    """A trial is one setting under one seed, or on one fold.
+    """The order of a search's settings.
 
     Attributes:
         metric: What settings are ranked by.
         precision: The type that scores were computed in.
-        tie_break: Of settings with equal scores the one with the lowest key wins, then the first.
-        split: The rows that the metric is taken on.
-        trials: A row per trial.
-        history: A row per trial and step.
-        rows: A row per setting, in the order tried.
+        tie_break: Among settings with equal scores the lowest key wins, and then the first setting.
+        split: The name of the rows that the metric is taken on.
     """
 
     metric: Metric
     precision: np.dtype
     tie_break: Callable[[Row], tuple[float, ...]]
     split: str = "validation"
-    trials: Table = dataclasses.field(default_factory=list)
-    history: Table = dataclasses.field(default_factory=list)
-    rows: Table = dataclasses.field(default_factory=list)
 
     @property
     def column(self) -> str:
         """The name of the score that settings are ranked by."""
         return f"{self.split}_{self.metric.name}"
 
-    def record(self, settings: Row, outcome: Outcome, scores: Row, history: Table) -> Row:
-        """Add a trial, and return its row."""
-        trial = {"trial": len(self.trials), **settings}
-        self.history += [trial | step for step in history]
-        trial |= {"status": str(outcome.status), "objective": outcome.objective, **scores}
-        self.trials.append(trial)
-        return trial
-
-    def revise(self, trial: Row, outcome: Outcome, scores: Row, history: Table) -> None:
-        """Continue a trial with further steps, and give it their outcome."""
-        last = max(i for i, step in enumerate(self.history) if step["trial"] == trial["trial"])
-        before = self.history[last]
-        self.history[last + 1 : last + 1] = [
-            before | step | {"passes": before["passes"] + step["passes"]} for step in history
-        ]
-        trial |= {"status": str(outcome.status), "objective": outcome.objective, **scores}
-
     def averaged(self, settings: Row, trials: Table, **about: Any) -> Row:
-        """A setting's row, with the means of its trials."""
+        """A setting's row, with the mean scores of its trials."""
         status = min((trial["status"] for trial in trials), key=WORST_FIRST.index)
         names = [
             key for start in ("validation_", "train_") for key in trials[0] if key.startswith(start)
@@ -90,7 +71,7 @@ class Ranking:
             return float(np.std([trial[self.column] for trial in trials], ddof=1))
 
     def standard_error(self, trials: Table) -> float:
-        """That of the mean of some trials' scores."""
+        """The standard error of some trials' mean score."""
         return float(standard_error_of_mean([trial[self.column] for trial in trials]))
 
     def cost(self, row: Row) -> float:
@@ -106,37 +87,44 @@ class Ranking:
         ties = (math.inf if math.isnan(value) else value for value in self.tie_break(row))
         return row["status"] == "diverged", row["status"] == "pruned", rounded, *ties
 
-    def require_scores(self) -> None:
+    def require_scores(self, rows: Table) -> None:
         """Refuse to choose among settings of which none has a score."""
-        sane = [row for row in self.rows if row["status"] != "diverged"]
+        sane = [row for row in rows if row["status"] != "diverged"]
         if sane and all(math.isnan(row[self.column]) for row in sane):
             raise InputError(
                 f"The metric {self.metric.name} is not a number for any setting, so none can be "
                 f"chosen. Perhaps it divides 0 by 0. Use another {spelled('metric')}."
             )
 
-    def mark_noise(self, standard_error: float) -> int | None:
-        """Mark the settings within a standard error of the best one, and say how many there are."""
+    def within_noise(self, rows: Table, standard_error: float) -> tuple[Table, int | None]:
+        """The rows with the column `within_noise`, and the number of rows for which it is true.
+
+        A setting is within noise if its score is at most a standard error from the best one.
+        """
         if math.isnan(standard_error):
-            for row in self.rows:
-                row["within_noise"] = None
-            return None
-        best = min(self.rows, key=self.key)
-        limit = self.cost(best) + standard_error
-        for row in self.rows:
-            comparable = row["status"] not in ("diverged", "pruned")
-            row["within_noise"] = bool(row is best or (comparable and self.cost(row) <= limit))
-        return sum(row["within_noise"] for row in self.rows)
+            return [row | {"within_noise": None} for row in rows], None
+        best, marked = min(rows, key=self.key), []
+        for row in rows:
+            has_finished = row["status"] not in ("diverged", "pruned")
+            is_close = has_finished and self.cost(row) <= self.cost(best) + standard_error
+            marked.append(row | {"within_noise": bool(row is best or is_close)})
+        return marked, sum(row["within_noise"] for row in marked)
 
-    def best_first(self) -> Table:
-        """The settings in order."""
-        return sorted(self.rows, key=self.key)
+    def entries(self, rows: Table, trials: Table, history: Table) -> dict[str, Any]:
+        """What every search adds to its result. The tables may come in any order of trials."""
+        by_number = operator.itemgetter("trial")
+        return {
+            "metric": self.column,
+            **({"higher_is_better": True} if self.metric.higher_is_better else {}),
+            "trials": sorted(trials, key=by_number),
+            "history": sorted(history, key=by_number),
+            "ranking": sorted(rows, key=self.key),
+        }
 
-    def entries(self) -> dict[str, Any]:
-        """What every search adds to its result."""
-        entries = {"trials": self.trials, "history": self.history, "ranking": self.best_first()}
-        direction = {"higher_is_better": True} if self.metric.higher_is_better else {}
-        return {"metric": self.column, **direction, **entries}
+
+def trial_row(trial: Row, outcome: Outcome, scores: Row) -> Row:
+    """A row of the table of trials: its number and settings, how it ended, and its scores."""
+    return trial | {"status": str(outcome.status), "objective": outcome.objective} | scores
 
 
 def is_defined(metric: Metric, labels: Labels, y: np.ndarray) -> bool:

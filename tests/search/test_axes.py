@@ -86,7 +86,7 @@ def test_keywords_reach_a_users_optimizer_and_schedule_and_no_others():
 @pytest.mark.slow
 def test_each_optimizer_has_its_own_rates_and_its_own_edge_note(cli, tmp_path):
     np.savez("d.npz", X=X, y=Y)
-    rates = "--lr sgd=1e-5,1e-4 --lr adam=1e-4,0.1,30 --batch-size 10,30 --metric loss"
+    rates = "--lr sgd=1e-5,1e-4 --lr adam=1e-4,0.1,30 --batch-size 10,30 --metric loss --no-report"
     result = cli("sweep", "d.npz", *rates.split(), "--json")
     tried = {(row["optimizer"], row["lr"]) for row in result["ranking"]}
     assert tried == {("sgd", 1e-5), ("sgd", 1e-4), ("adam", 1e-4), ("adam", 0.1), ("adam", 30)}
@@ -145,9 +145,9 @@ def test_the_best_epoch_is_the_model_of_a_run_that_ends_there():
 
 @pytest.mark.slow
 def test_the_callback_gets_every_trial_once_per_epoch_and_the_folder_every_model(tmp_path):
-    calls = []
+    calls, saved = [], {"out": tmp_path, "report": False}
     grid = {"lr": [0.1, 1e4], "batch_size": [20, 50], "seeds": 2, "epochs": 3, "l2": 0}
-    result = sj.sweep(**DATA, **grid, callback=calls.append, keep_models=True, out=tmp_path)
+    result = sj.sweep(**DATA, **grid, callback=calls.append, keep_models=True, **saved)
     assert [[row["epoch"] for row in rows] for rows in calls] == [[e] * 8 for e in (1, 2, 3)]
     seen = sorted((row for rows in calls for row in rows), key=lambda row: row["trial"])
     assert seen == result.history

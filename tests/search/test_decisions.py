@@ -31,7 +31,7 @@ def test_a_model_that_flags_nobody_says_what_to_do():
 
 def test_the_threshold_is_best_on_the_validation_rows_and_is_saved(tmp_path):
     held = customers(seed=2, rate=-4)
-    result = sj.fit(**RARE, validation=held, threshold="f1", out=tmp_path)
+    result = sj.fit(**RARE, validation=held, threshold="f1", out=tmp_path, report=False)
     model = sj.load_model(tmp_path)
     p, truth = model.predict_proba(held)[:, 1], held.left == "yes"
     assert result.validation_f1 == pytest.approx(max(peer.f1_score(truth, p >= c) for c in set(p)))
@@ -133,6 +133,7 @@ def test_the_estimators_decide_alike():
 def test_out_of_fold_predictions_are_scikit_learns_and_come_back_if_lost(tmp_path):
     folds, weights = list(StratifiedKFold(3).split(X, Y)), 1.0 * (np.arange(60) != 4)
     options = {"folds": folds, "l2": [0.05, 9], "weights": weights, "tol": 1e-12, "out": tmp_path}
+    options["report"] = False
     result = sj.cross_validate(X, Y, **options)
     saved = pd.read_csv(tmp_path / "out_of_fold.csv")
     assert list(saved.row) == [row for row in range(1, 61) if row != 5]
@@ -146,12 +147,11 @@ def test_out_of_fold_predictions_are_scikit_learns_and_come_back_if_lost(tmp_pat
 
 
 @pytest.mark.slow
-def test_a_choice_on_an_earlier_path_has_its_own_predictions(monkeypatch):
-    from softmax_jax.search.cv.cross_validation import CrossValidation
-
-    monkeypatch.setattr(CrossValidation, "_keep_outputs_of_choice", lambda self: None)
-    folds = list(StratifiedKFold(3).split(X, Y))
-    result = sj.cross_validate(X, Y, folds=folds, l2=0.05, tol=1e-12)
+@pytest.mark.parametrize("rule", ["best", "1se"])
+def test_a_choice_on_an_earlier_path_has_its_own_predictions(rule):
+    folds, grid = list(StratifiedKFold(3).split(X, Y)), {"l2": 0.05, "label_smoothing": [0, 0.9]}
+    result = sj.cross_validate(X, Y, folds=folds, rule=rule, tol=1e-12, **grid)
+    assert result.ranking[0]["path"] == result.best["label_smoothing"] == 0
     fitted = LogisticRegression(C=1 / (0.05 * 40), tol=1e-12)
     expected = cross_val_predict(fitted, X, Y, cv=folds, method="predict_proba")[:, 1]
     np.testing.assert_allclose([row["p(1)"] for row in result.out_of_fold()], expected, atol=1e-6)

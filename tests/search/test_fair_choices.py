@@ -44,7 +44,7 @@ def test_validation_rows_of_one_class_cannot_rank_by_f1(run):
 @pytest.mark.parametrize(("term", "rule"), [("l2", "best"), ("l1", "1se")])
 def test_each_label_gets_the_model_that_it_would_get_alone(term, rule, tmp_path):
     grid = {term: [1, 0.1, 0.01, 0.001], "folds": THIRDS, "rule": rule, "tol": 1e-10}
-    result = sj.cross_validate(X, LABELS, out=tmp_path, **grid)
+    result = sj.cross_validate(X, LABELS, out=tmp_path, report=False, **grid)
     alone = [sj.cross_validate(X, y, **grid) for y in LABELS.T]
     strengths = [own.summary[term] for own in alone]
     assert result.summary[term] == strengths == [row[term] for row in result.penalties]

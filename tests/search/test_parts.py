@@ -61,18 +61,10 @@ def test_both_searches_rank_by_a_metric_in_its_own_direction(tmp_path):
 
 def test_a_plain_function_is_a_metric_under_its_own_name(cli, tmp_path):
     (tmp_path / "mine.py").write_text("def absolute_error(guess, y): return abs(guess - y).sum()")
-    np.savez("data.npz", X=X, y=100 * X[:, 0] ** 2)
-    command = [
-        "fit",
-        "data.npz",
-        "--loss",
-        "squared",
-        "--metric",
-        "mine.py:absolute_error",
-        "--out",
-        "run",
-    ]
-    shown, errors = cli(*command).stdout, abs(sj.load_model("run").predict(X) - 100 * X[:, 0] ** 2)
+    y = 100 * X[:, 0] ** 2
+    np.savez("data.npz", X=X, y=y)
+    command = "fit data.npz --loss squared --metric mine.py:absolute_error --out run --no-report"
+    shown, errors = cli(*command.split()).stdout, abs(sj.load_model("run").predict(X) - y)
     assert f"Train absolute error: {errors.mean():.5g} " in " ".join(shown.split())
 
 

@@ -5,21 +5,15 @@ import pandas as pd
 import pytest
 
 import softmax_jax as sj
-from softmax_jax import api
 from softmax_jax.runs import files
 from softmax_jax.runs.checkpoints import Checkpoints
 from softmax_jax.search.sweeps import batches
 from tests.samples import classes
 
 X, Y = classes(rows=200)
-SAME = {"data": X, "y": Y, "metric": "loss", "validation_fraction": 0.3}
+SAME = {"data": X, "y": Y, "metric": "loss", "validation_fraction": 0.3, "report": False}
 RATES = sj.log_range(0.002, 5, 16)
 AXES = ("optimizer", "batch_size", "lr", "l2", "label_smoothing", "seed")
-
-
-@pytest.fixture(autouse=True)
-def without_reports(monkeypatch):
-    monkeypatch.setattr(api, "_with_report", lambda result: result)
 
 
 class Stop(Exception):
@@ -83,7 +77,7 @@ def assert_same_sweep(found, expected):
 
 
 def room_for(trials, monkeypatch):
-    monkeypatch.setattr(batches, "batch_width", lambda fold, solver, size, *_: min(size, trials))
+    monkeypatch.setattr(batches, "batch_width", lambda rows, solver, size, *_: min(size, trials))
 
 
 @pytest.mark.parametrize(

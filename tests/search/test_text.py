@@ -25,7 +25,8 @@ def test_each_fold_learns_its_own_vocabulary_as_a_pipeline_does():
 def test_a_saved_model_reads_new_text_and_shows_its_words(cli):
     TABLE.to_csv("t.csv", index=False)
     messages(seed=1).assign(message=lambda t: t.message.str.upper() + "!").to_csv("new.csv")
-    shown = cli("fit", "t.csv", "--target", "topic", "--test", "new.csv", "--out", "run").stdout
+    command = "fit t.csv --target topic --test new.csv --out run --no-report"
+    shown = cli(*command.split()).stdout
     result = sj.load_run("run")
     assert result.test_error < 0.05
     assert set(result.words[1]["words"].split(", ")[:4]) == {"fee", "charge", "rate", "extra"}

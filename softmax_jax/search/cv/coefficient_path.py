@@ -1,6 +1,5 @@
 """How the largest coefficients change along a cross-validation's path, for its report."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -17,55 +16,45 @@ PLOTTED_TERMS = 10
 PLOTTED_TOL = 1e-4  # No chart could show a smaller gap.
 
 
-@dataclasses.dataclass(frozen=True)
-class CoefficientPath:
-    """A model for each penalty, strongest first.
+def through(
+    model: Model,
+    means: dict[Strengths, Model],
+    chosen: Strengths,
+    final: TrainingSet,
+    solver: Solver | None,
+    trainer: Trainer,
+) -> dict[str, Any]:
+    """As `plotted`, but a penalty that makes zeros has its path fitted on the final model's rows.
 
-    Attributes:
-        models: The means of the folds' models, unless they are fitted `on_all_rows`.
-        chosen: The place of the chosen penalty.
+    The `means` over the folds would keep every weight that any fold kept.
     """
+    penalty = final.problem(next(iter(means))).penalty
+    if penalty.l1 is None and not penalty.has_regulariser_prox:
+        return plotted(means, chosen, final.design)
+    points = [point for point in means if point != chosen and any(point)]
+    trainer = trainer.replace(tol=max(trainer.tol, PLOTTED_TOL))
+    trainer.expect(len(points))
+    solved = solve_path([final], points, solver, trainer, "plotted", [None])
+    refits = dict(zip(points, (final.model(one.theta) for _, (one,) in solved), strict=True))
+    return plotted(means | refits | {chosen: model}, chosen, final.design) | {"on_all_rows": True}
 
-    points: list[Strengths]
-    models: list[Model]
-    chosen: int
-    on_all_rows: bool = False
 
-    def through(
-        self, final: Model, fold: TrainingSet, solver: Solver | None, trainer: Trainer
-    ) -> "CoefficientPath":
-        """Under a penalty that makes zeros, the path on the final model's own rows.
+def plotted(path: dict[Strengths, Model], chosen: Strengths, design: Design) -> dict[str, Any]:
+    """The effects that are largest at the chosen penalty, and then at the path's weak end.
 
-        A mean over folds would keep every weight that any fold kept.
-        """
-        penalty = fold.problem(self.points[0]).penalty
-        if penalty.l1 is None and not penalty.has_regulariser_prox:
-            return self
-        places = [i for i, point in enumerate(self.points) if i != self.chosen and any(point)]
-        trainer = trainer.replace(tol=max(trainer.tol, PLOTTED_TOL))
-        trainer.expect(len(places))
-        walked = solve_path(
-            [fold], [self.points[i] for i in places], solver, trainer, "plotted", [None]
-        )
-        models = self.models.copy()
-        models[self.chosen] = final
-        for place, (_, (outcome,)) in zip(places, walked, strict=True):
-            models[place] = fold.model(outcome.theta)
-        return dataclasses.replace(self, models=models, on_all_rows=True)
-
-    def plotted(self, design: Design) -> dict[str, Any]:
-        """The effects that are largest at the chosen penalty, and then at the path's weak end."""
-        models = [model.centred or model for model in self.models]
-        sizes, names, chosen = deviations(design), design.features.names, models[self.chosen]
-        now, later = (abs(model.coef * sizes).ravel() for model in (chosen, models[-1]))
-        rank = np.where(now > 0, now + later.max(), later)
-        largest = np.argsort(-rank, kind="stable")[:PLOTTED_TERMS]
-        outputs, terms = np.unravel_index(largest, chosen.coef.shape)
-        prefixes = [f"{name}: " if len(chosen.coef) > 1 else "" for name in chosen.labels.names]
-        brief = design.features.brief
-        return {
-            "terms": [prefixes[i] + brief(names[j]) for i, j in zip(outputs, terms, strict=True)],
-            "strengths": [list(design.named(point).values()) for point in self.points],
-            "effects": [model.coef[outputs, terms] * sizes[terms] for model in models],
-            "on_all_rows": self.on_all_rows,
-        }
+    `path` has a model for each penalty, strongest first.
+    """
+    models = [model.centred or model for model in path.values()]
+    sizes, names, own = deviations(design), design.features.names, models[[*path].index(chosen)]
+    now, later = (abs(model.coef * sizes).ravel() for model in (own, models[-1]))
+    rank = np.where(now > 0, now + later.max(), later)
+    largest = np.argsort(-rank, kind="stable")[:PLOTTED_TERMS]
+    outputs, terms = np.unravel_index(largest, own.coef.shape)
+    prefixes = [f"{name}: " if len(own.coef) > 1 else "" for name in own.labels.names]
+    brief = design.features.brief
+    return {
+        "terms": [prefixes[i] + brief(names[j]) for i, j in zip(outputs, terms, strict=True)],
+        "strengths": [list(design.named(point).values()) for point in path],
+        "effects": [model.coef[outputs, terms] * sizes[terms] for model in models],
+        "on_all_rows": False,
+    }

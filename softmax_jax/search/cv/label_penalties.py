@@ -5,7 +5,6 @@ optimum under that fit's penalty. The model takes each label from the fit that s
 """
 
 import dataclasses
-import functools
 import math
 from collections.abc import Collection, Sequence
 
@@ -24,7 +23,7 @@ from softmax_jax.fitting.path import solve_path
 from softmax_jax.runs.result import Result, Row, Table
 from softmax_jax.runtime.compilation import compiled
 from softmax_jax.search.cv.candidates import Candidates, choices_among
-from softmax_jax.search.decisions import HeldOut
+from softmax_jax.search.fold_fits import Fold, HeldOut
 from softmax_jax.search.ranking import WORST_FIRST
 from softmax_jax.solvers import Solver
 
@@ -46,16 +45,19 @@ class LabelPenalties:
     def chosen(
         cls, candidates: Candidates, for_all: Row, axes: Collection[str], rule: str
     ) -> "LabelPenalties | None":
-        """Each label's choice, or None if every one is `for_all`, the choice for them together.
+        """Each label's choice, or None if all labels take `for_all`, the best for them together.
 
-        They share its values on the `axes`, such as the degree, and its kinds of penalty.
+        A label's choice has the same values as that on the `axes`, such as the degree, and the
+        same kinds of penalty.
         """
+        if not candidates.by_label:
+            return None
 
         def shared(row: Row) -> list[object]:
             return [*(row[name] for name in axes), *map(bool, Strengths.of(row))]
 
         ranking, rows, own_scores = candidates.ranking, [], []
-        rivals = [row for row in ranking.rows if shared(row) == shared(for_all)]
+        rivals = [row for row in candidates.rows if shared(row) == shared(for_all)]
         for own in candidates.for_each_label(rivals):
             own_scores.append(choice := choices_among(ranking, own)[rule])
             is_scored = not math.isnan(choice[ranking.column])
@@ -64,9 +66,9 @@ class LabelPenalties:
             cls(candidates, rows, own_scores) if any(row is not for_all for row in rows) else None
         )
 
-    def fitted(self, fold: TrainingSet, trainer: Trainer) -> Result:
+    def fitted(self, train_set: TrainingSet, solver: Solver | None, trainer: Trainer) -> Result:
         """The final model, with a table of the labels' penalties and their score together."""
-        names, ranking = fold.design.labels.names, self.candidates.ranking
+        names, ranking = train_set.design.labels.names, self.candidates.ranking
         table = [
             {"label": name, "l1": row["l1"], "l2": row["l2"]}
             | {key: own[key] for key in (ranking.column, "standard_error")}
@@ -74,19 +76,13 @@ class LabelPenalties:
         ]
         together = np.nansum if ranking.metric.reads == "loss" else np.nanmean
         score = float(together([row[ranking.column] for row in table]))
-        result = _trained(fold, [*map(Strengths.of, self.rows)], self.candidates.solver, trainer)
+        result = _trained(train_set, [*map(Strengths.of, self.rows)], solver, trainer)
         return result.adding(penalties=table, cv_score=score).noting(*self._edge_notes(names))
 
-    def held_out(self) -> list[HeldOut]:
-        """Each fold's outputs, with every label's from its own candidate."""
-        outputs = functools.cache(lambda candidate: candidate.held_out(self.candidates.splits))
-        by_label = [outputs(self.candidates.of(row)) for row in self.rows]
-        return [
-            own[0]._replace(
-                outputs=np.column_stack([one.outputs[:, j] for j, one in enumerate(own)])
-            )
-            for own in zip(*by_label, strict=True)
-        ]
+    def held_out(self, fold: Fold) -> HeldOut:
+        """A fold's outputs for the rows that it scores, with each label under its own penalty."""
+        thetas = [self.candidates.of(row).thetas[fold.number] for row in self.rows]
+        return fold.held_out(np.array([theta[label] for label, theta in enumerate(thetas)]))
 
     def _edge_notes(self, names: list[str]) -> list[str]:
         """A label that the features cannot predict rightly takes the strongest penalty."""
@@ -104,21 +100,21 @@ class LabelPenalties:
 
 
 def _trained(
-    fold: TrainingSet, by_label: Sequence[Strengths], solver: Solver | None, trainer: Trainer
+    train_set: TrainingSet, by_label: Sequence[Strengths], solver: Solver | None, trainer: Trainer
 ) -> Result:
     """Fit each label under its own strengths. The gap is the sum of those of the fits."""
     points = list(dict.fromkeys(by_label))
-    problems = [fold.problem(point) for point in points]
+    problems = [train_set.problem(point) for point in points]
     owned = np.array([points.index(own) for own in by_label]) == np.arange(len(points))[:, None]
     trainer.expect(len(points))
-    walked = solve_path([fold], points, solver, trainer, "labels", [None])
-    method, outcomes = walked[0][0], [outcome for _, (outcome,) in walked]
+    solved = solve_path([train_set], points, solver, trainer, "labels", [None])
+    method, outcomes = solved[0][0], [outcome for _, (outcome,) in solved]
     allowed = trainer.tol * _joined(problems, outcomes, owned).objective / (2 * len(points))
     for place, outcome in enumerate(outcomes):
         if outcome.gap > allowed:
             tighter = trainer.replace(tol=allowed / outcome.objective)
             outcomes[place] = tighter.resume(problems[place], method, outcome, f"label-{place}")
-    result = result_of(fold, points[0], method, _joined(problems, outcomes, owned))
+    result = result_of(train_set, points[0], method, _joined(problems, outcomes, owned))
     l1, l2, _ = (list(own) if len(set(own)) > 1 else own[0] for own in zip(*by_label, strict=True))
     return result.adding(l1=l1, l2=l2)
 

@@ -14,7 +14,7 @@ from softmax_jax.data.spelling import abridged
 from softmax_jax.design.design import Design
 from softmax_jax.models.intervals import Sample, standard_error_of_mean
 from softmax_jax.runtime.compilation import compiled
-from softmax_jax.search.decisions import HeldOut
+from softmax_jax.search.fold_fits import HeldOut
 from softmax_jax.search.folds import Split
 
 # For each label, its score on one fold and the standard error of that over the fold's rows.
@@ -43,8 +43,8 @@ def scorable(
     if len(rare := np.flatnonzero(~with_events.any(axis=0))):
         names = abridged((repr(design.labels.names[j]) for j in rare), 5)
         notes.append(
-            f"No fold both trains on and scores a row with the label {names}, so that gets the "
-            "penalty that is best for all labels together."
+            f"The label {names} never occurs among both the training rows and the scored rows. So "
+            "it gets the penalty that is best for all labels together."
         )
     return found & with_events.any(axis=0)
 

@@ -22,7 +22,7 @@ def penalty_kind(options: CrossValidationOptions) -> str:
 
 
 def checked_terms(options: CrossValidationOptions) -> Strengths:
-    """The terms that any candidate has, as those that are not 0. Idle options are refused."""
+    """Strengths that are not 0 for each term that any candidate has. It refuses unused options."""
     kind, automatic = penalty_kind(options), is_automatic(options)
     one_of("penalty", kind, ("l2", "l1", "elasticnet"))
     if options.l1_ratio is not None and kind != "elasticnet":
@@ -47,14 +47,14 @@ def checked_terms(options: CrossValidationOptions) -> Strengths:
 
 
 def is_automatic(options: CrossValidationOptions) -> bool:
-    """Whether the paths are ours to choose, and so to extend."""
+    """Whether the user has left the penalties open. Only such paths are extended."""
     if options.regulariser is not None:
         return options.strength is None
     return options.l1 is None and options.l2 is None
 
 
 def listed_paths(options: CrossValidationOptions) -> list[Path]:
-    """The user's lists, crossed. Paths run along the regulariser, or else a list of l1 or of l2."""
+    """Every combination of the user's lists, as paths along the regulariser, l1 or else l2."""
     given = {name: getattr(options, name) for name in Strengths._fields}
     grid = {name: axis(name, 0 if values is None else values, 0) for name, values in given.items()}
     along = "l2" if len(grid["l1"]) == 1 else "l1"
@@ -65,24 +65,20 @@ def listed_paths(options: CrossValidationOptions) -> list[Path]:
     ]
 
 
-def paths_for(options: CrossValidationOptions, fold: TrainingSet, trainer: Trainer) -> list[Path]:
-    """The paths to begin with. An automatic one is made from all the rows."""
+def paths_for(
+    options: CrossValidationOptions, all_rows: TrainingSet, trainer: Trainer
+) -> list[Path]:
+    """The paths to begin with: the user's lists, or automatic ones."""
     if not is_automatic(options):
         return listed_paths(options)
     if options.regulariser is None:
         mixes = [Strengths(share, 1 - share) for share in _l1_shares(options)]
-        return [automatic_path(fold, trainer, mix, options.count) for mix in mixes]
-    own = automatic_path(fold, trainer, Strengths(strength=1), options.count)
+        return [automatic_path(all_rows, trainer, mix, options.count) for mix in mixes]
+    own = automatic_path(all_rows, trainer, Strengths(strength=1), options.count)
     return [
         [rest._replace(strength=point.strength) for point in own]
         for (rest,) in listed_paths(options)
     ]
-
-
-def path_count(options: CrossValidationOptions) -> int:
-    """How many paths `paths_for` gives."""
-    by_share = is_automatic(options) and options.regulariser is None
-    return len(_l1_shares(options) if by_share else listed_paths(options))
 
 
 def continued(end: Strengths, inner: Strengths, count: int) -> Path:

@@ -17,7 +17,7 @@ LOOSE_TOLERANCES = (1e-2, 1e-4)
 # A score may move by so many times √g of its size. One that counts errors moves in jumps.
 SMOOTH_LEEWAY, ROUGH_LEEWAY = 0.5, 2.0
 SMOOTH_METRICS = ("loss", "log_loss", "deviance")
-STANDARD_ERRORS = 10  # The size of a score near 0 is taken as so many.
+STANDARD_ERRORS = 10  # The size of a score near 0 counts as this many standard errors.
 # Multiplications in one pass for every point and fold. A smaller search is quick in any case.
 LEAST_WORK = 1e8
 
@@ -29,8 +29,13 @@ def pays(problem: Problem, fits: int) -> bool:
 
 
 def next_tolerance(reached: float, tol: float) -> float:
-    """The one to try after `reached`, on the way down to the user's."""
+    """The tolerance to try after `reached`, on the way down to the user's `tol`."""
     return max([tol, *(loose for loose in LOOSE_TOLERANCES if loose < reached)])
+
+
+def marked(trial: Row) -> Row:
+    """The row of a trial that was fitted to a looser tolerance than the user's."""
+    return trial | {"status": SCREENED} if trial["status"] == "converged" else trial
 
 
 def leeway(row: Row, trials: Table, ranking: Ranking) -> float:

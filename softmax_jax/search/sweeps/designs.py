@@ -10,14 +10,14 @@ from softmax_jax.design.held_out import load_data
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.fitting.methods import check_params
 from softmax_jax.options import SweepOptions
-from softmax_jax.search.sweeps.settings import SweepGrid
+from softmax_jax.search.sweeps.settings import Axes
 from softmax_jax.search.sweeps.trials import require_known_settings
 from softmax_jax.solvers.settings import require_read
 
 VALIDATION_FRACTION, DEMO_TEST_FRACTION = 0.1, 0.2
 
 
-def designs_for(axes: SweepGrid, options: SweepOptions) -> dict[str, Design]:
+def designs_for(axes: Axes, options: SweepOptions) -> dict[str, Design]:
     """A design for each label of a loss. They share their rows, features and labels."""
     (label, first), *others = axes.values["loss"].items()
     params = {name: values[0] for name, values in axes.params.items()}

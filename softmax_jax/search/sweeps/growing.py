@@ -16,7 +16,7 @@ from softmax_jax.runs.folder import GROWING_LISTS, finished_sweep
 from softmax_jax.runs.result import Result, Row, Table
 from softmax_jax.search.grid import axis, param_axes
 from softmax_jax.search.sweeps.labels import NOTHING, labelled
-from softmax_jax.search.sweeps.settings import SweepGrid, rates_by_label, seeds_of, stochastic
+from softmax_jax.search.sweeps.settings import Axes, rates_by_label, seeds_of, stochastic
 from softmax_jax.search.sweeps.trials import BUDGETS, LABELLED, listed_trials
 from softmax_jax.solvers import SGD
 from softmax_jax.solvers.settings import optimizer_for
@@ -61,13 +61,6 @@ def grown(options: SweepOptions) -> tuple[SweepOptions, Result | None]:
     return dataclasses.replace(options, **changes, seeds=seeds, seed=0), earlier
 
 
-def usual_values(options: SweepOptions, earlier: Result) -> Row:
-    """What a trial of the earlier sweep has on an axis that it lacked."""
-    axes = earlier.details["axes"]
-    usual = {name: axes[name][0] for name in GROWING_LISTS}
-    return _usual_params(options) | usual | {name: getattr(options, name) for name in BUDGETS}
-
-
 def _usual_params(options: SweepOptions) -> Row:
     solver = options.solver if isinstance(options.solver, SGD) else SGD()
     usual = {name: getattr(solver, name) for name in ("momentum", "weight_decay", "schedule")}
@@ -82,7 +75,7 @@ def _losses(options: SweepOptions) -> list[Loss]:
 
 def _joined_trials(options: SweepOptions, earlier: Result) -> Table:
     """The earlier settings as a list of trials, and then the new ones."""
-    given = SweepGrid(options).values
+    given = Axes(options).values
     names = list(itertools.takewhile(lambda name: name != "status", earlier.ranking[0]))
     own_solvers = set(earlier.details["axes"]["solver"]) - OPTIMIZERS.keys()
     trials = []
@@ -125,8 +118,11 @@ def _joined_axes(options: SweepOptions, axes: dict[str, Any]) -> dict[str, Any]:
     return changes | _hyperparameters(options, axes["params"], used)
 
 
-def earlier_trials(earlier: Result, settings: Table, usual: Row) -> dict[int, Table]:
+def earlier_trials(earlier: Result, settings: Table, options: SweepOptions) -> dict[int, Table]:
     """The earlier trials by the place of their setting, each with a column for every axis."""
+    # On an axis that the earlier sweep lacked, its trials had these values.
+    usual = _usual_params(options) | {name: getattr(options, name) for name in BUDGETS}
+    usual |= {name: earlier.details["axes"][name][0] for name in GROWING_LISTS}
 
     def key(row: Row) -> tuple[Any, ...]:
         values = ((name, row.get(name)) for name in settings[0])
@@ -146,14 +142,14 @@ def earlier_trials(earlier: Result, settings: Table, usual: Row) -> dict[int, Ta
 
 
 def _joined(earlier: list[Any], given: list[Any]) -> list[Any]:
-    """A list that has all the earlier values keeps its own order."""
+    """The values of both lists. A given list that has all earlier values keeps its order."""
     return given if set(earlier) <= set(given) else list(dict.fromkeys([*earlier, *given]))
 
 
 def _by_label(
     option: str, earlier: list[str], given: dict[str, Any], only_earlier: bool = False
 ) -> dict[str, Any]:
-    """A run folder holds no code, so an earlier function must be given again."""
+    """The joined values by label. A folder holds no code, so functions must be given again."""
     for name in set(earlier) - given.keys():  # A label gets a number once another has its name.
         numbered = [label for label in given if re.fullmatch(rf"{re.escape(name)}-\d+", label)]
         given = {name if label in numbered[:1] else label: value for label, value in given.items()}
@@ -201,9 +197,10 @@ def _selected(options: SweepOptions, earlier: Collection[str]) -> list[str] | No
 def _hyperparameters(
     options: SweepOptions, earlier: dict[str, list[Any]], solvers: list[SGD]
 ) -> dict[str, Any]:
-    """Their earlier values come first, because a run is known by the code of its first setting.
+    """The options for the joined hyperparameters.
 
-    On a new axis, that is the value which the earlier trials used, if `solvers` or the model did.
+    Earlier values come first, because a run is known by the code of its first setting. A new axis
+    begins with the value that the earlier trials used, if their `solvers` or their model read it.
     """
     usual, joined = _usual_params(options), dict(earlier)
     parts = *_losses(options), as_regulariser(options.regulariser)

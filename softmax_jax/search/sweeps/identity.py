@@ -2,47 +2,34 @@
 
 import collections
 import dataclasses
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from softmax_jax.design.anchors import GivenWeights, Initialiser
-from softmax_jax.design.design import Design, Strengths
+from softmax_jax.design.design import Strengths
 from softmax_jax.engine.curves import curve_settings
 from softmax_jax.errors import InputError, spelled
-from softmax_jax.options import SweepOptions
 from softmax_jax.runs.folder import GROWING_LISTS
 from softmax_jax.runs.identity import code_hash, described, digest_of
-from softmax_jax.runs.result import Result, Table
-from softmax_jax.search.sweeps.settings import SweepGrid
+from softmax_jax.runs.result import Result
+from softmax_jax.search.sweeps.plan import Plan
 
 
 @dataclasses.dataclass(frozen=True)
 class Identity:
-    """A sweep's settings, and hashes of whatever their labels do not tell.
+    """A sweep's settings, and hashes of whatever their labels do not tell."""
 
-    Attributes:
-        grid: The settings that `axes` has made.
-        designs: For each label of a loss.
-        starts: For each label of a start.
-        solver_code: The fingerprints of a user's code in the solvers, by its kind.
-    """
-
-    options: SweepOptions
-    axes: SweepGrid
-    grid: Table
-    designs: Mapping[str, Design]
-    starts: Mapping[str, GivenWeights | Initialiser | None]
-    solver_code: Mapping[str, str]
+    plan: Plan
 
     def settings(self) -> dict[str, Any]:
         """What run.json records."""
-        options, axes, values, design = self.options, self.axes, self._values, self._design
+        plan, values = self.plan, self._values
+        options, axes, design = plan.options, plan.axes, plan.design
         kinds, rates = axes.kinds(), list(self._rates().values())
         lists = {name: values(name) for name in GROWING_LISTS if name in axes.columns}
         has_code = any(solver.has_users_code for solver in kinds)
-        has_code |= any(code_hash(*own.parts) for own in self.designs.values())
+        has_code |= any(code_hash(*own.parts) for own in plan.designs.values())
+        code = digest_of(np.array(sorted(self._code().items()))) if has_code or lists else None
         usual = {name: getattr(kinds[0], name, None) for name in ("momentum", "schedule")}
         return {
             **options.settings("steps"),
@@ -64,20 +51,19 @@ class Identity:
             "epoch": "best" if options.epoch == "best" else None,
             **{name: getattr(options, name) or None for name in ("prune", "keep_models")},
             **lists,
-            "trials": digest_of(np.array(repr(self.grid))) if axes.listed else None,
-            "code": digest_of(np.array(sorted(self._code().items())))
-            if has_code or lists
-            else None,
+            "trials": digest_of(np.array(repr(plan.settings))) if axes.listed else None,
+            "code": code,
         }
 
     def details(self) -> dict[str, Any]:
         """What the result keeps for a later sweep."""
-        axes: dict[str, Any] = {name: list(self.axes.values[name]) for name in GROWING_LISTS}
-        axes |= {"loss": list(map(self._loss_name, self.designs)), "params": self.axes.params}
-        for name in ("batch_size", "schedule", *self._design.named(Strengths())):
+        plan = self.plan
+        axes: dict[str, Any] = {name: list(plan.axes.values[name]) for name in GROWING_LISTS}
+        axes |= {"loss": list(map(self._loss_name, plan.designs)), "params": plan.axes.params}
+        for name in ("batch_size", "schedule", *plan.design.named(Strengths())):
             axes[name] = self._values(name)
-        axes |= {"lr": self._rates(), "seed": self.axes.seeds}
-        return {"axes": axes, "code": self._code(), "listed": self.axes.listed}
+        axes |= {"lr": self._rates(), "seed": plan.seeds}
+        return {"axes": axes, "code": self._code(), "listed": plan.axes.listed}
 
     def require_same_code(self, earlier: Result) -> None:
         """Refuse to grow a sweep whose labels stood for something else."""
@@ -91,32 +77,34 @@ class Identity:
                 f"{spelled('out')}."
             )
 
-    @property
-    def _design(self) -> Design:
-        return next(iter(self.designs.values()))
-
     def _code(self) -> dict[str, str]:
-        code, features = dict(self.solver_code), self._design.features
-        for label, design in self.designs.items():
+        code, features = {}, self.plan.design.features
+        for setting, solver in zip(self.plan.settings, self.plan.solvers, strict=True):
+            if solver.fingerprint is not None:
+                labels = [value for value in setting.values() if isinstance(value, str | bool)]
+                kind = f"{solver.batch_size} {solver.epochs} {solver.steps} {labels}"
+                code[kind] = solver.fingerprint
+        for label, design in self.plan.designs.items():
             code[f"loss {self._loss_name(label)}"] = str(code_hash(*design.parts))
-        for label, start in self.starts.items():
+        for label, start in self.plan.starts.items():
             code[f"start {label}"] = digest_of(start.numbers()) if start else "zeros"
-        for label, solver in self.axes.values["solver"].items():
-            code[f"solver {label}"] = repr(described(solver))
+        for label, given in self.plan.axes.values["solver"].items():
+            code[f"solver {label}"] = repr(described(given))
         return code | {"features": f"{features.count} {features.centring}"}
 
     def _loss_name(self, label: str) -> str:
         """A loss's label. One that the targets chose has its own name."""
-        return self._design.loss.name if self.axes.values["loss"][label] is None else label
+        return self.plan.design.loss.name if self.plan.axes.values["loss"][label] is None else label
 
     def _values(self, name: str) -> list[Any]:
-        """Those that the settings have on an axis."""
-        return list(dict.fromkeys(one[name] for one in self.grid if one.get(name) is not None))
+        """The values that the settings have on an axis."""
+        values = dict.fromkeys(setting.get(name) for setting in self.plan.settings)
+        return [value for value in values if value is not None]
 
     def _rates(self) -> dict[str, list[float | None]]:
         """The learning rates of each optimizer."""
         rates = collections.defaultdict[str, dict[Any, None]](dict)
-        for setting in self.grid:
+        for setting in self.plan.settings:
             rates[setting["optimizer"]][setting["lr"]] = None
         return {optimizer: list(own) for optimizer, own in rates.items()}
 

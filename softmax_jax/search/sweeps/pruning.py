@@ -7,10 +7,12 @@ import numpy as np
 
 from softmax_jax.engine.epoch_runner import EpochRunner
 from softmax_jax.engine.monitor import Monitor
-from softmax_jax.runs.result import Row, Table
+from softmax_jax.runs.result import Row
 from softmax_jax.search.ranking import Ranking
+from softmax_jax.search.sweeps.batches import TrialGroup
 
-RUNGS = (0.1, 0.3)  # Trials are compared after these shares of their epochs.
+# A rung is an epoch after which settings are compared. They lie at these shares of all epochs.
+RUNGS = (0.1, 0.3)
 # A quarter of the settings go on. Among this many or fewer, half do.
 FEW_SETTINGS = 8
 
@@ -34,16 +36,21 @@ def standing(
     return ranking.key(setting | means | {"status": "running"})
 
 
-def worst(
-    settings: Table, runners: Sequence[EpochRunner], epoch: int, monitor: Monitor, ranking: Ranking
-) -> set[int]:
-    """The places of the settings to stop after an epoch. There is a runner for each seed.
+def stop_worst(
+    group: TrialGroup, runners: Sequence[EpochRunner], epoch: int, ranking: Ranking
+) -> None:
+    """Stop the trials that end after this epoch, if any do. There is a runner for each seed.
 
     The choice depends on the histories alone, so a resumed sweep makes it again in the same way.
     """
-    keys = {}
-    for place, setting in enumerate(settings):
-        histories = [runner.history_of(place)[:epoch] for runner in runners]
-        if all(len(history) == epoch for history in histories):
-            keys[place] = standing(setting, histories, monitor, ranking)
-    return set(sorted(keys, key=keys.__getitem__)[survivor_count(len(keys)) :])
+    stopped = set(range(group.size)) if epoch == group.last_epoch else set()
+    if epoch in group.rungs:
+        keys = {}
+        for place, setting in enumerate(group.trials[0]):
+            histories = [runner.history_of(place)[:epoch] for runner in runners]
+            if all(len(history) == epoch for history in histories):
+                keys[place] = standing(setting, histories, runners[0].monitor, ranking)
+        stopped = set(sorted(keys, key=keys.__getitem__)[survivor_count(len(keys)) :])
+    for runner in runners:
+        if stopped & set(runner.live):
+            runner.drop(stopped)

@@ -1,10 +1,13 @@
-"""The settings of a sweep, from its axes or its list of trials, and the solver for each."""
+"""The settings of a sweep, and the solver for each.
+
+A grid is one request, and a list of trials is a request for each trial. The settings are all the
+combinations of values that the requests ask for.
+"""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from softmax_jax.design.design import Design
@@ -25,15 +28,15 @@ USUAL = {"lr": log_range(0.001, 1, 7), "batch_size": [25, 100, 400]}
 
 
 class Part(NamedTuple):
-    """The share of a request that one solver takes, with the choices on each labelled axis."""
+    """A request with one of its solvers, and its choices on each axis that has labels."""
 
     request: Request
     solver: StochasticSolver
     choices: dict[str, list[Choice]]
 
 
-class SweepGrid:
-    """Refuses any setting that no training could use, or that none would read.
+class Axes:
+    """The values that a sweep's options ask for. An axis that no trial would read is refused.
 
     A setting is a row of numbers and labels. Where an axis does not apply, it has None.
 
@@ -64,7 +67,6 @@ class SweepGrid:
         self.params = _gathered(param_axes(request.params) for request in requests)
         self.penalties = _gathered(map(_penalties, requests))
         self.all_have_penalties = all(map(_penalties, requests))
-        self._fingerprints: dict[Any, str | None] = {}
         self._refuse_idle_axes()
 
     @property
@@ -87,26 +89,15 @@ class SweepGrid:
         """A setting's labels and budgets, even those that all share and so have no column."""
         return self._shared | {name: setting[name] for name in ("optimizer", *self.columns)}
 
-    def solver(self, setting: Row, seed: int = 0) -> StochasticSolver:
-        """That of one trial."""
-        solver = self._unchecked(setting)
-        fingerprint = self._fingerprints.get(jax.tree.structure(solver), solver.fingerprint)
-        return solver.replace(seed=seed, fingerprint=fingerprint)
+    def params_of(self, setting: Row) -> Row:
+        """The hyperparameters that apply to a setting."""
+        return {name: setting[name] for name in self.params if setting[name] is not None}
 
-    def check(self, settings: Table, fingerprinted: Callable[[Any], Any]) -> dict[str, str]:
-        """Check each setting's solver. Return the fingerprints of a user's code, by its kind."""
-        found, kinds = {}, []
-        for setting in settings:
-            solver = methods.checked_for_epochs(self._unchecked(setting))
-            if (structure := jax.tree.structure(solver)) not in self._fingerprints:
-                self._fingerprints[structure] = fingerprinted(solver).fingerprint
-                kinds.append(solver)
-            if (fingerprint := self._fingerprints[structure]) is not None:
-                choices = [value for value in setting.values() if isinstance(value, str | bool)]
-                found[f"{solver.batch_size} {solver.epochs} {solver.steps} {choices}"] = fingerprint
-        if any(self.seeds) and not any(map(callable, self.values["start"].values())):
-            _refuse_idle_seeds(kinds)
-        return found
+    def solver(self, setting: Row) -> StochasticSolver:
+        """A setting's solver, whose numbers have not been checked yet."""
+        solver = self._of_kind(self.labels(setting)).with_params(self.params_of(setting))
+        size = None if setting["batch_size"] == "full" else setting["batch_size"]
+        return solver.replace(batch_size=size, lr=setting["lr"] or solver.lr)
 
     def _columns(self, requests: Sequence[Request], options: SweepOptions) -> list[str]:
         """An axis has a column if it has several values, or if a listed trial sets it."""
@@ -136,7 +127,7 @@ class SweepGrid:
         return Part(request, solver, choices)
 
     def _optimizers(self, request: Request, solver: SGD) -> Any:
-        """Those that were given, or that the other options select."""
+        """The optimizers that were given, or else those that the other options select."""
         if "optimizer" in request.axes:
             return request.axes["optimizer"]
         if isinstance(rates := request.axes.get("lr"), Mapping):
@@ -146,7 +137,7 @@ class SweepGrid:
         return optimizer_for(request.named) if solver.optimizer == "sgd" else solver.optimizer
 
     def _kinds(self, part: Part) -> Table:
-        """The combinations of those labels that decide which numbers a trial reads."""
+        """The combinations of the labels that decide which hyperparameters a trial reads."""
         names = "solver", "optimizer", "schedule", "loss"
         return combinations({name: self._labels(part, name) for name in names})
 
@@ -184,14 +175,8 @@ class SweepGrid:
         changes |= {name: labels[name] for name in BUDGETS if labels[name] is not None}
         return solver.replace(**changes)
 
-    def _unchecked(self, setting: Row) -> StochasticSolver:
-        params = {name: setting[name] for name in self.params if setting[name] is not None}
-        solver = self._of_kind(self.labels(setting)).with_params(params)
-        size = None if setting["batch_size"] == "full" else setting["batch_size"]
-        return solver.replace(batch_size=size, lr=setting["lr"] or solver.lr)
-
     def _numbers(self, part: Part, name: str) -> Any:
-        """An axis as given; or else the solver's own value, for a trial or if it was set."""
+        """The given values. Without any, a grid takes the usual ones unless its solver has one."""
         if not isinstance(given := part.request.axes.get(name), Mapping | None):
             return given
         if self.listed or name in methods.changed_settings(part.solver):
@@ -199,7 +184,7 @@ class SweepGrid:
         return USUAL[name]
 
     def _rates(self, part: Part) -> Grid:
-        """For each of its optimizers. A finished one has the rate None."""
+        """The learning rates of each optimizer. A finished optax optimizer has the rate None."""
         optimizers, given = self.values["optimizer"], part.request.axes.get("lr")
         names = self._labels(part, "optimizer")
         finished = [name for name in names if has_own_rate(optimizers[name])]
@@ -270,12 +255,6 @@ def seeds_of(options: SweepOptions) -> list[int]:
     return seeds
 
 
-def _refuse_idle_seeds(solvers: Sequence[StochasticSolver]) -> None:
-    methods.refuse_idle_seed(solvers)
-    if not any(s.draws_from_seed or s.batch_size or s.sampling == "replacement" for s in solvers):
-        raise InputError("Every seed trains alike on the full batch. Leave out the seeds.")
-
-
 def _penalties(request: Request) -> Grid:
     return {name: axis(name, request.axes[name], 0) for name in PENALTIES if name in request.axes}
 
@@ -289,7 +268,7 @@ def _gathered(grids: Iterable[Grid]) -> Grid:
 
 
 def _usual_value(name: str, solver: StochasticSolver, design: Design) -> Any:
-    """That of a hyperparameter in a trial which does not set it. None leaves a function its own."""
+    """A hyperparameter's value in a trial that does not set it. None is a function's default."""
     if name == "label_smoothing":
         return 0.0
     if not (isinstance(solver, SGD) and callable(solver.optimizer)) and name in vars(solver):

@@ -31,11 +31,13 @@ class Request(NamedTuple):
 
 
 def sample(count: int, seed: int = 0, **settings: Any) -> Table:
-    """A list for `sweep(trials=...)` that covers some ranges more evenly than random draws do.
+    """Draw a list of settings for `sweep(trials=...)`, spread evenly over some ranges.
 
-    It is a scrambled Sobol sequence, so a longer list begins with the shorter one.
+    The list is a scrambled Sobol sequence, which leaves smaller holes than random draws do. A
+    longer list begins with the shorter one, so a sweep can grow.
 
-        sj.sample(32, lr=(1e-3, 1), batch_size=[16, 64], optimizer=["sgd", "adam"])
+        trials = sj.sample(32, lr=(1e-3, 1), batch_size=[16, 64], optimizer=["sgd", "adam"])
+        sj.sweep(X, y, trials=trials)
 
     Args:
         count: How many trials.
@@ -57,7 +59,7 @@ def sample(count: int, seed: int = 0, **settings: Any) -> Table:
 
 
 def requests_of(options: SweepOptions) -> list[Request]:
-    """One for each listed trial, or else one for the grid."""
+    """A request for each listed trial, or else one for the grid."""
     axes = {name: getattr(options, name) for name in AXES if options.is_set(name)}
     named = {*axes, *filter(options.is_set, HYPERPARAMETER_OPTIONS)}
     common = Request(axes, options.hyperparameters, named)
@@ -67,7 +69,7 @@ def requests_of(options: SweepOptions) -> list[Request]:
     overridden = {*common.axes, *common.params}.intersection(*trials)
     if overridden and not options.extend:
         raise InputError(
-            f"Every trial has its own {min(overridden)}, so that which is given beside "
+            f"Every trial has its own {min(overridden)}, so the value that is given beside "
             f"{spelled('trials')} would apply to none. Leave it out."
         )
     return [_with_trial(common, trial) for trial in trials]
