@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from softmax_jax.engine import outcome, snapshots, worker_sizes
-from softmax_jax.engine.monitor import BestEpochs, Monitor, Trial
+from softmax_jax.engine.monitor import Monitor, Trial
 from softmax_jax.engine.outcome import Outcome
 from softmax_jax.engine.trainer import Trainer
 from softmax_jax.engine.worker import Worker
@@ -57,8 +57,10 @@ class EpochRunner:
         self._monitored = on_device(list(monitor.monitored.values()))
         self._history: list[Float[np.ndarray, "trials columns"]] = []
         zero = np.zeros(problem.shape, problem.dtype)
-        self._starts = np.array([zero if t.start is None else t.start for t in trials], zero.dtype)
-        self._best = BestEpochs.before(self._starts) if monitor.options.epoch == "best" else None
+        # Each trial's start. If the best epoch is kept, its weights then take that place.
+        self._thetas = np.array([zero if t.start is None else t.start for t in trials], zero.dtype)
+        self._keeps_best = monitor.options.epoch == "best"
+        self._best_costs = np.full(len(trials), np.nan)
         self._workers: list[Worker] = []
         self._work_shown = 0
         if not self._restore():
@@ -127,8 +129,8 @@ class EpochRunner:
         arrays["history"] = np.array(self._history)
         if self.live:
             arrays |= snapshots.packed_run(self._live_run())
-        if self.live and self._best:
-            arrays |= {"best_costs": self._best.costs, "best_thetas": self._best.thetas}
+        if self.live and self._keeps_best:
+            arrays |= {"best_costs": self._best_costs, "best_thetas": self._thetas}
         header = {"live": self.live, "ended": list(self.outcomes), "worker_size": self._worker_size}
         checkpoints.save(self.name, header, arrays)
 
@@ -148,12 +150,15 @@ class EpochRunner:
         """Have a worker take an epoch, and write the rows of its trials. This runs on a thread."""
         places = worker.places
         if not self._history:
-            worker.start(self._starts[places])
+            worker.start(self._thetas[places])
         rows[places] = measured = worker.take_epoch()
-        if self._best:
-            self._best.update(places, self.monitor.costs(measured), worker.thetas())
+        if self._keeps_best:
+            costs = self.monitor.costs(measured)
+            is_better = ~(costs >= self._best_costs[places])  # A first epoch always is.
+            self._best_costs[places[is_better]] = costs[is_better]
+            self._thetas[places[is_better]] = worker.thetas()[is_better]
         if self.epoch + 1 == self.limit:
-            worker.check(self._best.thetas[places] if self._best else None)
+            worker.check(self._thetas[places] if self._keeps_best else None)
 
     def _end_epoch(self, rows: Float[np.ndarray, "trials columns"]) -> None:
         self._history.append(rows)
@@ -169,7 +174,7 @@ class EpochRunner:
 
     def _outcomes(self, run: Run) -> list[Outcome]:
         """The outcomes of the live trials, as they stand."""
-        thetas = self._best.thetas[self.live] if self._best else np.asarray(run.state.theta)
+        thetas = self._thetas[self.live] if self._keeps_best else np.asarray(run.state.theta)
         histories = np.array(self._history, float).swapaxes(0, 1)[self.live]
         curves = list(map(np.asarray, run.curves))
         return outcome.outcomes_of(thetas, run.progress, list(histories), curves)
@@ -189,11 +194,11 @@ class EpochRunner:
         self.outcomes = dict(zip(header["ended"], snapshots.unpacked_outcomes(arrays), strict=True))
         self._worker_size = header["worker_size"]  # Another size could round differently.
         if "best_costs" in arrays:
-            self._best = BestEpochs(np.array(arrays["best_costs"]), np.array(arrays["best_thetas"]))
+            self._best_costs[:], self._thetas[:] = arrays["best_costs"], arrays["best_thetas"]
         self._form_workers()
         if self.live:
             worker = self._workers[0]
-            run = snapshots.unpacked_run(worker.layout(self._starts[worker.places]), arrays)
+            run = snapshots.unpacked_run(worker.layout(self._thetas[worker.places]), arrays)
             self._form_workers(snapshots.on_host(run))
         self._show()
         return True

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from softmax_jax.core.named_metrics import ERROR
 from softmax_jax.core.problem import Problem
@@ -30,30 +30,6 @@ class Trial(NamedTuple):
     problem: Problem
     solver: StochasticSolver
     start: Theta | None
-
-
-@dataclasses.dataclass(frozen=True)
-class BestEpochs:
-    """For each trial, the lowest validation cost so far and the weights that had it."""
-
-    costs: Float[np.ndarray, " trials"]
-    thetas: Float[np.ndarray, "trials k d"]
-
-    @classmethod
-    def before(cls, starts: Float[np.ndarray, "trials k d"]) -> "BestEpochs":
-        """The start, before any epoch. A first epoch always replaces it."""
-        return cls(np.full(len(starts), np.nan), starts.copy())
-
-    def update(
-        self,
-        places: Int[np.ndarray, " some"],
-        costs: Float[np.ndarray, " some"],
-        thetas: Float[np.ndarray, "some k d"],
-    ) -> None:
-        """Keep the latest epoch of those trials for which it is the best so far."""
-        is_better = ~(costs >= self.costs[places])
-        self.costs[places[is_better]] = costs[is_better]
-        self.thetas[places[is_better]] = thetas[is_better]
 
 
 @dataclasses.dataclass(frozen=True)

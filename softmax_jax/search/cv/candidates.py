@@ -133,40 +133,38 @@ class Candidates:
         trainer: Trainer,
         tol: float,
     ) -> None:
-        """Fit some candidates of one path on every fold, to `tol`. Earlier fits are continued.
+        """Fit some new candidates of a path on every fold to `tol`, or continue an earlier one.
 
         The trainer has the user's tolerance. Fits that stop short of it are marked as screened.
         """
         points, count = [*map(Strengths.of, settings)], len(folds.splits)
-        first_trial = count * len(self.fitted)
         earlier = self.fitted.get((path, points[0]))
-        name = f"cv-{earlier.trials[0]['trial']}-to-{tol:g}" if earlier else f"cv-{first_trial}"
-        by_fold, means = [], list[Model | None]([None] * len(points))
+        first = earlier.trials[0]["trial"] if earlier else count * len(self.fitted)
+        name = f"cv-{first}-to-{tol:g}" if earlier else f"cv-{first}"
+        fits, means = [list[Fit]() for _ in points], dict[int, Model]()
         for fold, outcomes in folds.solve(points, start_of, trainer.replace(tol=tol), name):
-            by_fold.append(self._scored(fold, outcomes, count))
-            for place, outcome in enumerate(outcomes):
-                means[place] = _added(means[place], fold.train_set.model(outcome.theta), count)
+            for place, fit in enumerate(self._scored(fold, outcomes, count)):
+                fits[place].append(fit)
+                model = fold.train_set.model(fit.outcome.theta)
+                means[place] = _added(means.get(place), model, count)
 
-        for place, (own, mean) in enumerate(zip(settings, means, strict=True)):
-            assert mean is not None
-            fits, trials, histories, thetas = [fits[place] for fits in by_fold], [], [], []
-            for number, (outcome, scores, *_) in enumerate(fits):
-                trial = {"trial": first_trial + number * len(points) + place, **own, "fold": number}
+        for place, own in enumerate(settings):
+            trials, histories, thetas = [], [], []
+            for number, (outcome, scores, *_) in enumerate(fits[place]):
+                key, before = first + number * len(points) + place, Table()
                 if earlier:
-                    trial["trial"] = earlier.trials[number]["trial"]
-                histories.append(
-                    _history(trial, outcome, earlier.histories[number] if earlier else [])
-                )
-                is_loose = tol > trainer.tol and not _meets(outcome, trainer.tol, folds.design)
+                    key, before = earlier.trials[number]["trial"], earlier.histories[number]
+                trial = {"trial": key, **own, "fold": number}
+                histories.append(_history(trial, outcome, before))
                 trial = trial_row(trial, outcome, {"gap": outcome.gap} | scores)
+                is_loose = tol > trainer.tol and not _meets(outcome, trainer.tol, folds.design)
                 trials.append(screening.marked(trial) if is_loose else trial)
                 thetas.append(outcome.theta.astype(np.float32) if is_loose else outcome.theta)
-            row = self._row(own, trials, fits, folds.design) | {"path": path}
-            of_labels = [fit.of_labels for fit in fits if fit.of_labels is not None]
-            by_label = label_scores.over_folds(of_labels) if of_labels else None
-            self.fitted[path, points[place]] = Candidate(
-                own, row, tol, trials, histories, thetas, mean, by_label
-            )
+            row = self._row(own, trials, fits[place], folds.design) | {"path": path}
+            by_fold = [fit.of_labels for fit in fits[place] if fit.of_labels is not None]
+            of_labels = label_scores.over_folds(by_fold) if by_fold else None
+            candidate = Candidate(own, row, tol, trials, histories, thetas, means[place], of_labels)
+            self.fitted[path, points[place]] = candidate
 
     def _scored(self, fold: Fold, outcomes: list[Outcome], fold_count: int) -> list[Fit]:
         """One fold's fits along a path."""

@@ -43,6 +43,7 @@ class Axes:
     Attributes:
         values: For each of `LABELLED`, its values by their labels. A solver other than SGD has no
             optimizer, and puts its own label there.
+        first_solver: The first solver, before any axis has changed it.
         columns: Which of those axes and of `BUDGETS` the settings have, besides the optimizer.
         params: All values of each hyperparameter, the model's included.
         penalties: All values that were given for each term of the penalty.
@@ -54,6 +55,7 @@ class Axes:
         solvers = [choices_in("solver", one.axes.get("solver", "sgd")) for one in requests]
         self.values = {"solver": by_label("solver", [*itertools.chain(*solvers)])}
         self._solvers = {name: stochastic(given) for name, given in self.values["solver"].items()}
+        self.first_solver = next(iter(self._solvers.values()))
         self._parts = [
             self._part(request, label_in(self.values["solver"], given))
             for request, own in zip(requests, solvers, strict=True)
@@ -68,11 +70,6 @@ class Axes:
         self.penalties = _gathered(map(_penalties, requests))
         self.all_have_penalties = all(map(_penalties, requests))
         self._refuse_idle_axes()
-
-    @property
-    def solver_as_given(self) -> StochasticSolver:
-        """The first solver, before any axis has changed it."""
-        return next(iter(self._solvers.values()))
 
     def settings(self, designs: Mapping[str, Design]) -> Table:
         """Every setting, in order and without repeats. There is a design for each loss."""
@@ -111,12 +108,8 @@ class Axes:
     def _part(self, request: Request, name: str) -> Part:
         """An axis that is not given has the value that the solver came with."""
         solver, given = self._solvers[name], request.axes
-        usual = {
-            "sampling": solver.sampling,
-            "augment": solver.augment,
-            "start": None,
-            "loss": None,
-        }
+        usual: Row = {"sampling": solver.sampling, "augment": solver.augment}
+        usual |= {"start": None, "loss": None}
         choices = {axis: choices_in(axis, given.get(axis, value)) for axis, value in usual.items()}
         choices["solver"] = [(None, self.values["solver"][name])]
         choices |= {"optimizer": [(None, name)], "schedule": []}
