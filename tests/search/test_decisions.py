@@ -34,7 +34,9 @@ def test_the_threshold_is_best_on_the_validation_rows_and_is_saved(tmp_path):
     result = sj.fit(**RARE, validation=held, threshold="f1", out=tmp_path, report=False)
     model = sj.load_model(tmp_path)
     p, truth = model.predict_proba(held)[:, 1], held.left == "yes"
-    assert result.validation_f1 == pytest.approx(max(peer.f1_score(truth, p >= c) for c in set(p)))
+    precision, recall, _ = peer.precision_recall_curve(truth, p)
+    best = np.max(2 * precision * recall / np.maximum(precision + recall, 1e-300))
+    assert result.validation_f1 == pytest.approx(best)
     flagged = model.predict(TEST) == "yes"
     assert (flagged == (model.predict_proba(TEST)[:, 1] >= result.threshold)).all()
     assert result.test_f1 == pytest.approx(peer.f1_score(TEST.left == "yes", flagged))
