@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from softmax_jax.engine import outcome, snapshots, worker_sizes
-from softmax_jax.engine.monitor import BestEpochs, Monitor, Trial
+from softmax_jax.engine.monitor import Monitor, Trial
 from softmax_jax.engine.outcome import Outcome
 from softmax_jax.engine.trainer import Trainer
 from softmax_jax.engine.worker import Worker
@@ -20,16 +20,16 @@ from softmax_jax.solvers.stopping import Status, highest_sane
 
 
 class EpochRunner:
-    """Trials that share their minibatches, in a worker for each core. `take_epoch` moves them on.
+    """A batch of trials that share their minibatches, split among a worker for each core.
 
     Args:
-        name: That of its checkpoint.
-        width: Pad the trials to so many, to share the programs of a larger batch.
+        name: The name of its checkpoint.
+        width: The trials are padded to this number, to share the programs of a larger batch.
         survivors: How many will go on after the first `drop`, if there is to be one.
 
     Attributes:
         live: The places of the trials that have not ended.
-        outcomes: Those of the others, by their places.
+        outcomes: How the others ended, by their places.
     """
 
     def __init__(
@@ -45,27 +45,22 @@ class EpochRunner:
         problem, solver = trials[0].problem, trials[0].solver
         stop, recorder = solver.stopping_rule(problem, None, None), monitor.curves.recorder(solver)
         self._jobs = [
-            Job(
-                one.problem,
-                stop.replace(metrics=one.train_set.design.metrics),
-                one.solver,
-                recorder,
-            )
-            for one in trials
+            Job(problem, stop.replace(metrics=train_set.design.metrics), solver, recorder)
+            for train_set, problem, solver, _ in trials
         ]
         self.limit, self.is_threaded = int(stop.limit), worker_sizes.suits_threads(problem)
         self.live, self.outcomes = list(range(len(trials))), dict[int, Outcome]()
         width = max(width, len(trials))
-        self._alone, self._worker_size = (
-            width == 1,
-            worker_sizes.first_size(problem, width, survivors),
-        )
+        self._alone = width == 1
+        self._worker_size = worker_sizes.first_size(problem, width, survivors)
         self._batch = Batch(self._jobs[0]) if self._alone else Batch.of(self._jobs)
         self._monitored = on_device(list(monitor.monitored.values()))
         self._history: list[Float[np.ndarray, "trials columns"]] = []
         zero = np.zeros(problem.shape, problem.dtype)
-        self._starts = np.array([zero if t.start is None else t.start for t in trials], zero.dtype)
-        self._best = BestEpochs.before(self._starts) if monitor.options.epoch == "best" else None
+        # Each trial's start. If the best epoch is kept, its weights then take that place.
+        self._thetas = np.array([zero if t.start is None else t.start for t in trials], zero.dtype)
+        self._keeps_best = monitor.options.epoch == "best"
+        self._best_costs = np.full(len(trials), np.nan)
         self._workers: list[Worker] = []
         self._work_shown = 0
         if not self._restore():
@@ -94,7 +89,7 @@ class EpochRunner:
             one._end_epoch(rows)
 
     def history_of(self, place: int) -> Float[np.ndarray, "epochs columns"]:
-        """That of a trial, whether or not it has ended."""
+        """A trial's history so far, whether or not it has ended."""
         if place in self.outcomes:
             return self.outcomes[place].history
         return np.array([rows[place] for rows in self._history], float)
@@ -106,7 +101,7 @@ class EpochRunner:
     def drop(self, places: Collection[int]) -> None:
         """End some trials as `pruned`. The others form new workers, and end as they would have.
 
-        The history has their scores already, so the dropped get no check.
+        The history has their scores already, so the dropped trials get no check.
         """
         run = self._live_run()
         ceilings = highest_sane(run.progress)
@@ -134,8 +129,8 @@ class EpochRunner:
         arrays["history"] = np.array(self._history)
         if self.live:
             arrays |= snapshots.packed_run(self._live_run())
-        if self.live and self._best:
-            arrays |= {"best_costs": self._best.costs, "best_thetas": self._best.thetas}
+        if self.live and self._keeps_best:
+            arrays |= {"best_costs": self._best_costs, "best_thetas": self._thetas}
         header = {"live": self.live, "ended": list(self.outcomes), "worker_size": self._worker_size}
         checkpoints.save(self.name, header, arrays)
 
@@ -144,8 +139,8 @@ class EpochRunner:
         count, size, self._workers = len(self.live), self._worker_size, []
         size += 0 if self._alone else -size % trial_devices()
         # The last trial is repeated as padding.
-        seats = np.minimum(np.arange(math.ceil(count / size) * size), count - 1).reshape(-1, size)
-        for own in seats:
+        shares = np.minimum(np.arange(math.ceil(count / size) * size), count - 1).reshape(-1, size)
+        for own in shares:
             worker = Worker(self._batch, np.array(self.live)[own], self._jobs[0], self._monitored)
             self._workers.append(worker)
             if run is not None:
@@ -155,12 +150,15 @@ class EpochRunner:
         """Have a worker take an epoch, and write the rows of its trials. This runs on a thread."""
         places = worker.places
         if not self._history:
-            worker.start(self._starts[places])
+            worker.start(self._thetas[places])
         rows[places] = measured = worker.take_epoch()
-        if self._best:
-            self._best.update(places, self.monitor.costs(measured), worker.thetas())
+        if self._keeps_best:
+            costs = self.monitor.costs(measured)
+            is_better = ~(costs >= self._best_costs[places])  # A first epoch always is.
+            self._best_costs[places[is_better]] = costs[is_better]
+            self._thetas[places[is_better]] = worker.thetas()[is_better]
         if self.epoch + 1 == self.limit:
-            worker.check(self._best.thetas[places] if self._best else None)
+            worker.check(self._thetas[places] if self._keeps_best else None)
 
     def _end_epoch(self, rows: Float[np.ndarray, "trials columns"]) -> None:
         self._history.append(rows)
@@ -175,8 +173,8 @@ class EpochRunner:
         )
 
     def _outcomes(self, run: Run) -> list[Outcome]:
-        """Those of the live trials, as they stand."""
-        thetas = self._best.thetas[self.live] if self._best else np.asarray(run.state.theta)
+        """The outcomes of the live trials, as they stand."""
+        thetas = self._thetas[self.live] if self._keeps_best else np.asarray(run.state.theta)
         histories = np.array(self._history, float).swapaxes(0, 1)[self.live]
         curves = list(map(np.asarray, run.curves))
         return outcome.outcomes_of(thetas, run.progress, list(histories), curves)
@@ -196,11 +194,11 @@ class EpochRunner:
         self.outcomes = dict(zip(header["ended"], snapshots.unpacked_outcomes(arrays), strict=True))
         self._worker_size = header["worker_size"]  # Another size could round differently.
         if "best_costs" in arrays:
-            self._best = BestEpochs(np.array(arrays["best_costs"]), np.array(arrays["best_thetas"]))
+            self._best_costs[:], self._thetas[:] = arrays["best_costs"], arrays["best_thetas"]
         self._form_workers()
         if self.live:
             worker = self._workers[0]
-            run = snapshots.unpacked_run(worker.layout(self._starts[worker.places]), arrays)
+            run = snapshots.unpacked_run(worker.layout(self._thetas[worker.places]), arrays)
             self._form_workers(snapshots.on_host(run))
         self._show()
         return True

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from softmax_jax.core.named_metrics import ERROR
 from softmax_jax.core.problem import Problem
@@ -33,30 +33,6 @@ class Trial(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class BestEpochs:
-    """For each trial, the lowest validation cost so far and the weights that had it."""
-
-    costs: Float[np.ndarray, " trials"]
-    thetas: Float[np.ndarray, "trials k d"]
-
-    @classmethod
-    def before(cls, starts: Float[np.ndarray, "trials k d"]) -> "BestEpochs":
-        """Those of trials that have not begun. Any first epoch replaces them."""
-        return cls(np.full(len(starts), np.nan), starts.copy())
-
-    def update(
-        self,
-        places: Int[np.ndarray, " some"],
-        costs: Float[np.ndarray, " some"],
-        thetas: Float[np.ndarray, "some k d"],
-    ) -> None:
-        """Take in the latest epoch of some trials."""
-        is_better = ~(costs >= self.costs[places])
-        self.costs[places[is_better]] = costs[is_better]
-        self.thetas[places[is_better]] = thetas[is_better]
-
-
-@dataclasses.dataclass(frozen=True)
 class Monitor:
     """Scores some sets of rows after each epoch, for a single fit and for a sweep alike.
 
@@ -76,12 +52,9 @@ class Monitor:
         monitored: dict[str, Problem],
         solvers: Sequence[StochasticSolver],
     ) -> "Monitor":
-        """For the runs of some solvers on a fold."""
-        return cls(
-            train_set.design,
-            monitored,
-            Curves(train_set.design, monitored, train_set.unpenalised, solvers),
-        )
+        """A monitor for the runs of some solvers on one training set."""
+        design = train_set.design
+        return cls(design, monitored, Curves(design, monitored, train_set.unpenalised, solvers))
 
     def __post_init__(self) -> None:
         if self.options.epoch == "best" and "validation" not in self.monitored:
@@ -92,7 +65,7 @@ class Monitor:
 
     @property
     def options(self) -> EpochOptions:
-        """Those of the design."""
+        """The design's options."""
         assert isinstance(self.design.options, EpochOptions)
         return self.design.options
 
