@@ -20,7 +20,7 @@ from softmax_jax.data.labels import unseen
 from softmax_jax.data.labels.labels import learn_labels
 from softmax_jax.data.moments import moments, typical_values
 from softmax_jax.design import parts
-from softmax_jax.design.anchors import GivenWeights, Initialiser, given_weights
+from softmax_jax.design.given_weights import GivenWeights, Initialiser, given_weights
 from softmax_jax.design.held_out import target_kind
 from softmax_jax.design.links import link_of
 from softmax_jax.design.weights import bounds_of, class_weights, feature_groups, penalty_factors

@@ -18,9 +18,9 @@ from softmax_jax.data.array_kinds import is_sparse
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.moments import moments
 from softmax_jax.data.reading import listed
-from softmax_jax.design.anchors import GivenWeights, Initialiser
 from softmax_jax.design.coordinates import Coordinates, Theta
 from softmax_jax.design.design import Design, RowValues, Strengths, Vector
+from softmax_jax.design.given_weights import GivenWeights, Initialiser
 from softmax_jax.errors import InputError
 from softmax_jax.models.model import KEPT_READING, Model
 from softmax_jax.runtime.buffers import padded, with_weights
