@@ -91,11 +91,16 @@ class Solver(Pytree):
         return self.replace(**{name: params[name] for name in params.keys() & self.param_names})
 
     @property
+    def is_users_class(self) -> bool:
+        """Whether it is a user's subclass, of which nothing is known beyond its traits."""
+        return not type(self).__module__.startswith(f"{__package__}.")
+
+    @property
     def has_users_code(self) -> bool:
         """Whether it is a user's subclass, or holds a user's function or optimizer."""
-        own_class = not type(self).__module__.startswith(f"{__package__}.")
         settings = [one for one in vars(self).values() if not isinstance(one, jax.Array)]
-        return own_class or any(callable(one) or hasattr(one, "update") for one in settings)
+        holds_code = any(callable(one) or hasattr(one, "update") for one in settings)
+        return holds_code or self.is_users_class
 
     def tracing(self, problem: Problem) -> contextlib.AbstractContextManager[Self]:
         """The context in which the loop calls `init` and `step`, and the solver to call them on."""

@@ -134,7 +134,7 @@ def test_a_row_that_overflows_is_harmless_without_weight_and_never_skipped_with_
 
 @pytest.fixture(autouse=True)
 def two_cores(monkeypatch):
-    """With more, the teams would be too small for blocks."""
+    """With more, each worker would have too few trials for blocks."""
     monkeypatch.setattr(threads, "cores", lambda: 2)
 
 

@@ -102,6 +102,10 @@ class Block(NamedTuple):
         d, v = self.curvature(loss, H)
         return self.weighted(d if v is None else jnp.maximum(d - v * v, 0))
 
+    def for_weights(self, G: Float[Array, "k b"]) -> Float[Array, "r b"]:
+        """Slopes in the outputs, summed over those outputs that share their weights."""
+        return G.sum(axis=0, keepdims=True) if self.shared_weights else G
+
     def pull_back(
         self, G: Float[Array, "k b"], squared: bool = False
     ) -> tuple[Float[Array, "r n"], Float[Array, " k"]]:
@@ -109,7 +113,7 @@ class Block(NamedTuple):
 
         With `squared`, X's entries are: that is the rule for the Hessian's diagonal.
         """
-        of_weights = G.sum(axis=0, keepdims=True) if self.shared_weights else G
+        of_weights = self.for_weights(G)
         if isinstance(self.X, SparseRows):
             return self.X.pull_back(of_weights, squared), G.sum(axis=1)
         return products.backward(of_weights, self.X**2 if squared else self.X), G.sum(axis=1)

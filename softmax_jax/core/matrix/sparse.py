@@ -44,9 +44,9 @@ class Runs(Pytree):
 
     def times(self, A: Float[Array, "k p"], power: int = 1) -> Float[Array, "runs k"]:
         """Each run's product with each row of A."""
-        values, table = self.values.astype(A.dtype) ** power, jax.lax.optimization_barrier(A.T)
+        values = self.values.astype(A.dtype) ** power
         terms = (
-            values[i][:, None] * table.at[self.places[i]].get(mode="promise_in_bounds")
+            values[i][:, None] * A.T.at[self.places[i]].get(mode="promise_in_bounds")
             for i in range(RUN)
         )
         return functools.reduce(jnp.add, terms)

@@ -13,8 +13,6 @@ from softmax_jax.solvers.base import Solver
 from softmax_jax.solvers.stochastic.blocked import BlockedSGD
 from softmax_jax.solvers.stochastic.sgd import SGD
 
-# The parts of the state that each linear optimizer has: the weights, and perhaps a velocity.
-STATE_PARTS = {"sgd": 1, "momentum": 2, "nesterov": 2}
 LEAST_GAIN = 1.15  # Blocked steps take longer to compile.
 SPARSE_PASSES = 6  # A sparse product scales and transposes all the weights that it reads or writes.
 NARROW_PRODUCT = 2  # A product with a few rows costs so many times its multiplications.
@@ -43,11 +41,10 @@ ACCELERATOR = Device((128, 256, 512, 1024), part_rows=1024, per_weight=60, per_s
 
 def may_block(solver: Solver, problem: Problem) -> bool:
     """Whether the steps are linear in the gradients, and small enough to share a block."""
-    if type(solver) is not SGD or solver.augment is not None:
+    if not (isinstance(solver, SGD) and solver.linear_parts and solver.batches_at_once == 1):
         return False
     penalty = problem.penalty
-    is_linear = isinstance(solver.optimizer, str) and solver.optimizer in STATE_PARTS
-    is_linear &= not penalty.has_kinks and penalty.regulariser is None
+    is_linear = not penalty.has_kinks and penalty.regulariser is None
     is_linear &= penalty.l2 is None or jnp.ndim(penalty.l2) == 0
     is_plain = problem.mesh is None and not problem.autodiff
     is_plain &= problem.dtype == problem.matrix.product_dtype
@@ -84,7 +81,7 @@ def _choices(solver: SGD, problem: Problem) -> list[tuple[int, ...]]:
 
 
 def _direct_cost(solver: SGD, problem: Problem, trials: int) -> float:
-    size, parts = solver.rows_per_update(problem), STATE_PARTS[str(solver.optimizer)]
+    size, parts = solver.rows_per_update(problem), solver.linear_parts
     products, per_weight = _weight_costs(problem)
     if size == 1 and not problem.matrix.sparse:  # The compiler fuses that product with the update.
         per_weight /= 3
@@ -94,7 +91,7 @@ def _direct_cost(solver: SGD, problem: Problem, trials: int) -> float:
 
 def _cost(solver: SGD, problem: Problem, trials: int, levels: tuple[int, ...]) -> float:
     """The products with the weights, the Gram matrix, and the steps within a block."""
-    size, parts = solver.rows_per_update(problem), STATE_PARTS[str(solver.optimizer)]
+    size, parts = solver.rows_per_update(problem), solver.linear_parts
     products, per_weight = _weight_costs(problem)
     outputs, rows = parts * trials * problem.shape[0], levels[0] * size
     gram: float = NARROW_PRODUCT * rows

@@ -59,7 +59,7 @@ class Change(NamedTuple):
 
 
 class Steps(NamedTuple):
-    """Consecutive minibatches, as all that their steps need to know.
+    """Consecutive minibatches, with all that their steps need to know.
 
     Attributes:
         block: Their targets, shares and offsets.
@@ -148,7 +148,7 @@ class BlockedSGD(SGD):
         The optimizer is linear and treats each weight alone. So this is its step on unit vectors.
         """
         weight, *velocity, slope = jnp.eye(parts + 1, dtype=problem.dtype)
-        optimizer, params = self.adapter(problem, number).optimizer, (weight, weight)
+        optimizer, params = self.optimizer_at(problem, number), (weight, weight)
         memory = optimizer.init(params)
         memory = optax.tree.set(memory, trace=(*velocity, *velocity)) if velocity else memory
         slopes = problem.penalty.smooth_gradient(weight, slope), slope
@@ -220,8 +220,7 @@ def _one_step(
     slopes = block.slopes(loss, H if block.offset is None else H + block.offset)
     if intercepts:
         intercepts = _moved(intercepts, step.for_intercepts[0], (*intercepts, slopes.sum(axis=1)))
-    slopes = slopes.sum(axis=0, keepdims=True) if block.shared_weights else slopes
-    of_rows = tuple(factor * slopes for factor in matrix[:, -1])
+    of_rows = tuple(factor * block.for_weights(slopes) for factor in matrix[:, -1])
     return Change(matrix[:, :-1] if forgets else None, of_rows), intercepts
 
 

@@ -4,7 +4,6 @@ Most optimizers move the weights that they are given. A few keep a second set, a
 which should be scored and saved.
 """
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -35,52 +34,49 @@ def has_own_rate(optimizer: object) -> bool:
     return hasattr(optimizer, "init") and hasattr(optimizer, "update") and not callable(optimizer)
 
 
-@dataclasses.dataclass(frozen=True)
-class Adapter:
-    """A finished optimizer, given the extra arguments that its kind asks for."""
+def in_usual_form(optimizer: Any) -> Any:
+    """`MultiSteps` as a pair of functions, which all other finished optimizers are already."""
+    if isinstance(optimizer, optax.MultiSteps):
+        return optax.GradientTransformationExtraArgs(optimizer.init, optimizer.update)
+    return optimizer
 
-    optimizer: Any
 
-    def init(self, params: Params) -> tuple[Iterate, optax.OptState]:
-        """The first iterate and the optimizer's state."""
-        if not has_own_rate(self.optimizer):
-            raise TypeError(f"it returns a {type(self.optimizer).__name__}, not an optax optimizer")
-        state = jax.tree.map(jnp.asarray, self.optimizer.init(params))
-        if _parts(state, DifferentiallyPrivateAggregateState):
-            raise ValueError("it needs a gradient per example, and training has one per batch")
-        if isinstance(_second_set(state), optax.LookaheadState):
-            return optax.LookaheadParams.init_synced(params), state
-        return params, state
+def init(optimizer: Any, params: Params) -> tuple[Iterate, optax.OptState]:
+    """The first iterate and the optimizer's state."""
+    if not has_own_rate(optimizer):
+        raise TypeError(f"it returns a {type(optimizer).__name__}, not an optax optimizer")
+    state = jax.tree.map(jnp.asarray, optimizer.init(params))
+    if _parts(state, DifferentiallyPrivateAggregateState):
+        raise ValueError("it needs a gradient per example, and training has one per batch")
+    if isinstance(second_set(state), optax.LookaheadState):
+        return optax.LookaheadParams.init_synced(params), state
+    return params, state
 
-    def update(
-        self,
-        iterate: Iterate,
-        state: optax.OptState,
-        value_and_slope: Callable[[Params], tuple[Scalar, Params]],
-    ) -> tuple[Iterate, optax.OptState]:
-        """The iterate and the state after one batch."""
-        ahead = isinstance(iterate, optax.LookaheadParams)
-        value, slope = value_and_slope(iterate.fast if ahead else iterate)
-        # Line searches and SAM refuse any argument that they do not know.
-        extra: dict[str, Any]
-        if _parts(state, SAMState):
-            extra = {"grad_fn": lambda params, _: value_and_slope(params)[1]}
-        elif _parts(state, SophiaState):
-            extra = {"value": value, "obj_fn": lambda params: value_and_slope(params)[0]}
-        else:
-            extra = {"value": value, "grad": slope, "value_fn": lambda p: value_and_slope(p)[0]}
-        optimizer = self.optimizer
-        if isinstance(optimizer, optax.MultiSteps):
-            optimizer = optax.GradientTransformationExtraArgs(optimizer.init, optimizer.update)
-        change, moved = optax.with_extra_args_support(optimizer).update(
-            slope, state, iterate, **extra
-        )
-        return jax.tree.map(_added, iterate, change), jax.tree.map(_in_type_of, state, moved)
+
+def update(
+    optimizer: Any,
+    iterate: Iterate,
+    state: optax.OptState,
+    value_and_slope: Callable[[Params], tuple[Scalar, Params]],
+) -> tuple[Iterate, optax.OptState]:
+    """The iterate and the state after one batch."""
+    ahead = isinstance(iterate, optax.LookaheadParams)
+    value, slope = value_and_slope(iterate.fast if ahead else iterate)
+    # Line searches and SAM refuse any argument that they do not know.
+    extra: dict[str, Any]
+    if _parts(state, SAMState):
+        extra = {"grad_fn": lambda params, _: value_and_slope(params)[1]}
+    elif _parts(state, SophiaState):
+        extra = {"value": value, "obj_fn": lambda params: value_and_slope(params)[0]}
+    else:
+        extra = {"value": value, "grad": slope, "value_fn": lambda p: value_and_slope(p)[0]}
+    change, moved = optax.with_extra_args_support(optimizer).update(slope, state, iterate, **extra)
+    return jax.tree.map(_added, iterate, change), jax.tree.map(_in_type_of, state, moved)
 
 
 def answer(iterate: Iterate, state: optax.OptState) -> Params:
     """The weights to score and to save."""
-    match second := _second_set(state):
+    match second := second_set(state):
         case optax.LookaheadState():
             return iterate.slow
         case ScheduleFreeState():
@@ -91,15 +87,10 @@ def answer(iterate: Iterate, state: optax.OptState) -> Params:
     return iterate
 
 
-def answers_with_its_iterate(state: optax.OptState) -> bool:
-    """Whether `answer` is the iterate itself, so that one copy of the weights is enough."""
-    return _second_set(state) is None
-
-
-def _second_set(state: optax.OptState) -> Any:
+def second_set(state: optax.OptState) -> Any:
     """The part of a state that belongs to an optimizer with two sets of weights, or None."""
     found = _parts(state, TWO_SETS_OF_WEIGHTS)
-    if len(found) > 1 or (found and _second_set(tuple(found[0])) is not None):
+    if len(found) > 1 or (found and second_set(tuple(found[0])) is not None):
         raise ValueError("it combines several of lookahead, schedule_free and sam")
     return found[0] if found else None
 

@@ -17,14 +17,9 @@ from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import static
 from softmax_jax.errors import InputError, blamed_on, one_of, spelled
 from softmax_jax.solvers.state import State
+from softmax_jax.solvers.stochastic import optax_adapter
 from softmax_jax.solvers.stochastic.minibatches import Minibatch
-from softmax_jax.solvers.stochastic.optax_adapter import (
-    Adapter,
-    Params,
-    answer,
-    answers_with_its_iterate,
-    has_own_rate,
-)
+from softmax_jax.solvers.stochastic.optax_adapter import Params, has_own_rate, in_usual_form
 from softmax_jax.solvers.stochastic.solver import StochasticSolver
 
 # A name; a function of the learning rate, such as optax.adamw; or a finished optax optimizer.
@@ -36,23 +31,14 @@ ADAM_DECAY, ADAM_EPSILON, ADAGRAD_EPSILON = 0.999, 1e-8, 1e-7
 # Added under Adam's square root, whose slope at 0 would make a gradient through training NaN.
 ADAM_LEAST_SQUARE = 1e-36
 USUAL_MOMENTUM, USUAL_WEIGHT_DECAY = 0.9, 0.01
-
-
-def _adam(lr: Any, momentum: Any) -> optax.GradientTransformation:
-    return optax.adam(lr, b1=momentum, b2=ADAM_DECAY, eps=ADAM_EPSILON, eps_root=ADAM_LEAST_SQUARE)
+ADAM_CONSTANTS: Any = {"b2": ADAM_DECAY, "eps": ADAM_EPSILON, "eps_root": ADAM_LEAST_SQUARE}
 
 
 def _adamw(lr: Any, momentum: Any, weight_decay: Any) -> optax.GradientTransformation:
-    """The decay leaves the intercepts alone, as every penalty does."""
-    return optax.adamw(
-        lr,
-        b1=momentum,
-        b2=ADAM_DECAY,
-        eps=ADAM_EPSILON,
-        eps_root=ADAM_LEAST_SQUARE,
-        weight_decay=weight_decay,
-        mask=lambda params: (True, None if params[1] is None else False),
-    )
+    def is_decayed(params: Params) -> Any:  # The intercepts are left alone, as by every penalty.
+        return True, None if params[1] is None else False
+
+    return optax.adamw(lr, momentum, **ADAM_CONSTANTS, weight_decay=weight_decay, mask=is_decayed)
 
 
 # Each takes the learning rate, and those of SGD's settings that it names.
@@ -60,12 +46,13 @@ OPTIMIZERS: dict[str, Callable[..., optax.GradientTransformation]] = {
     "sgd": lambda lr: optax.sgd(lr),
     "momentum": lambda lr, momentum: optax.sgd(lr, momentum),
     "nesterov": lambda lr, momentum: optax.sgd(lr, momentum, nesterov=True),
-    "adam": _adam,
+    "adam": lambda lr, momentum: optax.adam(lr, momentum, **ADAM_CONSTANTS),
     "adamw": _adamw,
     "adagrad": lambda lr: optax.adagrad(lr, eps=ADAGRAD_EPSILON),
 }
-SETTINGS_READ = {name: keywords_of(make, 1) for name, make in OPTIMIZERS.items()}
-ADAPTIVE = ("adam", "adamw", "adagrad")
+# Those whose steps are linear in the gradients, with the parts of their state: the weights, and
+# perhaps a velocity. The others adapt the length of the step to each weight.
+LINEAR_PARTS = {"sgd": 1, "momentum": 2, "nesterov": 2}
 
 SCHEDULES: dict[str, Callable[[Array, Array], ArrayLike]] = {
     "constant": lambda step, steps: 1.0,
@@ -104,10 +91,7 @@ class SGD(StochasticSolver):
     name = "sgd"
 
     def __post_init__(self) -> None:
-        if isinstance(made := self.optimizer, optax.MultiSteps):
-            # In the form of all other finished optimizers, which a run folder can record.
-            finished = optax.GradientTransformationExtraArgs(made.init, made.update)
-            object.__setattr__(self, "optimizer", finished)
+        object.__setattr__(self, "optimizer", in_usual_form(self.optimizer))  # For run folders.
 
     @property
     def param_names(self) -> set[str]:
@@ -115,11 +99,17 @@ class SGD(StochasticSolver):
 
     @property
     def can_pause(self) -> bool:
-        return type(self).step is SGD.step
+        return type(self).step is SGD.step  # A subclass's own step may do more than an epoch.
 
     @property
     def reads_rows(self) -> bool:
-        return self.augment is not None or type(self) is not SGD
+        return self.augment is not None or self.is_users_class
+
+    @property
+    def linear_parts(self) -> int:
+        """How many parts its state has if its steps are linear in the gradients, and else 0."""
+        is_plain = isinstance(self.optimizer, str) and not self.reads_rows
+        return LINEAR_PARTS.get(str(self.optimizer), 0) if is_plain else 0
 
     @property
     def draws_from_seed(self) -> bool:
@@ -150,7 +140,7 @@ class SGD(StochasticSolver):
             _require_name("schedule", self.schedule, SCHEDULES, "a function (step, steps)")
         if not callable(self.optimizer) and not has_own_rate(self.optimizer):
             _require_name("optimizer", self.optimizer, OPTIMIZERS, "an optax optimizer")
-            if problem.penalty.has_regulariser_prox and self.optimizer in ADAPTIVE:
+            if problem.penalty.has_regulariser_prox and self.optimizer not in LINEAR_PARTS:
                 raise InputError(
                     f"A regulariser's prox takes one step length, but {self.optimizer} has one per "
                     "weight. Use the optimizer sgd, momentum or nesterov."
@@ -167,17 +157,18 @@ class SGD(StochasticSolver):
             )
 
     def init(self, problem: Problem, theta: Theta) -> State:
-        params = self._turned(problem.split(theta))
+        params = self._transposed(problem.split(theta))
         with self._refusing():
-            iterate, memory = self.adapter(problem, jnp.int32(0)).init(params)
-        return State.at(theta, (None if answers_with_its_iterate(memory) else iterate, memory))
+            iterate, memory = optax_adapter.init(self.optimizer_at(problem, jnp.int32(0)), params)
+        is_theta = optax_adapter.second_set(memory) is None  # Then one copy of it is enough.
+        return State.at(theta, (None if is_theta else iterate, memory))
 
     def step(self, problem: Problem, state: State) -> State:
         kept, memory = state.memory
-        start = kept or self._turned(problem.split(state.theta)), memory
+        start = kept or self._transposed(problem.split(state.theta)), memory
         iterate, memory = self.epoch(problem, state, self._update, start)
         with self._refusing():
-            theta = problem.join(*self._turned(answer(iterate, memory)))
+            theta = problem.join(*self._transposed(optax_adapter.answer(iterate, memory)))
         memory = (None if kept is None else iterate, memory)
         return state.replace(theta=theta, memory=memory, passes=state.passes + 1)
 
@@ -185,19 +176,20 @@ class SGD(StochasticSolver):
         problem, penalty = batch.problem, batch.problem.penalty
 
         def value_and_slope(params: Params) -> tuple[Scalar, Params]:
-            W, b = self._turned(params)
+            W, b = self._transposed(params)
             loss, (dW, db) = batch.terms(W, b)
             slope = penalty.smooth_gradient(W, dW), None if b is None else db
-            return loss + penalty.smooth_value(W), self._turned(slope)
+            return loss + penalty.smooth_value(W), self._transposed(slope)
 
         with self._refusing():
-            iterate, memory = self.adapter(problem, batch.number).update(*carry, value_and_slope)
+            optimizer = self.optimizer_at(problem, batch.number)
+            iterate, memory = optax_adapter.update(optimizer, *carry, value_and_slope)
         if penalty.has_kinks or penalty.has_regulariser_prox:
             W, b = iterate
             iterate = penalty.prox(W, self._step_length(problem, memory, batch.number)), b
         return iterate, memory
 
-    def _turned(self, params: Params) -> Params:
+    def _transposed(self, params: Params) -> Params:
         """From the layout of θ to that of the optimizer, or back.
 
         A user's optimizer may read shapes, so it gets W as n × k. The named ones treat each weight
@@ -208,9 +200,8 @@ class SGD(StochasticSolver):
 
     def _named_settings(self) -> set[str]:
         """Which of `momentum` and `weight_decay` an optimizer that is given by name reads."""
-        return (
-            SETTINGS_READ.get(self.optimizer, set()) if isinstance(self.optimizer, str) else set()
-        )
+        is_named = isinstance(self.optimizer, str) and self.optimizer in OPTIMIZERS
+        return keywords_of(OPTIMIZERS[str(self.optimizer)], 1) if is_named else set()
 
     def _users_keywords(self) -> set[str]:
         functions = (self.optimizer, 1), (self.schedule, 2)
@@ -232,10 +223,10 @@ class SGD(StochasticSolver):
                 raise ValueError(f"it returns an array of shape {shape}")
             return jnp.asarray(self.lr * factor, problem.dtype)
 
-    def adapter(self, problem: Problem, count: Int[Array, ""]) -> Adapter:
-        """The optimizer for the batch of this number."""
+    def optimizer_at(self, problem: Problem, count: Int[Array, ""]) -> Any:
+        """The finished optax optimizer for the batch of this number."""
         if has_own_rate(self.optimizer):
-            return Adapter(self.optimizer)
+            return self.optimizer
         rate = self._rate(problem, count)
         make, params = self.optimizer, self.params
         # As a function, because some optimizers store a number once. It ignores their own count,
@@ -247,7 +238,7 @@ class SGD(StochasticSolver):
         keywords = keywords_for(make, params, problem.dtype)
         if self._optimizer_takes_key:
             keywords["key"] = jax.random.key(self.seed)
-        return Adapter(make(lr, **keywords))
+        return in_usual_form(make(lr, **keywords))
 
     def _step_length(self, problem: Problem, memory: Any, count: Int[Array, ""]) -> Array:
         """How far a steady gradient of 1 moves each weight in a step.
