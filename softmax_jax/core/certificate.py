@@ -15,20 +15,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from softmax_jax.core.curvature import (
-    block_hessian,
-    newton_step,
-    shared_weights_hessian,
-    solve_semidefinite,
-)
+from softmax_jax.core.curvature import block_hessian, newton_step, shared_weights_hessian
+from softmax_jax.core.linear_systems import solve_semidefinite
 from softmax_jax.core.losses import Loss, Scalar, largest
-from softmax_jax.core.matrix.block import Block
+from softmax_jax.core.matrix.block import Block, Columns
 from softmax_jax.core.penalty import Penalty, soft_threshold
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.softmax import require_shape
 from softmax_jax.errors import InputError
-
-Columns = Float[Array, "k b"]  # One for each row of a block.
 
 # A constraint holds if it is met to this many roundings of the terms that it sums.
 ROUNDINGS = 256
@@ -37,7 +31,7 @@ UNRESOLVED = 1000  # The gap includes this many times the decrease that a step h
 MOST_CG_STEPS = 500
 # The factor c that shrinks u is found by bisection on log(1/c − 1). At these ends c rounds to 1
 # and to 0, and after these steps 1 − c is within 2% of the least that will do.
-LOG_ODDS_REACH, BISECTIONS = 38.0, 12
+LARGEST_LOG_ODDS, BISECTIONS = 38.0, 12
 
 
 def certifiable(problem: Problem) -> bool:
@@ -57,11 +51,10 @@ def duality_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
     if not certifiable(problem):
         raise InputError("A duality gap needs the conjugates of the loss and of any regulariser.")
     elastic_net, conjugate = penalty.elastic_net, loss.conjugate_of
-    (W, b), m = problem.split(theta), problem.real_rows
-    step = _free_step(problem, theta)
+    m, step = problem.real_rows, _free_step(problem, theta)
 
-    def block_part(block: Block) -> tuple[Float[Array, " 3"], Theta, Float[Array, "1 f"]]:
-        H, free_part = block.outputs(W, b), _free_features(problem, block)
+    def block_part(block: Block, H: Columns) -> tuple[Array, Theta, Float[Array, "1 f"]]:
+        free_part = _free_features(problem, block)
         change = free_part.changes(*problem.split(step))
         U = _dual_points(loss, block, H, change)
         # ℓ*(0) is minus the lowest loss, so a stated lower bound spares its computation.
@@ -80,10 +73,10 @@ def duality_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
             # loss cannot be granted that: on its plateau, this rounding could hide the slope.
             rounded = STEP_ROUNDINGS * abs(jnp.where(block.share > 0, change, 0)).max()
             sizes = jnp.maximum(sizes, (block.share * rounded).astype(sizes.dtype))
-        squares = problem.join(*free_part.pull_back((sizes * m) ** 2, squared=True))
-        return sums.sum(axis=1), problem.join(*block.pull_back(U)), squares
+        squares = problem.pull_back(free_part, (sizes * m) ** 2, squared=True)
+        return sums.sum(axis=1), problem.pull_back(block, U), squares
 
-    (mean_loss, mean_conjugate, conjugate_at_zero), V, squares = problem.sum_blocks(block_part)
+    (mean_loss, mean_conjugate, conjugate_at_zero), V, squares = problem.sum_at(theta, block_part)
     if problem.origin is not None:
         mean_conjugate -= jnp.sum(V * jnp.asarray(problem.origin, V.dtype))
     objective, slope = mean_loss + penalty.value(theta), elastic_net.subgradient(theta, V)
@@ -164,10 +157,9 @@ def _bound_with_regulariser(
         finite = jnp.isfinite(penalty.regulariser_conjugate(jax.nn.sigmoid(-middle) * rest))
         return jnp.where(finite, outside, middle), jnp.where(finite, middle, inside)
 
-    reach = jnp.asarray(LOG_ODDS_REACH, V.dtype)
-    c = jax.nn.sigmoid(-jax.lax.fori_loop(0, BISECTIONS, halve, (-reach, reach))[1])
+    end = jnp.asarray(LARGEST_LOG_ODDS, V.dtype)
+    c = jax.nn.sigmoid(-jax.lax.fori_loop(0, BISECTIONS, halve, (-end, end))[1])
     conjugates = c * c * ridge.smooth_value(theta) + penalty.regulariser_conjugate(c * rest)
-
     return c * loss_part + jnp.where(c < 1, (1 - c) * floor, 0) - conjugates
 
 
@@ -225,31 +217,28 @@ def _only(theta: Theta, columns: np.ndarray) -> Theta:
 def _free_step(problem: Problem, theta: Theta) -> Float[Array, "k f"]:
     """The Newton step of the objective in the unpenalised entries that no bound blocks."""
     loss, penalty, free = problem.loss, problem.theta_penalty, _free_columns(problem)
-    W, b = problem.split(theta)
 
-    def slopes(block: Block, H: Columns) -> Columns:
-        return _summing_to_zero(loss, H, block.slopes(loss, H))
+    def gradient(block: Block, H: Columns) -> Float[Array, "k f"]:
+        slopes = _summing_to_zero(loss, H, block.slopes(loss, H))
+        return problem.pull_back(_free_features(problem, block), slopes)
 
-    def value_and_gradient(block: Block) -> tuple[Scalar, Theta]:
-        H = block.outputs(W, b)
-        return block.losses(loss, H).sum(), problem.join(*block.pull_back(slopes(block, H)))
-
-    def gradient_and_hessian(block: Block) -> tuple[Float[Array, "k f"], Float[Array, "kf kf"]]:
-        H, free_part = block.outputs(W, b), _free_features(problem, block)
-        g = problem.join(*free_part.pull_back(slopes(block, H)))
+    def gradient_and_hessian(block: Block, H: Columns) -> tuple[Array, Float[Array, "kf kf"]]:
+        g = gradient(block, H)
         if problem.shared_weights:
             return g, shared_weights_hessian(problem, block, H, jnp.asarray(free))
         columns = block._replace(X=block.columns(jnp.asarray(free)))
         return g, block_hessian(loss, columns, H, jnp.arange(g.size))
 
     if problem.penalty.absent:
-        value, g = problem.sum_blocks(value_and_gradient)
+        value, g = problem.sum_at(
+            theta, lambda block, H: (block.losses(loss, H).sum(), gradient(block, H))
+        )
         accuracy = ROUNDINGS / 8 * problem.rounding * jnp.sqrt(abs(value))
         moving = None if penalty.bounds is None else ~penalty.blocked(theta, g)
         return newton_step(problem, theta, g, MOST_CG_STEPS, accuracy=accuracy, moving=moving)[0]
     if not len(free):
         return theta[:, :0]
-    g, H = problem.sum_blocks(gradient_and_hessian)
+    g, H = problem.sum_at(theta, gradient_and_hessian)
     g += penalty.elastic_net.subgradient(theta, 0 * theta)[:, free]
     if penalty.bounds is not None:
         moving = ~penalty.blocked(theta, jnp.zeros_like(theta).at[:, free].set(g))[:, free].ravel()

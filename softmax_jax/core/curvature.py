@@ -1,20 +1,20 @@
-"""Second derivatives of the mean loss, and the linear systems made from them."""
+"""Second derivatives of the mean loss, and the Newton step that is made from them."""
 
+import functools
 import math
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Bool, Float, Int
 
+from softmax_jax.core.linear_systems import solve_semidefinite
 from softmax_jax.core.losses import Loss, Scalar
-from softmax_jax.core.matrix.block import Block
+from softmax_jax.core.matrix.block import Block, Columns
 from softmax_jax.core.matrix.rows import Index
 from softmax_jax.core.problem import Problem, Theta
 
-Factors = tuple[Float[Array, "s s"], Float[Array, " s"]]
 # Products that sum over rows into a large square result want long blocks.
 GRAM_ROWS = 1024
 TILE = 128
@@ -43,10 +43,9 @@ def hessian(
     serves working sets of any size at their own cost. Sorted entries are fastest. With `thinning`
     it is estimated from one dense row in so many, those with the most curvature first.
     """
-    W, b = problem.split(theta)
 
-    def block_part(block: Block) -> Float[Array, "s s"]:
-        H, (outputs, columns) = block.outputs(W, b), jnp.divmod(entries, problem.shape[1])
+    def block_part(block: Block, H: Columns) -> Float[Array, "s s"]:
+        outputs, columns = jnp.divmod(entries, problem.shape[1])
         if problem.shared_weights:
             return shared_weights_hessian(problem, block, H, entries)
         if thinning > 1:
@@ -60,17 +59,21 @@ def hessian(
             block, columns = block._replace(X=block.columns(columns)), jnp.arange(len(entries))
         else:
             block = block._replace(X=jnp.pad(block.dense, ((0, 0), (0, 1)), constant_values=1))
-        return block_hessian(
-            problem.loss, block, H, outputs * block.dense.shape[1] + columns, count
-        )
+        in_block = outputs * block.dense.shape[1] + columns
+        return block_hessian(problem.loss, block, H, in_block, count)
 
-    lower = problem.sum_blocks(block_part, GRAM_ROWS * thinning if len(entries) > TILE else 0)
+    lower = problem.sum_at(theta, block_part, GRAM_ROWS * thinning if len(entries) > TILE else 0)
     # As a `where`, this takes JAX 0.10 minutes to compile at some sizes.
     return jnp.tril(lower) + jnp.tril(lower, -1).T
 
 
+def whole_hessian(problem: Problem, theta: Theta) -> Float[Array, "s s"]:
+    """The Hessian of the mean loss and the L2 term, in all entries of θ."""
+    return hessian(problem, theta, jnp.arange(theta.size)) + jnp.diag(problem.ridge().ravel())
+
+
 def shared_weights_hessian(
-    problem: Problem, block: Block, H: Float[Array, "k b"], columns: Int[Array, " s"]
+    problem: Problem, block: Block, H: Columns, columns: Int[Array, " s"]
 ) -> Float[Array, "s s"]:
     """A block's part of `hessian` where a weight moves all outputs, and an intercept just one."""
     moves = jnp.vstack([jnp.ones(len(H), H.dtype), jnp.eye(len(H), dtype=H.dtype)])
@@ -93,14 +96,14 @@ def shared_weights_hessian(
 def block_hessian(
     loss: Loss,
     block: Block,
-    H: Float[Array, "k b"],
+    H: Columns,
     entries: Int[Array, " s"],
     count: Int[Array, ""] | None = None,
 ) -> Float[Array, "s s"]:
     """At least the lower triangle of a block's part of `hessian`, at the outputs H."""
 
     def part(piece: Block, H: Float[Array, "k r"]) -> Float[Array, "s s"]:
-        if piece.on_accelerator or (len(entries) <= 2 * TILE and loss.curvature is not None):
+        if piece.on_accelerator or len(entries) <= 2 * TILE:
             return _in_wide_products(loss, piece, H, entries)
         return _in_tiles(loss, piece, H, entries, count)
 
@@ -111,11 +114,11 @@ def block_hessian(
 def _sum_pieces(
     part: Callable[[Block, Array], Float[Array, "s s"]],
     block: Block,
-    H: Float[Array, "k b"],
+    H: Columns,
     size: int,
     held: int,
 ) -> Float[Array, "s s"]:
-    """The sum of `part` over pieces of a dense block, if it holds so many numbers for each row."""
+    """The sum of `part` over pieces of a dense block, if it holds `held` numbers for each row."""
     rows = len(block.share)
     count = min(math.ceil(rows * held * H.dtype.itemsize / PIECE_BYTES), rows)
     if count <= 1:
@@ -134,7 +137,7 @@ def _sum_pieces(
 
 
 def _in_wide_products(
-    loss: Loss, block: Block, H: Float[Array, "k b"], entries: Int[Array, " s"]
+    loss: Loss, block: Block, H: Columns, entries: Int[Array, " s"]
 ) -> Float[Array, "s s"]:
     """For an accelerator or few entries, where a loop costs more than tiles would spare.
 
@@ -163,23 +166,20 @@ def _in_wide_products(
 def _in_tiles(
     loss: Loss,
     block: Block,
-    H: Float[Array, "k b"],
+    H: Columns,
     entries: Int[Array, " s"],
     count: Int[Array, ""] | None,
 ) -> Float[Array, "s s"]:
     """For a processor: the lower triangle alone, in tiles that stay in cache."""
     size = len(entries)
-    side = TILE if size > 2 * TILE else size
-    padded = jnp.pad(entries, (0, -size % side), mode="edge").reshape(-1, side)
-    tiles = len(padded) if count is None or side == size else (count + side - 1) // side
+    padded = jnp.pad(entries, (0, -size % TILE), mode="edge").reshape(-1, TILE)
+    tiles = len(padded) if count is None else (count + TILE - 1) // TILE
     tile = _tile_function(loss, block, H, *jnp.divmod(padded, block.dense.shape[1]), tiles)
-    if side == size:
-        return tile(0, 0)
     rows, columns = (jnp.asarray(index) for index in np.tril_indices(len(padded)))
 
     def fill(index: Int[Array, ""], out: Float[Array, "p p"]) -> Float[Array, "p p"]:
         i, j = rows[index], columns[index]
-        return jax.lax.dynamic_update_slice(out, tile(i, j), (i * side, j * side))
+        return jax.lax.dynamic_update_slice(out, tile(i, j), (i * TILE, j * TILE))
 
     zero = jnp.zeros((padded.size, padded.size), H.dtype)
     return jax.lax.fori_loop(0, tiles * (tiles + 1) // 2, fill, zero)[:size, :size]
@@ -188,7 +188,7 @@ def _in_tiles(
 def _tile_function(
     loss: Loss,
     block: Block,
-    H: Float[Array, "k b"],
+    H: Columns,
     outputs: Int[Array, "tiles side"],
     columns: Int[Array, "tiles side"],
     tiles: Index,
@@ -207,7 +207,7 @@ def _tile_function(
 
         return general
 
-    def weighted(factor: Float[Array, "k b"]) -> Float[Array, "tiles side b"]:
+    def weighted(factor: Columns) -> Float[Array, "tiles side b"]:
         return jax.lax.fori_loop(
             0,
             tiles,
@@ -226,9 +226,7 @@ def _tile_function(
     return structured
 
 
-def _curvature_factors(
-    loss: Loss, block: Block, H: Float[Array, "k b"]
-) -> tuple[Float[Array, "k b"], Float[Array, "k b"] | None]:
+def _curvature_factors(loss: Loss, block: Block, H: Columns) -> tuple[Columns, Columns | None]:
     """The root of the diagonal of diag(d) − vvᵀ, and v, both times the root of each row's share."""
     d, v = block.curvature(loss, H)
     root = jnp.sqrt(block.share).astype(H.dtype)
@@ -237,9 +235,7 @@ def _curvature_factors(
     return jax.tree.map(lambda factor: jnp.where(root == 0, 0, root * factor), factors)
 
 
-def _diagonal(
-    loss: Loss, d: Float[Array, "k b"], v: Float[Array, "k b"] | None
-) -> Float[Array, "k b"]:
+def _diagonal(loss: Loss, d: Columns, v: Columns | None) -> Columns:
     """The diagonal of diag(d) − vvᵀ, for each row."""
     if v is None:
         return d
@@ -252,24 +248,17 @@ def _diagonal(
     return jnp.maximum(v * others, 0)
 
 
-def hessian_times(problem: Problem, theta: Theta, direction: Theta) -> Theta:
-    """The Hessian of the mean loss times a direction, in one pass."""
-    return jax.jvp(lambda t: problem.loss_and_gradient(t)[1], (theta,), (direction,))[1]
-
-
 def hessian_diagonal(problem: Problem, theta: Theta) -> Theta:
     """The curvature of the mean loss along each entry of θ, in one pass."""
-    W, b = problem.split(theta)
 
-    def block_part(block: Block) -> Theta:
-        H = block.outputs(W, b)
+    def block_part(block: Block, H: Columns) -> Theta:
         curvature = block.hessian_diagonals(problem.loss, H)
         of_weights = curvature
         if problem.shared_weights:
             of_weights = block.each(problem.loss.hessian_times, H, jnp.ones_like(H))
         return problem.join(block.pull_back(of_weights, squared=True)[0], curvature.sum(axis=1))
 
-    return problem.sum_blocks(block_part)
+    return problem.sum_at(theta, block_part)
 
 
 def newton_step(
@@ -289,7 +278,7 @@ def newton_step(
     """
     ridge, moves = problem.ridge(), jnp.ones(theta.shape, bool) if moving is None else moving
     if theta.size <= (DENSE_STEP_OF_SPARSE_DATA if problem.matrix.sparse else DENSE_STEP):
-        H = hessian(problem, theta, jnp.arange(theta.size)) + jnp.diag(ridge.ravel())
+        H = whole_hessian(problem, theta)
         if moving is not None:
             H = jnp.where(moves.ravel() & moves.reshape(-1, 1), H, 0)
         return solve_semidefinite(H, -g.ravel()).reshape(g.shape), jnp.bool_(True)
@@ -297,8 +286,8 @@ def newton_step(
     scale = jnp.where(moves & (diagonal > jnp.finfo(g.dtype).tiny), jax.lax.rsqrt(diagonal), 0)
 
     def times(v: Theta) -> Theta:
-        image = hessian_times(problem, theta, scale * v) + ridge * scale * v
-        return scale * image + 8 * problem.rounding * v
+        bend = jax.jvp(lambda t: problem.loss_and_gradient(t)[1], (theta,), (scale * v,))[1]
+        return scale * (bend + ridge * scale * v) + 8 * problem.rounding * v
 
     goal = jnp.maximum(tolerance * jnp.linalg.norm(scale * g), accuracy)
     found, _ = jax.scipy.sparse.linalg.cg(times, -scale * g, tol=0, atol=goal, maxiter=most_passes)
@@ -308,18 +297,13 @@ def newton_step(
 def largest_eigenvalue(problem: Problem) -> tuple[Scalar, Int[Array, ""]]:
     """λmax of XᵀSX, the intercept's column included, by power iteration; and the passes taken."""
 
-    def times(v: Float[Array, "1 d"]) -> Float[Array, "1 d"]:
-        return problem.sum_blocks(
-            lambda block: problem.join(
-                *block.pull_back(
-                    block.changes(*problem.split(v)) * block.share.astype(block.X.dtype)
-                )
-            )
-        )
+    def times(v: Float[Array, "1 d"], block: Block) -> Float[Array, "1 d"]:
+        shares = block.share.astype(block.X.dtype)
+        return problem.pull_back(block, block.changes(*problem.split(v)) * shares)
 
     def step(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         v, value, _, passes = carry
-        image = times(v / jnp.linalg.norm(v))
+        image = problem.sum_blocks(functools.partial(times, v / jnp.linalg.norm(v)))
         return image, jnp.linalg.norm(image), value, passes + 1
 
     def growing(carry: tuple[Array, Array, Array, Array]) -> Array:
@@ -330,33 +314,3 @@ def largest_eigenvalue(problem: Problem) -> tuple[Scalar, Int[Array, ""]]:
     zero = jnp.zeros((), problem.dtype)
     _, value, _, passes = jax.lax.while_loop(growing, step, (start, zero, zero, jnp.int32(0)))
     return jnp.nan_to_num(value), passes
-
-
-def solve_semidefinite(H: Float[Array, "s s"], g: Float[Array, " s"]) -> Float[Array, " s"]:
-    """H⁻¹g, for an H that may be singular and badly scaled. Only its lower triangle is read."""
-    return solve_factored(factored(H), g)
-
-
-def solve_factored(factors: Factors, g: Float[Array, " s"]) -> Float[Array, " s"]:
-    """H⁻¹g, from `factored(H)`."""
-    L, scale = factors
-    return scale * cho_solve((L, True), scale * g)
-
-
-def factored(H: Float[Array, "s s"]) -> Factors:
-    """The Cholesky factor of H in other units, and the scale of each entry in those.
-
-    H is scaled to a unit diagonal and gets the smallest ridge, from rounding level up, that lets
-    it be factored. Entries without curvature get 0.
-    """
-    diagonal = jnp.abs(jnp.diag(H))
-    scale = jnp.where(diagonal > jnp.finfo(H.dtype).tiny, jax.lax.rsqrt(diagonal), 0)
-    unit, identity = H * scale * scale[:, None], jnp.eye(len(H), dtype=H.dtype)
-
-    def factor(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        ridge, _ = carry
-        return 30 * ridge, jnp.linalg.cholesky(unit + ridge * identity, symmetrize_input=False)
-
-    first = (jnp.asarray(8 * jnp.finfo(H.dtype).eps, H.dtype), jnp.full_like(H, jnp.nan))
-    _, L = jax.lax.while_loop(lambda c: jnp.isnan(c[1][-1, -1]) & (c[0] < 1e6), factor, first)
-    return L, scale

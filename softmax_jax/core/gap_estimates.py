@@ -6,7 +6,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from softmax_jax.core.curvature import newton_step
 from softmax_jax.core.losses import Scalar
-from softmax_jax.core.matrix.block import Block
+from softmax_jax.core.matrix.block import Block, Columns
 from softmax_jax.core.problem import Problem, Theta
 
 MOST_CG_STEPS, CG_TOLERANCE = 250, 1e-3
@@ -31,13 +31,7 @@ def slope_times_distance(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar
     """
     mean_loss, gradient = problem.loss_and_gradient(theta)
     objective = mean_loss + problem.theta_penalty.value(theta)
-
-    def mean_squares(block: Block) -> Float[Array, "1 d"]:
-        shares = block.share.astype(block.X.dtype)[None]
-        return problem.join(*block.pull_back(shares, squared=True))
-
-    squares = problem.sum_blocks(mean_squares)
-    sizes = jnp.sqrt(jnp.where(squares > 0, squares, 1))
+    sizes = jnp.sqrt(problem.mean_squares())
     slope = gradient_mapping(problem, theta, gradient, 1 / sizes.max() ** 2)
     distance = jnp.linalg.norm(theta * sizes) + jnp.sqrt(abs(objective))
     return objective, jnp.linalg.norm(slope / sizes) * distance + problem.rounding * abs(objective)
@@ -77,18 +71,18 @@ def _model_holds(problem: Problem, theta: Theta, g: Theta, step: Theta) -> Bool[
     """
     loss = problem.loss
 
-    def block_part(block: Block) -> tuple[Float[Array, "3 k d"], Theta, Int[Array, ""]]:
-        H, change = block.outputs(*problem.split(theta)), block.changes(*problem.split(step))
-        bend = problem.join(*block.pull_back(block.each(loss.hessian_times, H, change)))
+    def block_part(block: Block, H: Columns) -> tuple[Float[Array, "3 k d"], Theta, Int[Array, ""]]:
+        change = block.changes(*problem.split(step))
+        bend = problem.pull_back(block, block.each(loss.hessian_times, H, change))
         change = jnp.where(abs(change) > ROUNDINGS * problem.rounding * abs(H), change, 0)
         before, after = (block.each(loss.hessian_diagonal, at) for at in (H, H + change))
         fading = (after < LEAST_KEPT_CURVATURE * before).any(axis=0)
         slopes = problem.real_rows * block.each(loss.gradient, H) ** 2
-        by_squares = jax.vmap(lambda G: problem.join(*block.pull_back(G, squared=True)))
+        by_squares = jax.vmap(lambda G: problem.pull_back(block, G, squared=True))
         fading_rows = jnp.sum(fading & (abs(change).max(axis=0) > FAR))
         return by_squares(jnp.stack([before, after, slopes])), bend, fading_rows
 
-    (before, after, squared_slopes), bend, fading_rows = problem.sum_blocks(block_part)
+    (before, after, squared_slopes), bend, fading_rows = problem.sum_at(theta, block_part)
     ridge = problem.ridge()
     lasts = jnp.all(after + ridge >= LEAST_KEPT_CURVATURE * (before + ridge)) & (fading_rows == 0)
     left = jnp.where(step == 0, 0, g + bend + ridge * step)

@@ -93,10 +93,19 @@ class Loss(Part):
         return self.target in CLASS_NUMBERS
 
     @property
+    def ordered(self) -> bool:
+        """Whether the classes have an order, so that all outputs share one weight vector."""
+        return self.target == "ordinal"
+
+    @property
+    def ranks_by_outputs(self) -> bool:
+        """Whether the outputs rank the outcomes as the probabilities do, if there are any."""
+        return self.probabilities is None or (self.probabilities in LOG_ODDS and not self.ordered)
+
+    @property
     def predicts_largest_output(self) -> bool:
         """Whether the predicted class is simply the one with the largest output."""
-        by_outputs = self.probabilities is None or self.probabilities in LOG_ODDS
-        return self.target == "classes" and self.predict is None and by_outputs
+        return self.target == "classes" and self.predict is None and self.ranks_by_outputs
 
     def smoothed(self, h: Float[Array, "k *b"], y: Target) -> Target:
         """The target under label smoothing. Several examples lie along the last axis."""
@@ -145,8 +154,7 @@ class Loss(Part):
         """A probability per output or per ordered class, for a loss that has them."""
         assert self.probabilities is not None
         found = jnp.atleast_1d(self._call(self.probabilities, h))
-        outcomes = len(h) + (self.target == "ordinal")
-        require_shape("The probabilities of one example", found, (outcomes,))
+        require_shape("The probabilities of one example", found, (len(h) + self.ordered,))
         return found
 
     def prediction_of(self, h: Outputs) -> Array:
@@ -160,15 +168,20 @@ class Loss(Part):
             return found
         if self.target == "real":
             return h
-        by_outputs = self.probabilities is None or self.probabilities in LOG_ODDS
-        if self.target == "ordinal":
-            if self.probabilities is None:
-                return jnp.sum(h > 0)
-            by_outputs = False
-        scores = h if by_outputs else self.probabilities_of(h)
+        scores, even = (h, 0) if self.ranks_by_outputs else (self.probabilities_of(h), 0.5)
         if not self.takes_class_numbers:
-            return scores > (0 if by_outputs else 0.5)
-        return largest(scores)
+            return scores > even
+        return jnp.sum(h > 0) if self.ordered and self.ranks_by_outputs else largest(scores)
+
+    def ranking_scores(self, h: Outputs) -> Float[Array, " outcomes"]:
+        """A number for each class or label, which is higher for a likelier one."""
+        if not self.ranks_by_outputs:
+            return self.probabilities_of(h)
+        if not self.takes_class_numbers:
+            return h
+        if self.ordered:  # A class is as likely as the nearer of its two thresholds.
+            return jnp.minimum(jnp.append(jnp.inf, h), jnp.append(-h, jnp.inf))
+        return h - h[0] if len(h) == 2 else jax.nn.log_softmax(h)
 
     def as_of_now(self, h: Float[np.ndarray, " k"], y: Real[np.ndarray, "..."]) -> "Loss":
         """The loss with a fingerprint of what it computes for an example like this one."""

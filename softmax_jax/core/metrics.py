@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Real
 
 from softmax_jax.core.class_scores import Estimate
-from softmax_jax.core.losses import LOG_ODDS, Loss, Outputs, Scalar, Target, largest
-from softmax_jax.core.matrix.block import Block
+from softmax_jax.core.losses import Loss, Outputs, Scalar, Target, largest
+from softmax_jax.core.matrix.block import Block, Columns
 from softmax_jax.core.part import Part
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import Pytree, static
@@ -96,13 +96,11 @@ class Metric(Part):
         terms = jnp.asarray(self._call(self.value, read[self.reads](h), y), h.dtype)
         return jnp.where(jnp.isnan(h).any(), jnp.nan, terms)
 
-    def weighted_terms(
-        self, loss: Loss, block: Block, H: Float[Array, "k b"]
-    ) -> Float[Array, "*terms b"]:
+    def weighted_terms(self, loss: Loss, block: Block, H: Columns) -> Float[Array, "*terms b"]:
         """`terms` times each row's share.
 
-        The softmax loss and the error take the block at once, which with many classes is ten times
-        as fast as a row at a time.
+        The softmax loss and the error take the block at once, which with many classes is twice as
+        fast as a row at a time.
         """
         if self.registered and self.decision is None:
             if self.reads == "loss" and hasattr(loss.value, "on_columns"):
@@ -135,16 +133,7 @@ class Metric(Part):
 
 
 def _by_class(loss: Loss, h: Outputs, y: Target, prediction: Array) -> Float[Array, "3 c"]:
-    if loss.probabilities is not None and (
-        loss.target == "ordinal" or loss.probabilities not in LOG_ODDS
-    ):
-        scores = loss.probabilities_of(h)
-    elif not loss.takes_class_numbers:
-        scores = h
-    elif loss.target == "ordinal":  # A class is as likely as the nearer of its two thresholds.
-        scores = jnp.minimum(jnp.append(jnp.inf, h), jnp.append(-h, jnp.inf))
-    else:
-        scores = h - h[0] if len(h) == 2 else jax.nn.log_softmax(h)
+    scores = loss.ranking_scores(h)
     if not loss.takes_class_numbers:
         return jnp.stack([scores, prediction, y], dtype=h.dtype)
     rows = jnp.stack([scores, distribution(prediction, scores), distribution(y, scores)])
@@ -153,9 +142,7 @@ def _by_class(loss: Loss, h: Outputs, y: Target, prediction: Array) -> Float[Arr
 
 def scores(problem: Problem, theta: Theta, metrics: Sequence[Metric]) -> Float[Array, " metrics"]:
     """Several metrics of one model, without the penalty. Those that are means share one pass."""
-    means = problem.sum_blocks(
-        lambda block: _sums(problem, block, block.outputs(*problem.split(theta)), metrics)
-    )
+    means = problem.sum_at(theta, lambda block, H: _sums(problem, block, H, metrics))
     return _scores_of(problem, theta, means, metrics)
 
 
@@ -164,17 +151,16 @@ def scores_and_gradient(
 ) -> tuple[Float[Array, " metrics"], Theta]:
     """`scores`, and from the same pass the gradient of the mean loss."""
 
-    def block_part(block: Block) -> tuple[list[Array | None], Theta]:
-        H = block.outputs(*problem.split(theta))
-        sums = _sums(problem, block, H, metrics)
-        return sums, problem.join(*block.pull_back(block.slopes(problem.loss, H)))
+    def block_part(block: Block, H: Columns) -> tuple[list[Array | None], Theta]:
+        gradient = problem.pull_back(block, block.slopes(problem.loss, H))
+        return _sums(problem, block, H, metrics), gradient
 
-    means, gradient = problem.sum_blocks(block_part)
+    means, gradient = problem.sum_at(theta, block_part)
     return _scores_of(problem, theta, means, metrics), gradient
 
 
 def _sums(
-    problem: Problem, block: Block, H: Float[Array, "k b"], metrics: Sequence[Metric]
+    problem: Problem, block: Block, H: Columns, metrics: Sequence[Metric]
 ) -> list[Array | None]:
     """A block's share of the means of each metric's terms."""
     return [
@@ -186,12 +172,11 @@ def _sums(
 def _scores_of(
     problem: Problem, theta: Theta, means: Sequence[Array | None], metrics: Sequence[Metric]
 ) -> Float[Array, " metrics"]:
-    return jnp.stack(
-        [
-            estimate(problem, theta, metric).value if mean is None else metric.score(mean)
-            for metric, mean in zip(metrics, means, strict=True)
-        ]
-    )
+    found = [
+        estimate(problem, theta, metric).value if mean is None else metric.score(mean)
+        for metric, mean in zip(metrics, means, strict=True)
+    ]
+    return jnp.stack(found)
 
 
 def estimate(problem: Problem, theta: Theta, metric: Metric) -> Estimate:

@@ -22,7 +22,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, Real
 
 from softmax_jax.core.losses import SOFTMAX, Loss, Scalar
 from softmax_jax.core.matrix import block_size
-from softmax_jax.core.matrix.block import Block
+from softmax_jax.core.matrix.block import Block, Columns
 from softmax_jax.core.matrix.passes import Pass, PerRow, Sum
 from softmax_jax.core.matrix.rows import BlockRows, Dense, Index, Matrix, Stream
 from softmax_jax.core.matrix.sparse import SparseRows, SparseValues
@@ -135,7 +135,7 @@ class Problem(Pytree):
     @property
     def shared_weights(self) -> bool:
         """Whether all outputs have the same weights, and differ only in their intercepts."""
-        return self.loss.target == "ordinal"
+        return self.loss.ordered
 
     @property
     def dtype(self) -> jnp.dtype:
@@ -150,7 +150,6 @@ class Problem(Pytree):
     @property
     def theta_penalty(self) -> Penalty:
         """The penalty as it applies to θ: a strength per column, with 0 for the intercept."""
-
         penalty, (r, d), n = self.penalty, self.shape, self.features
 
         def per_column(strength: ArrayLike) -> Float[Array, " d"]:
@@ -242,6 +241,13 @@ class Problem(Pytree):
         evenly = jnp.full(len(theta), 1 / len(theta), theta.dtype)
         return theta - jnp.matmul(evenly, theta, precision="highest")  # Faster than `mean`.
 
+    def mean_squares(self) -> Float[Array, "1 d"]:
+        """The weighted mean square of each column, or 1 for a column of zeros. It takes a pass."""
+        squares = self.sum_blocks(
+            lambda block: self.pull_back(block, block.share.astype(block.X.dtype)[None], True)
+        )
+        return jnp.where(squares > 0, squares, 1)
+
     def shares(self) -> Float[Array, " m"]:
         """sᵢ / Σ sᵢ."""
         if self.weights is None:
@@ -285,6 +291,17 @@ class Problem(Pytree):
         per_row = PerRow(self.given_targets(slice(None)), weights, self._offsets())
         return self._pass.sum_blocks(terms, per_row, self.block_rows(least_rows), add)
 
+    def sum_at(
+        self, theta: Theta, function: Callable[[Block, Columns], Sum], least_rows: int = 0
+    ) -> Sum:
+        """`sum_blocks` for a function that also gets the block's outputs at θ."""
+        W, b = self.split(theta)
+        return self.sum_blocks(lambda block: function(block, block.outputs(W, b)), least_rows)
+
+    def pull_back(self, block: Block, G: Columns, squared: bool = False) -> Theta:
+        """`Block.pull_back`, laid out as θ is."""
+        return self.join(*block.pull_back(G, squared))
+
     def block_of(self, rows: Int[Array, " b"], share: Float[Array, " b"], distinct: bool) -> Block:
         """Some rows of data that is not spread over devices."""
         X = self.matrix.take(rows, distinct)
@@ -324,25 +341,22 @@ class Problem(Pytree):
 
     def mean(self, function: Callable[..., Any], theta: Theta) -> Any:
         """The weighted mean over rows of `function(h, y)`."""
-        W, b = self.split(theta)
 
-        def total(block: Block) -> Any:
-            values = block.each(function, block.outputs(W, b))
-            return jax.tree.map(lambda v: v.sum(axis=-1, dtype=self.dtype), values)
+        def total(block: Block, H: Columns) -> Any:
+            return jax.tree.map(lambda v: v.sum(axis=-1, dtype=self.dtype), block.each(function, H))
 
-        return self.sum_blocks(total)
+        return self.sum_at(theta, total)
 
     def each_row(self, function: Callable[..., Array], theta: Theta) -> Float[Array, "m ..."]:
         """`function(h, y)` for every row. It is 0 for a row of weight 0."""
-        W, b = self.split(theta)
 
-        def in_place(block: Block) -> Array:
-            values = jax.vmap(function, (1, 0))(block.outputs(W, b), block.y)
+        def in_place(block: Block, H: Columns) -> Array:
+            values = jax.vmap(function, (1, 0))(H, block.y)
             rows = jnp.where(block.share > 0, block.first + jnp.arange(len(values)), self.rows)
             blank = jnp.zeros((self.rows, *values.shape[1:]), values.dtype)
             return blank.at[rows].set(values, mode="drop")
 
-        return self.sum_blocks(in_place, self.rows // MOST_GATHERED_BLOCKS)
+        return self.sum_at(theta, in_place, self.rows // MOST_GATHERED_BLOCKS)
 
     def objective(self, theta: Theta) -> Scalar:
         """F(θ)."""

@@ -5,10 +5,11 @@ An estimate of the gap is 0 wherever the gradient is: also on a plateau, a maxim
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
+from softmax_jax.core.linear_systems import Search, conjugate_gradients, irregular
 from softmax_jax.core.losses import Outputs, Scalar, Target
-from softmax_jax.core.matrix.block import Block
+from softmax_jax.core.matrix.block import Block, Columns
 from softmax_jax.core.problem import Problem, Theta
 
 ROUNDINGS = 1024  # A change of the loss by fewer than these counts as none.
@@ -16,8 +17,6 @@ ROUNDINGS = 1024  # A change of the loss by fewer than these counts as none.
 DISTANCES = tuple(sign * 4.0**power for power in range(-5, 6) for sign in (1, -1))
 CLEAR_CURVATURE = 1e-3  # As a share of the typical curvature. Less than this is taken for 0.
 MOST_CG_STEPS, CG_TOLERANCE = 40, 1e-4
-# The residual, the next direction, whether it has curved downwards, and the steps taken.
-Carry = tuple[Theta, Theta, Bool[Array, ""], Int[Array, ""]]
 
 
 def is_no_minimum(problem: Problem, theta: Theta) -> Bool[Array, ""]:
@@ -76,20 +75,14 @@ def _curves_downwards(problem: Problem, theta: Theta) -> Bool[Array, ""]:
     scale = jnp.where(_can_move(problem, theta) & (curvature > 0), jax.lax.rsqrt(curvature), 0)
     probe = jnp.where(scale > 0, irregular(theta), 0)
 
-    def step(carry: Carry) -> Carry:
-        residual, direction, _, steps = carry
+    def times(direction: Theta) -> Theta:
         bend = jax.jvp(slope, (theta,), (scale * direction,))[1]
-        image = scale * bend + CLEAR_CURVATURE * direction
-        along, size = jnp.sum(direction * image), jnp.sum(residual**2)
-        residual = residual - size / along * image
-        return residual, residual + jnp.sum(residual**2) / size * direction, along < 0, steps + 1
+        return scale * bend + CLEAR_CURVATURE * direction
 
-    def undecided(carry: Carry) -> Bool[Array, ""]:
-        residual, _, downwards, steps = carry
-        unsolved = jnp.linalg.norm(residual) > CG_TOLERANCE * jnp.linalg.norm(probe)
-        return unsolved & ~downwards & (steps < MOST_CG_STEPS)
+    def undecided(search: Search) -> Bool[Array, ""]:
+        return (search.bend >= 0) & (search.steps < MOST_CG_STEPS)
 
-    return jax.lax.while_loop(undecided, step, (probe, probe, jnp.bool_(False), jnp.int32(0)))[2]
+    return conjugate_gradients(times, probe, lambda v: v, CG_TOLERANCE**2, undecided)[0].bend < 0
 
 
 def _can_move(problem: Problem, theta: Theta) -> Bool[Array, "k d"]:
@@ -110,15 +103,8 @@ def _typical_curvature(problem: Problem, theta: Theta) -> Theta:
     def size(h: Outputs, y: Target) -> Scalar:
         return abs(problem.loss.hessian_times(h, y, irregular(h))).max()
 
-    def block_part(block: Block) -> Theta:
-        H = block.outputs(*problem.split(theta))
+    def block_part(block: Block, H: Columns) -> Theta:
         sizes = jnp.broadcast_to(block.each(size, H), H.shape)
-        return problem.join(*block.pull_back(sizes, squared=True))
+        return problem.pull_back(block, sizes, squared=True)
 
-    return problem.sum_blocks(block_part) + problem.ridge()
-
-
-def irregular(like: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """A fixed direction with entries of about ±1, which shares no symmetry of the problem."""
-    wave = jnp.sin(jnp.arange(1, like.size + 1, dtype=like.dtype) ** 2).reshape(like.shape)
-    return (wave + jnp.sign(wave)) / 2
+    return problem.sum_at(theta, block_part) + problem.ridge()

@@ -13,10 +13,7 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 
 from softmax_jax.runtime import source
-from softmax_jax.runtime.compiler_options import (
-    Work,
-    compiler_options,
-)
+from softmax_jax.runtime.compiler_options import Work, compiler_options
 from softmax_jax.runtime.program_cache import Entry, Executable, all_devices
 
 P = ParamSpec("P")
@@ -41,7 +38,7 @@ class Compiled:
 
     def __init__(self, function: Callable[..., Any], work: Work = "some") -> None:
         functools.update_wrapper(self, function, updated=())
-        self.function, self._work = function, work
+        self.function, self.work = function, work
 
     def __call__(self, *args: Any) -> Any:
         leaves, structure = jax.tree.flatten(args)
@@ -76,13 +73,9 @@ class Compiled:
             return found
 
         on_leaves.__name__ = getattr(self.function, "__name__", "function")
-        options = self.options(leaves) or None
+        options = compiler_options(self.work, leaves) or None
         lowered = jax.jit(on_leaves, keep_unused=True, compiler_options=options).lower(*leaves)
         return lowered, of_result[0]
-
-    def options(self, leaves: list[Any]) -> dict[str, Any]:
-        """Those of the compiler, for these inputs."""
-        return compiler_options(self._work, leaves)
 
     def _begun(self, leaves: list[Any], structure: Any) -> "Program | None":
         """The program for some inputs. Within a trace there is none, nor under `disable_jit`."""
@@ -107,6 +100,7 @@ class Program:
         self._function, self._structure = function, structure
         self._lowered: tuple[jax.stages.Lowered, Any] | None = None
         self._entry: Entry | None = None
+        self._is_named = False
         self._lock = threading.Lock()
 
     def begin(self, leaves: list[Any]) -> None:
@@ -127,12 +121,14 @@ class Program:
                 self.executable = Executable(self._lowered[0].compile(), self._lowered[1])
                 self._lowered = None
                 if self._entry and hits.total() == hits_before:
-                    self._entry.save(self.executable if self._is_named else self._bare())
+                    # The structure of a user's result may hold their code, which is not saved.
+                    structure = self.executable.structure if self._is_named else None
+                    self._entry.save(self.executable._replace(structure=structure))
             return self.executable
 
     def _load_or_lower(self, leaves: list[Any]) -> None:
         """The package's own code is known by its name. A user's is known by what it lowers to."""
-        inputs = self._function.options(leaves), [*map(_described_input, leaves)]
+        inputs = compiler_options(self._function.work, leaves), [*map(_described_input, leaves)]
         if (name := self._name()) is not None:
             self._entry = Entry.of((name, inputs))
             self.executable = self._entry and self._entry.load()
@@ -156,11 +152,6 @@ class Program:
         except (source.UnknownCode, RecursionError):
             return None
         return code, source.source_digest()
-
-    def _bare(self) -> Executable:
-        """Without the structure of the result, which may hold a user's code."""
-        assert self.executable is not None
-        return self.executable._replace(structure=None)
 
 
 _programs = functools.lru_cache(MOST_PROGRAMS)(Program)

@@ -14,12 +14,7 @@ from softmax_jax.core.problem import Problem, default_platform
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.buffers import in_buffers
-from softmax_jax.runtime.devices import (
-    has_processor,
-    named_device,
-    run_devices,
-    running_on,
-)
+from softmax_jax.runtime.devices import has_processor, named_device, run_devices, running_on
 from softmax_jax.runtime.limits import machine_memory
 from softmax_jax.runtime.streaming import RowSource, read_rows
 

@@ -11,8 +11,9 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int
 
-from softmax_jax.core.curvature import Factors, factored, hessian, hessian_diagonal, solve_factored
+from softmax_jax.core.curvature import hessian_diagonal, whole_hessian
 from softmax_jax.core.fingerprint import fingerprint
+from softmax_jax.core.linear_systems import Factors, factored, solve_factored
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import Pytree, static
 from softmax_jax.errors import InputError, spelled
@@ -155,15 +156,13 @@ class Solver(Pytree):
         self, problem: Problem, state: State, moving: Bool[Array, "k d"]
     ) -> Partial:
         """Roughly H⁻¹ in the moving entries of θ, as a function, for gradients through a fit."""
-        theta, ridge = state.theta, problem.ridge()
+        theta = state.theta
         if theta.size > MOST_FACTORED_UNKNOWNS:
-            diagonal = hessian_diagonal(problem, theta) + ridge
+            diagonal = hessian_diagonal(problem, theta) + problem.ridge()
             return Partial(jnp.multiply, jnp.where(diagonal > 0, 1 / diagonal, 1))
-        entries = jnp.arange(theta.size)
-        H = hessian(problem, theta, entries) + jnp.diag(ridge.ravel())
-        return inverse_within(H, entries, moving.ravel())
+        return inverse_within(whole_hessian(problem, theta), jnp.arange(theta.size), moving.ravel())
 
-    def traced(self, state: State) -> Float[Array, ""]:
+    def latest_objective(self, state: State) -> Float[Array, ""]:
         """The objective to record in the history."""
         return state.objective
 

@@ -16,8 +16,6 @@ from softmax_jax.solvers.quadratic import descend, padded
 from softmax_jax.solvers.state import State
 
 MOST_FEATURES = 8_000
-REDUCTION = 0.02  # Of the slope, per step.
-MOST_ROUNDS = 40
 
 
 class Quadratic(NamedTuple):
@@ -51,10 +49,8 @@ class CoordinateDescent(Solver):
 
     def init(self, problem: Problem, theta: Theta) -> State:
         size = padded(theta.shape[1])
-        unbuilt = _quadratic(
-            *(jnp.zeros(shape, theta.dtype) for shape in ((), theta.shape, (size, size)))
-        )
-        return State.at(theta, curvature=unbuilt).replace(stale=jnp.bool_(True))
+        zeros = (jnp.zeros(shape, theta.dtype) for shape in ((), theta.shape, (size, size)))
+        return State.at(theta, curvature=_quadratic(*zeros)).replace(stale=jnp.bool_(True))
 
     def warm(self, problem: Problem, theta: Theta, earlier: State) -> State:
         return self._at(problem, State.at(theta, curvature=earlier.curvature), theta)
@@ -63,9 +59,8 @@ class CoordinateDescent(Solver):
         zero, d = jnp.zeros_like(state.theta), problem.shape[1]
         gram = jnp.pad(hessian(problem, zero, jnp.arange(d)), (0, padded(d) - d))
         built = _quadratic(*problem.loss_and_gradient(zero), gram)
-        return self._at(
-            problem, state.replace(curvature=built, passes=state.passes + 2), state.theta
-        )
+        state = state.replace(curvature=built, passes=state.passes + 2)
+        return self._at(problem, state, state.theta)
 
     def step(self, problem: Problem, state: State) -> State:
         penalty, gram, d = problem.theta_penalty, state.curvature.rough_gram, problem.shape[1]
@@ -79,7 +74,7 @@ class CoordinateDescent(Solver):
         def of_output(row: tuple[Array, Array, Any]) -> Float[Array, " s"]:
             slope, w, bounds = row
             own = strengths.replace(bounds=bounds)
-            return descend(gram, slope, w, own, d, REDUCTION, MOST_ROUNDS)
+            return descend(gram, slope, w, own, d)
 
         steps = jax.lax.map(of_output, jax.tree.map(pad, (slopes, state.theta, penalty.bounds)))
         return self._at(problem, state, penalty.bounded(state.theta + steps[:, :d]))

@@ -27,7 +27,13 @@ def smoothness(problem: Problem) -> tuple[Scalar, Array]:
     return jnp.where(L > 0, L, 1), passes
 
 
-class Launch(NamedTuple):
+def first_length(problem: Problem, lr: Float[ArrayLike, ""] | None) -> tuple[Scalar, Array | int]:
+    """The length of a first step, which is `lr` or else 1/L, and the passes it took to find."""
+    L, passes = smoothness(problem) if lr is None else (1 / jnp.asarray(lr), 0)
+    return (1 / L).astype(problem.dtype), passes
+
+
+class Base(NamedTuple):
     """The point that the next step starts from, with the smooth part of F there."""
 
     theta: Theta
@@ -55,25 +61,23 @@ class ProximalGradient(Solver):
 
     def init(self, problem: Problem, theta: Theta) -> State:
         one = jnp.ones((), theta.dtype)
-        state = State.at(theta, Launch(theta, one, theta, one, one))
+        state = State.at(theta, Base(theta, one, theta, one, one))
         return state.replace(stale=jnp.bool_(True))
 
     def refresh(self, problem: Problem, state: State) -> State:
-        L, passes = smoothness(problem) if self.lr is None else (1 / jnp.asarray(self.lr), 0)
+        length, passes = first_length(problem, self.lr)
         theta, penalty = state.theta, problem.theta_penalty
         loss, gradient = problem.loss_and_gradient(theta)
-        launch = state.memory._replace(
+        base = state.memory._replace(
             value=loss + penalty.smooth_value(theta),
             slope=penalty.smooth_gradient(theta, gradient),
-            length=(1 / L).astype(theta.dtype),
+            length=length,
         )
-        return state.replace(memory=launch, passes=state.passes + passes + 1)
+        return state.replace(memory=base, passes=state.passes + passes + 1)
 
     def step(self, problem: Problem, state: State) -> State:
-        unknown_smoothness = (
-            problem.loss.smoothness is None or problem.penalty.has_smooth_regulariser
-        )
-        if not (self.backtracking or (self.lr is None and unknown_smoothness)):
+        is_guess = problem.loss.smoothness is None or problem.penalty.has_smooth_regulariser
+        if not (self.backtracking or (self.lr is None and is_guess)):
             return self._attempt(problem, state, state.memory.length)[0]
 
         def shorter(carry: tuple[State, Array]) -> tuple[State, Array]:
@@ -89,30 +93,30 @@ class ProximalGradient(Solver):
 
     def _attempt(self, problem: Problem, state: State, length: Scalar) -> tuple[State, Array]:
         """The step of this length, and whether the quadratic bound held along it."""
-        penalty, launch = problem.theta_penalty, state.memory
-        theta = penalty.prox(launch.theta - length * launch.slope, length)
-        points, momentum = theta[None], launch.momentum
+        penalty, base = problem.theta_penalty, state.memory
+        theta = penalty.prox(base.theta - length * base.slope, length)
+        points, momentum = theta[None], base.momentum
         if self.accelerated:
             # Momentum restarts when it points uphill (O'Donoghue and Candès, 2015).
-            t = jnp.where(jnp.sum((launch.theta - theta) * (theta - state.theta)) > 0, 1, momentum)
+            t = jnp.where(jnp.sum((base.theta - theta) * (theta - state.theta)) > 0, 1, momentum)
             momentum = (1 + jnp.sqrt(1 + 4 * t * t)) / 2
             points = jnp.stack([theta, theta + (t - 1) / momentum * (theta - state.theta)])
         losses, gradients = jax.vmap(problem.loss_and_gradient)(points)  # One pass for both.
         values = losses + jax.vmap(penalty.smooth_value)(points)
         slopes = jax.vmap(penalty.smooth_gradient)(points, gradients)
 
-        move = theta - launch.theta
+        move = theta - base.theta
         room = jnp.sum(move * move) / length
-        bound = launch.value + jnp.sum(launch.slope * move) + room / 2
-        held = values[0] <= bound + objective_noise(problem, launch.value)
-        held &= jnp.sum((slopes[0] - launch.slope) * move) <= room
+        bound = base.value + jnp.sum(base.slope * move) + room / 2
+        held = values[0] <= bound + objective_noise(problem, base.value)
+        held &= jnp.sum((slopes[0] - base.slope) * move) <= room
         ahead = jnp.where(jnp.isfinite(values[-1]), -1, 0)  # Momentum may leave the loss's domain.
         moved = state.replace(
             theta=theta,
             objective=losses[0] + penalty.value(theta),
             gradient=gradients[0],
             passes=state.passes + 1,
-            memory=Launch(points[ahead], values[ahead], slopes[ahead], length, momentum),
+            memory=Base(points[ahead], values[ahead], slopes[ahead], length, momentum),
         )
         return moved, held
 

@@ -1,7 +1,6 @@
 """L-BFGS for the group lasso."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool
 
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.errors import InputError, spelled
@@ -21,16 +20,12 @@ class GroupWise(LBFGS):
     regularisers = ("prox",)
     float32_tol = 1e-6
     max_iterations = 20_000
+    holds_weights = True
 
     def check(self, problem: Problem) -> None:
         super().check(problem)
         if not problem.penalty.has_group_norms:
             raise InputError(f"The solver {self.name} needs {spelled('regulariser', 'group')}.")
-        if self.preconditioner not in (None, "diagonal"):
-            raise InputError(f"The solver {self.name} takes only the diagonal preconditioner.")
-
-    def kind(self, problem: Problem) -> str:
-        return "diagonal"
 
     def slope_change(self, problem: Problem, before: State, after: State) -> Theta:
         penalty = problem.theta_penalty
@@ -41,13 +36,13 @@ class GroupWise(LBFGS):
     def direction(self, problem: Problem, state: State) -> Theta:
         penalty, theta = problem.theta_penalty, state.theta
         slope, resting = penalty.steepest(theta, state.gradient), penalty.resting(theta)
-        moving: Bool[Array, "k d"] = ~resting | (slope != 0)
+        moving = ~resting | (slope != 0)
         step = -self.inverse_hessian_times(problem, state, slope, moving)
         # A group that enters keeps the direction in which F falls fastest.
         heading = _unit(problem, jnp.where(resting, -slope, theta))
-        reach = penalty.group_sums((theta + step) * heading)
-        step = jnp.where(resting, reach * heading, step)
-        return jnp.where((penalty.groups(theta)[1] > 0) & (reach <= 0), -theta, step)
+        length = penalty.group_sums((theta + step) * heading)
+        step = jnp.where(resting, length * heading, step)
+        return jnp.where((penalty.groups(theta)[1] > 0) & (length <= 0), -theta, step)
 
     def precondition(self, problem: Problem, state: State, q: Theta) -> Theta:
         """The inverse of D + c·(I − uuᵀ) in each group, by Sherman and Morrison's formula."""

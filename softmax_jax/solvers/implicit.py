@@ -13,20 +13,16 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jax.typing import DTypeLike
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, Bool, Float
 
+from softmax_jax.core.linear_systems import Linear, conjugate_gradients, irregular
 from softmax_jax.core.losses import Scalar
-from softmax_jax.core.matrix.block import Block
 from softmax_jax.core.problem import Problem, Theta
-from softmax_jax.core.stationary import irregular
 from softmax_jax.errors import InputError
 from softmax_jax.solvers.loop import Job, Run
 from softmax_jax.solvers.repeat import sparing_jvp
 from softmax_jax.solvers.stopping import Status, Tolerance
 
-Linear = Callable[[Theta], Theta]
-# The solution so far, the residual, the next direction, the residual's size, and the steps taken.
-Carry = tuple[Theta, Theta, Theta, Scalar, Array]
 MOST_STEPS = 2000
 ROUNDINGS = 30  # A residual cannot be made smaller than so many.
 
@@ -58,7 +54,7 @@ def with_derivatives(
     penalty = job.problem.theta_penalty
     assert isinstance(job.stop, Tolerance)
     if penalty.has_regulariser_prox and not penalty.has_group_norms:
-        return _refusing(found, (problem, route), "This regulariser's kinks are not known")
+        return _refusing(found, (problem, route))
     moving = ~penalty.resting(found.theta)
     precondition = job.solver.inverse_curvature(job.problem, run.state, moving)
     status, gap = run.progress.status, found.gap / abs(found.objective)
@@ -89,7 +85,7 @@ def with_derivatives(
             return cleaned(precondition(cleaned(residual)))
 
         def solved(times: Linear, right: Theta, accuracy: Any = accuracy) -> Theta:
-            return _conjugate_gradients(times, cleaned(right), preconditioned, accuracy)
+            return _solution(times, cleaned(right), preconditioned, accuracy)
 
         _, (push, carried, change) = sparing_jvp(
             lambda inputs: conditions(theta, inputs[0], *inputs[1]), primals[0], tangents[0]
@@ -123,21 +119,11 @@ def _is_unique(
     The part of θ that all classes share is left out, as no probability depends on it.
     """
     v = jnp.where(moving, irregular(theta), 0)
-    sizes = jnp.sqrt(_mean_squares(problem))
-    sizes = jnp.where(sizes > 0, sizes, 1)
+    sizes = jnp.sqrt(problem.mean_squares())
     lost = v - sizes * solved(hessian_times, hessian_times(v / sizes), problem.rounding ** (2 / 3))
     if problem.loss.shift_invariant:
         lost -= lost.mean(axis=0)
     return abs(lost).max() < problem.rounding ** (1 / 6)  # The root of the residual's length.
-
-
-def _mean_squares(problem: Problem) -> Float[Array, "1 d"]:
-    """Those of the columns."""
-
-    def block_part(block: Block) -> Float[Array, "1 d"]:
-        return problem.join(*block.pull_back(block.share.astype(block.X.dtype)[None], squared=True))
-
-    return problem.sum_blocks(block_part)
 
 
 def _nan_unless_zero(values: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
@@ -179,34 +165,16 @@ def _without_free_shift(problem: Problem, v: Theta) -> Theta:
     return problem.join(W, b - b.mean() if b is not None and problem.loss.shift_invariant else b)
 
 
-def _conjugate_gradients(
-    times: Linear, right: Theta, precondition: Linear, accuracy: Float[ArrayLike, ""]
-) -> Theta:
+def _solution(times: Linear, right: Theta, precondition: Linear, accuracy: Any) -> Theta:
     """H⁻¹·right, once the squared residual has shrunk by the factor `accuracy`; or else NaN."""
     scale = jnp.where(right.any(), abs(right).max(), 1)  # So that no square underflows.
-    right = right / scale
-    first = precondition(right)
-    goal = accuracy * jnp.sum(right * first)
-
-    def step(carry: Carry) -> Carry:
-        x, residual, direction, size, steps = carry
-        image = times(direction)
-        length = size / jnp.sum(direction * image)
-        residual = residual - length * image
-        guess = precondition(residual)
-        new_size = jnp.sum(residual * guess)
-        turned = guess + new_size / size * direction
-        return x + length * direction, residual, turned, new_size, steps + 1
-
-    def unfinished(carry: Carry) -> Bool[Array, ""]:
-        return (carry[3] > goal) & (carry[4] < MOST_STEPS)
-
-    start = jnp.zeros_like(right), right, first, jnp.sum(right * first), jnp.int32(0)
-    x, _, _, size, _ = jax.lax.while_loop(unfinished, step, start)
-    return jnp.where(size <= goal, scale * x, jnp.nan)
+    found, solved = conjugate_gradients(
+        times, right / scale, precondition, accuracy, lambda search: search.steps < MOST_STEPS
+    )
+    return jnp.where(solved, scale * found.x, jnp.nan)
 
 
-def _refusing(found: Found, inputs: Any, reason: str) -> Found:
+def _refusing(found: Found, inputs: Any) -> Found:
     """What was found, in a form whose differentiation in any of the inputs raises an error."""
 
     @jax.custom_jvp
@@ -215,6 +183,8 @@ def _refusing(found: Found, inputs: Any, reason: str) -> Found:
 
     @result.defjvp
     def _(primals: Any, tangents: Any) -> Any:
-        raise InputError(f"{reason}, so this fit has no implicit gradient.")
+        raise InputError(
+            "This regulariser's kinks are not known, so this fit has no implicit gradient."
+        )
 
     return result(found, jax.tree.leaves(inputs))

@@ -2,16 +2,18 @@
 
 import functools
 import math
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int
 
+from softmax_jax.core.linear_systems import irregular
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import static
+from softmax_jax.errors import InputError
 from softmax_jax.solvers.base import Solver
 from softmax_jax.solvers.line_search import backtrack
 from softmax_jax.solvers.preconditioners import choice
@@ -64,10 +66,17 @@ class LBFGS(Solver):
     uses_row_span = True
     float32_tol = 1e-8
     max_iterations = 5_000
+    # Whether only some weights move in a step, which only the diagonal preconditioner allows.
+    holds_weights: ClassVar[bool] = False
+
+    def check(self, problem: Problem) -> None:
+        super().check(problem)
+        if self.holds_weights and self.preconditioner not in (None, "diagonal"):
+            raise InputError(f"The solver {self.name} takes only the diagonal preconditioner.")
 
     def kind(self, problem: Problem) -> str:
         """Which preconditioner to use."""
-        return choice.best_kind(problem, self.preconditioner)
+        return "diagonal" if self.holds_weights else choice.best_kind(problem, self.preconditioner)
 
     def planned(self, problem: Problem) -> Self:
         kind, is_wide = self.kind(problem), math.prod(problem.shape) > 500_000
@@ -214,7 +223,7 @@ def _with_ridge_only(problem: Problem, theta: Theta) -> Problem:
     if not problem.penalty.has_smooth_regulariser:
         return problem
     W = problem.split(theta)[0]
-    probe = jnp.sign(jnp.sin(jnp.arange(1, W.size + 1, dtype=W.dtype) ** 2)).reshape(W.shape)
+    probe = jnp.sign(irregular(W))
     bend = jax.jvp(lambda W: problem.penalty.smooth_gradient(W, 0 * W), (W,), (probe,))[1]
     return problem.replace(penalty=Penalty(l2=jnp.fmax(jnp.mean(probe * bend), 0)))
 

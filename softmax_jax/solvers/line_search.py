@@ -58,9 +58,8 @@ def backtrack(problem: Problem, state: State, direction: Theta) -> State:
         )
         rise = objective - state.objective
         level = rise <= objective_noise(problem, state.objective)
-        good = (rise <= SUFFICIENT_FALL * length * slope) | level & (
-            slope_at(point) <= -0.8 * slope
-        )
+        fell = rise <= SUFFICIENT_FALL * length * slope
+        good = fell | level & (slope_at(point) <= -0.8 * slope)
         vertex = -slope * length / (2 * (rise - slope * length))  # Of the parabola through both.
         shrink = jnp.where(jnp.isfinite(vertex), jnp.clip(vertex, 0.1, 0.5), 0.01)
         return point, length * shrink, good

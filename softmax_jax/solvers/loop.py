@@ -191,7 +191,7 @@ def step(job: Job, run: Run) -> tuple[Run, Float[Array, " 2"]]:
     progress = job.stop.after_step(problem, before, state, run.progress)
     if job.solver.descends:
         progress = progress.opened_at(state.objective)
-    row = jnp.stack([state.passes.astype(problem.dtype), job.solver.traced(state)])
+    row = jnp.stack([state.passes.astype(problem.dtype), job.solver.latest_objective(state)])
     return Run(state, progress, curves), row
 
 

@@ -4,7 +4,8 @@ import math
 
 import jax.numpy as jnp
 
-from softmax_jax.core.curvature import hessian, solve_semidefinite
+from softmax_jax.core.curvature import whole_hessian
+from softmax_jax.core.linear_systems import solve_semidefinite
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.errors import InputError
 from softmax_jax.solvers.base import Solver
@@ -36,7 +37,7 @@ class Newton(Solver):
 
     def step(self, problem: Problem, state: State) -> State:
         penalty, theta = problem.theta_penalty, state.theta
-        H = hessian(problem, theta, jnp.arange(theta.size)) + jnp.diag(problem.ridge().ravel())
+        H = whole_hessian(problem, theta)
         if problem.loss.shift_invariant:
             H += _shift_curvature(H, problem.outputs)
         gradient = penalty.smooth_gradient(theta, state.gradient)

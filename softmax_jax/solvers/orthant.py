@@ -1,10 +1,8 @@
 """L-BFGS for an L1 penalty, one orthant at a time (Andrew and Gao, 2007)."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool
 
 from softmax_jax.core.problem import Problem, Theta
-from softmax_jax.errors import InputError
 from softmax_jax.solvers.lbfgs import LBFGS
 from softmax_jax.solvers.state import State
 
@@ -21,19 +19,12 @@ class OrthantWise(LBFGS):
     uses_row_span = False
     float32_tol = 1e-3
     max_iterations = 20_000
-
-    def check(self, problem: Problem) -> None:
-        super().check(problem)
-        if self.preconditioner not in (None, "diagonal"):
-            raise InputError("The solver owlqn takes only the diagonal preconditioner.")
-
-    def kind(self, problem: Problem) -> str:
-        return "diagonal"
+    holds_weights = True
 
     def direction(self, problem: Problem, state: State) -> Theta:
         penalty, theta = problem.theta_penalty, state.theta
         slope = penalty.steepest(theta, state.gradient)
-        moving: Bool[Array, "k d"] = ~penalty.resting(theta) | (slope != 0)
+        moving = ~penalty.resting(theta) | (slope != 0)
         step = -self.inverse_hessian_times(problem, state, slope, moving)
         orthant = jnp.sign(jnp.where(theta == 0, -slope, theta))
         step = jnp.where((problem.lasso() > 0) & ((theta + step) * orthant <= 0), -theta, step)

@@ -18,8 +18,6 @@ from softmax_jax.solvers.line_search import backtrack
 from softmax_jax.solvers.quadratic import descend, padded
 from softmax_jax.solvers.state import State
 
-REDUCTION = 0.02  # Of the model's slope, per step.
-MOST_ROUNDS = 40
 LEAST_NEWCOMERS = 64
 NEARLY = 0.9  # A zero whose gradient is this close to l1 may well move soon.
 ROWS_PER_ENTRY = 4  # Of a sample that is good enough for the model.
@@ -99,7 +97,7 @@ class ProximalNewton(Solver):
 
         w = inside(state.theta)
         kinks = Penalty(inside(problem.lasso()), bounds=jax.tree.map(inside, penalty.bounds))
-        step = descend(H, slopes(state), w, kinks, count, REDUCTION, MOST_ROUNDS)
+        step = descend(H, slopes(state), w, kinks, count)
         direction = jnp.zeros_like(state.theta.ravel()).at[entries].add(step)
         moved = backtrack(problem, state, direction.reshape(problem.shape))
 

@@ -18,6 +18,7 @@ Point = Float[Array, "2 s"]  # A step d, and the change of slope (H + l2·I)d th
 # Coordinates are updated one by one inside a tile, and the rest hear of it in one product.
 TILE = 32
 CG_STEPS = 18
+REDUCTION, MOST_ROUNDS = 0.02, 40  # A step shrinks the slope by this factor, or takes these rounds.
 
 
 def padded(size: int) -> int:
@@ -26,15 +27,9 @@ def padded(size: int) -> int:
 
 
 def descend(
-    H: Float[Array, "s s"],
-    g: Vector,
-    w: Vector,
-    penalty: Penalty,
-    count: Int[Array, ""] | int,
-    reduction: Scalar | float,
-    most_rounds: int,
+    H: Float[Array, "s s"], g: Vector, w: Vector, penalty: Penalty, count: Int[Array, ""] | int
 ) -> Vector:
-    """A step d in the first `count` coordinates that shrinks the slope by `reduction`.
+    """A step d in the first `count` coordinates that shrinks the slope by `REDUCTION`.
 
     Coordinate j moves to its exact minimum, soft(z − slope/Hⱼⱼ, l1/Hⱼⱼ) with z = w + d, so columns
     need no particular norm. The sweeps run in the precision of H, which may be lower than that of
@@ -114,9 +109,9 @@ def descend(
         return jnp.sum(steepest(point) ** 2 * inverse)
 
     origin = jnp.zeros((2, len(w)), H.dtype)
-    goal = reduction**2 * slope(origin)
+    goal = REDUCTION**2 * slope(origin)
     point, _ = jax.lax.while_loop(
-        lambda c: (slope(c[0]) > goal) & (c[1] < most_rounds), one_round, (origin, jnp.int32(0))
+        lambda c: (slope(c[0]) > goal) & (c[1] < MOST_ROUNDS), one_round, (origin, jnp.int32(0))
     )
     return full_step(point[0])
 
@@ -126,29 +121,20 @@ def _conjugate_gradients(
 ) -> Point:
     """A few preconditioned steps towards H⁻¹·residual, where `inverse` is not zero."""
 
-    def step(
-        _: Array, carry: tuple[Point, Vector, Vector, Scalar]
-    ) -> tuple[Point, Vector, Vector, Scalar]:
+    def step(_: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         point, residual, direction, size_before = carry
         size = jnp.sum(residual**2 * inverse)
-        direction = (
-            residual * inverse + jnp.where(size_before > 0, size / size_before, 0) * direction
-        )
+        kept = jnp.where(size_before > 0, size / size_before, 0)
+        direction = residual * inverse + kept * direction
         image = times(direction)
         bend = jnp.sum(direction * image)
         # Along a direction that H does not bend, only rounding would decide the length.
-        flat = bend <= 8 * jnp.finfo(bend.dtype).eps * jnp.sum(
-            jnp.where(inverse > 0, direction**2 / inverse, 0)
-        )
+        usual_bend = jnp.sum(jnp.where(inverse > 0, direction**2 / inverse, 0))
+        flat = bend <= 8 * jnp.finfo(bend.dtype).eps * usual_bend
         length = jnp.where(flat, 0, size / bend)
-        return (
-            point + length * jnp.stack([direction, image]),
-            residual - length * image,
-            direction,
-            size * ~flat,
-        )
+        point += length * jnp.stack([direction, image])
+        return point, residual - length * image, direction, size * ~flat
 
     zero = jnp.zeros_like(residual)
-    return jax.lax.fori_loop(0, CG_STEPS, step, (jnp.stack([zero, zero]), residual, zero, zero[0]))[
-        0
-    ]
+    start = jnp.stack([zero, zero]), residual, zero, zero[0]
+    return jax.lax.fori_loop(0, CG_STEPS, step, start)[0]

@@ -103,20 +103,15 @@ def solve(
         tol = 1e-6 if problem.rounding < 1e-10 else 1e-4
     stop = solver.stopping_rule(problem, tol, max_iterations)
     if callable(start):
-        start = initial_weights(
-            start, getattr(solver, "seed", 0), problem.weight_shape, problem.dtype
-        )
+        seed = getattr(solver, "seed", 0)
+        start = initial_weights(start, seed, problem.weight_shape, problem.dtype)
     job = loop.Job(problem, stop, solver.planned(problem).as_of_now(problem))
     history_steps, first = min(int(stop.limit), HISTORY_STEPS), _checked_start(problem, start)
     if not isinstance(solver, StochasticSolver):
         return _solve(job, history_steps, first)[0]
-    per_epoch, updates = solver.updates_per_epoch(problem), solver.updates(problem)
-    steps = recording.recorded_steps(record_at, per_epoch, updates)
-    functions = recording.traced(recording.named(record), problem)
-    job = job.replace(recorder=recording.Recorder.of(problem, solver, steps, functions))
-    solution, curves = _solve(job, history_steps, first)
-    named = dict(zip(functions, curves[1:], strict=True))
-    return solution.replace(curves={"step": jnp.asarray(steps, jnp.int32), **named})
+    recorder, by_name = recording.planned(problem, solver, record, record_at)
+    solution, curves = _solve(job.replace(recorder=recorder), history_steps, first)
+    return solution.replace(curves=by_name(curves))
 
 
 # As on any jitted function, for those who compile ahead of time or inspect the program.
@@ -140,9 +135,7 @@ def _checked_start(problem: Problem, start: Any) -> Start | None:
 def _solve(
     job: loop.Job, history_steps: int, start: Start | None
 ) -> tuple[Solution, recording.Curves]:
-    problem, centre, level = _centred(
-        job.problem, job.solver.second_order and job.problem.intercept
-    )
+    problem, centre, level = _centred(job.problem, job.solver)
     if needs_origin(problem) and problem.origin is None:
         problem = problem.replace(origin=jax.lax.stop_gradient(origin_at_mean(problem)))
     origin = jnp.asarray(0 if problem.origin is None else problem.origin, problem.dtype)
@@ -218,14 +211,15 @@ def _until_status(job: loop.Job, run: loop.Run, history: Array) -> tuple[loop.Ru
     )
 
 
-def _centred(problem: Problem, wanted: bool) -> tuple[Problem, Float[Array, " n"], Array]:
+def _centred(problem: Problem, solver: Solver) -> tuple[Problem, Float[Array, " n"], Array]:
     """The problem about a typical row and, for the squared loss, a typical target; and both.
 
     They are medians over some rows, so that subtracting them never adds an outlier's rounding.
+    They are 0 where the solver's steps would depend on them, or no intercept can take them up.
     """
     centre, level = jnp.zeros(problem.features, problem.dtype), jnp.zeros((), problem.dtype)
     matrix = problem.matrix
-    if not wanted or matrix.shift is not None:
+    if not (solver.second_order and problem.intercept) or matrix.shift is not None:
         return problem, centre, level
     weights = jnp.ones(problem.rows) if problem.weights is None else jnp.asarray(problem.weights)
     counted_so_far = jnp.cumsum(_in_any_member(weights > 0))
@@ -234,9 +228,8 @@ def _centred(problem: Problem, wanted: bool) -> tuple[Problem, Float[Array, " n"
     sample = Block(matrix.take(rows, distinct=False), rows, evenly)
     columns = jax.lax.stop_gradient(sample.columns(jnp.arange(problem.features)))
     centre = jnp.median(columns, axis=0).astype(problem.dtype)
-    problem = problem.replace(
-        X=matrix.replace(shift=centre / (1 if matrix.scale is None else matrix.scale))
-    )
+    shift = centre if matrix.scale is None else centre / matrix.scale
+    problem = problem.replace(X=matrix.replace(shift=shift))
     if problem.loss.quadratic:
         level = jnp.median(jax.lax.stop_gradient(jnp.asarray(problem.y, problem.dtype)[rows]), 0)
         problem = problem.replace(y=problem.y - level)

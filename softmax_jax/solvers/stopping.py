@@ -150,9 +150,7 @@ class Tolerance(StoppingRule):
         if loss.conjugate is None or loss.lower_bound is not None:
             return progress
         least = least_loss(problem)
-        rounding = jnp.where(
-            jnp.isfinite(least), LEAST_ROUNDINGS * problem.rounding * abs(least), 0
-        )
+        rounding = LEAST_ROUNDINGS * problem.rounding * abs(_finite_or_zero(least))
         return progress.replace(least=least, floor=progress.floor + rounding)
 
     def after_step(

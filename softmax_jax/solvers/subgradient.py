@@ -8,11 +8,11 @@ from jaxtyping import ArrayLike, Float
 from softmax_jax.core.losses import Scalar
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.solvers.base import Solver
-from softmax_jax.solvers.gradient import smoothness
+from softmax_jax.solvers.gradient import first_length
 from softmax_jax.solvers.state import State
 
 
-class Walk(NamedTuple):
+class Iterate(NamedTuple):
     """The next iterate, and the objective of the last one."""
 
     theta: Theta
@@ -38,20 +38,19 @@ class Subgradient(Solver):
 
     def init(self, problem: Problem, theta: Theta) -> State:
         one = jnp.ones((), theta.dtype)
-        return State.at(theta, Walk(theta, one, one)).replace(stale=jnp.bool_(True))
+        return State.at(theta, Iterate(theta, one, one)).replace(stale=jnp.bool_(True))
 
     def refresh(self, problem: Problem, state: State) -> State:
-        L, passes = smoothness(problem) if self.lr is None else (1 / jnp.asarray(self.lr), 0)
-        walk = state.memory._replace(length=(1 / L).astype(problem.dtype))
-        return state.replace(memory=walk, passes=state.passes + passes)
+        length, passes = first_length(problem, self.lr)
+        memory = state.memory._replace(length=length)
+        return state.replace(memory=memory, passes=state.passes + passes)
 
     def step(self, problem: Problem, state: State) -> State:
         penalty, (theta, _, first) = problem.theta_penalty, state.memory
         loss, gradient = problem.loss_and_gradient(theta)
         objective = loss + penalty.value(theta)
-        length = first / (state.iteration + 1).astype(first.dtype) ** jnp.asarray(
-            self.decay, first.dtype
-        )
+        number, decay = (jnp.asarray(v, first.dtype) for v in (state.iteration + 1, self.decay))
+        length = first / number**decay
         following = penalty.bounded(theta - length * penalty.subgradient(theta, gradient))
         better = objective < state.objective
         return state.replace(
@@ -59,8 +58,8 @@ class Subgradient(Solver):
             objective=jnp.where(better, objective, state.objective),
             gradient=jnp.where(better, gradient, state.gradient),
             passes=state.passes + 1,
-            memory=Walk(following, objective, first),
+            memory=Iterate(following, objective, first),
         )
 
-    def traced(self, state: State) -> Scalar:
+    def latest_objective(self, state: State) -> Scalar:
         return state.memory.objective

@@ -69,7 +69,7 @@ def test_every_move_lowers_for_cuda_in_full_precision_and_stays_on_the_card(solv
 
     def every_move(batch):
         run = loop.refresh(batch, loop.start(batch, np.zeros(problem.shape)))
-        return loop.review(batch, loop.advance(batch, run, 5, jnp.zeros((8, 2)))[0])
+        return loop.check(batch, loop.advance(batch, run, 5, jnp.zeros((8, 2)))[0])
 
     text = for_cuda(every_move, batch)
     assert precisions(text) == {"HIGHEST"}

@@ -13,6 +13,8 @@ from softmax_jax.core.losses import Loss
 from softmax_jax.core.matrix.rows import BlockRows, Index
 from softmax_jax.core.matrix.sparse import SparseRows
 
+Columns = Float[Array, "k b"]  # k numbers, such as the outputs, for each row of a block.
+
 SAMPLING_ROUNDS = 12  # Each brings the expected size of a sample nearer to the wanted one.
 
 
@@ -50,14 +52,14 @@ class Block(NamedTuple):
         assert not isinstance(self.X, SparseRows)
         return self.X
 
-    def outputs(self, W: Float[Array, "r n"], b: Float[Array, " k"] | None) -> Float[Array, "k b"]:
+    def outputs(self, W: Float[Array, "r n"], b: Float[Array, " k"] | None) -> Columns:
         """(XW + b)ᵀ, with the origin and the offset."""
         if self.origin is not None:
             W, b = jax.tree.map(jnp.add, (W, b), self.origin)
         H = self.changes(W, b)
         return H if self.offset is None else H + self.offset.astype(H.dtype)
 
-    def changes(self, W: Float[Array, "r n"], b: Float[Array, " k"] | None) -> Float[Array, "k b"]:
+    def changes(self, W: Float[Array, "r n"], b: Float[Array, " k"] | None) -> Columns:
         """(XW + b)ᵀ: how the outputs change along a direction."""
         W = W.astype(self.X.dtype)
         H = self.X.times(W) if isinstance(self.X, SparseRows) else products.forward(W, self.X)
@@ -69,7 +71,7 @@ class Block(NamedTuple):
             return self.X.times(self.X.columns(jnp.arange(len(self.X.scale))))
         return products.forward(self.X, self.X)
 
-    def each(self, function: Callable[..., Any], H: Float[Array, "k b"], *more: Array) -> Any:
+    def each(self, function: Callable[..., Any], H: Columns, *more: Array) -> Any:
         """share·function(h, y, ...) for every row, along the last axis.
 
         A row with no share gives exactly 0, even where the function overflows.
@@ -83,31 +85,31 @@ class Block(NamedTuple):
         harmless = jnp.where((self.share == 0) & ~jnp.isfinite(values), 0, values)
         return self.share.astype(values.dtype) * harmless
 
-    def losses(self, loss: Loss, H: Float[Array, "k b"]) -> Float[Array, " b"]:
+    def losses(self, loss: Loss, H: Columns) -> Float[Array, " b"]:
         """`each` of the loss."""
         return self.weighted(self.by_columns(loss, loss.value, loss.of, H))
 
-    def slopes(self, loss: Loss, H: Float[Array, "k b"]) -> Float[Array, "k b"]:
+    def slopes(self, loss: Loss, H: Columns) -> Columns:
         """`each` of the loss's gradient."""
         return self.weighted(self.by_columns(loss, loss.grad, loss.gradient, H))
 
-    def curvature(self, loss: Loss, H: Float[Array, "k b"]) -> tuple[Array, Array | None]:
+    def curvature(self, loss: Loss, H: Columns) -> tuple[Array, Array | None]:
         """Each row's pair (d, v), without its share, for a loss that states its curvature."""
         return self.by_columns(loss, loss.curvature, loss.curvature_of, H)
 
-    def hessian_diagonals(self, loss: Loss, H: Float[Array, "k b"]) -> Float[Array, "k b"]:
+    def hessian_diagonals(self, loss: Loss, H: Columns) -> Columns:
         """`each` of the loss's curvature along each output."""
         if loss.curvature is None:
             return self.each(loss.hessian_diagonal, H)
         d, v = self.curvature(loss, H)
         return self.weighted(d if v is None else jnp.maximum(d - v * v, 0))
 
-    def for_weights(self, G: Float[Array, "k b"]) -> Float[Array, "r b"]:
+    def for_weights(self, G: Columns) -> Float[Array, "r b"]:
         """Slopes in the outputs, summed over those outputs that share their weights."""
         return G.sum(axis=0, keepdims=True) if self.shared_weights else G
 
     def pull_back(
-        self, G: Float[Array, "k b"], squared: bool = False
+        self, G: Columns, squared: bool = False
     ) -> tuple[Float[Array, "r n"], Float[Array, " k"]]:
         """The chain rule from outputs to weights and intercepts: (XᵀG)ᵀ and the sums of G.
 
@@ -146,7 +148,7 @@ class Block(NamedTuple):
         return jnp.where(which < self.X.shape[1], self.X.at[:, which].get(mode="clip"), 1)
 
     def by_columns(
-        self, loss: Loss, given: Any, of_one_example: Callable[..., Any], H: Float[Array, "k b"]
+        self, loss: Loss, given: Any, of_one_example: Callable[..., Any], H: Columns
     ) -> Any:
         """One of a loss's functions for every row, without the shares.
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from softmax_jax.core.curvature import hessian_diagonal
-from softmax_jax.core.matrix.block import Block
+from softmax_jax.core.matrix.block import Block, Columns
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import Pytree
 from softmax_jax.solvers.preconditioners.factors import curvatures, reciprocal
@@ -45,11 +45,11 @@ class Centred(Pytree):
         """The same kind of preconditioner, at θ."""
         rough = problem.replace(precision=self.inverse.dtype)
 
-        def block_part(block: Block) -> tuple[Array, Array, Array]:
-            weights = curvatures(problem, block, theta)
+        def block_part(block: Block, H: Columns) -> tuple[Array, Array, Array]:
+            weights = curvatures(problem, block, theta, H)
             return block.pull_back(weights, squared=True)[0], *block.pull_back(weights)
 
-        squares, sums, totals = rough.sum_blocks(block_part)
+        squares, sums, totals = rough.sum_at(theta, block_part)
         centres = sums * reciprocal(totals)[:, None]
         spread = jnp.maximum(squares - sums * centres, LEAST_SPREAD * squares)
         return Centred(reciprocal(spread + rough.ridge()[:, :-1]), centres, reciprocal(totals))

@@ -10,7 +10,7 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
-from softmax_jax.core.matrix.block import Block
+from softmax_jax.core.matrix.block import Block, Columns
 from softmax_jax.core.matrix.rows import Index
 from softmax_jax.core.problem import Problem, Theta
 
@@ -24,11 +24,8 @@ SAMPLE_DAMPING = 0.002  # The fraction added to the diagonal of a block that saw
 FIRST_CURVATURE = 1.5
 
 
-def curvatures(
-    problem: Problem, block: Block, theta: Theta, H: Float[Array, "k b"] | None = None
-) -> Float[Array, "k b"]:
-    """Each row's share of each output's curvature. H are the outputs, if they are known."""
-    H = block.outputs(*problem.split(theta)) if H is None else H
+def curvatures(problem: Problem, block: Block, theta: Theta, H: Columns) -> Columns:
+    """Each row's share of each output's curvature, where θ gives the outputs H."""
     weights = block.hessian_diagonals(problem.loss, H)
     if problem.loss.target != "classes":
         return weights
@@ -94,9 +91,8 @@ def inverse_factor(
     scale, identity = jnp.sqrt(reciprocal(diagonal)), jnp.eye(len(H), dtype=H.dtype)
     unit = jnp.where(identity, 1, H * scale * scale[:, None])
     L = jnp.linalg.cholesky(unit, symmetrize_input=False)
-    return (
-        jnp.where(jnp.isnan(L[-1, -1]), identity, solve_triangular(L, identity, lower=True)) * scale
-    )
+    inverse = solve_triangular(L, identity, lower=True)
+    return jnp.where(jnp.isnan(L[-1, -1]), identity, inverse) * scale
 
 
 def through(A: Float[Array, "k r n"], v: Float[Array, "k n"]) -> Float[Array, "k n"]:

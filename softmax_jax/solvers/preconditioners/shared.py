@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from softmax_jax.core.curvature import gram
-from softmax_jax.core.matrix.block import Block
+from softmax_jax.core.matrix.block import Block, Columns
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import Pytree
 from softmax_jax.solvers.preconditioners import factors
@@ -153,15 +153,15 @@ class Shared(Pytree):
     ) -> tuple[Basis, Float[Array, " n"]]:
         """The basis and the spread in it. If rows carry the detail, the one at hand will do."""
 
-        def block_part(block: Block) -> Float[Array, "..."]:
+        def block_part(block: Block, H: Columns) -> Float[Array, "..."]:
             """Its part of Σ wᶜ·S: the lower triangle, or the diagonal if there is no basis."""
-            weight = factors.curvatures(problem, block, theta).sum(axis=0)
+            weight = factors.curvatures(problem, block, theta, H).sum(axis=0)
             if self.basis is None:
                 return block.pull_back(weight[None], squared=True)[0][0]
             return factors.sampled_gram(problem, block, weight, 1, ones=False)
 
         def made() -> tuple[Basis, Array]:
-            moments, weaker = problem.sum_blocks(block_part, SAMPLED_ROWS), ridge
+            moments, weaker = problem.sum_at(theta, block_part, SAMPLED_ROWS), ridge
             if sums.candidates is not None:
                 diagonal = (moments if self.basis is None else jnp.diag(moments)) / problem.outputs
                 weaker *= jnp.fmin(1, LASTING_RIDGE * jnp.mean(diagonal * reciprocal(ridge)))

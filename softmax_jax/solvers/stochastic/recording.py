@@ -59,9 +59,8 @@ class Recorder(Pytree):
         if within_epochs := bool((steps[steps < solver.updates(problem)] % per_epoch).any()):
             _require_minibatches(problem, solver)
         most = np.unique(np.maximum(steps - 1, 0) // per_epoch, return_counts=True)[1].max()
-        return cls(
-            steps.astype(np.int32), int(most), within_epochs, (*functions.values(),), monitored
-        )
+        closures = tuple(functions.values())
+        return cls(steps.astype(np.int32), int(most), within_epochs, closures, monitored)
 
     def blank(self, problem: Problem, metrics: tuple[Metric, ...]) -> Curves:
         """The curves before any step."""
@@ -124,6 +123,20 @@ class Recorder(Pytree):
         scored = jnp.array(found, problem.dtype).reshape(-1, len(metrics))
         pair = _as_pair(problem, theta)
         return scored, *(function(pair) for function in self.functions)
+
+
+def planned(
+    problem: Problem, solver: StochasticSolver, record: Any, record_at: Any, pair: bool = True
+) -> tuple[Recorder | None, Callable[[Curves], dict[str, Array]]]:
+    """The recorder of a single run, and a function that names its curves as `train` does."""
+    steps = recorded_steps(record_at, solver.updates_per_epoch(problem), solver.updates(problem))
+    functions = traced(named(record), problem, pair=pair)
+
+    def by_name(curves: Curves) -> dict[str, Array]:
+        recorded = dict(zip(functions, curves[1:], strict=True))
+        return {"step": jnp.asarray(steps, jnp.int32), **recorded}
+
+    return Recorder.of(problem, solver, steps, functions), by_name
 
 
 def recorded_steps(given: Any, per_epoch: int, updates: int, longest: int = 0) -> np.ndarray:
@@ -237,9 +250,8 @@ def _require_minibatches(problem: Problem, solver: StochasticSolver) -> None:
         return
 
     def step_until(last: Array, problem: Problem, solver: StochasticSolver) -> Theta:
-        state = solver.refresh(
-            problem, solver.init(problem, jnp.zeros(problem.shape, problem.dtype))
-        )
+        theta = jnp.zeros(problem.shape, problem.dtype)
+        state = solver.refresh(problem, solver.init(problem, theta))
         part = solver.batches(problem, state.iteration)._replace(last=last)
         return solver.step(problem, state.replace(batches=part)).theta
 

@@ -50,6 +50,7 @@ OPTIMIZERS: dict[str, Callable[..., optax.GradientTransformation]] = {
     "adamw": _adamw,
     "adagrad": lambda lr: optax.adagrad(lr, eps=ADAGRAD_EPSILON),
 }
+SETTINGS_READ = {name: keywords_of(make, 1) for name, make in OPTIMIZERS.items()}
 # Those whose steps are linear in the gradients, with the parts of their state: the weights, and
 # perhaps a velocity. The others adapt the length of the step to each weight.
 LINEAR_PARTS = {"sgd": 1, "momentum": 2, "nesterov": 2}
@@ -200,8 +201,8 @@ class SGD(StochasticSolver):
 
     def _named_settings(self) -> set[str]:
         """Which of `momentum` and `weight_decay` an optimizer that is given by name reads."""
-        is_named = isinstance(self.optimizer, str) and self.optimizer in OPTIMIZERS
-        return keywords_of(OPTIMIZERS[str(self.optimizer)], 1) if is_named else set()
+        is_named = isinstance(self.optimizer, str)
+        return SETTINGS_READ.get(str(self.optimizer), set()) if is_named else set()
 
     def _users_keywords(self) -> set[str]:
         functions = (self.optimizer, 1), (self.schedule, 2)

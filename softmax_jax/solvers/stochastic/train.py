@@ -109,24 +109,20 @@ def train(
     settings = {"lr": lr, "epochs": epochs, "steps": steps, "optimizer": optimizer, "seed": seed}
     settings |= {"momentum": momentum, "weight_decay": weight_decay, "schedule": schedule}
     settings |= {"sampling": sampling, "augment": augment}
-    method = _solver(solver, batch_size, settings, params or {})
-    penalty = _penalty(l1, l2, regulariser, strength, params or {})
-    problem = _problem(
-        W, b, X, y, weights, Loss.resolved("loss", loss).with_params(params or {}), penalty
-    )
-    require_read(params or {}, [method, problem.loss, penalty.regulariser])
+    params = params or {}
+    method = _solver(solver, batch_size, settings, params)
+    penalty = _penalty(l1, l2, regulariser, strength, params)
+    loss = Loss.resolved("loss", loss).with_params(params)
+    problem = _problem(W, b, X, y, weights, loss, penalty)
+    require_read(params, [method, problem.loss, penalty.regulariser])
     method.check(problem)
     if start is not None:
         W = initial_weights(start, method.seed, problem.weight_shape, problem.dtype)
 
-    per_epoch, updates = method.updates_per_epoch(problem), method.updates(problem)
-    recorded = recording.recorded_steps(record_at, per_epoch, updates)
-    functions = recording.traced(recording.named(record), problem, pair=is_pair(theta))
-    recorder = recording.Recorder.of(problem, method, recorded, functions)
+    recorder, by_name = recording.planned(problem, method, record, record_at, is_pair(theta))
     stop = method.stopping_rule(problem, None, None)
     W, b, curves = _trained(loop.Job(problem, stop, method.as_of_now(problem), recorder), W, b)
-    named = dict(zip(functions, curves[1:], strict=True))
-    return (W, b) if is_pair(theta) else W, {"step": jnp.asarray(recorded, jnp.int32), **named}
+    return (W, b) if is_pair(theta) else W, by_name(curves)
 
 
 @jax.jit
@@ -171,7 +167,7 @@ def _problem(
 ) -> Problem:
     """It has the precision that `update` would compute in."""
     outputs = W.shape[1]
-    if loss.target == "ordinal":  # One column of weights, and an intercept for each threshold.
+    if loss.ordered:  # One column of weights, and an intercept for each threshold.
         require_shape("The weights for ordered classes", W, (len(W), 1))
         if b is None:
             raise InputError("For ordered classes, theta is the pair (W, b), with b decreasing.")
