@@ -36,7 +36,10 @@ FEW_OUTPUTS = 16  # Up to here, a whole Jacobian per row is small enough, and qu
 
 
 class Loss(Part):
-    """A loss `value(h, y)` of one example's outputs h. Everything but `value` is optional.
+    """A loss `value(h, y)` of one example's outputs h and its target y.
+
+    Only `value` is needed. The other fields say more about it, which makes a fit faster or
+    its result richer.
 
     Attributes:
         value: The loss. It may go below zero.
@@ -45,7 +48,7 @@ class Loss(Part):
             same, with an output per threshold between two classes. "binary": a vector holding one
             0 or 1, with one output. "multilabel": a 0 or 1 per output. "real": a number per output.
         conjugate: ℓ*(u, y) = sup over h of u·h − ℓ(h, y), infinite outside its domain. Give it
-            for a convex loss only: it is what earns a fit a duality gap.
+            for a convex loss only: a fit then has a duality gap.
         curvature: The Hessian in h as a pair (d, v) that means diag(d) − vvᵀ; v may be None.
         smoothness: A bound on that Hessian's largest eigenvalue, for the step 1/L.
         shift_invariant: Whether adding one number to all outputs leaves the loss unchanged.
@@ -64,6 +67,11 @@ class Loss(Part):
         soft_targets: Whether y may be a distribution or a proportion, as label smoothing needs.
         label_smoothing: The share of each target that is spread evenly over all outcomes.
         params: Hyperparameters, which the functions get as keyword arguments if they name them.
+
+    Example:
+        >>> gamma = sj.Loss(lambda h, y: jnp.sum(y * jnp.exp(-h) + h), target="real")
+        >>> gamma.gradient(jnp.zeros(1), jnp.array([3.0])).tolist()
+        [-2.0]
     """
 
     grad: Callable[..., Outputs] | None = static(default=None)
@@ -306,6 +314,7 @@ SOFTMAX = Loss(
     always_curved=True,
     soft_targets=True,
 )
+"""The softmax loss, or cross-entropy, for classes with an output each."""
 LOGISTIC = Loss(
     logistic,
     logistic_grad,
@@ -321,7 +330,9 @@ LOGISTIC = Loss(
     always_curved=True,
     soft_targets=True,
 )
+"""The logistic loss, for two classes or a proportion, with one output."""
 MULTILABEL = LOGISTIC.replace(target="multilabel", name="multilabel")
+"""The logistic loss summed over labels, of which an example may have any number."""
 SQUARED = Loss(
     squared,
     squared_grad,
@@ -335,6 +346,7 @@ SQUARED = Loss(
     lower_bound=0,
     always_curved=True,
 )
+"""Half the squared error, for regression on one target or several."""
 POISSON = Loss(
     poisson,
     poisson_grad,
@@ -347,6 +359,7 @@ POISSON = Loss(
     always_curved=True,
     counts=True,
 )
+"""The Poisson loss, for counts whose mean is exp h."""
 ORDINAL = Loss(
     ordinal,
     ordinal_grad,
@@ -359,6 +372,7 @@ ORDINAL = Loss(
     boundary_loss=math.log(2),
     always_curved=True,
 )
+"""The proportional-odds loss, for ordered classes."""
 GAMMA_LIMIT = 20
 FOCAL = Loss(
     focal,
@@ -372,6 +386,7 @@ FOCAL = Loss(
     params={"gamma": USUAL_GAMMA},
     param_ranges=(("gamma", 0, GAMMA_LIMIT),),
 )
+"""The focal loss: cross-entropy times (1 − p)^gamma, so that easy examples count less."""
 
 # The first loss for each kind of target is the default for it.
 LOSSES = Loss.register(SOFTMAX, LOGISTIC, MULTILABEL, SQUARED, POISSON, ORDINAL, FOCAL)

@@ -49,7 +49,7 @@ class Decision(Pytree):
 
 
 class Metric(Part):
-    """A score: the weighted mean over examples of `value(prediction, y)`.
+    """A score of a model: the weighted mean over examples of `value(prediction, y)`.
 
     Attributes:
         value: One example's score, or an array of terms for `finish`.
@@ -65,6 +65,9 @@ class Metric(Part):
             row's terms and share of the weight to an `Estimate`.
         decision: The model's calibration and threshold, if it has any.
         params: Hyperparameters, which the functions get as keyword arguments if they name them.
+
+    Example:
+        >>> mae = sj.Metric(lambda prediction, y: abs(prediction - y).mean(), name="mae")
     """
 
     higher_is_better: bool = static(default=False, kw_only=True)

@@ -55,7 +55,7 @@ def auc(rows: AllRows, shares: Shares) -> Estimate:
 
 
 def average_precision(rows: AllRows, shares: Shares) -> Estimate:
-    """Likewise for the precision-recall curve."""
+    """The average precision. With more classes or labels, the mean of each one's."""
     return _mean_over_classes(class_scores.average_precision, rows, shares)
 
 
@@ -83,7 +83,7 @@ class AtBestCut:
 
 
 def at_best_cut(metric: Metric, chosen_by: str) -> Metric:
-    """What a search goes by, if the model's threshold is still to be chosen."""
+    """The metric that a search ranks by, if the model's threshold is still to be chosen."""
     over_rows = AtBestCut(metric.name, chosen_by)
     return metric.replace(value=as_read, reads="classes", finish=None, over_rows=over_rows)
 

@@ -7,8 +7,7 @@ from softmax_jax.core.problem import Problem, Theta
 
 
 def needs_origin(problem: Problem) -> bool:
-    """Whether intercepts of 0 are no place to start: thresholds must differ, and counts may be
-    of any size."""
+    """Whether intercepts of 0 are a poor start: thresholds must differ, and counts may be huge."""
     return problem.intercept and (problem.shared_weights or problem.loss.counts)
 
 

@@ -1,4 +1,4 @@
-"""The whole penalty: l1·‖W‖₁ + (l2/2)·‖W‖² + strength·R(W), and any bounds on W.
+"""The whole penalty: the elastic net, a regulariser and bounds.
 
 Solvers know it by its value, the gradient of its smooth terms, and the proximal step of the rest.
 """
@@ -18,9 +18,9 @@ Strength = Real[ArrayLike, "..."]
 
 
 class Penalty(Pytree):
-    """The elastic net, and perhaps a regulariser. A term is None, not 0, where it is absent.
+    """The penalty of a `Problem`: l1·‖W‖₁ + (l2/2)·‖W‖² + strength·R(W), and any bounds on W.
 
-    Its methods take class-major weights, with a row per output.
+    A term that is absent is None, not 0. The methods take weights with a row per output.
 
     Attributes:
         l1: The strength of the L1 term: a number, or a number per feature.
@@ -33,6 +33,10 @@ class Penalty(Pytree):
             They may be infinite, and cannot be combined with R.
         unit: R applies to unit·W. It lets the solvers work on features of ordinary size.
         features: If set, R applies to so many columns only, and leaves out the intercept's.
+
+    Example:
+        >>> float(sj.Penalty(l1=0.5, l2=1.0).value(jnp.array([[-2.0]])))
+        3.0
     """
 
     l1: Strength | None = None

@@ -45,7 +45,7 @@ def default_platform() -> str:
 
 
 class Problem(Pytree):
-    """What to minimise.
+    """What `solve` minimises: the mean loss of a linear model on some data, plus a penalty.
 
     Attributes:
         X: Features, as an array or a `Matrix`.
@@ -92,12 +92,12 @@ class Problem(Pytree):
 
     @property
     def rows(self) -> int:
-        """m, or the capacity of the buffers."""
+        """The number of rows, m, or the capacity of their buffers."""
         return np.shape(self.y)[0]
 
     @property
     def real_rows(self) -> Any:
-        """m. Within a compiled program it is traced, if the rows lie in buffers."""
+        """m without any padding. Within a compiled program it is traced, if there are buffers."""
         return self.rows if self.filled is None else self.filled
 
     @property
@@ -117,7 +117,7 @@ class Problem(Pytree):
 
     @property
     def features(self) -> int:
-        """n."""
+        """The number of features, n."""
         return self.matrix.features
 
     @property
@@ -249,7 +249,7 @@ class Problem(Pytree):
         return jnp.where(squares > 0, squares, 1)
 
     def shares(self) -> Float[Array, " m"]:
-        """sᵢ / Σ sᵢ."""
+        """Each row's share of the mean: sᵢ / Σ sᵢ."""
         if self.weights is None:
             return jnp.full(self.rows, 1 / self.rows, self.dtype)
         weights = jnp.asarray(self.weights, self.dtype)
@@ -335,7 +335,7 @@ class Problem(Pytree):
         return self.replace(X=X, y=y, offset=self._offsets(rows), **whole)
 
     def given_targets(self, rows: Any) -> Real[Array, "b ..."]:
-        """Those of some rows, in 32 bits where a user's code has no wider types."""
+        """The targets of some rows, in 32 bits where a user's code has no wider types."""
         y = jnp.asarray(self.y)[rows]
         return y.astype(jax.dtypes.canonicalize_dtype(y.dtype))
 
@@ -359,7 +359,7 @@ class Problem(Pytree):
         return self.sum_at(theta, in_place, self.rows // MOST_GATHERED_BLOCKS)
 
     def objective(self, theta: Theta) -> Scalar:
-        """F(θ)."""
+        """F(θ): the mean loss plus the penalty."""
         return self.mean(self.loss.of, theta) + self.theta_penalty.value(theta)
 
     def loss_at_zero(self) -> Scalar:

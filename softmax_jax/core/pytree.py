@@ -7,7 +7,11 @@ import jax
 
 
 def static(**options: Any) -> Any:
-    """A field that shapes the compiled program: a new value recompiles. Others never do."""
+    """Declare a setting of your own solver that decides a shape or a branch.
+
+    A new value of such a field compiles a new program, which that of any other field never does.
+    The options are those of `dataclasses.field`, as in `depth: int = sj.static(default=3)`.
+    """
     return dataclasses.field(metadata={"static": True}, **options)
 
 

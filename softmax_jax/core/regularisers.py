@@ -1,4 +1,4 @@
-"""Penalties on the weights beyond the elastic net: the package's own, and the door for others."""
+"""Penalties on the weights beyond the elastic net: the group lasso, and those of users."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -17,19 +17,26 @@ Weights = Float[Array, "n k"]
 
 
 class Regulariser(Part):
-    """A convex penalty R(W). Its functions see W with a row per feature and a column per output.
+    """A convex penalty R(W) on the weights, beyond L1 and L2.
+
+    Its functions see W with a row per feature and a column per output.
 
     Attributes:
         value: R(W).
         prox: `prox(W, step)` is the V that minimises step·R(V) + ½‖V − W‖². Without it, R must be
             smooth, and autodiff supplies its gradient.
-        conjugate: R*(V) = sup over W of ⟨V, W⟩ − R(W), infinite outside its domain. It earns a fit
-            a duality gap. For a norm it is 0 where the dual norm of V is at most 1.
+        conjugate: R*(V) = sup over W of ⟨V, W⟩ − R(W), infinite outside its domain. With it a fit
+            has a duality gap. For a norm it is 0 where the dual norm of V is at most 1.
         group_norms: Whether R is the group lasso, for which one solver is made.
         name: What output and saved runs call it.
         params: Hyperparameters, which the functions get as keyword arguments if they name them.
-            `fit` and its kin fill in `feature_groups`: for each feature the number of the column
-            that it came from, so that the levels of a category share one.
+            The commands fill in `feature_groups`: for each feature the number of the column that
+            it came from, so that the levels of a category share one.
+
+    Example:
+        >>> rough = sj.Regulariser(lambda W: jnp.sum(jnp.diff(W, axis=0) ** 2))
+        >>> float(rough.of(jnp.array([[1.0], [3.0]])))
+        4.0
     """
 
     prox: Callable[..., Weights] | None = static(default=None)
@@ -99,8 +106,8 @@ def group_lasso_prox(
 ) -> Weights:
     """Each group moves towards 0 by step·√size, and stops there."""
     norms, sizes = _group_norms(W, feature_groups)
-    reach = step * jnp.sqrt(sizes)
-    return W * jnp.where(norms > reach, 1 - reach / norms, 0)[:, None]
+    distance = step * jnp.sqrt(sizes)
+    return W * jnp.where(norms > distance, 1 - distance / norms, 0)[:, None]
 
 
 def group_lasso_conjugate(V: Weights, feature_groups: Int[Array, " n"] | None = None) -> Scalar:
@@ -112,6 +119,7 @@ def group_lasso_conjugate(V: Weights, feature_groups: Int[Array, " n"] | None = 
 GROUP = Regulariser(
     group_lasso, group_lasso_prox, group_lasso_conjugate, group_norms=True, name="group"
 )
+"""The group lasso, which keeps or drops all the weights of a feature together."""
 REGULARISERS = Regulariser.register(GROUP)
 
 

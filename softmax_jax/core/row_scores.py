@@ -1,4 +1,4 @@
-"""The scores of single rows, whose means are the error, the MSE and their kin.
+"""The scores of single rows, whose means are metrics such as the error and the MSE.
 
 Training takes them in JAX, and a saved model in NumPy, so each works on either kind of array. Any
 leading axes are rows. Classes, labels and outputs lie along the last axis.

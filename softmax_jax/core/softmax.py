@@ -75,7 +75,7 @@ def columnwise(function: Callable[[Array, Array], R]) -> Callable[[ArrayLike, La
 
 
 def logits(theta: Parameters, X: Real[ArrayLike, "*m n"]) -> Real[Array, "*m k"]:
-    """H = XΘ, or for a pair XW + b."""
+    """The logits H = XΘ of some rows, or XW + b if `theta` is the pair (W, b)."""
     (W, b), X = weights_and_intercepts(theta), as_array("X", X)
     require_weights_for(W, X)
     H = products.forward(W.T, X.reshape(-1, len(W)))
@@ -87,21 +87,32 @@ def logits(theta: Parameters, X: Real[ArrayLike, "*m n"]) -> Real[Array, "*m k"]
 
 
 def one_hot(y: Real[ArrayLike, "*m"], k: int, dtype: DTypeLike = float) -> Float[Array, "*m k"]:
-    """e_y. A label outside 0…k−1 gives a row of NaN, where indexing would wrap or clamp."""
+    """Class numbers as rows e_y, which have a 1 in the place of the class and 0 elsewhere.
+
+    A label outside 0…k−1 gives a row of NaN, where indexing would wrap or clamp.
+    """
     within("The number of classes", k, 1)
     y = as_array("The labels", y)[..., None]
     return jnp.where(_is_label(y, k), y == jnp.arange(k), jnp.nan).astype(dtype)
 
 
 def softmax(h: Real[ArrayLike, "*m k"]) -> Float[Array, "*m k"]:
-    """z = exp h / Σ exp h, over the last axis."""
+    """Probabilities from logits: z = exp h / Σ exp h, over the last axis.
+
+    Example:
+        >>> sj.softmax([1000.0, 1000.0]).tolist()
+        [0.5, 0.5]
+    """
     e = jnp.exp(_below_zero(_logits_by_class(h) * 1.0, axis=-1))
     return e / e.sum(axis=-1, keepdims=True)
 
 
 @columnwise
 def cross_entropy(h: Float[Array, "k *b"], y: Real[Array, "..."]) -> Float[Array, "*b"]:
-    """The loss of one example: −h_y + log Σ exp h. The label may be a distribution."""
+    """The softmax loss of one example with the logits h: −h_y + log Σ exp h.
+
+    The label y is a class number, or a distribution over the classes.
+    """
     if y.shape == h.shape:
         h = _below_zero(h, axis=0)
         log_total = jnp.log1p(_sum_less_one(jnp.exp(h)))
@@ -113,7 +124,7 @@ def cross_entropy(h: Float[Array, "k *b"], y: Real[Array, "..."]) -> Float[Array
 
 @columnwise
 def cross_entropy_grad(h: Float[Array, "k *b"], y: Real[Array, "..."]) -> Float[Array, "k *b"]:
-    """The gradient of `cross_entropy` in h, in closed form: z − e_y."""
+    """The gradient of `cross_entropy` in the logits h, in closed form: z − e_y."""
     # Both branches are z − e_y, in forms that keep their digits where z is nearly 1.
     if y.shape == h.shape:
         e, e_y = jnp.exp(_below_zero(h, axis=0)), y.astype(h.dtype)
@@ -141,14 +152,20 @@ def log_softmax(h: Float[Array, " k"]) -> Float[Array, " k"]:
 def loss(
     theta: Parameters, X: Real[ArrayLike, "m n"], y: Real[ArrayLike, "m ..."]
 ) -> Float[Array, ""]:
-    """The mean cross-entropy of a batch."""
+    """The mean cross-entropy of the rows X with the labels y, under the weights `theta`.
+
+    `theta` is Θ, with a row per feature and a column per class, or the pair (W, b).
+    """
     return _each_example(cross_entropy, theta, X, y).mean()
 
 
 def gradient(
     theta: Parameters, X: Real[ArrayLike, "m n"], y: Real[ArrayLike, "m ..."]
 ) -> Parameters:
-    """The gradient of `loss` in Θ, in closed form: Xᵀ(Z − I_y)/m. A pair gets a pair."""
+    """The gradient of `loss` in Θ, in closed form: Xᵀ(Z − I_y)/m.
+
+    For the pair (W, b) it is a pair too.
+    """
     residuals = _each_example(cross_entropy_grad, theta, X, y)
     slope = products.backward(residuals, as_array("X", X)).T / residuals.shape[1]
     if not is_pair(theta):
@@ -162,14 +179,22 @@ def update(
     y: Real[ArrayLike, "m ..."],
     lr: Real[ArrayLike, ""],
 ) -> Parameters:
-    """One step of gradient descent: Θ − lr·∇loss."""
+    """The weights after one step of gradient descent on these rows: Θ − lr·∇loss.
+
+    Example:
+        >>> sj.update(jnp.zeros((1, 2)), X=[[1.0]], y=[0], lr=1.0).tolist()
+        [[0.5, -0.5]]
+    """
     require_shape("The learning rate", lr, ())
     start = weights_and_intercepts(theta) if is_pair(theta) else as_array("Θ", theta)
     return jax.tree.map(lambda value, slope: value - lr * slope, start, gradient(theta, X, y))
 
 
 def zero_one_error(h: Real[ArrayLike, "*m k"], y: Int[ArrayLike, "*m"]) -> Float[Array, ""]:
-    """The fraction of examples whose largest logit is not at the label; NaN if any logit is."""
+    """The fraction of examples whose largest logit is not at their label.
+
+    It is NaN if any logit is.
+    """
     h = _logits_by_class(h)
     k = h.shape[-1]
     require_shape("The labels", y, h.shape[:-1])

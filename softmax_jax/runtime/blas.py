@@ -16,18 +16,17 @@ _limit = contextlib.ExitStack()
 
 @functools.cache
 def prepare_lapack() -> None:
-    """JAX finds its LAPACK routines when it first lowers one. A program that is loaded from the
-    disk before that would crash."""
+    """Make JAX find its LAPACK routines, without which a program from the disk would crash."""
     factor = jax.jit(functools.partial(jax.lax.linalg.cholesky, symmetrize_input=False))
     factor.trace(np.eye(1, dtype=np.float32)).lower(lowering_platforms=("cpu",))
 
 
 @contextlib.contextmanager
 def on_one_thread() -> Iterator[None]:
-    """After a call, OpenBLAS's other threads spin for a while, and keep XLA's from their cores.
+    """Hold OpenBLAS to one thread.
 
-    That made a fit half as long again. The limit holds for the whole process, so it is lifted when
-    the last of the threads that hold it is done.
+    After a call its other threads spin for a while and keep XLA's from their cores, which makes a
+    fit half as long again. The limit holds for the whole process, until its last holder is done.
     """
     with _counting:
         if not _holders:

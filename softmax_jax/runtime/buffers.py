@@ -32,8 +32,10 @@ def in_buffers(problem: Problem, most_bytes: float) -> Problem:
 
 
 def with_weights(problem: Problem, weights: np.ndarray | None) -> Problem:
-    """The problem with a weight for each real row. There always are some, by default ones, so that
-    a refit shares the programs of its folds."""
+    """The problem with a weight for each real row.
+
+    By default they are ones and not None, so that a refit shares the programs of its folds.
+    """
     weights = np.ones(problem.real_rows) if weights is None else weights
     return problem.replace(weights=padded(np.asarray(weights, float), problem.rows))
 
@@ -51,7 +53,7 @@ def padded(array: np.ndarray, rows: int) -> np.ndarray:
 
 
 def trimmed(problem: Problem) -> Problem:
-    """With a capacity of at most twice its rows, for work that holds or sorts a value per row."""
+    """The problem with a capacity of at most twice its rows, for work with a value per row."""
     rows = max(SMALL_CAPACITY, 2 ** (int(problem.real_rows) - 1).bit_length())
     if problem.filled is None or rows >= problem.rows:
         return problem

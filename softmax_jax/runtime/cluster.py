@@ -24,9 +24,10 @@ UNREACHABLE_NAME = (
 def connect(
     coordinator: str | None = None, processes: int | None = None, process_id: int | None = None
 ) -> None:
-    """Join a distributed run. Call it in every process, before any other use of JAX.
+    """Join a run that is spread over several machines.
 
-    JAX neither authenticates nor encrypts this traffic, so use a network that you trust.
+    Call it in every process, before any other use of JAX. JAX neither authenticates nor encrypts
+    this traffic, so use a network that you trust.
 
     Args:
         coordinator: "HOST:PORT" of process 0, which listens on that address only. Leave out all

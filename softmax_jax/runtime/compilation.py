@@ -28,8 +28,7 @@ _helper = ThreadPoolExecutor(2)
 
 
 class Compiled:
-    """A function as under `jax.jit`, except that its programs outlive the process on disk, and that
-    those used longest ago are freed from memory.
+    """Like `jax.jit`, but the programs are kept on disk, and only the latest ones in memory.
 
     Args:
         function: It takes pytrees, by position.
@@ -174,7 +173,7 @@ def _described_input(leaf: Any) -> Any:
 
 @functools.cache
 def _hits_in_jax_cache() -> collections.Counter[str]:
-    """A program from JAX's own cache, if a user has one, would be saved without its kernels."""
+    """Counts the programs from JAX's own cache, which would be saved without their kernels."""
     hits = collections.Counter(cache_hits=0)
 
     def listen(event: str, **_: Any) -> None:

@@ -20,7 +20,7 @@ UNOPTIMISED = {"xla_backend_optimization_level": 0}
 
 
 def compiler_options(work: Work, leaves: list[Any]) -> dict[str, Any]:
-    """Those for a program with these inputs.
+    """The compiler's options for a program with these inputs.
 
     Args:
         work: How much is done per call, which says how much compiling pays. "brief" is a pass or

@@ -42,7 +42,7 @@ def host_memory() -> float:
 
 
 def _least_of_all_hosts(size: float) -> float:
-    """All hosts must make the same choices."""
+    """The least size on any host, as all hosts must make the same choices."""
     return float(hosts.joined(np.array([size], float)).min())
 
 
@@ -110,7 +110,7 @@ def _sparse(X: Any, parts: int, outputs: int) -> Matrix:
 
 
 def _dense(X: Any, parts: int, budget: float) -> Matrix:
-    """A matrix that would take over half of the budget is streamed."""
+    """Dense rows on the devices, or streamed if they would take over half of the budget."""
     rows_each = math.ceil(len(X) / parts)
     readers = jax.local_device_count() if hosts.several() else len(run_devices())
     # CPU devices share one memory.

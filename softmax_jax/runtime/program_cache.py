@@ -116,7 +116,7 @@ class Entry(NamedTuple):
 
 
 def all_devices() -> list[jax.Device]:
-    """Those that a program could run on, in the same order in every process."""
+    """The devices that a program could run on, in the same order in every process."""
     return list(dict.fromkeys([*jax.devices(), *(jax.devices("cpu") if has_processor() else ())]))
 
 

@@ -17,7 +17,7 @@ import jax
 
 
 def cores() -> int:
-    """How many this process may use. Only Linux says if that is fewer than the machine has."""
+    """How many cores this process may use. Only Linux says if that is not all of them."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 

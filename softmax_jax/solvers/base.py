@@ -28,7 +28,7 @@ MOST_FACTORED_UNKNOWNS = 1024
 
 
 class Solver(Pytree):
-    """A method of minimising a `Problem`. A subclass needs only `step`.
+    """The base class of methods that minimise a `Problem`. A subclass needs only `step`.
 
     Annotated attributes become its settings. They are array leaves, so a new value never
     recompiles and a search can vary them. The loop adds stopping, proofs, history and checkpoints.
@@ -84,7 +84,7 @@ class Solver(Pytree):
 
     @property
     def param_names(self) -> set[str]:
-        """The hyperparameters that it would read: its settings that are not options everywhere."""
+        """The hyperparameters that it would read: its settings but for the common ones."""
         return self.__dataclass_fields__.keys() - COMMON_SETTINGS
 
     def with_params(self, params: Mapping[str, Any]) -> Self:

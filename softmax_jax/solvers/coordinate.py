@@ -28,7 +28,10 @@ class Quadratic(NamedTuple):
 
 
 class CoordinateDescent(Solver):
-    """Reads the data once. After that no step, under any penalty, depends on the number of rows."""
+    """Coordinate descent for least squares under an L1 penalty, an L2 penalty or both.
+
+    It reads the data once, to form XᵀX. After that no step depends on the number of rows.
+    """
 
     name = "cd"
     regularisers = ()

@@ -18,9 +18,10 @@ GROWTH = 1.1  # Backtracking tries a longer step than the last one first.
 
 
 def smoothness(problem: Problem) -> tuple[Scalar, Array]:
-    """L, a bound on the curvature of the smooth part of F, and the passes it took to find.
+    """L, a bound on the curvature of a problem's smooth part, and the passes it took to find.
 
-    For a loss that states no bound of its own this is only a first guess.
+    Gradient descent converges with the step 1/L. For a loss that states no bound of its own, L is
+    only a first guess.
     """
     eigenvalue, passes = largest_eigenvalue(problem)
     L = (problem.loss.smoothness or 1) * eigenvalue + problem.ridge().max()
@@ -44,7 +45,7 @@ class Base(NamedTuple):
 
 
 class ProximalGradient(Solver):
-    """A gradient step on the smooth part, then the proximal step of the rest of the penalty.
+    """Proximal gradient descent: a gradient step, then the proximal step of the penalty.
 
     Attributes:
         lr: The step length. By default 1/L, computed from the data.
@@ -122,7 +123,10 @@ class ProximalGradient(Solver):
 
 
 class GradientDescent(ProximalGradient):
-    """θ ← θ − t·∇F(θ)."""
+    """Gradient descent on the whole data, θ ← θ − t·∇F(θ), for a smooth objective.
+
+    Its settings are those of `ProximalGradient`.
+    """
 
     name = "gd"
     handles_l1 = False
@@ -130,7 +134,10 @@ class GradientDescent(ProximalGradient):
 
 
 class FISTA(ProximalGradient):
-    """Proximal gradient with Nesterov's momentum (Beck and Teboulle, 2009)."""
+    """Proximal gradient descent with Nesterov's momentum (Beck and Teboulle, 2009).
+
+    Its settings are those of `ProximalGradient`.
+    """
 
     name = "fista"
     accelerated = True

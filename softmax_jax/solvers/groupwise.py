@@ -9,8 +9,9 @@ from softmax_jax.solvers.state import State
 
 
 class GroupWise(LBFGS):
-    """F is smooth in the groups that are not zero, so L-BFGS applies there. Groups stop at zero.
+    """L-BFGS for the group lasso.
 
+    F is smooth in the groups that are not zero, so L-BFGS applies there. Groups stop at zero.
     A group's norm has no curvature along its weights, and much across them when they are small.
     The preconditioner takes that exactly, at every step.
     """

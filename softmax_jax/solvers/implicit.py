@@ -160,7 +160,7 @@ def _conditions(theta: Theta, problem: Problem) -> tuple[Theta, Theta, Scalar]:
 
 
 def _without_free_shift(problem: Problem, v: Theta) -> Theta:
-    """Without the part that all classes share, wherever the objective cannot see it."""
+    """v without the part that all classes share, wherever the objective cannot see it."""
     W, b = problem.split(problem.without_shift(v))
     return problem.join(W, b - b.mean() if b is not None and problem.loss.shift_invariant else b)
 

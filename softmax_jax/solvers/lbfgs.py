@@ -46,7 +46,9 @@ class Pairs(NamedTuple):
 
 
 class LBFGS(Solver):
-    """One pass per step, and few steps, because the preconditioner knows most of the Hessian.
+    """Preconditioned L-BFGS, the usual solver for large smooth problems.
+
+    A step takes one pass. Few are needed, because the preconditioner knows most of the Hessian.
 
     Attributes:
         pairs: How many steps it remembers: by default 16, and 8 or 5 where they cost more than

@@ -88,7 +88,7 @@ class Batch(Pytree):
         return jax.tree.unflatten(structure, [change(a) if varies else a for a, varies in flagged])
 
     def for_check(self) -> "Batch":
-        """Without the solver, so that one program checks the runs of any solver."""
+        """The batch without its solver, so that one program can check the runs of any solver."""
         job = self.job.replace(solver=None, recorder=None)  # Their leaves were the last ones.
         return Batch(job, self.varying and self.varying[: len(jax.tree.leaves(job))])
 

@@ -16,7 +16,10 @@ MOST_UNKNOWNS = 10_000
 
 
 class Newton(Solver):
-    """A handful of steps, whatever the conditioning, at m·(nk)² operations each."""
+    """Newton's method with backtracking, for small smooth problems.
+
+    It takes a handful of steps, whatever the conditioning, at m·(nk)² operations each.
+    """
 
     name = "newton"
     handles_l1 = False

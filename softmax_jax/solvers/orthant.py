@@ -8,9 +8,9 @@ from softmax_jax.solvers.state import State
 
 
 class OrthantWise(LBFGS):
-    """While no weight changes its sign F is smooth, so L-BFGS applies; weights stop at zero,
-    and at their bounds.
+    """L-BFGS for an L1 penalty or bounds (OWL-QN).
 
+    F is smooth while no weight changes its sign, so weights stop at zero and at their bounds.
     It stores no Hessian, and so suits models with too many non-zeros for `ProximalNewton`.
     """
 

@@ -36,18 +36,19 @@ class Model(NamedTuple):
 
 
 class ProximalNewton(Solver):
-    """Minimises a quadratic model plus the L1 term by coordinate descent, then backtracks.
+    """Proximal Newton on a working set, the usual solver for an L1 penalty.
 
+    A step minimises a quadratic model plus the L1 term by coordinate descent, then backtracks.
     The model covers the non-zero weights and the zeros with the steepest slopes. BFGS updates keep
     it accurate between rebuilds. Every step takes the whole gradient, so no weight is missed.
 
     Attributes:
-        capacity: The largest working set. With more non-zeros than this, they take turns;
-            except that `fit` and its kin double it as needed, up to 8,192.
+        capacity: The largest working set. With more non-zeros than this, they take turns in
+            `solve`. The commands double it as needed, up to 8,192.
     """
 
     capacity: int = static(default=1024)
-    # So many rows it can count on, if there are enough to sample from; see `planned`.
+    # A lower bound on the rows, if there are enough to sample from; see `planned`.
     least_rows: int = static(default=0, kw_only=True, repr=False)
 
     name = "prox-newton"

@@ -32,7 +32,7 @@ Start = tuple[Float[Array, "n r"], Float[Array, " k"] | None]
 
 
 class Solution(Pytree):
-    """What `solve` found.
+    """What `solve` found: the weights, the objective, its gap and how the run ended.
 
     Attributes:
         weights: W, so that the outputs are XW + intercept. Ordered classes share one column.
@@ -69,11 +69,13 @@ def solve(
     record: recording.Functions | None = None,
     record_at: Any = None,
 ) -> Solution:
-    """Minimise a problem's objective, in the precision of its arrays.
+    """Minimise a problem's objective, as a pure function for `jit`, `vmap` and `grad`.
 
-    The weights, the intercept and the objective can be differentiated in any of the problem's
-    arrays. Those derivatives are NaN if the fit falls short of the optimum, and those of the gap
-    and the history always are. A stochastic solver's are those of its steps, as in `train`.
+    It computes in the precision of the problem's arrays.
+
+    The weights, the intercept and the objective can be differentiated in any of those arrays. The
+    derivatives are NaN if the fit falls short of the optimum, and those of the gap and the history
+    always are. A stochastic solver's are those of its steps, as in `train`.
 
     Args:
         problem: Its shapes and class numbers are checked, but no other values; `fit` does that.
@@ -83,8 +85,14 @@ def solve(
         start: Where to start, in place of zero: an earlier solution, weights W as n × k, the
             pair (W, b), or an initialiser (key, shape, dtype).
         augment: For a stochastic solver, as in `train`.
-        record: Likewise. Each function gets the pair (W, b).
-        record_at: Likewise.
+        record: As in `train`. Each function gets the pair (W, b).
+        record_at: As in `train`.
+
+    Example:
+        >>> X, y = jnp.array([[-2.0], [-1], [1], [2]]), jnp.array([0, 0, 1, 1])
+        >>> solution = sj.solve(sj.Problem(X, y, outputs=2, penalty=sj.Penalty(l2=0.1)))
+        >>> print(sj.Status(int(solution.status)), (X @ solution.weights).argmax(axis=1))
+        converged [0 0 1 1]
     """
     problem = checked_problem(problem)
     require_object("The solver", solver, Solver | None, "LBFGS()")

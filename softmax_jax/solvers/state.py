@@ -11,7 +11,7 @@ from softmax_jax.core.pytree import Pytree
 
 
 class State(Pytree):
-    """Where a solver stands.
+    """What a solver carries from step to step: the weights so far, and its own memory.
 
     Attributes:
         theta: The answer so far.

@@ -29,7 +29,7 @@ LEAST_GROWTH = 0.01  # Of a poor start's objective, a rise by this share is mere
 
 
 class Status(enum.IntEnum):
-    """How a fit ended. A number, so that it survives `jit`; `str` gives the word."""
+    """How a fit ended. It is a number, so that it can leave `jit`, and `str` gives the word."""
 
     RUNNING = 0
     CONVERGED = 1
@@ -59,7 +59,7 @@ class Progress(Pytree):
         hint: A guess at the gap that costs no pass.
         lowest: The lowest objective and hint so far; without a penalty, objective and slope.
         idle: Passes, or steps without one, since either fell.
-        next_check: The iteration before which a small hint earns no new check.
+        next_check: The iteration before which a small hint leads to no new check.
     """
 
     status: Int[Array, "..."]
@@ -96,7 +96,7 @@ class StoppingRule(Pytree):
             baseline = problem.objective(problem.theta_penalty.bounded(origin))
         if problem.offset is not None or problem.origin is not None:
             # To end somewhat above an excellent start is not to diverge.
-            baseline = jnp.fmax(baseline, _without_head_start(problem).loss_at_zero())
+            baseline = jnp.fmax(baseline, _from_zero(problem).loss_at_zero())
         opening, baseline = baseline, _finite_or_zero(baseline)
         none, lowest = jnp.zeros(0, problem.dtype), jnp.stack([inf, inf])
         return Progress(zero, inf, inf, none, baseline, opening, inf, -inf, inf, lowest, zero, zero)
@@ -168,10 +168,10 @@ class Tolerance(StoppingRule):
         elif certifiable(problem) and not penalty.absent:
             hint = jnp.maximum(hint, gap_hint(problem, theta, state.objective, state.gradient))
         # If a row has huge features, the objective can stand still while the gradient shrinks.
-        signs = jnp.stack([state.objective, abs(slope).max() if penalty.absent else hint])
+        measures = jnp.stack([state.objective, abs(slope).max() if penalty.absent else hint])
         spent = jnp.maximum(state.passes - before.passes, 1)
-        idle = jnp.where(jnp.any(signs < progress.lowest), 0, progress.idle + spent)
-        return progress.replace(hint=hint, lowest=jnp.fmin(signs, progress.lowest), idle=idle)
+        idle = jnp.where(jnp.any(measures < progress.lowest), 0, progress.idle + spent)
+        return progress.replace(hint=hint, lowest=jnp.fmin(measures, progress.lowest), idle=idle)
 
     def due(self, problem: Problem, state: State, progress: Progress) -> Bool[Array, ""]:
         near = progress.hint <= HINT_MARGIN * largest_gap(self.tol, state.objective, progress)
@@ -221,7 +221,7 @@ def gap_floor(problem: Problem) -> Scalar:
     offset in the targets must not excuse a poor fit. Nor must a poor offset or origin.
     """
     eps = float(jnp.finfo(problem.dtype).eps)
-    at_zero = abs(_finite_or_zero(_without_head_start(problem).loss_at_zero()))
+    at_zero = abs(_finite_or_zero(_from_zero(problem).loss_at_zero()))
     h, y = problem.example()
     if problem.loss.target != "real" or h.shape != y.shape:
         return eps**1.25 * at_zero
@@ -236,8 +236,8 @@ def _finite_or_zero(objective: Scalar) -> Scalar:
     return jnp.where(jnp.isfinite(objective), objective, 0)
 
 
-def _without_head_start(problem: Problem) -> Problem:
-    """Without its offset and origin. Ordered classes keep them, as they need their thresholds."""
+def _from_zero(problem: Problem) -> Problem:
+    """The problem without its offset and origin, unless ordered classes need their thresholds."""
     return problem if problem.shared_weights else problem.replace(offset=None, origin=None)
 
 

@@ -21,7 +21,9 @@ class Iterate(NamedTuple):
 
 
 class Subgradient(Solver):
-    """Not a descent method, so the answer is the best iterate and the history shows them all.
+    """Subgradient descent with shrinking steps.
+
+    A step may raise the objective, so the answer is the best iterate. The history shows them all.
 
     Attributes:
         lr: The first step length. By default 1/L, computed from the data.

@@ -19,7 +19,7 @@ SAMPLING_ROUNDS = 12  # Each brings the expected size of a sample nearer to the 
 
 
 class Sample(NamedTuple):
-    """`size` rows of a block, and factors that keep sums over them unbiased. Zeros follow both."""
+    """`size` rows of a block and the factors that keep their sums unbiased, padded with zeros."""
 
     rows: Int[Array, " b"]
     factors: Float[Array, " b"]
@@ -86,11 +86,11 @@ class Block(NamedTuple):
         return self.share.astype(values.dtype) * harmless
 
     def losses(self, loss: Loss, H: Columns) -> Float[Array, " b"]:
-        """`each` of the loss."""
+        """Each row's loss, times its share."""
         return self.weighted(self.by_columns(loss, loss.value, loss.of, H))
 
     def slopes(self, loss: Loss, H: Columns) -> Columns:
-        """`each` of the loss's gradient."""
+        """Each row's gradient in its outputs, times its share."""
         return self.weighted(self.by_columns(loss, loss.grad, loss.gradient, H))
 
     def curvature(self, loss: Loss, H: Columns) -> tuple[Array, Array | None]:
@@ -98,7 +98,7 @@ class Block(NamedTuple):
         return self.by_columns(loss, loss.curvature, loss.curvature_of, H)
 
     def hessian_diagonals(self, loss: Loss, H: Columns) -> Columns:
-        """`each` of the loss's curvature along each output."""
+        """Each row's curvature along each output, times its share."""
         if loss.curvature is None:
             return self.each(loss.hessian_diagonal, H)
         d, v = self.curvature(loss, H)
@@ -113,7 +113,7 @@ class Block(NamedTuple):
     ) -> tuple[Float[Array, "r n"], Float[Array, " k"]]:
         """The chain rule from outputs to weights and intercepts: (XᵀG)ᵀ and the sums of G.
 
-        With `squared`, X's entries are: that is the rule for the Hessian's diagonal.
+        With `squared`, the entries of X are squared, which is the rule for the Hessian's diagonal.
         """
         of_weights = self.for_weights(G)
         if isinstance(self.X, SparseRows):
@@ -121,7 +121,7 @@ class Block(NamedTuple):
         return products.backward(of_weights, self.X**2 if squared else self.X), G.sum(axis=1)
 
     def sample(self, importance: Float[Array, " b"], wanted: Any) -> Sample:
-        """About so many of the rows, each drawn with a chance that follows its importance.
+        """About `wanted` rows, each drawn with a chance that follows its importance.
 
         The most important rows are certain to be drawn.
         """

@@ -26,7 +26,7 @@ class PerRow(NamedTuple):
     offset: Float[Array, "m offsets"] | None
 
     def slice(self, start: Index, size: int) -> "PerRow":
-        """That of so many rows in a run."""
+        """The same for `size` consecutive rows."""
         return jax.tree.map(lambda values: jax.lax.dynamic_slice_in_dim(values, start, size), self)
 
 
@@ -46,7 +46,7 @@ class Pass(NamedTuple):
 
     @property
     def rows_per_device(self) -> int:
-        """With any padding."""
+        """How many rows each device holds, with any padding."""
         return math.ceil(self.rows / (self.mesh.size if self.mesh else 1))
 
     def sum_blocks(

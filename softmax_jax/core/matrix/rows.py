@@ -41,7 +41,7 @@ class Stream(Pytree):
 
     @property
     def dtype(self) -> np.dtype:
-        """That of the stored values."""
+        """The type of the stored values."""
         return self.source.dtype
 
     def take(self, rows: Int[Array, " b"], upcoming: Int[Array, " u"]) -> Real[Array, "b n"]:
@@ -85,7 +85,7 @@ class Matrix(Pytree):
 
     @property
     def features(self) -> int:
-        """n."""
+        """The number of features, n."""
         return self.values.shape[1]
 
     @property

@@ -159,7 +159,7 @@ class SparseValues(Pytree):
 
     @property
     def dtype(self) -> DTypeLike:
-        """That of the stored values."""
+        """The type of the stored values."""
         return self.by_row.values.dtype
 
     def block(self, index: Int[Array, ""] | int) -> tuple[Runs, Runs]:

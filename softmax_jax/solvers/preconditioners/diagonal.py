@@ -29,7 +29,7 @@ class Diagonal(Pytree):
 
 
 class Centred(Pytree):
-    """The same once each output's features are taken about a centre, which the intercept takes up.
+    """The inverse diagonal once each output's features are centred, which the intercept takes up.
 
     Attributes:
         inverse: That of the diagonal about the centres, for the weights.

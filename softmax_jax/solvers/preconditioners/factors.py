@@ -33,7 +33,7 @@ def curvatures(problem: Problem, block: Block, theta: Theta, H: Columns) -> Colu
 
 
 def sample_size(problem: Problem, blocks: int, rows: Any) -> Any:
-    """Of so many rows: a few per feature, or more while a rebuild costs only a few passes."""
+    """How many rows to sample: a few per feature, or more while a rebuild costs few passes."""
     k, d = problem.shape
     least = max(LEAST_SAMPLE, ROWS_PER_FEATURE * d * (3 if blocks == 1 else 1))
     xp = jnp if isinstance(rows, jax.Array) else np

@@ -29,8 +29,8 @@ class Candidates(NamedTuple):
 
     @classmethod
     def of(cls, block: Block, weights: Float[Array, "k b"], kept: int) -> "Candidates":
-        """Those of one block. An odd number of slots rarely shares a period with the labels."""
-        slots = 2 * kept + 1
+        """The candidates in one block."""
+        slots = 2 * kept + 1  # An odd number rarely shares a period with the labels.
         weights = jnp.pad(weights, ((0, 0), (0, -weights.shape[1] % slots)))
         weights = weights.reshape(len(weights), -1, slots)
         rows = (block.first + jnp.arange(weights[0].size)).reshape(-1, slots).astype(weights.dtype)
@@ -39,7 +39,7 @@ class Candidates(NamedTuple):
         return jax.tree.map(lambda part: jnp.roll(part, block.first, axis=1), found)
 
     def joined(self, other: "Candidates") -> "Candidates":
-        """Those of the rows of both."""
+        """The candidates among the rows of both."""
         is_larger = other.weights > self.weights
         return jax.tree.map(lambda own, new: jnp.where(is_larger, new, own), self, other)
 

@@ -45,7 +45,7 @@ class Sums(NamedTuple):
     candidates: Candidates | None
 
     def joined(self, other: "Sums") -> "Sums":
-        """Those of the rows of both."""
+        """The sums over the rows of both."""
         added = jax.tree.map(jnp.add, self, other)
         if self.candidates is None or other.candidates is None:
             return added
@@ -80,7 +80,7 @@ class Shared(Pytree):
 
     @classmethod
     def empty(cls, problem: Problem, kept_rows: int) -> "Shared":
-        """One of the right shape."""
+        """A preconditioner of the right shape, still to be `rebuilt`."""
         k, n, dtype = problem.outputs, problem.features, problem.matrix.product_dtype
         basis = None if problem.matrix.uncorrelated else jnp.zeros((n, n), dtype)
         shapes = n, (k, n), (k, kept_rows, n), (k, n), k
@@ -226,7 +226,7 @@ def _diagonalised(
 def _mixing(
     between: Float[Array, "k k"], totals: Float[Array, " k"], theta: Theta
 ) -> Float[Array, "k k"]:
-    """At zero no classes are confused more than others."""
+    """The matrix of `MIXING`. It is I at zero, where no classes are confused more than others."""
     identity = jnp.eye(len(totals), dtype=totals.dtype)
     N = jnp.where(theta.any(), (1 - identity) * between * reciprocal(totals), 0)
     return identity + MIXING[0] * N + MIXING[1] * _times(N, N)

@@ -41,7 +41,7 @@ class Batches(NamedTuple):
 
 
 class Minibatch(NamedTuple):
-    """Some rows, as a stochastic solver sees them.
+    """The rows of one update, as `StochasticSolver.epoch` hands them to a solver.
 
     Attributes:
         problem: The whole problem.

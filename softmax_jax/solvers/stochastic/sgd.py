@@ -70,7 +70,9 @@ SCHEDULE_ADVICE = (
 
 
 class SGD(StochasticSolver):
-    """Stochastic gradient descent and its relatives. `StochasticSolver` has the other settings.
+    """Stochastic gradient descent, with momentum, Adam or any other optax optimizer.
+
+    `StochasticSolver` has the other settings, such as `lr`, `batch_size` and `epochs`.
 
     Attributes:
         optimizer: One of `OPTIMIZERS`, a function from a learning rate to an optax optimizer, or

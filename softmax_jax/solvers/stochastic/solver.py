@@ -30,9 +30,10 @@ Carry = TypeVar("Carry")
 
 
 class StochasticSolver(Solver):
-    """A `step` is one epoch. A run ends as `finished`, with no claim to be at the optimum.
+    """The base class of methods that take minibatches for a fixed number of epochs.
 
-    Any subclass can be swept.
+    A `step` is one epoch, which `self.epoch` takes a minibatch at a time. A run ends as `finished`,
+    with no claim to be at the optimum. Any subclass can be swept.
 
     Attributes:
         lr: The learning rate.

@@ -67,11 +67,6 @@ def train(
     It works under `jit`, `vmap` and `grad`, in any of its numbers and arrays but those that count
     rows or steps. It adds nothing unasked: no penalty, intercept, scaling or held-out rows.
 
-        theta, curves = sj.train(
-            jnp.zeros((784, 10)), X, y, lr=0.1, steps=1000,
-            record={"test_loss": lambda theta: sj.loss(theta, X_test, y_test)}, record_at=100,
-        )
-
     Args:
         theta: The weights as n × k, or the pair (W, b). They come back in the same form.
         X: A dense array with a row per example.
@@ -93,7 +88,7 @@ def train(
         loss: A name, a `Loss`, or a function (h, y) of one example.
         weights: Sample weights.
         l1: The strength of the L1 penalty: a number, or one per feature.
-        l2: That of the L2 penalty, (l2/2)·‖W‖². No penalty applies to b.
+        l2: The strength of the L2 penalty, (l2/2)·‖W‖². No penalty applies to b.
         regulariser: "group", a `Regulariser`, or a function of W.
         strength: The factor on the regulariser.
         params: Keywords for the loss, regulariser, optimizer, schedule or solver that has them.
@@ -103,6 +98,13 @@ def train(
 
     Returns:
         The weights, and a dictionary with "step" and a curve for each recorded function.
+
+    Example:
+        >>> X, y = jnp.array([[-2.0], [-1], [1], [2]]), jnp.array([0, 0, 1, 1])
+        >>> record = {"loss": lambda theta: sj.loss(theta, X, y)}
+        >>> theta, curves = sj.train(jnp.zeros((1, 2)), X, y, steps=20, record=record, record_at=10)
+        >>> print(curves["step"], curves["loss"][1] < curves["loss"][0])
+        [10 20] True
     """
     (W, b), X = weights_and_intercepts(theta), as_array("X", X)
     require_weights_for(W, X)
@@ -165,7 +167,7 @@ def _penalty(l1: Any, l2: Any, given: Any, strength: Any, params: Mapping[str, A
 def _problem(
     W: Array, b: Array | None, X: Array, y: Any, weights: Any, loss: Loss, penalty: Penalty
 ) -> Problem:
-    """It has the precision that `update` would compute in."""
+    """The problem, in the precision that `update` would compute in."""
     outputs = W.shape[1]
     if loss.ordered:  # One column of weights, and an intercept for each threshold.
         require_shape("The weights for ordered classes", W, (len(W), 1))
