@@ -81,7 +81,7 @@ class Recorder(Pytree):
         The epoch is taken in stretches, each up to the next recorded step. A solver that cannot
         pause begins each stretch at the start of the epoch, and the last one is the whole epoch.
         One that takes several minibatches at once pauses before those, and the weights for the
-        record come from a step aside, so that it rounds as it does without records.
+        record come from a copy, so that it rounds as it does without records.
         """
         batches, count = solver.batches(problem, before.iteration), np.size(self.steps)
         earlier = before.iteration * solver.updates_per_epoch(problem)
