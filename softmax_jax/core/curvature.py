@@ -194,7 +194,7 @@ def _tile_function(
     tiles: Index,
 ) -> Callable[[Index, Index], Float[Array, "side side"]]:
     """Tile (i, j) of Σ s·x_c·x_c'·∂²ℓ/∂h_o∂h_o' over a block, for entries (o, c) and (o', c')."""
-    features = jax.lax.optimization_barrier(block.dense.T)  # So that gathers are contiguous.
+    features = block.dense.T
     if loss.curvature is None:
         full = block.each(jax.jacfwd(loss.gradient), H)
 

@@ -257,17 +257,17 @@ def squared(h: Outputs, y: Target) -> Scalar:
 
 def squared_grad(h: Outputs, y: Target) -> Outputs:
     """h − y."""
-    return h - _one_per_output(h, y).astype(h.dtype)
+    return h - _one_per_output(h, y)
 
 
 def poisson(h: Outputs, y: Target) -> Scalar:
     """Σ exp h − y·h over the outputs. The term log y! is left out, as it does not depend on h."""
-    return jnp.sum(jnp.exp(h) - _one_per_output(h, y).astype(h.dtype) * h)
+    return jnp.sum(jnp.exp(h) - _one_per_output(h, y) * h)
 
 
 def poisson_grad(h: Outputs, y: Target) -> Outputs:
     """exp h − y."""
-    return jnp.exp(h) - _one_per_output(h, y).astype(h.dtype)
+    return jnp.exp(h) - _one_per_output(h, y)
 
 
 def poisson_conjugate(u: Outputs, y: Target) -> Scalar:
@@ -276,14 +276,15 @@ def poisson_conjugate(u: Outputs, y: Target) -> Scalar:
 
 
 def _one_per_output(h: Outputs, y: Target) -> Target:
+    """y in the type of h, unless it would be broadcast."""
     allowed = [h.shape, ()] if h.size == 1 else [h.shape]
     require_shape("One example's target", y, *allowed)
-    return jnp.asarray(y)
+    return jnp.asarray(y).astype(h.dtype)
 
 
 def _proportions(h: Outputs, y: Target) -> Target:
     """y in the type of h, and NaN where it is outside 0 to 1."""
-    y = _one_per_output(h, y).astype(h.dtype)
+    y = _one_per_output(h, y)
     return jnp.where((y >= 0) & (y <= 1), y, jnp.nan)
 
 

@@ -4,7 +4,7 @@ from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Real
 
 from softmax_jax.core.curvature import largest_eigenvalue
 from softmax_jax.core.losses import Scalar
@@ -28,7 +28,7 @@ def smoothness(problem: Problem) -> tuple[Scalar, Array]:
     return jnp.where(L > 0, L, 1), passes
 
 
-def first_length(problem: Problem, lr: Float[ArrayLike, ""] | None) -> tuple[Scalar, Array | int]:
+def first_length(problem: Problem, lr: Real[ArrayLike, ""] | None) -> tuple[Scalar, Array | int]:
     """The length of a first step, which is `lr` or else 1/L, and the passes it took to find."""
     L, passes = smoothness(problem) if lr is None else (1 / jnp.asarray(lr), 0)
     return (1 / L).astype(problem.dtype), passes

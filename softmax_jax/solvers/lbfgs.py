@@ -68,7 +68,7 @@ class LBFGS(Solver):
     uses_row_span = True
     float32_tol = 1e-8
     max_iterations = 5_000
-    # Whether only some weights move in a step, which only the diagonal preconditioner allows.
+    # Whether a step holds some weights still. That needs the diagonal preconditioner.
     holds_weights: ClassVar[bool] = False
 
     def check(self, problem: Problem) -> None:

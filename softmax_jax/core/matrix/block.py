@@ -13,7 +13,7 @@ from softmax_jax.core.losses import Loss
 from softmax_jax.core.matrix.rows import BlockRows, Index
 from softmax_jax.core.matrix.sparse import SparseRows
 
-Columns = Float[Array, "k b"]  # k numbers, such as the outputs, for each row of a block.
+Columns = Float[Array, "outputs b"]  # A number per output, in a column for each row of a block.
 
 SAMPLING_ROUNDS = 12  # Each brings the expected size of a sample nearer to the wanted one.
 
