@@ -45,8 +45,7 @@ class Candidates(NamedTuple):
 
     def best(self, count: int) -> tuple[Float[Array, "k count"], Int[Array, "k count"]]:
         """The curvatures and the numbers of so many rows for each output, the most curved first."""
-        # Without the barriers, XLA sorts everything.
-        weights, slots = map(jax.lax.optimization_barrier, jax.lax.top_k(self.weights, count))
+        weights, slots = jax.lax.top_k(self.weights, count)
         return weights, jnp.take_along_axis(self.rows, slots, axis=1).astype(jnp.int32)
 
 
