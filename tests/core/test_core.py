@@ -23,6 +23,8 @@ TARGETS = {
     "ordinal": 1,
     "focal": 1,
 }
+slope_by_autodiff = jax.jit(jax.grad(sj.cross_entropy))
+gradient_by_autodiff = jax.jit(jax.grad(sj.loss))
 
 
 def test_loss_and_error_match_scikit_learn(x64):
@@ -42,7 +44,7 @@ def test_closed_form_equals_autodiff(theta):
     X, y = classes()
     with jax.enable_x64(True):
         np.testing.assert_allclose(
-            jax.jit(sj.gradient)(theta, X, y), jax.jit(jax.grad(sj.loss))(theta, X, y), atol=1e-13
+            jax.jit(sj.gradient)(theta, X, y), gradient_by_autodiff(theta, X, y), atol=1e-13
         )
 
 
@@ -62,33 +64,38 @@ def test_autodiff_meets_no_custom_rule(name):
 )
 def test_extreme_logits_stay_finite(h, y, value, gradient):
     h = jnp.array(h)
-    assert sj.cross_entropy(h, y) == value
-    np.testing.assert_array_equal(sj.cross_entropy_grad(h, y), gradient)
-    np.testing.assert_array_equal(jax.grad(sj.cross_entropy)(h, y), gradient)
+    assert jax.jit(sj.cross_entropy)(h, y) == value
+    np.testing.assert_array_equal(jax.jit(sj.cross_entropy_grad)(h, y), gradient)
+    np.testing.assert_array_equal(slope_by_autodiff(h, y), gradient)
 
 
 @pytest.mark.parametrize("label", [-1, 3])
 def test_a_label_out_of_range_gives_nan(label):
     theta, X, y = jnp.zeros((2, 3)), jnp.ones((2, 2)), jnp.array([0, label])
-    for function in (sj.loss, sj.gradient, jax.grad(sj.loss)):
+    for function in (sj.loss, sj.gradient, gradient_by_autodiff):
         assert np.isnan(jax.jit(function)(theta, X, y)).all()
 
 
 def test_slopes_at_exactly_zero():
     for y, slope in ((1.0, -0.5), (0.0, 0.5)):
         for loss in (sj.LOGISTIC, sj.LOGISTIC.replace(grad=None)):
-            assert loss.gradient(jnp.zeros(1), jnp.array([y])) == slope
+            assert jax.jit(sj.Loss.gradient)(loss, np.zeros(1), np.array([y])) == slope
     assert sj.Penalty(l1=2.0).subgradient(jnp.zeros((1, 1)), jnp.zeros((1, 1))) == 0
 
 
 @pytest.mark.parametrize("name", [name for name in LOSSES if LOSSES[name].curvature])
 def test_conjugate_and_curvature_belong_to_the_loss(name, x64):
-    loss, h, y = LOSSES[name], jnp.array([0.3, -1.2, 2.0]), jnp.asarray(TARGETS[name])
-    u, H = loss.gradient(h, y), jax.hessian(loss.value)(h, y)
-    assert loss.value(h, y) + loss.conjugate(u, y) == pytest.approx(u @ h)  # Fenchel and Young.
-    d, v = loss.curvature(h, y)
+    loss, h, y = LOSSES[name], np.array([0.3, -1.2, 2.0]), np.asarray(TARGETS[name])
+
+    @jax.jit
+    def at(h):
+        u, H = loss.gradient(h, y), jax.hessian(loss.value)(h, y)
+        return u, loss.value(h, y) + loss.conjugate(u, y), H, *loss.curvature(h, y)
+
+    u, total, H, d, v = jax.device_get(at(h))
+    assert total == pytest.approx(u @ h)  # Fenchel and Young.
     np.testing.assert_allclose(np.diag(d) - (0 if v is None else np.outer(v, v)), H, atol=1e-14)
-    steepest = np.linalg.eigvalsh(jax.hessian(loss.value)(0 * h, y)).max()
+    steepest = np.linalg.eigvalsh(at(0 * h)[2]).max()
     assert loss.smoothness is None or steepest <= loss.smoothness + 1e-12
 
 
@@ -98,12 +105,11 @@ def test_a_pass_in_ragged_blocks_is_the_pure_gradient(x64, monkeypatch):
     X, y = classes(rows=601)
     theta, counts = np.random.default_rng(0).normal(size=(4, 3)), np.arange(601) % 3
     X[0] = 1e300  # Its weight is 0.
-    value, gradient = sj.Problem(X, y, 3, weights=counts, intercept=False).loss_and_gradient(
-        theta.T
-    )
+    problem = sj.Problem(X, y, 3, weights=counts, intercept=False)
+    value, gradient = jax.jit(problem.loss_and_gradient)(theta.T)
     X, y = np.repeat(X, counts, axis=0), np.repeat(y, counts)
-    assert value == pytest.approx(float(sj.loss(theta, X, y)), rel=1e-13)
-    np.testing.assert_allclose(gradient.T, sj.gradient(theta, X, y), atol=1e-14)
+    assert value == pytest.approx(float(jax.jit(sj.loss)(theta, X, y)), rel=1e-13)
+    np.testing.assert_allclose(gradient.T, jax.jit(sj.gradient)(theta, X, y), atol=1e-14)
 
 
 @pytest.mark.parametrize("loss", [sj.SOFTMAX, sj.Loss(sj.cross_entropy)])

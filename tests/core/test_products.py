@@ -19,16 +19,19 @@ pytestmark = pytest.mark.usefixtures("x64")
 
 @pytest.mark.parametrize("shared", ["backward", "residuals"])
 def test_one_change_reaches_the_formula_and_training_but_not_autodiff(shared, monkeypatch):
-    true = np.asarray(jax.grad(sj.loss)(THETA, X, Y))
+    true = np.asarray(jax.jit(jax.grad(sj.loss))(THETA, X, Y))
     owner, name = (
         (products, shared) if shared == "backward" else (sj.cross_entropy_grad, "on_columns")
     )
     original = getattr(owner, name)
     monkeypatch.setattr(owner, name, lambda *given: 2 * original(*given))
-    np.testing.assert_allclose(sj.gradient(THETA, X, Y), 2 * true)
-    np.testing.assert_allclose(PROBLEM.loss_and_gradient(THETA.T)[1].T, 2 * true)
-    by_autodiff = PROBLEM.replace(autodiff=True).loss_and_gradient(THETA.T)[1]
-    np.testing.assert_allclose(by_autodiff.T, true)
+
+    @jax.jit
+    def gradients(theta):
+        problems = PROBLEM, PROBLEM.replace(autodiff=True)
+        return sj.gradient(theta, X, Y), *(one.loss_and_gradient(theta.T)[1].T for one in problems)
+
+    np.testing.assert_allclose(gradients(THETA), [2 * true, 2 * true, true])
 
 
 def test_autodiff_goes_through_a_sparse_matrix_and_past_a_row_that_overflows():
@@ -37,7 +40,7 @@ def test_autodiff_goes_through_a_sparse_matrix_and_past_a_row_that_overflows():
     poisson = sj.Loss(lambda h, y: (jax.numpy.exp(h) - y * h).sum(), target="real")
     dense = sj.Problem(A, 1.0 * Y, 1, poisson, weights=weights)
     sparse = dense.replace(X=Matrix(SparseValues.of(scipy.sparse.csr_array(A), 32)))
-    expected = dense.loss_and_gradient(abs(theta))[1]
+    expected = jax.jit(dense.loss_and_gradient)(abs(theta))[1]
     assert np.isfinite(expected).all()
     for problem in (dense, sparse):
         found = jax.jit(sj.Problem.loss_and_gradient)(problem.replace(autodiff=True), abs(theta))[1]

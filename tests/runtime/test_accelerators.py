@@ -1,5 +1,6 @@
 """What can be checked about a GPU without one: the choices made for it, and that programs lower."""
 
+import functools
 import re
 import types
 
@@ -118,6 +119,15 @@ def test_a_user_s_products_are_in_full_precision():
     assert precisions(for_cuda(sj.solve, problem, solver)) == {"HIGHEST"}
 
 
+@functools.cache
+def with_hessian_by_autodiff(loss):
+    problem = sj.Problem(X[1:], Y[1:], 12, as_loss(loss), weights=np.arange(599) % 4)
+    theta = np.random.default_rng(0).normal(size=problem.shape) / 10
+    theta[:, -12:] = -np.sort(-theta[:, -12:])  # The thresholds of ordered classes must fall.
+    whole = jax.jit(jax.hessian(sj.Problem.objective, 1))(problem, theta)
+    return problem, theta, np.asarray(whole).reshape(theta.size, theta.size)
+
+
 @pytest.mark.parametrize(
     ("loss", "platform", "every"),
     [
@@ -130,21 +140,16 @@ def test_a_user_s_products_are_in_full_precision():
 )
 def test_a_hessian_in_pieces_equals_autodiff(loss, platform, every, x64, monkeypatch):
     monkeypatch.setattr(curvature, "PIECE_BYTES", 700_000)
-    weights = np.arange(599) % 4
-    problem = sj.Problem(X[1:], Y[1:], 12, as_loss(loss), weights=weights, platform=platform)
-    entries = np.arange(0, np.prod(problem.shape), every)
-    theta = np.random.default_rng(0).normal(size=problem.shape) / 10
-    theta[:, -12:] = -np.sort(-theta[:, -12:])  # The thresholds of ordered classes must fall.
-    whole = jax.jit(jax.hessian(problem.objective))(theta).reshape(theta.size, theta.size)
-    found = jax.jit(curvature.hessian)(problem, theta, entries)
-    np.testing.assert_allclose(found, np.asarray(whole)[np.ix_(entries, entries)], 1e-9, 1e-12)
+    problem, theta, whole = with_hessian_by_autodiff(loss)
+    entries = np.arange(0, theta.size, every)
+    found = jax.jit(curvature.hessian)(problem.replace(platform=platform), theta, entries)
+    np.testing.assert_allclose(found, whole[np.ix_(entries, entries)], 1e-9, 1e-12)
 
 
 def test_the_curvature_of_many_outputs_by_autodiff_equals_the_closed_form(x64):
     own = sj.Loss(lambda h, y: sj.cross_entropy(h, y))
-    np.testing.assert_allclose(
-        own.hessian_diagonal(X[0], Y[0]), sj.SOFTMAX.hessian_diagonal(X[0], Y[0])
-    )
+    diagonal = jax.jit(sj.Loss.hessian_diagonal)
+    np.testing.assert_allclose(diagonal(own, X[0], Y[0]), diagonal(sj.SOFTMAX, X[0], Y[0]))
 
 
 def test_a_hessian_takes_no_loop_over_tiles(x64):

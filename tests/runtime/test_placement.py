@@ -87,11 +87,11 @@ print(json.dumps([[len(s.data) for s in shards], fits, swept]))
 
 
 def test_an_accelerator_trains_a_small_sweep_as_one_batch(monkeypatch, x64):
-    fold = TrainingSet(design_of(X, Y), sj.SGD())
-    assert fold.unpenalised.rows == 2003  # Placed before the pretence begins.
+    train_set = TrainingSet(design_of(X, Y), sj.SGD())
+    assert train_set.unpenalised.rows == 2003  # Placed before the pretence begins.
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(placement, "memory_budget", lambda _: 6e9)
-    assert batch_width(fold, sj.SGD(), 1000) == 1000
+    assert batch_width(train_set, sj.SGD(), 1000) == 1000
 
 
 def test_asking_for_a_missing_gpu(cli):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import softmax_jax as sj
+from softmax_jax.core.matrix import block_size
 from softmax_jax.core.matrix.rows import Matrix, Stream
 from softmax_jax.runtime.streaming import RowSource
 from tests.runtime.samples import SWEEP, X, Y, losses
@@ -23,13 +24,11 @@ def test_a_file_over_the_budget_is_streamed_to_the_same_answers(npy, plain):
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "uint8"])
 def test_a_streamed_pass_sees_every_row_once(dtype, monkeypatch):
-    monkeypatch.setattr(
-        "softmax_jax.core.matrix.block_size.CPU_BLOCK_BYTES", 0
-    )  # Three blocks to a chunk.
+    monkeypatch.setattr(block_size, "CPU_BLOCK_BYTES", 0)  # Three blocks to a chunk.
     stored, theta = np.abs(20 * X).astype(dtype), np.linspace(0, 0.02, 18).reshape(6, 3)
     streamed = sj.Problem(Matrix(Stream(RowSource(stored, 40_000, 1))), Y, 3, intercept=False)
     gradient = jax.jit(streamed.loss_and_gradient)(theta.T)[1]
-    np.testing.assert_allclose(gradient.T, sj.gradient(theta, 1.0 * stored.astype("f"), Y), 1e-4)
+    np.testing.assert_allclose(gradient.T, jax.jit(sj.gradient)(theta, stored.astype("f"), Y), 1e-4)
 
 
 def test_the_next_rows_are_read_while_these_are_used():

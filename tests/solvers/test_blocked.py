@@ -118,7 +118,7 @@ def test_they_agree_in_many_more_runs(x64, run):
 def test_a_penalty_too_weak_for_one_step_to_show_in_float32_still_shrinks_the_weights():
     problem = sj.Problem(np.zeros((4096, 1), "f"), np.zeros(4096, "i"), 2, intercept=False)
     problem, solver = problem.replace(penalty=sj.Penalty(l2=2e-8)), BlockedSGD(1, 1, levels=(64,))
-    theta = solver.step(problem, solver.init(problem, jnp.full((2, 1), 0.9, "f"))).theta
+    theta = jax.jit(solver.step)(problem, solver.init(problem, jnp.full((2, 1), 0.9, "f"))).theta
     np.testing.assert_allclose(1 - theta / 0.9, 4096 * 2e-8, rtol=0.03)
 
 
@@ -193,7 +193,7 @@ def test_gradients_and_variables_that_a_schedule_reads_pass_through_the_choice(x
         theta = sj.train(START, X, Y, lr=lr, batch_size=2, epochs=1, schedule=schedule)[0]
         return sj.loss(theta, X, Y)
 
-    in_rates = jax.vmap(lambda lr: loss(lr, 0.5))
+    in_rates = jax.jit(jax.vmap(lambda lr: loss(lr, 0.5)))
     slopes = jax.grad(lambda rates: in_rates(rates).sum())(RATES)
     np.testing.assert_allclose(
         slopes, (in_rates(RATES + 1e-6) - in_rates(RATES - 1e-6)) / 2e-6, 1e-5

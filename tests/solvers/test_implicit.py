@@ -92,7 +92,7 @@ def test_every_mode_of_differentiation_works_under_vmap(derivative):
 
 def test_a_row_without_weight_still_has_its_derivative():
     weights = np.r_[0, np.ones(59)]
-    found, exact = (jax.jacrev(f, 1)(0.1, weights) for f in (ridge, ridge_by_algebra))
+    found, exact = (jax.jit(jax.jacrev(f, 1))(0.1, weights) for f in (ridge, ridge_by_algebra))
     assert abs(exact[:, 0]).max() > 1e-3
     np.testing.assert_allclose(found, exact, atol=1e-8)
 
@@ -101,7 +101,7 @@ def test_a_fit_that_fell_short_has_no_gradient_and_spoils_no_other():
     def value(l2):
         return outer(sj.solve(softmax_under(l2=l2), sj.GradientDescent(), max_iterations=40))
 
-    slopes = jax.vmap(jax.grad(value))(np.array([1e-6, 0.3]))
+    slopes = jax.jit(jax.vmap(jax.grad(value)))(np.array([1e-6, 0.3]))
     assert np.isnan(slopes).tolist() == [True, False]
 
 
@@ -172,7 +172,7 @@ def test_one_optimum_of_many_has_no_derivative_in_its_start():
         solution = sj.solve(wide, start=start)
         return solution.weights[0, 0], solution.status
 
-    slopes, status = jax.grad(first_weight, has_aux=True)(np.ones((4, 1)))
+    slopes, status = jax.jit(jax.grad(first_weight, has_aux=True))(np.ones((4, 1)))
     assert status == sj.Status.CONVERGED
     assert np.isnan(slopes).all()
 
@@ -181,6 +181,7 @@ def test_one_optimum_of_many_has_no_derivative_in_its_start():
     "solver", [lambda v: sj.SGD(lr=v), lambda v: sj.SGD(schedule=lambda step, steps: v)]
 )
 def test_sgd_has_the_derivative_of_its_steps(solver):
+    @jax.jit
     def value(v):
         return sj.solve(RIDGED, solver(v)).objective
 

@@ -18,6 +18,7 @@ EPOCHS, SIZE, L2 = 3, 20, 0.01
 SAME = {"epochs": EPOCHS, "batch_size": SIZE, "sampling": "order", "l2": L2}
 
 
+@jax.jit
 def objective(params, rows=X, labels=Y):
     W, b = params
     losses = optax.softmax_cross_entropy_with_integer_labels(rows @ W + b, labels)
@@ -120,10 +121,9 @@ def test_a_function_that_names_key_gets_that_of_the_seed(x64):
 
 
 @pytest.mark.parametrize("form", [lambda made: made, optax.MultiSteps.gradient_transformation])
-def test_multi_steps_as_a_finished_optimizer(form, x64, tmp_path, monkeypatch):
-    monkeypatch.setattr("softmax_jax.reports.page.report", lambda *_, **__: None)
+def test_multi_steps_as_a_finished_optimizer(form, x64, tmp_path):
     expected = plain_loop(accumulating(0.1))[0]
-    assert_trains_to(expected, optimizer=form(accumulating(0.1)), out=tmp_path)
+    assert_trains_to(expected, optimizer=form(accumulating(0.1)), out=tmp_path, report=False)
 
 
 def test_schedule_free_weights_are_those_meant_for_evaluation(x64):
@@ -168,7 +168,6 @@ class Stop(Exception):
 @pytest.mark.slow
 @pytest.mark.parametrize("make", [noisy, narrow, contrib.schedule_free_sgd, looking_ahead])
 def test_a_resumed_sweep_equals_an_unbroken_one(make, tmp_path, monkeypatch):
-    monkeypatch.setattr("softmax_jax.reports.page.report", lambda *_, **__: None)
     monkeypatch.setattr(Checkpoints, "due", True)
     run = functools.partial(sj.sweep, X.astype("f"), Y, optimizer=make, lr=[0.1, 0.2], **SAME)
     save, saves = Checkpoints.save, []
@@ -180,8 +179,8 @@ def test_a_resumed_sweep_equals_an_unbroken_one(make, tmp_path, monkeypatch):
 
     monkeypatch.setattr(Checkpoints, "save", stop_at_the_first)
     with pytest.raises(Stop):
-        run(out=tmp_path)
-    resumed, whole = run(out=tmp_path), run()
+        run(out=tmp_path, report=False)
+    resumed, whole = run(out=tmp_path, report=False), run()
     assert resumed.tables == whole.tables
     np.testing.assert_array_equal(resumed.model.coef, whole.model.coef)
     assert len(saves) == EPOCHS  # One after each epoch, so none was done twice.

@@ -19,6 +19,8 @@ X, Y = classes(rows=50)
 ZERO = np.zeros((4, 3))
 START = np.random.default_rng(0).normal(size=(4, 3))
 close = functools.partial(np.testing.assert_allclose, rtol=1e-9, atol=1e-12)
+# Op by op, these would compile dozens of programs for each size of batch.
+update, gradient = jax.jit(sj.update), jax.jit(sj.gradient)
 
 
 def in_order(size, steps):
@@ -34,13 +36,20 @@ def norm(theta):
 def test_it_is_the_loop_over_update_at_every_step(size, steps):
     thetas = [START]
     for rows in in_order(size, steps):
-        thetas.append(sj.update(thetas[-1], X[rows], Y[rows], 0.3))
+        thetas.append(update(thetas[-1], X[rows], Y[rows], 0.3))
     settings = {"lr": 0.3, "batch_size": size, "steps": steps, "sampling": "order"}
     recording = {"record": {"theta": lambda theta: theta}, "record_at": range(steps + 1)}
     theta, curves = sj.train(START, X, Y, **settings, **recording)
     close(curves["theta"], thetas)
     assert curves["step"].tolist() == list(range(steps + 1))
     np.testing.assert_array_equal(theta, sj.train(START, X, Y, **settings)[0])
+
+
+@jax.jit
+@jax.grad
+def slope_by_optax(pair, rows, labels):
+    losses = optax.softmax_cross_entropy_with_integer_labels(rows @ pair[0] + pair[1], labels)
+    return losses.mean() + 0.05 / 2 * jnp.sum(pair[0] ** 2)
 
 
 @pytest.mark.parametrize(
@@ -55,16 +64,15 @@ def test_it_is_the_loop_over_update_at_every_step(size, steps):
     ids=["adam", "momentum", "lion", "cosine", "noisy"],
 )
 def test_it_is_a_hand_written_optax_loop_on_the_pair(ours, theirs):
-    def objective(pair, rows):
-        H = X[rows] @ pair[0] + pair[1]
-        losses = optax.softmax_cross_entropy_with_integer_labels(H, Y[rows])
-        return losses.mean() + 0.05 / 2 * jnp.sum(pair[0] ** 2)
+    @jax.jit
+    def step(pair, state, rows, labels):
+        change, state = theirs.update(slope_by_optax(pair, rows, labels), state, pair)
+        return optax.apply_updates(pair, change), state
 
     pair = start = jnp.asarray(START), jnp.ones(3)
     state = theirs.init(pair)
     for rows in in_order(16, 9):
-        change, state = theirs.update(jax.grad(objective)(pair, rows), state, pair)
-        pair = optax.apply_updates(pair, change)
+        pair, state = step(pair, state, X[rows], Y[rows])
     settings = {"batch_size": 16, "steps": 9, "sampling": "order", "l2": 0.05}
     record = {"b": lambda pair: pair[1]}
     (W, b), curves = sj.train(start, X, Y, **settings, **ours, record=record, record_at=2)
@@ -74,22 +82,24 @@ def test_it_is_a_hand_written_optax_loop_on_the_pair(ours, theirs):
 def test_the_pure_functions_take_the_pair_too():
     pair = START, np.array([1.0, 0, -2])
     expected = optax.softmax_cross_entropy_with_integer_labels(X @ START + pair[1], Y).mean()
-    close(sj.loss(pair, X, Y), expected)
-    jax.tree.map(close, sj.gradient(pair, X, Y), jax.grad(sj.loss)(pair, X, Y))
-    jax.tree.map(close, sj.update(pair, X, Y, 0.1), sj.train(pair, X, Y, steps=1)[0])
+    close(jax.jit(sj.loss)(pair, X, Y), expected)
+    jax.tree.map(close, gradient(pair, X, Y), jax.jit(jax.grad(sj.loss))(pair, X, Y))
+    jax.tree.map(close, update(pair, X, Y, 0.1), sj.train(pair, X, Y, steps=1)[0])
 
 
 def test_its_gradients_are_those_of_the_unrolled_loop():
     def factor(step, steps, decay):
         return decay**step
 
+    loss, slope_of = jax.jit(sj.loss), jax.jit(jax.grad(sj.loss))
+
     def unrolled(v):
         theta, velocity, total = v["start"], 0, 0
         for step, rows in enumerate(in_order(2, 60)):
-            slope = jax.grad(sj.loss)(theta, v["X"][rows], Y[rows]) + v["l2"] * theta
+            slope = slope_of(theta, v["X"][rows], Y[rows]) + v["l2"] * theta
             velocity, rate = v["momentum"] * velocity + slope, v["lr"] * v["decay"] ** step
             theta = theta - rate * velocity
-            total += sj.loss(theta, v["held"], Y) * (step + 1 in (7, 25, 60))
+            total += loss(theta, v["held"], Y) if step + 1 in (7, 25, 60) else 0
         return total + norm(theta)
 
     def ours(v):
@@ -210,7 +220,7 @@ def test_a_solver_of_ones_own_is_recorded_as_if_its_run_ended_there():
     np.testing.assert_array_equal(theta, run(steps=8)[0])
     by_hand = [START]
     for rows in in_order(16, 4):
-        each = [sj.gradient(by_hand[-1], X[[i]], Y[[i]]) for i in range(len(X))[rows]]
+        each = [gradient(by_hand[-1], X[[i]], Y[[i]]) for i in range(len(X))[rows]]
         by_hand.append(by_hand[-1] - 0.1 * np.clip(each, -0.3, 0.3).mean(axis=0))
     close(curves["theta"][2], np.mean(by_hand[1:], axis=0))
 
@@ -247,7 +257,7 @@ def test_mixup_sees_only_the_rows_of_its_batch_and_may_soften_the_labels():
 
     theta = START
     for rows in in_order(16, 8):
-        theta = sj.update(theta, *mixup(None, X[rows], Y[rows]), 0.1)
+        theta = update(theta, *mixup(None, X[rows], Y[rows]), 0.1)
     close(sj.train(START, X, Y, batch_size=16, epochs=2, sampling="order", augment=mixup)[0], theta)
 
 
