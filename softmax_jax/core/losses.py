@@ -36,7 +36,10 @@ FEW_OUTPUTS = 16  # Up to here, a whole Jacobian per row is small enough, and qu
 
 
 class Loss(Part):
-    """A loss `value(h, y)` of one example's outputs h. Everything but `value` is optional.
+    """A loss `value(h, y)` of one example's outputs h and its target y.
+
+    Only `value` is needed. The other fields say more about it, which makes a fit faster or
+    its result richer.
 
     Attributes:
         value: The loss. It may go below zero.
@@ -45,7 +48,7 @@ class Loss(Part):
             same, with an output per threshold between two classes. "binary": a vector holding one
             0 or 1, with one output. "multilabel": a 0 or 1 per output. "real": a number per output.
         conjugate: ℓ*(u, y) = sup over h of u·h − ℓ(h, y), infinite outside its domain. Give it
-            for a convex loss only: it is what earns a fit a duality gap.
+            for a convex loss only: a fit then has a duality gap.
         curvature: The Hessian in h as a pair (d, v) that means diag(d) − vvᵀ; v may be None.
         smoothness: A bound on that Hessian's largest eigenvalue, for the step 1/L.
         shift_invariant: Whether adding one number to all outputs leaves the loss unchanged.
@@ -64,6 +67,11 @@ class Loss(Part):
         soft_targets: Whether y may be a distribution or a proportion, as label smoothing needs.
         label_smoothing: The share of each target that is spread evenly over all outcomes.
         params: Hyperparameters, which the functions get as keyword arguments if they name them.
+
+    Example:
+        >>> gamma = sj.Loss(lambda h, y: jnp.sum(y * jnp.exp(-h) + h), target="real")
+        >>> gamma.gradient(jnp.zeros(1), jnp.array([3.0])).tolist()
+        [-2.0]
     """
 
     grad: Callable[..., Outputs] | None = static(default=None)
@@ -93,10 +101,19 @@ class Loss(Part):
         return self.target in CLASS_NUMBERS
 
     @property
+    def ordered(self) -> bool:
+        """Whether the classes have an order, so that all outputs share one weight vector."""
+        return self.target == "ordinal"
+
+    @property
+    def ranks_by_outputs(self) -> bool:
+        """Whether the outputs rank the outcomes as the probabilities do, if there are any."""
+        return self.probabilities is None or (self.probabilities in LOG_ODDS and not self.ordered)
+
+    @property
     def predicts_largest_output(self) -> bool:
         """Whether the predicted class is simply the one with the largest output."""
-        by_outputs = self.probabilities is None or self.probabilities in LOG_ODDS
-        return self.target == "classes" and self.predict is None and by_outputs
+        return self.target == "classes" and self.predict is None and self.ranks_by_outputs
 
     def smoothed(self, h: Float[Array, "k *b"], y: Target) -> Target:
         """The target under label smoothing. Several examples lie along the last axis."""
@@ -145,8 +162,7 @@ class Loss(Part):
         """A probability per output or per ordered class, for a loss that has them."""
         assert self.probabilities is not None
         found = jnp.atleast_1d(self._call(self.probabilities, h))
-        outcomes = len(h) + (self.target == "ordinal")
-        require_shape("The probabilities of one example", found, (outcomes,))
+        require_shape("The probabilities of one example", found, (len(h) + self.ordered,))
         return found
 
     def prediction_of(self, h: Outputs) -> Array:
@@ -160,15 +176,20 @@ class Loss(Part):
             return found
         if self.target == "real":
             return h
-        by_outputs = self.probabilities is None or self.probabilities in LOG_ODDS
-        if self.target == "ordinal":
-            if self.probabilities is None:
-                return jnp.sum(h > 0)
-            by_outputs = False
-        scores = h if by_outputs else self.probabilities_of(h)
+        scores, even = (h, 0) if self.ranks_by_outputs else (self.probabilities_of(h), 0.5)
         if not self.takes_class_numbers:
-            return scores > (0 if by_outputs else 0.5)
-        return largest(scores)
+            return scores > even
+        return jnp.sum(h > 0) if self.ordered and self.ranks_by_outputs else largest(scores)
+
+    def ranking_scores(self, h: Outputs) -> Float[Array, " outcomes"]:
+        """A number for each class or label, which is higher for a likelier one."""
+        if not self.ranks_by_outputs:
+            return self.probabilities_of(h)
+        if not self.takes_class_numbers:
+            return h
+        if self.ordered:  # A class is as likely as the nearer of its two thresholds.
+            return jnp.minimum(jnp.append(jnp.inf, h), jnp.append(-h, jnp.inf))
+        return h - h[0] if len(h) == 2 else jax.nn.log_softmax(h)
 
     def as_of_now(self, h: Float[np.ndarray, " k"], y: Real[np.ndarray, "..."]) -> "Loss":
         """The loss with a fingerprint of what it computes for an example like this one."""
@@ -236,17 +257,17 @@ def squared(h: Outputs, y: Target) -> Scalar:
 
 def squared_grad(h: Outputs, y: Target) -> Outputs:
     """h − y."""
-    return h - _one_per_output(h, y).astype(h.dtype)
+    return h - _one_per_output(h, y)
 
 
 def poisson(h: Outputs, y: Target) -> Scalar:
     """Σ exp h − y·h over the outputs. The term log y! is left out, as it does not depend on h."""
-    return jnp.sum(jnp.exp(h) - _one_per_output(h, y).astype(h.dtype) * h)
+    return jnp.sum(jnp.exp(h) - _one_per_output(h, y) * h)
 
 
 def poisson_grad(h: Outputs, y: Target) -> Outputs:
     """exp h − y."""
-    return jnp.exp(h) - _one_per_output(h, y).astype(h.dtype)
+    return jnp.exp(h) - _one_per_output(h, y)
 
 
 def poisson_conjugate(u: Outputs, y: Target) -> Scalar:
@@ -255,14 +276,15 @@ def poisson_conjugate(u: Outputs, y: Target) -> Scalar:
 
 
 def _one_per_output(h: Outputs, y: Target) -> Target:
+    """y in the type of h, unless it would be broadcast."""
     allowed = [h.shape, ()] if h.size == 1 else [h.shape]
     require_shape("One example's target", y, *allowed)
-    return jnp.asarray(y)
+    return jnp.asarray(y).astype(h.dtype)
 
 
 def _proportions(h: Outputs, y: Target) -> Target:
     """y in the type of h, and NaN where it is outside 0 to 1."""
-    y = _one_per_output(h, y).astype(h.dtype)
+    y = _one_per_output(h, y)
     return jnp.where((y >= 0) & (y <= 1), y, jnp.nan)
 
 
@@ -293,6 +315,7 @@ SOFTMAX = Loss(
     always_curved=True,
     soft_targets=True,
 )
+"""The softmax loss, or cross-entropy, for classes with an output each."""
 LOGISTIC = Loss(
     logistic,
     logistic_grad,
@@ -308,7 +331,9 @@ LOGISTIC = Loss(
     always_curved=True,
     soft_targets=True,
 )
+"""The logistic loss, for two classes or a proportion, with one output."""
 MULTILABEL = LOGISTIC.replace(target="multilabel", name="multilabel")
+"""The logistic loss summed over labels, of which an example may have any number."""
 SQUARED = Loss(
     squared,
     squared_grad,
@@ -322,6 +347,7 @@ SQUARED = Loss(
     lower_bound=0,
     always_curved=True,
 )
+"""Half the squared error, for regression on one target or several."""
 POISSON = Loss(
     poisson,
     poisson_grad,
@@ -334,6 +360,7 @@ POISSON = Loss(
     always_curved=True,
     counts=True,
 )
+"""The Poisson loss, for counts whose mean is exp h."""
 ORDINAL = Loss(
     ordinal,
     ordinal_grad,
@@ -346,6 +373,7 @@ ORDINAL = Loss(
     boundary_loss=math.log(2),
     always_curved=True,
 )
+"""The proportional-odds loss, for ordered classes."""
 GAMMA_LIMIT = 20
 FOCAL = Loss(
     focal,
@@ -359,6 +387,7 @@ FOCAL = Loss(
     params={"gamma": USUAL_GAMMA},
     param_ranges=(("gamma", 0, GAMMA_LIMIT),),
 )
+"""The focal loss: cross-entropy times (1 − p)^gamma, so that easy examples count less."""
 
 # The first loss for each kind of target is the default for it.
 LOSSES = Loss.register(SOFTMAX, LOGISTIC, MULTILABEL, SQUARED, POISSON, ORDINAL, FOCAL)

@@ -11,8 +11,9 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int
 
-from softmax_jax.core.curvature import Factors, factored, hessian, hessian_diagonal, solve_factored
+from softmax_jax.core.curvature import hessian_diagonal, whole_hessian
 from softmax_jax.core.fingerprint import fingerprint
+from softmax_jax.core.linear_systems import Factors, factored, solve_factored
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import Pytree, static
 from softmax_jax.errors import InputError, spelled
@@ -27,7 +28,7 @@ MOST_FACTORED_UNKNOWNS = 1024
 
 
 class Solver(Pytree):
-    """A method of minimising a `Problem`. A subclass needs only `step`.
+    """The base class of methods that minimise a `Problem`. A subclass needs only `step`.
 
     Annotated attributes become its settings. They are array leaves, so a new value never
     recompiles and a search can vary them. The loop adds stopping, proofs, history and checkpoints.
@@ -83,7 +84,7 @@ class Solver(Pytree):
 
     @property
     def param_names(self) -> set[str]:
-        """The hyperparameters that it would read: its settings that are not options everywhere."""
+        """The hyperparameters that it would read: its settings but for the common ones."""
         return self.__dataclass_fields__.keys() - COMMON_SETTINGS
 
     def with_params(self, params: Mapping[str, Any]) -> Self:
@@ -91,11 +92,16 @@ class Solver(Pytree):
         return self.replace(**{name: params[name] for name in params.keys() & self.param_names})
 
     @property
+    def is_users_class(self) -> bool:
+        """Whether it is a user's subclass, of which nothing is known beyond its traits."""
+        return not type(self).__module__.startswith(f"{__package__}.")
+
+    @property
     def has_users_code(self) -> bool:
         """Whether it is a user's subclass, or holds a user's function or optimizer."""
-        own_class = not type(self).__module__.startswith(f"{__package__}.")
         settings = [one for one in vars(self).values() if not isinstance(one, jax.Array)]
-        return own_class or any(callable(one) or hasattr(one, "update") for one in settings)
+        holds_code = any(callable(one) or hasattr(one, "update") for one in settings)
+        return holds_code or self.is_users_class
 
     def tracing(self, problem: Problem) -> contextlib.AbstractContextManager[Self]:
         """The context in which the loop calls `init` and `step`, and the solver to call them on."""
@@ -150,15 +156,13 @@ class Solver(Pytree):
         self, problem: Problem, state: State, moving: Bool[Array, "k d"]
     ) -> Partial:
         """Roughly H⁻¹ in the moving entries of θ, as a function, for gradients through a fit."""
-        theta, ridge = state.theta, problem.ridge()
+        theta = state.theta
         if theta.size > MOST_FACTORED_UNKNOWNS:
-            diagonal = hessian_diagonal(problem, theta) + ridge
+            diagonal = hessian_diagonal(problem, theta) + problem.ridge()
             return Partial(jnp.multiply, jnp.where(diagonal > 0, 1 / diagonal, 1))
-        entries = jnp.arange(theta.size)
-        H = hessian(problem, theta, entries) + jnp.diag(ridge.ravel())
-        return inverse_within(H, entries, moving.ravel())
+        return inverse_within(whole_hessian(problem, theta), jnp.arange(theta.size), moving.ravel())
 
-    def traced(self, state: State) -> Float[Array, ""]:
+    def latest_objective(self, state: State) -> Float[Array, ""]:
         """The objective to record in the history."""
         return state.objective
 

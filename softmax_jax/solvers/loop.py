@@ -88,7 +88,7 @@ class Batch(Pytree):
         return jax.tree.unflatten(structure, [change(a) if varies else a for a, varies in flagged])
 
     def for_check(self) -> "Batch":
-        """Without the solver, so that one program checks the runs of any solver."""
+        """The batch without its solver, so that one program can check the runs of any solver."""
         job = self.job.replace(solver=None, recorder=None)  # Their leaves were the last ones.
         return Batch(job, self.varying and self.varying[: len(jax.tree.leaves(job))])
 
@@ -191,7 +191,7 @@ def step(job: Job, run: Run) -> tuple[Run, Float[Array, " 2"]]:
     progress = job.stop.after_step(problem, before, state, run.progress)
     if job.solver.descends:
         progress = progress.opened_at(state.objective)
-    row = jnp.stack([state.passes.astype(problem.dtype), job.solver.traced(state)])
+    row = jnp.stack([state.passes.astype(problem.dtype), job.solver.latest_objective(state)])
     return Run(state, progress, curves), row
 
 

@@ -18,8 +18,6 @@ from softmax_jax.solvers.line_search import backtrack
 from softmax_jax.solvers.quadratic import descend, padded
 from softmax_jax.solvers.state import State
 
-REDUCTION = 0.02  # Of the model's slope, per step.
-MOST_ROUNDS = 40
 LEAST_NEWCOMERS = 64
 NEARLY = 0.9  # A zero whose gradient is this close to l1 may well move soon.
 ROWS_PER_ENTRY = 4  # Of a sample that is good enough for the model.
@@ -38,18 +36,19 @@ class Model(NamedTuple):
 
 
 class ProximalNewton(Solver):
-    """Minimises a quadratic model plus the L1 term by coordinate descent, then backtracks.
+    """Proximal Newton on a working set, the usual solver for an L1 penalty.
 
+    A step minimises a quadratic model plus the L1 term by coordinate descent, then backtracks.
     The model covers the non-zero weights and the zeros with the steepest slopes. BFGS updates keep
     it accurate between rebuilds. Every step takes the whole gradient, so no weight is missed.
 
     Attributes:
-        capacity: The largest working set. With more non-zeros than this, they take turns;
-            except that `fit` and its kin double it as needed, up to 8,192.
+        capacity: The largest working set. With more non-zeros than this, they take turns in
+            `solve`. The commands double it as needed, up to 8,192.
     """
 
     capacity: int = static(default=1024)
-    # So many rows it can count on, if there are enough to sample from; see `planned`.
+    # A lower bound on the rows, if there are enough to sample from; see `planned`.
     least_rows: int = static(default=0, kw_only=True, repr=False)
 
     name = "prox-newton"
@@ -99,7 +98,7 @@ class ProximalNewton(Solver):
 
         w = inside(state.theta)
         kinks = Penalty(inside(problem.lasso()), bounds=jax.tree.map(inside, penalty.bounds))
-        step = descend(H, slopes(state), w, kinks, count, REDUCTION, MOST_ROUNDS)
+        step = descend(H, slopes(state), w, kinks, count)
         direction = jnp.zeros_like(state.theta.ravel()).at[entries].add(step)
         moved = backtrack(problem, state, direction.reshape(problem.shape))
 

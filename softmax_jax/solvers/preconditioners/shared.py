@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from softmax_jax.core.curvature import gram
-from softmax_jax.core.matrix.block import Block
+from softmax_jax.core.matrix.block import Block, Columns
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import Pytree
 from softmax_jax.solvers.preconditioners import factors
@@ -45,7 +45,7 @@ class Sums(NamedTuple):
     candidates: Candidates | None
 
     def joined(self, other: "Sums") -> "Sums":
-        """Those of the rows of both."""
+        """The sums over the rows of both."""
         added = jax.tree.map(jnp.add, self, other)
         if self.candidates is None or other.candidates is None:
             return added
@@ -80,7 +80,7 @@ class Shared(Pytree):
 
     @classmethod
     def empty(cls, problem: Problem, kept_rows: int) -> "Shared":
-        """One of the right shape."""
+        """A preconditioner of the right shape, still to be `rebuilt`."""
         k, n, dtype = problem.outputs, problem.features, problem.matrix.product_dtype
         basis = None if problem.matrix.uncorrelated else jnp.zeros((n, n), dtype)
         shapes = n, (k, n), (k, kept_rows, n), (k, n), k
@@ -153,15 +153,15 @@ class Shared(Pytree):
     ) -> tuple[Basis, Float[Array, " n"]]:
         """The basis and the spread in it. If rows carry the detail, the one at hand will do."""
 
-        def block_part(block: Block) -> Float[Array, "..."]:
+        def block_part(block: Block, H: Columns) -> Float[Array, "..."]:
             """Its part of Σ wᶜ·S: the lower triangle, or the diagonal if there is no basis."""
-            weight = factors.curvatures(problem, block, theta).sum(axis=0)
+            weight = factors.curvatures(problem, block, theta, H).sum(axis=0)
             if self.basis is None:
                 return block.pull_back(weight[None], squared=True)[0][0]
             return factors.sampled_gram(problem, block, weight, 1, ones=False)
 
         def made() -> tuple[Basis, Array]:
-            moments, weaker = problem.sum_blocks(block_part, SAMPLED_ROWS), ridge
+            moments, weaker = problem.sum_at(theta, block_part, SAMPLED_ROWS), ridge
             if sums.candidates is not None:
                 diagonal = (moments if self.basis is None else jnp.diag(moments)) / problem.outputs
                 weaker *= jnp.fmin(1, LASTING_RIDGE * jnp.mean(diagonal * reciprocal(ridge)))
@@ -226,7 +226,7 @@ def _diagonalised(
 def _mixing(
     between: Float[Array, "k k"], totals: Float[Array, " k"], theta: Theta
 ) -> Float[Array, "k k"]:
-    """At zero no classes are confused more than others."""
+    """The matrix of `MIXING`. It is I at zero, where no classes are confused more than others."""
     identity = jnp.eye(len(totals), dtype=totals.dtype)
     N = jnp.where(theta.any(), (1 - identity) * between * reciprocal(totals), 0)
     return identity + MIXING[0] * N + MIXING[1] * _times(N, N)

@@ -67,11 +67,6 @@ def train(
     It works under `jit`, `vmap` and `grad`, in any of its numbers and arrays but those that count
     rows or steps. It adds nothing unasked: no penalty, intercept, scaling or held-out rows.
 
-        theta, curves = sj.train(
-            jnp.zeros((784, 10)), X, y, lr=0.1, steps=1000,
-            record={"test_loss": lambda theta: sj.loss(theta, X_test, y_test)}, record_at=100,
-        )
-
     Args:
         theta: The weights as n × k, or the pair (W, b). They come back in the same form.
         X: A dense array with a row per example.
@@ -93,7 +88,7 @@ def train(
         loss: A name, a `Loss`, or a function (h, y) of one example.
         weights: Sample weights.
         l1: The strength of the L1 penalty: a number, or one per feature.
-        l2: That of the L2 penalty, (l2/2)·‖W‖². No penalty applies to b.
+        l2: The strength of the L2 penalty, (l2/2)·‖W‖². No penalty applies to b.
         regulariser: "group", a `Regulariser`, or a function of W.
         strength: The factor on the regulariser.
         params: Keywords for the loss, regulariser, optimizer, schedule or solver that has them.
@@ -103,30 +98,33 @@ def train(
 
     Returns:
         The weights, and a dictionary with "step" and a curve for each recorded function.
+
+    Example:
+        >>> X, y = jnp.array([[-2.0], [-1], [1], [2]]), jnp.array([0, 0, 1, 1])
+        >>> record = {"loss": lambda theta: sj.loss(theta, X, y)}
+        >>> theta, curves = sj.train(jnp.zeros((1, 2)), X, y, steps=20, record=record, record_at=10)
+        >>> print(curves["step"], curves["loss"][1] < curves["loss"][0])
+        [10 20] True
     """
     (W, b), X = weights_and_intercepts(theta), as_array("X", X)
     require_weights_for(W, X)
     settings = {"lr": lr, "epochs": epochs, "steps": steps, "optimizer": optimizer, "seed": seed}
     settings |= {"momentum": momentum, "weight_decay": weight_decay, "schedule": schedule}
     settings |= {"sampling": sampling, "augment": augment}
-    method = _solver(solver, batch_size, settings, params or {})
-    penalty = _penalty(l1, l2, regulariser, strength, params or {})
-    problem = _problem(
-        W, b, X, y, weights, Loss.resolved("loss", loss).with_params(params or {}), penalty
-    )
-    require_read(params or {}, [method, problem.loss, penalty.regulariser])
+    params = params or {}
+    method = _solver(solver, batch_size, settings, params)
+    penalty = _penalty(l1, l2, regulariser, strength, params)
+    loss = Loss.resolved("loss", loss).with_params(params)
+    problem = _problem(W, b, X, y, weights, loss, penalty)
+    require_read(params, [method, problem.loss, penalty.regulariser])
     method.check(problem)
     if start is not None:
         W = initial_weights(start, method.seed, problem.weight_shape, problem.dtype)
 
-    per_epoch, updates = method.updates_per_epoch(problem), method.updates(problem)
-    recorded = recording.recorded_steps(record_at, per_epoch, updates)
-    functions = recording.traced(recording.named(record), problem, pair=is_pair(theta))
-    recorder = recording.Recorder.of(problem, method, recorded, functions)
+    recorder, by_name = recording.planned(problem, method, record, record_at, is_pair(theta))
     stop = method.stopping_rule(problem, None, None)
     W, b, curves = _trained(loop.Job(problem, stop, method.as_of_now(problem), recorder), W, b)
-    named = dict(zip(functions, curves[1:], strict=True))
-    return (W, b) if is_pair(theta) else W, {"step": jnp.asarray(recorded, jnp.int32), **named}
+    return (W, b) if is_pair(theta) else W, by_name(curves)
 
 
 @jax.jit
@@ -169,9 +167,9 @@ def _penalty(l1: Any, l2: Any, given: Any, strength: Any, params: Mapping[str, A
 def _problem(
     W: Array, b: Array | None, X: Array, y: Any, weights: Any, loss: Loss, penalty: Penalty
 ) -> Problem:
-    """It has the precision that `update` would compute in."""
+    """The problem, in the precision that `update` would compute in."""
     outputs = W.shape[1]
-    if loss.target == "ordinal":  # One column of weights, and an intercept for each threshold.
+    if loss.ordered:  # One column of weights, and an intercept for each threshold.
         require_shape("The weights for ordered classes", W, (len(W), 1))
         if b is None:
             raise InputError("For ordered classes, theta is the pair (W, b), with b decreasing.")
