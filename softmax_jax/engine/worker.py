@@ -28,7 +28,7 @@ class Worker:
     Call `start` or `resume` first.
 
     Args:
-        everyone: The jobs of all workers. So the same settings vary in each,.
+        everyone: The jobs of all workers, so that the same settings vary in each.
         places: The places of its own jobs among those. The last may be repeated as padding.
         example: Any one of the jobs.
         monitored: The rows to score after each epoch.

@@ -120,7 +120,8 @@ class Evaluation:
     def with_interval(self, name: str, estimate: Estimate) -> dict[str, float]:
         """A score on these rows, and the two ends of its interval."""
         sizes = None if self.predictions is None else self.predictions.class_sizes
-        low, high = interval(name, estimate, self.sample, sizes)
+        labels = self.model.labels.outputs if self.model.labels.kind == "multilabel" else 1
+        low, high = interval(name, estimate, self.sample, sizes, labels)
         return {name: float(estimate.value), f"{name}_low": low, f"{name}_high": high}
 
     def summary(self) -> dict[str, Any]:

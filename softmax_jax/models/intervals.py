@@ -20,7 +20,8 @@ RowValues = Float[np.ndarray, " m"]
 UPPER_QUANTILE = 0.975
 NORMAL_FREEDOM = 1e15  # At this many degrees of freedom, Student's t is the normal distribution.
 NO_SPREAD = 1e-7  # A rate's standard error below this is rounding.
-ROUNDING = 1e-12  # Of a score. Two models that differ by less are the same.
+ROUNDING = 1e-12  # Of a share or a score in float64.
+SAME_SCORE = 1e-6  # Scores that differ by a smaller share may differ only by float32's rounding.
 LEAST_MISRANKED = 5  # DeLong's interval needs (rows of the rarer class)·(1 − AUC) to reach this.
 MANY_UNITS = 50
 EVEN = 0.9  # Weights are about even if the effective rows are this share of all.
@@ -127,8 +128,14 @@ def interval(
     estimate: Estimate,
     sample: Sample,
     class_sizes: Float[np.ndarray, " k"] | None = None,
+    labels: int = 1,
 ) -> tuple[float, float]:
-    """The interval of a score with this name. `class_sizes` counts the units of each class."""
+    """The interval of a score with this name.
+
+    Args:
+        class_sizes: The units of each class.
+        labels: How many each row has. Every one of them is a trial.
+    """
     value, error = float(estimate.value), sample.standard_error(estimate.influence)
     z = float(critical_value(sample.freedom(score)))
     if not math.isfinite(value + error):
@@ -141,7 +148,7 @@ def interval(
     if score in AREAS and sizes.min() * min(value, 1 - value) >= LEAST_MISRANKED:
         return max(value - z * error, 0.0), min(value + z * error, 1.0)
     trials = 1 + value * (1 - value) / error**2  # A rate in these has the same standard error.
-    return wilson(value, min(trials, _most_trials(score, sample, sizes)), z)
+    return wilson(value, min(trials, labels * _most_trials(score, sample, sizes)), z)
 
 
 def _of_mean(score: str, estimate: Estimate, sample: Sample, margin: float) -> tuple[float, float]:
@@ -180,7 +187,7 @@ def difference(score: str, first: Estimate, second: Estimate, sample: Sample) ->
     """The second score less the first, with its interval and the p-value of no difference."""
     change, influence = second.value - first.value, second.influence - first.influence
     error, freedom, correction = sample.standard_error(influence), sample.freedom(score), 0.0
-    if max(abs(change), error) <= ROUNDING * abs(first.value):
+    if max(abs(change), error) <= SAME_SCORE * abs(first.value):
         change = error = 0.0
     each = influence + change
     plain = sample.groups is None and (sample.counted or np.ptp(sample.weights) == 0)

@@ -99,6 +99,7 @@ def _settings(result: Fields) -> Iterator[Point]:
         key: summary[key] for key in ("solver", "l1", "l2", "strength") if key in summary
     }
     usual = {"optimizer": "sgd", "degree": 1, "l1": 0}
+    usual = {key: usual[key] for key in usual if len({row.get(key) for row in result.ranking}) < 2}
     best = {key: value for key, value in best.items() if value not in (None, usual.get(key))}
     for key in best.keys() & {"l1", "l2"} if result.penalties else ():
         own = [row[key] for row in result.penalties]

@@ -44,7 +44,9 @@ def confused_pairs(evaluation: dict[str, Any]) -> Table:
     counts = np.array(evaluation["confusion"], float)
     names = [row["class"] for row in evaluation["per_class"]]
     mistakes = counts - np.diag(counts.diagonal())
-    commonest = np.argsort(-mistakes, axis=None, kind="stable")[:MOST_CONFUSED_PAIRS]
+    class_sizes = np.broadcast_to(counts.sum(axis=1, keepdims=True), counts.shape)
+    # Of equally common mistakes, that of the smaller class comes first.
+    commonest = np.lexsort([class_sizes.ravel(), -mistakes.ravel()])[:MOST_CONFUSED_PAIRS]
     return [
         {
             "true_class": names[i],

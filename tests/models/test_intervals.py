@@ -7,7 +7,9 @@ from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.proportion import proportion_confint
 
 import softmax_jax as sj
+from softmax_jax.core.class_scores import Estimate
 from softmax_jax.models.evaluation import Evaluation
+from softmax_jax.models.intervals import Sample, difference
 from tests.samples import classes, customers, numbers
 
 TABLE, TEST = customers(), customers(seed=1)
@@ -166,3 +168,20 @@ def test_few_events_get_a_wide_interval(runs):
 def test_a_model_does_not_differ_from_its_mirror_image(runs):
     mirrored = sj.fit(TABLE, target="left", test=TEST, positive="no")
     assert {row["p_value"] for row in sj.compare(runs[0], mirrored)} == {1}
+
+
+def test_the_error_of_many_labels_has_the_interval_of_its_rows_means():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(300, 4))
+    Y = 1 * (X @ random.normal(size=(4, 30)) + random.logistic(size=(300, 30)) > 2)
+    result = sj.fit(X[:100], Y[:100], test=(X[100:], Y[100:]))
+    errors = (result.model.predict(X[100:]) != Y[100:]).mean(axis=1)
+    expected = scipy.stats.norm.interval(0.95, errors.mean(), scipy.stats.sem(errors))
+    assert result.interval("test_error") == pytest.approx(expected, abs=5e-4)
+
+
+@pytest.mark.parametrize(("shift", "is_real"), [(3e-8, False), (1e-4, True)])
+def test_a_difference_of_float32_s_rounding_is_no_difference(shift, is_real):
+    influence = np.random.default_rng(0).normal(size=100)
+    scores = Estimate(0.5, influence), Estimate(0.5 + shift, influence * (1 + shift))
+    assert (difference("loss", *scores, Sample(np.ones(100)))["p_value"] < 0.05) == is_real

@@ -4,10 +4,12 @@ import copy
 import pickle
 import re
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import softmax_jax as sj
+from softmax_jax.runs.tables import confused_pairs
 from tests.samples import classes, numbers
 
 X, Y = classes()
@@ -59,3 +61,18 @@ def test_a_result_shows_its_answer_briefly_and_keeps_users_text_as_text():
     assert f"objective {result.objective:.10g}" in html
     assert "&lt;b&gt;twin" in html
     assert set(re.findall(r"<(\w+)", html)) == {"table", "tr", "td"}
+
+
+def test_a_usual_setting_is_named_if_it_was_chosen_among_others():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(60, 2))
+    y = X[:, 0] + 0.1 * random.normal(size=60)
+    searched = sj.cross_validate(X, y, loss="squared", l2=1e-3, degree=[1, 2], rule="1se")
+    assert "degree 1" in repr(searched)
+    assert "degree" not in repr(searched.adding(ranking=searched.ranking[:1]))
+
+
+def test_of_equally_common_mistakes_that_of_the_smaller_class_comes_first():
+    confusion = [[20, 1, 0], [0, 9, 2], [1, 0, 1]]
+    pairs = confused_pairs({"confusion": confusion, "per_class": [{"class": c} for c in "abc"]})
+    assert [pair["true_class"] for pair in pairs] == ["b", "c", "a"]
