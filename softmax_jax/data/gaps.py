@@ -6,14 +6,13 @@ import numpy as np
 from jaxtyping import Bool
 
 from softmax_jax.core.targets import TargetKind
+from softmax_jax.data import passes
 from softmax_jax.data.array_kinds import is_sparse, is_table
-from softmax_jax.data.blocks import row_blocks
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.labels.measurements import FEW_CLASSES
 from softmax_jax.data.labels.values import missing_labels
 from softmax_jax.data.spelling import abridged, truth_value
 from softmax_jax.errors import InputError, spelled
-from softmax_jax.runtime import hosts
 
 RowMask = Bool[np.ndarray, " m"]
 SHOWN_COLUMNS = SHOWN_CLASSES = 5
@@ -93,6 +92,5 @@ def _has_nan(X: Any) -> RowMask:
         entries = np.flatnonzero(np.isnan(X.data))
         found[np.searchsorted(X.indptr, entries, side="right") - 1] = True
     elif X.dtype.kind == "f":
-        blocks = [np.isnan(X[rows]).any(axis=1) for rows in row_blocks(X, own=True)]
-        found = hosts.joined(np.concatenate(blocks))
+        found = passes.stacked(lambda rows: np.isnan(X[rows]).any(axis=1), X)
     return found

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from softmax_jax.data import passes
 from softmax_jax.data.array_kinds import is_sparse
-from softmax_jax.data.blocks import row_blocks, spaced_rows
-from softmax_jax.runtime import hosts
+from softmax_jax.data.blocks import spaced_rows
 
 PerColumn = Float[np.ndarray, " n"]
 TYPICAL_ROWS = 500  # How many rows `typical_values` looks at.
@@ -34,15 +34,16 @@ def moments(X: Any, weights: Float[np.ndarray, " m"] | None) -> tuple[PerColumn,
         return mean, np.sqrt(np.where(variance > VARIANCE_ROUNDING * square, variance, 0))
 
     def power_sums(centre: PerColumn, power: int) -> tuple[PerColumn, PerColumn]:
-        sums, counts = np.zeros(X.shape[1]), np.zeros(X.shape[1])
-        for rows in row_blocks(X, own=True):
+        def of_block(rows: slice) -> Float[np.ndarray, "2 n"]:
             kept = weights[rows] > 0
             block, share = X[rows][kept] - centre, weights[rows][kept]
             gaps = np.isnan(block)
             block[gaps] = 0
-            sums += share @ block**power
-            counts += share @ ~gaps if gaps.any() else share.sum()
-        return hosts.summed(sums), hosts.summed(counts)
+            counts = share @ ~gaps if gaps.any() else np.full(X.shape[1], share.sum())
+            return np.stack([share @ block**power, counts])
+
+        sums, counts = passes.summed(of_block, X)
+        return sums, counts
 
     mean = np.zeros(X.shape[1])
     for _ in range(2):  # The second round removes the rounding of the first.

@@ -186,8 +186,8 @@ class Conventions:
         offset: The columns that were added to the outputs.
         target_unit: The unit of a target that was a duration.
         by_value: Whether values are taken as they are stored. Labels and levels then match by
-            value alone, so that 3.10 is 3.1, and arrays of times keep their own unit. The
-            migration of old models sets this.
+            value alone, so that 3.10 is 3.1, and arrays of times keep their own unit. A workbook's
+            number formats and merged cells are ignored. The migration of old models sets this.
         referenced: The categories whose reference level the user chose. They have one under a
             penalty too.
     """

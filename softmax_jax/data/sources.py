@@ -10,7 +10,7 @@ import numpy as np
 from softmax_jax.data.array_kinds import is_table
 from softmax_jax.data.as_table import are_rows, as_table, is_record
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.features.features import Features
+from softmax_jax.data.features.features import Features, takes_stored_values
 from softmax_jax.data.gaps import complete_rows
 from softmax_jax.data.in_memory import FIELD_NOUNS, from_tensor, with_plain_arrays
 from softmax_jax.data.readers.files import inapplicable, read_source
@@ -199,7 +199,7 @@ def _convert_part(
     if from_file and is_table(data.X):
         schema = dataclasses.replace(data.schema, from_file=True)
         data = data.replace(X=with_schema(data.X, schema))
-    by_value = like is not None and like.conventions.by_value
+    by_value = takes_stored_values(like)
     data = with_plain_arrays(data, gaps_allowed=reading.gaps == "drop", by_value=by_value)
     if not is_table(data.X):
         if like is not None:

@@ -24,7 +24,8 @@ def migrate(header: Header) -> Header:
 
 
 def _migrate_features(saved: Header) -> Header:
-    features: Header = {"format_version": 1, "centring": None, "two_valued": []} | saved
+    features: Header = {"centring": None, "two_valued": []} | saved
+    features.pop("format_version", None)  # The conventions say all that it did.
     features["conventions"] = saved.get("conventions") or CONVENTIONS_OF_FORMAT_1
     if saved["columns"] is not None:
         features["columns"] = [_migrate_column(column) for column in saved["columns"]]

@@ -20,7 +20,7 @@ def test_predictions_and_scores_are_unchanged_even_after_saving_again(rows, tmp_
     original = sj.load_model(rows.parent)
     original.save(tmp_path / "model.npz")
     for model in (original, sj.load_model(tmp_path)):
-        assert model.features.format_version == 1
+        assert model.features.conventions.by_value
         np.testing.assert_allclose(model.outputs(rows), expected["outputs"], rtol=1e-12)
         assert model.predict(rows).tolist() == expected["predictions"]
         assert sj.evaluate(model, rows)["error"] == expected["error"]

@@ -42,7 +42,6 @@ class Features:
         index_base: The number of the first feature in an svmlight file.
         centring: If there is one, the products are taken about the columns' centres.
         two_valued: The indices of the number columns that get no powers.
-        format_version: The format of the release that trained it. Readers follow its rules.
         conventions: How the training data was read.
     """
 
@@ -54,7 +53,6 @@ class Features:
     index_base: int | None = None
     centring: Centring | None = None
     two_valued: tuple[int, ...] = ()
-    format_version: int = 3
     conventions: Conventions = dataclasses.field(default_factory=Conventions)
 
     @classmethod
@@ -274,9 +272,9 @@ def only_text_column(like: Features | None) -> str | None:
     return columns[0].name if columns and len(columns) == 1 and columns[0].words else None
 
 
-def is_format_1(like: Features | None) -> bool:
-    """Whether data is being read for a model that was trained under the rules of format 1."""
-    return like is not None and like.format_version == 1
+def takes_stored_values(like: Features | None) -> bool:
+    """Whether data is being read for a model with the convention `by_value`."""
+    return like is not None and like.conventions.by_value
 
 
 def _fewer_terms() -> str:

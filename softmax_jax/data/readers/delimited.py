@@ -12,7 +12,7 @@ import pyarrow.csv
 
 from softmax_jax.data.features.features import (
     Features,
-    is_format_1,
+    takes_stored_values,
 )
 from softmax_jax.data.readers import records
 from softmax_jax.data.readers.records import SPACES, Dialect, Record
@@ -33,8 +33,8 @@ def read_delimited(path: Path, reading: Reading, like: Features | None) -> pd.Da
     text = read_text(path, reading.encoding, copies=4)
     separator = find_separator(text, reading, like)
     text = text.rstrip() if separator == NO_SEPARATOR else with_double_quotes(text, separator)
-    # Models of format 1 were trained with the quotation marks removed, between tabs too.
-    dialect = Dialect(separator, literal_quotes=separator == "\t" and not is_format_1(like))
+    # A model that takes stored values was trained without quotation marks, between tabs too.
+    dialect = Dialect(separator, literal_quotes=separator == "\t" and not takes_stored_values(like))
 
     def header_of(parsed: list[Record]) -> tuple[int, list[str]]:
         rows = [record.cells for record in parsed[:SAMPLE_ROWS]]
@@ -80,7 +80,7 @@ def _as_frame(
     table: pa.Table, header: list[str], separator: str, reading: Reading, like: Features | None
 ) -> pd.DataFrame:
     """Convert to pandas. In a wide table, the features that are plain numbers become floats."""
-    if len(header) < WIDE or is_format_1(like):
+    if len(header) < WIDE or takes_stored_values(like):
         return table.to_pandas()
     as_text = [*reading.target, *reading.categorical, *reading.text]
     as_text += filter(None, reading.side_columns)

@@ -17,7 +17,7 @@ import openpyxl
 from jaxtyping import Bool, Shaped
 from openpyxl.utils.cell import coordinate_to_tuple, range_boundaries
 
-from softmax_jax.data.features.features import Features, column_names_of, is_format_1
+from softmax_jax.data.features.features import Features, column_names_of, takes_stored_values
 from softmax_jax.data.folding import caseless
 from softmax_jax.data.readers.number_formats import as_shown
 from softmax_jax.data.readers.text_files import first_bytes
@@ -51,8 +51,7 @@ class Sheet:
 
 def read_sheet(path: Path, reading: Reading, like: Features | None) -> Sheet:
     """Read the sheet that holds the data."""
-    # Models of format 1 were trained on the stored values, without number formats or merging.
-    as_stored = is_format_1(like)
+    as_stored = takes_stored_values(like)
     with _workbook(path) as book:
         worksheet = _choose_sheet(book, path, reading, like)
         rows = [[_value(cell, as_stored) for cell in row] for row in _rows(worksheet, path)]

@@ -7,7 +7,7 @@ import pandas as pd
 from jaxtyping import Shaped
 from openpyxl.utils.cell import get_column_letter
 
-from softmax_jax.data.features.features import Features, is_format_1
+from softmax_jax.data.features.features import Features, takes_stored_values
 from softmax_jax.data.readers.number_formats import Percentage
 from softmax_jax.data.readers.sheets import Sheet, read_sheet
 from softmax_jax.data.reading import Reading
@@ -31,7 +31,7 @@ def read_workbook(path: Path, reading: Reading, like: Features | None) -> pd.Dat
     top, header = _with_lower_rows(sheet, top, header)
     _fill_across(sheet, top, header)
     _require_computed(sheet, top, header, path, reading, like)
-    columns = (_column(cells, is_format_1(like)) for cells in sheet.values[top:].T)
+    columns = (_column(cells, takes_stored_values(like)) for cells in sheet.values[top:].T)
     frame = pd.DataFrame(dict(enumerate(columns)))
     return named_cells(frame.set_axis(frame.index + top + 1), header, path, like)
 
@@ -114,6 +114,6 @@ def _column(cells: Shaped[np.ndarray, " m"], as_stored: bool) -> pd.Series:
     text = pd.Series([_text(cell) for cell in cells], dtype=str)
     if any(isinstance(cell, str | Percentage) and cell != "" for cell in cells):
         return text
-    if as_stored:  # Format 1 parsed the text, which can change the last digit of a value.
+    if as_stored:  # Such a model was trained on parsed text, whose last digit can differ.
         return pd.to_numeric(text.replace("", np.nan))
     return pd.to_numeric(pd.Series([np.nan if cell == "" else cell for cell in cells]))

@@ -5,7 +5,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.data.features.features import Features, column_names_of, is_format_1
+from softmax_jax.data.features.features import Features, column_names_of, takes_stored_values
 from softmax_jax.data.in_memory import plain_column, with_duration_target
 from softmax_jax.data.reading import Conventions, Reading
 from softmax_jax.data.schema import WIDE, Schema, schema_of, with_schema
@@ -105,7 +105,7 @@ def _prepared(
     table = pd.DataFrame(table, copy=False).rename(columns=str)
     if table.columns.has_duplicates:
         table = _with_unique_names(table, source, reading, like)
-    if is_format_1(like):
+    if takes_stored_values(like):
         wanted = {*column_names_of(like), *reading.target}
         misread = {name: " ".join(garbled(name).split()) for name in table}
         absent = wanted - set(table)
