@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -20,9 +21,13 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(KEPT))
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # But see `optimised`.
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
+    # The older code generator, in one piece, compiles the tests' own functions twice as fast.
+    QUICK = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    os.environ.setdefault("XLA_FLAGS", QUICK)
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+gc.set_threshold(50_000)  # Tracing makes so many objects that collecting them would take minutes.
 
 settings.register_profile(
     "quick",

@@ -37,7 +37,7 @@ def compiler_options(work: Work, leaves: list[Any]) -> dict[str, Any]:
     pieces = {"xla_cpu_parallel_codegen_split_count": cores()}
     is_small = all(math.prod(jax.typeof(leaf).shape) <= SMALL_INPUT for leaf in leaves)
     if work == "epochs" or (work == "steps" and not is_small):
-        return pieces
+        return pieces | {"xla_cpu_use_fusion_emitters": True}
     if not is_small:
         return pieces | QUICK
     return pieces | QUICK | NO_LIBRARY | (UNOPTIMISED if work == "brief" else {})

@@ -64,6 +64,7 @@ def expected(name, kind, H, y, weights):
     }[name]()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "k"), [("logistic", 2), ("softmax", 2), ("softmax", 7), ("multilabel", 2)]
 )

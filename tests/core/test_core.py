@@ -112,6 +112,7 @@ def test_a_pass_in_ragged_blocks_is_the_pure_gradient(x64, monkeypatch):
     np.testing.assert_allclose(gradient.T, jax.jit(sj.gradient)(theta, X, y), atol=1e-14)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", [sj.SOFTMAX, sj.Loss(sj.cross_entropy)])
 def test_the_tiled_hessian_is_that_of_autodiff(loss, x64):
     X, y = classes(features=99)

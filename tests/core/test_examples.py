@@ -10,6 +10,7 @@ import softmax_jax as sj
 NAMES = "softmax", "update", "Loss", "Regulariser", "Metric", "Penalty", "solve", "train"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_the_example_holds(name):
     text, names = getattr(sj, name).__doc__, {"sj": sj, "jnp": jnp}

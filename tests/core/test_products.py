@@ -17,6 +17,7 @@ PROBLEM = sj.Problem(X, Y, 3, intercept=False)
 pytestmark = pytest.mark.usefixtures("x64")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared", ["backward", "residuals"])
 def test_one_change_reaches_the_formula_and_training_but_not_autodiff(shared, monkeypatch):
     true = np.asarray(jax.jit(jax.grad(sj.loss))(THETA, X, Y))

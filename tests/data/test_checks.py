@@ -164,6 +164,7 @@ def test_predict_says_so_for_a_single_row_in_cents(cli):
         sj.load_model("m.npz").predict("cents.csv")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "target", "kind"),
     [

@@ -48,6 +48,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES, ids=" ".join)
 @pytest.mark.parametrize(
     "solver", ["auto", *(pytest.param(s, marks=pytest.mark.slow) for s in ("owlqn", "fista"))]
@@ -62,6 +63,7 @@ def test_the_optimum_is_scipys_and_the_gap_bounds_the_way_to_it(case, solver):
     assert early.objective - early.gap <= best + 1e-9 < early.objective
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["cd", pytest.param("prox-newton", marks=pytest.mark.slow)])
 def test_non_negative_least_squares_is_scipys(solver):
     options = {"loss": "squared", "intercept": False, "tol": 1e-12, "solver": solver}
@@ -73,6 +75,7 @@ def test_non_negative_least_squares_is_scipys(solver):
     assert "lie on a bound" in result.notes[0]
 
 
+@pytest.mark.slow
 def test_bounds_by_name_are_in_the_inputs_units(cli):
     TABLE.assign(y=Z).to_csv("t.csv", index=False)
     flags = "--target y --loss squared --bounds b=,-0.5 --bounds c=0.01,0.02 --tol 1e-12 --json"
@@ -198,6 +201,7 @@ def test_bad_values_are_refused(options, cause):
         sj.fit(X, Y, **options)
 
 
+@pytest.mark.slow
 def test_a_wild_offset_is_refused_for_counts_and_never_passes_as_converged(x64):
     wild = np.where(np.arange(60) == 0, 99.0, 0)
     with pytest.raises(sj.InputError, match="logarithm of the exposure"):
@@ -224,6 +228,7 @@ def test_a_start_is_restated_against_another_reference_level():
         np.testing.assert_allclose(still.model.outputs(rows), earlier.outputs(rows), atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("option", ["start", "centre"])
 def test_weights_far_from_the_optimum_do_not_keep_a_fit_from_it(option):
     incomes, y = np.exp(10 + X), Y == 0
@@ -232,6 +237,7 @@ def test_weights_far_from_the_optimum_do_not_keep_a_fit_from_it(option):
     assert result.train_loss == pytest.approx(sj.fit(incomes, y).train_loss, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_level_that_runs_off_on_its_unbounded_side_gets_a_note():
     site = np.array(["north", "south", "west"])[np.arange(60) % 3]
     table = TABLE.assign(site=site, n=counts_for(X) * (site != "west"))

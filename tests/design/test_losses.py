@@ -50,6 +50,7 @@ def test_poisson_with_an_offset_matches_statsmodels(scale):
     assert scores["deviance"] == pytest.approx(mean_poisson_deviance(y, theirs.mu), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_large_counts_are_fitted_to_a_small_share_of_their_standard_errors():
     y = np.random.default_rng(0).poisson(1e7 * np.exp(0.3 * X[:, 0]))
     result = sj.fit(X, y, loss="poisson", solver="lbfgs")
@@ -98,6 +99,7 @@ def test_ordinal_matches_statsmodels(solver):
     assert result.objective == pytest.approx(-theirs.llf / 60)
 
 
+@pytest.mark.slow
 def test_two_ordered_classes_are_logistic_regression_with_clustered_errors_too():
     options = {"l2": 0, "tol": 1e-12, "groups": np.arange(60) // 2}
     ordinal, logistic = (sj.fit(X, Y == 0, loss=loss, **options) for loss in ("ordinal", None))
@@ -105,6 +107,7 @@ def test_two_ordered_classes_are_logistic_regression_with_clustered_errors_too()
     np.testing.assert_allclose(column(ordinal, "z") * signs, column(logistic, "z"), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_words_need_an_order_and_then_give_the_model_of_their_ranks(cli):
     words = np.array(LEVELS)[RANKS]
     TABLE.assign(y=words).to_csv("t.csv", index=False)
@@ -187,6 +190,7 @@ def by_scipy(losses, l2):
     return scipy.optimize.minimize(objective, np.zeros(15), tol=1e-12).fun
 
 
+@pytest.mark.slow
 def test_label_smoothing_changes_the_objective_but_not_the_scores():
     result = sj.fit(X, Y, l2=0.01, label_smoothing=0.2)
     targets = 0.8 * np.eye(3)[Y] + 0.2 / 3
@@ -199,6 +203,7 @@ def test_label_smoothing_changes_the_objective_but_not_the_scores():
     assert smoothed.inference == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gamma", [0, 0.5, 2])
 def test_focal_reaches_the_minimum_that_scipy_finds(gamma):
     def losses(logs):

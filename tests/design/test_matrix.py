@@ -147,6 +147,7 @@ def fit(solver, loss, penalty):
 CELLS = [(s, loss, penalty) for s in TAKES for loss in DATA for penalty in PENALTIES]
 
 
+@pytest.mark.slow
 def test_what_a_solver_cannot_take_is_refused():
     for cell in (cell for cell in CELLS if not is_taken(*cell)):
         with pytest.raises(sj.InputError, match=f"The solver {cell[0]} "):

@@ -45,12 +45,14 @@ def test_sgd_on_a_negative_loss_is_not_called_diverged():
     assert [trial["status"] for trial in result.trials] == ["finished", "diverged"]
 
 
+@pytest.mark.slow
 def test_the_estimate_is_not_fooled_by_a_huge_cell():
     A, y, best, _ = with_huge_cell(*classes(), 99999999)
     result = sj.fit(A, y, l2=0, loss=lambda h, y: sj.cross_entropy(h, y))
     assert (result.status, result.objective) == ("converged", pytest.approx(best, rel=1e-6))
 
 
+@pytest.mark.slow
 def test_a_squared_hinge_converges_where_one_class_separates():
     def squared_hinge(h, y):
         return jnp.sum(jnp.maximum(0, 1 - (2 * sj.one_hot(y, 3, h.dtype) - 1) * h) ** 2)
@@ -90,6 +92,7 @@ def test_a_written_gradient_serves_a_loss_that_autodiff_cannot_follow():
     assert own.objective == pytest.approx(sj.fit(X, Y, epochs=2).objective)
 
 
+@pytest.mark.slow
 def test_a_borrowed_name_earns_no_p_values_or_probabilities():
     huber = sj.Loss(lambda h, y: optax.huber_loss(h, y).sum(), target="real", name="squared")
     result = sj.fit(*numbers(), loss=huber)
@@ -128,6 +131,7 @@ def test_a_loss_may_read_a_traced_variable():
     assert twice == pytest.approx(2 * once, rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", [sj.fit, sj.sweep])
 def test_schedules_and_optimizers_that_read_a_changed_variable(run):
     rate = {"schedule": 1.0, "optimizer": 1.0}
@@ -169,6 +173,7 @@ def test_an_edited_solver_gets_neither_the_earlier_program_nor_its_folder(run, t
         run(X, Y, out=tmp_path, **options)
 
 
+@pytest.mark.slow
 def test_an_edited_conjugate_or_curvature_gets_no_earlier_folder(tmp_path):
     own = dataclasses.replace(sj.SOFTMAX, name="own")
     sj.fit(X, Y, loss=own, out=tmp_path, report=False)
@@ -203,6 +208,7 @@ def test_a_solver_is_fingerprinted_on_the_real_rows_and_weights():
 HUBER = sj.Loss(lambda h, y: optax.huber_loss(h, y).sum(), target="real")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"solver": "lbfgs"}, {"l1": 0.05}], ids=str)
 def test_a_loss_without_curvature_at_the_start_still_gets_going(options):
     A, y = numbers()

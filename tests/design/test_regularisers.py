@@ -41,6 +41,7 @@ def test_the_lasso_as_a_regulariser_is_the_lasso(A, options):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("regulariser", [LASSO, RIDGE], ids=["prox", "smooth"])
 @given(st.integers(0, 20), st.floats(-8, 1))
 def test_the_gap_never_understates_the_distance_to_a_peers_optimum(regulariser, seed, noise):
@@ -68,6 +69,7 @@ def test_without_a_conjugate_the_gap_is_an_estimate_that_holds_at_any_scale(size
         assert own.objective == pytest.approx(sj.fit(X, Y, **{same: 0.03}).objective, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_a_regulariser_need_not_be_0_at_0():
     towards = 30 * np.ones((4, 3))
     result = sj.fit(X, Y, regulariser=lambda W: jnp.sum((W - towards) ** 2), strength=100)
@@ -125,6 +127,7 @@ def test_a_smooth_regulariser_gets_a_grid_that_holds_its_best_strength():
     assert own.cv_score == pytest.approx(built_in.cv_score, rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_new_strength_compiles_nothing_and_an_edit_gets_no_earlier_folder(compilations, tmp_path):
     factor = [1.0]
 

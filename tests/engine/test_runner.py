@@ -79,6 +79,7 @@ def outcomes(runner, dropped=(), stop_at=None):
     return runner.outcomes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compiling", [0, 1e10], ids=["new workers", "padded workers"])
 def test_survivors_end_as_they_would_have_in_any_workers(compiling, cores, monkeypatch):
     monkeypatch.setattr(worker_sizes, "COMPILING_WORK", compiling)

@@ -16,6 +16,7 @@ def span_of(A=X, strengths=Strengths(l2=0.01), **options):  # noqa: B008
     return Span.of([TrainingSet(design_of(A, Y, **options), None).problem(strengths)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("intercept", [True, False])
 def test_it_reaches_the_peers_optimum_with_repeated_rows_and_unequal_columns(intercept):
     A, y = np.vstack([X, X[:5]]) * np.geomspace(0.01, 30, 200) + 1, np.r_[Y, (Y[:5] + 1) % 3]
@@ -28,6 +29,7 @@ def test_it_reaches_the_peers_optimum_with_repeated_rows_and_unequal_columns(int
     assert -1e-12 <= ours - best <= result.gap
 
 
+@pytest.mark.slow
 def test_a_column_that_drowns_the_others_does_not_earn_a_false_proof():
     A = X * np.r_[1e9, np.ones(199)]
     result = sj.fit(A, Y, l2=0.01)
@@ -37,6 +39,7 @@ def test_a_column_that_drowns_the_others_does_not_earn_a_false_proof():
     assert result.objective == pytest.approx(best, rel=2e-6)
 
 
+@pytest.mark.slow
 def test_each_fold_has_the_span_of_its_own_rows():
     options = {"l2": [1, 0.1, 0.01], "folds": 3, "standardize": True, "tol": 1e-10}
     within, whole = (sj.cross_validate(X, Y, solver=name, **options) for name in ("auto", "newton"))

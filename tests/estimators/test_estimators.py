@@ -154,6 +154,7 @@ def test_masks_and_indexes_are_not_read_through():
         sj.LinearRegressor().fit(pd.DataFrame(A), pd.Series(y).sort_values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [["small", "medium", "large"], ["low", "high"]])
 def test_scorers_read_ordered_words_as_they_read_their_codes(names):
     codes = np.minimum(Y, len(names) - 1)

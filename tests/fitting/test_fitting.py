@@ -14,6 +14,7 @@ X, Y = classes()
 Classifier, Regressor = sj.SoftmaxClassifier, sj.LinearRegressor
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "optimum"),
     [
@@ -68,6 +69,7 @@ def test_tables_give_their_published_values(shared, reference):
     )
 
 
+@pytest.mark.slow
 def test_prostate_gives_least_squares_and_the_lasso(shared, reference):
     table, expected = pd.read_csv(shared / "tables/prostate.csv"), reference["prostate"]
     A, train = table[expected["order"][1:]], table["train"] == "T"
@@ -80,6 +82,7 @@ def test_prostate_gives_least_squares_and_the_lasso(shared, reference):
     ) == pytest.approx(expected["least_squares_test_mse"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["auto", "lbfgs"])
 @pytest.mark.parametrize("scale", [1e6, 1e14])
 def test_huge_and_offset_columns_need_no_help(scale, solver):
@@ -90,6 +93,7 @@ def test_huge_and_offset_columns_need_no_help(scale, solver):
     assert extreme.objective_ == pytest.approx(ordinary.objective_, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_an_unpenalised_feature_has_no_slope_left():
     model = Classifier(l1=0.5, penalty_factors=[0, 1, 1, 1], tol=1e-12).fit(X, Y)
     alone = sm.MNLogit(Y, sm.add_constant(X[:, 0])).fit(disp=0, tol=1e-12)
@@ -97,6 +101,7 @@ def test_an_unpenalised_feature_has_no_slope_left():
     np.testing.assert_allclose(model.predict_proba(X), alone.predict(), atol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["newton", "lbfgs"])
 def test_a_smaller_tol_gives_a_smaller_gap_or_stalls(solver):
     for tol in (1e-3, 1e-8, 1e-13):
@@ -114,6 +119,7 @@ def test_a_huge_penalty_leaves_the_intercept_free():
     assert round(model.intercept_[0], 6) == 0.847298
 
 
+@pytest.mark.slow
 def test_two_column_softmax_is_logistic_regression():
     two, one = Classifier(l2=0.2, loss="softmax", tol=1e-13), Classifier(l2=0.1, tol=1e-13)
     np.testing.assert_allclose(

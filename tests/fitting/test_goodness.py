@@ -17,6 +17,7 @@ OFFSET = np.random.default_rng(3).normal(size=60) / 2
 COUNTS = np.random.default_rng(4).poisson(np.exp(X[:, 0] / 2 + OFFSET))
 
 
+@pytest.mark.slow
 def test_odds_ratios_for_the_chosen_class_and_reference_levels(cli):
     TABLE.to_csv("t.csv", index=False)
     choices = "--positive", "NO", "--reference", "plan=pro", "--reference", "autopay=yes"
@@ -37,6 +38,7 @@ def test_odds_ratios_for_the_chosen_class_and_reference_levels(cli):
     assert "odds ratio" in shown
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("intercept", [True, False])
 def test_least_squares_has_t_and_an_f_test(intercept):
     X, y = numbers()
@@ -125,6 +127,7 @@ def test_refusals(options, cause):
         sj.fit(TABLE, target="left", **options)
 
 
+@pytest.mark.slow
 def test_a_lasso_prints_what_it_kept_and_its_path_ends_in_the_final_model(cli):
     random = np.random.default_rng(0)
     table = pd.DataFrame(random.normal(size=(60, 30))).add_prefix("gene")
@@ -143,6 +146,7 @@ def test_a_lasso_prints_what_it_kept_and_its_path_ends_in_the_final_model(cli):
     assert drawn == pytest.approx({name: w * table[name].std(ddof=0) for name, w in kept.items()})
 
 
+@pytest.mark.slow
 def test_columns_that_stand_in_for_the_intercept_give_the_same_figures():
     for data, options in ((TABLE, {"target": "left"}), (WITH_ONES, {"y": Y})):
         usual, without = (sj.fit(data, l2=0, intercept=own, **options) for own in (True, False))

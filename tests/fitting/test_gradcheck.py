@@ -12,6 +12,7 @@ from tests.samples import classes, numbers
 X, Y = classes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("loss", "y"),
     [
@@ -47,6 +48,7 @@ def test_differences_catch_what_fools_autodiff():
     assert all(row["vs_autodiff"] < 1e-5 < 0.01 < row["vs_differences"] for row in rows)
 
 
+@pytest.mark.slow
 def test_the_command_takes_a_users_code_and_fails_on_overflow(cli, tmp_path):
     assert cli("gradcheck", "--json")["passed"]
     (tmp_path / "mine.py").write_text(
@@ -173,6 +175,7 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

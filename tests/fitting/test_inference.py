@@ -117,6 +117,7 @@ def test_only_a_term_that_rests_on_one_unit_has_no_p_value(options, alone):
     assert "'x3'" in result.notes[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("y", "options"),
     [
@@ -137,6 +138,7 @@ def test_few_events_limit_the_degrees_of_freedom():
     assert column(result, "df") == pytest.approx([2, 2])
 
 
+@pytest.mark.slow
 def test_the_effects_of_the_groups_themselves_have_no_p_values():
     table = pd.DataFrame({"a": X[:, 0], "clinic": np.array(list("pqrstuvwxyzo"))[CLINICS]})
     result = sj.fit(table, NUMBERS, loss="squared", groups=CLINICS)
@@ -205,6 +207,7 @@ def test_a_model_of_complete_rows_is_scored_on_complete_rows_and_predicts_all():
         model.predict(table, gaps="drop")
 
 
+@pytest.mark.slow
 def test_heart_gives_the_published_coefficient_table(cli, shared, reference):
     expected = reference["heart_no_penalty"]
     features = "sbp,tobacco,ldl,famhist,obesity,alcohol,age"

@@ -29,6 +29,7 @@ def test_lasso_corner_cases():
     np.testing.assert_allclose(exact.coef_, [1, 2, 3, 4], rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_path_starts_at_lambda_max_and_compiles_once(compilations):
     Classifier().path(X, Y, count=3)
     compilations.clear()

@@ -41,6 +41,7 @@ def with_huge_cell(X, y, size):
     return with_outlier, y, optimum(X[1:], y[1:], len(y)), others
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["newton", "lbfgs"])
 @pytest.mark.parametrize(("k", "size"), [(2, 99999999), (2, 9.97e36), (3, 99999999), (3, 1e12)])
 def test_one_huge_cell_does_not_stop_the_fit_on_its_plateau(k, size, solver):
@@ -52,6 +53,7 @@ def test_one_huge_cell_does_not_stop_the_fit_on_its_plateau(k, size, solver):
     np.testing.assert_allclose(found, others.pvalues.ravel("F"), rtol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_products", [False, True])
 def test_the_gap_is_true_all_along_the_plateau(by_products, x64, monkeypatch):
     X, y, best, _ = with_huge_cell(*classes(k=2), 1e18)
@@ -84,6 +86,7 @@ def test_a_fill_value_in_many_rows_of_one_class_is_no_separation(fill, rows, lay
     assert result.objective == pytest.approx(optimum(X[rows:], y[rows:], 60), rel=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("k", [0, 2, 3])
 @settings(max_examples=40)
 @given(st.integers(0, 999), st.integers(0, 45), st.integers(0, 10), st.integers(0, 20))
@@ -132,6 +135,7 @@ def test_a_sum_of_columns_with_huge_offsets_is_a_repeated_column():
     assert result.objective == pytest.approx(optimum(X[:, :3], y), rel=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["sparse", "streamed"])
 def test_near_collinear_columns_in_other_layouts(layout):
     X, y = numbers(rows=4000)
@@ -243,6 +247,7 @@ def test_a_saved_polynomial_of_format_2_predicts_as_it_did():
     np.testing.assert_allclose(sj.load_model(run / "centred").predict(run / "rows.csv"), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("solver", "own"), [("newton", False), ("lbfgs", False), ("cd", False), ("newton", True)]
 )
@@ -262,6 +267,7 @@ def test_an_offset_in_the_targets_excuses_no_poor_fit(solver):
     assert result.status != "converged" or result.objective <= optimum(X, y) * (1 + 2e-6)
 
 
+@pytest.mark.slow
 def test_solve_in_float32_claims_nothing_about_columns_that_it_cannot_tell_apart():
     for seed, nearness in itertools.product(range(5), (1, 1e-2, 1e-3, 3e-4, 1e-4)):
         X, y = numbers(seed)

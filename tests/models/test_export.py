@@ -68,6 +68,7 @@ def assert_predicts_alike(model, new, predictions, probabilities):
         np.testing.assert_allclose(probabilities, model.predict_proba(new), atol=1e-10)
 
 
+@pytest.mark.slow
 def test_onnxruntime_predicts_as_we_do(case, tmp_path):
     name, model, new = case
     if name == "text":

@@ -34,6 +34,7 @@ def delong(of_positives, of_negatives):
     return scipy.stats.norm.interval(0.95, of_positives.mean(), error)
 
 
+@pytest.mark.slow
 def test_every_test_score_has_the_usual_interval(runs):
     result = runs[0]
     wrong = np.sum(result.model.predict(TEST) != TEST.left)
@@ -101,6 +102,7 @@ def test_copies_within_groups_narrow_no_bin_of_the_calibration(runs):
         assert other["observed_high"] == pytest.approx(one["observed_high"], abs=0.01)
 
 
+@pytest.mark.slow
 def test_classes_that_tie_are_ranked_as_the_prediction_ranks_them():
     X, y = classes()[0], np.arange(60) % 12
     result = sj.fit(X, y, l1=9, intercept=False, metric="top5_error", test=(X, y))

@@ -74,6 +74,7 @@ def test_a_link_or_trait_that_cannot_hold_is_refused(change, cause):
         sj.fit(X, np.eye(3)[Y], loss=sj.Loss(sj.cross_entropy, **change))
 
 
+@pytest.mark.slow
 def test_poisson_regression_matches_statsmodels_and_is_scored_as_it_predicts(tmp_path):
     expected = sm.GLM(COUNTS, sm.add_constant(X), sm.families.Poisson()).fit()
     result = sj.fit(X, COUNTS, loss=POISSON, tol=1e-12)

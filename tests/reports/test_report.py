@@ -44,6 +44,7 @@ def axes_of(run):
     return {name: figure.axes[0] for name, figure in sj.figures(run).items()}
 
 
+@pytest.mark.slow
 def test_each_kind_of_run_gets_its_figures(swept, validated):
     shared = {"decision_boundary", "confusion", "calibration", "coefficients"}
     assert set(swept[1]) == shared | {"heat_map", "axis_panels", "learning_curves"}

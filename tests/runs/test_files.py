@@ -10,6 +10,7 @@ import softmax_jax as sj
 from softmax_jax.models import storage
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", range(1, storage.FORMAT_VERSION + 1))
 def test_runs_of_every_format_version_open_whole(version, tmp_path):
     run = Path(__file__).parents[1] / "formats" / str(version)

@@ -128,6 +128,7 @@ def with_hessian_by_autodiff(loss):
     return problem, theta, np.asarray(whole).reshape(theta.size, theta.size)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("loss", "platform", "every"),
     [
@@ -160,6 +161,7 @@ def test_a_hessian_takes_no_loop_over_tiles(x64):
     assert loops.search(for_cuda(curvature.hessian, on_processor, theta, np.arange(492)))
 
 
+@pytest.mark.slow
 def test_sparse_products_add_in_a_fixed_order_and_equal_dense_ones(x64):
     A = X * (np.random.default_rng(0).random(X.shape) < np.linspace(0, 0.9, 600)[:, None])
     A[:, 7] = 0

@@ -13,6 +13,7 @@ from tests.samples import classes, objective, peer
 X, Y = classes(rows=300, features=5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "sizes"),
     [

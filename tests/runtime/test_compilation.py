@@ -38,6 +38,7 @@ def test_a_hot_shape_and_the_user_s_own_programs_outlive_many_others(few_program
     assert traced == [100, *range(1, 12), 2]
 
 
+@pytest.mark.slow
 def test_traces_of_library_functions_do_not_pile_up(few_programs, monkeypatch):
     monkeypatch.setattr(compilation, "PROGRAMS_BETWEEN_PURGES", 20)
     program, counts = compiled(lambda x: jax.numpy.where(x > 0, x, -x).sum()), []

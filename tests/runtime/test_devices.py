@@ -45,6 +45,7 @@ def test_tiny_runs_move_large_ones_stay_and_data_streams_to_a_card_alone(plain, 
     assert objectives == pytest.approx([plain[0]] * 2, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_streaming_says_what_to_do_if_jax_has_started_without_a_processor(spawn):
     _, errors = spawn("-c", STARTED_FIRST, JAX_PLATFORMS="pretend").communicate(timeout=100)
     assert "InputError" in errors

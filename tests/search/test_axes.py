@@ -100,6 +100,7 @@ def test_each_optimizer_has_its_own_rates_and_its_own_edge_note(cli, tmp_path):
     assert "The best setting of each optimizer" in cli("sweep", "d.npz", *rates.split()).stdout
 
 
+@pytest.mark.slow
 def test_the_settings_within_a_standard_error_of_the_winner_are_marked():
     result = sj.sweep(X, Y, lr=sj.log_range(1e-3, 30, 12), batch_size=20, validation_fraction=0.4)
     error = result.validation_error

@@ -30,6 +30,7 @@ def curve(result, trial, name):
     return [row[name] for row in result.curves if row["trial"] == trial]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 def test_a_trial_is_train_with_its_start_and_its_augmentation(precision):
     rows, tolerance = X.astype(precision), 1e-5 if precision == "float32" else 1e-10
@@ -70,6 +71,7 @@ def jittered(step, steps):
     return jax.random.uniform(jax.random.fold_in(jax.random.key(0), step.astype(int)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own", [{"solver": Noisy}, {"schedule": jittered}], ids=min)
 def test_own_code_draws_the_same_numbers_with_and_without_x64(own):
     def probe(pair):
@@ -90,6 +92,7 @@ def test_own_code_draws_the_same_numbers_with_and_without_x64(own):
     np.testing.assert_allclose(*slopes, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_recording_changes_no_training_and_by_default_follows_the_epochs():
     grid = {"lr": [0.1, 1], "optimizer": "adam", "epochs": 3} | SWEEP
     plain = sj.sweep(X, Y, **grid | {"record": None})
@@ -140,6 +143,7 @@ class Stop(Exception):
     pass
 
 
+@pytest.mark.slow
 def test_a_resumed_and_then_grown_sweep_has_the_curves_of_an_unbroken_one(tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoints, "CHECKPOINT_SECONDS", 0)
     grid, epochs = SWEEP | {"record_at": 3, "augment": dropout, "start": NORMAL}, []
@@ -194,6 +198,7 @@ def test_an_initialiser_leaves_the_optimum_where_it_is():
     assert started.objective == pytest.approx(sj.fit(X, Y).objective, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_the_command_takes_them_all_as_flags(cli, tmp_path):
     np.savez("data.npz", X=X, y=Y)
     (tmp_path / "mine.py").write_text(

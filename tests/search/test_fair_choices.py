@@ -19,6 +19,7 @@ THIRDS = [(i != ROWS % 3, i == ROWS % 3) for i in range(3)]
 LABELS = np.c_[X[:, 0] + X[:, 1] > 0, np.random.default_rng(1).random((60, 2)) < 0.5] * 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metric", ["f1", "auc"])
 def test_folds_of_one_class_are_scored_together(metric):
     sites = 2 * Y + ROWS % 2
@@ -98,6 +99,7 @@ def test_a_penalised_polynomial_is_that_of_centred_columns():
     assert restarted.iterations <= 2
 
 
+@pytest.mark.slow
 def test_a_polynomial_shrinks_towards_its_centre_and_weights_count_as_rows():
     A, counts = X[:, :2] + 50, 1 + ROWS % 3
     model = sj.fit(A, Y, degree=2, weights=counts, tol=1e-12).model

@@ -129,6 +129,7 @@ def test_a_part_that_cannot_take_effect_is_refused(run, options, cause):
         run(X, Y, **options)
 
 
+@pytest.mark.slow
 def test_a_search_refuses_a_metric_that_is_never_a_number():
     undefined = sj.Metric(lambda guess, y: 0.0 * guess, finish=lambda mean: mean / mean, name="f")
     for search, grid in ((sj.cross_validate, {"folds": SPLIT}), (sj.sweep, {"batch_size": 10})):

@@ -80,6 +80,7 @@ def room_for(trials, monkeypatch):
     monkeypatch.setattr(batches, "batch_width", lambda rows, solver, size, *_: min(size, trials))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("room", "more"),
     [(4, {"prune": True}), (2, {"prune": True, "epoch": "best"}), (4, {})],
@@ -125,6 +126,7 @@ def trained(calls):
     return {tuple(row.get(key) for key in ("lr", "seed")) for rows in calls for row in rows}
 
 
+@pytest.mark.slow
 def test_growing_trains_only_the_new_trials_and_equals_the_whole_grid(tmp_path):
     same, calls = SAME | {"batch_size": 20, "epochs": 3}, []
     sj.sweep(**same, lr=[0.01, 0.3], out=tmp_path)
@@ -197,6 +199,7 @@ def test_equal_errors_are_pruned_by_their_losses():
     assert result.lr == 0.1
 
 
+@pytest.mark.slow
 def test_a_trial_that_has_blown_up_when_it_is_stopped_cannot_win():
     result = sj.sweep(X, X[:, 0], loss="squared", lr=[1e3, 1e6], batch_size=20, prune=True)
     assert (result.status, result.best, result.diverged) == ("diverged", None, 2)

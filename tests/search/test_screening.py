@@ -22,6 +22,7 @@ def both(seed, **options):
     return [sj.cross_validate(*data, screen=screen, **options) for screen in (True, False)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [{}, {"metric": "error"}, {"rule": "1se"}, {"validation_fraction": 0.3}, {"l2": None}],

@@ -22,6 +22,7 @@ def swept():
     return sj.sweep(X, Y, **GRID)
 
 
+@pytest.mark.slow
 def test_each_trial_matches_the_same_run_alone(swept):
     for trial in swept.trials:
         alone = sj.fit(

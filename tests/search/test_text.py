@@ -12,6 +12,7 @@ from tests.samples import messages
 TABLE = messages()
 
 
+@pytest.mark.slow
 def test_each_fold_learns_its_own_vocabulary_as_a_pipeline_does():
     folds = list(KFold(3).split(TABLE))
     result = sj.cross_validate(TABLE, target="topic", folds=folds, l2=0.01, tol=1e-10)
@@ -37,6 +38,7 @@ def test_a_saved_model_reads_new_text_and_shows_its_words(cli):
         result.model.predict(pd.DataFrame({"message": ["meine Karte fehlt"]}))
 
 
+@pytest.mark.slow
 def test_the_words_of_test_rows_are_not_learned():
     table = TABLE.assign(message=TABLE.message.where(TABLE.index % 9 > 0, "secret card"))
     result = sj.fit(table.assign(part=table.index % 9), target="topic", split="part=0")
@@ -67,6 +69,7 @@ def test_chinese(tmp_path):
     assert result.words[0]["words"].startswith("欢 喜")
 
 
+@pytest.mark.slow
 def test_lists_of_texts_and_a_regression_which_gets_a_penalty():
     texts, new = list(TABLE.message), messages(seed=1)
     result = sj.fit(
@@ -77,6 +80,7 @@ def test_lists_of_texts_and_a_regression_which_gets_a_penalty():
     assert np.diff(result.model.predict(["my card", "extra fee"])) > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet", "jsonl", "typed.csv"])
 def test_every_row_of_a_single_column_of_texts_gets_its_prediction(suffix, tmp_path):
     model = sj.fit(TABLE.assign(language="en"), target="topic").model

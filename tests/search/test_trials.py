@@ -22,6 +22,7 @@ def hinge(h, y, margin):
     return jnp.sum((1 - own) * jnp.maximum(h - own @ h + margin, 0) ** 2)
 
 
+@pytest.mark.slow
 def test_listed_trials_keep_their_order_equal_single_fits_and_share_programs(monkeypatch):
     trials = [
         {"lr": 0.3},
@@ -41,6 +42,7 @@ def test_listed_trials_keep_their_order_equal_single_fits_and_share_programs(mon
         assert found["objective"] == pytest.approx(sj.fit(X, Y, **options).objective, rel=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "values", "labels"),
     [
@@ -66,6 +68,7 @@ def test_each_value_on_an_axis_trains_as_it_would_alone(name, values, labels):
             assert result.model.loss == alone.model.loss
 
 
+@pytest.mark.slow
 def test_a_hyperparameter_goes_only_to_the_losses_that_take_it():
     losses = {"mine": hinge, "usual": "softmax"}
     grid = {"params": {"margin": [1, 2]}, "label_smoothing": 0.1, "lr": 0.05}
@@ -83,6 +86,7 @@ def test_a_hyperparameter_may_have_the_name_of_an_axis_that_is_not_in_use():
     assert [t["objective"] for t in result.trials] == [t["objective"] for t in plain.trials]
 
 
+@pytest.mark.slow
 def test_without_held_out_rows_all_rows_train_and_the_training_score_ranks():
     grid = {"batch_size": 16, "epochs": 3, "metric": ["loss", "f1", "auc"]}
     result = sj.sweep(X, Y, lr=[0.01, 0.5], validation_fraction=0, **grid)
@@ -119,6 +123,7 @@ def test_a_second_initialiser_of_the_same_name_joins_the_first(tmp_path):
     assert [trial["start"] for trial in grown.trials] == ["normal", "zeros", "normal-3"]
 
 
+@pytest.mark.slow
 def test_a_list_grows_by_trials_and_by_seeds(tmp_path):
     trials = sj.sample(5, lr=(0.01, 1), optimizer=["sgd", optax.lion])
     saved = {"out": tmp_path, "report": False} | SAME
@@ -131,6 +136,7 @@ def test_a_list_grows_by_trials_and_by_seeds(tmp_path):
         sj.sweep(X, Y, lr=3, extend=True, **saved)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "value"),
     [("start", LARGE), ("sampling", "order"), ("loss", "focal"), ("solver", SVRG)],

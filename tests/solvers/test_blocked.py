@@ -102,6 +102,7 @@ def agree(run):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-9, 1e-13), found, expected)
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(runs())
 def test_blocked_steps_agree_with_direct_ones(x64, run):
@@ -158,6 +159,7 @@ def by_update(lr, size, steps):
     return theta
 
 
+@pytest.mark.slow
 def test_a_vmap_of_train_takes_blocks_and_records_within_them(x64, blocks_traced):
     steps = [0, 1, 5, 37, 38, 50, 70]
 
@@ -174,6 +176,7 @@ def test_a_vmap_of_train_takes_blocks_and_records_within_them(x64, blocks_traced
     jax.tree.map(np.testing.assert_array_equal, theta, jax.vmap(trained)(RATES)[0])
 
 
+@pytest.mark.slow
 def test_only_the_runs_that_share_their_rows_count_towards_blocks(x64, blocks_traced):
     def trained(lr, seed):
         return sj.train(START, X, Y, lr=lr, seed=seed, batch_size=2, epochs=1)[0][0]
@@ -185,6 +188,7 @@ def test_only_the_runs_that_share_their_rows_count_towards_blocks(x64, blocks_tr
     np.testing.assert_allclose(grid[[0, 1], [0, 1]], own_seeds[:2], atol=1e-13)
 
 
+@pytest.mark.slow
 def test_gradients_and_variables_that_a_schedule_reads_pass_through_the_choice(x64):
     def loss(lr, decay):
         def schedule(step, steps):
@@ -204,6 +208,7 @@ def test_gradients_and_variables_that_a_schedule_reads_pass_through_the_choice(x
 GRID = {"lr": RATES, "batch_size": [1, 4], "epochs": 3, "validation": (X[:40], Y[:40])}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own", [{"l2": 0.01}, {"momentum": 0.5, "batch_size": 1}], ids=min)
 def test_a_sweep_takes_blocks_and_its_trials_equal_single_fits(own, blocks_traced):
     options = GRID | own | {"schedule": "cosine"}
@@ -215,6 +220,7 @@ def test_a_sweep_takes_blocks_and_its_trials_equal_single_fits(own, blocks_trace
         np.testing.assert_allclose(result.trial_model(trial).coef, expected, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_trial_that_diverges_in_blocks_harms_no_other(blocks_traced):
     y, options = X @ np.arange(300.0) / 300, {"loss": "squared", "batch_size": 1, "epochs": 2}
     rates = np.geomspace(0.001, 0.1, 400)
@@ -226,6 +232,7 @@ def test_a_trial_that_diverges_in_blocks_harms_no_other(blocks_traced):
     assert mixed[:-1] == sane[:-1]
 
 
+@pytest.mark.slow
 def test_a_resumed_sweep_in_blocks_equals_an_unbroken_one(tmp_path, monkeypatch):
     options = GRID | {"record_at": 7, "report": False, "prune": True, "epochs": 5}
     monkeypatch.setattr(Checkpoints, "due", True)

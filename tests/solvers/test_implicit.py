@@ -58,6 +58,7 @@ def outer(solution):
     return jnp.mean(jnp.sin(H)) + solution.intercept[0] + solution.objective
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case", [pytest.param(c, marks=() if c in QUICK else pytest.mark.slow) for c in CASES]
 )
@@ -90,6 +91,7 @@ def test_every_mode_of_differentiation_works_under_vmap(derivative):
     np.testing.assert_allclose(found, exact, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_row_without_weight_still_has_its_derivative():
     weights = np.r_[0, np.ones(59)]
     found, exact = (jax.jit(jax.jacrev(f, 1))(0.1, weights) for f in (ridge, ridge_by_algebra))
@@ -97,6 +99,7 @@ def test_a_row_without_weight_still_has_its_derivative():
     np.testing.assert_allclose(found, exact, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_fit_that_fell_short_has_no_gradient_and_spoils_no_other():
     def value(l2):
         return outer(sj.solve(softmax_under(l2=l2), sj.GradientDescent(), max_iterations=40))
@@ -122,6 +125,7 @@ def test_memory_does_not_grow_with_the_steps():
     assert memory(1_000_000) == memory(10_000)  # The history holds so many steps.
 
 
+@pytest.mark.slow
 def test_a_fit_that_only_rounding_has_stalled_keeps_its_gradient():
     def lasso(l1):
         problem = sj.Problem(X, X[:, 0] + Y, 1, sj.SQUARED, sj.Penalty(l1=l1), intercept=False)
@@ -134,6 +138,7 @@ def test_a_fit_that_only_rounding_has_stalled_keeps_its_gradient():
     np.testing.assert_allclose(slopes, exact)
 
 
+@pytest.mark.slow
 def test_nothing_of_an_unfinished_fit_has_a_silent_derivative_of_zero():
     def fields(lr, start):
         found = sj.solve(RIDGED, sj.GradientDescent(lr=lr), max_iterations=3, start=start)
@@ -166,6 +171,7 @@ def test_a_rough_warm_start_does_not_spoil_the_gradient_of_the_fit_that_follows(
     assert jax.grad(value)(0.1) == pytest.approx(float(exact), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_one_optimum_of_many_has_no_derivative_in_its_start():
     def first_weight(start):
         wide = sj.Problem(X[:3], X[:3, 0] ** 2, 1, sj.SQUARED, intercept=False)
@@ -177,6 +183,7 @@ def test_one_optimum_of_many_has_no_derivative_in_its_start():
     assert np.isnan(slopes).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "solver", [lambda v: sj.SGD(lr=v), lambda v: sj.SGD(schedule=lambda step, steps: v)]
 )

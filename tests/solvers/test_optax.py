@@ -126,6 +126,7 @@ def test_multi_steps_as_a_finished_optimizer(form, x64, tmp_path):
     assert_trains_to(expected, optimizer=form(accumulating(0.1)), out=tmp_path, report=False)
 
 
+@pytest.mark.slow
 def test_schedule_free_weights_are_those_meant_for_evaluation(x64):
     params, state = plain_loop(contrib.schedule_free_adamw(0.1))
     expected = contrib.schedule_free_eval_params(state, params)

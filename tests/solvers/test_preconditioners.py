@@ -35,6 +35,7 @@ def with_centre(about_centre, w, A, intercept):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("uncorrelated", [True, False])
 @pytest.mark.parametrize("kept", [0, LEAST_KEPT])
@@ -84,6 +85,7 @@ def test_a_sample_has_about_its_size_and_keeps_the_sum(spread):
     np.testing.assert_array_equal(Block(None, None, None).sample(weights, 8000).factors, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_reaches_the_peers_optimum(kind):
     model = sj.SoftmaxClassifier(l2=1e-3, solver=sj.LBFGS(preconditioner=kind)).fit(X, Y)

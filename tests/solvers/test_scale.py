@@ -8,6 +8,7 @@ import softmax_jax as sj
 pytestmark = pytest.mark.optimised
 
 
+@pytest.mark.slow
 def test_nothing_of_size_rows_by_classes_is_held(x64):
     m, n, k = 200_000, 256, 1000
     problem = sj.Problem(

@@ -29,6 +29,7 @@ def trained(l2=None, **settings):
     return sj.solve(task, sj.SGD(sampling="order", epochs=3, **settings)).weights
 
 
+@pytest.mark.slow
 def test_mnist_reproduces_the_published_rows(cli, shared, reference):
     options = (
         "--solver sgd --lr 0.2 --batch-size 100 --epochs 10 --l2 0 --no-intercept --no-shuffle "
@@ -53,6 +54,7 @@ def test_a_short_or_oversized_batch_is_averaged_over_its_real_rows(size, x64):
     np.testing.assert_allclose(trained(0.1, lr=0.5, batch_size=size), expected, atol=1e-13)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["momentum", "nesterov", "adam", "adagrad"])
 def test_optimizers_follow_their_formulas(name, x64):
     first, second, count = 0.0, 0.1 * (name == "adagrad"), 0
@@ -95,6 +97,7 @@ def test_any_optax_optimizer(optimizer, x64):
     np.testing.assert_allclose(trained(optimizer=optimizer, batch_size=25), expected, atol=1e-13)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("optimizer", "lr"), [("sgd", 1), ("nesterov", 0.3), ("adam", 0.05), ("adagrad", 1)]
 )
@@ -133,6 +136,7 @@ def test_the_seed_decides_the_run_and_the_gradient_does_not():
     assert np.abs(coef(seed=2) - coef(seed=1)).max() > 1e-3
 
 
+@pytest.mark.slow
 def test_rows_sorted_by_label_train_as_well():
     data = sj.load("digits")
     order = np.argsort(data.y)

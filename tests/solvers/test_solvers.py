@@ -14,6 +14,7 @@ X, Y = classes()
 gap_at = jax.jit(sj.duality_gap)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("solver", "l1"),
     [
@@ -43,6 +44,7 @@ def test_every_solver_reaches_the_peers_optimum(solver, l1, x64):
     assert values[-1] == pytest.approx(found.objective)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["cd", "prox", "fista", "prox-newton"])
 def test_the_elastic_net_on_four_points(solver):
     model = sj.LinearRegressor(l1=0.15, l2=0.35, solver=solver, tol=1e-13).fit(
@@ -51,6 +53,7 @@ def test_the_elastic_net_on_four_points(solver):
     assert (model.status_, round(model.coef_[0], 6)) == ("converged", 0.722222)
 
 
+@pytest.mark.slow
 def test_subgradient_descent_returns_its_best_iterate(x64):
     task = sj.Problem(X, Y, 3, penalty=sj.Penalty(l1=0.04))
     found, best = (
@@ -64,6 +67,7 @@ def test_subgradient_descent_returns_its_best_iterate(x64):
     assert 0 < found.objective - best < min(found.gap, 1e-3)
 
 
+@pytest.mark.slow
 def test_coordinate_descent_takes_columns_of_any_norm():
     A, y = numbers(rows=400, features=300)
     A *= np.geomspace(1e-2, 1e2, 300)
@@ -83,6 +87,7 @@ def test_a_working_set_grows_to_hold_the_non_zeros():
     assert found.objective_ == pytest.approx(objective(peer(A, y, 0.02), A, y, 0.02), rel=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["softmax", "logistic", "squared"])
 @given(st.integers(0, 999), st.sampled_from([(0, 0.05), (0.03, 0), (0.01, 1e-3)]), st.floats(-8, 1))
 def test_the_gap_never_understates_the_distance_to_a_peers_optimum(kind, seed, strengths, noise):
@@ -130,6 +135,7 @@ def test_a_trial_step_that_overflows_is_shortened(x64):
     assert search(task, state, -1e12 * state.gradient).objective < state.objective
 
 
+@pytest.mark.slow
 def test_a_loss_without_a_conjugate_gets_only_an_estimate():
     result = sj.fit(X, Y, loss=lambda h, y: sj.cross_entropy(h, y), l2=0.02)
     assert (result.status, result.gap_kind) == ("converged", "estimate")

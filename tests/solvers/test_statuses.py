@@ -26,6 +26,7 @@ PHASE = sj.Loss(lambda h, y: jnp.sum((h**2 - y) ** 2), target="real")
 CAUCHY = of_residual(lambda r: jnp.log1p(r**2))
 
 
+@pytest.mark.slow
 def test_the_top_of_a_bounded_loss_is_no_optimum_but_its_floor_is():
     on_top = sj.fit(X, LINE + 500, loss=TUKEY)
     assert on_top.status == "stalled"
@@ -50,6 +51,7 @@ def test_a_start_without_a_slope_has_converged_only_at_a_minimum(loss, targets, 
     assert result.status == status
 
 
+@pytest.mark.slow
 def test_solve_tells_a_maximum_from_a_minimum_where_the_rows_cancel():
     """Each row comes with the targets ±c. Their Cauchy loss at 0 is a minimum only if c < 1."""
 
@@ -61,6 +63,7 @@ def test_solve_tells_a_maximum_from_a_minimum_where_the_rows_cancel():
     assert found.tolist() == [sj.Status.CONVERGED, sj.Status.STALLED]
 
 
+@pytest.mark.slow
 def test_from_a_poor_start_only_a_growing_loss_has_diverged():
     settings = {"start": FAR_START, "l2": 0, "epochs": 2, "batch_size": 20}
     swept = sj.sweep(X, Y, lr=[1e-9, 0.1, 1e5], **settings)
@@ -68,6 +71,7 @@ def test_from_a_poor_start_only_a_growing_loss_has_diverged():
     assert swept.trials[1]["objective"] > 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "solver",
     [sj.GradientDescent(lr=0.1), pytest.param(sj.LBFGS(), marks=pytest.mark.slow)],
@@ -78,6 +82,7 @@ def test_an_unfinished_solve_from_a_poor_start_has_not_diverged(solver):
     assert solution.status == sj.Status.MAX_ITERATIONS
 
 
+@pytest.mark.slow
 def test_a_warm_start_on_other_data_has_not_diverged():
     estimator = sj.LinearRegressor(l2=0.1, warm_start=True).fit(X, 1e3 * LINE)
     with pytest.warns(UserWarning, match="ran out of iterations"):

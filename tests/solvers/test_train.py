@@ -32,6 +32,7 @@ def norm(theta):
     return jnp.sum(theta**2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "steps"), [(10, 15), (16, 9), (50, 3), (70, 2), (7, 3)])
 def test_it_is_the_loop_over_update_at_every_step(size, steps):
     thetas = [START]
@@ -52,6 +53,7 @@ def slope_by_optax(pair, rows, labels):
     return losses.mean() + 0.05 / 2 * jnp.sum(pair[0] ** 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [
@@ -87,6 +89,7 @@ def test_the_pure_functions_take_the_pair_too():
     jax.tree.map(close, update(pair, X, Y, 0.1), sj.train(pair, X, Y, steps=1)[0])
 
 
+@pytest.mark.slow
 def test_its_gradients_are_those_of_the_unrolled_loop():
     def factor(step, steps, decay):
         return decay**step
@@ -146,6 +149,7 @@ def test_its_gradient_matches_finite_differences_even_with_a_column_of_zeros(set
     assert jax.jvp(value, (0.1,), (1.0,))[1] == pytest.approx(difference, rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1, "full"])
 def test_the_memory_of_a_gradient_grows_slower_than_the_steps(size):
     random = np.random.default_rng(0)
@@ -211,6 +215,7 @@ class Clipped(sj.StochasticSolver):
         return state.replace(theta=total / count)
 
 
+@pytest.mark.slow
 def test_a_solver_of_ones_own_is_recorded_as_if_its_run_ended_there():
     def run(**more):
         return sj.train(START, X, Y, solver=Clipped, batch_size=16, sampling="order", **more)
@@ -225,6 +230,7 @@ def test_a_solver_of_ones_own_is_recorded_as_if_its_run_ended_there():
     close(curves["theta"][2], np.mean(by_hand[1:], axis=0))
 
 
+@pytest.mark.slow
 def test_a_minibatch_shows_its_rows_and_a_key_that_follows_the_seed():
     seen = []
 
@@ -261,6 +267,7 @@ def test_mixup_sees_only_the_rows_of_its_batch_and_may_soften_the_labels():
     close(sj.train(START, X, Y, batch_size=16, epochs=2, sampling="order", augment=mixup)[0], theta)
 
 
+@pytest.mark.slow
 def test_solve_records_augments_and_starts_as_train_does():
     def noisy(key, X, y):
         return X + jax.random.normal(key, X.shape), y

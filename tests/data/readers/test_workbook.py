@@ -5,13 +5,14 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pytest
 
 import softmax_jax as sj
 from softmax_jax.data.features.features import Features
 from softmax_jax.data.readers.number_formats import as_shown
+
+openpyxl = pytest.importorskip("openpyxl")
 
 ROWS = [["site", "x", "y"], *(["ab"[i // 6], i % 5, i % 2] for i in range(12))]
 
