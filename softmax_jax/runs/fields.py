@@ -143,7 +143,7 @@ SUMMARY: dict[str, Any] = {
 }
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class Fields(SummaryNames, TableNames):
     """The contents of a `Result`.
 

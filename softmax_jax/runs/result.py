@@ -14,7 +14,7 @@ from softmax_jax.runs.out_of_fold import OutOfFold
 TRIAL_MODEL_FILE = "models/trial-{}.npz"
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class Result(Fields):
     """A model, how its training ended, and its scores.
 
