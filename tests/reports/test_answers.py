@@ -112,7 +112,7 @@ def test_many_classes_get_their_most_confused_pairs_in_place_of_a_matrix(cli):
     counts = confusion_matrix(y, result.model.predict(A), labels=result.model.classes)
     mistakes = counts - np.diag(counts.diagonal())
     commonest = np.sort(mistakes, axis=None)[::-1][:15].tolist()
-    i, j = np.unravel_index(mistakes.argmax(), mistakes.shape)
+    i, j = min(np.argwhere(mistakes == mistakes.max()), key=lambda pair: counts[pair[0]].sum())
     true, guess = (result.model.classes[n].replace("\x1b", "\\x1b") for n in (i, j))
 
     ax = sj.figures(result)["confusion"].axes[0]
