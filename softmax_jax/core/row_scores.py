@@ -16,7 +16,8 @@ def wrong_class(prediction: Int[Any, "..."], y: Real[Any, "..."]) -> Scores:
     """Whether the class is wrong. Against a distribution, the share of the other classes."""
     if y.ndim == prediction.ndim:
         return prediction != y
-    return 1 - (_one_hot(prediction, y.shape[-1]) * y).sum(axis=-1)
+    is_predicted = prediction[..., None] == y.__array_namespace__().arange(y.shape[-1])
+    return 1 - (is_predicted * y).sum(axis=-1)
 
 
 def wrong_labels(prediction: Any, y: Any) -> Scores:
@@ -34,9 +35,10 @@ def outside_top5(scores: Float[Any, "*m k"], true: Int[Any, "*m"]) -> Scores:
 
 def log_loss(log_probabilities: Float[Any, "*m k"], y: Real[Any, "..."]) -> Scores:
     """Minus the log-probability of the true class, or its mean over a distribution."""
-    xp, classes = log_probabilities.__array_namespace__(), log_probabilities.shape[-1]
-    shares = y if y.ndim == log_probabilities.ndim else _one_hot(y, classes)
-    return -(shares * xp.where(shares == 0, 0, log_probabilities)).sum(axis=-1)
+    xp = log_probabilities.__array_namespace__()
+    if y.ndim < log_probabilities.ndim:
+        return -xp.take_along_axis(log_probabilities, y[..., None], axis=-1)[..., 0]
+    return -(y * xp.where(y == 0, 0, log_probabilities)).sum(axis=-1)
 
 
 def squared_error(prediction: Any, y: Any) -> Scores:
@@ -50,7 +52,3 @@ def deviance(mean: Any, y: Any) -> Scores:
     xp = y.__array_namespace__()
     with np.errstate(all="ignore"):
         return 2 * (xp.where(y == 0, 0, y * xp.log(y / mean)) - y + mean).mean(axis=-1)
-
-
-def _one_hot(y: Real[Any, "*m"], classes: int) -> Bool[Any, "*m k"]:
-    return y[..., None] == y.__array_namespace__().arange(classes)

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 from jaxtyping import Float
 
+from softmax_jax.core import row_scores
 from softmax_jax.core.targets import CLASS_NUMBERS, TargetKind
 from softmax_jax.models.formula import Formula, evaluated
 
@@ -82,10 +83,8 @@ class Link:
     def log_losses(self, H: Outputs, y: np.ndarray) -> Float[np.ndarray, " m"]:
         """For each row, minus the log-probability of its target."""
         logs = self.log_probabilities_of(H)
-        if y.ndim == 1:
-            return -logs[np.arange(len(y)), y]
         if self.kind != "multilabel":
-            return -(y * np.where(y == 0, 0, logs)).sum(axis=1)
+            return row_scores.log_loss(logs, y)
         with np.errstate(divide="ignore"):
             of_log_odds = self.probabilities == "sigmoid"
             against = logs - self.calibrated(H) if of_log_odds else np.log1p(-np.exp(logs))

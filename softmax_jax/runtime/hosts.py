@@ -30,7 +30,8 @@ def own_rows(rows: int) -> range:
     import jax
 
     each = math.ceil(rows / jax.device_count())
-    places = [i for i, device in enumerate(jax.devices()) if device in jax.local_devices()]
+    process = jax.process_index()
+    places = [i for i, device in enumerate(jax.devices()) if device.process_index == process]
     return range(min(places[0] * each, rows), min((places[-1] + 1) * each, rows))
 
 
