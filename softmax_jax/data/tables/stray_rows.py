@@ -37,6 +37,7 @@ LONGEST_LABEL = 50
 TYPES = "str|string|text|object|category|categorical|nominal|discrete"
 # A unit in brackets, a question, a rule of dashes, a type, or the identifiers that Qualtrics adds.
 HEADING = re.compile(rf'\(.*\)|\[.*\]|.* .*\?.*|:?-{{3,}}:?|{TYPES}|\{{"ImportId".*', re.DOTALL)
+RULE = re.compile("[-–—=]+")  # A row of only such cells underlines the header, or gives no units.
 
 
 class _Profile(NamedTuple):
@@ -189,6 +190,12 @@ def _is_header(
     table: pd.DataFrame, row: int, columns: dict[str, _Profile], targets: list[str], copies: int
 ) -> bool:
     """Whether a row has words that head their columns, and no value that is usual in its column."""
+
+    def is_rare(name: str) -> bool:
+        return bool((table[name] == table[name].iloc[row]).sum() <= copies)
+
+    if all(RULE.fullmatch(_text(cell)) for cell in table.iloc[row]):
+        return any(map(is_rare, columns))  # In a table of + and −, such a row is data.
     typed = {name: column for name, column in columns.items() if column.kind != "text"}
     written = {name: _text(table[name].iloc[row]) for name in typed}
     written = {name: cell for name, cell in written.items() if _kind(cell) != "missing"}
@@ -206,7 +213,7 @@ def _is_header(
     rare = [[*typed[name].counts.values()].count(1) for name in levels]
     if not (above_numbers or above_levels or rare.count(1) >= MIN_UNIQUE_LEVELS):
         return False
-    return all((table[name] == table[name].iloc[row]).sum() <= copies for name in written)
+    return all(map(is_rare, written))
 
 
 def _is_heading(cell: str, name: str, column: _Profile) -> bool:

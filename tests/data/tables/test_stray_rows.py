@@ -1,5 +1,7 @@
 """Totals, further headers and footnotes are left out, and real rows that resemble them are not."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -206,12 +208,18 @@ QUALTRICS = [
 ]
 
 
-@pytest.mark.parametrize("rows", [[["", "", "1/day", "", "EUR"]], QUALTRICS])
+@pytest.mark.parametrize("rows", [[["", "", "1/day", "", "EUR"]], [["-"] * 5], QUALTRICS])
 @pytest.mark.parametrize("suffix", ["csv", "xlsx"])
 def test_units_and_questions_below_the_header_are_left_out(rows, suffix, clean_shops, tmp_path):
     table = stacked(pd.DataFrame(rows, columns=list(SHOPS)), SHOPS)
     data = assert_reads_as(saved(table, tmp_path / f"t.{suffix}"), clean_shops)
     assert "a second header" in data.notes[0]
+
+
+def test_a_first_row_of_minus_signs_is_data_in_a_table_of_signs():
+    signs = pd.DataFrame(itertools.product("-+", repeat=3), columns=["heat", "stirred", "works"])
+    data = sj.load(signs, target="works")
+    assert (len(data), data.notes) == (8, ())
 
 
 def test_questions_above_a_survey_without_numbers_are_no_answers():
