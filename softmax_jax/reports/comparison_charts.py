@@ -13,8 +13,8 @@ from softmax_jax.runs.wording import ROWS, heading, is_rate, shown
 
 def compared_scores(results: Sequence[Result], names: Sequence[str]) -> Chart | None:
     """The final score of several runs, side by side."""
-    scored = [(name, run) for name, run in zip(names, results, strict=True) if run.model]
-    if not scored:
+    runs = zip(names, results, strict=True)
+    if not (scored := [(name, run) for name, run in runs if run.has_scores]):
         return None
     error = error_key(scored[0][1])
     scored = [(name, run) for name, run in scored if error_key(run) == error]
@@ -22,6 +22,8 @@ def compared_scores(results: Sequence[Result], names: Sequence[str]) -> Chart | 
     values = [run.summary[f"{run.scored_on}_{error}"] for _, run in scored]
     caption = "Each run on its own held-out rows, or on its training rows if it has none."
     caption += " Test scores have 95% intervals, which can overlap although a difference is real."
+    if left_out := [name for name in names if name not in dict(scored)]:
+        caption += f" Without such a score: {', '.join(left_out)}."
     chart, ax = bar_chart(f"Final {heading(error)}", caption, labels, right=0.5)
     ax.barh(range(len(values)), values, 0.7, color=COLOURS[0])
     for place, (_, run) in enumerate(scored):
@@ -37,9 +39,12 @@ def compared_scores(results: Sequence[Result], names: Sequence[str]) -> Chart | 
 
 
 def compared_convergence(results: Sequence[Result], names: Sequence[str]) -> Chart | None:
-    """The convergence of several runs in one picture."""
-    runs = zip(names, results, strict=True)
-    solved = {name: run for name, run in runs if run.summary.get("solver", "sgd") != "sgd"}
+    """The convergence of several runs in one picture. One that diverged would flatten the rest."""
+    solved = {
+        name: run
+        for name, run in zip(names, results, strict=True)
+        if run.has_scores and run.solver not in (None, "sgd")
+    }
     if not solved:
         return None
     chart, ax = Chart.blank("Convergence", "Each run's objective above its own lower bound.")

@@ -22,7 +22,7 @@ COMPARISONS = (comparison_charts.compared_scores, comparison_charts.compared_con
 
 def charts(result: Result) -> dict[str, Chart]:
     """The charts of one run by name: what a search found, then the model, then the solver."""
-    if result.status == "diverged":  # Its model has no scores, and its outputs may overflow.
+    if not result.has_scores:  # The outputs of a model that diverged may overflow.
         result = result.adding(model=None)
     with styled():
         # Each function returns None for a run that its chart does not apply to.

@@ -24,6 +24,7 @@ from softmax_jax.runs.result import Result
 MOST_PICTURES = 100
 MOST_LEGEND_CLASSES = 16
 PLANE_PIXELS = 400  # Along each side of the decision boundary's picture.
+HIGHEST_DRAWN = 1e100  # Far above this, the margins of a logarithmic axis overflow.
 AGAINST_TO_FOR = LinearSegmentedColormap.from_list("weights", [AGAINST, "white", FOR])
 
 
@@ -50,7 +51,7 @@ def plot_excess(chart: Chart, ax: Axes, results: Sequence[Result], names: Sequen
         floor = np.nanmin([*values, np.inf])
         if result.gap_kind == "duality gap":
             floor -= result.gap or 0
-        above = np.where(values > floor, values - floor, np.nan)
+        above = np.where((floor < values) & (values < HIGHEST_DRAWN), values - floor, np.nan)
         lines.append(style.plot_line(ax, passes, above, number, most_dots=60))
         for i in range(0, len(passes), 1 + len(passes) // MOST_HOVER_POINTS):
             points.append((passes[i], above[i]))

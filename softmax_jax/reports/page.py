@@ -148,7 +148,7 @@ def _search_tables(result: Result) -> Iterator[dict[str, Any]]:
 
 def _model_tables(result: Result) -> Iterator[dict[str, Any]]:
     """Those that are opened say what the model found, and so come before the charts."""
-    if (model := result.model) is None or result.status == "diverged":
+    if (model := result.model) is None or not result.has_scores:
         return
     if result.words:
         yield _table("The most telling words", result.words, opened=True)

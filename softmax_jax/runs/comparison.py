@@ -46,6 +46,8 @@ def compare(first: Result | str | Path, second: Result | str | Path) -> Table:
     `beyond_noise` says whether that is under 0.05.
     """
     one, other = (run if isinstance(run, Result) else load_run(run) for run in (first, second))
+    if not (one.has_scores and other.has_scores):
+        raise InputError("A run that diverged has no scores to compare.")
     if not all("test_rows" in run.per_row for run in (one, other)):
         raise InputError(
             "Both runs need test rows, and must have been made by release 0.2 or later."

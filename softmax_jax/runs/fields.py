@@ -169,6 +169,11 @@ class Fields(SummaryNames, TableNames):
     trial_models: dict[int, Model] = dataclasses.field(default_factory=dict)
     per_row: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
+    @property
+    def has_scores(self) -> bool:
+        """Whether its model was scored. One that diverged is kept if it can be, but not scored."""
+        return self.model is not None and self.status != "diverged"
+
     # Type checkers come here only for names without a type above, and those are the scores.
     def __getattr__(self, name: str) -> float | None:
         if name in TABLES:

@@ -242,3 +242,23 @@ def test_the_residuals_are_observed_less_predicted():
     result = sj.fit(X, y, loss="squared")
     points = sj.figures(result)["residuals"].axes[0].collections[0].get_offsets()
     np.testing.assert_allclose(np.sort(points[:, 1]), np.sort(y - result.model.predict(X)))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("run", "settings"),
+    [
+        (sj.fit, {"solver": "sgd", "lr": 1e4}),
+        (sj.fit, {"solver": "gd", "lr": 1e4}),
+        (sj.sweep, {"lr": [1e4, 1e5], "batch_size": 20}),
+    ],
+)
+def test_a_run_that_diverged_can_be_compared_with_others(run, settings, tmp_path):
+    sound = sj.fit(*classes(), test_fraction=0.2)
+    diverged = run(*classes(), test_fraction=0.2, **settings)
+    assert diverged.status == "diverged"
+    for runs in ((sound, diverged), (diverged, sound)):
+        page = sj.report(*runs, out=tmp_path / "both.html").read_text()
+        assert "A run that diverged has no scores" in page
+        assert "Without such a score" in page
