@@ -20,7 +20,7 @@ from softmax_jax.declaration import option
 from softmax_jax.errors import POSITIVE, InputError, UnknownOptionError, one_of, spelled, within
 
 if TYPE_CHECKING:
-    from softmax_jax.core.losses import Loss
+    from softmax_jax.core.losses.loss import Loss
     from softmax_jax.core.metrics import Metric
     from softmax_jax.core.regularisers import Regulariser
     from softmax_jax.solvers import Solver

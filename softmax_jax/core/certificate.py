@@ -17,7 +17,7 @@ from jaxtyping import Array, Float
 
 from softmax_jax.core.curvature import block_hessian, newton_step, shared_weights_hessian
 from softmax_jax.core.linear_systems import solve_semidefinite
-from softmax_jax.core.losses import Loss, Scalar, largest
+from softmax_jax.core.losses.loss import Loss, Scalar, largest
 from softmax_jax.core.matrix.block import Block, Columns
 from softmax_jax.core.penalty import Penalty, soft_threshold
 from softmax_jax.core.problem import Problem, Theta

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from softmax_jax.core.linear_systems import solve_semidefinite
-from softmax_jax.core.losses import Loss, Scalar
+from softmax_jax.core.losses.loss import Loss, Scalar
 from softmax_jax.core.matrix.block import Block, Columns
 from softmax_jax.core.matrix.rows import Index
 from softmax_jax.core.problem import Problem, Theta

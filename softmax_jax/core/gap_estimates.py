@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from softmax_jax.core.curvature import newton_step
-from softmax_jax.core.losses import Scalar
+from softmax_jax.core.losses.loss import Scalar
 from softmax_jax.core.matrix.block import Block, Columns
 from softmax_jax.core.problem import Problem, Theta
 

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Real
 
 from softmax_jax.core.class_scores import Estimate
-from softmax_jax.core.losses import Loss, Outputs, Scalar, Target, largest
+from softmax_jax.core.losses.loss import Loss, Outputs, Scalar, Target, largest
 from softmax_jax.core.matrix.block import Block, Columns
 from softmax_jax.core.part import Part
 from softmax_jax.core.problem import Problem, Theta

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from softmax_jax.core import class_scores, row_scores
 from softmax_jax.core.class_scores import Estimate, Ranks
-from softmax_jax.core.losses import Scalar, Target
+from softmax_jax.core.losses.loss import Scalar, Target
 from softmax_jax.core.metrics import Metric, delta_method
 from softmax_jax.core.softmax import distribution
 

@@ -20,7 +20,8 @@ from jax.sharding import Mesh
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, Int, Real
 
-from softmax_jax.core.losses import SOFTMAX, Loss, Scalar
+from softmax_jax.core.losses.builtin import SOFTMAX
+from softmax_jax.core.losses.loss import Loss, Scalar
 from softmax_jax.core.matrix import block_size
 from softmax_jax.core.matrix.block import Block, Columns
 from softmax_jax.core.matrix.passes import Pass, PerRow, Sum

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from softmax_jax.core.linear_systems import Search, conjugate_gradients, irregular
-from softmax_jax.core.losses import Outputs, Scalar, Target
+from softmax_jax.core.losses.loss import Outputs, Scalar, Target
 from softmax_jax.core.matrix.block import Block, Columns
 from softmax_jax.core.problem import Problem, Theta
 

@@ -57,7 +57,7 @@ class Dataset(Examples):
             return X, None
         kind = None
         if loss is not None:
-            from softmax_jax.core.losses import Loss  # Only this needs JAX.
+            from softmax_jax.core.losses.loss import Loss  # Only this needs JAX.
 
             kind = Loss.resolved("loss", loss).target
         y = learn_labels(training, kind).encode(self)

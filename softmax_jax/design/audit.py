@@ -9,7 +9,8 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Real
 
-from softmax_jax.core.losses import Loss, Outputs, Target, squared
+from softmax_jax.core.losses.builtin import squared
+from softmax_jax.core.losses.loss import Loss, Outputs, Target
 from softmax_jax.core.metrics import Metric
 from softmax_jax.core.regularisers import Regulariser, Weights
 from softmax_jax.core.softmax import distribution

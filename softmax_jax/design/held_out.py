@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from softmax_jax.core.losses import as_loss
+from softmax_jax.core.losses.builtin import as_loss
 from softmax_jax.core.targets import TargetKind
 from softmax_jax.data.checks.groups import with_groups_checked
 from softmax_jax.data.counts import require_splittable, with_weight_kind

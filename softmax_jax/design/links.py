@@ -8,7 +8,7 @@ import numpy as np
 from jax.extend.core import Literal
 from jax.tree_util import Partial
 
-from softmax_jax.core.losses import LOG_ODDS, Loss
+from softmax_jax.core.losses.loss import LOG_ODDS, Loss
 from softmax_jax.errors import InputError
 from softmax_jax.models.formula import Formula, Step, evaluated
 from softmax_jax.models.link import Link

@@ -7,7 +7,8 @@ import numpy as np
 from jaxtyping import Int
 
 from softmax_jax.core.hyperparameters import is_choice
-from softmax_jax.core.losses import Loss, as_loss, default_loss
+from softmax_jax.core.losses.builtin import as_loss, default_loss
+from softmax_jax.core.losses.loss import Loss
 from softmax_jax.core.metrics import Decision, Metric
 from softmax_jax.core.named_metrics import (
     BALANCED_ERROR,

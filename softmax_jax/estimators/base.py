@@ -18,7 +18,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from softmax_jax.core.losses import SQUARED, as_loss
+from softmax_jax.core.losses.builtin import SQUARED, as_loss
 from softmax_jax.data.blocks import row_blocks
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.in_memory import (

@@ -9,13 +9,7 @@ import numpy as np
 
 from softmax_jax.data.spelling import abridged
 from softmax_jax.runs.fields import Fields
-from softmax_jax.runs.wording import (
-    ROWS,
-    heading,
-    settings_text,
-    shown,
-    title,
-)
+from softmax_jax.runs.wording import ROWS, heading, settings_text, shown, title
 from softmax_jax.text import printable
 
 BASELINES = {

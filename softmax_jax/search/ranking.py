@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from softmax_jax.core.losses import Loss
+from softmax_jax.core.losses.loss import Loss
 from softmax_jax.core.metrics import Metric
 from softmax_jax.data.labels.labels import Labels
 from softmax_jax.engine.outcome import Outcome

@@ -9,7 +9,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from softmax_jax.core.hyperparameters import only_in
-from softmax_jax.core.losses import Loss
+from softmax_jax.core.losses.loss import Loss
 from softmax_jax.core.matrix.rows import Matrix
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Real
 
 from softmax_jax.core.curvature import largest_eigenvalue
-from softmax_jax.core.losses import Scalar
+from softmax_jax.core.losses.loss import Scalar
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import static
 from softmax_jax.solvers.base import Solver

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from softmax_jax.core.losses import Scalar
+from softmax_jax.core.losses.loss import Scalar
 from softmax_jax.core.penalty import Penalty
 
 Vector = Float[Array, " s"]

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from softmax_jax.core.certificate import certifiable
-from softmax_jax.core.losses import Scalar
+from softmax_jax.core.losses.loss import Scalar
 from softmax_jax.core.matrix.block import Block
 from softmax_jax.core.origin import needs_origin, origin_at_mean
 from softmax_jax.core.problem import Problem, Theta

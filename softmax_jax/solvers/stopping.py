@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from softmax_jax.core.certificate import certifiable, duality_gap, gap_hint, least_loss
 from softmax_jax.core.gap_estimates import estimated_gap, gradient_mapping
-from softmax_jax.core.losses import Scalar
+from softmax_jax.core.losses.loss import Scalar
 from softmax_jax.core.metrics import Metric, scores
 from softmax_jax.core.named_metrics import LOSS
 from softmax_jax.core.problem import Problem

@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss
 
 import softmax_jax as sj
 from softmax_jax.core import curvature
-from softmax_jax.core.losses import LOSSES
+from softmax_jax.core.losses.builtin import LOSSES
 from softmax_jax.core.matrix import block_size
 from tests.samples import classes
 

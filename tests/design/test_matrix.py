@@ -7,7 +7,7 @@ import pytest
 from scipy.special import expit, logsumexp, softmax
 
 import softmax_jax as sj
-from softmax_jax.core.losses import LOSSES
+from softmax_jax.core.losses.builtin import LOSSES
 from softmax_jax.core.regularisers import REGULARISERS
 from softmax_jax.solvers import SOLVERS
 from tests.parts import NUCLEAR, RIDGE, SVRG, counts_for

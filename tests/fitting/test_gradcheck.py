@@ -5,7 +5,7 @@ import pytest
 from scipy import special
 
 import softmax_jax as sj
-from softmax_jax.core.losses import LOSSES
+from softmax_jax.core.losses.builtin import LOSSES
 from softmax_jax.fitting.gradcheck.formulas import FORMULAS
 from tests.samples import classes, numbers
 

@@ -13,7 +13,7 @@ import scipy.sparse
 
 import softmax_jax as sj
 from softmax_jax.core import curvature
-from softmax_jax.core.losses import as_loss
+from softmax_jax.core.losses.builtin import as_loss
 from softmax_jax.core.matrix.rows import Matrix, Stream
 from softmax_jax.core.matrix.sparse import SparseValues
 from softmax_jax.runtime import placement

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from experiments.gpu_check import checks, supervisor
-from softmax_jax.core.losses import LOSSES
+from softmax_jax.core.losses.builtin import LOSSES
 
 ROOT = Path(__file__).parents[2]
 # What a machine that has the usual numerical packages is likely to lack.

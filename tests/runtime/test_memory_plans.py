@@ -6,7 +6,7 @@ import pytest
 
 import softmax_jax as sj
 from softmax_jax.core import certificate, gap_estimates
-from softmax_jax.core.losses import as_loss
+from softmax_jax.core.losses.builtin import as_loss
 from softmax_jax.engine import programs, worker
 from softmax_jax.runtime.compilation import Compiled
 from tests.samples import classes

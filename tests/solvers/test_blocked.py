@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import softmax_jax as sj
-from softmax_jax.core.losses import LOSSES
+from softmax_jax.core.losses.builtin import LOSSES
 from softmax_jax.core.matrix.rows import Matrix, Stream
 from softmax_jax.core.matrix.sparse import SparseValues
 from softmax_jax.runs.checkpoints import Checkpoints

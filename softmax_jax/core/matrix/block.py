@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, Real
 
 from softmax_jax.core import products
-from softmax_jax.core.losses import Loss
+from softmax_jax.core.losses.loss import Loss
 from softmax_jax.core.matrix.rows import BlockRows, Index
 from softmax_jax.core.matrix.sparse import SparseRows
 

@@ -10,10 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from softmax_jax.data.features.features import (
-    Features,
-    takes_stored_values,
-)
+from softmax_jax.data.features.features import Features, takes_stored_values
 from softmax_jax.data.readers import records
 from softmax_jax.data.readers.records import SPACES, Dialect, Record
 from softmax_jax.data.readers.separators import NO_SEPARATOR, find_separator

@@ -4,11 +4,7 @@ import collections
 import itertools
 import re
 
-from softmax_jax.data.features.features import (
-    Features,
-    column_names_of,
-    only_text_column,
-)
+from softmax_jax.data.features.features import Features, column_names_of, only_text_column
 from softmax_jax.data.folding import caseless
 from softmax_jax.data.readers import records
 from softmax_jax.data.readers.formats import asked_format

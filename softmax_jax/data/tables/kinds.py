@@ -11,13 +11,7 @@ from jaxtyping import Float
 
 from softmax_jax.data.features.words import UNSPACED
 from softmax_jax.data.folding import visible
-from softmax_jax.data.spelling import (
-    abridged,
-    capped,
-    merge_key,
-    spelled_alike,
-    words_of,
-)
+from softmax_jax.data.spelling import abridged, capped, merge_key, spelled_alike, words_of
 from softmax_jax.data.tables.cells import Cells
 from softmax_jax.data.tables.codes import FEW_VALUES, HEAD_ROWS, why_codes
 from softmax_jax.data.tables.dates import (

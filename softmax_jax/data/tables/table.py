@@ -14,11 +14,7 @@ from softmax_jax.data.tables.as_trained import read_as_trained
 from softmax_jax.data.tables.cells import Cells
 from softmax_jax.data.tables.dates import read_durations
 from softmax_jax.data.tables.kinds import one_case, read_features
-from softmax_jax.data.tables.names import (
-    find_columns,
-    present_columns,
-    used_columns,
-)
+from softmax_jax.data.tables.names import find_columns, present_columns, used_columns
 from softmax_jax.data.tables.stray_rows import data_rows
 from softmax_jax.data.tables.target import require_complete, target_column, words_read_as_gaps
 from softmax_jax.data.tables.times import read_times

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from softmax_jax.core.losses import as_loss, default_loss
+from softmax_jax.core.losses.builtin import as_loss, default_loss
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.labels.labels import learn_labels
 from softmax_jax.design.design import Design

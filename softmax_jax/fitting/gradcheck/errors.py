@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from numpy.random import Generator
 
-from softmax_jax.core.losses import Loss
+from softmax_jax.core.losses.loss import Loss
 from softmax_jax.core.problem import Problem
 from softmax_jax.runtime.compilation import compiled
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from softmax_jax.core.losses import Loss
+from softmax_jax.core.losses.loss import Loss
 
 
 class Formulas(NamedTuple):

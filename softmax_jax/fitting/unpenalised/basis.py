@@ -15,7 +15,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Real
 
-from softmax_jax.core.losses import Loss
+from softmax_jax.core.losses.loss import Loss
 from softmax_jax.core.problem import Problem
 from softmax_jax.data.array_kinds import is_sparse
 from softmax_jax.data.blocks import BLOCK_CELLS, row_blocks, spaced_rows

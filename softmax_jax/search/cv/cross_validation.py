@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from softmax_jax.core.losses import as_loss
+from softmax_jax.core.losses.builtin import as_loss
 from softmax_jax.core.named_metrics import LOSS, MSE
 from softmax_jax.data.checks.repeats import copies_across_folds
 from softmax_jax.data.dataset import Dataset

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from softmax_jax.core.class_scores import Estimate
-from softmax_jax.core.losses import Loss
+from softmax_jax.core.losses.loss import Loss
 from softmax_jax.core.metrics import Metric, estimate_at
 from softmax_jax.data.spelling import abridged
 from softmax_jax.design.design import Design

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from softmax_jax.core.losses import Loss
+from softmax_jax.core.losses.loss import Loss
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.design.design import Design
 from softmax_jax.design.held_out import load_data

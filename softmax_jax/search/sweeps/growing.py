@@ -7,7 +7,8 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from softmax_jax.core.losses import LOSSES, Loss
+from softmax_jax.core.losses.builtin import LOSSES
+from softmax_jax.core.losses.loss import Loss
 from softmax_jax.core.regularisers import as_regulariser
 from softmax_jax.design.design import Strengths
 from softmax_jax.errors import InputError, spelled

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
-from softmax_jax.core.losses import Loss
+from softmax_jax.core.losses.loss import Loss
 from softmax_jax.core.matrix.block import Block
 from softmax_jax.core.problem import Problem
 from softmax_jax.core.products import forward

@@ -19,7 +19,7 @@ from optax.contrib import (
     schedule_free_eval_params,
 )
 
-from softmax_jax.core.losses import Scalar
+from softmax_jax.core.losses.loss import Scalar
 
 # The weights and the intercepts.
 Params: TypeAlias = tuple[Float[Array, "_ _"], Float[Array, " k"] | None]

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, Real, Shaped
 
 from softmax_jax.core.hyperparameters import within_unless_traced
-from softmax_jax.core.losses import Loss
+from softmax_jax.core.losses.loss import Loss
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem
 from softmax_jax.core.regularisers import Regulariser, as_regulariser
