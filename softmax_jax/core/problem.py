@@ -1,9 +1,6 @@
 """A problem is data × loss × penalty:  F(W, b) = Σ sᵢ·loss(xᵢW + b, yᵢ) / Σ sᵢ + penalty(W).
 
-Solvers see the unknowns as one array θ with a row per output: that output's weights, then its
-intercept. In this class-major layout a `vmap` over trials or folds stacks their rows, so all of
-them share one wide matrix product. The outputs for ordered classes share their weights, so there θ
-has one row: the weights, then all the intercepts.
+Solvers see the unknowns as one array θ, which layout.py describes.
 
 Solvers reach the data only through `sum_blocks` and `batch_terms`, so none of them knows whether
 it is dense, sparse, streamed or spread over devices.
@@ -20,6 +17,7 @@ from jax.sharding import Mesh
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, Int, Real
 
+from softmax_jax.core.layout import Intercepts, Layout, Theta
 from softmax_jax.core.losses.builtin import SOFTMAX
 from softmax_jax.core.losses.loss import Loss, Scalar
 from softmax_jax.core.matrix import block_size
@@ -32,8 +30,6 @@ from softmax_jax.core.pytree import Pytree, static
 from softmax_jax.core.softmax import require_shape
 from softmax_jax.errors import InputError
 
-Theta = Float[Array, "k d"]
-Intercepts = Float[Array, " outputs"] | None
 Terms = tuple[Scalar, tuple[Weights, Intercepts]]
 
 MOST_GATHERED_BLOCKS = 64  # In `each_row`, every block adds an array with all rows.
@@ -122,11 +118,14 @@ class Problem(Pytree):
         return self.matrix.features
 
     @property
+    def layout(self) -> Layout:
+        """Where the weights and the intercepts lie in θ."""
+        return Layout(self.features, self.outputs, self.intercept, self.shared_weights)
+
+    @property
     def shape(self) -> tuple[int, int]:
         """The shape of θ."""
-        if self.shared_weights:
-            return 1, self.features + self.outputs
-        return self.outputs, self.features + self.intercept
+        return self.layout.shape
 
     @property
     def weight_shape(self) -> tuple[int, int]:
@@ -218,17 +217,11 @@ class Problem(Pytree):
 
     def split(self, theta: Theta) -> tuple[Weights, Intercepts]:
         """θ as weights and intercepts."""
-        if self.shared_weights:
-            return theta[:, : -self.outputs], theta[0, -self.outputs :]
-        return (theta[:, :-1], theta[:, -1]) if self.intercept else (theta, None)
+        return self.layout.split(theta)
 
     def join(self, W: Weights, b: Intercepts) -> Theta:
         """Weights and intercepts as θ."""
-        if not self.intercept or b is None:
-            return W
-        return jnp.column_stack(
-            [W, jnp.broadcast_to(b, (1, self.outputs)) if self.shared_weights else b]
-        )
+        return self.layout.join(W, b)
 
     def without_shift(self, theta: Theta) -> Theta:
         """θ less the part that all classes share, if the loss cannot see that part.

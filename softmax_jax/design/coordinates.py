@@ -4,8 +4,9 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Real
+from jaxtyping import Float
 
+from softmax_jax.core.layout import Layout
 from softmax_jax.design.design import Design, Vector
 
 Theta = Float[np.ndarray, "k d"]
@@ -19,8 +20,7 @@ class Coordinates:
     Attributes:
         penalty_scale: The penalty applies to the weights of the features X·penalty_scale.
         divisor: A model's coefficients apply to the features X/divisor.
-        intercept: Whether θ has one.
-        thresholds: For ordered classes, how many intercepts share θ's one row of weights.
+        layout: Where the weights and the intercepts lie in θ.
         origin: What θ is measured from, if not from zero.
     """
 
@@ -29,8 +29,7 @@ class Coordinates:
     level: Float[np.ndarray, " k"]
     penalty_scale: Float[np.ndarray, "..."]
     divisor: float
-    intercept: bool
-    thresholds: int = 0
+    layout: Layout
     origin: Theta | None = None
 
     @classmethod
@@ -42,9 +41,8 @@ class Coordinates:
             mean, deviation = moments
             scale = 1 / np.where(features.numeric & (deviation > 0), deviation, features.divisor)
             shift = mean * features.numeric if intercept else None
-        level = np.zeros(design.labels.outputs)
-        thresholds = len(level) if design.labels.kind == "ordinal" else 0
-        return cls(shift, scale, level, scale, features.divisor, intercept, thresholds)
+        layout = Layout(features.count, design.labels.outputs, intercept, design.loss.ordered)
+        return cls(shift, scale, np.zeros(layout.outputs), scale, features.divisor, layout)
 
     def conditioned(self, design: Design) -> "Coordinates":
         """Coordinates for the same objective in which nothing overflows or loses digits.
@@ -63,17 +61,6 @@ class Coordinates:
         """What a weight of 1 in θ amounts to for the penalty."""
         return np.asarray(self.scale / self.penalty_scale)
 
-    def by_output(self, theta: Real[np.ndarray, "r d"]) -> Real[np.ndarray, "k width"]:
-        """θ with a row for each output, which for ordered classes repeats the weights."""
-        if not self.thresholds:
-            return theta
-        W, b = np.split(theta[0], [-self.thresholds])
-        return np.column_stack([np.tile(W, (len(b), 1)), b])
-
-    def packed(self, rows: Float[np.ndarray, "outputs width"]) -> Theta:
-        """The inverse of `by_output`."""
-        return np.append(rows[0, :-1], rows[:, -1])[None] if self.thresholds else rows
-
     def absolute(self, theta: Any) -> Theta:
         """θ measured from zero."""
         return np.asarray(theta, np.float64) + (0 if self.origin is None else self.origin)
@@ -84,8 +71,8 @@ class Coordinates:
 
     def coefficients(self, theta: Any) -> Coefficients:
         """θ as a model's coefficients and intercepts."""
-        rows = self.by_output(self.absolute(theta))
-        if not self.intercept:
+        rows = self.layout.by_output(self.absolute(theta))
+        if not self.layout.intercept:
             return rows * self.scale * self.divisor, np.zeros(len(rows))
         W = rows[: len(theta), :-1] * self.scale
         return W * self.divisor, rows[:, -1] + self.level - self._at_shift(W)
@@ -96,9 +83,9 @@ class Coordinates:
         """The inverse of `coefficients`."""
         W = np.broadcast_to(coef / self.divisor, (len(intercept), coef.shape[1]))
         rows = W / self.scale
-        if self.intercept:
+        if self.layout.intercept:
             rows = np.column_stack([rows, intercept - self.level + self._at_shift(W)])
-        return self.relative(self.packed(rows))
+        return self.relative(self.layout.packed(rows))
 
     def bound(self, coef: Vector) -> Float[np.ndarray, "..."]:
         """A bound on each feature's coefficients as one on the weights of θ."""

@@ -51,6 +51,7 @@ class TrainingSet:
 
     Attributes:
         y: The targets in its coordinates.
+        layout: Where the weights and the intercepts lie in its θ.
         unpenalised: Its problem on the device, without any penalty.
     """
 
@@ -70,7 +71,8 @@ class TrainingSet:
         if self.conditioned:
             coordinates = coordinates.conditioned(design)
         self.y = design.centred_targets[1] if self.conditioned else design.y
-        if coordinates.thresholds and not np.bincount(design.y, self.weights).all():
+        self.layout = coordinates.layout
+        if self.layout.shared_weights and not np.bincount(design.y, self.weights).all():
             raise InputError(
                 "Every ordered class needs training rows with some weight, in every fold. Merge a "
                 "rare class with its neighbour."
@@ -92,7 +94,7 @@ class TrainingSet:
     @property
     def width(self) -> int:
         """The number of columns of `on_host`."""
-        return self.design.features.count + self.coordinates.intercept
+        return self.design.features.count + self.layout.intercept
 
     @functools.cached_property
     def row_weights(self) -> RowValues:
@@ -168,7 +170,7 @@ class TrainingSet:
         scale = np.broadcast_to(coordinates.scale, self.design.features.count)
         steps = self.fill, coordinates.shift, scale
         X = rescaled(X, *(None if values is None else values[columns] for values in steps))
-        return np.pad(X, ((0, 0), (0, int(coordinates.intercept))), constant_values=1)
+        return np.pad(X, ((0, 0), (0, int(self.layout.intercept))), constant_values=1)
 
     def model(self, theta: Any) -> Model:
         """θ as a model."""

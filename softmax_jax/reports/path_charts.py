@@ -34,7 +34,8 @@ def validation_curve(result: Result) -> Chart | None:
         scores, errors = values_of(rows, metric), values_of(rows, "standard_error")
         name = _path_name(rows, result) if len(paths) <= 12 else None
         # The legend keeps clear of the bars only if they have caps.
-        look = line_style(number) | {"marker": "o", "ms": 3, "elinewidth": 0.7, "capsize": 1.5}
+        look = line_style(number)
+        look.update(marker="o", ms=3, elinewidth=0.7, capsize=1.5)
         ax.errorbar(xs, scores, errors, label=name, **look)
     for rule, choice in result.summary["choices"].items():
         row = next(row for row in ranking if choice.items() <= row.items())

@@ -72,7 +72,7 @@ class Checker:
         self.rows = rows = np.sort(random.permutation(len(design.y))[:size])
         n, intercept = design.features.count, design.options.intercept and not batch_grad
         self.block = train_set.on_host(design.X[rows])[:, : n + intercept]
-        self.by_output = train_set.coordinates.by_output
+        self.by_output = train_set.layout.by_output
         # Every number is a float32, so that both precisions see the same problem.
         X = self.block[:, :n].astype(np.float32)
         y = design.y[rows] if loss.takes_class_numbers else design.y[rows].reshape(len(rows), -1)

@@ -32,7 +32,7 @@ def _absent_outcomes(train_set: TrainingSet) -> list[str]:
     counted = train_set.row_weights > 0
     rows = "row" if counted.all() else "row with any weight"
     absent = (outcome for outcome, occurs in _outcomes(train_set) if not occurs[counted].any())
-    return [f"no {rows} has {outcome}" for outcome in absent if train_set.coordinates.intercept]
+    return [f"no {rows} has {outcome}" for outcome in absent if train_set.layout.intercept]
 
 
 def _levels(train_set: TrainingSet, columns: Bool[np.ndarray, " n"]) -> list[str]:
@@ -81,7 +81,7 @@ def _single_columns(
             inside, outside = sign * X[occurs > 0], sign * X[occurs < 1]
             least, border = inside.min(axis=0), outside.max(axis=0)
             apart = usable & (least >= border)
-            if not train_set.coordinates.intercept:  # The outputs can then change sign only at 0.
+            if not train_set.layout.intercept:  # The outputs can then change sign only at 0.
                 apart &= (least >= 0) & (border <= 0)
             causes += [
                 f"the {end} values of {names[j]} have {outcome}"

@@ -39,7 +39,7 @@ def coefficient_table(basis: Basis, theta: Theta, kind: Kind) -> tuple[Table, li
     else:  # Ordered classes have one row: the weights, then the thresholds.
         names[n:] = design.labels.thresholds
         values = np.append(model.coef, model.thresholds)[None]
-        variances, freedom = map(train_set.coordinates.packed, (variances, freedom))
+        variances, freedom = map(train_set.layout.packed, (variances, freedom))
     if design.loss.shift_invariant:
         notes.append(
             f"The coefficient table compares each class with the reference class {outputs[0]!r}."
@@ -116,7 +116,7 @@ def _variances(basis: Basis, theta: Theta, kind: Kind) -> tuple[PerTerm, PerTerm
     A column that repeats others gets NaN.
     """
     train_set, design, kept = basis.train_set, basis.train_set.design, basis.kept
-    numbered = train_set.coordinates.by_output(np.arange(theta.size).reshape(theta.shape))
+    numbered = train_set.layout.by_output(np.arange(theta.size).reshape(theta.shape))
     numbered = numbered[basis.free_outputs][:, kept]
     # Ordered classes have each weight in all outputs. `places` says where it is among `entries`.
     entries, places = np.unique(numbered, return_inverse=True)

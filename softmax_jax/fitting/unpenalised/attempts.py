@@ -85,7 +85,7 @@ def with_rounding(basis: Basis, outcome: Outcome, tol: float) -> Outcome:
         return outcome
     train_set = basis.train_set
     shares = train_set.row_weights / train_set.row_weights.sum()
-    sizes = abs(train_set.coordinates.by_output(basis.to_train_set(outcome.theta)))
+    sizes = abs(train_set.layout.by_output(basis.to_train_set(outcome.theta)))
 
     def terms(rows: slice) -> np.ndarray:
         X, slopes, curvatures = basis.derivatives(outcome.theta, rows)

@@ -38,9 +38,8 @@ ILL_CONDITIONED = 1e4  # From this condition number on, the coordinates are chan
 # A column is replaced only if orthogonalising shrinks it by this factor. The others stay as they
 # are, so that a huge cell does not spread to other columns.
 WORTH_REPLACING = 10
-OUTLIER_SPREADS = (
-    1000  # An outlier is a row with a cell this many spreads from its column's median.
-)
+# An outlier is a row with a cell this many spreads from its column's median.
+OUTLIER_SPREADS = 1000
 SAMPLED_ROWS, MOST_ROWS_PER_CALL = 2000, 4096
 
 
@@ -132,16 +131,16 @@ class Basis:
         """θ in the training set's coordinates."""
         if self.mixing is None:
             return theta
-        coordinates = self.train_set.coordinates
-        return coordinates.packed(coordinates.by_output(theta) @ self.mixing.T)
+        layout = self.train_set.layout
+        return layout.packed(layout.by_output(theta) @ self.mixing.T)
 
     def from_train_set(self, theta: Theta) -> Theta:
         """The inverse of `to_train_set`, with 0 for each column that repeats others."""
-        rows = self.train_set.coordinates.by_output(theta)
+        rows = self.train_set.layout.by_output(theta)
         for column, change in self.relations.items():
             rows = rows + np.outer(rows[:, column], change)
         rows = rows if self.mixing is None else np.linalg.solve(self.mixing, rows.T).T
-        return self.train_set.coordinates.packed(rows)
+        return self.train_set.layout.packed(rows)
 
     def derivatives(
         self, theta: Theta, rows: slice | np.ndarray, whole: bool = False
@@ -152,7 +151,7 @@ class Basis:
         """
         design, coordinates = self.train_set.design, self.train_set.coordinates
         X, y = self.train_set.on_host(design.X[rows]), self.train_set.y[rows]
-        H = X @ coordinates.by_output(coordinates.absolute(self.to_train_set(theta))).T
+        H = X @ self.train_set.layout.by_output(coordinates.absolute(self.to_train_set(theta))).T
         if design.data.offset is not None:
             H = H + design.data.offset[rows]
         if y.ndim == 1 and not design.loss.takes_class_numbers:
@@ -172,9 +171,9 @@ class Basis:
             return theta
         changes = np.array(list(self.relations.values()))
         n, units = self.train_set.unpenalised.features, self.train_set.coordinates.weight_unit
-        rows = self.train_set.coordinates.by_output(theta)
+        rows = self.train_set.layout.by_output(theta)
         amounts = np.linalg.lstsq((changes[:, :n] * units).T, (rows[:, :n] * units).T)[0]
-        return self.train_set.coordinates.packed(rows - amounts.T @ changes)
+        return self.train_set.layout.packed(rows - amounts.T @ changes)
 
 
 def gathered(blocks: Iterator[HostBlock], shape: tuple[int, int], max_memory: float | None) -> Any:

@@ -101,7 +101,7 @@ class RowSpace:
             stored = (design.X[rows][counted[rows]] for rows in row_blocks(design.X))
             blocks = (train_set.on_host(block)[:, :n] * self._sizes for block in stored)
             self._X = gathered(blocks, (m, n), design.max_memory)
-        self._mean = self._shares @ self._X if coordinates.intercept else np.zeros(n)
+        self._mean = self._shares @ self._X if train_set.layout.intercept else np.zeros(n)
 
     def targets(self) -> Outputs:
         """What θ's outputs should be, beside those of the offset and the centre."""
@@ -126,7 +126,7 @@ class RowSpace:
             left = outputs - self.outputs(theta)
             if np.linalg.norm(left) <= EQUAL * np.linalg.norm(outputs):
                 break
-            level = self._shares @ left if self._train_set.coordinates.intercept else 0
+            level = self._shares @ left if self._train_set.layout.intercept else 0
             weights = self._least_squares(np.sqrt(self._shares)[:, None] * (left - level))
             theta[:, :n] += weights.T * self._sizes
             theta[:, n:] += (level - (self._mean - self._shift) @ weights)[:, None]
@@ -155,7 +155,7 @@ class RowSpace:
         """A's singular value decomposition, without the values that are mere rounding."""
         X = self._X.toarray() if is_sparse(self._X) else np.asarray(self._X)
         A = X - self._mean
-        if self._train_set.coordinates.intercept:
+        if self._train_set.layout.intercept:
             A -= self._shares @ A  # The rounding error of a large mean would look like a row.
         A *= np.sqrt(self._shares)[:, None]
         U, values, Vt = np.linalg.svd(A, full_matrices=False)
