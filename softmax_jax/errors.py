@@ -8,6 +8,7 @@ import lzma
 import math
 import numbers
 import sys
+import traceback
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -98,6 +99,20 @@ def within(
         )
 
 
+def first_line(error: BaseException) -> str:
+    """The start of an exception's message, or its type if it has none."""
+    return str(error).strip().partition("\n")[0][:300].rstrip(". ") or type(error).__name__
+
+
+def raised(error: BaseException, file: str | None = None) -> str:
+    """As in "raised KeyError in line 3: 'age'", where the line is one of a user's file."""
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == file]
+    place = f" in line {lines[-1]}" if lines else ""
+    message = f": {first_line(error)}" if str(error).strip() else ""
+    return f"raised {type(error).__name__}{place}{message}"
+
+
 @contextlib.contextmanager
 def blamed_on(role: str, culprit: object, advice: str = "") -> Iterator[None]:
     """Turns the failure of a user's function into a refusal that names it.
@@ -114,10 +129,9 @@ def blamed_on(role: str, culprit: object, advice: str = "") -> Iterator[None]:
         function = getattr(culprit, "func" if callable(culprit) else "update", culprit)
         path = getattr(function, "__qualname__", type(culprit).__name__).split(".<locals>.")
         name = path[-1] if path[-1] == "<lambda>" else path[0]
-        cause = str(error).strip().partition("\n")[0][:300].rstrip(".") or type(error).__name__
+        name = culprit if isinstance(culprit, str) else name
         raise InputError(
-            f"The {role} {culprit if isinstance(culprit, str) else name} cannot be used: {cause}. "
-            f"{advice}".strip()
+            f"The {role} {name} cannot be used: {first_line(error)}. {advice}".strip()
         ) from error
 
 

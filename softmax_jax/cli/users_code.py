@@ -10,7 +10,7 @@ from typing import Any
 
 import softmax_jax as sj
 from softmax_jax.cli.flags import DECLARED
-from softmax_jax.errors import InputError, as_keyword, spelling_options, suggestion
+from softmax_jax.errors import InputError, as_keyword, raised, spelling_options, suggestion
 
 Files = dict[str, dict[str, Any]]  # The names that each file defines.
 TAKE_CODE = {
@@ -32,7 +32,7 @@ def with_users_code(options: dict[str, Any]) -> Iterator[dict[str, Any]]:
     except Exception as error:
         for frame in reversed(traceback.extract_tb(error.__traceback__)):
             if frame.filename in files:
-                raise InputError(_failure_in(frame.filename, error)) from error
+                raise InputError(f"{frame.filename} {raised(error, frame.filename)}") from error
         raise
 
 
@@ -75,13 +75,5 @@ def _defined_in(file: str, files: Files) -> dict[str, Any]:
             with spelling_options(as_keyword):  # The file is Python.
                 files[file] = runpy.run_path(file)
         except (Exception, SystemExit) as error:  # Whatever it is, the user's own code raised it.
-            raise InputError(_failure_in(file, error)) from error
+            raise InputError(f"{file} {raised(error, file)}") from error
     return files[file]
-
-
-def _failure_in(file: str, error: BaseException) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
-    lines = [frame.lineno for frame in frames if frame.filename == file]
-    place = f" in line {lines[-1]}" if lines else ""
-    cause = str(error).strip().partition("\n")[0]
-    return f"{file} raised {type(error).__name__}{place}: {cause}".removesuffix(": ")

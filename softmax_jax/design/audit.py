@@ -14,7 +14,7 @@ from softmax_jax.core.losses.loss import Loss, Outputs, Target
 from softmax_jax.core.metrics import Metric
 from softmax_jax.core.regularisers import Regulariser, Weights
 from softmax_jax.core.softmax import distribution
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, raised
 from softmax_jax.runtime.compilation import compiled
 
 POINTS = 128
@@ -103,10 +103,9 @@ def _blaming(part: str, inputs: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # A user's own code can raise anything.
-        cause = next(iter(str(error).splitlines()), "")
         raise InputError(
             f"The {part} cannot be applied to {inputs}. Its functions must be written with JAX, "
-            f"but one raised {type(error).__name__}: {cause}"
+            f"but one {raised(error)}."
         ) from error
 
 

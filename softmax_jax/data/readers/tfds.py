@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from softmax_jax.data.dataset import Dataset
-from softmax_jax.errors import InputError
+from softmax_jax.errors import InputError, first_line
 from softmax_jax.runtime.limits import require_memory
 
 
@@ -119,5 +119,4 @@ def _explained(name: str) -> Iterator[None]:
                     "'tensorflow' extra: pip install '.[tensorflow]' in the project's folder."
                 ) from error
             cause = cause.__cause__ or cause.__context__
-        first_line = next(iter(str(error).strip().splitlines()), type(error).__name__)
-        raise InputError(f"Could not load tfds:{name}: {first_line[:300]}") from error
+        raise InputError(f"Could not load tfds:{name}: {first_line(error)}.") from error

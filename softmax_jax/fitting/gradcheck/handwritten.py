@@ -1,7 +1,6 @@
 """Calling a gradient that a user wrote, in NumPy or in JAX, without tracing it."""
 
 import dataclasses
-import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,7 @@ from jaxtyping import ArrayLike, Float, Real
 
 from softmax_jax.core.hyperparameters import keywords_for
 from softmax_jax.core.problem import Problem
-from softmax_jax.errors import InputError, spelled
+from softmax_jax.errors import InputError, raised, spelled
 from softmax_jax.fitting.gradcheck.formulas import name_of
 
 Shape = tuple[int, ...]
@@ -85,7 +84,8 @@ class Handwritten:
         try:
             returned = _called(self.function, list(given.values()), keywords)
         except Exception as error:  # A user's own code can raise anything.
-            raise self._refusal(option, given, _raised(self.function, error)) from error
+            file = getattr(getattr(self.function, "__code__", None), "co_filename", None)
+            raise self._refusal(option, given, raised(error, file)) from error
         try:
             result = np.asarray(returned)
         except (TypeError, ValueError):  # Such as for a pair of a loss and a gradient.
@@ -133,12 +133,3 @@ def _unless_refused(result: Callable[..., np.ndarray], **changed: Any) -> np.nda
         return result(**changed)
     except InputError:
         return None
-
-
-def _raised(function: Callable[..., Any], error: Exception) -> str:
-    """An exception, and the last line of the function's own file that it passed."""
-    file = getattr(getattr(function, "__code__", None), "co_filename", None)
-    frames = [one for one in traceback.extract_tb(error.__traceback__) if one.filename == file]
-    place = f" in line {frames[-1].lineno}" if frames else ""
-    cause = str(error).strip().partition("\n")[0]
-    return f"raised {type(error).__name__}{place}: {cause}".removesuffix(": ")
