@@ -6,13 +6,18 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from softmax_jax.runtime import hosts
+
 _wanted: contextvars.ContextVar[bool | None] = contextvars.ContextVar("progress", default=None)
 
 
 @contextlib.contextmanager
 def showing_progress(wanted: bool | None) -> Iterator[None]:
-    """Decide whether the bars of a block are shown. With None, they are on a terminal."""
-    token = _wanted.set(wanted)
+    """Decide whether the bars of a block are shown. With None, they are on a terminal.
+
+    Of several processes, only the first shows any.
+    """
+    token = _wanted.set(hosts.is_first() and wanted)
     try:
         yield
     finally:

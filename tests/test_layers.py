@@ -9,20 +9,9 @@ import softmax_jax
 
 PACKAGE = Path(softmax_jax.__file__).parent
 LAYERS = [
-    *(
-        "version",
-        "text",
-        "progress",
-        "errors",
-        "declaration",
-        "core",
-        "solvers",
-        "runtime",
-        "data",
-        "options",
-    ),
-    *("models", "runs", "design", "engine", "scoring", "fitting", "search"),
-    *("reports", "api", "estimators", "cli", "__main__"),
+    *("version", "text", "errors", "declaration", "core", "solvers", "runtime", "progress", "data"),
+    *("options", "models", "runs", "design", "engine", "scoring", "fitting", "search", "reports"),
+    *("api", "estimators", "cli", "__main__"),
 ]
 FILES = [file for file in PACKAGE.rglob("*.py") if file != PACKAGE / "__init__.py"]
 

@@ -1,7 +1,10 @@
-"""Take some rows of a matrix that may not fit in memory: in blocks, or as a sample."""
+"""Passes over a matrix on the host, and samples of its rows. It may not fit in memory.
+
+In a distributed run, each process reads only its own rows, and all get the whole result.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -24,6 +27,16 @@ def row_blocks(X: Any, width: int = 0, own: bool = False) -> Iterator[slice]:
     step = max(1, BLOCK_CELLS // max(1, cells + width))
     span = hosts.own_rows(rows) if own else range(rows)
     return (slice(start, min(start + step, span.stop)) for start in span[::step] or [span.stop])
+
+
+def sum_over_blocks(function: Callable[[slice], Any], X: Any, width: int = 0) -> np.ndarray:
+    """The sum of `function(rows)` over all blocks of rows. `width` is as in `row_blocks`."""
+    return hosts.summed(np.asarray(sum(map(function, row_blocks(X, width, own=True)))))
+
+
+def map_blocks(function: Callable[[slice], np.ndarray], X: Any, width: int = 0) -> np.ndarray:
+    """The results for all blocks of rows, one after another."""
+    return hosts.joined(np.concatenate([*map(function, row_blocks(X, width, own=True))]))
 
 
 def spaced_rows(X: Any, count: int) -> Any:

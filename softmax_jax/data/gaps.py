@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Bool
 
 from softmax_jax.core.targets import TargetKind
-from softmax_jax.data import passes
 from softmax_jax.data.array_kinds import is_sparse, is_table
+from softmax_jax.data.blocks import map_blocks
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.labels.measurements import FEW_CLASSES
 from softmax_jax.data.labels.values import missing_labels
@@ -92,5 +92,5 @@ def _has_nan(X: Any) -> RowMask:
         entries = np.flatnonzero(np.isnan(X.data))
         found[np.searchsorted(X.indptr, entries, side="right") - 1] = True
     elif X.dtype.kind == "f":
-        found = passes.stacked(lambda rows: np.isnan(X[rows]).any(axis=1), X)
+        found = map_blocks(lambda rows: np.isnan(X[rows]).any(axis=1), X)
     return found

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from softmax_jax.data import passes
 from softmax_jax.data.array_kinds import is_sparse
-from softmax_jax.data.blocks import spaced_rows
+from softmax_jax.data.blocks import spaced_rows, sum_over_blocks
 
 PerColumn = Float[np.ndarray, " n"]
 TYPICAL_ROWS = 500  # How many rows `typical_values` looks at.
@@ -42,7 +41,7 @@ def moments(X: Any, weights: Float[np.ndarray, " m"] | None) -> tuple[PerColumn,
             counts = share @ ~gaps if gaps.any() else np.full(X.shape[1], share.sum())
             return np.stack([share @ block**power, counts])
 
-        sums, counts = passes.summed(of_block, X)
+        sums, counts = sum_over_blocks(of_block, X)
         return sums, counts
 
     mean = np.zeros(X.shape[1])

@@ -39,7 +39,7 @@ def load_data(options: TrainingOptions, default_validation: float | None = None)
     if options.test is not None and options.split:
         raise InputError(f"Give {spelled('test')} or {spelled('split')}, not both.")
     own = {"weights": options.weights, "groups": options.groups, **options.row_values()}
-    with showing_progress(hosts.is_first() and options.progress):
+    with showing_progress(options.progress):
         data = load(options.data, options.y, **own, **_reading_for(options.data, options))
     # The parts must not keep all training rows in memory, once some of those are held out.
     data = data.replace(**{name: p.replace(training=None) for name, p in data.held_out.items()})

@@ -13,8 +13,8 @@ from softmax_jax.core.matrix.columns import filled, rescaled
 from softmax_jax.core.origin import needs_origin, origin_at_mean
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem
-from softmax_jax.data import passes
 from softmax_jax.data.array_kinds import is_sparse
+from softmax_jax.data.blocks import map_blocks
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.moments import moments
 from softmax_jax.data.reading import listed
@@ -192,7 +192,7 @@ class TrainingSet:
         def products(block: slice) -> Float[np.ndarray, "b k"]:
             return filled(design.X[block][rows[block]], self.fill) @ W
 
-        H = passes.stacked(products, design.X, design.labels.outputs) + model.intercept
+        H = map_blocks(products, design.X, design.labels.outputs) + model.intercept
         return H if design.data.offset is None else H + design.data.offset[rows]
 
     def theta(self, model: Model) -> Theta | None:

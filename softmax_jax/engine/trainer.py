@@ -21,7 +21,7 @@ from softmax_jax.engine.span import Span
 from softmax_jax.engine.stage import after_steps
 from softmax_jax.options import DEFAULT_TOL, ToleranceOptions, TrainingOptions
 from softmax_jax.runs.checkpoints import Checkpoints
-from softmax_jax.runtime import blas, hosts
+from softmax_jax.runtime import blas
 from softmax_jax.solvers import Solver
 from softmax_jax.solvers.loop import Batch, Job
 from softmax_jax.solvers.stopping import Status
@@ -39,7 +39,7 @@ def training(
 ) -> Iterator["Trainer"]:
     """A trainer for these options, with a bar on stderr that appears after a second."""
     with (
-        progress.showing_progress(hosts.is_first() and options.progress),
+        progress.showing_progress(options.progress),
         progress.bar(description, bar_format="{desc} {elapsed}{postfix}") as bar,
     ):
         trainer = Trainer(bar, checkpoints or Checkpoints())

@@ -4,8 +4,8 @@ import math
 
 from softmax_jax.core.matrix.rows import Stream
 from softmax_jax.core.problem import Problem
-from softmax_jax.runtime import hosts, threads
-from softmax_jax.runtime.placement import trial_devices
+from softmax_jax.runtime import threads
+from softmax_jax.runtime.devices import run_devices
 
 LEAST_WORKER_OUTPUTS = 64  # Narrower products lose more than another thread gains.
 # The multiplications that take as long as compiling for a new size, which is a second.
@@ -14,7 +14,7 @@ COMPILING_WORK, ACCELERATED_COMPILING_WORK = 6e10, 3e13
 
 def suits_threads(problem: Problem) -> bool:
     """One read of a stream serves all trials, and devices that talk must do so in one order."""
-    is_local = not hosts.several() and trial_devices() == 1 and not problem.on_accelerator
+    is_local = len(run_devices()) == 1 and not problem.on_accelerator
     return is_local and not isinstance(problem.matrix.values, Stream)
 
 

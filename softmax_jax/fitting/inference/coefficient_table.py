@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from softmax_jax.core.curvature import hessian
-from softmax_jax.data import passes
+from softmax_jax.data.blocks import map_blocks
 from softmax_jax.data.labels.labels import has_proportions
 from softmax_jax.data.spelling import abridged
 from softmax_jax.design.coordinates import Theta
@@ -83,7 +83,7 @@ def row_derivatives(basis: Basis, theta: Theta) -> tuple[PerRow, PerRow]:
     def of_block(rows: slice) -> Float[np.ndarray, "b 2 k"]:
         return np.stack(basis.derivatives(theta, rows)[1:], axis=1)
 
-    found = passes.stacked(of_block, basis.train_set.design.X, sum(theta.shape))
+    found = map_blocks(of_block, basis.train_set.design.X, sum(theta.shape))
     return found[:, 0, basis.free_outputs], found[:, 1, basis.free_outputs]
 
 

@@ -14,8 +14,8 @@ from jaxtyping import Bool, Float, Real
 
 from softmax_jax.core.matrix.columns import filled
 from softmax_jax.core.targets import TargetKind
-from softmax_jax.data import passes
 from softmax_jax.data.array_kinds import is_sparse
+from softmax_jax.data.blocks import map_blocks, sum_over_blocks
 from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.fitting.unpenalised.basis import RobustScaler
 from softmax_jax.models.model import Model
@@ -67,7 +67,7 @@ class Margins:
         unknowns = width + classes if design.labels.kind == "ordinal" else width * (classes - 1)
         if unknowns > MOST_UNKNOWNS or len(rows) * (width + classes) > room:
             return None
-        X = passes.stacked(lambda own: train_set.on_host(design.X[own], columns), design.X, width)
+        X = map_blocks(lambda own: train_set.on_host(design.X[own], columns), design.X, width)
         X = X[rows]
         H = train_set.outputs(model, train_set.row_weights > 0)
         scaled = RobustScaler(train_set, columns).scaled(X)
@@ -170,7 +170,7 @@ def zero_within_class(train_set: TrainingSet) -> Bool[np.ndarray, "k n"]:
             sums = by_class[:, rows] @ (X > 0 if sign > 0 else X < 0)
             return sums.toarray() if is_sparse(sums) else sums
 
-        return passes.summed(weight_by_class, design.X) > 0
+        return sum_over_blocks(weight_by_class, design.X) > 0
 
     above, below = classes_with(1), classes_with(-1)
     one_sign = above.any(axis=0) != below.any(axis=0)

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from softmax_jax.data import passes
+from softmax_jax.data.blocks import sum_over_blocks
 from softmax_jax.data.spelling import capped
 from softmax_jax.design.coordinates import Theta
 from softmax_jax.design.training_set import TrainingSet
@@ -94,7 +94,7 @@ def with_rounding(basis: Basis, outcome: Outcome, tol: float) -> Outcome:
         of_curvatures = np.sum((shares[rows] * curvatures.max(axis=1)) @ errors**2) / 2
         return np.array([of_slopes, of_curvatures])
 
-    of_slopes, of_curvatures = passes.summed(terms, train_set.design.X, sum(sizes.shape))
+    of_slopes, of_curvatures = sum_over_blocks(terms, train_set.design.X, sum(sizes.shape))
     gap = float(outcome.gap + np.sqrt(of_slopes) + of_curvatures)
     progress = _first_progress(Tolerance(np.int32(0), tol, 0), basis.problem.in_precision(float))
     allowed = largest_gap(tol, outcome.objective, progress)

@@ -11,9 +11,8 @@ import numpy as np
 from jaxtyping import Float
 
 from softmax_jax.core.problem import Problem
-from softmax_jax.data import passes
 from softmax_jax.data.array_kinds import is_sparse
-from softmax_jax.data.blocks import row_blocks
+from softmax_jax.data.blocks import map_blocks, row_blocks
 from softmax_jax.design.coordinates import Theta
 from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.outcome import Outcome
@@ -49,7 +48,7 @@ def is_underdetermined(train_set: TrainingSet, problem: Problem) -> bool:
         X = design.X[rows]
         return X @ mix if is_sparse(X) else np.nansum(X * mix, axis=1)
 
-    keys = np.column_stack([passes.stacked(sums, design.X)[counted], y])
+    keys = np.column_stack([map_blocks(sums, design.X)[counted], y])
     return len(np.unique(keys, axis=0)) < train_set.width
 
 
