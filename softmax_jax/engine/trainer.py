@@ -93,9 +93,8 @@ class Trainer:
         starts = [np.zeros(first.shape) if guess is None else guess for guess in guesses]
         names = [f"{name}-{number}" for number in range(len(paths))]
         is_wide = solver.wide and solver.second_order and 2 * first.outputs <= WIDE_OUTPUTS
-        may_use_span = solver.uses_row_span and not solver.has_users_code
         with _sharing_cores(first, solver):
-            if may_use_span and (span := Span.of(problems[0])):
+            if solver.uses_row_span and (span := Span.of(problems[0])):
                 spans = itertools.chain([span], map(Span.of, problems[1:]))
                 solvers = itertools.repeat(solver)
                 return list(map(self._path_within, paths, starts, spans, solvers, names))

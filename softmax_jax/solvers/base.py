@@ -47,8 +47,6 @@ class Solver(Pytree):
     descends: ClassVar[bool] = False
     # Whether it gains from running many trials or folds as one `vmap`.
     wide: ClassVar[bool] = True
-    # Whether it gains from solving a ridge problem with few rows in the span of those rows.
-    uses_row_span: ClassVar[bool] = False
     # The smallest `tol` for which float32 products are worth a try on large data.
     float32_tol: ClassVar[float] = float("inf")
     max_iterations: ClassVar[int] = 100_000
@@ -102,6 +100,11 @@ class Solver(Pytree):
         settings = [one for one in vars(self).values() if not isinstance(one, jax.Array)]
         holds_code = any(callable(one) or hasattr(one, "update") for one in settings)
         return holds_code or self.is_users_class
+
+    @property
+    def uses_row_span(self) -> bool:
+        """Whether it gains from solving a ridge problem with few rows in the span of those rows."""
+        return False
 
     def tracing(self, problem: Problem) -> contextlib.AbstractContextManager[Self]:
         """The context in which the loop calls `init` and `step`, and the solver to call them on."""

@@ -17,7 +17,6 @@ class GroupWise(LBFGS):
     """
 
     name = "group-lbfgs"
-    uses_row_span = False
     regularisers = ("prox",)
     float32_tol = 1e-6
     max_iterations = 20_000

@@ -65,7 +65,6 @@ class LBFGS(Solver):
     regularisers = ("smooth",)
     second_order = True
     descends = True
-    uses_row_span = True
     float32_tol = 1e-8
     max_iterations = 5_000
     # Whether a step holds some weights still. That needs the diagonal preconditioner.
@@ -75,6 +74,10 @@ class LBFGS(Solver):
         super().check(problem)
         if self.holds_weights and self.preconditioner not in (None, "diagonal"):
             raise InputError(f"The solver {self.name} takes only the diagonal preconditioner.")
+
+    @property
+    def uses_row_span(self) -> bool:
+        return not (self.holds_weights or self.has_users_code)
 
     def kind(self, problem: Problem) -> str:
         """Which preconditioner to use."""

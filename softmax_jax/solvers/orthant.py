@@ -16,7 +16,6 @@ class OrthantWise(LBFGS):
 
     name = "owlqn"
     handles_l1 = True
-    uses_row_span = False
     float32_tol = 1e-3
     max_iterations = 20_000
     holds_weights = True
