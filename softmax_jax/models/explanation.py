@@ -75,7 +75,7 @@ def _terms(features: Features) -> tuple[list[str], Any]:
 
 
 def _weighted(X: Any, W: Float[np.ndarray, "k n"], outputs: Int[np.ndarray, " b"]) -> Any:
-    """Each entry times its weight for its values row's output."""
+    """Each entry times its weight for the output that is given for its row."""
     weights = W[np.repeat(outputs, np.diff(X.indptr)), X.indices]
     return scipy.sparse.csr_array((X.data * weights, X.indices, X.indptr), X.shape)
 

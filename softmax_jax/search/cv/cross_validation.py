@@ -83,8 +83,8 @@ class CrossValidation:
         are_few = len(design.y) * design.labels.outputs <= MOST_KEPT_OUTPUTS
         self._keeps_outputs = options.tunes_decisions or (for_report and are_few)
         # Only the latest folds are kept, because each design has a matrix of its own.
-        first = _design_key(self.grid, combinations(self.grid)[0])
-        self._latest_folds = {first: Folds(design, self.solver, self.splits)}
+        self._latest_setting: Row = combinations(self.grid)[0]
+        self._latest_folds: Folds | None = Folds(design, self.solver, self.splits)
 
     def settings(self) -> dict[str, Any]:
         """What run.json records."""
@@ -110,7 +110,7 @@ class CrossValidation:
         best, chosen = choices["best"], choices[rule]
         by_label = LabelPenalties.chosen(candidates, chosen, self.grid, rule)
         held = self._held_out(chosen, by_label) if self._keeps_outputs else None
-        self._latest_folds.clear()  # This frees their matrix before the refit makes another.
+        self._latest_folds = None  # This frees their matrix before the refit makes another.
 
         strengths = {name: chosen[name] for name in Strengths._fields if name in chosen}
         data = self.rows if self.options.refit else self.data
@@ -177,11 +177,14 @@ class CrossValidation:
         return rows if is_open else [min(rows, key=self.ranking.key)]
 
     def _folds(self, setting: Row) -> Folds:
-        if (key := _design_key(self.grid, setting)) not in self._latest_folds:
-            self._latest_folds.clear()
+        """The folds under a setting's degree and hyperparameters."""
+        setting = {name: setting[name] for name in self.grid}
+        if self._latest_folds is None or setting != self._latest_setting:
+            self._latest_folds = None  # This frees their matrix before the next is made.
             design = Design(self.rows, self._options_for(setting))
-            self._latest_folds[key] = Folds(design, self.solver, self.splits)
-        return self._latest_folds[key]
+            self._latest_setting = setting
+            self._latest_folds = Folds(design, self.solver, self.splits)
+        return self._latest_folds
 
     def _folds_without_penalty(self, setting: Row) -> Folds:
         """Without a penalty, a polynomial's products may be taken about any centres."""
@@ -250,10 +253,6 @@ class CrossValidation:
         return dataclasses.replace(
             self.options.with_hyperparameters(params), degree=setting["degree"]
         )
-
-
-def _design_key(grid: Grid, setting: Row) -> tuple[Any, ...]:
-    return tuple(setting[name] for name in grid)
 
 
 def _with_comparable_metric(options: CrossValidationOptions, grid: Grid) -> CrossValidationOptions:
