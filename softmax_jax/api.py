@@ -11,7 +11,7 @@ from softmax_jax.declaration import takes
 from softmax_jax.design.held_out import load_data
 from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.trainer import Trainer, training
-from softmax_jax.fitting.fitting import train
+from softmax_jax.fitting.fitting import fit_model
 from softmax_jax.fitting.gradcheck.check import GradientCheck, check_gradient
 from softmax_jax.fitting.methods import design_for_fit, fit_settings
 from softmax_jax.options import (
@@ -44,7 +44,7 @@ def fit(options: FitOptions) -> Result:
 
     def train_model(trainer: Trainer) -> tuple[Result, TrainingSet]:
         train_set = TrainingSet(design, solver)
-        result = train(train_set, strengths, solver, trainer, infer=True)
+        result = fit_model(train_set, strengths, solver, trainer, infer=True)
         return with_decision_rule(result, train_set, solver, trainer), train_set
 
     return _run("fit", train_model, data, fit_settings(design, strengths, solver, options), options)

@@ -27,7 +27,7 @@ from softmax_jax.design.weights import bounds_of, class_weights, feature_groups,
 from softmax_jax.errors import InputError, spelled, within
 from softmax_jax.models.intervals import RATES, Sample
 from softmax_jax.options import TrainingOptions
-from softmax_jax.runs.identity import digest_of
+from softmax_jax.runs.identity import array_digest
 from softmax_jax.runtime.devices import platform_for
 from softmax_jax.runtime.limits import in_bytes, require_memory
 from softmax_jax.runtime.placement import placed
@@ -189,7 +189,7 @@ class Design:
             "start": self.start and self.start.numbers(),
             "bounds": self.bounds and np.array(self.bounds),
         }
-        return {name: digest_of(array) for name, array in arrays.items() if array is not None}
+        return {name: array_digest(array) for name, array in arrays.items() if array is not None}
 
     @property
     def has_gaps(self) -> bool:

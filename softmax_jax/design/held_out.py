@@ -23,7 +23,7 @@ from softmax_jax.data.splits import Cases, holdout, latest
 from softmax_jax.errors import InputError, spelled, within
 from softmax_jax.options import CrossValidationOptions, TrainingOptions
 from softmax_jax.progress import showing_progress
-from softmax_jax.runs.identity import described
+from softmax_jax.runs.identity import as_json
 from softmax_jax.runtime import hosts
 
 FAR = 1.25  # A held-out part that is off its fraction by more than this factor gets a note.
@@ -35,7 +35,7 @@ def load_data(options: TrainingOptions, default_validation: float | None = None)
     `default_validation` is the fraction to hold out if there would otherwise be no validation rows.
     """
     splitting = "test_fraction", "validation_fraction", "split_seed"
-    hosts.require_same(lambda: described(options.settings(*splitting)))
+    hosts.require_same(lambda: as_json(options.settings(*splitting)))
     if options.test is not None and options.split:
         raise InputError(f"Give {spelled('test')} or {spelled('split')}, not both.")
     own = {"weights": options.weights, "groups": options.groups, **options.row_values()}

@@ -20,7 +20,7 @@ PLACES = ("trial", "step", "epoch", "examples")
 BYTES_PER_CELL = 200  # As a Python object, in the result and in its copy for the run folder.
 
 
-class Curves:
+class CurvePlan:
     """What is recorded during training, and at which steps.
 
     Making one refuses a step outside the longest run, and a function that cannot be traced. At

@@ -15,7 +15,7 @@ from softmax_jax.engine.trainer import Trainer
 from softmax_jax.engine.worker import Worker
 from softmax_jax.runtime import threads
 from softmax_jax.runtime.placement import on_device, trial_devices
-from softmax_jax.solvers.loop import Batch, Job, Run, joined, members_of
+from softmax_jax.solvers.loop import Batch, Job, Run, concatenated, members_of
 from softmax_jax.solvers.stopping import Status, highest_sane
 
 
@@ -169,7 +169,7 @@ class EpochRunner:
     def _live_run(self) -> Run:
         """The runs of the live trials, on the host."""
         return members_of(
-            joined([worker.saved() for worker in self._workers]), slice(len(self.live))
+            concatenated([worker.saved() for worker in self._workers]), slice(len(self.live))
         )
 
     def _outcomes(self, run: Run) -> list[Outcome]:

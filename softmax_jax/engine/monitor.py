@@ -12,7 +12,7 @@ from softmax_jax.core.problem import Problem
 from softmax_jax.design.coordinates import Theta
 from softmax_jax.design.design import Design
 from softmax_jax.design.training_set import TrainingSet
-from softmax_jax.engine.curves import Curves
+from softmax_jax.engine.curves import CurvePlan
 from softmax_jax.engine.outcome import FIRST_SCORE, Outcome
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.options import EpochOptions
@@ -43,7 +43,7 @@ class Monitor:
 
     design: Design
     monitored: dict[str, Problem]
-    curves: Curves
+    curves: CurvePlan
 
     @classmethod
     def of(
@@ -54,7 +54,7 @@ class Monitor:
     ) -> "Monitor":
         """A monitor for the runs of some solvers on one training set."""
         design = train_set.design
-        return cls(design, monitored, Curves(design, monitored, train_set.unpenalised, solvers))
+        return cls(design, monitored, CurvePlan(design, monitored, train_set.unpenalised, solvers))
 
     def __post_init__(self) -> None:
         if self.options.epoch == "best" and "validation" not in self.monitored:

@@ -9,7 +9,7 @@ from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.trainer import training
 from softmax_jax.errors import InputError
 from softmax_jax.estimators.base import Classifier, Linear, Regressor, as_estimator
-from softmax_jax.fitting.fitting import train
+from softmax_jax.fitting.fitting import fit_model
 from softmax_jax.fitting.methods import check_params, design_for_fit, fingerprinted, path_solver
 from softmax_jax.fitting.path import automatic_path, fit_path
 from softmax_jax.options import FitOptions
@@ -39,7 +39,7 @@ class Single(Linear):
             require_held_out_rows(design, solver)
             train_set = TrainingSet(design, solver)
             with training(type(self).__name__, options) as trainer:
-                result = train(train_set, strengths, solver, trainer, start)
+                result = fit_model(train_set, strengths, solver, trainer, start)
                 return self._adopt(with_decision_rule(result, train_set, solver, trainer))
 
     def path(

@@ -67,7 +67,7 @@ def _no_minimum(reason: str) -> str:
     )
 
 
-def train(
+def fit_model(
     train_set: TrainingSet,
     strengths: Strengths,
     solver: Solver | None,

@@ -24,7 +24,7 @@ from softmax_jax.options import (
 from softmax_jax.runs.fields import RESULT_NAMES
 from softmax_jax.runs.identity import code_hash
 from softmax_jax.solvers import Solver, StochasticSolver
-from softmax_jax.solvers.settings import OF_EPOCHS, made, refuse_idle_rates, require_read
+from softmax_jax.solvers.settings import OF_EPOCHS, make_solver, refuse_idle_rates, require_read
 
 SOLVER_OPTIONS = ("backtracking", "lr", "batch_size", "sampling", *sorted(OF_EPOCHS))
 # Tables have columns of these names, and of the names of a result's fields.
@@ -75,7 +75,7 @@ def fit_solver(options: FitOptions) -> Solver | None:
     """The solver that the options ask for. None stands for the automatic choice."""
     given = {name: getattr(options, name) for name in SOLVER_OPTIONS}
     given = {name: v for name, v in given.items() if v is not None and v is not False}
-    solver = made(options.solver, given)
+    solver = make_solver(options.solver, given)
     solver = solver and solver.with_params(options.hyperparameters)
     if not isinstance(solver, StochasticSolver):
         for name in filter(options.is_set, ("epoch", "callback", "record", "record_at")):
@@ -99,7 +99,7 @@ def fit_solver(options: FitOptions) -> Solver | None:
 
 def path_solver(options: ToleranceOptions) -> Solver | None:
     """As `fit_solver`, but only one that solves to a tolerance."""
-    if isinstance(solver := made(options.solver, {}), StochasticSolver):
+    if isinstance(solver := make_solver(options.solver, {}), StochasticSolver):
         raise InputError(
             f"Paths and cross-validation solve to the optimum, which {solver.name} does not. Use "
             f"{spelled('solver', 'auto')}, or sweep."

@@ -13,7 +13,7 @@ from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.outcome import Outcome
 from softmax_jax.engine.trainer import Trainer
 from softmax_jax.errors import POSITIVE, InputError, spelled, within
-from softmax_jax.fitting.fitting import result_of, train
+from softmax_jax.fitting.fitting import fit_model, result_of
 from softmax_jax.fitting.unpenalised import least_norm
 from softmax_jax.runs.checkpoints import Checkpoints
 from softmax_jax.runs.result import Result
@@ -122,7 +122,8 @@ def fit_path(
         for strengths, (method, (outcome,)) in zip(penalised, solved, strict=True)
     }
     return [
-        results.get(strengths) or train(train_set, strengths, solver, trainer) for strengths in path
+        results.get(strengths) or fit_model(train_set, strengths, solver, trainer)
+        for strengths in path
     ]
 
 

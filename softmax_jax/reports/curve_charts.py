@@ -9,11 +9,11 @@ from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 
 from softmax_jax.reports import style
-from softmax_jax.reports.lines import Curves
+from softmax_jax.reports.lines import RunCurves
 from softmax_jax.reports.style import COLOURS, GREY, MOST_HOVER_POINTS, Chart, plain_text, values_of
 from softmax_jax.reports.swept import SWEPT
 from softmax_jax.runs.result import Result, Table
-from softmax_jax.runs.wording import ROWS, described, heading, shown, title
+from softmax_jax.runs.wording import ROWS, heading, row_text, shown, title
 
 NAMED_CURVES, GREY_CURVES, MOST_RECORDED = 5, 200, 12
 TALLEST_CURVE = 5  # Times the largest final loss of the settings in colour.
@@ -25,7 +25,7 @@ def learning_curves(result: Result) -> Chart | None:
     if result.run["kind"] != "sweep" or result.model is None:
         return None
     rows, unit = _losses_and_unit(result)
-    curves = Curves.of(result, rows)
+    curves = RunCurves.of(result, rows)
     if not curves.settings:
         return None
     chart, ax = Chart.blank(f"{title(curves.loss)} by {unit}", "")
@@ -62,7 +62,7 @@ def recorded(result: Result) -> dict[str, Chart]:
     """A chart for each of the first numbers that the user recorded. Arrays get none."""
     if not (names := result.details.get("recorded")) or not result.curves:
         return {}
-    curves, unit, charts = Curves.of(result, result.curves), _losses_and_unit(result)[1], {}
+    curves, unit, charts = RunCurves.of(result, result.curves), _losses_and_unit(result)[1], {}
     numbers = [name for name in names if curves.is_number(name)]
     for place, name in enumerate(numbers[:MOST_RECORDED]):
         chart, ax = Chart.blank(f"Recorded {plain_text(name, 50)} by {unit}", "", left=0.9)
@@ -93,7 +93,7 @@ def _progress_axis(ax: Axes, unit: str, xs: np.ndarray) -> None:
 
 
 def _plot_settings(
-    chart: Chart, ax: Axes, curves: Curves, unit: str, y: str, is_loss: bool = False
+    chart: Chart, ax: Axes, curves: RunCurves, unit: str, y: str, is_loss: bool = False
 ) -> None:
     """Draw `y` for the settings that did not diverge, and write the caption."""
     settings = [row for row in curves.settings if row["status"] != "diverged"] or curves.settings
@@ -104,7 +104,7 @@ def _plot_settings(
     keys, points, texts = curves.varied or [key for key in SWEPT[:2] if key in curves.keys], [], []
     brief = len(keys) > 2  # The legend's title then names the settings.
     for place, line in enumerate(named):
-        name = described(line.setting, *keys)
+        name = row_text(line.setting, *keys)
         label = ", ".join(shown(key, line.setting[key]) for key in keys) if brief else name
         width, marker = 2.4 if place == 0 else 1.4, "o" if len(line.xs) <= 20 else ""
         line.draw(

@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 
 from softmax_jax.errors import InputError, one_of, spelled
 from softmax_jax.reports import palette
-from softmax_jax.reports.lines import Curves, Line
+from softmax_jax.reports.lines import Line, RunCurves
 from softmax_jax.reports.style import GREY, plain_text
 from softmax_jax.reports.swept import in_order, numbers_among, value_labels
 from softmax_jax.runs.files import load_run
@@ -28,7 +28,7 @@ MOST_SETTINGS = 2  # With more, a label is shortened.
 
 
 @dataclasses.dataclass
-class Entry:
+class LabelledLine:
     """A line, and what its label is made of.
 
     Attributes:
@@ -119,9 +119,9 @@ def plot_curves(
     return ax
 
 
-def _curves_of(run: Any, each_seed: bool) -> Curves:
+def _curves_of(run: Any, each_seed: bool) -> RunCurves:
     if isinstance(run, Mapping):
-        return Curves.of_arrays(run)
+        return RunCurves.of_arrays(run)
     if not isinstance(run, Result):
         raise InputError(
             "plot_curves takes results, run folders, or the curves that train returns second, each "
@@ -133,10 +133,10 @@ def _curves_of(run: Any, each_seed: bool) -> Curves:
             f"{spelled('solver', 'sgd')}, unless an earlier release made it. For the charts of "
             "any other run, use sj.figures."
         )
-    return Curves.of(run, run.curves, each_seed)
+    return RunCurves.of(run, run.curves, each_seed)
 
 
-def _checked(runs: list[Curves], x: str, y: str | None, by: list[Any]) -> str:
+def _checked(runs: list[RunCurves], x: str, y: str | None, by: list[Any]) -> str:
     """Refuse what some run cannot draw, and return `y` or its default."""
     shared = [name for name in runs[0].columns if all(name in run.columns for run in runs)]
     if not (numbers := [name for name in shared if name not in PROGRESS]):
@@ -164,7 +164,7 @@ def _checked(runs: list[Curves], x: str, y: str | None, by: list[Any]) -> str:
     return y
 
 
-def _run_names(loaded: list[Any], runs: list[Curves], by: list[str], labels: Any) -> list[str]:
+def _run_names(loaded: list[Any], runs: list[RunCurves], by: list[str], labels: Any) -> list[str]:
     """The user's labels, or else what tells the runs apart: folders, settings or numbers."""
     if labels is not None:
         names = list(labels) if np.iterable(labels) and not isinstance(labels, str) else [labels]
@@ -190,7 +190,9 @@ def _run_names(loaded: list[Any], runs: list[Curves], by: list[str], labels: Any
     return [f"run {number + 1}" for number in range(len(runs))]
 
 
-def _entries(runs: list[Curves], names: list[str], x: str, y: str, by: list[str]) -> list[Entry]:
+def _entries(
+    runs: list[RunCurves], names: list[str], x: str, y: str, by: list[str]
+) -> list[LabelledLine]:
     """The lines of each run, in the order of their settings' values."""
     rows = [setting for run in runs for setting in run.settings]
     known = {key for run in runs for key in run.keys}
@@ -200,7 +202,7 @@ def _entries(runs: list[Curves], names: list[str], x: str, y: str, by: list[str]
     for run, name in zip(runs, names, strict=True):
         keys = by or run.varied
         tuned = [key for key in run.varied if key not in keys]
-        best: dict[tuple[int, ...], Entry] = {}
+        best: dict[tuple[int, ...], LabelledLine] = {}
         for setting in run.settings:
             if (place := tuple(places[key][setting.get(key)] for key in keys)) in best:
                 continue
@@ -213,7 +215,7 @@ def _entries(runs: list[Curves], names: list[str], x: str, y: str, by: list[str]
             if setting["status"] in ("diverged", "pruned"):
                 remarks.append(setting["status"])
             run_name = name if name or own else _heading(y)
-            best[place] = Entry(run.line(setting, x, y), run_name, len(best), own, remarks)
+            best[place] = LabelledLine(run.line(setting, x, y), run_name, len(best), own, remarks)
         entries += [best[place] for place in sorted(best)]
     return entries
 
@@ -231,7 +233,7 @@ def _heading(key: str) -> str:
     return plain_text(heading(key).strip(), 50)
 
 
-def _label_axes(ax: Axes, run: Curves, x: str, y: str) -> bool:
+def _label_axes(ax: Axes, run: RunCurves, x: str, y: str) -> bool:
     """Name the axes unless the user has. Say whether an earlier call drew another curve there."""
     ax.set_xlabel(ax.get_xlabel() or x)
     drawn = ax.get_ylabel().split(", ") if ax.get_ylabel() else []
@@ -240,7 +242,7 @@ def _label_axes(ax: Axes, run: Curves, x: str, y: str) -> bool:
     return ours and bool(set(drawn) - {_heading(y)})
 
 
-def _ceiling(entries: list[Entry]) -> float:
+def _ceiling(entries: list[LabelledLine]) -> float:
     """How high a loss may stretch the axes, given the usual start, the ends and the best lines."""
     means = [
         (e.rank, e.line.mean[np.isfinite(e.line.mean)]) for e in entries if not e.line.diverged
@@ -252,7 +254,7 @@ def _ceiling(entries: list[Entry]) -> float:
     return TALLEST_SPIKE * highest if highest > 0 else np.inf
 
 
-def _draw_in_order(ax: Axes, entries: list[Entry], scaling: bool) -> bool:
+def _draw_in_order(ax: Axes, entries: list[LabelledLine], scaling: bool) -> bool:
     """Colour lines by a numeric setting and dash them by the rest. Say whether that can be done."""
     everywhere = [key for key in entries[0].names if all(key in e.names for e in entries)]
     values = {key: in_order(e.line.setting.get(key) for e in entries) for key in everywhere}
@@ -278,7 +280,7 @@ def _draw_in_order(ax: Axes, entries: list[Entry], scaling: bool) -> bool:
     return True
 
 
-def _draw_best(ax: Axes, entries: list[Entry], scaling: bool) -> None:
+def _draw_best(ax: Axes, entries: list[LabelledLine], scaling: bool) -> None:
     """Give each line a colour of its own. Of too many, only each run's best ones get one."""
     each = len(entries)
     if each > MOST_NAMED:
@@ -293,7 +295,7 @@ def _draw_best(ax: Axes, entries: list[Entry], scaling: bool) -> None:
         ax.add_artist(Line2D([], [], label=f"{len(others):,} other settings", **grey))
 
 
-def _draw(ax: Axes, entry: Entry, scaling: bool, named: bool, **look: Any) -> None:
+def _draw(ax: Axes, entry: LabelledLine, scaling: bool, named: bool, **look: Any) -> None:
     """`scaling` says whether something has not diverged, and so can set the limits."""
     label = entry.label if named else f"_{entry.label}"
     entry.line.draw(ax, scales=not (scaling and entry.line.diverged), label=label, **look)

@@ -52,7 +52,7 @@ class Line:
 
 
 @dataclasses.dataclass
-class Curves:
+class RunCurves:
     """What a run noted during training.
 
     Attributes:
@@ -66,7 +66,7 @@ class Curves:
     trials: dict[tuple[Any, ...], list[Table]]
 
     @classmethod
-    def of(cls, result: Result, rows: Table, each_seed: bool = False) -> "Curves":
+    def of(cls, result: Result, rows: Table, each_seed: bool = False) -> "RunCurves":
         """From a result's `curves` or `history`. With `each_seed`, the seed counts as a setting."""
         if result.run["kind"] != "sweep":
             options = result.run["settings"]
@@ -86,7 +86,7 @@ class Curves:
         return cls(keys, [row for row in settings if tuple(map(row.get, keys)) in trials], trials)
 
     @classmethod
-    def of_arrays(cls, arrays: Mapping[str, Any]) -> "Curves":
+    def of_arrays(cls, arrays: Mapping[str, Any]) -> "RunCurves":
         """From what `train` returns, perhaps with a leading axis of seeds."""
         if "step" not in arrays or np.ndim(arrays["step"]) not in (1, 2):
             raise InputError(

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from softmax_jax.reports import style
 from softmax_jax.reports.style import GREY, Chart, line_style, plain_text, values_of
 from softmax_jax.runs.result import Result, Table
-from softmax_jax.runs.wording import described, heading, is_rate, settings_text, title
+from softmax_jax.runs.wording import heading, is_rate, row_text, settings_text, title
 
 # The name, marker and marker size of each rule's choice.
 RULES = {"best": ("best score", "*", 15), "1se": ("one-standard-error rule", "D", 9)}
@@ -53,7 +53,7 @@ def validation_curve(result: Result) -> Chart | None:
         style.percentages(ax.yaxis)
     ax.set_ylabel(heading(metric))
     ax.legend(loc="best", frameon=True, edgecolor="none", framealpha=0.9)
-    texts = [described(row, *result.summary["best"], metric) for row in ranking]
+    texts = [row_text(row, *result.summary["best"], metric) for row in ranking]
     chart.hover(ax, [(place(_strength(row)), row[metric]) for row in ranking], texts)
     return chart
 

@@ -15,7 +15,7 @@ from softmax_jax.reports import style
 from softmax_jax.reports.style import COLOURS, GREY, Chart, plain_text, values_of
 from softmax_jax.reports.swept import axes_of, in_order, numbers_among, value_labels, varied
 from softmax_jax.runs.result import Result, Row, Table
-from softmax_jax.runs.wording import described, heading, is_rate, title
+from softmax_jax.runs.wording import heading, is_rate, row_text, title
 
 HEAT_MAPS = ("heat_map", "second_heat_map", "third_heat_map")
 MOST_DOTS = 3000
@@ -74,7 +74,7 @@ def _heat_map(result: Result, keys: list[str], across: str, down: str) -> Chart:
         outline = Rectangle(corner, 1, 1, fill=False, ec=COLOURS[1], lw=2.5, clip_on=False)
         ax.add_patch(outline).set_zorder(3)
     ax.set(xlabel=plain_text(heading(across), 60), ylabel=plain_text(heading(down), 40))
-    texts = [described(row, *(keys or (across, down)), "status", metric) for row in places.values()]
+    texts = [row_text(row, *(keys or (across, down)), "status", metric) for row in places.values()]
     chart.hover(ax, list(places), texts, (1, 1))
     return chart
 
@@ -211,7 +211,7 @@ def _plot_axis(chart: Chart, ax: Axes, result: Result, key: str) -> None:
     low, high = ax.get_ylim()
     told = dots[: style.MOST_HOVER_POINTS] if continuous else filter(None, best.values())
     seen, keys = [row for row in told if low <= row[metric] <= high], _varied(result)
-    texts = [described(row, *keys, metric) for row in seen]
+    texts = [row_text(row, *keys, metric) for row in seen]
     chart.hover(ax, [(places[row[key]], row[metric]) for row in seen], texts)
 
 

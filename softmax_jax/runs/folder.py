@@ -33,7 +33,7 @@ from softmax_jax.runs.files import (
     save_result,
     verified_results,
 )
-from softmax_jax.runs.identity import call_text, described
+from softmax_jax.runs.identity import as_json, call_text
 from softmax_jax.runs.release import other_release_note, release_of, this_release
 from softmax_jax.runs.result import Result
 from softmax_jax.runtime import hosts
@@ -126,7 +126,7 @@ def open_folder(
     run: dict[str, Any] = {
         "kind": kind,
         "command": options.command_line or call_text(FUNCTIONS[kind], options),
-        "settings": without_rows(described(settings)),
+        "settings": without_rows(as_json(settings)),
         "data": {"name": data.name, "rows": len(data)},
         "device": device_name(),
     }

@@ -28,28 +28,28 @@ LATER_SETTINGS = {
 }
 
 
-def described(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     """A setting as JSON: functions by name, long arrays by a hash."""
     if isinstance(value, Solver):
         fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.repr}
         for name in fields.keys() & LATER_SETTINGS.keys():
             if fields[name] == LATER_SETTINGS[name]:
                 del fields[name]
-        return {"name": value.name, **described(fields)}
+        return {"name": value.name, **as_json(fields)}
     if isinstance(value, Choice):
         return value.value
     if isinstance(value, Part | optax.GradientTransformation) or callable(value):
         return label(value)
     if isinstance(value, Mapping):
-        return {str(key): described(item) for key, item in value.items()}
+        return {str(key): as_json(item) for key, item in value.items()}
     if isinstance(value, np.ndarray | jax.Array) and value.size > LONG_ARRAY:
-        return digest_of(value)
+        return array_digest(value)
     if isinstance(value, list | tuple):
-        return [described(item) for item in value]
+        return [as_json(item) for item in value]
     return plain(np.asarray(value) if hasattr(value, "__array__") else value)
 
 
-def digest_of(array: Any) -> str:
+def array_digest(array: Any) -> str:
     """A hash of an array's numbers."""
     return hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()
 
@@ -68,7 +68,7 @@ def code_hash(*parts: Part | Solver | None) -> str | None:
     Names would not do: an edited function keeps its name, and every lambda has the same one.
     """
     own = [part for part in parts if part is not None and part.fingerprint is not None]
-    code = [(part.fingerprint, described(getattr(part, "params", None))) for part in own]
+    code = [(part.fingerprint, as_json(getattr(part, "params", None))) for part in own]
     return hashlib.sha256(repr(code).encode()).hexdigest() if own else None
 
 

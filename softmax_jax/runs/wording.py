@@ -76,7 +76,7 @@ def settings_text(settings: dict[str, Any]) -> str:
     return ", ".join(f"{heading(key)} {shown(key, value)}" for key, value in settings.items())
 
 
-def described(row: dict[str, Any], *keys: str) -> str:
+def row_text(row: dict[str, Any], *keys: str) -> str:
     """Some of a row's columns as in `settings_text`, without those that do not apply."""
     return settings_text({key: row[key] for key in keys if row[key] is not None})
 

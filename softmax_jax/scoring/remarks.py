@@ -16,7 +16,7 @@ UNEQUAL_WEIGHTS, NEARLY_ALL = 1.05, 0.9
 def on_data(design: Design) -> list[str]:
     """Leaks, codes among measurements, and held-out rows that are training rows too."""
     data, labels, notes = design.data, design.labels, []
-    if (table := named.as_table(data)) is not None:
+    if (table := named.with_named_columns(data)) is not None:
         y = design.y if len(table) == len(data) else labels.encode(table)
         notes += leaks.leak_notes(table, labels, y) + missing_codes.code_notes(table, labels, y)
     for name, part in data.held_out.items():

@@ -17,7 +17,7 @@ from softmax_jax.runs.out_of_fold import OutOfFold
 from softmax_jax.runs.result import Result
 from softmax_jax.runtime.limits import require_memory
 from softmax_jax.search.fold_fits import Folds, HeldOut, level
-from softmax_jax.search.folds import DEFAULT_FOLDS, made_splits
+from softmax_jax.search.folds import DEFAULT_FOLDS, make_splits
 from softmax_jax.solvers import Solver, StochasticSolver
 
 BYTES_PER_OUTPUT = 64  # The memory that fitting a calibration takes.
@@ -47,7 +47,7 @@ def with_decision_rule(
         model = _tuned(model, options, H, *design.known_rows(rows))
         return result.adding(model=model, decided_on="validation")
     notes: list[str] = []
-    folds = Folds(design, solver, made_splits(design.data, options, DEFAULT_FOLDS, 0, notes))
+    folds = Folds(design, solver, make_splits(design.data, options, DEFAULT_FOLDS, 0, notes))
     path = [Strengths.of(result.summary)]
     fits = folds.solve(path, lambda fold: fold.train_set.theta(model), trainer, "out-of-fold")
     held = HeldOut.pooled([fold.held_out(outcome.theta) for fold, (outcome,) in fits])

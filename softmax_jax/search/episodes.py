@@ -52,7 +52,7 @@ class FewShot:
         return all(row["status"] == "converged" for row in self.episodes)
 
     def __repr__(self) -> str:
-        each = (wording.described(row, "shots", "l2", "test_error") for row in self.means)
+        each = (wording.row_text(row, "shots", "l2", "test_error") for row in self.means)
         return f"<FewShot: {'; '.join(each)}>"
 
 

@@ -74,7 +74,7 @@ def rows_and_splits(
         )
     if isinstance(folds, int | np.integer | None):
         count = DEFAULT_FOLDS if folds is None else int(folds)
-        return rows, made_splits(rows, options, count, options.seed, notes)
+        return rows, make_splits(rows, options, count, options.seed, notes)
     pairs = list(folds) if isinstance(folds, Iterable) else []
     require_aligned_masks(options.data, pairs)
     return rows, _without_unseen(_own_splits(rows, pairs), rows, strata(rows, kind), notes)
@@ -118,7 +118,7 @@ def _with_validation_rows(data: Dataset, kind: TargetKind | None, notes: list[st
     )
 
 
-def made_splits(
+def make_splits(
     data: Dataset, options: TrainingOptions, folds: int, seed: int, notes: list[str]
 ) -> list[Split]:
     """Folds in the order of time if the rows have one, and otherwise stratified folds."""

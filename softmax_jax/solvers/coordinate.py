@@ -12,7 +12,7 @@ from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.errors import InputError
 from softmax_jax.solvers.base import Solver
-from softmax_jax.solvers.quadratic import descend, padded
+from softmax_jax.solvers.quadratic import descend, padded_size
 from softmax_jax.solvers.state import State
 
 MOST_FEATURES = 8_000
@@ -51,7 +51,7 @@ class CoordinateDescent(Solver):
             )
 
     def init(self, problem: Problem, theta: Theta) -> State:
-        size = padded(theta.shape[1])
+        size = padded_size(theta.shape[1])
         zeros = (jnp.zeros(shape, theta.dtype) for shape in ((), theta.shape, (size, size)))
         return State.at(theta, curvature=_quadratic(*zeros)).replace(stale=jnp.bool_(True))
 
@@ -60,7 +60,7 @@ class CoordinateDescent(Solver):
 
     def refresh(self, problem: Problem, state: State) -> State:
         zero, d = jnp.zeros_like(state.theta), problem.shape[1]
-        gram = jnp.pad(hessian(problem, zero, jnp.arange(d)), (0, padded(d) - d))
+        gram = jnp.pad(hessian(problem, zero, jnp.arange(d)), (0, padded_size(d) - d))
         built = _quadratic(*problem.loss_and_gradient(zero), gram)
         state = state.replace(curvature=built, passes=state.passes + 2)
         return self._at(problem, state, state.theta)

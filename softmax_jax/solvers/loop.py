@@ -120,7 +120,7 @@ def members_of(run: Run, index: Any) -> Run:
     )
 
 
-def joined(runs: Sequence[Run]) -> Run:
+def concatenated(runs: Sequence[Run]) -> Run:
     """The runs of several batches at the same step as one, on the host."""
 
     def stacked(*leaves: Any) -> Any:

@@ -15,7 +15,7 @@ from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import static
 from softmax_jax.solvers.base import Solver, inverse_within
 from softmax_jax.solvers.line_search import backtrack
-from softmax_jax.solvers.quadratic import descend, padded
+from softmax_jax.solvers.quadratic import descend, padded_size
 from softmax_jax.solvers.state import State
 
 LEAST_NEWCOMERS = 64
@@ -26,7 +26,7 @@ MOST_CAPACITY = 8192
 SMALL = 256  # Up to this many unknowns, the working set is all of them.
 
 
-class Model(NamedTuple):
+class QuadraticModel(NamedTuple):
     """The Hessian on the working set, which is the first `used` of `entries`."""
 
     entries: Int[Array, " s"]
@@ -69,9 +69,9 @@ class ProximalNewton(Solver):
         return min(math.prod(problem.shape), self.capacity)
 
     def init(self, problem: Problem, theta: Theta) -> State:
-        size, zero = padded(min(theta.size, self.capacity)), jnp.int32(0)
+        size, zero = padded_size(min(theta.size, self.capacity)), jnp.int32(0)
         H = jnp.zeros((size, size), _model_dtype(problem))
-        return State.at(theta, Model(jnp.zeros(size, jnp.int32), zero, H, zero))
+        return State.at(theta, QuadraticModel(jnp.zeros(size, jnp.int32), zero, H, zero))
 
     def refresh(self, problem: Problem, state: State) -> State:
         entries, count = self._working_set(problem, state)
@@ -85,7 +85,9 @@ class ProximalNewton(Solver):
             whole = hessian_diagonal(rough, state.theta.astype(dtype)).ravel()[entries]
             damping += jnp.maximum(0.8 * whole - jnp.diag(H), 0)
         H = jnp.where(used & used[:, None], H + jnp.diag(damping.astype(H.dtype)), 0)
-        return state.replace(memory=Model(entries, count, H, jnp.int32(0)), passes=state.passes + 1)
+        return state.replace(
+            memory=QuadraticModel(entries, count, H, jnp.int32(0)), passes=state.passes + 1
+        )
 
     def step(self, problem: Problem, state: State) -> State:
         penalty, (entries, count, H, slow_steps) = problem.theta_penalty, state.memory
@@ -108,7 +110,7 @@ class ProximalNewton(Solver):
         outgrown = after.sum() > 2 * inside(after).sum()
         H = _bfgs_update(H, inside(moved.theta) - w, slopes(moved) - slopes(state))
         stale = outgrown | (slow_steps >= (1 if state.theta.size <= SMALL else 3)) | (count == 0)
-        return moved.replace(memory=Model(entries, count, H, slow_steps), stale=stale)
+        return moved.replace(memory=QuadraticModel(entries, count, H, slow_steps), stale=stale)
 
     def inverse_curvature(
         self, problem: Problem, state: State, moving: Bool[Array, "k d"]

@@ -21,7 +21,7 @@ CG_STEPS = 18
 REDUCTION, MOST_ROUNDS = 0.02, 40  # A step shrinks the slope by this factor, or takes these rounds.
 
 
-def padded(size: int) -> int:
+def padded_size(size: int) -> int:
     """The least length from `size` up that `descend` accepts."""
     return size if size <= TILE else size + -size % TILE
 

@@ -16,7 +16,7 @@ READERS = {
 }
 
 
-def made(solver: Any, settings: dict[str, Any]) -> Solver | None:
+def make_solver(solver: Any, settings: dict[str, Any]) -> Solver | None:
     """A solver from its name or class and some settings, or a solver object as it is.
 
     "auto" with a setting of SGD's is SGD, and "gd" with one is SGD on the full batch.

@@ -10,7 +10,7 @@ import softmax_jax as sj
 from softmax_jax.core.matrix.block import Block
 from softmax_jax.core.matrix.rows import Matrix
 from softmax_jax.solvers.preconditioners.choice import KINDS, best_kind, empty
-from softmax_jax.solvers.preconditioners.kept_rows import LEAST_KEPT, Candidates
+from softmax_jax.solvers.preconditioners.kept_rows import LEAST_KEPT, CurvedRows
 from softmax_jax.solvers.preconditioners.shared import MIXING, REST_SHARE
 from tests.samples import classes, objective, peer
 
@@ -68,7 +68,7 @@ def test_the_centred_diagonal_is_that_of_the_rows_about_their_weighted_mean(x64)
 def test_slots_find_nearly_all_the_curvature_of_the_most_curved_rows():
     weights = np.random.default_rng(0).lognormal(0, 3, (4, 4096)).astype(np.float32)
     one, other = (
-        Candidates.of(Block(None, None, None, first=first), weights[:, first : first + 2048], 64)
+        CurvedRows.of(Block(None, None, None, first=first), weights[:, first : first + 2048], 64)
         for first in (0, 2048)
     )
     kept, rows = one.joined(other).best(64)

@@ -18,7 +18,7 @@ Columns = Float[Array, "outputs b"]  # A number per output, in a column for each
 SAMPLING_ROUNDS = 12  # Each brings the expected size of a sample nearer to the wanted one.
 
 
-class Sample(NamedTuple):
+class RowSample(NamedTuple):
     """`size` rows of a block and the factors that keep their sums unbiased, padded with zeros."""
 
     rows: Int[Array, " b"]
@@ -120,7 +120,7 @@ class Block(NamedTuple):
             return self.X.pull_back(of_weights, squared), G.sum(axis=1)
         return products.backward(of_weights, self.X**2 if squared else self.X), G.sum(axis=1)
 
-    def sample(self, importance: Float[Array, " b"], wanted: Any) -> Sample:
+    def sample(self, importance: Float[Array, " b"], wanted: Any) -> RowSample:
         """About `wanted` rows, each drawn with a chance that follows its importance.
 
         The most important rows are certain to be drawn.
@@ -138,7 +138,7 @@ class Block(NamedTuple):
         rows, ends = jnp.arange(len(chance), dtype=jnp.int32), jnp.cumsum(is_drawn, dtype=jnp.int32)
         places = jnp.where(is_drawn, ends - 1, len(rows))
         drawn = jnp.zeros_like(rows).at[places].set(rows, mode="drop")
-        return Sample(drawn, jnp.where(rows < ends[-1], 1 / chance[drawn], 0), ends[-1])
+        return RowSample(drawn, jnp.where(rows < ends[-1], 1 / chance[drawn], 0), ends[-1])
 
     def columns(self, which: Int[Array, " s"]) -> Float[Array, "b s"]:
         """Some columns, dense. Those past the last feature are the intercepts' columns of ones."""

@@ -12,7 +12,7 @@ from softmax_jax.runtime import hosts
 MOST_STREAMED_CELLS = 5_000_000
 
 
-def as_table(data: Dataset) -> Dataset | None:
+def with_named_columns(data: Dataset) -> Dataset | None:
     """The data with named columns, if it has any. Of a large streamed table it is a sample."""
     if is_table(data.X) or data.names is None or hosts.several():
         return data if is_table(data.X) else None

@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from softmax_jax.data.blocks import spaced_rows
 from softmax_jax.data.checks.missing_codes import codes_among, looks_like_code
-from softmax_jax.data.checks.named import as_table
+from softmax_jax.data.checks.named import with_named_columns
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features.features import Features
 from softmax_jax.data.features.typed_columns import TypedColumns
@@ -44,7 +44,7 @@ class Profile:
     @classmethod
     def of(cls, data: Dataset, features: Features) -> "Profile | None":
         """The profile of some rows, if they are a table of these features."""
-        typed = TypedColumns.of((as_table(data) or data).X, features.columns)
+        typed = TypedColumns.of((with_named_columns(data) or data).X, features.columns)
         return None if typed is None else cls._of_columns(typed)
 
     @classmethod
@@ -64,7 +64,7 @@ class Profile:
 
     def notes(self, data: Dataset, features: Features) -> list[str]:
         """Notes on columns that are newly empty, or far outside their training range."""
-        table = as_table(data) or data
+        table = with_named_columns(data) or data
         if (typed := TypedColumns.of(table.X, features.columns)) is None:
             return []
         now = self._of_columns(typed)

@@ -92,7 +92,7 @@ def _of_total_width(sample: pa.Table, columns: list[str], width: int) -> list[st
     return choices[0] if len(choices) == 1 else None
 
 
-def as_table(
+def with_table(
     table: pa.Table, rows: pd.Index, source: str, reading: Reading, like: Features | None
 ) -> Dataset:
     """A data set whose X is an ordinary table. `rows` numbers its rows for messages.

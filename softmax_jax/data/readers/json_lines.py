@@ -32,7 +32,7 @@ def read_json_lines(path: Path, reading: Reading, like: Features | None) -> Data
         )
     columns, notes = columnar.vector_features(table, roles, reading, like, source)
     if not columns:
-        return columnar.as_table(table, lines, source, reading, like)
+        return columnar.with_table(table, lines, source, reading, like)
     dtype = vectors.number_type([table.schema.field(name) for name in columns])
     parts = []
     for name in columns:

@@ -171,7 +171,9 @@ def _as_matrices(
 def _as_tables(parts: ShardsBySplit, reading: Reading, like: Features | None) -> list[Dataset]:
     results = []
     for part in parts.values():
-        data = columnar.as_table(part.read(part.schema.names), part.rows, part.name, reading, like)
+        data = columnar.with_table(
+            part.read(part.schema.names), part.rows, part.name, reading, like
+        )
         results.append(data)
         if like is None and len(parts) > 1 and data.schema.kinds:
             like = Features.learn(data.replace(conventions=data.conventions.updated(reading)))

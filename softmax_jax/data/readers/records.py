@@ -82,7 +82,7 @@ class Dialect(NamedTuple):
 
     def first_records(self, text: str) -> list[Record]:
         """Enough records to show the layout of the text."""
-        return list(itertools.islice(self.records(text), sample_size(text)))
+        return list(itertools.islice(self.records(text), rows_to_examine(text)))
 
     def split(self, line: str) -> list[str]:
         """A line's cells, with quotation marks as ordinary characters."""
@@ -104,7 +104,7 @@ class Dialect(NamedTuple):
         return Record(line, cells, written, unclosed)
 
 
-def sample_size(text: str) -> int:
+def rows_to_examine(text: str) -> int:
     """How many rows are examined to find a file's layout. Fewer are taken if they are very long."""
     lines = max(text.count(end, 0, SAMPLE_CHARACTERS) for end in "\n\r")
     return min(max(lines + 1, MIN_SAMPLE_ROWS), SAMPLE_ROWS)

@@ -28,7 +28,7 @@ def find_separator(text: str, reading: Reading, like: Features | None) -> str:
         separator: [record.cells for record in Dialect(separator).first_records(text)]
         for separator in SEPARATORS
     }
-    first_lines = itertools.islice(re.finditer(r"[^\r\n]+", text), records.sample_size(text))
+    first_lines = itertools.islice(re.finditer(r"[^\r\n]+", text), records.rows_to_examine(text))
     lines = [line for match in first_lines if not (line := match.group()).isspace()]
     # Commas that only ever stand between digits may be decimal marks, so they lose a tie.
     decimal = _only_decimal_commas(lines)

@@ -16,7 +16,7 @@ PLOTTED_TERMS = 10
 PLOTTED_TOL = 1e-4  # No chart could show a smaller gap.
 
 
-def through(
+def refitted(
     model: Model,
     means: dict[Strengths, Model],
     chosen: Strengths,

@@ -15,7 +15,7 @@ from softmax_jax.design.held_out import weight_kind_decides_splits
 from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.trainer import Trainer
 from softmax_jax.errors import one_of, spelled
-from softmax_jax.fitting.fitting import train
+from softmax_jax.fitting.fitting import fit_model
 from softmax_jax.fitting.inference.standard_errors import NO_ERRORS
 from softmax_jax.fitting.methods import check_params, fingerprinted, path_solver, refuse_weight_kind
 from softmax_jax.models.intervals import Sample
@@ -209,7 +209,7 @@ class CrossValidation:
         strengths, start = Strengths.of(chosen), self.candidates.of(chosen).model
         infer = self.for_report and self._is_one_unpenalised_model()
         trainer.expect(1)
-        result = train(final, strengths, self.solver, trainer, start, infer)
+        result = fit_model(final, strengths, self.solver, trainer, start, infer)
         if self.for_report and not infer and not any(strengths) and final.design.has_likelihood:
             result = result.noting(
                 f"{NO_ERRORS} the same rows chose this model, which makes its effects look surer "
@@ -229,7 +229,7 @@ class CrossValidation:
         models = {Strengths.of(row): self.candidates.of(row).model for row in rows}
         point = Strengths.of(chosen)
         if model is not None and any(point) and self.options.refit:
-            return coefficient_path.through(model, models, point, final, self.solver, trainer)
+            return coefficient_path.refitted(model, models, point, final, self.solver, trainer)
         # Without a penalty or a refit, the final model may have other features than the folds.
         return coefficient_path.plotted(models, point, Design(self.rows, self._options_for(chosen)))
 

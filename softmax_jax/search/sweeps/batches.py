@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from softmax_jax.design.training_set import TrainingSet
-from softmax_jax.engine.curves import Curves
+from softmax_jax.engine.curves import CurvePlan
 from softmax_jax.engine.programs import OUTPUT_COPIES
 from softmax_jax.runs.result import Table
 from softmax_jax.runtime.placement import batch_budget
@@ -50,7 +50,7 @@ class TrialGroup(NamedTuple):
         return f"trial-{numbers[0]}-{digest.hexdigest()[:16]}"
 
 
-def parts(group: TrialGroup, train_set: TrainingSet, curves: Curves) -> list[TrialGroup]:
+def split_to_fit(group: TrialGroup, train_set: TrainingSet, curves: CurvePlan) -> list[TrialGroup]:
     """The group in equal parts that fit in memory. Pruning needs all seeds of a setting at once."""
     is_pruned = bool(group.rungs) or group.last_epoch is not None
     seeds = [group.trials] if is_pruned else [[own] for own in group.trials]

@@ -17,7 +17,7 @@ from softmax_jax.runs.folder import GROWING_LISTS, finished_sweep
 from softmax_jax.runs.result import Result, Row, Table
 from softmax_jax.search.grid import axis, param_axes
 from softmax_jax.search.sweeps.labels import NOTHING, labelled
-from softmax_jax.search.sweeps.settings import Axes, rates_by_label, seeds_of, stochastic
+from softmax_jax.search.sweeps.settings import Axes, rates_by_label, seeds_of, sweep_solver
 from softmax_jax.search.sweeps.trials import BUDGETS, LABELLED, listed_trials
 from softmax_jax.solvers import SGD
 from softmax_jax.solvers.settings import optimizer_for
@@ -164,7 +164,7 @@ def _by_label(
 
 def _optimizers_and_rates(options: SweepOptions, earlier: dict[str, list[Any]]) -> dict[str, Any]:
     solvers = labelled("solver", options.solver or "sgd")
-    others = [name for name, given in solvers.items() if not isinstance(stochastic(given), SGD)]
+    others = [name for name, given in solvers.items() if not isinstance(sweep_solver(given), SGD)]
     optimizers: dict[str, Any] = dict.fromkeys(name for name in earlier if name not in others)
     changes = {}
     if "sgd" in solvers.values() or options.optimizer is not None:

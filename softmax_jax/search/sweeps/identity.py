@@ -10,7 +10,7 @@ from softmax_jax.design.design import Strengths
 from softmax_jax.engine.curves import curve_settings
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runs.folder import GROWING_LISTS
-from softmax_jax.runs.identity import code_hash, described, digest_of
+from softmax_jax.runs.identity import array_digest, as_json, code_hash
 from softmax_jax.runs.result import Result
 from softmax_jax.search.sweeps.plan import Plan
 
@@ -29,7 +29,7 @@ class Identity:
         lists = {name: values(name) for name in GROWING_LISTS if name in axes.columns}
         has_code = any(solver.has_users_code for solver in kinds)
         has_code |= any(code_hash(*own.parts) for own in plan.designs.values())
-        code = digest_of(np.array(sorted(self._code().items()))) if has_code or lists else None
+        code = array_digest(np.array(sorted(self._code().items()))) if has_code or lists else None
         usual = {name: getattr(kinds[0], name, None) for name in ("momentum", "schedule")}
         return {
             **options.settings("steps"),
@@ -51,7 +51,7 @@ class Identity:
             "epoch": "best" if options.epoch == "best" else None,
             **{name: getattr(options, name) or None for name in ("prune", "keep_models")},
             **lists,
-            "trials": digest_of(np.array(repr(plan.settings))) if axes.listed else None,
+            "trials": array_digest(np.array(repr(plan.settings))) if axes.listed else None,
             "code": code,
         }
 
@@ -87,9 +87,9 @@ class Identity:
         for label, design in self.plan.designs.items():
             code[f"loss {self._loss_name(label)}"] = str(code_hash(*design.parts))
         for label, start in self.plan.starts.items():
-            code[f"start {label}"] = digest_of(start.numbers()) if start else "zeros"
+            code[f"start {label}"] = array_digest(start.numbers()) if start else "zeros"
         for label, given in self.plan.axes.values["solver"].items():
-            code[f"solver {label}"] = repr(described(given))
+            code[f"solver {label}"] = repr(as_json(given))
         return code | {"features": f"{features.count} {features.centring}"}
 
     def _loss_name(self, label: str) -> str:

@@ -21,7 +21,7 @@ from softmax_jax.search.grid import Grid, axis, combinations, log_range, param_a
 from softmax_jax.search.sweeps.labels import Choice, by_label, choices_in, label_in
 from softmax_jax.search.sweeps.trials import BUDGETS, LABELLED, PENALTIES, Request, requests_of
 from softmax_jax.solvers import SGD, StochasticSolver
-from softmax_jax.solvers.settings import made, optimizer_for, refuse_idle_rates
+from softmax_jax.solvers.settings import make_solver, optimizer_for, refuse_idle_rates
 from softmax_jax.solvers.stochastic.optax_adapter import has_own_rate
 
 USUAL = {"lr": log_range(0.001, 1, 7), "batch_size": [25, 100, 400]}
@@ -54,7 +54,7 @@ class Axes:
         requests = requests_of(options)
         solvers = [choices_in("solver", one.axes.get("solver", "sgd")) for one in requests]
         self.values = {"solver": by_label("solver", [*itertools.chain(*solvers)])}
-        self._solvers = {name: stochastic(given) for name, given in self.values["solver"].items()}
+        self._solvers = {name: sweep_solver(given) for name, given in self.values["solver"].items()}
         self.first_solver = next(iter(self._solvers.values()))
         self._parts = [
             self._part(request, label_in(self.values["solver"], given))
@@ -210,9 +210,9 @@ class Axes:
             refuse_idle_rates([*map(self._of_kind, self._kinds(part))], changed)
 
 
-def stochastic(given: Any) -> StochasticSolver:
+def sweep_solver(given: Any) -> StochasticSolver:
     """A sweep's solver from its name, its class or itself."""
-    if not isinstance(solver := made(given, {}), StochasticSolver):
+    if not isinstance(solver := make_solver(given, {}), StochasticSolver):
         raise InputError(
             "A sweep trains for a number of epochs, so its solver must be a StochasticSolver. To "
             "choose a penalty at the optimum, cross-validate."

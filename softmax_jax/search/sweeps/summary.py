@@ -14,28 +14,28 @@ from softmax_jax.models.model import Model
 from softmax_jax.runs.result import Result, Row, Table
 from softmax_jax.scoring.measuring import standard_error
 from softmax_jax.search.grid import edge_notes, edges
-from softmax_jax.search.sweeps.record import Record
+from softmax_jax.search.sweeps.standings import Standings
 
 COMPARED = ("optimizer", "batch_size")
 
 
-def summarised(record: Record, model: Model | None, notes: list[str]) -> Result:
+def summarised(standings: Standings, model: Model | None, notes: list[str]) -> Result:
     """The result of a sweep whose trials have all ended. `model` is that of the winner."""
-    plan, ranking, (row, trial, _) = record.plan, record.plan.ranking, record.winner()
-    trials = [one for own in record.trials.values() for one in own]
+    plan, ranking, (row, trial, _) = standings.plan, standings.plan.ranking, standings.winner()
+    trials = [one for own in standings.trials.values() for one in own]
     result = Result().adding(
         status=row["status"],
         trial_count=len(trials),
         diverged=sum(one["status"] == "diverged" for one in trials),
         notes=notes,
         model=model,
-        curves=sorted(record.curves, key=operator.itemgetter("trial")),
-        trial_models=record.models,
+        curves=sorted(standings.curves, key=operator.itemgetter("trial")),
+        trial_models=standings.models,
     )
     if model is None or row["status"] == "diverged":
         standardize = spelled("standardize", True)
         note = f"Every setting diverged. Use smaller learning rates, or {standardize}."
-        entries = ranking.entries(record.rows, trials, record.history)
+        entries = ranking.entries(standings.rows, trials, standings.history)
         return result.noting(note).adding(**entries, best_trial=trial["trial"])
     if row["status"] == "pruned":
         result = result.noting(
@@ -43,9 +43,12 @@ def summarised(record: Record, model: Model | None, notes: list[str]) -> Result:
         )
     train_set, names, row_count = plan.train_set(row), list(plan.settings[0]), len(plan.design.y)
     theta = np.asarray(train_set.theta(model), train_set.unpenalised.dtype)
-    noise, gap = _noise(record, row, theta), epoch_gap(train_set.problem(Strengths.of(row)), theta)
-    rows, within_noise = ranking.within_noise(record.rows, noise)
-    entries = ranking.entries(rows, trials, record.history)
+    noise, gap = (
+        _noise(standings, row, theta),
+        epoch_gap(train_set.problem(Strengths.of(row)), theta),
+    )
+    rows, within_noise = ranking.within_noise(standings.rows, noise)
+    entries = ranking.entries(rows, trials, standings.history)
     sides = _edges_of(row, rows, names, row_count)
     scores = [name for name in row if name.startswith(f"{ranking.split}_")]
     return result.noting(*edge_notes(row, sides)).adding(
@@ -63,10 +66,10 @@ def summarised(record: Record, model: Model | None, notes: list[str]) -> Result:
     )
 
 
-def _noise(record: Record, winner: Row, theta: Theta) -> float:
+def _noise(standings: Standings, winner: Row, theta: Theta) -> float:
     """The standard error of the winner's score. A score on the training rows has none."""
-    plan, trials = record.plan, record.trials[record.plan.place_of(winner)]
-    if (validation := record.monitor.monitored.get("validation")) is None:
+    plan, trials = standings.plan, standings.trials[standings.plan.place_of(winner)]
+    if (validation := standings.monitor.monitored.get("validation")) is None:
         return math.nan
     over_seeds = plan.ranking.standard_error(trials) if len(plan.seeds) > 1 else 0
     return math.hypot(standard_error(plan.train_set(winner), validation, theta), over_seeds)

@@ -18,7 +18,7 @@ from softmax_jax.search.sweeps import batches, pruning
 from softmax_jax.search.sweeps.batches import TrialGroup
 from softmax_jax.search.sweeps.identity import Identity
 from softmax_jax.search.sweeps.plan import Plan
-from softmax_jax.search.sweeps.record import Record
+from softmax_jax.search.sweeps.standings import Standings
 from softmax_jax.search.sweeps.summary import summarised
 
 Ended = tuple[Row, Outcome]  # A trial, and how it ended.
@@ -45,11 +45,11 @@ class Sweep:
 
     def run(self, trainer: Trainer) -> tuple[Result, TrainingSet]:
         """The winner, not yet tested, and the rows that it trained on."""
-        record = Record(self.plan, self.monitor, self.earlier)
-        for trial, outcome in self._train(record.missing_trials(), trainer):
-            record.add(trial, outcome)
-        self.plan.ranking.require_scores(record.rows)
-        row, trial, model = record.winner()
+        standings = Standings(self.plan, self.monitor, self.earlier)
+        for trial, outcome in self._train(standings.missing_trials(), trainer):
+            standings.add(trial, outcome)
+        self.plan.ranking.require_scores(standings.rows)
+        row, trial, model = standings.winner()
         train_set = self.plan.train_set(trial)
         if model is None and row["status"] != "diverged":
             # An earlier trial that did not win then has no saved model, so it is trained again.
@@ -57,7 +57,7 @@ class Sweep:
             ((_, outcome),) = self._train([alone], trainer)
             model = train_set.model(outcome.theta)
         details = self.identity.details() | self.monitor.curves.details()
-        return summarised(record, model, self.notes).adding(details=details), train_set
+        return summarised(standings, model, self.notes).adding(details=details), train_set
 
     def _train(self, groups: Sequence[TrialGroup], trainer: Trainer) -> Iterator[Ended]:
         """Every trial, once it has ended. Those of one setting come in the order of their seeds."""
@@ -126,7 +126,7 @@ class Sweep:
         return group._replace(trials=trials, rungs=later, reported=rung)
 
     def _parts(self, group: TrialGroup) -> list[TrialGroup]:
-        return batches.parts(group, self.plan.base, self.monitor.curves)
+        return batches.split_to_fit(group, self.plan.base, self.monitor.curves)
 
     def _epochs_in(self, group: TrialGroup) -> int:
         return group.size * len(group.trials) * self.plan.epochs(group.trials[0][0])

@@ -48,4 +48,4 @@ class Blocks(Pytree):
 
     def solve(self, g: Theta) -> Theta:
         """Roughly H⁻¹g."""
-        return factors.through(self.R, g.astype(self.R.dtype)).astype(g.dtype)
+        return factors.gram_times(self.R, g.astype(self.R.dtype)).astype(g.dtype)

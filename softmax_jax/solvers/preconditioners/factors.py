@@ -95,7 +95,7 @@ def inverse_factor(
     return jnp.where(jnp.isnan(L[-1, -1]), identity, inverse) * scale
 
 
-def through(A: Float[Array, "k r n"], v: Float[Array, "k n"]) -> Float[Array, "k n"]:
+def gram_times(A: Float[Array, "k r n"], v: Float[Array, "k n"]) -> Float[Array, "k n"]:
     """AᵀAv for each output. XLA is ten times as fast on one vector per matrix as on two."""
     half = jnp.einsum("krn,kn->kr", A, v, precision="highest")
     return jnp.einsum("kr,krn->kn", half, A, precision="highest")

@@ -17,7 +17,7 @@ CAPACITY_PER_KEPT = 32
 FEW_SHARE = 3 / 8  # Of the room, which is all that is used if the outputs have few rows each.
 
 
-class Candidates(NamedTuple):
+class CurvedRows(NamedTuple):
     """For each output and each slot, the most curved of the rows that fall into that slot.
 
     Row i falls into slot i modulo their number. That needs no sorting, and finds nearly all of the
@@ -28,7 +28,7 @@ class Candidates(NamedTuple):
     rows: Float[Array, "k slots"]
 
     @classmethod
-    def of(cls, block: Block, weights: Float[Array, "k b"], kept: int) -> "Candidates":
+    def of(cls, block: Block, weights: Float[Array, "k b"], kept: int) -> "CurvedRows":
         """The candidates in one block."""
         slots = 2 * kept + 1  # An odd number rarely shares a period with the labels.
         weights = jnp.pad(weights, ((0, 0), (0, -weights.shape[1] % slots)))
@@ -38,7 +38,7 @@ class Candidates(NamedTuple):
         found = cls(largest, jnp.where(weights == largest[:, None], rows, 0).max(axis=1))
         return jax.tree.map(lambda part: jnp.roll(part, block.first, axis=1), found)
 
-    def joined(self, other: "Candidates") -> "Candidates":
+    def joined(self, other: "CurvedRows") -> "CurvedRows":
         """The candidates among the rows of both."""
         is_larger = other.weights > self.weights
         return jax.tree.map(lambda own, new: jnp.where(is_larger, new, own), self, other)

@@ -13,7 +13,7 @@ from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import Pytree
 from softmax_jax.solvers.preconditioners import factors
 from softmax_jax.solvers.preconditioners.factors import reciprocal
-from softmax_jax.solvers.preconditioners.kept_rows import FEW_SHARE, Candidates, woodbury
+from softmax_jax.solvers.preconditioners.kept_rows import FEW_SHARE, CurvedRows, woodbury
 
 Basis = Float[Array, "n n"] | None
 # The rows that are not kept count at this share of their curvature, as they lie near their centre.
@@ -42,7 +42,7 @@ class Sums(NamedTuple):
     rows: Float[Array, "k n"]
     totals: Float[Array, " k"]
     between: Float[Array, "k k"] | None
-    candidates: Candidates | None
+    candidates: CurvedRows | None
 
     def joined(self, other: "Sums") -> "Sums":
         """The sums over the rows of both."""
@@ -145,7 +145,7 @@ class Shared(Pytree):
         if self.mixing is not None:
             v = block.curvature(problem.loss, H)[1]
             between = gram(block.weighted(v), v) if v is not None else 0 * self.mixing
-        candidates = Candidates.of(block, weights, kept) if kept else None
+        candidates = CurvedRows.of(block, weights, kept) if kept else None
         return Sums(*block.pull_back(weights), between, candidates)
 
     def _basis(
@@ -201,7 +201,7 @@ class Shared(Pytree):
     def _about_centres(self, z: Float[Array, "k n"]) -> Float[Array, "k n"]:
         """The inverse of each block without its term in μᶜ, times z."""
         plain = self.inverse * z
-        return plain - factors.through(self.correction, z) if self.correction.size else plain
+        return plain - factors.gram_times(self.correction, z) if self.correction.size else plain
 
 
 def _diagonalised(

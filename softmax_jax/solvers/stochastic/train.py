@@ -23,7 +23,7 @@ from softmax_jax.core.softmax import (
 from softmax_jax.errors import InputError
 from softmax_jax.solvers import loop
 from softmax_jax.solvers.checks import checked_problem, initial_weights
-from softmax_jax.solvers.settings import made, refuse_idle_rates, require_read
+from softmax_jax.solvers.settings import make_solver, refuse_idle_rates, require_read
 from softmax_jax.solvers.stochastic import recording
 from softmax_jax.solvers.stochastic.minibatches import Sampling
 from softmax_jax.solvers.stochastic.sgd import SGD, Optimizer, Schedule
@@ -145,7 +145,7 @@ def _solver(
         given["batch_size"] = batch_size
     if {"epochs", "steps"} <= given.keys():
         raise InputError("Give epochs= or steps=, not both.")
-    if not isinstance(solver := made(kind, given), StochasticSolver):
+    if not isinstance(solver := make_solver(kind, given), StochasticSolver):
         raise InputError("train takes a StochasticSolver. For a fit to the optimum, use solve.")
     solver = solver.with_params(params).checked()
     refuse_idle_rates([solver], given)

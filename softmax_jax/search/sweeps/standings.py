@@ -32,7 +32,7 @@ class Winner(NamedTuple):
     model: Model | None
 
 
-class Record:
+class Standings:
     """A setting is ranked once it has all its seeds. Its model is that of the first seed.
 
     Args:
