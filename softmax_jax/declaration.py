@@ -104,10 +104,8 @@ def takes(kind: Callable[P, Options]) -> Callable[[Callable[[Options], R]], Call
             return function(kind(*args, **kwargs))
 
         options: Any = kind
-        fields, declarations = (
-            inspect.signature(options.__init__).parameters,
-            options.declarations(),
-        )
+        fields = inspect.signature(options.__init__).parameters
+        declarations = options.declarations()
         parameters = sorted((fields[name] for name in declarations), key=lambda one: one.kind)
         lines = [inspect.cleandoc(function.__doc__ or ""), "", "Args:"]
         for name in (parameter.name for parameter in parameters):

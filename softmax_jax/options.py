@@ -115,8 +115,8 @@ class DataOptions(Reading):
         for name, value in vars(self).items():
             object.__setattr__(self, name, from_tensor(value))
         super().__post_init__()
-        for name in filter(self.is_set, self.unused):
-            raise UnknownOptionError(f"{spelled(name)} has no use here.")
+        if useless := [name for name in self.unused if self.is_set(name)]:
+            raise UnknownOptionError(f"{spelled(useless[0])} has no use here.")
         for name in SWITCHES:
             if not isinstance(value := getattr(self, name, None), bool | np.bool_ | None):
                 raise InputError(f"{spelled(name)} must be True or False, not {value!r}.")

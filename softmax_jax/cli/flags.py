@@ -213,10 +213,13 @@ def together(*decorators: Decorator) -> Decorator:
 
 
 def _flag(name: str, default: Any, declaration: Declaration) -> Decorator:
-    shell, text, flag = declaration.shell, declaration.help, declaration.flag or as_flag(name)
+    shell = declaration.shell
+    text = declaration.help
+    flag = declaration.flag or as_flag(name)
     how: dict[str, Any] = {"metavar": declaration.metavar} if declaration.metavar else {}
     if shell is bool and default:
-        flag, text = as_flag(name, False), f"Do not {text[0].lower()}{text[1:]}"
+        flag = as_flag(name, False)
+        text = f"Do not {text[0].lower()}{text[1:]}"
     if shell is bool and "/" not in flag:
         how = {"is_flag": True, "callback": lambda _, __, given: not default if given else None}
     elif isinstance(shell, str):

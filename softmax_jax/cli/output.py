@@ -145,7 +145,8 @@ def _show_coefficients(result: Result) -> None:
         largest = [(row["output"], row["term"]) for row in result.details["largest"]]
         rank = {key: place for place, key in enumerate(largest)}
         rows = sorted(rows, key=lambda row: rank.get((row["output"], row["term"]), len(rank)))
-        most, rest = len(rank) or MOST_ROWS, " with smaller effects" * bool(rank) + rest
+        most = len(rank) or MOST_ROWS
+        rest = f" with smaller effects{rest}" if rank else rest
     if not rows:
         return
     left_out = {"errors"}

@@ -48,7 +48,9 @@ def duality_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
     The dual point is uᵢ = ∇ℓ(hᵢ) + ∇²ℓ(hᵢ)·dᵢ, where d is the change in outputs under a Newton
     step in the unpenalised unknowns alone. That step is what makes u meet the constraints.
     """
-    loss, penalty, free = problem.loss, problem.theta_penalty, _free_columns(problem)
+    loss = problem.loss
+    penalty = problem.theta_penalty
+    free = _free_columns(problem)
     require_shape("θ, with a row per output and the intercept last,", theta, problem.shape)
     if not certifiable(problem):
         raise InputError("A duality gap needs the conjugates of the loss and of any regulariser.")
@@ -81,7 +83,8 @@ def duality_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
     (mean_loss, mean_conjugate, conjugate_at_zero), V, squares = problem.sum_at(theta, block_part)
     if problem.origin is not None:
         mean_conjugate -= jnp.sum(V * jnp.asarray(problem.origin, V.dtype))
-    objective, slope = mean_loss + penalty.value(theta), elastic_net.subgradient(theta, V)
+    objective = mean_loss + penalty.value(theta)
+    slope = elastic_net.subgradient(theta, V)
     residual, size = slope[:, free], jnp.sqrt(squares / m)
     balanced = jnp.isfinite(size) & (abs(residual) <= ROUNDINGS * problem.rounding * size)
     # A weight on its bound needs no balance, because it can move only uphill.
@@ -218,7 +221,9 @@ def _only(theta: Theta, columns: np.ndarray) -> Theta:
 
 def _free_step(problem: Problem, theta: Theta) -> Float[Array, "k f"]:
     """The Newton step of the objective in the unpenalised entries that no bound blocks."""
-    loss, penalty, free = problem.loss, problem.theta_penalty, _free_columns(problem)
+    loss = problem.loss
+    penalty = problem.theta_penalty
+    free = _free_columns(problem)
 
     def gradient(block: Block, H: Columns) -> Float[Array, "k f"]:
         slopes = _summing_to_zero(loss, H, block.slopes(loss, H))

@@ -103,6 +103,7 @@ def best_cut(scores: RowValues, truth: RowValues, shares: RowValues, metric: str
     ranks, positive = Ranks(scores), shares * truth
     hits, guessed = (xp.append(ranks.at_least(weights), 0) for weights in (positive, shares))
     found = OF_COUNTS[metric](xp.stack([hits, guessed, 0 * hits + positive.sum()])[..., None])
-    cuts, costs = xp.append(scores, xp.inf), -found if metric == "f1" else found
+    cuts = xp.append(scores, xp.inf)
+    costs = -found if metric == "f1" else found
     tied = costs <= costs.min() + 4 * xp.finfo(costs.dtype).eps
     return xp.where(tied, cuts, -xp.inf).max()

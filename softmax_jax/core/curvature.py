@@ -56,7 +56,8 @@ def hessian(
             H, share = H[:, rows], block.share[rows] * factors
             block = block._replace(X=block.dense[rows], y=block.y[rows], share=share)
         if problem.matrix.sparse:
-            block, columns = block._replace(X=block.columns(columns)), jnp.arange(len(entries))
+            block = block._replace(X=block.columns(columns))
+            columns = jnp.arange(len(entries))
         else:
             block = block._replace(X=jnp.pad(block.dense, ((0, 0), (0, 1)), constant_values=1))
         in_block = outputs * block.dense.shape[1] + columns
@@ -276,7 +277,8 @@ def newton_step(
     or of `accuracy`, both in the units that give H a unit diagonal. With `moving`, only those
     entries of θ take part.
     """
-    ridge, moves = problem.ridge(), jnp.ones(theta.shape, bool) if moving is None else moving
+    ridge = problem.ridge()
+    moves = jnp.ones(theta.shape, bool) if moving is None else moving
     if theta.size <= (DENSE_STEP_OF_SPARSE_DATA if problem.matrix.sparse else DENSE_STEP):
         H = whole_hessian(problem, theta)
         if moving is not None:

@@ -53,7 +53,8 @@ def newton_decrement(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
     """
     penalty = problem.theta_penalty
     mean_loss, gradient = problem.loss_and_gradient(theta)
-    objective, g = mean_loss + penalty.value(theta), penalty.steepest(theta, gradient)
+    objective = mean_loss + penalty.value(theta)
+    g = penalty.steepest(theta, gradient)
     moving = ~penalty.resting(theta) | (g != 0) if penalty.has_kinks else None
     step, solved = newton_step(problem, theta, g, MOST_CG_STEPS, CG_TOLERANCE, moving=moving)
     # A slope without curvature, as on a hinge or far out on a sigmoid, says "not there yet".

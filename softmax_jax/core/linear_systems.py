@@ -74,7 +74,8 @@ def factored(H: Float[Array, "s s"]) -> Factors:
     """
     diagonal = jnp.abs(jnp.diag(H))
     scale = jnp.where(diagonal > jnp.finfo(H.dtype).tiny, jax.lax.rsqrt(diagonal), 0)
-    unit, identity = H * scale * scale[:, None], jnp.eye(len(H), dtype=H.dtype)
+    unit = H * scale * scale[:, None]
+    identity = jnp.eye(len(H), dtype=H.dtype)
 
     def factor(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         ridge, _ = carry

@@ -88,7 +88,8 @@ class Metric(Part):
         """What one example adds to the means. It is NaN for a model that has diverged."""
         predict: Callable[[Outputs], Array] = loss.prediction_of
         if self.decision is not None:
-            h, predict = self.decision.outputs(h), functools.partial(self.decision.prediction, loss)
+            h = self.decision.outputs(h)
+            predict = functools.partial(self.decision.prediction, loss)
         read: dict[Reads, Callable[[Outputs], Array]] = {
             "prediction": predict,
             "classes": lambda h: _by_class(loss, h, y, predict(h)),
@@ -184,7 +185,8 @@ def _scores_of(
 
 def estimate(problem: Problem, theta: Theta, metric: Metric) -> Estimate:
     """A metric with each row's influence on it, by the delta method."""
-    terms, shares = functools.partial(metric.terms, problem.loss), problem.shares()
+    terms = functools.partial(metric.terms, problem.loss)
+    shares = problem.shares()
     if metric.over_rows is not None:
         return metric.over_rows(problem.each_row(terms, theta), shares)
     if metric.finish is None:

@@ -324,7 +324,8 @@ class Problem(Pytree):
             dense = X.columns(jnp.arange(self.features)) if isinstance(X, SparseRows) else X
             return jnp.where(jnp.reshape(own, (-1, 1)), dense, 0)
 
-        X, y = self._pass.sum_holders(own_rows, rows, distinct), self.given_targets(rows)
+        X = self._pass.sum_holders(own_rows, rows, distinct)
+        y = self.given_targets(rows)
         whole = {"weights": None, "mesh": None, "filled": None, "precision": self.dtype}
         return self.replace(X=X, y=y, offset=self._offsets(rows), **whole)
 

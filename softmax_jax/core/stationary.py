@@ -41,7 +41,8 @@ def _on_plateau(problem: Problem, theta: Theta) -> Bool[Array, ""]:
         return jnp.maximum(1, jnp.maximum(abs(h), abs(y)) if is_an_output(y, h) else abs(h))
 
     def changes(h: Outputs, y: Target) -> tuple[Outputs, Scalar]:
-        slope, curvature = abs(loss.gradient(h, y)), loss.hessian_diagonal(h, y)
+        slope = abs(loss.gradient(h, y))
+        curvature = loss.hessian_diagonal(h, y)
         return (slope + curvature * size(h, y)) * size(h, y), abs(loss.of(h, y))
 
     change, level = problem.mean(changes, theta)

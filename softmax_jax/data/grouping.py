@@ -23,7 +23,8 @@ def random_assignments(
     """
     import scipy.sparse
 
-    group, random = np.unique(groups, return_inverse=True)[1], np.random.default_rng(seed)
+    group = np.unique(groups, return_inverse=True)[1]
+    random = np.random.default_rng(seed)
     classes = np.zeros(len(group), int) if classes is None else classes
     class_shares = scipy.sparse.csr_array(
         (cases / np.bincount(classes, cases)[classes], (group, classes))

@@ -115,7 +115,8 @@ def _largest_without_fills(distances: Float[np.ndarray, "r n"]) -> PerColumn:
 
 def _sparse_largest_without_fills(X: Any) -> PerColumn:
     """Likewise for a sparse matrix, where a fill value is far above the geometric mean size."""
-    columns, sizes = X.indices[X.data != 0], abs(X.data[X.data != 0].astype(np.float64))
+    columns = X.indices[X.data != 0]
+    sizes = abs(X.data[X.data != 0].astype(np.float64))
     counts = np.maximum(np.bincount(columns, minlength=X.shape[1]), 1)
     typical = np.exp(np.bincount(columns, np.log(sizes), X.shape[1]) / counts)
     largest = np.zeros(X.shape[1])

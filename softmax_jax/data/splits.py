@@ -142,7 +142,8 @@ def _draw_cases(
     cases: Cases, classes: Classes | None, wanted: Int[np.ndarray, "parts k"], seed: int
 ) -> Float[np.ndarray, "parts m"]:
     """The wanted number of cases of each class for each part, drawn without replacement."""
-    random, drawn = np.random.default_rng(seed), np.zeros((len(wanted), len(cases)))
+    random = np.random.default_rng(seed)
+    drawn = np.zeros((len(wanted), len(cases)))
     classes = np.zeros(len(cases), int) if classes is None else classes
     members = np.split(np.argsort(classes, kind="stable"), np.cumsum(np.bincount(classes))[:-1])
     for rows, sizes in zip(members, wanted.T, strict=True):

@@ -127,7 +127,9 @@ def _exceeds(excess: Array, *terms: Array) -> Bool[Array, ""]:
 
 def _loss_faults(loss: Loss, h: Outputs, y: Target, direction: Outputs) -> Faults:
     """For each claim that the loss makes, whether it fails at this point."""
-    value, slope, faults = loss.of(h, y), loss.gradient(h, y), {}
+    value = loss.of(h, y)
+    slope = loss.gradient(h, y)
+    faults = {}
     derived = _autodiff(loss, h, y)
     size = jnp.fmax(abs(slope).max(), abs(derived).max())
     if loss.grad is not None:

@@ -73,7 +73,8 @@ def metrics_for(
     usual = [LOSS, MSE if labels.kind == "real" else ERROR]
     if loss.counts:
         usual.append(DEVIANCE)
-    asked, unsmoothed = dict[str, Metric](), loss.replace(label_smoothing=None)
+    asked = dict[str, Metric]()
+    unsmoothed = loss.replace(label_smoothing=None)
     for metric in map(as_metric, given):
         if metric in (ERROR, *usual):
             continue
@@ -136,7 +137,8 @@ def check_criterion(metric: Metric, options: TrainingOptions, labels: Labels) ->
     moves = options.threshold is not None or options.class_weight is not None
     overturned = options.calibrate and moves and not isinstance(options.threshold, str)
     if overturned and metric in OF_PREDICTIONS:
-        own_best = f", or use {spelled('threshold', metric.name)}" * (len(labels.classes) == 2)
+        is_binary = len(labels.classes) == 2
+        own_best = f", or use {spelled('threshold', metric.name)}" if is_binary else ""
         raise InputError(
             f"Settings are compared before {spelled('calibrate', True)} moves their predictions, "
             f"so their {metric.name} would mislead. Choose by {spelled('metric', 'auc')}{own_best}."

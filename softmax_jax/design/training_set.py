@@ -33,7 +33,8 @@ from softmax_jax.solvers import Solver, StochasticSolver
 NEGLIGIBLE_L1, NEGLIGIBLE_L2 = 1e-10, 1e-13
 # The duality gap takes a Newton step in the weights whose penalty is absent or negligible.
 MOST_FREE_UNKNOWNS, MOST_NEARLY_FREE_UNKNOWNS = 10_000, 1024
-_origin_at_mean, _objective = compiled(origin_at_mean), compiled(Problem.objective)
+_origin_at_mean = compiled(origin_at_mean)
+_objective = compiled(Problem.objective)
 
 
 class TrainingSet:

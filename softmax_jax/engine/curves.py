@@ -75,7 +75,8 @@ class CurvePlan:
         """A row for each recorded step that a trial has reached."""
         per_epoch = solver.updates_per_epoch(self.problem)
         size = solver.rows_per_update(self.problem)
-        steps, values = self.steps(solver), [curve.tolist() for curve in outcome.curves]
+        steps = self.steps(solver)
+        values = [curve.tolist() for curve in outcome.curves]
         table = []
         for place, step in enumerate(steps[steps <= len(history) * per_epoch].tolist()):
             epochs, rest = divmod(step, per_epoch)

@@ -43,13 +43,16 @@ class EpochRunner:
     ) -> None:
         self.monitor, self.trainer, self.name = monitor, trainer, name
         problem, solver = trials[0].problem, trials[0].solver
-        stop, recorder = solver.stopping_rule(problem, None, None), monitor.curves.recorder(solver)
+        stop = solver.stopping_rule(problem, None, None)
+        recorder = monitor.curves.recorder(solver)
         self._jobs = [
             Job(problem, stop.replace(metrics=train_set.design.metrics), solver, recorder)
             for train_set, problem, solver, _ in trials
         ]
-        self.limit, self.is_threaded = int(stop.limit), worker_sizes.suits_threads(problem)
-        self.live, self.outcomes = list(range(len(trials))), dict[int, Outcome]()
+        self.limit = int(stop.limit)
+        self.is_threaded = worker_sizes.suits_threads(problem)
+        self.live = list(range(len(trials)))
+        self.outcomes = dict[int, Outcome]()
         width = max(width, len(trials))
         self._alone = width == 1
         self._worker_size = worker_sizes.first_size(problem, width, survivors)

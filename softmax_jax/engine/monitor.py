@@ -114,7 +114,8 @@ class Monitor:
             self.options.callback(rows)
 
     def _named(self, measured: Float[np.ndarray, " columns"]) -> Row:
-        scores, row = measured[FIRST_SCORE : -len(NORMS)].reshape(len(self.monitored), -1), Row()
+        scores = measured[FIRST_SCORE : -len(NORMS)].reshape(len(self.monitored), -1)
+        row = Row()
         for rows, own in zip(self.monitored, scores, strict=True):
             row |= self.design.named_scores(rows, own)
         return row | dict(zip(NORMS, measured[-len(NORMS) :].tolist(), strict=True))

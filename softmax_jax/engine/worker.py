@@ -43,7 +43,9 @@ class Worker:
         example: Job,
         monitored: Sequence[Problem],
     ) -> None:
-        self.places, self.size, self.alone = places, len(places), everyone.varying is None
+        self.places = places
+        self.size = len(places)
+        self.alone = everyone.varying is None
         job = on_device(everyone.with_varying(lambda leaf: across_trials(leaf[places])))
         job = job.replace(problem=job.problem.replace(models=self.size))
         self._monitored = [rows.replace(models=self.size) for rows in monitored]

@@ -144,7 +144,8 @@ class Linear(BaseEstimator):
             require_same_index({"X": X, "offset": offset})
             X = validate_data(self, _plain(X, "X"), accept_sparse="csr", reset=False)
         offset = None if offset is None else load(Dataset(X, name="X", offset=offset)).offset
-        W, added = np.atleast_2d(self.coef_), self.model_.checked_offset(offset, X.shape[0], "X")
+        W = np.atleast_2d(self.coef_)
+        added = self.model_.checked_offset(offset, X.shape[0], "X")
         blocks = row_blocks(X, len(W))
         outputs = (times_weights(X, rows, W) + self.intercept_ + added[rows] for rows in blocks)
         return np.concatenate([convert(H) for H in outputs])

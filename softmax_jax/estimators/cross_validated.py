@@ -68,7 +68,8 @@ class CrossValidated(Linear):
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Its own requests, and those of a splitter, which then decides about `groups`."""
-        own, router = super().get_metadata_routing(), MetadataRouter(owner=self)
+        own = super().get_metadata_routing()
+        router = MetadataRouter(owner=self)
         if hasattr(self.cv, "get_n_splits"):
             mapping = MethodMapping().add(caller="fit", callee="split")
             router.add(splitter=self.cv, method_mapping=mapping)

@@ -78,7 +78,7 @@ def fit_solver(options: FitOptions) -> Solver | None:
     solver = make_solver(options.solver, given)
     solver = solver and solver.with_params(options.hyperparameters)
     if not isinstance(solver, StochasticSolver):
-        for name in filter(options.is_set, ("epoch", "callback", "record", "record_at")):
+        if name := next(filter(options.is_set, ("epoch", "callback", "record", "record_at")), None):
             raise InputError(f"{spelled(name)} goes with epochs. Use {spelled('solver', 'sgd')}.")
         if options.seed and not callable(options.start):
             raise InputError(
@@ -147,8 +147,10 @@ def fingerprinted(solver: Any, design: Design, strengths: Strengths, folds: bool
 def check_params(design: Design, readers: Sequence[Solver | Design]) -> None:
     """Refuse a hyperparameter that neither the design's model nor any other reader takes."""
     taken = {*COLUMNS, *RESULT_NAMES} - {*HYPERPARAMETER_OPTIONS}
-    for name in taken.intersection(design.options.hyperparameters):
-        raise InputError(f"Results have a column {name!r}, so no hyperparameter may be called so.")
+    if clashes := taken.intersection(design.options.hyperparameters):
+        raise InputError(
+            f"Results have a column {min(clashes)!r}, so no hyperparameter may be called so."
+        )
     require_read(design.options.hyperparameters, [design, *readers])
 
 

@@ -151,7 +151,8 @@ def _null_model(train_set: TrainingSet, trainer: Trainer) -> Theta:
 
 def _null_gradient(train_set: TrainingSet, trainer: Trainer) -> np.ndarray:
     """The loss's gradient at the null model, in the penalty's units."""
-    problem, theta = train_set.problem(Strengths(l1=1e100)), _null_model(train_set, trainer)
+    problem = train_set.problem(Strengths(l1=1e100))
+    theta = _null_model(train_set, trainer)
     gradient = np.asarray(_loss_and_gradient(problem.in_precision(np.float64), theta)[1])
     return gradient[:, : problem.features] / train_set.coordinates.weight_unit
 

@@ -43,9 +43,11 @@ class ClassPredictions:
         cls, each: dict[str, np.ndarray], y: np.ndarray, classes: tuple[Any, ...], sample: Sample
     ) -> "ClassPredictions":
         """From the values of each row and its targets, as the loss takes them."""
-        truth, portions = (y if y.ndim == 1 else y.argmax(axis=1))[:, None], np.ones((len(y), 1))
+        truth = (y if y.ndim == 1 else y.argmax(axis=1))[:, None]
+        portions = np.ones((len(y), 1))
         if y.ndim == 2 and len(classes) == 2:
-            truth, portions = np.tile([0, 1], (len(y), 1)), np.c_[1 - y[:, -1], y[:, -1]]
+            truth = np.tile([0, 1], (len(y), 1))
+            portions = np.c_[1 - y[:, -1], y[:, -1]]
         if (truth == UNSEEN).any():
             truth, classes = np.where(truth == UNSEEN, len(classes), truth), (*classes, NEW_CLASS)
         optional = each.get("score"), each.get("claim")
@@ -79,7 +81,8 @@ class ClassPredictions:
 
     def tables(self) -> dict[str, Any]:
         """Each class's precision and recall, the confusion matrix, and the calibration."""
-        k, weights = len(self.classes), self.sample.weights[:, None] * self.portions
+        k = len(self.classes)
+        weights = self.sample.weights[:, None] * self.portions
         found: dict[str, Any] = {"per_class": per_class(self.classes, *self.counts)}
         if k <= MOST_CONFUSION_CLASSES:
             cells = (self.truth * k + self.guess[:, None]).ravel()
@@ -95,7 +98,8 @@ class ClassPredictions:
         cuts = np.unique(-self.score, return_index=True)[1]
         hits, flagged = (self._ranks.at_least(own)[cuts] for own in (weights * truth, weights))
         hits, flagged, cuts = (own[flagged > 0] for own in (hits, flagged, cuts))
-        recall, false_alarms = hits / hits[-1], (flagged - hits) / (flagged[-1] - hits[-1])
+        recall = hits / hits[-1]
+        false_alarms = (flagged - hits) / (flagged[-1] - hits[-1])
         along = recall + false_alarms + np.cumsum(abs(np.diff(hits / flagged, prepend=1)))
         kept = np.unique(np.searchsorted(along, np.linspace(0, along[-1], CURVE_POINTS)))
         curves = {"recall": recall, "false_alarms": false_alarms, "precision": hits / flagged}

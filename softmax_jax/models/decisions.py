@@ -39,7 +39,8 @@ def with_best_threshold(
     link: Link, H: Outputs, y: np.ndarray, weights: RowValues, metric: str
 ) -> Link:
     """The link with the threshold that is best for a metric, midway between two of these rows."""
-    p, truth = link.probabilities_of(H)[:, 1], _as_matrix(y, H.shape[1])[:, -1]
+    p = link.probabilities_of(H)[:, 1]
+    truth = _as_matrix(y, H.shape[1])[:, -1]
     _require_both_classes(truth, weights, spelled("threshold", metric))
     cut = min(best_cut(p, truth, weights / weights.sum(), metric), 1)
     below = p[p < cut].max(initial=0)
@@ -79,7 +80,9 @@ def _likeliest(
     H = H - H.mean(axis=1, keepdims=True)
     centre = np.zeros(H.shape[1]) if prior else np.average(H, 0, weights)
     size = float(np.sqrt(np.average((H - centre) ** 2, 0, weights).mean())) or 1.0
-    Z, shares, prior = (H - centre) / size, weights / weights.sum(), prior / weights.sum()
+    Z = (H - centre) / size
+    shares = weights / weights.sum()
+    prior = prior / weights.sum()
 
     def cost(unknowns: np.ndarray) -> tuple[float, np.ndarray]:
         slope, shift = unknowns[0], unknowns[1:]

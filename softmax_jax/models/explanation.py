@@ -32,7 +32,9 @@ def largest_effects(
             "This model does not hold the means of its training rows, which effects are measured "
             "from. Train it again with fit, sweep or cross-validation."
         )
-    features, labels, W = (model.centred or model).features, model.labels, model.linear_part()[0]
+    features = (model.centred or model).features
+    labels = model.labels
+    W = model.linear_part()[0]
     names, membership = _terms(features)
     W = W[1:] - W[0] if len(labels.classes) == len(W) == 2 else W
     by_class = len(labels.classes) == len(W)

@@ -136,7 +136,8 @@ def interval(
         class_sizes: The units of each class.
         labels: How many each row has. Every one of them is a trial.
     """
-    value, error = float(estimate.value), sample.standard_error(estimate.influence)
+    value = float(estimate.value)
+    error = sample.standard_error(estimate.influence)
     z = float(critical_value(sample.freedom(score)))
     if not math.isfinite(value + error):
         return math.nan, math.nan
@@ -186,13 +187,16 @@ def wilson(rate: float, trials: float, z: float) -> tuple[float, float]:
 def difference(score: str, first: Estimate, second: Estimate, sample: Sample) -> dict[str, float]:
     """The second score less the first, with its interval and the p-value of no difference."""
     change, influence = second.value - first.value, second.influence - first.influence
-    error, freedom, correction = sample.standard_error(influence), sample.freedom(score), 0.0
+    error = sample.standard_error(influence)
+    freedom = sample.freedom(score)
+    correction = 0.0
     if max(abs(change), error) <= SAME_SCORE * abs(first.value):
         change = error = 0.0
     each = influence + change
     plain = sample.groups is None and (sample.counted or np.ptp(sample.weights) == 0)
     if score in RATES and plain and np.allclose(each, np.round(each), atol=1e-4):  # McNemar.
-        discordant, cases = sample.cases @ np.abs(np.round(each)), sample.cases.sum()
+        discordant = sample.cases @ np.abs(np.round(each))
+        cases = sample.cases.sum()
         error, correction = math.sqrt(discordant) / cases, 1 / cases
     excess = max(abs(change) - correction, 0)
     statistic = excess / error if error else math.inf if excess else 0.0

@@ -19,7 +19,9 @@ def prediction_table(
     notes += rows.notes
     if model.class_weighted:
         notes.append("The model was trained with class weights, which shift its probabilities.")
-    header, X, reasons = prediction_header(model), model.features_of(rows, notes), None
+    header = prediction_header(model)
+    X = model.features_of(rows, notes)
+    reasons = None
     if explain is not None:
         reasons = _as_cells(model.explanations(rows, X, explain), explain)
         header += [f"{part} {i + 1}" for i in range(explain) for part in ("term", "effect")]

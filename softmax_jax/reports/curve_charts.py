@@ -62,7 +62,9 @@ def recorded(result: Result) -> dict[str, Chart]:
     """A chart for each of the first numbers that the user recorded. Arrays get none."""
     if not (names := result.details.get("recorded")) or not result.curves:
         return {}
-    curves, unit, charts = RunCurves.of(result, result.curves), _losses_and_unit(result)[1], {}
+    curves = RunCurves.of(result, result.curves)
+    unit = _losses_and_unit(result)[1]
+    charts = {}
     numbers = [name for name in names if curves.is_number(name)]
     for place, name in enumerate(numbers[:MOST_RECORDED]):
         chart, ax = Chart.blank(f"Recorded {plain_text(name, 50)} by {unit}", "", left=0.9)
@@ -101,12 +103,15 @@ def _plot_settings(
     others = settings[NAMED_CURVES :: 1 + len(settings) // GREY_CURVES]
     grey = [np.c_[line.xs, line.mean] for line in (curves.line(row, unit, y) for row in others)]
     ax.add_collection(LineCollection(grey, colors=GREY, linewidths=0.6, zorder=0.9), autolim=False)
-    keys, points, texts = curves.varied or [key for key in SWEPT[:2] if key in curves.keys], [], []
+    keys = curves.varied or [key for key in SWEPT[:2] if key in curves.keys]
+    points = []
+    texts = []
     brief = len(keys) > 2  # The legend's title then names the settings.
     for place, line in enumerate(named):
         name = row_text(line.setting, *keys)
         label = ", ".join(shown(key, line.setting[key]) for key in keys) if brief else name
-        width, marker = 2.4 if place == 0 else 1.4, "o" if len(line.xs) <= 20 else ""
+        width = 2.4 if place == 0 else 1.4
+        marker = "o" if len(line.xs) <= 20 else ""
         line.draw(
             ax, color=COLOURS[place], lw=width, marker=marker, ms=3, label=plain_text(label, 70)
         )

@@ -268,7 +268,8 @@ def _draw_in_order(ax: Axes, entries: list[LabelledLine], scaling: bool) -> bool
     dashes: dict[str, Any] = dict(zip(groups, DASHES, strict=False))
     many = len(entries) > MOST_NAMED
     for entry in entries:
-        colour, dash = colours[entry.line.setting.get(key)], dashes[entry.name(without=key)]
+        colour = colours[entry.line.setting.get(key)]
+        dash = dashes[entry.name(without=key)]
         _draw(ax, entry, scaling, named=not many, color=colour, ls=dash)
     if many:  # The legend explains colours and dashes apart.
         texts = {entry.line.setting.get(key): entry.names[key] for entry in entries}

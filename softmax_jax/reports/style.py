@@ -124,7 +124,8 @@ def bar_chart(
     title: str, caption: str, labels: Sequence[str], right: float = 0.2
 ) -> tuple[Chart, Axes]:
     """A blank chart with a row for each label, from the top down."""
-    height, left = max(3.9, 0.95 + 0.19 * len(labels)), min(0.3 + widest(labels), 0.7 * WIDTH)
+    height = max(3.9, 0.95 + 0.19 * len(labels))
+    left = min(0.3 + widest(labels), 0.7 * WIDTH)
     chart, ax = Chart.blank(title, caption, height, left, right=right)
     ax.set_yticks(range(len(labels)), labels)
     ax.set_ylim(max(len(labels), 6) - 0.4, -0.6)

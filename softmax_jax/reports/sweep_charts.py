@@ -116,10 +116,14 @@ def _plot_scores(
     finite = scores[np.isfinite(scores)] if np.isfinite(scores).any() else np.zeros(1)
     if higher_is_better:
         low = min(np.quantile(finite, 0.1), finite.max() - 0.001 * abs(finite.max()) - 1e-9)
-        norm, colours, clipped = PowerNorm(1 / 0.6, low, finite.max()), "viridis", "min"
+        norm = PowerNorm(1 / 0.6, low, finite.max())
+        colours = "viridis"
+        clipped = "min"
     else:
         high = max(np.quantile(finite, 0.9), finite.min() + 0.001 * abs(finite.min()) + 1e-9)
-        norm, colours, clipped = PowerNorm(0.6, finite.min(), high), "viridis_r", "max"
+        norm = PowerNorm(0.6, finite.min(), high)
+        colours = "viridis_r"
+        clipped = "max"
     colour_map = colormaps[colours].with_extremes(bad="#E4E6E9")
     image = ax.imshow(scores, colour_map, norm, aspect="auto", origin="lower")
     box, inch = ax.get_position(), 1 / chart.figure.get_figwidth()
@@ -149,7 +153,8 @@ def axis_panels(result: Result) -> Chart | None:
         caption += " Dots in the band are within one standard error of the winner."
     caption += " The worst scores are cut off."
     across = min(len(keys), 2)
-    down, width = math.ceil(len(keys) / across), 0.85 * style.WIDTH / (1.08 * across - 0.08)
+    down = math.ceil(len(keys) / across)
+    width = 0.85 * style.WIDTH / (1.08 * across - 0.08)
     labels = {key: value_labels(key, _values(result, key), 20) for key in keys}
     slanted = [  # Numbers may skip a label, and words may not.
         key
@@ -210,7 +215,8 @@ def _plot_axis(chart: Chart, ax: Axes, result: Result, key: str) -> None:
         ax.set_xlim(-0.5, len(values) - 0.5)
     low, high = ax.get_ylim()
     told = dots[: style.MOST_HOVER_POINTS] if continuous else filter(None, best.values())
-    seen, keys = [row for row in told if low <= row[metric] <= high], _varied(result)
+    seen = [row for row in told if low <= row[metric] <= high]
+    keys = _varied(result)
     texts = [row_text(row, *keys, metric) for row in seen]
     chart.hover(ax, [(places[row[key]], row[metric]) for row in seen], texts)
 

@@ -98,7 +98,7 @@ def _settings(result: Fields) -> Iterator[Point]:
     for key in best.keys() & {"l1", "l2"} if result.penalties else ():
         own = [row[key] for row in result.penalties]
         ends = " to ".join(dict.fromkeys(shown(key, end(own)) for end in (min, max)))
-        best[key] = ends + " by label" * (len(set(own)) > 1)
+        best[key] = f"{ends} by label" if len(set(own)) > 1 else ends
     if result.best_epoch is not None:
         best["epoch"] = result.best_epoch
     how = f"{summary['loss']} loss, {summary['rows']:,} rows × {summary['features']:,} features"
@@ -173,9 +173,9 @@ def _scores(result: Fields) -> Iterator[Point]:
     against = ", ".join(
         f"{name}: {shown(key, summary[key])}" for key, name in BASELINES.items() if key in summary
     )
-    remarks = {
-        f"{split}_{error_key(result)}": against + "; all weighted alike" * bool(result.weighted)
-    }
+    if result.weighted:
+        against += "; all weighted alike"
+    remarks = {f"{split}_{error_key(result)}": against}
     for key in summary:
         is_score = key.startswith(f"{split}_") and not _is_end_of_interval(key, summary)
         if is_score and key not in (*remarks, f"{split}_loss"):

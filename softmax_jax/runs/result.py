@@ -44,7 +44,8 @@ class Result(Fields):
         model, constants, terms = self.model, self.model.intercept[:, None], ["intercept"]
         if model.thresholds is not None:
             constants, terms = model.thresholds[None], model.labels.thresholds
-        terms, values = terms + model.features.names, np.hstack([constants, model.coef])
+        terms = terms + model.features.names
+        values = np.hstack([constants, model.coef])
         listed = zeros | (values != 0) | (np.arange(len(terms)) < constants.shape[1])
         outputs = model.labels.names
         return [

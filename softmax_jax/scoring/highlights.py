@@ -56,14 +56,17 @@ def telling_words(model: Model) -> Table:
     features, labels = model.features, model.labels
     if not features.word_count:
         return []
-    several, first = len(features.vocabularies) > 1, features.count - features.word_count
+    several = len(features.vocabularies) > 1
+    first = features.count - features.word_count
     words = features.names[first:] if several else next(iter(features.vocabularies.values())).terms
     W, names = model.coef[:, first:], labels.names
     if labels.kind == "binary":
-        W, names = np.vstack([W, -W]), [str(name) for name in labels.classes[::-1]]
+        W = np.vstack([W, -W])
+        names = [str(name) for name in labels.classes[::-1]]
     elif labels.kind in ("real", "ordinal"):
         targets = [name.removeprefix("higher ") for name in names]
-        W, names = np.vstack([W, -W]), [f"{s} {t}" for s in ("higher", "lower") for t in targets]
+        W = np.vstack([W, -W])
+        names = [f"{s} {t}" for s in ("higher", "lower") for t in targets]
     return [
         {
             "class": name,

@@ -125,7 +125,8 @@ def _with_scores(
     """Add the scores that training has not taken. `evaluation` is that of the `last` split."""
     design, model = train_set.design, evaluation.model
     precision = train_set.unpenalised.dtype if train_set.for_trials else np.dtype(np.float64)
-    theta, measured = np.asarray(train_set.theta(model), precision), _metrics_for(design, model)
+    theta = np.asarray(train_set.theta(model), precision)
+    measured = _metrics_for(design, model)
     auc = {"auc": own} if (own := evaluation.estimates.get("roc_auc")) else {}
     if auc:
         result = result.adding(**{f"{last}_auc": float(auc["auc"].value)})

@@ -64,7 +64,9 @@ class Episodes:
     """
 
     def __init__(self, data: Dataset, options: FewShotOptions) -> None:
-        self.data, self.options, self.solver = data, options, path_solver(options)
+        self.data = data
+        self.options = options
+        self.solver = path_solver(options)
         self.shots = axis("shots", options.shots, 1, whole=True)
         self.penalties = [None] if options.l2 is None else axis("l2", options.l2, POSITIVE)
         within("episodes", options.episodes, 2, MOST_EPISODES + 1, whole=True)
@@ -114,7 +116,8 @@ class Episodes:
 
     def _require_rows(self, classes: tuple[Any, ...]) -> None:
         smallest = int(np.argmin([len(rows) for rows in self.members]))
-        rows, needed = len(self.members[smallest]), max(self.shots) + (self.test_y is None)
+        rows = len(self.members[smallest])
+        needed = max(self.shots) + (self.test_y is None)
         if rows < needed:
             purpose = " and a row to score" if self.test_y is None else ""
             raise InputError(

@@ -32,7 +32,8 @@ class Fold(NamedTuple):
     def held_out(self, theta: Theta) -> "HeldOut":
         """The outputs of θ for the rows that this fold scores."""
         model, is_scored = self.train_set.model(theta), self.split.scored > 0
-        rows, H = np.flatnonzero(is_scored), self.train_set.outputs(model, is_scored)
+        rows = np.flatnonzero(is_scored)
+        H = self.train_set.outputs(model, is_scored)
         levels = np.broadcast_to(level(self.train_set, model), H.shape)
         return HeldOut(rows, np.full(len(rows), self.number), self.split.scored[rows], H, levels)
 
@@ -93,7 +94,8 @@ class Folds:
         """Each fold, with its outcome under each penalty. `name` is that of the checkpoints."""
         trainer.expect(len(path) * len(self.splits))
         for group in self._groups():
-            train_sets, starts = [fold.train_set for fold in group], [*map(start_of, group)]
+            train_sets = [fold.train_set for fold in group]
+            starts = [*map(start_of, group)]
             own_name = f"{name}-{group[0].number}"
             solved = solve_path(train_sets, path, self.solver, trainer, own_name, starts)
             for place, fold in enumerate(group):

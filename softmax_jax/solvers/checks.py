@@ -72,7 +72,8 @@ def _require_valid_targets(problem: Problem) -> None:
     traced = any(isinstance(array, jax.core.Tracer) for array in (problem.y, problem.weights))
     if traced or not loss.registered or (loss.target == "real" and not loss.counts):
         return
-    y, classes = np.asarray(problem.y), problem.outputs + problem.shared_weights
+    y = np.asarray(problem.y)
+    classes = problem.outputs + problem.shared_weights
     y = y if problem.weights is None else y[np.asarray(problem.weights) != 0]
     if not loss.takes_class_numbers or y.ndim > 1:
         if len(wrong := y[(y < 0) | (y > (np.inf if loss.counts else 1))]):

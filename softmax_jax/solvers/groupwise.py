@@ -35,7 +35,8 @@ class GroupWise(LBFGS):
 
     def direction(self, problem: Problem, state: State) -> Theta:
         penalty, theta = problem.theta_penalty, state.theta
-        slope, resting = penalty.steepest(theta, state.gradient), penalty.resting(theta)
+        slope = penalty.steepest(theta, state.gradient)
+        resting = penalty.resting(theta)
         moving = ~resting | (slope != 0)
         step = -self.inverse_hessian_times(problem, state, slope, moving)
         # A group that enters keeps the direction in which F falls fastest.
@@ -48,7 +49,8 @@ class GroupWise(LBFGS):
         """The inverse of D + c·(I − uuᵀ) in each group, by Sherman and Morrison's formula."""
         penalty, theta = problem.theta_penalty, state.theta
         norms, strengths = penalty.groups(theta)
-        c, u = jnp.where(norms > 0, strengths / norms, 0), _unit(problem, theta)
+        c = jnp.where(norms > 0, strengths / norms, 0)
+        u = _unit(problem, theta)
         of_diagonal = 1 / (1 + c * state.curvature.inverse)  # D/(D + c).
         inverse = state.curvature.inverse * of_diagonal
         along = penalty.group_sums(u * inverse * q) / penalty.group_sums(u * u * of_diagonal)

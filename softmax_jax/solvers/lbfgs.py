@@ -97,7 +97,8 @@ class LBFGS(Solver):
         pairs = self.pairs or self.planned(problem).pairs
         assert pairs is not None
         ring = jnp.zeros((pairs, theta.size), problem.matrix.product_dtype)
-        products, usable = jnp.zeros((pairs, pairs), ring.dtype), jnp.zeros(pairs, bool)
+        products = jnp.zeros((pairs, pairs), ring.dtype)
+        usable = jnp.zeros(pairs, bool)
         inf, zero = jnp.full((), jnp.inf, theta.dtype), jnp.int32(0)
         memory = Pairs(ring, ring, products, usable, jnp.ones((), ring.dtype), zero, inf, zero)
         curvature = choice.empty(problem, self.kind(problem))
@@ -132,7 +133,8 @@ class LBFGS(Solver):
         memory = state.memory
         direction = self.direction(problem, state)
         moved = backtrack(problem, state, direction)
-        s, y = moved.theta - state.theta, self.slope_change(problem, state, moved)
+        s = moved.theta - state.theta
+        y = self.slope_change(problem, state, moved)
         scale = _rescaled(problem, state, direction, s, y)
         s, y = (change.astype(memory.s.dtype).ravel() for change in (s, y))
         place = state.iteration % len(memory.usable)

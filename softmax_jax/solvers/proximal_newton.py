@@ -60,7 +60,8 @@ class ProximalNewton(Solver):
     max_iterations = 5_000
 
     def planned(self, problem: Problem) -> Self:
-        rows, entries = int(problem.real_rows), min(math.prod(problem.shape), self.capacity)
+        rows = int(problem.real_rows)
+        entries = min(math.prod(problem.shape), self.capacity)
         if entries <= SMALL or problem.matrix.sparse or rows < 2 * ROWS_PER_ENTRY * entries:
             return self
         return self.replace(least_rows=2 ** (rows.bit_length() - 1))

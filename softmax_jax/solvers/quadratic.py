@@ -57,7 +57,9 @@ def descend(
     def update_tile(t: Array, point: Point) -> Point:
         d, Hd = point.reshape(2, tiles, side)[:, t]
         above, below, to_zero, inverse, to_lowest, to_highest = tiled[t]
-        low, high, A = d - above * inverse, d - below * inverse, within[t]
+        low = d - above * inverse
+        high = d - below * inverse
+        A = within[t]
 
         def best(Hd: Array, j: Array | slice) -> Array:
             shift = Hd[j] * inverse[j]
@@ -97,7 +99,8 @@ def descend(
         stop = jnp.clip(stop, to_lowest, to_highest)
         room = jnp.where(move[0] == 0, jnp.inf, abs((stop - point[0]) / move[0]))
         d = jnp.where(room < 1, stop, point[0] + move[0])
-        clipped, short = jnp.stack([d, times(d)]), point + jnp.minimum(room.min(), 1) * move
+        clipped = jnp.stack([d, times(d)])
+        short = point + jnp.minimum(room.min(), 1) * move
         return jnp.where(model(clipped) < model(short), clipped, short)
 
     def one_round(carry: tuple[Point, Array]) -> tuple[Point, Array]:

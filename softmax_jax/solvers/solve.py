@@ -114,7 +114,8 @@ def solve(
         seed = getattr(solver, "seed", 0)
         start = initial_weights(start, seed, problem.weight_shape, problem.dtype)
     job = loop.Job(problem, stop, solver.planned(problem).as_of_now(problem))
-    history_steps, first = min(int(stop.limit), HISTORY_STEPS), _checked_start(problem, start)
+    history_steps = min(int(stop.limit), HISTORY_STEPS)
+    first = _checked_start(problem, start)
     if not isinstance(solver, StochasticSolver):
         return _solve(job, history_steps, first)[0]
     recorder, by_name = recording.planned(problem, solver, record, record_at)

@@ -39,7 +39,8 @@ def logistic(h: Outputs, y: Target) -> Scalar:
 
 def logistic_grad(h: Outputs, y: Target) -> Outputs:
     """σ(h) − y, in a form that keeps its digits when σ(h) is nearly y."""
-    y, smaller = _proportions(h, y), jax.nn.sigmoid(jnp.where(h > 0, -h, h))
+    y = _proportions(h, y)
+    smaller = jax.nn.sigmoid(jnp.where(h > 0, -h, h))
     return jnp.where(h > 0, (1 - y) - smaller, smaller - y)
 
 

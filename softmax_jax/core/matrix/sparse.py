@@ -144,7 +144,8 @@ class SparseValues(Pytree):
                 lambda *leaves: np.stack(leaves), *(Runs.of(block, runs) for block in blocks)
             )
 
-        counts, (part, row) = _run_counts(csr), np.divmod(np.arange(m * parts), m)
+        counts = _run_counts(csr)
+        part, row = np.divmod(np.arange(m * parts), m)
         before = np.cumsum(counts) - counts
         first = before - before[starts[part, row // size]]
         homes: Any = np.column_stack([row // size, first, counts]).astype(np.int32)

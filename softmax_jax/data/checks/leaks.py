@@ -57,9 +57,11 @@ def _predicts_classes(values: Float[np.ndarray, "m c"], y: np.ndarray) -> np.nda
     if len(y) - counts.max() < LEAST_MINORITY:
         return np.zeros(values.shape[1], bool)
     order = np.argsort(values, axis=0, kind="stable")
-    ordered, changes = np.take_along_axis(values, order, axis=0), np.diff(y[order], axis=0) != 0
+    ordered = np.take_along_axis(values, order, axis=0)
+    changes = np.diff(y[order], axis=0) != 0
     tied = (ordered[1:] == ordered[:-1]) | np.isnan(ordered[:-1])
-    by_chance, borders = 1 - np.sum((counts / len(y)) ** 2), len(counts) - 1
+    by_chance = 1 - np.sum((counts / len(y)) ** 2)
+    borders = len(counts) - 1
     few = np.count_nonzero(~tied, axis=0) < max(FEW_VALUES, len(counts) + 1)
     allowed = by_chance * (1 - np.where(few, FEW_VALUES_COPY_CLASSES, COPIES_CLASSES))
     in_order = changes.sum(axis=0) - borders <= allowed * (len(y) - borders / by_chance)

@@ -30,7 +30,8 @@ def code_notes(data: Dataset, labels: Labels, y: np.ndarray) -> list[str]:
         if not any(map(looks_like_code, ends)):
             continue
         if codes := codes_among(column := numbers[name].to_numpy(float)):
-            is_code, written = np.isin(column, codes), [f"{code:.15g}" for code in codes]
+            is_code = np.isin(column, codes)
+            written = [f"{code:.15g}" for code in codes]
             advice = " ".join(spelled("missing", code) for code in written if code != "0")
             advice = (
                 f"say so with {advice}, which holds for all columns"

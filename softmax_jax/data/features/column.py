@@ -148,7 +148,7 @@ def described_together(columns: Sequence[Column]) -> str:
         text = "2 categories, as 0 and 1" if first.kind == "binary" else "text"
     if with_gaps := [column for column in columns if column.missing]:
         text += f"; gaps in {len(with_gaps):,} of them, set to their means"
-        text += " and flagged" * with_gaps[0].flagged
+        text += " and flagged" if with_gaps[0].flagged else ""
     return text
 
 

@@ -90,7 +90,8 @@ def _counts(
         terms += [*map(" ".join, itertools.pairwise(terms))]
         numbers.extend(to_numbers(terms))
         sizes.append(len(terms))
-    indices, rows = np.asarray(numbers), np.repeat(np.arange(len(sizes), dtype=np.int64), sizes)
+    indices = np.asarray(numbers)
+    rows = np.repeat(np.arange(len(sizes), dtype=np.int64), sizes)
     cells, counts = np.unique((rows << 32 | indices)[indices >= 0], return_counts=True)
     return cells >> 32, cells.astype(np.int32), counts
 

@@ -65,7 +65,8 @@ class Cells:
         """
         column = self.table[name]
         if isinstance(column.dtype, pd.CategoricalDtype):
-            codes, distinct = column.cat.codes.to_numpy(), self.categories(name, literal)
+            codes = column.cat.codes.to_numpy()
+            distinct = self.categories(name, literal)
         else:
             codes, written = pd.factorize(column.astype(str))
             distinct = self._normalised(pd.Series(written), column.dtype.kind == "f", literal)

@@ -81,7 +81,8 @@ def read_dates(cells: Cells, name: str, required: bool = False) -> Float[np.ndar
     if column.dtype.kind != "M":
         codes, distinct = pd.factorize(cells.quantity_text(name))
         text = _with_months_as_dates(pd.Series(distinct), known_dates=required)
-        present, fits = (text != "").to_numpy()[codes], text.str.fullmatch(DATE).to_numpy()
+        present = (text != "").to_numpy()[codes]
+        fits = text.str.fullmatch(DATE).to_numpy()
         if not required and fits[codes].sum() <= present.sum() / 2:
             return None
         dates = _year_first(cells, name, text.where(fits, ""))

@@ -40,7 +40,8 @@ def interpret(
     """
     cells = Cells(_prepared(table, source, reading, like), source, reading)
     targets = find_columns(cells.table, reading.target, source)
-    given_rows, (positions, notes) = len(table), data_rows(cells, targets, to_predict)
+    given_rows = len(table)
+    positions, notes = data_rows(cells, targets, to_predict)
     if positions is not None:
         cells = Cells(with_schema(cells.table.iloc[positions], cells.schema), source, reading)
     table = cells.table

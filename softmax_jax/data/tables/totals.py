@@ -315,6 +315,7 @@ def _last_rows(table: _Table) -> RowIndices:
 
 def _are_as_large_as_sums(table: _Table, rows: RowIndices) -> Bool[np.ndarray, " r"]:
     """Whether each row is far above all others, but not far above their sum."""
-    sizes, sums = abs(table.values[rows]), abs(table.sums[rows[0]] - table.sums[0])
+    sizes = abs(table.values[rows])
+    sums = abs(table.sums[rows[0]] - table.sums[0])
     is_like_sum = (sizes > SIZE_RATIO * table.second_largest) & (sizes < SIZE_RATIO * sums)
     return 2 * is_like_sum.sum(axis=1) > np.isfinite(sizes).sum(axis=1)

@@ -68,7 +68,9 @@ class GradientCheck:
 def check_gradient(options: GradcheckOptions) -> GradientCheck:
     """Compare gradients per example and per batch, in two precisions, at three kinds of weights."""
     _check_options(options)
-    given, grad, batch_grad = as_loss(options.loss), options.grad, options.batch_grad
+    given = as_loss(options.loss)
+    grad = options.grad
+    batch_grad = options.batch_grad
     if given is not None and not given.registered:  # Or the audit would refuse a wrong gradient.
         grad, given = grad or given.grad, given.replace(grad=None, conjugate=None)
     shared = {name: getattr(options, name) for name in DataOptions.declarations()}

@@ -65,8 +65,10 @@ def seen_only_at(weights: str, mistake: Mistake) -> Mistake:
             "If it takes exponentials, subtract the largest output of each example first."
         )
         return dataclasses.replace(mistake, kind="large outputs", explanation=explanation)
-    kink = " It fails only at zero outputs, where the loss may have a kink." * (weights == "zero")
-    return dataclasses.replace(mistake, explanation=mistake.explanation + kink)
+    if weights == "zero":
+        kink = "It fails only at zero outputs, where the loss may have a kink."
+        return dataclasses.replace(mistake, explanation=f"{mistake.explanation} {kink}")
+    return mistake
 
 
 def worst_entry(found: Gradient, expected: Gradient) -> tuple[int, int] | None:
@@ -138,7 +140,7 @@ def _kind(
         if np.isclose(factor, -1, rtol=CLOSE):
             return "sign", "The sign is wrong in every entry. Return the uphill direction."
         if of_batch and (named := slip_in_mean(abs(factor), m, rows, k)):
-            return named[0], named[1] + " The sign is wrong too." * (factor < 0)
+            return named[0], f"{named[1]} The sign is wrong too." if factor < 0 else named[1]
         sizes = {k: "the number of outputs", m: "the number of examples"}
         hints = [f", which is {name}" for size, name in sizes.items() if np.isclose(factor, size)]
         hints += [

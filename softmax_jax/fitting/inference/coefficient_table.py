@@ -131,7 +131,8 @@ def _variances(basis: Basis, theta: Theta, kind: Kind) -> tuple[PerTerm, PerTerm
         sandwich = Sandwich(basis, theta, root, terms, copies, groups)
         variances, freedom = sandwich.variances(_units_with_events(train_set).ravel())
     else:
-        variances, freedom = np.sum(terms**2, axis=0), np.full(terms.shape[1], np.inf)
+        variances = np.sum(terms**2, axis=0)
+        freedom = np.full(terms.shape[1], np.inf)
         if design.loss.quadratic:  # The variance of the noise is estimated from the residuals.
             freedom[:] = copies.sum() - len(kept)
             residuals, _ = row_derivatives(basis, theta)

@@ -77,7 +77,9 @@ def _constant(design: Design, weights: RowValues) -> float:
 
 def _null_loss(design: Design, weights: RowValues, intercept: bool) -> float | None:
     """The least mean loss with the intercepts and the offset alone. None if it was not found."""
-    y, offset, shares = design.y, design.data.offset, weights / weights.sum()
+    y = design.y
+    offset = design.data.offset
+    shares = weights / weights.sum()
     k = design.labels.outputs
     fixed = np.zeros((len(y), 1)) if offset is None else offset
     if design.loss.quadratic:

@@ -72,7 +72,8 @@ class Sandwich:
         """The rows of the units that begin in this process's share, in batches of equal size."""
         rows = len(self.copies)
         groups = np.arange(rows) if self.groups is None else self.groups
-        by_group, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)
+        by_group = np.argsort(groups, kind="stable")
+        sizes = np.bincount(groups)
         starts, own = np.cumsum(sizes) - sizes, hosts.own_rows(rows)
         is_own = (own.start <= by_group[starts]) & (by_group[starts] < own.stop)
         for size in np.unique(sizes[is_own]):

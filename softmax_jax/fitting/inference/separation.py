@@ -99,7 +99,8 @@ def _at_thresholds(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Ordered classes as two: each row is above the threshold before it, and below the next."""
     rows = np.tile(np.arange(len(y)), 2)
-    thresholds, above = np.concatenate([y - 1, y]), np.repeat([1, 0], len(y))
+    thresholds = np.concatenate([y - 1, y])
+    above = np.repeat([1, 0], len(y))
     real = (thresholds >= 0) & (thresholds < H.shape[1])
     rows, thresholds = rows[real], thresholds[real]
     # The last column is the intercept's. It is smaller in a row that was shrunk.

@@ -52,7 +52,9 @@ def refined(
     if not solver.second_order:
         return basis, outcome
     for number in range(FURTHER_ROUNDS):
-        steps, status, outliers = len(outcome.history), outcome.status, basis.has_outliers
+        steps = len(outcome.history)
+        status = outcome.status
+        outliers = basis.has_outliers
         spent = steps >= (trainer.max_iterations or math.inf)
         if (status == Status.CONVERGED and not outliers) or status == Status.DIVERGED or spent:
             return basis, outcome

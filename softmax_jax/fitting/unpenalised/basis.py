@@ -88,7 +88,9 @@ class Basis:
     @classmethod
     def of(cls, train_set: TrainingSet) -> "Basis":
         """The original columns or, if they are ill-conditioned, better ones."""
-        scaler, R, outliers = RobustScaler(train_set), np.zeros((0, train_set.width)), 0
+        scaler = RobustScaler(train_set)
+        R = np.zeros((0, train_set.width))
+        outliers = 0
         for rows in _blocks(train_set):
             X = train_set.on_host(train_set.design.X[rows])
             factors = scaler.factors(X)

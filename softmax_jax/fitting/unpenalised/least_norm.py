@@ -136,7 +136,8 @@ class RowSpace:
         from scipy.sparse.linalg import LinearOperator, lsqr
 
         X, mean, root = self._X, self._mean, np.sqrt(self._shares)
-        cells, most_work = np.prod(X.shape), MOST_SPARSE_WORK if is_sparse(X) else MOST_DENSE_WORK
+        cells = np.prod(X.shape)
+        most_work = MOST_SPARSE_WORK if is_sparse(X) else MOST_DENSE_WORK
         if cells <= MOST_CELLS and cells * min(X.shape) <= most_work:
             U, values, Vt = self._factors
             return Vt.T @ (U.T @ right / values[:, None])

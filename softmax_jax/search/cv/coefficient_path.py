@@ -45,7 +45,9 @@ def plotted(path: dict[Strengths, Model], chosen: Strengths, design: Design) -> 
     `path` has a model for each penalty, strongest first.
     """
     models = [model.centred or model for model in path.values()]
-    sizes, names, own = deviations(design), design.features.names, models[[*path].index(chosen)]
+    sizes = deviations(design)
+    names = design.features.names
+    own = models[[*path].index(chosen)]
     now, later = (abs(model.coef * sizes).ravel() for model in (own, models[-1]))
     rank = np.where(now > 0, now + later.max(), later)
     largest = np.argsort(-rank, kind="stable")[:PLOTTED_TERMS]

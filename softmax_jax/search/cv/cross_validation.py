@@ -118,7 +118,8 @@ class CrossValidation:
         if by_label:
             result, sides = by_label.fitted(final, self.solver, trainer), {}
         else:
-            result, sides = self._refitted(chosen, final, trainer), self._edges(best)
+            result = self._refitted(chosen, final, trainer)
+            sides = self._edges(best)
         if held is not None and result.status != "diverged":
             result = decisions.with_out_of_fold(result, final, self.rows, held)
         result = result.noting(*self.notes)
@@ -153,7 +154,9 @@ class CrossValidation:
 
     def _search_paths(self, setting: Row, trainer: Trainer) -> None:
         """Try every path of penalties under one degree and one set of hyperparameters."""
-        candidates, options, folds = self.candidates, self.options, self._folds(setting)
+        candidates = self.candidates
+        options = self.options
+        folds = self._folds(setting)
         paths = penalties.paths_for(options, TrainingSet(folds.design, self.solver), trainer)
         # The rule 1se draws its line across all paths, so no single one of several can settle it.
         needs_all = options.rule == "1se" and len(paths) * len(combinations(self.grid)) > 1
@@ -206,7 +209,8 @@ class CrossValidation:
 
     def _refitted(self, chosen: Row, final: TrainingSet, trainer: Trainer) -> Result:
         """The final fit, which starts from the mean of the folds' models."""
-        strengths, start = Strengths.of(chosen), self.candidates.of(chosen).model
+        strengths = Strengths.of(chosen)
+        start = self.candidates.of(chosen).model
         infer = self.for_report and self._is_one_unpenalised_model()
         trainer.expect(1)
         result = fit_model(final, strengths, self.solver, trainer, start, infer)
@@ -257,7 +261,8 @@ class CrossValidation:
 
 def _with_comparable_metric(options: CrossValidationOptions, grid: Grid) -> CrossValidationOptions:
     """If the grid changes a classifier's loss, the default metric is the log loss."""
-    loss, varied = as_loss(options.loss), {name for name in grid if len(grid[name]) > 1}
+    loss = as_loss(options.loss)
+    varied = {name for name in grid if len(grid[name]) > 1}
     if options.metric is not None or loss is None or not varied & loss.param_names:
         return options
     has_log_loss = loss.probabilities is not None and loss.target != "multilabel"

@@ -131,7 +131,8 @@ def _joined(
             for problem, part in zip(problems, parts, strict=True)
         ]
     )
-    objective, passes = losses[0] + penalties.sum(), sum(one.history[-1, 0] for one in outcomes)
+    objective = losses[0] + penalties.sum()
+    passes = sum(one.history[-1, 0] for one in outcomes)
     return min(outcomes, key=lambda one: WORST_FIRST.index(str(one.status))).replace(
         theta=theta,
         objective=float(objective),

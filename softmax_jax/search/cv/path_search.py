@@ -57,7 +57,9 @@ class PathSearch:
         def start_of(fold: Fold) -> Theta | None:
             return None if nearest is None else fold.train_set.theta(nearest)
 
-        design, tol, fits = folds.design, self.trainer.tol, len(points) * len(folds.splits)
+        design = folds.design
+        tol = self.trainer.tol
+        fits = len(points) * len(folds.splits)
         may_screen = self.may_screen and len(points) > 2 and Strengths() not in points
         if may_screen and screening.pays(design.problem(points[0]), fits):
             tol = screening.next_tolerance(math.inf, tol)

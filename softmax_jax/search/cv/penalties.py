@@ -34,10 +34,10 @@ def checked_terms(options: CrossValidationOptions) -> Strengths:
     own = [name for name in ("regulariser", *Strengths._fields) if options.is_set(name)]
     agrees = own == (["l1", "l2"] if kind == "elasticnet" else [kind])
     idle = {"l1_ratio": own, "penalty": own and not agrees, "count": not automatic}
-    for name in (name for name in idle if idle[name] and options.is_set(name)):
+    if refused := [name for name in idle if idle[name] and options.is_set(name)]:
         raise InputError(
-            f"{spelled(name)} shapes the automatic grid, which {spelled(own[-1])} replaces. Give "
-            "one or the other."
+            f"{spelled(refused[0])} shapes the automatic grid, which {spelled(own[-1])} replaces. "
+            "Give one or the other."
         )
     listed = [point for path in listed_paths(options) for point in path]
     terms = Strengths(*np.max(listed, axis=0))

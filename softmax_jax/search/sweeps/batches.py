@@ -65,7 +65,9 @@ def split_to_fit(group: TrialGroup, train_set: TrainingSet, curves: CurvePlan) -
 
 def side_by_side(parts: Iterable[TrialGroup], train_set: TrainingSet) -> Iterator[list[TrialGroup]]:
     """As many parts at a time as fit in memory, so that they can train on different cores."""
-    together, size, budget = list[TrialGroup](), 0, batch_budget(train_set.design.max_memory)
+    together = list[TrialGroup]()
+    size = 0
+    budget = batch_budget(train_set.design.max_memory)
     for part in parts:
         each = _state_bytes(train_set, part.solver) + _output_bytes(train_set, part.solver)
         own = part.width * len(part.trials) * each

@@ -76,7 +76,9 @@ class Plan:
 
     def trial(self, row: Row) -> Trial:
         """What the runner needs to train a trial."""
-        train_set, seed, start = self.train_set(row), row["seed"], self.axes.labels(row)["start"]
+        train_set = self.train_set(row)
+        seed = row["seed"]
+        start = self.axes.labels(row)["start"]
         if (start, seed) not in self._drawn:
             self._drawn[start, seed] = train_set.start(self.starts[start], seed)
         problem = train_set.problem(Strengths.of(row), self._strongest)
@@ -97,7 +99,8 @@ class Plan:
         Losses are not compared if the settings change the loss itself. If a tie remains, the
         earlier setting in the grid wins, whichever was trained first.
         """
-        metric, losses = self.design.criterion(ERROR), [one.loss for one in self.designs.values()]
+        metric = self.design.criterion(ERROR)
+        losses = [one.loss for one in self.designs.values()]
         axes = self.axes.params | {"loss": list(self.designs)}
         for own in losses:
             require_comparable(metric, own, axes)

@@ -50,7 +50,8 @@ class Axes:
     """
 
     def __init__(self, options: SweepOptions) -> None:
-        self.seeds, self.listed = seeds_of(options), options.trials is not None
+        self.seeds = seeds_of(options)
+        self.listed = options.trials is not None
         requests = requests_of(options)
         solvers = [choices_in("solver", one.axes.get("solver", "sgd")) for one in requests]
         self.values = {"solver": by_label("solver", [*itertools.chain(*solvers)])}
@@ -204,7 +205,8 @@ class Axes:
             names = " or ".join(self._solvers)
             raise InputError(f"{spelled(name)} does not apply to the solver {names}.")
         for part in self._parts:
-            changed, rates = methods.changed_settings(part.solver), part.request.axes.get("lr")
+            changed = methods.changed_settings(part.solver)
+            rates = part.request.axes.get("lr")
             if rates is not None:  # Rates by optimizer leave out a finished one.
                 changed = changed - {"lr"} if isinstance(rates, Mapping) else changed | {"lr"}
             refuse_idle_rates([*map(self._of_kind, self._kinds(part))], changed)

@@ -47,7 +47,9 @@ class Standings:
     def __init__(self, plan: Plan, monitor: Monitor, earlier: Result | None) -> None:
         self.plan, self.monitor = plan, monitor
         self.trials: dict[int, Table] = collections.defaultdict(list)
-        self.rows, self.history, self.curves = list[Row](), list[Row](), list[Row]()
+        self.rows = list[Row]()
+        self.history = list[Row]()
+        self.curves = list[Row]()
         self.models: dict[int, Model] = {}
         self._waiting: dict[int, Model | None] = {}  # The models of settings that lack seeds.
         self._winner: Winner | None = None
@@ -90,7 +92,9 @@ class Standings:
 
     def add(self, trial: Row, outcome: Outcome) -> None:
         """Record a trial that has ended."""
-        plan, monitor, place = self.plan, self.monitor, self.plan.place_of(trial)
+        plan = self.plan
+        monitor = self.monitor
+        place = self.plan.place_of(trial)
         solver, scores = plan.solver(trial), monitor.scores(outcome.history)
         if scores["epochs_run"] == plan.epochs(trial):  # Then all training rows have been scored.
             scores |= plan.design.named_scores("train", outcome.scores)

@@ -21,7 +21,9 @@ COMPARED = ("optimizer", "batch_size")
 
 def summarised(standings: Standings, model: Model | None, notes: list[str]) -> Result:
     """The result of a sweep whose trials have all ended. `model` is that of the winner."""
-    plan, ranking, (row, trial, _) = standings.plan, standings.plan.ranking, standings.winner()
+    plan = standings.plan
+    ranking = standings.plan.ranking
+    row, trial, _ = standings.winner()
     trials = [one for own in standings.trials.values() for one in own]
     result = Result().adding(
         status=row["status"],
@@ -41,12 +43,12 @@ def summarised(standings: Standings, model: Model | None, notes: list[str]) -> R
         result = result.noting(
             "Every setting that went on diverged, so the model is one that was stopped."
         )
-    train_set, names, row_count = plan.train_set(row), list(plan.settings[0]), len(plan.design.y)
+    train_set = plan.train_set(row)
+    names = list(plan.settings[0])
+    row_count = len(plan.design.y)
     theta = np.asarray(train_set.theta(model), train_set.unpenalised.dtype)
-    noise, gap = (
-        _noise(standings, row, theta),
-        epoch_gap(train_set.problem(Strengths.of(row)), theta),
-    )
+    noise = _noise(standings, row, theta)
+    gap = epoch_gap(train_set.problem(Strengths.of(row)), theta)
     rows, within_noise = ranking.within_noise(standings.rows, noise)
     entries = ranking.entries(rows, trials, standings.history)
     sides = _edges_of(row, rows, names, row_count)

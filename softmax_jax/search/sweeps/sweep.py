@@ -35,10 +35,13 @@ class Sweep:
 
     def __init__(self, options: SweepOptions, earlier: Result | None = None) -> None:
         self.plan = plan = Plan(options)
-        self.design, self.identity, self.earlier = plan.design, Identity(plan), earlier
+        self.design = plan.design
+        self.identity = Identity(plan)
+        self.earlier = earlier
         if earlier is not None:
             self.identity.require_same_code(earlier)
-        monitored, self.notes = {"train": _training_sample(plan.base)}, list(plan.notes)
+        monitored = {"train": _training_sample(plan.base)}
+        self.notes = list(plan.notes)
         if (validation := plan.design.data.validation) is not None:
             monitored["validation"] = plan.base.scored_on(validation, self.notes)
         self.monitor = Monitor.of(plan.base, monitored, plan.solvers * len(plan.seeds))

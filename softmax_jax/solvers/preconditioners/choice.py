@@ -59,7 +59,9 @@ def best_kind(problem: Problem, named: str | None = None) -> str:
 
 def cost(problem: Problem, kind: str) -> float:
     """The cost of a whole fit with this kind."""
-    m, (k, d), r = int(problem.real_rows), problem.shape, room_for_rows(problem)
+    m = int(problem.real_rows)
+    k, d = problem.shape
+    r = room_for_rows(problem)
     one_pass = m * (2 * k * d + 3 * READING * d + SOFTMAX * k) + BOOKKEEPING * k * d
     slowness = ACCELERATOR_FACTORING if problem.on_accelerator else 1
 

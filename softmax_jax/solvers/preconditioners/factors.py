@@ -88,7 +88,8 @@ def inverse_factor(
 ) -> Float[Array, "d d"]:
     """R with RᵀR = (H + ridge + damping·diag H)⁻¹, or the diagonal's if that cannot be factored."""
     diagonal = (1 + damping) * jnp.diag(H) + ridge
-    scale, identity = jnp.sqrt(reciprocal(diagonal)), jnp.eye(len(H), dtype=H.dtype)
+    scale = jnp.sqrt(reciprocal(diagonal))
+    identity = jnp.eye(len(H), dtype=H.dtype)
     unit = jnp.where(identity, 1, H * scale * scale[:, None])
     L = jnp.linalg.cholesky(unit, symmetrize_input=False)
     inverse = solve_triangular(L, identity, lower=True)

@@ -140,7 +140,9 @@ class Shared(Pytree):
         return jnp.column_stack([W, b])[:, : g.shape[1]]
 
     def _sums(self, problem: Problem, block: Block, theta: Theta) -> Sums:
-        H, kept, between = block.outputs(*problem.split(theta)), self.correction.shape[1], None
+        H = block.outputs(*problem.split(theta))
+        kept = self.correction.shape[1]
+        between = None
         weights = factors.curvatures(problem, block, theta, H)
         if self.mixing is not None:
             v = block.curvature(problem.loss, H)[1]

@@ -86,7 +86,9 @@ class Minibatch(NamedTuple):
 
     def example_gradients(self, theta: Theta) -> Float[Array, "b k d"]:
         """The gradient of each row's own loss. Weighted by `shares`, they sum to `gradient`."""
-        alone, (W, b), one = self._alone(), self.problem.split(theta), jnp.ones(1, theta.dtype)
+        alone = self._alone()
+        W, b = self.problem.split(theta)
+        one = jnp.ones(1, theta.dtype)
 
         def of_row(row: Int[Array, ""]) -> Theta:
             return alone.join(*alone.batch_terms(row[None], one, W, b, distinct=True)[1])

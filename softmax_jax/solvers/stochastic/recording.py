@@ -83,7 +83,8 @@ class Recorder(Pytree):
         One that takes several minibatches at once pauses before those, and the weights for the
         record come from a copy, so that it rounds as it does without records.
         """
-        batches, count = solver.batches(problem, before.iteration), np.size(self.steps)
+        batches = solver.batches(problem, before.iteration)
+        count = np.size(self.steps)
         earlier = before.iteration * solver.updates_per_epoch(problem)
         steps = jnp.asarray(self.steps)
         first = jnp.where(earlier == 0, 0, jnp.sum(steps <= earlier))

@@ -167,10 +167,12 @@ class StochasticSolver(Solver):
     ) -> Carry:
         """The carry after `update(carry, minibatch)` for each minibatch of this state's epoch."""
         rows, shares, first, last = state.batches or self.batches(problem, state.iteration)
-        distinct, earlier = self.sampling != "replacement", state.iteration * len(rows)
+        distinct = self.sampling != "replacement"
+        earlier = state.iteration * len(rows)
 
         def of_batch(place: Array, held: Problem, own: Int[Array, " b"], carry: Carry) -> Carry:
-            is_whole, share = distinct and len(rows) == 1, shares[place, : len(own)]
+            is_whole = distinct and len(rows) == 1
+            share = shares[place, : len(own)]
             number = earlier + place
             batch = Minibatch(problem, held, own, share, distinct, is_whole, number, self.seed)
             return update(carry, batch if self.augment is None else batch.augmented(self.augment))
