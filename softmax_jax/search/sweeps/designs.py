@@ -31,7 +31,7 @@ def designs_for(axes: Axes, options: SweepOptions) -> dict[str, Design]:
         strongest = {}  # Some trials get the default penalty.
     design = Design.under(_loaded(own), own, **strongest)
     designs = {label: design} | {name: design.with_params(params, loss) for name, loss in others}
-    readers: list[Any] = [*designs.values(), *axes.kinds()]
+    readers: list[Any] = [*designs.values(), *axes.variant_solvers()]
     if axes.listed:
         require_known_settings(options, set().union(*(one.param_names for one in readers)))
     check_params(design, readers)

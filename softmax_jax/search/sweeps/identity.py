@@ -25,12 +25,12 @@ class Identity:
         """What run.json records."""
         plan, values = self.plan, self._values
         options, axes, design = plan.options, plan.axes, plan.design
-        kinds, rates = axes.kinds(), list(self._rates().values())
+        solvers, rates = axes.variant_solvers(), list(self._rates().values())
         lists = {name: values(name) for name in GROWING_LISTS if name in axes.columns}
-        has_code = any(solver.has_users_code for solver in kinds)
+        has_code = any(solver.has_users_code for solver in solvers)
         has_code |= any(code_hash(*own.parts) for own in plan.designs.values())
         code = array_digest(np.array(sorted(self._code().items()))) if has_code or lists else None
-        usual = {name: getattr(kinds[0], name, None) for name in ("momentum", "schedule")}
+        usual = {name: getattr(solvers[0], name, None) for name in ("momentum", "schedule")}
         return {
             **options.settings("steps"),
             **design.settings(),
@@ -40,13 +40,13 @@ class Identity:
             "lr": rates[0] if all(own == rates[0] for own in rates) else self._rates(),
             **{name: values(name) for name in design.named(Strengths())},
             "epochs": options.epochs or axes.first_solver.epochs,
-            "sampling": kinds[0].sampling,
+            "sampling": solvers[0].sampling,
             "momentum": _one_or_all(axes.params.get("momentum"), usual["momentum"]),
             "schedule": _one_or_all(values("schedule"), usual["schedule"]),
             **{n: _one_or_all(axes.params.get(n)) for n in ("weight_decay", "label_smoothing")},
             "seed": axes.seeds,
             "solver": None if options.solver is None else axes.first_solver,
-            "augment": kinds[0].augment,
+            "augment": solvers[0].augment,
             "metric": options.metric or "error",
             "epoch": "best" if options.epoch == "best" else None,
             **{name: getattr(options, name) or None for name in ("prune", "keep_models")},

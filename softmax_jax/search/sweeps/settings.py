@@ -1,7 +1,11 @@
 """The settings of a sweep, and the solver for each.
 
-A grid is one request, and a list of trials is a request for each trial. The settings are all the
-combinations of values that the requests ask for.
+From the options to the settings there are three steps:
+
+1. A request is what the user asked for: the whole grid, or one trial of a list.
+2. A variant fixes a request's solver, optimizer, schedule and loss. Those decide which of the other
+   axes apply: `momentum` does to adam, for example, and not to sgd.
+3. The settings are all combinations of values on the axes that apply to each variant.
 """
 
 import itertools
@@ -27,10 +31,10 @@ from softmax_jax.solvers.stochastic.optax_adapter import has_own_rate
 USUAL = {"lr": log_range(0.001, 1, 7), "batch_size": [25, 100, 400]}
 
 
-class Part(NamedTuple):
+class SolverRequest(NamedTuple):
     """A request with one of its solvers, and its choices on each axis that has labels."""
 
-    request: Request
+    asked: Request
     solver: StochasticSolver
     choices: dict[str, list[Choice]]
 
@@ -53,17 +57,13 @@ class Axes:
         self.seeds = seeds_of(options)
         self.listed = options.trials is not None
         requests = requests_of(options)
-        solvers = [choices_in("solver", one.axes.get("solver", "sgd")) for one in requests]
-        self.values = {"solver": by_label("solver", [*itertools.chain(*solvers)])}
-        self._solvers = {name: sweep_solver(given) for name, given in self.values["solver"].items()}
+        self.values: dict[str, dict[str, Any]] = {}
+        self._requests = self._by_solver(requests)
         self.first_solver = next(iter(self._solvers.values()))
-        self._parts = [
-            self._part(request, label_in(self.values["solver"], given))
-            for request, own in zip(requests, solvers, strict=True)
-            for _, given in own
-        ]
-        for name in (name for name in LABELLED if name != "solver"):
-            self.values[name] = by_label(name, [c for p in self._parts for c in p.choices[name]])
+        for name in LABELLED:
+            if name != "solver":
+                choices = [choice for one in self._requests for choice in one.choices[name]]
+                self.values[name] = by_label(name, choices)
         self.columns = self._columns(requests, options)
         self._shared: Row = {name: next(iter(own), None) for name, own in self.values.items()}
         self._shared |= {name: requests[0].axes.get(name) for name in BUDGETS}
@@ -74,14 +74,18 @@ class Axes:
 
     def settings(self, designs: Mapping[str, Design]) -> Table:
         """Every setting, in order and without repeats. There is a design for each loss."""
-        grids = [grid for part in self._parts for grid in self._grids(part, designs)]
+        grids = [grid for request in self._requests for grid in self._grids(request, designs)]
         size_of(*(grid | {"seed": self.seeds} for grid in grids))
         rows = (setting for grid in grids for setting in combinations(grid))
         return list({tuple(row.values()): row for row in rows}.values())
 
-    def kinds(self) -> list[StochasticSolver]:
-        """A solver for each optimizer, schedule and so on, with the usual numbers."""
-        return [self._of_kind(kind) for part in self._parts for kind in self._kinds(part)]
+    def variant_solvers(self) -> list[StochasticSolver]:
+        """A solver for each variant, with the usual numbers."""
+        return [
+            self._solver_for(variant)
+            for request in self._requests
+            for variant in self._variants(request)
+        ]
 
     def labels(self, setting: Row) -> Row:
         """A setting's labels and budgets, even those that all share and so have no column."""
@@ -93,9 +97,20 @@ class Axes:
 
     def solver(self, setting: Row) -> StochasticSolver:
         """A setting's solver, whose numbers have not been checked yet."""
-        solver = self._of_kind(self.labels(setting)).with_params(self.params_of(setting))
+        solver = self._solver_for(self.labels(setting)).with_params(self.params_of(setting))
         size = None if setting["batch_size"] == "full" else setting["batch_size"]
         return solver.replace(batch_size=size, lr=setting["lr"] or solver.lr)
+
+    def _by_solver(self, requests: Sequence[Request]) -> list[SolverRequest]:
+        """Label the solvers, and pair each request with each of its own."""
+        pairs = [
+            (request, choice)
+            for request in requests
+            for choice in choices_in("solver", request.axes.get("solver", "sgd"))
+        ]
+        solvers = self.values["solver"] = by_label("solver", [choice for _, choice in pairs])
+        self._solvers = {name: sweep_solver(given) for name, given in solvers.items()}
+        return [self._with_solver(asked, label_in(solvers, given)) for asked, (_, given) in pairs]
 
     def _columns(self, requests: Sequence[Request], options: SweepOptions) -> list[str]:
         """An axis has a column if it has several values, or if a listed trial sets it."""
@@ -106,7 +121,7 @@ class Axes:
         names = [name for name in (*LABELLED, *BUDGETS) if name != "optimizer"]
         return [name for name in names if counts[name] > 1 or name in shown]
 
-    def _part(self, request: Request, name: str) -> Part:
+    def _with_solver(self, request: Request, name: str) -> SolverRequest:
         """An axis that is not given has the value that the solver came with."""
         solver, given = self._solvers[name], request.axes
         usual: Row = {"sampling": solver.sampling, "augment": solver.augment}
@@ -118,7 +133,7 @@ class Axes:
             choices["schedule"] = choices_in("schedule", given.get("schedule", solver.schedule))
         if isinstance(solver, SGD):
             choices["optimizer"] = choices_in("optimizer", self._optimizers(request, solver))
-        return Part(request, solver, choices)
+        return SolverRequest(request, solver, choices)
 
     def _optimizers(self, request: Request, solver: SGD) -> Any:
         """The optimizers that were given, or else those that the other options select."""
@@ -130,57 +145,62 @@ class Axes:
                 return keys
         return optimizer_for(request.named) if solver.optimizer == "sgd" else solver.optimizer
 
-    def _kinds(self, part: Part) -> Table:
+    def _variants(self, request: SolverRequest) -> Table:
         """The combinations of the labels that decide which hyperparameters a trial reads."""
         names = "solver", "optimizer", "schedule", "loss"
-        return combinations({name: self._labels(part, name) for name in names})
+        return combinations({name: self._labels(request, name) for name in names})
 
-    def _labels(self, part: Part, name: str) -> list[Any]:
-        return [label_in(self.values[name], value) for _, value in part.choices[name]] or [None]
+    def _labels(self, request: SolverRequest, name: str) -> list[Any]:
+        return [label_in(self.values[name], value) for _, value in request.choices[name]] or [None]
 
-    def _grids(self, part: Part, designs: Mapping[str, Design]) -> Iterator[Grid]:
-        request, first = part.request, next(iter(designs.values()))
-        strongest = {name: max(values) for name, values in _penalties(request).items()}
-        penalties = {name: [v] for name, v in first.named(first.strengths(**strongest)).items()}
-        sizes = axis("batch_size", self._numbers(part, "batch_size"))
-        rates, params = self._rates(part), param_axes(request.params)
-        for kind in self._kinds(part):
-            solver, design = self._of_kind(kind), designs[kind["loss"]]
+    def _grids(self, request: SolverRequest, designs: Mapping[str, Design]) -> Iterator[Grid]:
+        """A grid for each variant, with None on the axes that do not apply to it."""
+        asked, first = request.asked, next(iter(designs.values()))
+        strongest = {name: max(values) for name, values in _penalties(asked).items()}
+        with_defaults = first.named(first.strengths(**strongest))
+        penalties = {name: [value] for name, value in with_defaults.items()} | _penalties(asked)
+        sizes = axis("batch_size", self._numbers(request, "batch_size"))
+        rates, params = self._rates(request), param_axes(asked.params)
+        for variant in self._variants(request):
+            solver, design = self._solver_for(variant), designs[variant["loss"]]
             read = solver.param_names | design.param_names
-            grid = {"optimizer": [kind["optimizer"]], "batch_size": sizes}
-            grid["lr"] = rates[kind["optimizer"]]
+            grid = {"optimizer": [variant["optimizer"]], "batch_size": sizes}
+            grid["lr"] = rates[variant["optimizer"]]
             for name in self.columns:
                 if name in BUDGETS:
-                    grid[name] = axis(name, request.axes.get(name))
+                    grid[name] = axis(name, asked.axes.get(name))
                 else:
-                    grid[name] = [kind[name]] if name in kind else self._labels(part, name)
-            grid |= penalties | _penalties(request)
+                    grid[name] = [variant[name]] if name in variant else self._labels(request, name)
+            grid |= penalties
             for name in self.params:
                 own = params.get(name) or [_usual_value(name, solver, design)]
                 grid[name] = own if name in read else [None]
             yield grid
 
-    def _of_kind(self, kind: Row) -> StochasticSolver:
-        labels = self._shared | kind
+    def _solver_for(self, variant: Row) -> StochasticSolver:
+        labels = self._shared | variant
         solver = self._solvers[labels["solver"]]
-        own = ["sampling", "augment", *["schedule"] * hasattr(solver, "schedule")]
-        own += ["optimizer"] * isinstance(solver, SGD)
-        changes = {name: self.values[name][labels[name]] for name in own}
+        settings = ["sampling", "augment"]
+        if hasattr(solver, "schedule"):
+            settings.append("schedule")
+        if isinstance(solver, SGD):
+            settings.append("optimizer")
+        changes = {name: self.values[name][labels[name]] for name in settings}
         changes |= {name: labels[name] for name in BUDGETS if labels[name] is not None}
         return solver.replace(**changes)
 
-    def _numbers(self, part: Part, name: str) -> Any:
+    def _numbers(self, request: SolverRequest, name: str) -> Any:
         """The given values. Without any, a grid takes the usual ones unless its solver has one."""
-        if not isinstance(given := part.request.axes.get(name), Mapping | None):
+        if not isinstance(given := request.asked.axes.get(name), Mapping | None):
             return given
-        if self.listed or name in methods.changed_settings(part.solver):
-            return getattr(part.solver, name) or "full"
+        if self.listed or name in methods.changed_settings(request.solver):
+            return getattr(request.solver, name) or "full"
         return USUAL[name]
 
-    def _rates(self, part: Part) -> Grid:
+    def _rates(self, request: SolverRequest) -> Grid:
         """The learning rates of each optimizer. A finished optax optimizer has the rate None."""
-        optimizers, given = self.values["optimizer"], part.request.axes.get("lr")
-        names = self._labels(part, "optimizer")
+        optimizers, given = self.values["optimizer"], request.asked.axes.get("lr")
+        names = self._labels(request, "optimizer")
         finished = [name for name in names if has_own_rate(optimizers[name])]
         own = rates_by_label(given, optimizers) if isinstance(given, Mapping) else {}
         if own.keys() & set(finished) or (not own and 0 < len(finished) < len(names)):
@@ -189,27 +209,29 @@ class Axes:
                 "of lr with the others. Pass the function that makes it, such as optax.adam, or "
                 f"give {spelled('lr')} by optimizer."
             )
-        shared = axis("lr", self._numbers(part, "lr"), POSITIVE)
+        shared = axis("lr", self._numbers(request, "lr"), POSITIVE)
         return {name: [None] if name in finished else own.get(name, shared) for name in names}
 
     def _refuse_idle_axes(self) -> None:
-        for name in self.params.keys() & self.columns:
-            raise InputError(f"{name} is an axis here, so no hyperparameter may be called so.")
+        if clashes := self.params.keys() & self.columns:
+            raise InputError(
+                f"{min(clashes)} is an axis here, so no hyperparameter may be called so."
+            )
         solvers = self._solvers.values()
-        given = {name for part in self._parts for name in part.request.axes}
+        given = {name for request in self._requests for name in request.asked.axes}
         takers = {
             "optimizer": any(isinstance(solver, SGD) for solver in solvers),
             "schedule": bool(self.values["schedule"]),
         }
-        for name in (name for name, taken in takers.items() if name in given and not taken):
+        if idle := [name for name, taken in takers.items() if name in given and not taken]:
             names = " or ".join(self._solvers)
-            raise InputError(f"{spelled(name)} does not apply to the solver {names}.")
-        for part in self._parts:
-            changed = methods.changed_settings(part.solver)
-            rates = part.request.axes.get("lr")
+            raise InputError(f"{spelled(idle[0])} does not apply to the solver {names}.")
+        for request in self._requests:
+            changed = methods.changed_settings(request.solver)
+            rates = request.asked.axes.get("lr")
             if rates is not None:  # Rates by optimizer leave out a finished one.
                 changed = changed - {"lr"} if isinstance(rates, Mapping) else changed | {"lr"}
-            refuse_idle_rates([*map(self._of_kind, self._kinds(part))], changed)
+            refuse_idle_rates([*map(self._solver_for, self._variants(request))], changed)
 
 
 def sweep_solver(given: Any) -> StochasticSolver:
