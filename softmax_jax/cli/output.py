@@ -98,7 +98,8 @@ def _show_details(result: Result) -> None:
         show_table("Each label's own penalty", result.penalties, rest=in_report, score=score)
     for title, rows in best_of_each(result):
         show_table(title, rows)
-    _show_coefficients(result)
+    if result.has_scores:
+        _show_coefficients(result)
     if result.words:
         show_table("The most telling words", result.words, MOST_RANKED_ROWS, in_report)
 

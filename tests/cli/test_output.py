@@ -77,3 +77,13 @@ def test_evaluate_prints_scikit_learn_s_metrics(cli):
     scores = {row["score"]: row["value"] for row in printed_table(text, "Scores on")}
     log_loss = float(scores["log loss"])
     assert log_loss == pytest.approx(metrics.log_loss(Y, model.predict_proba(X)), rel=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("run", [sj.fit, sj.sweep])
+def test_a_run_that_diverged_shows_its_status_and_no_coefficients(run, capsys):
+    result = run(*classes(features=20), lr=1e4, batch_size=20)
+    assert result.model.coef.size > output.MOST_ROWS
+    text = shown(result, capsys)
+    assert re.search(r"Status: +diverged", text)
+    assert "Coefficients" not in text

@@ -41,9 +41,8 @@ class _Graph:
         return self.unused_name(name + "_") if name in self._columns else name
 
     def input(self, name: str, kind: int, width: int | str) -> str:
-        name = name or self.unused_name(
-            "unnamed"
-        )  # To ONNX, an empty name means that there is no input.
+        # To ONNX, an empty name means that there is no input.
+        name = name or self.unused_name("unnamed")
         self._parts["inputs"].append(helper.make_tensor_value_info(name, kind, ["rows", width]))
         return name
 
