@@ -125,10 +125,16 @@ def check_decisions(options: TrainingOptions, labels: Labels, link: Link) -> Non
         raise InputError(
             f"{spelled('threshold')} needs two classes, and a loss that gives probabilities."
         )
-    if options.calibrate and link.probabilities not in ("softmax", "sigmoid"):
+    if options.calibrate and not link.can_calibrate:
         raise InputError(
             f"{spelled('calibrate', True)} needs classes or labels with no order, whose outputs "
             "are log-odds."
+        )
+    weights = options.class_weight
+    if options.calibrate and isinstance(weights, Mapping) and 0 in weights.values():
+        raise InputError(
+            f"The model learns nothing about a class of weight 0, so {spelled('calibrate', True)} "
+            "cannot bring its probability back. Give it a small weight."
         )
 
 

@@ -216,16 +216,28 @@ class TrainingSet:
         theta[:, : W.shape[1]] = W - self.coordinates.absolute(theta)[:, : W.shape[1]]
         return theta
 
-    def best_start(self, problem: Problem) -> Theta | None:
-        """Whichever has the lowest objective: the user's start, the centre, or weights of 0.
+    def best_start(self, problem: Problem, earlier: Model | None = None) -> Theta | None:
+        """Whichever has the lowest objective: a given start, the centre, or weights of 0.
 
         Far from the optimum a loss is flat or overflows, and Newton's method would be lost there.
+
+        Args:
+            earlier: A model from similar rows, in place of the user's start. It is taken on trust
+                if the loss's curvature is bounded, since one new row cannot then make it overflow.
         """
-        if self.design.start is None and self.design.centre is None:
+        design = self.design
+        if earlier is not None:
+            given = self.theta(earlier)
+            if design.loss.smoothness is not None:
+                return given
+        elif design.start is None and design.centre is None:
             return None
-        given = self.start(self.design.start, self.design.options.seed)
+        else:
+            given = self.start(design.start, design.options.seed)
         at_centre, at_zero = np.zeros(problem.shape), self._theta_at(None)
-        candidates = [theta for theta in (given, at_centre, at_zero) if theta is not None]
+        # The centre's weights, with intercepts that suit these rows and not its own.
+        levelled = np.where(np.arange(problem.shape[1]) < problem.features, 0, at_zero)
+        candidates = [one for one in (given, at_centre, at_zero, levelled) if one is not None]
         objectives = [_objective(problem.in_precision(float), theta) for theta in candidates]
         return candidates[np.argmin(np.nan_to_num(objectives, nan=np.inf))]
 

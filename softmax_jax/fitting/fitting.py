@@ -90,7 +90,7 @@ def fit_model(
     solver = solver or choose(problem)
     if isinstance(solver, StochasticSolver):
         return _by_epochs(train_set, strengths, solver, trainer)
-    theta = train_set.best_start(problem) if start is None else train_set.theta(start)
+    theta = train_set.best_start(problem, start)
     if least_norm.is_underdetermined(train_set, problem):
         outcome, notes = least_norm.solve(train_set, solver, trainer, "fit", theta)
         notes = [LEAST_NORM, *notes] if infer else notes

@@ -169,10 +169,11 @@ class Evaluation:
             return Estimate(mean, np.where(scored, values - mean, 0) / shares[scored].sum())
 
     def _r2(self) -> Estimate:
-        shares, squares = self.sample.shares, (self.each["guess"] - self.targets) ** 2
+        shares = self.sample.shares
         deviations = (self.targets - np.average(self.targets, 0, self.sample.weights)) ** 2
         deviations[:, np.ptp(self.targets, axis=0) == 0] = np.nan  # A constant has no R².
         with np.errstate(all="ignore"):
+            squares = (self.each["guess"] - self.targets) ** 2
             unexplained = (shares @ squares) / (shares @ deviations)
             influence = (unexplained * deviations - squares) / (shares @ deviations)
         return Estimate(np.mean(1 - unexplained), influence.mean(axis=1))
@@ -183,6 +184,7 @@ def all_outputs(model: Model, data: Dataset) -> Outputs:
     return hosts.joined(np.concatenate([H for _, H in model.output_blocks(data, [], own=True)]))
 
 
+@np.errstate(over="ignore")  # A score that overflows is shown as missing.
 def _per_row(model: Model, H: Float[np.ndarray, "m k"], y: np.ndarray) -> dict[str, np.ndarray]:
     """Each row's prediction and scores, from which the metrics are summed."""
     kind, link = model.labels.kind, model.link

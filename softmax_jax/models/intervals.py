@@ -111,6 +111,7 @@ def standard_error_of_mean(values: ArrayLike, counted: ArrayLike = True) -> Any:
         return _standard_error(np.where(counted, deviations, 0) / units, counted / units, 1)
 
 
+@np.errstate(over="ignore")
 def _standard_error(
     parts: Float[np.ndarray, "units ..."], shares: Float[np.ndarray, "units ..."], copies: Any
 ) -> Any:

@@ -56,9 +56,10 @@ class LinearModel:
         return f"<Model: {self.loss} loss, {features:,} features, {outputs:,} outputs>"
 
     @property
-    def is_finite(self) -> bool:
-        """Whether all coefficients and intercepts are finite. After divergence they may not be."""
-        return bool(np.isfinite(self.coef).all() and np.isfinite(self.intercept).all())
+    def is_valid(self) -> bool:
+        """Whether it can predict: its numbers are finite, and any thresholds are in order."""
+        in_order = self.thresholds is None or (np.diff(self.thresholds) >= 0).all()
+        return bool(in_order and np.isfinite(self.coef).all() and np.isfinite(self.intercept).all())
 
     @property
     def classes(self) -> tuple[Any, ...]:

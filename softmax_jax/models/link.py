@@ -36,6 +36,11 @@ class Link:
     shift: list[float] | None = None
     threshold: float | None = None
 
+    @property
+    def can_calibrate(self) -> bool:
+        """Whether the outputs are the log-odds of classes or labels that have no order."""
+        return self.probabilities in ("softmax", "sigmoid")
+
     def calibrated(self, H: Outputs) -> Outputs:
         """The outputs after any calibration. The other methods take uncalibrated outputs."""
         return H if self.slope is None else H * np.array(self.slope) + np.array(self.shift)

@@ -70,7 +70,7 @@ class Result(Fields):
         return [dict(zip(header, line, strict=True)) for line in lines]
 
     def has_trial_model(self, number: int) -> bool:
-        """Whether a sweep with `keep_models` has this trial's: all do whose weights are finite."""
+        """Whether a sweep with `keep_models` has this trial's: all do that can predict."""
         saved = self.folder is not None and (self.folder / TRIAL_MODEL_FILE.format(number)).exists()
         return self.trials[number]["status"] != "diverged" or number in self.trial_models or saved
 
@@ -82,7 +82,7 @@ class Result(Fields):
         within("The number of a trial", number, 0, len(self.trials), whole=True)
         assert number is not None
         if not self.has_trial_model(number):
-            raise InputError(f"Trial {number} diverged to weights that are not finite.")
+            raise InputError(f"Trial {number} diverged to weights that cannot predict.")
         if number in self.trial_models or self.folder is None:
             return self.trial_models[number]
         return load_model(self.folder / TRIAL_MODEL_FILE.format(number))

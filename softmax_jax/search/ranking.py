@@ -93,7 +93,8 @@ class Ranking:
         if sane and all(math.isnan(row[self.column]) for row in sane):
             raise InputError(
                 f"The metric {self.metric.name} is not a number for any setting, so none can be "
-                f"chosen. Perhaps it divides 0 by 0. Use another {spelled('metric')}."
+                "chosen. A held-out row with an extreme value may make its prediction overflow: "
+                f"look for one. Or the metric divides 0 by 0: use another {spelled('metric')}."
             )
 
     def within_noise(self, rows: Table, standard_error: float) -> tuple[Table, int | None]:

@@ -250,3 +250,10 @@ def test_ending_above_an_excellent_offset_is_not_divergence():
     at_zero = np.log1p(2 * np.exp(-8))
     assert 2 * at_zero < result.objective < np.log(3)
     assert result.status == "finished"
+
+
+def test_a_fit_starts_level_at_a_distant_centre_on_columns_far_from_zero():
+    rows, y, centre = X[:, :2] * [7, 1] + [2000, 0], Y > 0, np.full((2, 1), 1e4)
+    h = (rows - rows.mean(axis=0)) @ centre[:, 0]
+    at_centre = np.mean(np.logaddexp(0, h) - y * h)
+    assert sj.fit(rows, y, centre=centre, standardize=True).objective < 1.01 * at_centre

@@ -14,7 +14,7 @@ from sklearn.metrics import log_loss, mean_poisson_deviance, roc_auc_score
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import softmax_jax as sj
-from tests.parts import counts_for
+from tests.parts import SVRG, counts_for
 from tests.samples import classes, corrected_sandwich
 
 X, Y = classes()
@@ -28,6 +28,13 @@ TABLE = pd.DataFrame(X, columns=list("abcd"))
 
 def column(result, name):
     return np.array([row[name] for row in result.coefficients()])
+
+
+def with_a_rare_rank():
+    """Four of 300 rows have the middle one of five ordered classes."""
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(300, 3))
+    return rows, np.digitize(rows[:, 0] + random.logistic(size=300), [-1, 0, 0.06, 1])
 
 
 def assert_same_table(result, theirs):
@@ -235,6 +242,7 @@ def test_cross_validation_compares_losses_of_different_shapes_by_the_log_loss():
         (Y, {"loss": "ordinal", "intercept": False}, "thresholds"),
         (Y, {"loss": "ordinal", "class_weight": {1: 0}}, "Every ordered class"),
         (Y, {"loss": "ordinal", "label_smoothing": 0.1}, "soft_targets"),
+        (Y, {"class_weight": {1: 0}, "calibrate": True}, "class of weight 0"),
         (Y, {"label_smoothing": 1}, "below 1"),
         (Y, {"loss": "focal", "params": {"gamma": -1}}, "gamma must be"),
         (Y, {"loss": "focal", "params": {"gama": 1}}, "Did you mean 'gamma'"),
@@ -245,3 +253,36 @@ def test_cross_validation_compares_losses_of_different_shapes_by_the_log_loss():
 def test_bad_values_are_refused(y, options, cause):
     with pytest.raises(sj.InputError, match=cause):
         sj.fit(X, y, **options)
+
+
+@pytest.mark.parametrize("options", [{"lr": 0.3}, {"lr": 0.01, "batch_size": 4}])
+def test_sgd_keeps_the_thresholds_of_a_rare_class_in_order(options):
+    rows, ranks = with_a_rare_rank()
+    exact, result = (sj.fit(rows, ranks, loss="ordinal", l2=0, **own) for own in ({}, options))
+    assert result.status == "finished"
+    assert result.objective == pytest.approx(exact.objective, rel=0.02)
+    assert result.model.predict_proba(rows).min() >= 0
+
+
+@pytest.mark.slow
+def test_a_solver_that_crosses_thresholds_leaves_no_model_and_is_pruned_first():
+    same = {"loss": "ordinal", "solver": SVRG, "batch_size": 4}
+    result = sj.fit(*with_a_rare_rank(), lr=1, **same)
+    assert (result.status, result.model) == ("diverged", None)
+    swept = sj.sweep(*with_a_rare_rank(), lr=[1e-4, 1], prune=True, keep_models=True, **same)
+    assert [trial["status"] for trial in swept.trials] == ["finished", "diverged"]
+    with pytest.raises(sj.InputError, match="cannot predict"):
+        swept.trial_model(1)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_far_row_that_a_fold_has_not_seen_does_not_spoil_the_refit():
+    random = np.random.default_rng(1)
+    x = random.normal(size=(60, 1))
+    counts = random.poisson(np.exp(x[:, 0]))
+    x[0] = 9999
+    options = {"loss": "poisson", "standardize": True}
+    result = sj.cross_validate(x, counts, l2=[1, 0.01], **options)
+    assert result.status == "converged"
+    assert result.objective == pytest.approx(sj.fit(x, counts, l2=result.l2, **options).objective)

@@ -116,6 +116,12 @@ def test_they_agree_in_many_more_runs(x64, run):
     agree(run)
 
 
+def test_they_agree_where_steps_cross_the_thresholds_of_a_class(x64):
+    random = np.random.default_rng(0)
+    problem = sj.Problem(X[:24, :3], random.choice([0, 3], 24), 3, sj.ORDINAL)
+    agree((problem.replace(origin=np.array([[0, 0, 0, 0.02, 0, -0.02]])), sj.SGD(0.3, 2), (4,)))
+
+
 def test_a_penalty_too_weak_for_one_step_to_show_in_float32_still_shrinks_the_weights():
     problem = sj.Problem(np.zeros((4096, 1), "f"), np.zeros(4096, "i"), 2, intercept=False)
     problem, solver = problem.replace(penalty=sj.Penalty(l2=2e-8)), BlockedSGD(1, 1, levels=(64,))

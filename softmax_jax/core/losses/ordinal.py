@@ -53,6 +53,14 @@ def ordinal_probabilities(h: Outputs) -> Float[Array, " k"]:
     return above * below * jnp.pad(-jnp.expm1(jnp.diff(h)), 1, constant_values=1)
 
 
+def uncrossed(intercepts: Outputs) -> Outputs:
+    """The intercepts in falling order, which is the loss's domain.
+
+    Only the rows of a class keep its two thresholds apart. A minibatch without any can cross them.
+    """
+    return jnp.sort(intercepts, descending=True)
+
+
 def _softplus(z: Outputs) -> Outputs:
     """log(1 + exp z), with no custom derivative that `gradcheck` would take on trust."""
     return jnp.where(z > 0, z, 0) + jnp.log1p(jnp.exp(jnp.where(z > 0, -z, z)))

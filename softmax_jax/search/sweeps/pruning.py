@@ -33,7 +33,8 @@ def standing(
     """The key that a setting would rank by if its seeds ended with these histories."""
     scores = [monitor.scores(history) for history in histories]
     means = {name: sum(one[name] for one in scores) / len(scores) for name in scores[0]}
-    return ranking.key(setting | means | {"status": "running"})
+    status = "running" if math.isfinite(means["train_loss"]) else "diverged"
+    return ranking.key(setting | means | {"status": status})
 
 
 def stop_worst(

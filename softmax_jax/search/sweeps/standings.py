@@ -105,9 +105,9 @@ class Standings:
         is_first = trial["seed"] == plan.seeds[0]
         if (is_first or plan.options.keep_models) and np.isfinite(outcome.theta).all():
             model = plan.train_set(trial).model(outcome.theta)
-            if is_first:
+            if is_first and model.is_valid:
                 self._waiting[place] = model
-            if plan.options.keep_models:
+            if plan.options.keep_models and model.is_valid:
                 self.models[trial["trial"]] = model
         if len(self.trials[place]) == len(plan.seeds):
             self._rank(place)

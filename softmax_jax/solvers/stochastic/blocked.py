@@ -15,6 +15,7 @@ import optax
 from jaxtyping import Array, Bool, Float, Int
 
 from softmax_jax.core.losses.loss import Loss
+from softmax_jax.core.losses.ordinal import uncrossed
 from softmax_jax.core.matrix.block import Block
 from softmax_jax.core.problem import Problem
 from softmax_jax.core.products import forward
@@ -220,6 +221,8 @@ def _one_step(
     slopes = block.slopes(loss, H if block.offset is None else H + block.offset)
     if intercepts:
         intercepts = _moved(intercepts, step.for_intercepts[0], (*intercepts, slopes.sum(axis=1)))
+    if loss.ordered:
+        intercepts = uncrossed(intercepts[0]), *intercepts[1:]
     of_rows = tuple(factor * block.for_weights(slopes) for factor in matrix[:, -1])
     return Change(matrix[:, :-1] if forgets else None, of_rows), intercepts
 

@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from softmax_jax.core.hyperparameters import keywords_for, keywords_of, stored, within_unless_traced
 from softmax_jax.core.losses.loss import Scalar
+from softmax_jax.core.losses.ordinal import uncrossed
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import static
 from softmax_jax.errors import InputError, blamed_on, one_of, spelled
@@ -190,6 +191,8 @@ class SGD(StochasticSolver):
         if penalty.has_kinks or penalty.has_regulariser_prox:
             W, b = iterate
             iterate = penalty.prox(W, self._step_length(problem, memory, batch.number)), b
+        if problem.shared_weights:
+            iterate = iterate[0], uncrossed(iterate[1])
         return iterate, memory
 
     def _transposed(self, params: Params) -> Params:
