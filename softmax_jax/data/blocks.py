@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from softmax_jax.data.array_kinds import is_sparse
+from softmax_jax.data.array_kinds import is_sparse, is_table
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.streaming import in_file
 
@@ -40,12 +40,20 @@ def map_blocks(function: Callable[[slice], np.ndarray], X: Any, width: int = 0) 
 
 
 def spaced_rows(X: Any, count: int) -> Any:
-    """At most `count` evenly spaced rows of a matrix. Each process reads those that it holds."""
-    step = math.ceil(X.shape[0] / count)
+    """At most `count` rows from all over a matrix. Each process reads those that it holds.
+
+    One is drawn from each stretch of rows. Every second row, say, would miss one side of all pairs.
+    """
+    total = X.shape[0]
+    step = math.ceil(total / count)
+    if step == 1 and not in_file(X):
+        return X
+    starts = np.arange(0, total, step)
+    rows = starts + np.random.default_rng(0).integers(np.minimum(step, total - starts))
     if not in_file(X):
-        return X[::step]
-    own = hosts.own_rows(len(X))
-    return hosts.joined(np.asarray(X[own.start + -own.start % step : own.stop : step]))
+        return X.iloc[rows] if is_table(X) else X[rows]
+    own = hosts.own_rows(total)
+    return hosts.joined(np.asarray(X[rows[(own.start <= rows) & (rows < own.stop)]]))
 
 
 def in_proportion(weights: Float[np.ndarray, " m"], most: int) -> Int[np.ndarray, " r"]:

@@ -30,7 +30,8 @@ def largest_effects(
     if model.means is None:
         raise InputError(
             "This model does not hold the means of its training rows, which effects are measured "
-            "from. Train it again with fit, sweep or cross-validation."
+            "from. It has diverged, or is from an estimator or an old release. Train it again with "
+            "fit, sweep or cross-validation."
         )
     features = (model.centred or model).features
     labels = model.labels

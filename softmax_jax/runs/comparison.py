@@ -1,11 +1,15 @@
 """Whether two runs' scores on the same test rows differ by more than noise."""
 
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from softmax_jax.core.class_scores import Estimate
+from softmax_jax.core.losses.loss import Loss
+from softmax_jax.core.metrics import Metric
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.labels.unseen import UNSEEN
 from softmax_jax.errors import InputError
@@ -13,10 +17,11 @@ from softmax_jax.models.evaluation import Evaluation
 from softmax_jax.models.intervals import Sample, difference
 from softmax_jax.models.storage import plain
 from softmax_jax.runs.files import load_run
+from softmax_jax.runs.identity import as_json
 from softmax_jax.runs.result import Result, Table
 
 LEVEL = 0.05
-INFLUENCE = "test_influence_"
+INFLUENCE, DEFINITION = "test_influence_", "test_definition_"
 FOR_ONE_CLASS = ("f1", "average_precision")  # These depend on which class is the positive one.
 
 
@@ -37,6 +42,19 @@ def evidence(
     if sample.groups is not None:
         arrays["test_groups"] = sample.groups
     return arrays | {INFLUENCE + name: own.influence for name, own in estimates.items()}
+
+
+def definitions(loss: Loss, metrics: Sequence[Metric]) -> dict[str, np.ndarray]:
+    """A hash of what each test score means, for those whose names do not say it all."""
+    meanings: dict[str, Any] = {"loss": (loss.name, loss.fingerprint, as_json(loss.params))}
+    for metric in (one for one in metrics if not one.registered):
+        # A fingerprint also depends on the loss, so it serves only where there is no name to go by.
+        code = metric.fingerprint if metric.name == "custom" else None
+        meanings[metric.name] = code, as_json(metric.params)
+    return {
+        DEFINITION + name: np.frombuffer(hashlib.sha256(repr(meaning).encode()).digest(), np.uint8)
+        for name, meaning in meanings.items()
+    }
 
 
 def compare(first: Result | str | Path, second: Result | str | Path) -> Table:
@@ -76,10 +94,21 @@ def _shared_scores(one: Result, other: Result) -> list[str]:
     """Those that both runs have, and that mean the same in both. The loss comes last."""
     shared = (key for key in one.per_row if key.startswith(INFLUENCE) and key in other.per_row)
     names = [key.removeprefix(INFLUENCE) for key in shared]
-    unlike = set(FOR_ONE_CLASS) if one.positive != other.positive else set()
-    losses = [(run.loss, *map(run.run["settings"].get, ("params", "code"))) for run in (one, other)]
-    if losses[0] != losses[1] or "mse" in names:
+    unlike = {name for name in names if not _mean_the_same(name, one, other)}
+    if one.positive != other.positive:
+        unlike.update(FOR_ONE_CLASS)
+        if len(one.details["evaluation"]["per_class"]) > 2:  # A new class counts as negative.
+            unlike.add("auc")
+    if "mse" in names:
         unlike.add("loss")
     finite = [n for n in names if all(r.summary[f"test_{n}"] is not None for r in (one, other))]
     alike = [name for name in finite if name not in unlike]
     return sorted(alike, key=lambda name: name == "loss")
+
+
+def _mean_the_same(score: str, one: Result, other: Result) -> bool:
+    """Whether two runs define a score alike. Of runs from format 2, only the settings can tell."""
+    if (key := DEFINITION + score) in one.per_row and key in other.per_row:
+        return np.array_equal(one.per_row[key], other.per_row[key])
+    losses = [(run.loss, *map(run.run["settings"].get, ("params", "code"))) for run in (one, other)]
+    return score != "loss" or losses[0] == losses[1]

@@ -8,13 +8,14 @@ from softmax_jax.core.class_scores import Estimate
 from softmax_jax.core.metrics import Decision, Metric
 from softmax_jax.data.array_kinds import is_sparse
 from softmax_jax.data.checks.profile import Profile
+from softmax_jax.data.moments import moments
 from softmax_jax.design.design import Design, Vector
 from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.scores import estimates, scores_of
 from softmax_jax.models.evaluation import Evaluation
 from softmax_jax.models.intervals import Sample
 from softmax_jax.models.model import Model
-from softmax_jax.runs.comparison import evidence
+from softmax_jax.runs.comparison import definitions, evidence
 from softmax_jax.runs.result import Result
 from softmax_jax.scoring import highlights, remarks
 from softmax_jax.scoring.baselines import baselines
@@ -26,13 +27,16 @@ def score(result: Result, train_set: TrainingSet) -> Result:
     """The result with its scores and baselines. One that diverged gets none."""
     design, data = train_set.design, train_set.design.data
     result = result.adding(**_settings(design, result.model))
-    if result.model is None or not result.model.is_finite:
+    if result.model is None or not result.model.is_valid:
         return result.adding(model=None)
     if result.status == "diverged":
         return result
 
     means, sizes = highlights.rough_moments(design)
-    facts = _training_facts(design, train_set.moments[0] if design.standardize else means)
+    if design.standardize:  # Then the exact means are at hand, unless class weights moved them.
+        is_reweighted = design.options.class_weight is not None
+        means, _ = moments(design.X, data.weights) if is_reweighted else train_set.moments
+    facts = _training_facts(design, means)
     model = result.model.replace(**facts)
     others = {number: one.replace(**facts) for number, one in result.trial_models.items()}
     result = result.adding(model=model, trial_models=others)
@@ -154,7 +158,8 @@ def _with_scores(
     for name, estimate in found.items():
         ends = evaluation.with_interval(name, estimate)
         result = result.adding(**{f"test_{key}": value for key, value in ends.items()})
-    return result.adding(per_row=result.per_row | evidence(test, evaluation, found))
+    for_comparing = evidence(test, evaluation, found) | definitions(design.loss, measured)
+    return result.adding(per_row=result.per_row | for_comparing)
 
 
 def _metrics_for(design: Design, model: Model) -> tuple[Metric, ...]:

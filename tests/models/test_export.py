@@ -233,3 +233,17 @@ def test_onnx_inputs_and_outputs_have_names_of_their_own(tmp_path):
     feed = {name: X[:, [place]].astype(float) for place, name in enumerate(names)}
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
     assert_predicts_alike(model, table, *session.run(["prediction_", "probabilities"], feed))
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+def test_effects_are_measured_from_the_plain_means_under_class_weights(standardize):
+    table = customers(rate=-4)[["calls", "spend", "left"]]
+    model = sj.fit(table, target="left", class_weight="balanced", standardize=standardize).model
+    (reasons,) = model.explain(table[["calls", "spend"]].mean().to_dict())
+    assert sum(abs(reason["effect"]) for reason in reasons) < 1e-9
+
+
+def test_effects_are_measured_from_both_sides_of_paired_rows():
+    X, y = classes(k=2, rows=10_000)
+    X[:, 0] = np.arange(10_000) % 2
+    assert sj.fit(X, y).model.means[0] == pytest.approx(0.5, abs=0.02)

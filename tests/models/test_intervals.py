@@ -172,6 +172,48 @@ def test_a_model_does_not_differ_from_its_mirror_image(runs):
     assert {row["p_value"] for row in sj.compare(runs[0], mirrored)} == {1}
 
 
+def test_auc_is_not_compared_where_a_new_class_is_negative_for_opposite_classes():
+    test = TEST.assign(left=np.where(np.arange(600) < 20, "moved", TEST.left))
+    pair = [sj.fit(TABLE, target="left", test=test, positive=own) for own in ("yes", "no")]
+    assert pair[0].test_auc != pytest.approx(pair[1].test_auc)
+    assert [row["score"] for row in sj.compare(*pair)] == ["test_error", "test_loss"]
+
+
+def cost(prediction, y, price):
+    return price * (prediction != y)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("first", "second", "score"),
+    [
+        ({"metric": cost, "params": {"price": 1}}, {"params": {"price": 9}}, "test_cost"),
+        (
+            {"metric": lambda p, y: 1 * (p != y)},
+            {"metric": lambda p, y: 1 * (p == y)},
+            "test_custom",
+        ),
+        ({"loss": "focal", "params": {"gamma": 1}}, {"params": {"gamma": 5}}, "test_loss"),
+    ],
+)
+def test_a_score_is_compared_only_if_both_runs_define_it_alike(first, second, score):
+    def compared(changes):
+        pair = (sj.fit(*classes(), test_fraction=0.3, **first | own) for own in ({}, changes))
+        return [row["score"] for row in sj.compare(*pair)]
+
+    assert score in compared({"l2": 1})
+    assert score not in compared(second)
+
+
+@pytest.mark.slow
+def test_the_losses_of_two_searches_are_not_compared_if_they_chose_different_ones():
+    metric = sj.Metric(lambda p, y: abs(p.max() - 0.45), reads="probabilities")
+    grid = {"loss": "focal", "params": {"gamma": [0, 5]}, "folds": 2, "test_fraction": 0.3}
+    pair = [sj.cross_validate(*classes(), metric=metric, l2=[l2], **grid) for l2 in (0.01, 1)]
+    assert {run.best["gamma"] for run in pair} == {0, 5}
+    assert "test_loss" not in [row["score"] for row in sj.compare(*pair)]
+
+
 def test_the_error_of_many_labels_has_the_interval_of_its_rows_means():
     random = np.random.default_rng(0)
     X = random.normal(size=(300, 4))
