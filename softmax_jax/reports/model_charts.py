@@ -19,7 +19,7 @@ from softmax_jax.reports.style import (
     plain_text,
     values_of,
 )
-from softmax_jax.runs.result import Result
+from softmax_jax.runs.result import Result, Table
 
 MOST_PICTURES = 100
 MOST_LEGEND_CLASSES = 16
@@ -30,8 +30,7 @@ AGAINST_TO_FOR = LinearSegmentedColormap.from_list("weights", [AGAINST, "white",
 
 def convergence(result: Result) -> Chart | None:
     """How the objective approaches the optimum, for a solver with a tolerance."""
-    history = result.history if result.run["kind"] == "fit" else result.refit
-    if not history or "epoch" in history[0]:
+    if not solver_steps(result):
         return None
     caption = (
         "How far the objective is above the proven lower bound or, without a proof, above its last "
@@ -42,11 +41,17 @@ def convergence(result: Result) -> Chart | None:
     return chart
 
 
+def solver_steps(result: Result) -> Table:
+    """The steps of the final fit. There are none if it was trained by epochs."""
+    history = result.history if result.run["kind"] == "fit" else result.refit
+    return [] if history and "epoch" in history[0] else history
+
+
 def plot_excess(chart: Chart, ax: Axes, results: Sequence[Result], names: Sequence[str]) -> None:
     """Draw how far each run's objective is above its own lower bound, on a log scale."""
     points, texts, lines = [], [], []
     for number, (result, name) in enumerate(zip(results, names, strict=True)):
-        history = result.refit or result.history
+        history = solver_steps(result)
         passes, values = values_of(history, "passes"), values_of(history, "objective")
         floor = np.nanmin([*values, np.inf])
         if result.gap_kind == "duality gap":

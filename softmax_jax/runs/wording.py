@@ -1,5 +1,6 @@
 """Names and number formats of a result's fields, for the terminal, the page and notebooks."""
 
+import math
 import re
 from typing import Any
 
@@ -56,7 +57,7 @@ def shown(key: str, value: Any, score: str | None = None) -> str:
 
     In a table of settings, `score` names what they are ranked by. Its spreads get its unit.
     """
-    if value is None:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
         return "–"
     if key == "within_noise" and isinstance(value, bool):
         return "yes" if value else "no"

@@ -15,6 +15,7 @@ from sklearn.metrics import auc, confusion_matrix
 
 import softmax_jax as sj
 from softmax_jax.reports.style import COLOURS, Chart, styled
+from tests.parts import SVRG, counts_for
 from tests.samples import classes, customers, numbers
 
 HOSTILE = ["=1+1", "<img src=x onerror=alert(1)>", "$\\nonsense{$\x1b[2J"]
@@ -262,3 +263,16 @@ def test_a_run_that_diverged_can_be_compared_with_others(run, settings, tmp_path
         page = sj.report(*runs, out=tmp_path / "both.html").read_text()
         assert "A run that diverged has no scores" in page
         assert "Without such a score" in page
+
+
+def test_a_stochastic_solver_of_one_s_own_has_no_line_in_the_chart_of_convergence(tmp_path):
+    runs = sj.fit(*classes()), sj.fit(*classes(), solver=SVRG, epochs=2)
+    assert "own lower bound" in sj.report(*runs, out=tmp_path / "both.html").read_text()
+
+
+def test_a_run_whose_test_score_overflowed_can_be_compared(tmp_path):
+    X, _ = numbers()
+    counts, far = counts_for(X), np.vstack([[9999, 0, 0, 0], X[1:]])
+    runs = [sj.fit(X, counts, loss="poisson", test=(rows, counts)) for rows in (far, X)]
+    assert runs[0].test_deviance is None
+    assert "Without such a score" in sj.report(*runs, out=tmp_path / "both.html").read_text()
