@@ -1,6 +1,7 @@
 """Stopping trials early and adding trials later leave every other trial as it would have been."""
 
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 
@@ -8,6 +9,7 @@ import softmax_jax as sj
 from softmax_jax.runs import files
 from softmax_jax.runs.checkpoints import Checkpoints
 from softmax_jax.search.sweeps import batches
+from tests.parts import SVRG
 from tests.samples import classes
 
 X, Y = classes(rows=200)
@@ -212,3 +214,21 @@ def test_a_new_axis_gets_a_default_value_only_if_earlier_trials_used_it(tmp_path
     grown = sj.sweep(**same, momentum=0.5, extend=True)
     tried = [(trial["optimizer"], trial["momentum"]) for trial in grown.trials]
     assert tried == [("sgd", None), ("momentum", 0.5)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("own", "term"),
+    [
+        ({"optimizer": optax.adam}, "label_smoothing"),
+        ({"optimizer": optax.adam}, "l2"),
+        ({"solver": SVRG}, "l1"),
+    ],
+)
+def test_a_sweep_with_code_of_one_s_own_grows_by_a_new_term(own, term, tmp_path):
+    same = SAME | own | {"batch_size": 20, "epochs": 2, "lr": 0.1, "l2": 0}
+    sj.sweep(**same, out=tmp_path)
+    grown = sj.sweep(**same | {term: 0.1}, out=tmp_path, extend=True)
+    whole = sj.sweep(**same | {term: [0, 0.1]})
+    losses = [[trial["validation_loss"] for trial in run.trials] for run in (grown, whole)]
+    assert losses[0] == pytest.approx(losses[1])

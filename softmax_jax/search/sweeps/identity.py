@@ -13,6 +13,7 @@ from softmax_jax.runs.folder import GROWING_LISTS
 from softmax_jax.runs.identity import array_digest, as_json, code_hash
 from softmax_jax.runs.result import Result
 from softmax_jax.search.sweeps.plan import Plan
+from softmax_jax.solvers import StochasticSolver
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +30,9 @@ class Identity:
         lists = {name: values(name) for name in GROWING_LISTS if name in axes.columns}
         has_code = any(solver.has_users_code for solver in solvers)
         has_code |= any(code_hash(*own.parts) for own in plan.designs.values())
-        code = array_digest(np.array(sorted(self._code().items()))) if has_code or lists else None
+        code = None
+        if has_code or lists:
+            code = array_digest(np.array(sorted(self._code(plan.solvers).items())))
         usual = {name: getattr(solvers[0], name, None) for name in ("momentum", "schedule")}
         return {
             **options.settings("steps"),
@@ -63,11 +66,12 @@ class Identity:
         for name in ("batch_size", "schedule", *plan.design.named(Strengths())):
             axes[name] = self._values(name)
         axes |= {"lr": self._rates(), "seed": plan.seeds}
-        return {"axes": axes, "code": self._code(), "listed": plan.axes.listed}
+        return {"axes": axes, "code": self._code(plan.solvers), "listed": plan.axes.listed}
 
     def require_same_code(self, earlier: Result) -> None:
         """Refuse to grow a sweep whose labels stood for something else."""
-        now, then = self._code(), earlier.details["code"]
+        now = self._code(self._solvers_as_in(earlier.details["axes"]))
+        then = earlier.details["code"]
         if changed := [kind for kind, code in then.items() if now.get(kind, code) != code]:
             cause = "your own code has changed since, or another function has the same name"
             if changed == ["features"]:
@@ -77,9 +81,18 @@ class Identity:
                 f"{spelled('out')}."
             )
 
-    def _code(self) -> dict[str, str]:
+    def _solvers_as_in(self, axes: dict[str, Any]) -> list[StochasticSolver]:
+        """The solvers on an earlier sweep's problem, as a new term would change their traces."""
+        design, smoothing = self.plan.design, axes["params"].get("label_smoothing")
+        params = {k: v for k, v in design.options.hyperparameters.items() if k != "label_smoothing"}
+        if smoothing and len(axes["loss"]) == 1:
+            params["label_smoothing"] = smoothing[0]
+        terms = Strengths(*(max(axes.get(name, [0])) for name in Strengths._fields))
+        return self.plan.solvers_under(design.with_params(params), terms)
+
+    def _code(self, solvers: list[StochasticSolver]) -> dict[str, str]:
         code, features = {}, self.plan.design.features
-        for setting, solver in zip(self.plan.settings, self.plan.solvers, strict=True):
+        for setting, solver in zip(self.plan.settings, solvers, strict=True):
             if solver.fingerprint is not None:
                 labels = [value for value in setting.values() if isinstance(value, str | bool)]
                 kind = f"{solver.batch_size} {solver.epochs} {solver.steps} {labels}"

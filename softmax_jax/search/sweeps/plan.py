@@ -11,7 +11,7 @@ import numpy as np
 
 from softmax_jax.core.named_metrics import ERROR
 from softmax_jax.design.coordinates import Theta
-from softmax_jax.design.design import Strengths
+from softmax_jax.design.design import Design, Strengths
 from softmax_jax.design.held_out import weight_kind_decides_splits
 from softmax_jax.design.training_set import TrainingSet
 from softmax_jax.engine.monitor import Trial
@@ -55,7 +55,7 @@ class Plan:
         self.base = TrainingSet(design, first, trials=len(self.settings))
         self.ranking = self._ranking()
         self._train_sets = self._all_train_sets()
-        self.solvers = self._all_solvers()
+        self.solvers = self.solvers_under(design, self._strongest)
         self._check_options()
 
     def place_of(self, setting: Row) -> int:
@@ -93,6 +93,19 @@ class Plan:
             alike[jax.tree.structure(parts)].append(setting)
         return list(alike.values())
 
+    def solvers_under(self, design: Design, terms: Strengths) -> list[StochasticSolver]:
+        """A solver for each setting, with the fingerprint of any user's code on such a problem.
+
+        That code is traced once per program.
+        """
+        traced, solvers = dict[Any, StochasticSolver](), []
+        for setting in self.settings:
+            solver = methods.checked_for_epochs(self.axes.solver(setting))
+            if (structure := jax.tree.structure(solver)) not in traced:
+                traced[structure] = methods.fingerprinted(solver, design, terms)
+            solvers.append(solver.replace(seed=0, fingerprint=traced[structure].fingerprint))
+        return solvers
+
     def _ranking(self) -> Ranking:
         """Ties in error are broken by loss, and ties in loss by error.
 
@@ -129,20 +142,10 @@ class Plan:
             found.append(shared[key])
         return found
 
-    def _all_solvers(self) -> list[StochasticSolver]:
-        """A user's code is traced for its fingerprint once per program."""
-        kinds, found = dict[Any, StochasticSolver](), []
-        for setting in self.settings:
-            solver = methods.checked_for_epochs(self.axes.solver(setting))
-            if (structure := jax.tree.structure(solver)) not in kinds:
-                kinds[structure] = methods.fingerprinted(solver, self.design, self._strongest)
-            found.append(solver.replace(seed=0, fingerprint=kinds[structure].fingerprint))
-        if any(self.seeds) and not any(map(callable, self.axes.values["start"].values())):
-            _refuse_idle_seeds(list(kinds.values()))
-        return found
-
     def _check_options(self) -> None:
         options, problem = self.options, self.base.unpenalised
+        if any(self.seeds) and not any(map(callable, self.axes.values["start"].values())):
+            _refuse_idle_seeds(self.solvers)
         if not weight_kind_decides_splits(self.design.data):
             methods.refuse_weight_kind(options)
         if (validation := self.design.data.validation) is not None:
