@@ -65,7 +65,9 @@ def checked_loss(loss: Loss, outputs: int, y: Targets) -> Loss:
     if loss.target == "real" and not loss.counts:
         # Such a loss often changes its form near the target, as Huber's does.
         H[POINTS // 2 :] += y[POINTS // 2 :]
-    if jax.eval_shape(_loss_faults, loss, H[0], y[0], H[0]):
+    with _blaming("loss", f"outputs h of shape {H[0].shape}"):
+        claims = jax.eval_shape(_loss_faults, loss, H[0], y[0], H[0])
+    if claims:
         _refuse(_of_each_point(Partial(_loss_faults), loss, H, y, random.normal(size=H.shape)))
     return loss
 
@@ -74,12 +76,12 @@ def checked_regulariser(regulariser: Regulariser, features: int, outputs: int) -
     """The regulariser with its fingerprint, or a refusal that names its mistake."""
     if regulariser.registered:
         return regulariser
-    with _blaming("regulariser", f"weights W of shape {(features, outputs)}"):
-        regulariser = regulariser.as_of_now(np.zeros((features, outputs)))
     random, sizes = np.random.default_rng(0), np.array(SIZES * 2)
     W = random.normal(size=(len(sizes), features, outputs)) * sizes[:, None, None]
     steps = np.repeat([0.05, 0.7], len(SIZES))
-    _refuse(_of_each_point(Partial(_regulariser_faults), regulariser, W, steps))
+    with _blaming("regulariser", f"weights W of shape {(features, outputs)}"):
+        regulariser = regulariser.as_of_now(np.zeros((features, outputs)))
+        _refuse(_of_each_point(Partial(_regulariser_faults), regulariser, W, steps))
     return regulariser
 
 

@@ -71,8 +71,9 @@ def test_a_squared_hinge_converges_where_one_class_separates():
         ({"value": lambda h, y: sj.cross_entropy(h, y) + h[0] ** 2}, "shift_invariant"),
         ({"value": lambda h, y: h}, "loss of one example must have the shape"),
         ({"value": lambda h: h.sum()}, "TypeError"),
+        ({"conjugate": lambda u, y: None}, "TypeError"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_mistake_in_a_loss_is_named(change, cause):
     loss = sj.Loss(**{"value": lambda h, y: sj.cross_entropy(h, y)} | change, shift_invariant=True)
