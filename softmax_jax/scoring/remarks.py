@@ -39,10 +39,9 @@ def on_predictions(evaluation: Evaluation) -> list[str]:
                 f" That of {model.classes[1]!r} is {mean:.1%} on average, but {present[1]:.1%} of "
                 "the rows have it."
             )
-        return [
-            f"Class weights have shifted the probabilities, so they are not risks.{example} "
-            f"{spelled('calibrate', True)} corrects them."
-        ]
+        note = f"Class weights have shifted the probabilities, so they are not risks.{example}"
+        can_mend = model.link.can_calibrate
+        return [f"{note} {spelled('calibrate', True)} corrects them." if can_mend else note]
     rare = int(np.argmin(present))
     if model.threshold is not None and predicted[rare] > NEARLY_ALL:
         return [

@@ -51,7 +51,7 @@ def rows_and_splits(
             f"{spelled('seed')} decides which rows are scored, but here those are fixed. Leave it "
             "out."
         )
-    rows = _with_validation_rows(data, kind, notes)
+    rows = _with_validation_rows(data, options, notes)
     if one_split:
         held = np.arange(len(rows)) >= len(data)
         assert data.validation is not None
@@ -97,11 +97,11 @@ def are_own(folds: Any) -> bool:
     return not isinstance(folds, int | np.integer | None)
 
 
-def _with_validation_rows(data: Dataset, kind: TargetKind | None, notes: list[str]) -> Dataset:
+def _with_validation_rows(data: Dataset, options: TrainingOptions, notes: list[str]) -> Dataset:
     """The training rows, then the validation rows with their labels in the training spelling."""
     if (held := data.validation) is None or data.y is None:
         return data
-    labels = learn_labels(data, kind)
+    labels = learn_labels(data, target_kind(options))
     y = labels.encode(held, held_out=True)
     if y.ndim == 1:
         if found := unseen.notes(held.name, np.asarray(held.y), y):
@@ -109,7 +109,9 @@ def _with_validation_rows(data: Dataset, kind: TargetKind | None, notes: list[st
             held = held.take(np.flatnonzero(y != unseen.UNSEEN))
         y = np.array(labels.classes, data.y.dtype)[y[y != unseen.UNSEEN]]
     held = held.replace(y=y.reshape(-1, *data.y.shape[1:]))
-    # A user's own folds number the validation rows after the others.
+    if options.validation_fraction:  # All rows come from one source, and have their places in it.
+        return data.joined(held).replace(validation=None)
+    # Otherwise the validation rows are numbered after the others, as a user's own folds do.
     before = data.given_rows or len(data)
     return data.joined(held).replace(
         validation=None,

@@ -9,7 +9,7 @@ from sklearn.model_selection import StratifiedKFold, TimeSeriesSplit, cross_val_
 
 import softmax_jax as sj
 from softmax_jax.data import splits
-from tests.samples import classes, customers
+from tests.samples import classes, customers, numbers
 
 TABLE, TEST = customers(rate=-4), customers(seed=1, rate=-4)
 RARE = {"data": TABLE, "target": "left", "test": TEST}
@@ -249,3 +249,17 @@ def test_an_order_that_cannot_apply_is_refused(run, options, cause):
 def test_a_threshold_for_proportions_names_its_class():
     result = sj.fit(X, expit(X[:, 0]), loss="logistic", threshold="balanced_error")
     assert "p(1) ≥ 0." in result._repr_html_()
+
+
+@pytest.mark.parametrize(("loss", "is_advised"), [("softmax", True), ("ordinal", False)])
+def test_calibration_is_advised_only_where_it_is_allowed(loss, is_advised):
+    (note,) = notes(sj.fit(*classes(), loss=loss, class_weight={0: 5}), "not risks")
+    assert ("calibrate" in note) == is_advised
+
+
+@pytest.mark.parametrize("more", [{}, {"test_fraction": 0.2}])
+def test_the_rows_of_a_single_split_keep_their_numbers(more):
+    X, y = numbers()
+    result = sj.cross_validate(X, y, loss="squared", l2=[0.1, 1], validation_fraction=0.3, **more)
+    rows = pd.DataFrame(result.out_of_fold())
+    np.testing.assert_allclose(rows.observed, y[rows.row - 1])

@@ -126,7 +126,7 @@ class CrossValidation:
         if self.for_report and result.model is not None:
             path = self._plotted_path(chosen, final, None if by_label else result.model, trainer)
             result = result.adding(details=result.details | {"path": path})
-            result = result.noting(*self._report_notes(chosen))
+            result = result.noting(*self._report_notes(chosen, final.design))
 
         rows, within_noise = self.ranking.within_noise(candidates.rows, best["standard_error"])
         return result.noting(*self.convergence_notes(), *edge_notes(best, sides)).adding(
@@ -237,16 +237,17 @@ class CrossValidation:
         # Without a penalty or a refit, the final model may have other features than the folds.
         return coefficient_path.plotted(models, point, Design(self.rows, self._options_for(chosen)))
 
-    def _report_notes(self, chosen: Row) -> list[str]:
+    def _report_notes(self, chosen: Row, design: Design) -> list[str]:
         notes, metric = [*copies_across_folds(self.rows, self._portions)], self.ranking.metric
         # A metric such as AUC may choose a penalty that flattens the probabilities.
         least = min(row["validation_loss"] for row in self.candidates.on_path(chosen["path"]))
         is_flat = chosen["validation_loss"] > (1 + NOTABLE_LOSS) * least > 0
         if is_flat and metric.over_rows is not None and not self.options.calibrate:
+            remedy = f" {spelled('calibrate', True)} corrects them."
             notes.append(
                 f"{wording.title(metric.name)} judges only the order of the rows. Another penalty "
                 f"gives better probabilities, with a loss of {least:.4g} against "
-                f"{chosen['validation_loss']:.4g}. {spelled('calibrate', True)} corrects them."
+                f"{chosen['validation_loss']:.4g}.{remedy if design.link.can_calibrate else ''}"
             )
         if not self._keeps_outputs:
             notes.append("The predictions for the held-out rows are too many to keep.")
