@@ -24,8 +24,12 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     # The older code generator, in one piece, compiles the tests' own functions twice as fast.
     QUICK = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
     os.environ.setdefault("XLA_FLAGS", QUICK)
+    # Only a profiler or a dump reads the call stack that JAX would write beside each operation.
+    os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    # Each core has a worker of its own, from which idle threads would take time as they spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("PJRT_NPROC", "1")
 
 gc.set_threshold(50_000)  # Tracing makes so many objects that collecting them would take minutes.
 
