@@ -111,14 +111,19 @@ def objective(W, b, loss, penalty):
     return function(X @ W + b, Y)[0] / len(X) + STRENGTH * PENALTIES[penalty][1](W)
 
 
+def safe_step(loss):
+    """The Poisson loss curves as steeply as its counts are large, and the others hardly above 1."""
+    return 0.05 if loss == "poisson" else 0.5
+
+
 @functools.cache
-def optimum(loss, penalty, step=0.05):
+def optimum(loss, penalty):
     """By proximal gradient descent."""
-    (_, Y, function), prox = DATA[loss], PENALTIES[penalty][2]
+    (_, Y, function), prox, step = DATA[loss], PENALTIES[penalty][2], safe_step(loss)
     W, b = np.zeros((4, Y.shape[1])), np.zeros(Y.shape[1])
     if loss == "ordinal":
         W, b = W[:, :1], np.array([1.0, -1.0])
-    for _ in range(8000):
+    for _ in range(1000):
         G = function(X @ W + b, Y)[1] / len(X)
         of_weights = G.sum(axis=1, keepdims=True) if loss == "ordinal" else G
         W, b = prox(W - step * X.T @ of_weights, step * STRENGTH), b - step * G.sum(axis=0)
@@ -138,7 +143,8 @@ def is_taken(solver, loss, penalty):
 def fit(solver, loss, penalty):
     options = PENALTIES[penalty][0] | {"loss": loss}
     if solver in ("sgd", "svrg"):
-        options |= {"lr": 0.05, "batch_size": 20 if solver == "svrg" else "full", "epochs": 1500}
+        batch_size = 20 if solver == "svrg" else "full"
+        options |= {"lr": safe_step(loss), "batch_size": batch_size, "epochs": 150}
     if solver == "subgradient":
         options |= {"lr": 0.1 if loss == "poisson" else 1}
     return sj.fit(X, DATA[loss][0], solver=SVRG if solver == "svrg" else solver, **options)
