@@ -7,7 +7,6 @@ import softmax_jax as sj
 from softmax_jax.search.cv import screening
 from tests.samples import classes
 
-pytestmark = pytest.mark.optimised  # These fits take longer to run than to compile.
 PENALTIES = np.geomspace(1, 1e-6, 13)
 
 
