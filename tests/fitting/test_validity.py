@@ -6,7 +6,7 @@ import pytest
 import softmax_jax as sj
 from tests.samples import classes
 
-pytestmark = [pytest.mark.optimised, pytest.mark.slow]
+pytestmark = pytest.mark.slow
 ROWS, DRAWS = 120, 300
 LEAST, MOST = 0.015, 0.09  # About three standard errors of so many draws.
 
