@@ -5,6 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
+import click
 import pytest
 
 import softmax_jax as sj
@@ -50,9 +51,11 @@ def test_every_command_in_the_manual_parses():
     from softmax_jax.cli import main
 
     text = "".join(page.read_text() for page in PAGES).replace("\\\n", "")
+    # Click keeps a command's help option from its first context, so this one must be the usual.
+    group = click.Context(main, **main.context_settings)
     for line in re.findall(r"^(?:\$ |srun )?softmax-jax (.*)", text, re.M):
         name, *arguments = shlex.split(line.split(" > ")[0], comments=True)
-        assert main.commands[name].make_context(name, arguments).params
+        assert main.commands[name].make_context(name, arguments, group).params
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
