@@ -44,6 +44,12 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_collection_modifyitems(items):
+    """The files beside this one have the longest tests, which at the end would idle other cores."""
+    here = Path(__file__).parent
+    items.sort(key=lambda item: item.path.parent != here)
+
+
 @pytest.fixture(autouse=True)
 def optimised(request):
     """Compile as for users, where rounding is the subject or where real data takes the time."""
