@@ -30,6 +30,10 @@ from softmax_jax.runtime.threads import cores
 
 SIZE_VARIABLE, USUAL_SIZE = "SOFTMAX_JAX_PROGRAM_CACHE", "1GiB"
 CHECKSUM_BYTES = hashlib.sha256().digest_size
+# Listing thousands of files takes as long as a small compilation. So this share of the cache is
+# cleared ahead, and the folder is listed again only when the process has used that up.
+SPARE_SHARE = 0.01
+_spare_bytes: dict[tuple[Path, float], float] = {}
 
 
 class Executable(NamedTuple):
@@ -105,13 +109,18 @@ class Entry(NamedTuple):
 
     def _make_room(self, needed: int) -> None:
         """Delete the oldest files, among them any that a killed process left unfinished."""
-        found = []
+        cache = self.file.parent, self.cache_bytes
+        if needed <= _spare_bytes.get(cache, 0):
+            _spare_bytes[cache] -= needed
+            return
+        _spare_bytes[cache] = SPARE_SHARE * (self.cache_bytes - needed)
+        found, taken = [], needed + _spare_bytes[cache]
         for entry in os.scandir(self.file.parent):
             with contextlib.suppress(FileNotFoundError):  # Another process is making room too.
                 found.append((entry.stat().st_mtime, entry.stat().st_size, Path(entry.path)))
         for _, size, file in sorted(found, reverse=True):
-            needed += size
-            if needed > self.cache_bytes:
+            taken += size
+            if taken > self.cache_bytes:
                 file.unlink(missing_ok=True)
 
 

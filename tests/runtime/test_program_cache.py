@@ -158,6 +158,17 @@ def test_the_oldest_files_make_room(folder, monkeypatch):
         Entry.of("any")
 
 
+def test_many_small_files_keep_to_the_size_and_seldom_list_the_folder(tmp_path, monkeypatch):
+    scandir, listings = os.scandir, []
+    monkeypatch.setattr(os, "scandir", lambda path: listings.append(path) or scandir(path))
+    for number in range(1200):
+        entry = Entry(tmp_path / str(number), 100_000)
+        entry._make_room(100)
+        entry.file.write_bytes(bytes(100))
+    assert len(listings) == 120
+    assert 99_000 <= sum(path.stat().st_size for path in tmp_path.iterdir()) <= 100_000
+
+
 @pytest.mark.slow
 def test_processes_share_the_cache_and_a_later_one_lowers_nothing(folder, spawn):
     racing = [spawn("-c", FIT.format(rows=80)) for _ in range(2)]
