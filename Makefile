@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 OUT ?= runs/experiments
 EXPERIMENTS := $(filter-out __init__ common mnist,$(basename $(notdir $(wildcard experiments/*.py))))
 
-.PHONY: demo test test-slow lint bench gpu-check experiments requirements
+.PHONY: demo test test-slow test-all lint bench gpu-check experiments requirements
 
 demo: $(VENV)/.installed
 	$(BIN)/softmax-jax gradcheck
@@ -16,6 +16,10 @@ test: $(VENV)/.installed
 
 test-slow: $(VENV)/.installed
 	$(PYTEST) -m slow
+
+# In one run, the slow tests find the programs of the quick ones without tracing them again.
+test-all: $(VENV)/.installed
+	$(PYTEST)
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
