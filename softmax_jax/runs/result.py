@@ -82,7 +82,9 @@ class Result(Fields):
         within("The number of a trial", number, 0, len(self.trials), whole=True)
         assert number is not None
         if not self.has_trial_model(number):
-            raise InputError(f"Trial {number} diverged to weights that cannot predict.")
+            raise InputError(
+                f"Trial {number} diverged to weights that are not finite, or to crossed thresholds."
+            )
         if number in self.trial_models or self.folder is None:
             return self.trial_models[number]
         return load_model(self.folder / TRIAL_MODEL_FILE.format(number))

@@ -271,7 +271,7 @@ def test_a_solver_that_crosses_thresholds_leaves_no_model_and_is_pruned_first():
     assert (result.status, result.model) == ("diverged", None)
     swept = sj.sweep(*with_a_rare_rank(), lr=[1e-4, 1], prune=True, keep_models=True, **same)
     assert [trial["status"] for trial in swept.trials] == ["finished", "diverged"]
-    with pytest.raises(sj.InputError, match="cannot predict"):
+    with pytest.raises(sj.InputError, match="crossed thresholds"):
         swept.trial_model(1)
 
 
