@@ -38,6 +38,10 @@ class Newton(Solver):
                 f"unknowns; this model has {unknowns:,}. Use lbfgs or auto."
             )
 
+    def init(self, problem: Problem, theta: Theta) -> State:
+        # No step changes the part that all classes share, so it must be at its optimum already.
+        return super().init(problem, problem.without_shift(theta))
+
     def step(self, problem: Problem, state: State) -> State:
         penalty, theta = problem.theta_penalty, state.theta
         H = whole_hessian(problem, theta)

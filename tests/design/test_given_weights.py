@@ -257,3 +257,12 @@ def test_a_fit_starts_level_at_a_distant_centre_on_columns_far_from_zero():
     h = (rows - rows.mean(axis=0)) @ centre[:, 0]
     at_centre = np.mean(np.logaddexp(0, h) - y * h)
     assert sj.fit(rows, y, centre=centre, standardize=True).objective < 1.01 * at_centre
+
+
+@pytest.mark.parametrize("solver", ["newton", pytest.param("lbfgs", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("given", ["start", "centre"])
+def test_weights_that_all_classes_share_do_not_keep_a_fit_from_its_optimum(solver, given):
+    good = sj.fit(X, Y, l2=0.3).model.coef.T
+    weights = good + 0.1 if given == "start" else 9 * CENTRE
+    result = sj.fit(X, Y, l2=0.3 if given == "start" else 1e-3, solver=solver, **{given: weights})
+    assert result.status == "converged"
