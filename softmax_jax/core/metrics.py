@@ -41,9 +41,7 @@ class Decision(Pytree):
     def prediction(self, loss: Loss, h: Outputs) -> Array:
         """The prediction for calibrated outputs."""
         if self.threshold is None:
-            # The loss's quicker test of h == h.max() fails if XLA rounds slope·h + shift two ways.
-            by_largest = loss.target == "classes" and loss.predict is None
-            return jnp.argmax(h) if by_largest else loss.prediction_of(h)
+            return loss.prediction_of(h)
         flagged = loss.probabilities_of(h)[-1:] >= self.threshold
         return flagged[0].astype(jnp.int32) if loss.takes_class_numbers else flagged
 

@@ -9,6 +9,10 @@ from jaxtyping import Array, ArrayLike, Float, Real
 
 def forward(W: Real[ArrayLike, "k n"], X: Real[ArrayLike, "b n"]) -> Real[Array, "k b"]:
     """The outputs WXᵀ, with a column per example."""
+    if jnp.shape(W)[0] > 1 and jnp.shape(X)[1] == 1:
+        # XLA would compute a lone w·x + b anew for each use, and round it in two ways. A user's
+        # h.max() could then equal no entry of h, and have the derivative NaN.
+        W, X = (jnp.pad(each, ((0, 0), (0, 1))) for each in (W, X))
     return jnp.einsum("kn,bn->kb", W, X, precision="highest")
 
 

@@ -1,7 +1,7 @@
 """Softmax regression as it is written on a blackboard. Training runs this same code.
 
-Everything here works under `jit`, `vmap` and `grad`. Nothing has a custom derivative rule, so
-comparing a closed form with `jax.grad` compares two independent derivations.
+Everything here works under `jit`, `vmap` and `grad`. The only custom derivative rule is for a shift
+that cancels, so comparing a closed form with `jax.grad` compares two independent derivations.
 """
 
 import functools
@@ -138,7 +138,7 @@ def cross_entropy_grad(h: Float[Array, "k *b"], y: Real[Array, "..."]) -> Float[
 @columnwise
 def cross_entropy_curvature(h: Float[Array, "k *b"], y: Real[Array, "..."]) -> tuple[Array, Array]:
     """The Hessian of `cross_entropy` in h, diag(z) − zzᵀ, as the pair (z, z)."""
-    e = jnp.exp(_less(h, h.max(axis=0)))
+    e = jnp.exp(_below_zero(h, axis=0))
     z = e / e.sum(axis=0)
     return z, z
 
@@ -235,12 +235,29 @@ def _logits_by_class(h: ArrayLike) -> Real[Array, "*m k"]:
 
 
 def _below_zero(h: Float[Array, "*shape"], axis: int) -> Float[Array, "*shape"]:
-    """h − max h: the same softmax, and an exponential that cannot overflow.
+    """h − max h: the same softmax, and an exponential that cannot overflow."""
+    return _less(h, _top(h, axis))
 
-    Autodiff follows the maximum too. So it finds the slope in the largest logit as minus the sum
-    of the other slopes, and not as z − 1, which has no digits left for a confident example.
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _top(h: Float[Array, "*shape"], axis: int) -> Float[Array, "..."]:
+    """The largest logit, with its axis kept."""
+    return h.max(axis=axis, keepdims=True)
+
+
+@_top.defjvp
+def _top_and_its_change(axis: int, point: tuple[Array], along: tuple[Array]) -> tuple[Array, Array]:
+    """The shift cancels, so any change is right. This one is the mean of the leading logits'.
+
+    Autodiff then finds a confident example's largest slope as minus the sum of the others, and not
+    as z − 1, which has no digits left. JAX's own rule does that too, but looks for h == max h. That
+    gives NaN if the compiler computes h = a·x + b twice, and rounds it differently.
     """
-    return _less(h, h.max(axis=axis, keepdims=True))
+    (h,), (change,) = point, along
+    top = _top(h, axis)
+    is_leading = h >= top - 1
+    leaders = jnp.maximum(is_leading.sum(axis, h.dtype, keepdims=True), 1)
+    return top, jnp.where(is_leading, change, 0).sum(axis, keepdims=True) / leaders
 
 
 def _less(h: Float[Array, "*shape"], top: Float[Array, "..."]) -> Float[Array, "*shape"]:
@@ -254,7 +271,7 @@ def _own_logit_and_others(
 
     h_y is NaN for an example whose class number is out of range.
     """
-    top = h.max(axis=0)
+    top = _top(h, 0)[0]
     h_y = jnp.take_along_axis(h, y[None].astype(jnp.int32), axis=0, mode="clip")[0]
     others = jnp.exp(_less(jnp.where(is_own_class(h, y), -jnp.inf, h), top))
     return _less(h_y, top) * jnp.where(_is_label(y, len(h)), 1, jnp.nan), others

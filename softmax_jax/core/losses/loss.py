@@ -199,10 +199,16 @@ class Loss(Part):
 
 
 def largest(scores: Float[Array, "k *b"]) -> Int[Array, "*b"]:
-    """`argmax` along the first axis, in a form that XLA vectorises."""
-    classes = jnp.arange(len(scores), dtype=scores.dtype).reshape(-1, *[1] * (scores.ndim - 1))
-    first = jnp.where(scores == scores.max(axis=0), classes, classes[-1]).min(axis=0)
-    return first.astype(jnp.int32)
+    """`argmax` along the first axis, in a form that XLA vectorises.
+
+    The compiler may compute the scores twice and round them differently. If none then reaches
+    their maximum, the first that comes near it is taken.
+    """
+    k, top = len(scores), scores.max(axis=0)
+    classes = jnp.arange(k, dtype=scores.dtype).reshape(-1, *[1] * (scores.ndim - 1))
+    is_near = scores >= top - jnp.finfo(scores.dtype).eps ** 0.5 * (1 + abs(top))
+    first = jnp.where(scores >= top, classes, k + jnp.where(is_near, classes, k - 1)).min(axis=0)
+    return jnp.where(first < k, first, first - k).astype(jnp.int32)
 
 
 def _jacobian_diagonal(function: Callable[[Outputs], Outputs], h: Outputs) -> Outputs:
