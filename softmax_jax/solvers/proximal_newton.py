@@ -137,14 +137,16 @@ class ProximalNewton(Solver):
         places = jnp.arange(size, dtype=jnp.int32)
         if theta.size <= min(SMALL, size):
             return jnp.minimum(places, theta.size - 1), jnp.int32(theta.size)
-        pull = jnp.abs(state.gradient) - NEARLY * problem.lasso()
-        pull = jnp.where(problem.theta_penalty.blocked(theta, state.gradient), 0, pull)
-        held = ~problem.theta_penalty.resting(theta)
+        penalty = problem.theta_penalty
+        slope = penalty.subgradient(theta, state.gradient)  # The penalty can pull off a bound.
+        pull = jnp.abs(slope) - jnp.where(theta == 0, NEARLY * problem.lasso(), 0)
+        pull = jnp.where(penalty.blocked(theta, slope), 0, pull)
+        held = ~penalty.resting(theta)
         newcomers = jnp.minimum(
             jnp.sum(~held & (pull > 0)), jnp.maximum(held.sum(), LEAST_NEWCOMERS)
         )
         count = jnp.minimum(held.sum() + newcomers, min(size, theta.size)).astype(jnp.int32)
-        urgency = jnp.abs(problem.theta_penalty.steepest(theta, state.gradient))
+        urgency = jnp.abs(penalty.steepest(theta, state.gradient))
         score = jnp.where(held.sum() < CROWDED * size, jnp.where(held, jnp.inf, pull), urgency)
         best = jax.lax.top_k(score.ravel().astype(jnp.float32), min(size, theta.size))[1]
         best = jnp.pad(best, (0, size - len(best)))

@@ -266,3 +266,13 @@ def test_weights_that_all_classes_share_do_not_keep_a_fit_from_its_optimum(solve
     weights = good + 0.1 if given == "start" else 9 * CENTRE
     result = sj.fit(X, Y, l2=0.3 if given == "start" else 1e-3, solver=solver, **{given: weights})
     assert result.status == "converged"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("penalty", [{"l2": 0.03}, {"l1": 0.01}])
+def test_the_penalty_pulls_weights_off_their_bounds_in_a_model_with_a_working_set(penalty):
+    rows, y = classes(k=5, rows=90, features=70)
+    options = {"bounds": (-0.2, 0.2), "start": np.full((70, 5), 0.2), **penalty}
+    result, other = (sj.fit(rows, y, solver=own, **options) for own in ("prox-newton", "fista"))
+    assert result.status == "converged"
+    assert result.objective == pytest.approx(other.objective, rel=2e-6)
