@@ -86,6 +86,13 @@ def factored(H: Float[Array, "s s"]) -> Factors:
     return L, scale
 
 
+def made_semidefinite(H: Float[Array, "s s"]) -> Float[Array, "s s"]:
+    """H with the ridge that `factored` needs to give it no negative curvature."""
+    L, scale = factored(H)
+    diagonal = jnp.where(scale > 0, jnp.sum(L * L, axis=1) / scale**2, 0)
+    return jnp.fill_diagonal(H, diagonal, inplace=False)
+
+
 def irregular(like: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """A fixed direction with entries of about ±1, which shares no symmetry of the problem."""
     wave = jnp.sin(jnp.arange(1, like.size + 1, dtype=like.dtype) ** 2).reshape(like.shape)

@@ -10,6 +10,7 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int
 
 from softmax_jax.core.curvature import hessian, hessian_diagonal
+from softmax_jax.core.linear_systems import made_semidefinite
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem, Theta
 from softmax_jax.core.pytree import static
@@ -86,6 +87,8 @@ class ProximalNewton(Solver):
             whole = hessian_diagonal(rough, state.theta.astype(dtype)).ravel()[entries]
             damping += jnp.maximum(0.8 * whole - jnp.diag(H), 0)
         H = jnp.where(used & used[:, None], H + jnp.diag(damping.astype(H.dtype)), 0)
+        if problem.loss.conjugate is None:  # It may not be convex, but the model needs a minimum.
+            H = made_semidefinite(H)
         return state.replace(
             memory=QuadraticModel(entries, count, H, jnp.int32(0)), passes=state.passes + 1
         )

@@ -244,3 +244,17 @@ THETA = np.ones((4, 3))
 def test_an_array_of_the_wrong_shape_is_never_broadcast(call):
     with pytest.raises(sj.InputError, match="shape"):
         call()
+
+
+def cauchy(h, y):
+    return jnp.log1p((h - y) ** 2).sum()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", ["focal", sj.Loss(cauchy, target="real")])
+def test_a_loss_that_is_not_convex_reaches_its_minimum_under_l1(loss):
+    rows, y = classes(k=12, rows=90, features=70)
+    y = y if loss == "focal" else 2 * rows[:, 0] + np.random.default_rng(1).normal(size=90)
+    usual, other = (sj.fit(rows, y, loss=loss, l1=0.01, solver=own) for own in ("auto", "owlqn"))
+    assert (usual.solver, usual.status) == ("prox-newton", "converged")
+    assert usual.objective == pytest.approx(other.objective, rel=1e-5)
