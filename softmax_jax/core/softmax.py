@@ -1,7 +1,7 @@
 """Softmax regression as it is written on a blackboard. Training runs this same code.
 
-Everything here works under `jit`, `vmap` and `grad`. The only custom derivative rule is for a shift
-that cancels, so comparing a closed form with `jax.grad` compares two independent derivations.
+Everything here works under `jit`, `vmap` and `grad`. Nothing has a custom derivative rule, so
+comparing a closed form with `jax.grad` compares two independent derivations.
 """
 
 import functools
@@ -51,12 +51,14 @@ def require_weights_for(theta: Real[Array, "..."], X: Real[Array, "..."]) -> Non
         )
 
 
-def columnwise(function: Callable[[Array, Array], R]) -> Callable[[ArrayLike, Label], R]:
+def columnwise(
+    function: Callable[[Array, Array], R], of_logits: bool = True
+) -> Callable[[ArrayLike, Label], R]:
     """A function of one example, from one that also takes a matrix with a column per example.
 
     Training finds the latter as the attribute `on_columns`, and calls it on whole blocks. `vmap`
     would transpose the block between the steps of a softmax, which with many classes costs half as
-    much as the products.
+    much as the products. A function `of_logits` must ignore a shift that all classes share.
     """
 
     @functools.wraps(function)
@@ -68,7 +70,7 @@ def columnwise(function: Callable[[Array, Array], R]) -> Callable[[ArrayLike, La
                 f"{h.shape}. For a row per example, use jax.vmap({function.__name__})(H, y)."
             )
         require_shape("One example's label", y, (), h.shape)
-        return function(h * 1.0, y)
+        return function(_for_autodiff(h * 1.0, axis=0) if of_logits else h * 1.0, y)
 
     vars(of_one_example)["on_columns"] = function
     return of_one_example
@@ -103,7 +105,8 @@ def softmax(h: Real[ArrayLike, "*m k"]) -> Float[Array, "*m k"]:
         >>> sj.softmax([1000.0, 1000.0]).tolist()
         [0.5, 0.5]
     """
-    e = jnp.exp(_below_zero(_logits_by_class(h) * 1.0, axis=-1))
+    h = _for_autodiff(_logits_by_class(h) * 1.0, axis=-1)
+    e = jnp.exp(_below_zero(h, axis=-1))
     return e / e.sum(axis=-1, keepdims=True)
 
 
@@ -145,7 +148,7 @@ def cross_entropy_curvature(h: Float[Array, "k *b"], y: Real[Array, "..."]) -> t
 
 def log_softmax(h: Float[Array, " k"]) -> Float[Array, " k"]:
     """log z, which keeps its digits where z is nearly 1."""
-    h = _below_zero(h, axis=0)
+    h = _below_zero(_for_autodiff(h, axis=0), axis=0)
     return h - jnp.log1p(_sum_less_one(jnp.exp(h)))
 
 
@@ -214,7 +217,7 @@ def _each_example(function: Any, theta: Parameters, X: ArrayLike, y: ArrayLike) 
     if H.ndim != 2:
         raise InputError(f"X must have a row per example, not the shape {np.shape(X)}.")
     require_shape("The labels", y, H.shape[:1], H.shape)
-    return function.on_columns(H.T * 1.0, as_array("The labels", y).T)
+    return function.on_columns(_for_autodiff(H.T * 1.0, axis=0), as_array("The labels", y).T)
 
 
 def as_array(what: str, values: Any) -> Real[Array, "..."]:
@@ -239,25 +242,25 @@ def _below_zero(h: Float[Array, "*shape"], axis: int) -> Float[Array, "*shape"]:
     return _less(h, _top(h, axis))
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def _top(h: Float[Array, "*shape"], axis: int) -> Float[Array, "..."]:
-    """The largest logit, with its axis kept."""
-    return h.max(axis=axis, keepdims=True)
+    """The largest logit, as a constant.
 
-
-@_top.defjvp
-def _top_and_its_change(axis: int, point: tuple[Array], along: tuple[Array]) -> tuple[Array, Array]:
-    """The shift cancels, so any change is right. This one is the mean of the leading logits'.
-
-    Autodiff then finds a confident example's largest slope as minus the sum of the others, and not
-    as z − 1, which has no digits left. JAX's own rule does that too, but looks for h == max h. That
-    gives NaN if the compiler computes h = a·x + b twice, and rounds it differently.
+    JAX differentiates a maximum by looking for h == max h. That gives NaN if the compiler computes
+    h = a·x + b twice, and rounds it differently.
     """
-    (h,), (change,) = point, along
-    top = _top(h, axis)
-    is_leading = h >= top - 1
+    return jax.lax.stop_gradient(h).max(axis=axis, keepdims=True)
+
+
+def _for_autodiff(h: Float[Array, "*shape"], axis: int) -> Float[Array, "*shape"]:
+    """h less a shift that is 0, but changes as the leading logits do.
+
+    A softmax ignores any shift. But with this one, autodiff finds a confident example's largest
+    slope as minus the sum of the others, and not as z − 1, which has no digits left.
+    """
+    is_leading = jnp.isfinite(h) & (h >= _top(h, axis) - 1)
+    zeros = jnp.where(is_leading, h - jax.lax.stop_gradient(h), 0)
     leaders = jnp.maximum(is_leading.sum(axis, h.dtype, keepdims=True), 1)
-    return top, jnp.where(is_leading, change, 0).sum(axis, keepdims=True) / leaders
+    return h - zeros.sum(axis, keepdims=True) / leaders
 
 
 def _less(h: Float[Array, "*shape"], top: Float[Array, "..."]) -> Float[Array, "*shape"]:

@@ -1,5 +1,6 @@
 """XLA may compute h = a·x + b twice and round it in two ways. Nothing may depend on h == max h."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -45,3 +46,8 @@ def test_a_loss_with_a_temperature_and_a_prior_converges():
     result, plain = sj.fit(rows, labels, loss=adjusted, l2=0), sj.fit(rows, labels, l2=0)
     assert result.status == "converged"
     assert result.objective == pytest.approx(plain.objective)
+
+
+def test_the_shift_that_autodiff_follows_leaves_the_conjugate_alone(x64):
+    z = np.array([0.2, 0.5, 0.3])
+    np.testing.assert_allclose(jax.grad(sj.SOFTMAX.conjugate)(z - [1, 0, 0], 0), np.log(z) + 1)

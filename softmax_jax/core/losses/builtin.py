@@ -1,5 +1,6 @@
 """The built-in losses. The longer formulas, such as those of softmax, have their own files."""
 
+import functools
 import math
 from typing import Any
 
@@ -88,7 +89,7 @@ def _negative_entropy(q: Float[Array, "c *b"]) -> Float[Array, "*b"]:
     return jnp.where(q >= -2 * jnp.finfo(q.dtype).eps, terms, jnp.inf).sum(axis=0)
 
 
-@columnwise
+@functools.partial(columnwise, of_logits=False)
 def cross_entropy_conjugate(u: Float[Array, "k *b"], y: Target) -> Float[Array, "*b"]:
     """Σ z log z, for the probabilities z = u + e_y."""
     return _negative_entropy(u + (y.astype(u.dtype) if y.shape == u.shape else is_own_class(u, y)))
