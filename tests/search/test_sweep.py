@@ -86,7 +86,7 @@ def test_only_weights_that_are_not_finite_leave_no_model():
         swept.trial_model(1)
     finite, lost = (sj.fit(X, X[:, 0], lr=lr, **same) for lr in (1e3, 1e300))
     assert (finite.status, lost.status, lost.model) == ("diverged", "diverged", None)
-    assert finite.model.is_finite
+    assert finite.model.is_valid
 
 
 def test_each_further_batch_size_compiles_one_program(monkeypatch):
