@@ -6,7 +6,7 @@ comparing a closed form with `jax.grad` compares two independent derivations.
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ from softmax_jax.errors import InputError, within
 Label = Real[ArrayLike, "..."]
 # Θ as n × k, or the pair (W, b) of such weights and an intercept per class.
 Parameters = Any
-R = TypeVar("R")
+R = TypeVar("R", covariant=True)
 
 
 def require_shape(what: str, value: ArrayLike, *allowed: tuple[int, ...]) -> None:
@@ -51,9 +51,15 @@ def require_weights_for(theta: Real[Array, "..."], X: Real[Array, "..."]) -> Non
         )
 
 
-def columnwise(
-    function: Callable[[Array, Array], R], of_logits: bool = True
-) -> Callable[[ArrayLike, Label], R]:
+class Columnwise(Protocol[R]):
+    """A function of one example's logits and label, with a twin for a column per example."""
+
+    def __call__(self, h: ArrayLike, y: Label) -> R: ...
+
+    def on_columns(self, H: Array, y: Array, /) -> R: ...
+
+
+def columnwise(function: Callable[[Array, Array], R], of_logits: bool = True) -> Columnwise[R]:
     """A function of one example, from one that also takes a matrix with a column per example.
 
     Training finds the latter as the attribute `on_columns`, and calls it on whole blocks. `vmap`
@@ -73,14 +79,14 @@ def columnwise(
         return function(_for_autodiff(h * 1.0, axis=0) if of_logits else h * 1.0, y)
 
     vars(of_one_example)["on_columns"] = function
-    return of_one_example
+    return cast(Columnwise[R], of_one_example)
 
 
-def logits(theta: Parameters, X: Real[ArrayLike, "*m n"]) -> Real[Array, "*m k"]:
+def logits(theta: Parameters, X: Real[ArrayLike, "*m n"]) -> Float[Array, "*m k"]:
     """The logits H = XΘ of some rows, or XW + b if `theta` is the pair (W, b)."""
     (W, b), X = weights_and_intercepts(theta), as_array("X", X)
     require_weights_for(W, X)
-    H = products.forward(W.T, X.reshape(-1, len(W)))
+    H = products.forward(W.T * 1.0, X.reshape(-1, len(W)))  # Small integers would overflow.
     H = H.T.reshape(*X.shape[:-1], len(H))
     if b is None:
         return H
@@ -159,7 +165,8 @@ def loss(
 
     `theta` is Θ, with a row per feature and a column per class, or the pair (W, b).
     """
-    return _each_example(cross_entropy, theta, X, y).mean()
+    H, y = _as_columns(theta, X, y)
+    return cross_entropy.on_columns(_for_autodiff(H, axis=0), y).mean()
 
 
 def gradient(
@@ -169,7 +176,7 @@ def gradient(
 
     For the pair (W, b) it is a pair too.
     """
-    residuals = _each_example(cross_entropy_grad, theta, X, y)
+    residuals = cross_entropy_grad.on_columns(*_as_columns(theta, X, y))
     slope = products.backward(residuals, as_array("X", X)).T / residuals.shape[1]
     if not is_pair(theta):
         return slope
@@ -211,13 +218,15 @@ def distribution(y: Label, like: Float[Array, " k"]) -> Float[Array, " k"]:
     return one_hot(y, len(like), like.dtype) if jnp.ndim(y) == 0 else jnp.asarray(y, like.dtype)
 
 
-def _each_example(function: Any, theta: Parameters, X: ArrayLike, y: ArrayLike) -> Array:
-    """A `columnwise` function of a batch, with the examples along the last axis."""
+def _as_columns(
+    theta: Parameters, X: ArrayLike, y: ArrayLike
+) -> tuple[Float[Array, "k m"], Real[Array, "... m"]]:
+    """The logits and labels of a batch, with a column per example."""
     H = logits(theta, X)
     if H.ndim != 2:
         raise InputError(f"X must have a row per example, not the shape {np.shape(X)}.")
     require_shape("The labels", y, H.shape[:1], H.shape)
-    return function.on_columns(_for_autodiff(H.T * 1.0, axis=0), as_array("The labels", y).T)
+    return H.T, as_array("The labels", y).T
 
 
 def as_array(what: str, values: Any) -> Real[Array, "..."]:

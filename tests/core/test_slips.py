@@ -57,6 +57,17 @@ def test_a_slip_in_a_problem_is_named(call, message):
         call()
 
 
+@pytest.mark.parametrize("kind", [np.int8, np.uint8, np.int32, bool])
+def test_weights_and_rows_of_whole_numbers_do_not_overflow(kind):
+    largest = 1 if kind is bool else min(np.iinfo(kind).max, 2**16)
+    theta, rows = np.array([[largest, 0]] * 3, kind), np.full((1, 3), largest, kind)
+    margin = 3.0 * largest**2
+    np.testing.assert_array_equal(sj.logits(theta, rows), [[margin, 0]])
+    np.testing.assert_allclose(sj.loss(theta, rows, [1]), np.logaddexp(0, margin), rtol=1e-6)
+    slope = largest / (1 + np.exp(-margin))
+    np.testing.assert_allclose(sj.gradient(theta, rows, [1]), [[slope, -slope]] * 3, rtol=1e-6)
+
+
 def test_solve_starts_from_weights_or_a_pair():
     step = sj.SGD(lr=0.1, batch_size=None, epochs=1)
     problem = sj.Problem(X, Y, 3)
