@@ -13,7 +13,7 @@ from softmax_jax.errors import InputError
 from softmax_jax.models.link import Link, Outputs
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class LinearModel:
     """The coefficients and what they mean, which is all that a file or an export holds.
 

@@ -28,7 +28,7 @@ MODEL_FILE = "model.npz"
 KEPT_READING = ("missing",)
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Model(LinearModel):
     """A trained linear model, with all that it needs to read new data.
 

@@ -12,6 +12,12 @@ from tests.samples import classes
 X, Y = classes()
 
 
+def test_a_model_can_be_found_in_a_list_or_be_a_key():
+    first, second = (sj.fit(X, Y, l2=l2).model for l2 in (0.1, 1))
+    assert [first, second].index(second) == 1
+    assert {first: "weak", second: "strong"}[second] == "strong"
+
+
 def test_predicting_many_classes_holds_no_matrix_of_outputs():
     model, rows = sj.SoftmaxClassifier().fit(X, Y).model_, np.tile(X, (334, 1))
     labels = dataclasses.replace(model.labels, classes=tuple(range(1000)))
