@@ -16,11 +16,12 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from softmax_jax.core.curvature import block_hessian, newton_step, shared_weights_hessian
+from softmax_jax.core.layout import Theta
 from softmax_jax.core.linear_systems import solve_semidefinite
 from softmax_jax.core.losses.loss import Loss, Scalar, largest
 from softmax_jax.core.matrix.block import Block, Columns
 from softmax_jax.core.penalty import Penalty, soft_threshold
-from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.problem import Problem
 from softmax_jax.core.softmax import require_shape
 from softmax_jax.errors import InputError
 

@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from softmax_jax.core.layout import Theta
 from softmax_jax.core.linear_systems import solve_semidefinite
 from softmax_jax.core.losses.loss import Loss, Scalar
 from softmax_jax.core.matrix.block import Block, Columns
 from softmax_jax.core.matrix.rows import Index
-from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.problem import Problem
 
 # Products that sum over rows into a large square result want long blocks.
 GRAM_ROWS = 1024

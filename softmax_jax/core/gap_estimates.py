@@ -5,9 +5,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from softmax_jax.core.curvature import newton_step
+from softmax_jax.core.layout import Theta
 from softmax_jax.core.losses.loss import Scalar
 from softmax_jax.core.matrix.block import Block, Columns
-from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.problem import Problem
 
 MOST_CG_STEPS, CG_TOLERANCE = 250, 1e-3
 LEAST_KEPT_CURVATURE = 0.5  # A Newton step along an exponential tail keeps 1/e.

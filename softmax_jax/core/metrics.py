@@ -11,10 +11,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Real
 
 from softmax_jax.core.class_scores import Estimate
+from softmax_jax.core.layout import Theta
 from softmax_jax.core.losses.loss import Loss, Outputs, Scalar, Target, largest
 from softmax_jax.core.matrix.block import Block, Columns
 from softmax_jax.core.part import Part
-from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.problem import Problem
 from softmax_jax.core.pytree import Pytree, static
 from softmax_jax.core.softmax import distribution, require_shape
 from softmax_jax.errors import one_of

@@ -3,7 +3,8 @@
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.layout import Theta
+from softmax_jax.core.problem import Problem
 
 
 def needs_origin(problem: Problem) -> bool:

@@ -1,47 +1,29 @@
 """A problem is data × loss × penalty:  F(W, b) = Σ sᵢ·loss(xᵢW + b, yᵢ) / Σ sᵢ + penalty(W).
 
-Solvers see the unknowns as one array θ, which layout.py describes.
-
-Solvers reach the data only through `sum_blocks` and `batch_terms`, so none of them knows whether
-it is dense, sparse, streamed or spread over devices.
+Solvers see the unknowns as one array θ, which layout.py describes. The passes over the rows are in
+model_on_data.py.
 """
 
-import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh
-from jax.typing import DTypeLike
-from jaxtyping import Array, ArrayLike, Float, Int, Real
+from jaxtyping import Array, ArrayLike, Float, Int
 
-from softmax_jax.core.layout import Intercepts, Layout, Theta
-from softmax_jax.core.losses.builtin import SOFTMAX
-from softmax_jax.core.losses.loss import Loss, Scalar
-from softmax_jax.core.matrix import block_size
-from softmax_jax.core.matrix.block import Block, Columns
-from softmax_jax.core.matrix.passes import Pass, PerRow, Sum
-from softmax_jax.core.matrix.rows import BlockRows, Dense, Index, Matrix, Stream
-from softmax_jax.core.matrix.sparse import SparseRows, SparseValues
+from softmax_jax.core.layout import Intercepts, Theta
+from softmax_jax.core.losses.loss import Scalar
+from softmax_jax.core.matrix.block import Block
+from softmax_jax.core.matrix.rows import BlockRows
+from softmax_jax.core.model_on_data import ModelOnData
 from softmax_jax.core.penalty import Penalty, Weights
-from softmax_jax.core.pytree import Pytree, static
+from softmax_jax.core.pytree import static
 from softmax_jax.core.softmax import require_shape
-from softmax_jax.errors import InputError
 
 Terms = tuple[Scalar, tuple[Weights, Intercepts]]
 
-MOST_GATHERED_BLOCKS = 64  # In `each_row`, every block adds an array with all rows.
 
-
-def default_platform() -> str:
-    """Where JAX puts new arrays, such as "cpu" or "gpu". `jax.default_device` changes that."""
-    named = jax.config.values["jax_default_device"]
-    return getattr(named, "platform", named) or jax.default_backend()
-
-
-class Problem(Pytree):
+class Problem(ModelOnData):
     """What `solve` minimises: the mean loss of a linear model on some data, plus a penalty.
 
     Attributes:
@@ -53,99 +35,48 @@ class Problem(Pytree):
         penalty: On the weights only.
         weights: Sample weights. A weight of 3 equals the row three times; 0 equals no row.
         intercept: Whether the model has one.
-        precision: The type of θ and of sums over rows. By default, that of the products.
-        mesh: Devices that hold equal parts of X's rows, the last part padded.
-        autodiff: Whether `jax.grad` finds the gradient in the weights, through the loss and the
-            product with X alike. Otherwise the chain rule is written out.
         offset: Added to the outputs: a number per row, or per row and output.
         origin: The model that θ = 0 stands for, laid out as θ is. The outputs are those of
             origin + θ, and the penalty is that of θ, so it shrinks the weights towards the origin.
-        filled: If set, the arrays are buffers with so many real rows. The rest have the weight 0,
-            and passes skip them. It is a leaf, so another number of rows compiles nothing.
-        platform: Where X lies, such as "cpu" or "gpu", if not on JAX's default platform.
-        models: How many a `vmap` takes through each pass together. Blocks leave room for them all.
+        autodiff: Whether `jax.grad` finds the gradient in the weights, through the loss and the
+            product with X alike. Otherwise the chain rule is written out.
     """
 
-    X: Dense | Matrix
-    y: Real[ArrayLike, "m ..."]
-    outputs: int = static()
-    loss: Loss = SOFTMAX
     penalty: Penalty = Penalty()
-    weights: Real[ArrayLike, " m"] | None = None
-    intercept: bool = static(default=True)
-    precision: DTypeLike | None = static(default=None)
-    mesh: Mesh | None = static(default=None)
-    autodiff: bool = static(default=False)
-    offset: Real[ArrayLike, "m ..."] | None = None
-    origin: Float[ArrayLike, "..."] | None = None
-    filled: Int[Array, ""] | np.int32 | None = None
-    platform: str | None = static(default=None)
-    models: int = static(default=1)
+    autodiff: bool = static(default=False, kw_only=True)
 
-    @property
-    def matrix(self) -> Matrix:
-        """The features as a `Matrix`."""
-        return self.X if isinstance(self.X, Matrix) else Matrix(self.X)
+    def objective(self, theta: Theta) -> Scalar:
+        """F(θ): the mean loss plus the penalty."""
+        return self.mean(self.loss.of, theta) + self.theta_penalty.value(theta)
 
-    @property
-    def rows(self) -> int:
-        """The number of rows, m, or the capacity of their buffers."""
-        return np.shape(self.y)[0]
+    def loss_and_gradient(self, theta: Theta) -> tuple[Scalar, Theta]:
+        """The mean loss and its gradient, without the penalty, in one pass."""
+        W, b = self.split(theta.astype(self.matrix.product_dtype))
+        value, gradient = self.sum_blocks(lambda block: self._terms(block, W, b))
+        return value, self.join(*gradient)
 
-    @property
-    def real_rows(self) -> Any:
-        """m without any padding. Within a compiled program it is traced, if there are buffers."""
-        return self.rows if self.filled is None else self.filled
+    def batch_terms(
+        self,
+        rows: Int[Array, " b"],
+        share: Float[Array, " b"],
+        W: Weights,
+        b: Intercepts,
+        distinct: bool,
+    ) -> Terms:
+        """A minibatch's loss and gradient."""
+        y, offset = self._targets(rows), self._offsets(rows)
 
-    @property
-    def pass_size(self) -> int:
-        """The multiplications in a product with all rows. It is for use outside of programs."""
-        return int(self.real_rows) * math.prod(self.shape)
+        def own_terms(X: BlockRows, own: Any) -> Terms:
+            return self._terms(self._block(X, y, share * own, offset), W, b)
 
-    @property
-    def on_accelerator(self) -> bool:
-        """Whether the products run on a GPU or the like."""
-        return (self.platform or default_platform()) != "cpu"
+        return self._pass.sum_holders(own_terms, rows, distinct)
 
-    @property
-    def dense_on_one_device(self) -> bool:
-        """Whether X is one array: not sparse, streamed or spread."""
-        return self.mesh is None and not isinstance(self.matrix.values, SparseValues | Stream)
-
-    @property
-    def features(self) -> int:
-        """The number of features, n."""
-        return self.matrix.features
-
-    @property
-    def layout(self) -> Layout:
-        """Where the weights and the intercepts lie in θ."""
-        return Layout(self.features, self.outputs, self.intercept, self.shared_weights)
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The shape of θ."""
-        return self.layout.shape
-
-    @property
-    def weight_shape(self) -> tuple[int, int]:
-        """The shape of W as users see it: n × k, or for ordered classes n × 1."""
-        return self.features, self.shape[0]
-
-    @property
-    def shared_weights(self) -> bool:
-        """Whether all outputs have the same weights, and differ only in their intercepts."""
-        return self.loss.ordered
-
-    @property
-    def dtype(self) -> jnp.dtype:
-        """The type of θ."""
-        return jnp.result_type(self.precision or self.matrix.product_dtype)
-
-    @property
-    def rounding(self) -> float:
-        """The relative error of one operation in a product."""
-        return float(jnp.finfo(self.matrix.product_dtype).eps)
+    def loss_at_zero(self) -> Scalar:
+        """The mean loss at θ = 0. If all outputs are then 0, the compiler reads no features."""
+        zero, theta = jnp.zeros(self.outputs, self.dtype), jnp.zeros(self.shape, self.dtype)
+        if self.offset is None and self.origin is None:
+            return self.mean(lambda _, y: self.loss.of(zero, y), theta)
+        return self.mean(self.loss.of, theta)
 
     @property
     def theta_penalty(self) -> Penalty:
@@ -167,38 +98,6 @@ class Problem(Pytree):
         free += tuple(range(n, d))
         return penalty.replace(l1=l1, l2=l2, free=free, features=n)
 
-    def check_shapes(self) -> None:
-        """Refuse arrays that do not fit together, and would be broadcast or cut short."""
-        if isinstance(self.X, Matrix):  # Those come from data that has been checked.
-            return
-        if jnp.ndim(self.X) != 2:
-            raise InputError(f"X must have a row per example, not the shape {jnp.shape(self.X)}.")
-        (m, n), k = self.X.shape, self.outputs
-        label_per_row = self.loss.target == "classes" or k == 1
-        targets = [(m,), (m, k)] if label_per_row else [(m, k)]
-        if self.loss.target == "real" and not self.loss.quadratic:  # y need not match h.
-            targets = [(m, *jnp.shape(self.y)[1:])]
-        if self.shared_weights and not self.intercept:
-            raise InputError("The thresholds between ordered classes need intercept=True.")
-        require_shape("y", self.y, *([(m,)] if self.shared_weights else targets))
-        if self.offset is not None:
-            require_shape("The offset", self.offset, (m,), (m, 1), (m, k))
-        if self.origin is not None:
-            require_shape("The origin", self.origin, self.shape)
-        for bound in self.penalty.bounds or ():
-            require_shape("A bound", bound, (), (n,), (self.shape[0], n))
-        if self.weights is not None:
-            require_shape("The sample weights", self.weights, (m,))
-        for strength in jax.tree.leaves(self.penalty.elastic_net):
-            require_shape("A penalty's strength", strength, (), (n,))
-        if self.penalty.strength is not None:
-            require_shape("A regulariser's strength", self.penalty.strength, ())
-
-    def example(self) -> tuple[Float[np.ndarray, " k"], Real[np.ndarray, "..."]]:
-        """Zeros with the shapes and types of one example's outputs and target."""
-        y = jax.eval_shape(self._targets)
-        return np.zeros(self.outputs, self.dtype), np.zeros(y.shape[1:], y.dtype)
-
     def lasso(self) -> Theta:
         """The L1 strength of each entry of θ."""
         return self._per_entry(self.theta_penalty.l1)
@@ -206,22 +105,6 @@ class Problem(Pytree):
     def ridge(self) -> Theta:
         """The L2 strength of each entry of θ."""
         return self._per_entry(self.theta_penalty.l2)
-
-    def with_products(self, dtype: DTypeLike) -> "Problem":
-        """The same problem, multiplied in another precision. θ keeps its own."""
-        return self.replace(X=self.matrix.replace(dtype=jnp.dtype(dtype)), precision=self.dtype)
-
-    def in_precision(self, dtype: DTypeLike) -> "Problem":
-        """The same problem, wholly in another precision."""
-        return self.with_products(dtype).replace(precision=jnp.dtype(dtype))
-
-    def split(self, theta: Theta) -> tuple[Weights, Intercepts]:
-        """θ as weights and intercepts."""
-        return self.layout.split(theta)
-
-    def join(self, W: Weights, b: Intercepts) -> Theta:
-        """Weights and intercepts as θ."""
-        return self.layout.join(W, b)
 
     def without_shift(self, theta: Theta) -> Theta:
         """θ less the part that all classes share, if the loss cannot see that part.
@@ -235,151 +118,15 @@ class Problem(Pytree):
         evenly = jnp.full(len(theta), 1 / len(theta), theta.dtype)
         return theta - jnp.matmul(evenly, theta, precision="highest")  # Faster than `mean`.
 
-    def mean_squares(self) -> Float[Array, "1 d"]:
-        """The weighted mean square of each column, or 1 for a column of zeros. It takes a pass."""
-        squares = self.sum_blocks(
-            lambda block: self.pull_back(block, block.share.astype(block.X.dtype)[None], True)
-        )
-        return jnp.where(squares > 0, squares, 1)
-
-    def shares(self) -> Float[Array, " m"]:
-        """Each row's share of the mean: sᵢ / Σ sᵢ."""
-        if self.weights is None:
-            return jnp.full(self.rows, 1 / self.rows, self.dtype)
-        weights = jnp.asarray(self.weights, self.dtype)
-        return weights / weights.sum()
-
-    def block_rows(self, least: int = 0) -> int:
-        """How many rows a pass takes at a time."""
-        values = self.matrix.values
-        if isinstance(values, SparseValues):
-            return values.by_row.lines
-        itemsize = self.matrix.product_dtype.itemsize
-        if self.on_accelerator:
-            best = block_size.on_accelerator(self.features, self.outputs, self.models, itemsize)
-        else:
-            best = block_size.on_processor(self.shape, self.outputs, self.models, itemsize)
-        if self.filled is None:
-            return min(max(best, least), self.rows)
-        return block_size.in_buffer(best, least, self.rows, self.on_accelerator)
-
-    def sum_blocks(
-        self,
-        function: Callable[[Block], Sum],
-        least_rows: int = 0,
-        add: Callable[[Sum, Sum], Sum] | None = None,
-    ) -> Sum:
-        """One pass over the data: the sum of `function` over blocks of rows, in θ's precision.
-
-        On one device, `add` can join the blocks' results in another way. It starts from zeros.
-        """
-        self.check_shapes()
-        weights = jnp.full(self.rows, 1 if self.weights is None else self.weights, self.dtype)
-        total = self.rows if self.weights is None else weights.sum()
-
-        def terms(X: BlockRows, own: PerRow, first: Index) -> Sum:
-            block = self._block(X, self._for_loss(own.y), own.weights / total, own.offset)
-            found = function(block._replace(first=first))
-            return jax.tree.map(lambda term: term.astype(self.dtype), found)
-
-        per_row = PerRow(self.given_targets(slice(None)), weights, self._offsets())
-        return self._pass.sum_blocks(terms, per_row, self.block_rows(least_rows), add)
-
-    def sum_at(
-        self, theta: Theta, function: Callable[[Block, Columns], Sum], least_rows: int = 0
-    ) -> Sum:
-        """`sum_blocks` for a function that also gets the block's outputs at θ."""
-        W, b = self.split(theta)
-        return self.sum_blocks(lambda block: function(block, block.outputs(W, b)), least_rows)
-
-    def pull_back(self, block: Block, G: Columns, squared: bool = False) -> Theta:
-        """`Block.pull_back`, laid out as θ is."""
-        return self.join(*block.pull_back(G, squared))
-
-    def block_of(self, rows: Int[Array, " b"], share: Float[Array, " b"], distinct: bool) -> Block:
-        """Some rows of data that is not spread over devices."""
-        X = self.matrix.take(rows, distinct)
-        return self._block(X, self._targets(rows), share, self._offsets(rows))
-
-    def batch_terms(
-        self,
-        rows: Int[Array, " b"],
-        share: Float[Array, " b"],
-        W: Weights,
-        b: Intercepts,
-        distinct: bool,
-    ) -> Terms:
-        """A minibatch's loss and gradient."""
-        y, offset = self._targets(rows), self._offsets(rows)
-
-        def own_terms(X: BlockRows, own: Any) -> Terms:
-            return self._terms(self._block(X, y, share * own, offset), W, b)
-
-        return self._pass.sum_holders(own_terms, rows, distinct)
-
-    def of_rows(self, rows: Int[Array, " b"], distinct: bool) -> "Problem":
-        """The problem on some rows alone: dense, on every device, and without sample weights."""
-
-        def own_rows(X: BlockRows, own: Any) -> Float[Array, "b n"]:
-            dense = X.columns(jnp.arange(self.features)) if isinstance(X, SparseRows) else X
-            return jnp.where(jnp.reshape(own, (-1, 1)), dense, 0)
-
-        X = self._pass.sum_holders(own_rows, rows, distinct)
-        y = self.given_targets(rows)
-        whole = {"weights": None, "mesh": None, "filled": None, "precision": self.dtype}
-        return self.replace(X=X, y=y, offset=self._offsets(rows), **whole)
-
-    def given_targets(self, rows: Any) -> Real[Array, "b ..."]:
-        """The targets of some rows, in 32 bits where a user's code has no wider types."""
-        y = jnp.asarray(self.y)[rows]
-        return y.astype(jax.dtypes.canonicalize_dtype(y.dtype))
-
-    def mean(self, function: Callable[..., Any], theta: Theta) -> Any:
-        """The weighted mean over rows of `function(h, y)`."""
-
-        def total(block: Block, H: Columns) -> Any:
-            return jax.tree.map(lambda v: v.sum(axis=-1, dtype=self.dtype), block.each(function, H))
-
-        return self.sum_at(theta, total)
-
-    def each_row(self, function: Callable[..., Array], theta: Theta) -> Float[Array, "m ..."]:
-        """`function(h, y)` for every row. It is 0 for a row of weight 0."""
-
-        def in_place(block: Block, H: Columns) -> Array:
-            values = jax.vmap(function, (1, 0))(H, block.y)
-            rows = jnp.where(block.share > 0, block.first + jnp.arange(len(values)), self.rows)
-            blank = jnp.zeros((self.rows, *values.shape[1:]), values.dtype)
-            return blank.at[rows].set(values, mode="drop")
-
-        return self.sum_at(theta, in_place, self.rows // MOST_GATHERED_BLOCKS)
-
-    def objective(self, theta: Theta) -> Scalar:
-        """F(θ): the mean loss plus the penalty."""
-        return self.mean(self.loss.of, theta) + self.theta_penalty.value(theta)
-
-    def loss_at_zero(self) -> Scalar:
-        """The mean loss at θ = 0. If all outputs are then 0, the compiler reads no features."""
-        zero, theta = jnp.zeros(self.outputs, self.dtype), jnp.zeros(self.shape, self.dtype)
-        if self.offset is None and self.origin is None:
-            return self.mean(lambda _, y: self.loss.of(zero, y), theta)
-        return self.mean(self.loss.of, theta)
-
-    def loss_and_gradient(self, theta: Theta) -> tuple[Scalar, Theta]:
-        """The mean loss and its gradient, without the penalty, in one pass."""
-        W, b = self.split(theta.astype(self.matrix.product_dtype))
-        value, gradient = self.sum_blocks(lambda block: self._terms(block, W, b))
-        return value, self.join(*gradient)
-
-    @property
-    def _pass(self) -> Pass:
-        return Pass(self.matrix, self.rows, self.mesh, self.filled)
-
-    def _block(self, X: BlockRows, y: Array, share: Array, offset: Array | None) -> Block:
-        origin = None if self.origin is None else self.split(jnp.asarray(self.origin, self.dtype))
-        offset, on_accelerator = None if offset is None else offset.T, self.on_accelerator
-        if isinstance(X, SparseRows):
-            X = X.replace(on_accelerator=on_accelerator)
-        return Block(X, y, share, offset, origin, self.shared_weights, on_accelerator)
+    def check_shapes(self) -> None:
+        super().check_shapes()
+        r, n = self.shape[0], self.features
+        for bound in self.penalty.bounds or ():
+            require_shape("A bound", bound, (), (n,), (r, n))
+        for strength in jax.tree.leaves(self.penalty.elastic_net):
+            require_shape("A penalty's strength", strength, (), (n,))
+        if self.penalty.strength is not None:
+            require_shape("A regulariser's strength", self.penalty.strength, ())
 
     def _terms(self, block: Block, W: Weights, b: Intercepts) -> Terms:
         """A block's share of the mean loss, and of its gradient in W and b."""
@@ -397,16 +144,3 @@ class Problem(Pytree):
 
     def _per_entry(self, strength: ArrayLike | None) -> Theta:
         return jnp.full(self.shape, 0 if strength is None else strength, self.dtype)
-
-    def _targets(self, rows: Any = slice(None)) -> Real[Array, "b ..."]:
-        return self._for_loss(self.given_targets(rows))
-
-    def _for_loss(self, y: Real[Array, "b ..."]) -> Real[Array, "b ..."]:
-        if y.ndim == 1 and not self.loss.takes_class_numbers:
-            y = y[:, None]
-        return y.astype(self.matrix.product_dtype) if jnp.issubdtype(y.dtype, jnp.floating) else y
-
-    def _offsets(self, rows: Any = slice(None)) -> Float[Array, "b offsets"] | None:
-        if self.offset is None:
-            return None
-        return jnp.asarray(self.offset, self.dtype).reshape(self.rows, -1)[rows]

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from softmax_jax.core.layout import Theta
 from softmax_jax.core.linear_systems import Search, conjugate_gradients, irregular
 from softmax_jax.core.losses.loss import Outputs, Scalar, Target
 from softmax_jax.core.matrix.block import Block, Columns
-from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.problem import Problem
 
 ROUNDINGS = 1024  # A change of the loss by fewer than these counts as none.
 # A flat loss is tried at these distances from the outputs, as multiples of their size.

@@ -11,8 +11,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from softmax_jax.core.gap_estimates import gradient_mapping
+from softmax_jax.core.layout import Theta
 from softmax_jax.core.metrics import scores, scores_and_gradient
-from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.problem import Problem
 from softmax_jax.engine import programs
 from softmax_jax.engine.snapshots import on_host
 from softmax_jax.runtime.compilation import compiled

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import jax
 
-from softmax_jax.core.problem import default_platform
+from softmax_jax.core.model_on_data import default_platform
 from softmax_jax.runtime.threads import cores
 
 Work = Literal["brief", "some", "steps", "epochs"]

@@ -10,7 +10,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from softmax_jax.core.matrix.rows import Matrix, Stream
 from softmax_jax.core.matrix.sparse import SparseValues
-from softmax_jax.core.problem import Problem, default_platform
+from softmax_jax.core.model_on_data import default_platform
+from softmax_jax.core.problem import Problem
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.buffers import in_buffers

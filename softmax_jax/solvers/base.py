@@ -13,8 +13,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from softmax_jax.core.curvature import hessian_diagonal, whole_hessian
 from softmax_jax.core.fingerprint import fingerprint
+from softmax_jax.core.layout import Theta
 from softmax_jax.core.linear_systems import Factors, factored, solve_factored
-from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.problem import Problem
 from softmax_jax.core.pytree import Pytree, static
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.solvers.state import State

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from softmax_jax.core.curvature import hessian
+from softmax_jax.core.layout import Theta
 from softmax_jax.core.losses.loss import Scalar
 from softmax_jax.core.penalty import Penalty
-from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.problem import Problem
 from softmax_jax.errors import InputError
 from softmax_jax.solvers.base import Solver
 from softmax_jax.solvers.quadratic import descend, padded_size

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Real
 
 from softmax_jax.core.curvature import largest_eigenvalue
+from softmax_jax.core.layout import Theta
 from softmax_jax.core.losses.loss import Scalar
-from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.problem import Problem
 from softmax_jax.core.pytree import static
 from softmax_jax.solvers.base import Solver
 from softmax_jax.solvers.line_search import objective_noise

@@ -2,7 +2,8 @@
 
 import jax.numpy as jnp
 
-from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.layout import Theta
+from softmax_jax.core.problem import Problem
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.solvers.lbfgs import LBFGS
 from softmax_jax.solvers.state import State

@@ -15,9 +15,10 @@ from jax.custom_derivatives import SymbolicZero
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
+from softmax_jax.core.layout import Theta
 from softmax_jax.core.linear_systems import Linear, conjugate_gradients, irregular
 from softmax_jax.core.losses.loss import Scalar
-from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.problem import Problem
 from softmax_jax.errors import InputError
 from softmax_jax.solvers.loop import Job, Run
 from softmax_jax.solvers.repeat import sparing_jvp

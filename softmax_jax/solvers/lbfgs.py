@@ -9,9 +9,10 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int
 
+from softmax_jax.core.layout import Theta
 from softmax_jax.core.linear_systems import irregular
 from softmax_jax.core.penalty import Penalty
-from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.problem import Problem
 from softmax_jax.core.pytree import static
 from softmax_jax.errors import InputError
 from softmax_jax.solvers.base import Solver

@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from softmax_jax.core.layout import Theta
 from softmax_jax.core.losses.loss import Scalar
-from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.problem import Problem
 from softmax_jax.solvers.state import State
 
 SUFFICIENT_FALL = 1e-4

@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from softmax_jax.core.layout import Theta
 from softmax_jax.core.metrics import Metric
-from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.problem import Problem
 from softmax_jax.core.pytree import Pytree, static
 from softmax_jax.solvers.base import Solver
 from softmax_jax.solvers.repeat import repeat

@@ -5,8 +5,9 @@ import math
 import jax.numpy as jnp
 
 from softmax_jax.core.curvature import whole_hessian
+from softmax_jax.core.layout import Theta
 from softmax_jax.core.linear_systems import solve_semidefinite
-from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.problem import Problem
 from softmax_jax.errors import InputError
 from softmax_jax.solvers.base import Solver
 from softmax_jax.solvers.line_search import backtrack

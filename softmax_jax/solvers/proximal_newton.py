@@ -10,9 +10,10 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int
 
 from softmax_jax.core.curvature import hessian, hessian_diagonal
+from softmax_jax.core.layout import Theta
 from softmax_jax.core.linear_systems import made_semidefinite
 from softmax_jax.core.penalty import Penalty
-from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.problem import Problem
 from softmax_jax.core.pytree import static
 from softmax_jax.solvers.base import Solver, inverse_within
 from softmax_jax.solvers.line_search import backtrack

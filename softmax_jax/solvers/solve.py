@@ -9,10 +9,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from softmax_jax.core.certificate import certifiable
+from softmax_jax.core.layout import Theta
 from softmax_jax.core.losses.loss import Scalar
 from softmax_jax.core.matrix.block import Block
 from softmax_jax.core.origin import needs_origin, origin_at_mean
-from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.problem import Problem
 from softmax_jax.core.pytree import Pytree, static
 from softmax_jax.core.softmax import require_shape
 from softmax_jax.errors import InputError, within

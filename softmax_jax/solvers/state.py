@@ -5,8 +5,8 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
+from softmax_jax.core.layout import Theta
 from softmax_jax.core.losses.loss import Scalar
-from softmax_jax.core.problem import Theta
 from softmax_jax.core.pytree import Pytree
 
 

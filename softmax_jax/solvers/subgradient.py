@@ -5,8 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import ArrayLike, Float
 
+from softmax_jax.core.layout import Theta
 from softmax_jax.core.losses.loss import Scalar
-from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.problem import Problem
 from softmax_jax.solvers.base import Solver
 from softmax_jax.solvers.gradient import first_length
 from softmax_jax.solvers.state import State

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from softmax_jax.core.curvature import hessian
+from softmax_jax.core.layout import Theta
 from softmax_jax.core.matrix.block import Block, Columns
 from softmax_jax.core.matrix.rows import Index
-from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.problem import Problem
 from softmax_jax.core.pytree import Pytree
 from softmax_jax.solvers.preconditioners import factors
 

@@ -6,8 +6,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from softmax_jax.core.curvature import hessian_diagonal
+from softmax_jax.core.layout import Theta
 from softmax_jax.core.matrix.block import Block, Columns
-from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.problem import Problem
 from softmax_jax.core.pytree import Pytree
 from softmax_jax.solvers.preconditioners.factors import curvatures, reciprocal
 

@@ -10,9 +10,10 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
+from softmax_jax.core.layout import Theta
 from softmax_jax.core.matrix.block import Block, Columns
 from softmax_jax.core.matrix.rows import Index
-from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.problem import Problem
 
 CANDIDATE_CELLS, MOST_CANDIDATES = 16_000_000, 16_384  # Rows are sampled from such blocks.
 PIECE_ROWS = 512

@@ -13,9 +13,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, Real, UInt32
 
 from softmax_jax.core.fingerprint import is_repeatable
+from softmax_jax.core.layout import Intercepts, Theta
 from softmax_jax.core.matrix.rows import Stream
 from softmax_jax.core.penalty import Weights
-from softmax_jax.core.problem import Intercepts, Problem, Terms, Theta
+from softmax_jax.core.problem import Problem, Terms
 from softmax_jax.errors import blamed_on
 from softmax_jax.solvers.repeat import repeat
 

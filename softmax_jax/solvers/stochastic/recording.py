@@ -11,8 +11,9 @@ from jaxtyping import Array, ArrayLike, Float, Int, Shaped
 
 from softmax_jax.core.fingerprint import Closure
 from softmax_jax.core.hyperparameters import only_in
+from softmax_jax.core.layout import Theta
 from softmax_jax.core.metrics import Metric, scores
-from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.problem import Problem
 from softmax_jax.core.pytree import Pytree, static
 from softmax_jax.errors import InputError, blamed_on, spelled, within
 from softmax_jax.solvers.repeat import repeat

@@ -12,9 +12,10 @@ import optax
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from softmax_jax.core.hyperparameters import keywords_for, keywords_of, stored, within_unless_traced
+from softmax_jax.core.layout import Theta
 from softmax_jax.core.losses.loss import Scalar
 from softmax_jax.core.losses.ordinal import uncrossed
-from softmax_jax.core.problem import Problem, Theta
+from softmax_jax.core.problem import Problem
 from softmax_jax.core.pytree import static
 from softmax_jax.errors import InputError, blamed_on, one_of, spelled
 from softmax_jax.solvers.state import State

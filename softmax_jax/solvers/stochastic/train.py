@@ -180,5 +180,5 @@ def _problem(
     # Under `jit`, converting an array would hide its values from the checks.
     is_numeric = isinstance(y, np.ndarray | jax.Array) and jnp.issubdtype(y.dtype, jnp.number)
     y = y if is_numeric else as_array("y", y)
-    problem = Problem(X, y, outputs, loss, penalty, weights, b is not None)
+    problem = Problem(X, y, outputs, loss, penalty, weights=weights, intercept=b is not None)
     return checked_problem(problem).in_precision(jnp.result_type(W, X, jnp.float32))
