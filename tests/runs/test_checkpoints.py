@@ -24,7 +24,8 @@ def test_a_stopped_sweep_resumes_to_the_results_of_an_unbroken_one(
     options = "--lr 0.01,0.1 --batch-size 20 --optimizer adam --seeds 2 --epochs 40 --json --out"
     command = ["sweep", "data.npz", "--no-report", *options.split()]
     code = """
-import time
+import signal, time
+signal.signal(signal.SIGINT, signal.default_int_handler)  # Tests in the background ignore it.
 from softmax_jax.cli import main
 from softmax_jax.runs import checkpoints
 from softmax_jax.engine import worker
