@@ -32,16 +32,6 @@ Numbers = float | Sequence[float]
 Function = Callable[..., Any]
 DEFAULT_TOL = 1e-6
 DATA = "A name, a path, a DataFrame, a matrix, or whatever else `load` takes."
-SWITCHES = (
-    "intercept",
-    "standardize",
-    "prune",
-    "keep_models",
-    "extend",
-    "screen",
-    "calibrate",
-    "report",
-)
 THRESHOLD_METRICS = ("f1", "balanced_error", "error")
 CLASS_METRICS = "log_loss, auc, average_precision, balanced_error, f1, top5_error"
 SAMPLINGS = ("shuffle", "order", "replacement")
@@ -117,8 +107,9 @@ class DataOptions(Reading):
         super().__post_init__()
         if useless := [name for name in self.unused if self.is_set(name)]:
             raise UnknownOptionError(f"{spelled(useless[0])} has no use here.")
-        for name in SWITCHES:
-            if not isinstance(value := getattr(self, name, None), bool | np.bool_ | None):
+        for name, field in self.__dataclass_fields__.items():
+            is_switch = field.type in ("bool", "bool | None")  # Annotations are text in this file.
+            if is_switch and not isinstance(value := getattr(self, name), bool | np.bool_ | None):
                 raise InputError(f"{spelled(name)} must be True or False, not {value!r}.")
         object.__setattr__(self, "class_weight", _by_name(self.class_weight, even_numbers=True))
         if not isinstance(self.class_weight, str | Mapping | None):
