@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import scipy
 from jaxtyping import Bool, Float, Int
 
 SIZE_TOLERANCE = 0.1  # A part may miss its intended size by this share of that size.
@@ -21,8 +22,6 @@ def random_assignments(
 
     The groups that hold most of some class come first, so that the small ones can even things out.
     """
-    import scipy.sparse
-
     group = np.unique(groups, return_inverse=True)[1]
     random = np.random.default_rng(seed)
     classes = np.zeros(len(group), int) if classes is None else classes

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Shaped
 
 from softmax_jax.data.array_kinds import are_missing, is_sparse, is_table
@@ -72,8 +73,6 @@ def from_tensor(values: Any) -> Any:
         values = values.float()  # NumPy has no bfloat16.
     if values.layout == torch.strided:
         return values.numpy(force=True)
-    import scipy.sparse
-
     cells = values.to_sparse_coo().coalesce()
     entries, places = from_tensor(cells.values()), tuple(from_tensor(cells.indices()))
     return scipy.sparse.coo_array((entries, places), tuple(cells.shape))

@@ -1,9 +1,9 @@
 """Put the rows of one data set after those of another."""
 
-import sys
 from typing import Any
 
 import numpy as np
+import scipy
 
 from softmax_jax.data.array_kinds import is_sparse, is_table
 from softmax_jax.data.blocks import row_blocks
@@ -31,7 +31,7 @@ def _stack(first: Any, second: Any) -> Any:
     if is_table(first):
         return _stack_tables(first, second)
     if is_sparse(first):
-        return sys.modules["scipy.sparse"].vstack([first, second], format="csr")
+        return scipy.sparse.vstack([first, second], format="csr")
     if isinstance(first, ChosenRows) and first.file is getattr(second, "file", None):
         return ChosenRows(first.file, np.concatenate([first.rows, second.rows]), first.fetch)
     if in_file(first):

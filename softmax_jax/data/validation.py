@@ -1,10 +1,10 @@
 """The checks on a data set's shapes and values, which are the last step of `load`."""
 
 import math
-import sys
 from typing import Any
 
 import numpy as np
+import scipy
 
 from softmax_jax.data.array_kinds import are_missing, is_sparse, is_table
 from softmax_jax.data.blocks import row_blocks
@@ -43,7 +43,7 @@ def with_checked_shapes(data: Dataset) -> Dataset:
     """Make X a matrix or a table, and check that each row has one label, weight and group."""
     X = data.X
     if is_sparse(X):
-        X = sys.modules["scipy.sparse"].csr_array(X)
+        X = scipy.sparse.csr_array(X)
     elif not is_table(X):
         X = _as_real_numbers(X, f"The features of {data.name}")
     if X.ndim < 2:

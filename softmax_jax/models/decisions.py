@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+import scipy
 from jaxtyping import Float
 
 from softmax_jax.core.class_scores import best_cut
@@ -74,9 +75,6 @@ def _likeliest(
     H: Outputs, Y: Outputs, weights: RowValues, prior: float
 ) -> tuple[float, Float[np.ndarray, " k"]]:
     """The slope and shifts for a softmax, with a normal prior of this precision on the shifts."""
-    from scipy.optimize import minimize
-    from scipy.special import log_softmax
-
     H = H - H.mean(axis=1, keepdims=True)
     centre = np.zeros(H.shape[1]) if prior else np.average(H, 0, weights)
     size = float(np.sqrt(np.average((H - centre) ** 2, 0, weights).mean())) or 1.0
@@ -86,12 +84,14 @@ def _likeliest(
 
     def cost(unknowns: np.ndarray) -> tuple[float, np.ndarray]:
         slope, shift = unknowns[0], unknowns[1:]
-        logs = log_softmax(slope * Z + shift, axis=1)
+        logs = scipy.special.log_softmax(slope * Z + shift, axis=1)
         excess = shares[:, None] * (np.exp(logs) - Y)
         value = prior * shift @ shift / 2 - shares @ np.sum(Y * logs, axis=1)
         return value, np.append(np.sum(excess * Z), excess.sum(axis=0) + prior * shift)
 
     bounds = [(LEAST_SLOPE * size, None)] + [(None, None)] * H.shape[1]
     start, tight = np.append(1.0, np.zeros(H.shape[1])), {"ftol": 1e-14, "gtol": 1e-9}
-    found = minimize(cost, start, jac=True, method="L-BFGS-B", bounds=bounds, options=tight).x
+    found = scipy.optimize.minimize(
+        cost, start, jac=True, method="L-BFGS-B", bounds=bounds, options=tight
+    ).x
     return float(found[0] / size), found[1:] - found[0] / size * centre

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypedDict
 
 import numpy as np
+import scipy
 from jaxtyping import Float
 
 
@@ -31,13 +32,7 @@ Formula = list[Step]
 
 def _special(name: str) -> Callable[..., Any]:
     """A function of `scipy.special`, which is imported only if a formula needs it."""
-
-    def function(*values: np.ndarray) -> Any:
-        import scipy.special
-
-        return getattr(scipy.special, name)(*values)
-
-    return function
+    return lambda *values: getattr(scipy.special, name)(*values)
 
 
 SAME_IN_NUMPY = "add abs ceil cos exp exp2 expm1 floor log log1p sign sin sqrt square tanh"

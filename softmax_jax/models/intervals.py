@@ -8,6 +8,7 @@ import math
 from typing import Any
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
@@ -208,13 +209,9 @@ def difference(score: str, first: Estimate, second: Estimate, sample: Sample) ->
 
 def p_value(statistic: Any, freedom: Any) -> Any:
     """The two-sided p-value of Student's t, which with infinite degrees of freedom is normal."""
-    from scipy.special import stdtr
-
-    return 2 * stdtr(np.minimum(freedom, NORMAL_FREEDOM), -np.abs(statistic))
+    return 2 * scipy.special.stdtr(np.minimum(freedom, NORMAL_FREEDOM), -np.abs(statistic))
 
 
 def critical_value(freedom: Any) -> Any:
     """How many standard errors a 95% interval extends to each side."""
-    from scipy.special import stdtrit
-
-    return stdtrit(np.minimum(freedom, NORMAL_FREEDOM), UPPER_QUANTILE)
+    return scipy.special.stdtrit(np.minimum(freedom, NORMAL_FREEDOM), UPPER_QUANTILE)

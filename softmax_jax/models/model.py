@@ -1,13 +1,13 @@
 """A trained model that reads new data, predicts, explains, and is saved or exported."""
 
 import dataclasses
-import sys
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy
 from jaxtyping import Float
 
 from softmax_jax.data.array_kinds import is_sparse
@@ -172,7 +172,7 @@ def times_weights(X: Any, rows: slice, coef: Float[np.ndarray, "k n"]) -> Output
         return X @ coef.T
     # SciPy would copy all the weights, so each of these few entries gets a copy of its own.
     entries = X.data, np.arange(X.nnz, dtype=X.indptr.dtype), X.indptr
-    return sys.modules["scipy.sparse"].csr_array(entries, (X.shape[0], X.nnz)) @ coef.T[X.indices]
+    return scipy.sparse.csr_array(entries, (X.shape[0], X.nnz)) @ coef.T[X.indices]
 
 
 def model_file(path: str | Path) -> Path:

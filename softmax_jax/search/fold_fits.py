@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Int
 
 from softmax_jax.design.coordinates import Theta
@@ -125,11 +126,9 @@ def level(train_set: TrainingSet, model: Model) -> Float[np.ndarray, " k"]:
 
     It is 0 unless the outputs are the log-odds of two classes.
     """
-    from scipy.special import logsumexp
-
     rows, outputs = len(train_set.design.y), model.labels.outputs
     if len(model.classes) != 2 or model.link.probabilities not in ("softmax", "sigmoid"):
         return np.zeros(outputs)
     H = train_set.outputs(model, np.arange(rows) % -(-rows // LEVEL_ROWS) == 0)
-    logs = logsumexp(model.link.log_probabilities_of(H), axis=0)
+    logs = scipy.special.logsumexp(model.link.log_probabilities_of(H), axis=0)
     return logs if outputs == 2 else logs[1:] - logs[0]

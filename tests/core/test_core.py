@@ -129,7 +129,8 @@ import sys, jax
 before = dict(jax.config.values)
 import softmax_jax as sj
 sj.fit, sj.sweep, sj.solve, sj.loss
-assert not {"sklearn", "matplotlib", "tensorflow_datasets", "pandas"} & set(sys.modules)
+heavy = {"sklearn", "matplotlib", "tensorflow_datasets", "pandas", "scipy.special", "scipy.sparse"}
+assert not heavy & set(sys.modules)
 assert before.items() <= jax.config.values.items()
 """
     process = spawn("-c", code)

@@ -12,6 +12,7 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Real
 
 from softmax_jax.data.array_kinds import is_sparse
@@ -112,8 +113,6 @@ def restating(
     It has a row and a column for each of `width` features, of which the terms come first, and a
     last one for the constant. So it restates a whole model. None means plain powers.
     """
-    import scipy.sparse
-
     indices = {term: index for index, term in enumerate(products)}
     polynomials: dict[Term, dict[Term, float]] = {(): {(): 1.0}}
     for term in indices:

@@ -8,6 +8,7 @@ import functools
 from typing import Any
 
 import numpy as np
+import scipy
 from jaxtyping import Bool, Float
 
 from softmax_jax.data.array_kinds import is_table
@@ -91,8 +92,6 @@ class TypedColumns:
         if not sparse:
             one_hot = [indices[:, None] == np.arange(width) for indices, width in categories]
             return np.hstack([numbers, *one_hot, *(part.toarray() for part in words)])
-        import scipy.sparse
-
         parts = [scipy.sparse.csr_array(numbers)] if numbers.size else []
         for indices, width in categories:
             is_set = indices >= 0

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from unicodedata import normalize
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Int
 
 from softmax_jax.data.folding import nfkc_casefold
@@ -45,8 +46,6 @@ class Vocabulary:
     @classmethod
     def learn(cls, texts: Sequence[str], weights: Float[np.ndarray, " m"] | None) -> "Vocabulary":
         """Learn the terms and their inverse document frequencies from the training texts."""
-        import scipy.sparse
-
         weights = np.ones(len(texts)) if weights is None else weights
         found: dict[str, int] = collections.defaultdict(itertools.count().__next__)
         rows, indices, _ = _counts(texts, cls.folding, lambda terms: map(found.__getitem__, terms))
@@ -63,8 +62,6 @@ class Vocabulary:
 
     def matrix(self, texts: Sequence[str]) -> Any:
         """A sparse row per text: (1 + log count)·idf for each term, scaled to length 1."""
-        import scipy.sparse
-
         (index_of, idf), unknown = self._lookup, itertools.repeat(-1)
         rows, indices, counts = _counts(
             texts, self.folding, lambda t: map(index_of.get, t, unknown)

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import numpy as np
-import scipy.sparse
+import scipy
 from sklearn.datasets import load_svmlight_file
 
 from softmax_jax.data.dataset import Dataset

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Real
-from scipy.special import expit, softmax
 
 from softmax_jax.errors import spelled
 
@@ -54,7 +54,8 @@ def slips_in_outputs(
         )
     mend = "Sum over each example's classes, with axis=1 and keepdims=True."
     for axis, over in {0: "the examples", None: "the whole batch"}.items():
-        yield Slip("wrong axis", f"Its softmax sums over {over}. {mend}", softmax(H, axis) - target)
+        wrong = scipy.special.softmax(H, axis)
+        yield Slip("wrong axis", f"Its softmax sums over {over}. {mend}", wrong - target)
     yield Slip(
         "not normalised",
         "It uses exp(h) as the probabilities. Divide them by their sum.",
@@ -64,7 +65,7 @@ def slips_in_outputs(
         "sigmoid",
         "It takes a sigmoid of each output. Take their softmax, or check a logistic gradient with "
         f"{spelled('loss', 'logistic')}.",
-        expit(H) - target,
+        scipy.special.expit(H) - target,
     )
 
 

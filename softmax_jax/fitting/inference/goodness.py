@@ -1,7 +1,7 @@
 """How well an unpenalised fit explains its rows: its likelihood, against that of no features."""
 
 import numpy as np
-from scipy.special import chdtrc, entr, fdtrc, gammaln
+import scipy
 
 from softmax_jax.design.design import Design, RowValues
 from softmax_jax.design.training_set import TrainingSet
@@ -46,11 +46,11 @@ def goodness_of_fit(basis: Basis, objective: float, independent: bool) -> dict[s
         ratio = max(2 * (own - base), 0)
         found |= {"likelihood_ratio": ratio, "likelihood_ratio_df": tested}
         if not loss.quadratic:
-            return found | {"likelihood_ratio_p": chdtrc(tested, ratio)}
+            return found | {"likelihood_ratio_p": scipy.special.chdtrc(tested, ratio)}
         left = np.float64(rows - unknowns)  # For least squares, that test has an exact form.
         f = (1 / unexplained - 1) * left / tested
         adjusted = 1 - unexplained * (rows - intercept) / left
-        exact = {"f_statistic": f, "likelihood_ratio_p": fdtrc(tested, left, f)}
+        exact = {"f_statistic": f, "likelihood_ratio_p": scipy.special.fdtrc(tested, left, f)}
         return found | exact | {"adjusted_r2": adjusted}
 
 
@@ -68,11 +68,15 @@ def _constant(design: Design, weights: RowValues) -> float:
     """The part of the log-likelihood that the loss leaves out, as no weight changes it."""
     y = design.y
     if design.loss.counts:
-        return -float(np.sum(weights @ gammaln(y + 1)))
+        return -float(np.sum(weights @ scipy.special.gammaln(y + 1)))
     if not design.labels.classes or y.ndim == 1 or not design.data.counted:
         return 0.0
     outcomes = weights[:, None] * with_both_classes(y, design.labels.classes)
-    return float(np.sum(gammaln(weights + 1)) - np.sum(gammaln(outcomes + 1)))
+    return _sum_of_log_factorials(weights) - _sum_of_log_factorials(outcomes)
+
+
+def _sum_of_log_factorials(counts: np.ndarray) -> float:
+    return float(scipy.special.gammaln(counts + 1).sum())
 
 
 def _null_loss(design: Design, weights: RowValues, intercept: bool) -> float | None:
@@ -92,7 +96,7 @@ def _null_loss(design: Design, weights: RowValues, intercept: bool) -> float | N
     if y.ndim == 2 and design.labels.kind != "classes":
         usual = np.append(1 - usual, usual)
     if intercept and offset is None:
-        return float(entr(usual).sum())
+        return float(scipy.special.entr(usual).sum())
     if design.link.probabilities is None:
         return None
     targets = with_both_classes(y, design.labels.classes)
@@ -104,8 +108,8 @@ def _null_loss(design: Design, weights: RowValues, intercept: bool) -> float | N
     with np.errstate(all="ignore"):
         if not intercept:
             return loss_at(np.zeros(k))
-        from scipy.optimize import minimize  # It is slow to import, and seldom needed.
-
         start = -np.arange(k) * (design.labels.kind == "ordinal") - shares @ fixed
-        found = minimize(loss_at, start, method="BFGS", jac="3-point", options={"gtol": 1e-8})
+        found = scipy.optimize.minimize(
+            loss_at, start, method="BFGS", jac="3-point", options={"gtol": 1e-8}
+        )
     return float(found.fun) if np.abs(found.jac).max() < 1e-5 else None

@@ -9,7 +9,7 @@ import dataclasses
 import time
 
 import numpy as np
-import scipy.sparse
+import scipy
 from jaxtyping import Bool, Float, Real
 
 from softmax_jax.core.matrix.columns import filled
@@ -116,8 +116,6 @@ def _separates(
     A margin is h_own − h_c. The margins between several classes of one row must be exactly 0.
     Those that are lowest under the outputs `guide` are tried first.
     """
-    from scipy.optimize import linprog  # It is slow to import.
-
     (m, d), k = A.shape, has.shape[1]
     own = has.argmax(axis=1)
     is_own = own[:, None] == np.arange(k)
@@ -144,7 +142,9 @@ def _separates(
         b_ub, b_eq = np.zeros(A_ub.shape[0]), np.zeros(A_eq.shape[0])
         seconds_left = max(deadline - time.monotonic(), 1)
         options = {"time_limit": seconds_left, "primal_feasibility_tolerance": 1e-9}
-        best = linprog(-total, A_ub, b_ub, A_eq, b_eq, bounds=(-1, 1), options=options)
+        best = scipy.optimize.linprog(
+            -total, A_ub, b_ub, A_eq, b_eq, bounds=(-1, 1), options=options
+        )
         if not best.success:
             return None
         found = margins(A @ np.vstack([np.zeros(d), best.x.reshape(-1, d)]).T)

@@ -8,6 +8,7 @@ import functools
 from typing import Any
 
 import numpy as np
+import scipy
 from jaxtyping import Float
 
 from softmax_jax.core.problem import Problem
@@ -133,22 +134,21 @@ class RowSpace:
 
     def _least_squares(self, right: Outputs) -> Float[np.ndarray, "n k"]:
         """A⁺·right, where A has the rows about their mean, each times the root of its share."""
-        from scipy.sparse.linalg import LinearOperator, lsqr
-
         X, mean, root = self._X, self._mean, np.sqrt(self._shares)
         cells = np.prod(X.shape)
         most_work = MOST_SPARSE_WORK if is_sparse(X) else MOST_DENSE_WORK
         if cells <= MOST_CELLS and cells * min(X.shape) <= most_work:
             U, values, Vt = self._factors
             return Vt.T @ (U.T @ right / values[:, None])
-        A = LinearOperator(
+        A = scipy.sparse.linalg.LinearOperator(
             X.shape,
             matvec=lambda v: root * (X @ v - mean @ v),
             rmatvec=lambda u: (root * u) @ X - (root @ u) * mean,
             dtype=float,
         )
         limits = {"atol": LSQR_TOLERANCE, "btol": LSQR_TOLERANCE, "iter_lim": MOST_LSQR_STEPS}
-        return np.column_stack([lsqr(A, column, conlim=0, **limits)[0] for column in right.T])
+        solved = (scipy.sparse.linalg.lsqr(A, column, conlim=0, **limits) for column in right.T)
+        return np.column_stack([solution for solution, *_ in solved])
 
     @functools.cached_property
     def _factors(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import scipy
+
 from softmax_jax.errors import POSITIVE, InputError, spelled, suggestion, within
 from softmax_jax.options import HYPERPARAMETER_OPTIONS, SweepOptions
 from softmax_jax.runs.result import Table
@@ -45,13 +47,12 @@ def sample(count: int, seed: int = 0, **settings: Any) -> Table:
         **settings: A pair is a logarithmic range, a list a choice, and anything else a constant.
             Numbers get four digits, and those of `batch_size`, `epochs` and `steps` are whole.
     """
-    from scipy.stats import qmc
-
     within("count", count, 1, MOST_TRIALS + 1, whole=True)
     within("seed", seed, 0, whole=True)
     if not settings:
         raise InputError("sample needs a setting to draw, such as lr=(0.001, 1).")
-    points = qmc.Sobol(len(settings), rng=seed).random_base2(math.ceil(math.log2(count)))
+    sequence = scipy.stats.qmc.Sobol(len(settings), rng=seed)
+    points = sequence.random_base2(math.ceil(math.log2(count)))
     return [
         {name: _drawn(name, settings[name], u) for name, u in zip(settings, point, strict=True)}
         for point in points[:count].tolist()
