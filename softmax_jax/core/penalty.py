@@ -49,6 +49,9 @@ class Penalty(Pytree):
     unit: Real[ArrayLike, ""] | None = None
     features: int | None = static(default=None)
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "free", tuple(self.free))  # JAX hashes a static field.
+
     @property
     def absent(self) -> bool:
         """Whether there is no term at all. There may still be bounds."""
@@ -199,8 +202,8 @@ class Penalty(Pytree):
 
 
 def soft_threshold(z: Float[Array, "*shape"], t: Real[ArrayLike, "..."]) -> Float[Array, "*shape"]:
-    """sign(z)·max(|z| − t, 0)."""
-    return z - jnp.clip(z, jnp.negative(t), t)
+    """sign(z)·max(|z| − t, 0). At t = 0, `clip` would tie, and halve the derivative in t."""
+    return jnp.where((abs(z) <= t) & jnp.greater(t, 0), 0, z - jnp.sign(z) * t)
 
 
 def _or_zero(strength: Strength | None, like: Float[Array, "..."]) -> Float[Array, "..."]:

@@ -38,6 +38,8 @@ def is_pair(theta: Parameters) -> bool:
 
 def weights_and_intercepts(theta: Parameters) -> tuple[Array, Array | None]:
     """W and b as arrays. Θ alone has no intercepts."""
+    if isinstance(theta, list) and is_pair(tuple(theta)):
+        raise InputError("Give weights and intercepts as the tuple (W, b), not as a list.")
     W, b = theta if is_pair(theta) else (theta, None)
     return as_array("Θ", W), None if b is None else as_array("b", b)
 
@@ -125,7 +127,8 @@ def cross_entropy(h: Float[Array, "k *b"], y: Real[Array, "..."]) -> Float[Array
     if y.shape == h.shape:
         h = _below_zero(h, axis=0)
         log_total = jnp.log1p(_sum_less_one(jnp.exp(h)))
-        return jnp.sum(y.astype(h.dtype) * (log_total - jnp.where(y == 0, 0, h)), axis=0)
+        h = jnp.where((y == 0) & jnp.isinf(h), 0, h)  # An impossible class must not give 0·∞.
+        return jnp.sum(y.astype(h.dtype) * (log_total - h), axis=0)
     h_y, others = _own_logit_and_others(h, y)
     # The 1 leaves the own class's term before the sum, so a confident example keeps the tiny rest.
     return jnp.log1p(jnp.exp(h_y) - 1 + others.sum(axis=0)) - h_y
@@ -138,7 +141,8 @@ def cross_entropy_grad(h: Float[Array, "k *b"], y: Real[Array, "..."]) -> Float[
     if y.shape == h.shape:
         e, e_y = jnp.exp(_below_zero(h, axis=0)), y.astype(h.dtype)
         excess = _sum_less_one(e)
-        return (e - e_y - e_y * excess) / (1 + excess)
+        total = e_y.sum(axis=0)  # It is 1 for a distribution, but the loss does not rely on that.
+        return (total * e - e_y - e_y * excess) / (1 + excess)
     h_y, others = _own_logit_and_others(h, y)
     rest = others.sum(axis=0)  # z_y − 1 is minus the sum of the other probabilities.
     return jnp.where(is_own_class(h, y), -rest, others) / (jnp.exp(h_y) + rest)
@@ -177,7 +181,9 @@ def gradient(
     For the pair (W, b) it is a pair too.
     """
     residuals = cross_entropy_grad.on_columns(*_as_columns(theta, X, y))
-    slope = products.backward(residuals, as_array("X", X)).T / residuals.shape[1]
+    summable = residuals.astype(jnp.result_type(residuals, jnp.float32))  # float16 would overflow.
+    total = products.backward(summable, as_array("X", X)).T
+    slope = (total / residuals.shape[1]).astype(residuals.dtype)
     if not is_pair(theta):
         return slope
     return slope, None if theta[1] is None else residuals.mean(axis=1)
@@ -196,8 +202,9 @@ def update(
         [[0.5, -0.5]]
     """
     require_shape("The learning rate", lr, ())
+    slopes = gradient(theta, X, y)
     start = weights_and_intercepts(theta) if is_pair(theta) else as_array("Θ", theta)
-    return jax.tree.map(lambda value, slope: value - lr * slope, start, gradient(theta, X, y))
+    return jax.tree.map(lambda value, slope: value - lr * slope, start, slopes)
 
 
 def zero_one_error(h: Real[ArrayLike, "*m k"], y: Int[ArrayLike, "*m"]) -> Float[Array, ""]:
@@ -301,4 +308,4 @@ def is_own_class(h: Float[Array, "k *b"], y: Real[Array, "*b"]) -> Bool[Array, "
 
 
 def _is_label(y: Real[Array, "*m"], k: int) -> Bool[Array, "*m"]:
-    return (y >= 0) & (y <= jnp.int32(k - 1)) & (y == jnp.round(y))
+    return (y >= 0) & (y <= jnp.int32(k - 1)) & (y % 1 == 0)

@@ -14,12 +14,16 @@ from softmax_jax.core.matrix.rows import Matrix
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem
 from softmax_jax.core.regularisers import Regulariser
+from softmax_jax.core.softmax import as_array
 from softmax_jax.errors import InputError, blamed_on, spelled, within
+
+SUM_TOLERANCE = 0.01  # A distribution in bfloat16 misses 1 by less.
 
 
 def checked_problem(problem: Any) -> Problem:
     """The problem with fingerprints of a user's loss and regulariser, unless it is malformed."""
     _require_types(problem)
+    problem = _with_arrays(problem).replace(penalty=_checked_penalty(problem.penalty))
     problem.check_shapes()
     _require_valid_targets(problem)
     if not problem.loss.registered:
@@ -66,6 +70,32 @@ def _require_types(problem: Any) -> None:
     within("A problem's number of outputs", problem.outputs, 1, whole=True)
 
 
+def _with_arrays(part: Any) -> Any:
+    """A problem or a penalty with an array for each list, whose numbers JAX would take singly."""
+    lists = {name: value for name, value in vars(part).items() if isinstance(value, list)}
+    return part.replace(**{name: as_array(name, value) for name, value in lists.items()})
+
+
+def _checked_penalty(penalty: Penalty) -> Penalty:
+    if penalty.strength is not None and penalty.regulariser is None:
+        raise InputError("strength= multiplies a regulariser, but there is none. Give l1= or l2=.")
+    if penalty.bounds is not None:
+        penalty = penalty.replace(bounds=_checked_bounds(penalty.bounds))
+    return _with_arrays(penalty)
+
+
+def _checked_bounds(bounds: Any) -> tuple[Any, Any]:
+    if not (isinstance(bounds, tuple | list) and len(bounds) == 2):
+        raise InputError("bounds= takes the pair (low, high). Either may be None.")
+    low, high = (
+        as_array("A bound", beyond if bound is None else bound)
+        for bound, beyond in zip(bounds, (-np.inf, np.inf), strict=True)
+    )
+    if not isinstance(crossed := low > high, jax.core.Tracer) and crossed.any():
+        raise InputError("bounds= takes the pair (low, high), but low is above high.")
+    return low, high
+
+
 def _require_valid_targets(problem: Problem) -> None:
     """Refuse targets out of range. Traced ones cannot be read, and give NaN."""
     loss = problem.loss
@@ -79,6 +109,12 @@ def _require_valid_targets(problem: Problem) -> None:
         if len(wrong := y[(y < 0) | (y > (np.inf if loss.counts else 1))]):
             wanted = "counts" if loss.counts else "targets from 0 to 1"
             raise InputError(f"The {loss.name} loss takes {wanted}, but y has {wrong[0]}.")
+        sums = y.sum(axis=1, dtype=float) if loss.takes_class_numbers else np.ones(1)
+        if len(wrong := sums[abs(sums - 1) > SUM_TOLERANCE]):
+            raise InputError(
+                f"Each row of y must be a distribution, but one sums to {wrong[0]:.3g}. For "
+                "several labels per row, use the multilabel loss."
+            )
     elif len(unknown := np.setdiff1d(y, np.arange(classes))):
         advice = "Number the classes from 0, or use fit, which takes any labels."
         if classes == 1:

@@ -79,7 +79,7 @@ def solve(
     always are. A stochastic solver's are those of its steps, as in `train`.
 
     Args:
-        problem: Its shapes and class numbers are checked, but no other values; `fit` does that.
+        problem: Its shapes, targets and bounds are checked, but no other values; `fit` does that.
         solver: By default, the one that `auto` would choose.
         tol: The relative gap to reach: by default 1e-6, or in float32 1e-4.
         max_iterations: By default the solver's own limit.

@@ -1,6 +1,7 @@
 """`train`: the loop over `update`, as one pure function."""
 
 from collections.abc import Callable, Mapping
+from types import EllipsisType
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, Real, Shaped
 
 from softmax_jax.core.hyperparameters import within_unless_traced
+from softmax_jax.core.layout import Intercepts
 from softmax_jax.core.losses.loss import Loss
 from softmax_jax.core.penalty import Penalty
 from softmax_jax.core.problem import Problem
@@ -30,8 +32,6 @@ from softmax_jax.solvers.stochastic.sgd import SGD, Optimizer, Schedule
 from softmax_jax.solvers.stochastic.solver import StochasticSolver
 
 Number = Real[ArrayLike, ""]
-Weights = Float[Array, "n r"]
-Intercepts = Float[Array, " k"] | None
 
 
 def train(
@@ -40,7 +40,7 @@ def train(
     y: Any,
     *,
     lr: Any = None,
-    batch_size: int | str | None = SGD.batch_size,
+    batch_size: int | str | EllipsisType | None = ...,
     epochs: int | None = None,
     steps: int | None = None,
     optimizer: Optimizer | None = None,
@@ -72,7 +72,7 @@ def train(
         X: A dense array with a row per example.
         y: Class numbers from 0, or whatever else the loss takes.
         lr: The learning rate. By default 0.1.
-        batch_size: Rows per step; "full" or None for all of them.
+        batch_size: Rows per step, by default 100; "full" or None for all of them.
         epochs: Passes over the data. By default 10.
         steps: A number of updates, in place of `epochs`.
         optimizer: "sgd", "momentum", "nesterov", "adam", "adamw", "adagrad", or any from optax.
@@ -129,7 +129,9 @@ def train(
 
 @jax.jit
 @jax.default_matmul_precision("highest")
-def _trained(job: loop.Job, W: Real[Array, "n r"], b: Any) -> tuple[Weights, Intercepts, Any]:
+def _trained(
+    job: loop.Job, W: Real[Array, "n r"], b: Any
+) -> tuple[Float[Array, "n r"], Intercepts, recording.Curves]:
     problem = job.problem
     run = loop.start(loop.Batch(job), problem.join(W.T, b).astype(problem.dtype))
     run, _ = loop.take_epochs(job, run, jnp.zeros((1, 2), problem.dtype))
@@ -141,7 +143,7 @@ def _solver(
     kind: Any, batch_size: Any, settings: dict[str, Any], params: Mapping[str, Any]
 ) -> StochasticSolver:
     given = {name: value for name, value in settings.items() if value is not None}
-    if not (isinstance(batch_size, int) and batch_size == SGD.batch_size):
+    if batch_size is not ...:
         given["batch_size"] = batch_size
     if {"epochs", "steps"} <= given.keys():
         raise InputError("Give epochs= or steps=, not both.")
@@ -154,7 +156,7 @@ def _solver(
 
 def _penalty(l1: Any, l2: Any, given: Any, strength: Any, params: Mapping[str, Any]) -> Penalty:
     for name, value in {"l1": l1, "l2": l2, "strength": strength}.items():
-        if value is not None and jnp.ndim(value) == 0:
+        if value is not None and np.ndim(value) == 0:
             within_unless_traced(name, value, 0)
     if (given is None) != (strength is None):
         raise InputError("regulariser= and strength= go together. Give both, or neither.")
