@@ -136,7 +136,7 @@ def fingerprinted(solver: Any, design: Design, strengths: Strengths, folds: bool
     """A solver that has been checked against the model, with a fingerprint of any user's code."""
     if solver is None:
         return None
-    solver.check(design.problem(strengths))
+    solver.check(design.problem(strengths).replace(weights=design.weights()))
     if not solver.has_users_code:
         return solver
     train_set = TrainingSet(design, solver, np.ones(len(design.y)) if folds else None)

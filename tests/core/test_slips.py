@@ -116,9 +116,8 @@ def test_a_problem_takes_lists_and_open_bounds_as_fit_does():
     found = sj.solve(sj.Problem(X, Y, 3, penalty=penalty, weights=weights))
     assert (free, found.status) == ([3], sj.Status.CONVERGED)
     options = {"l2": 1, "penalty_factors": l2, "bounds": ([0, 0, -1, -1], None)}
-    assert found.objective == pytest.approx(
-        sj.fit(X, Y, weights=weights, **options).objective, 1e-4
-    )
+    fitted = sj.fit(X, Y, weights=weights, **options)
+    assert found.objective == pytest.approx(fitted.objective, rel=1e-4)
     listed, as_array = (sj.train(THETA, X, Y, l2=given)[0] for given in (l2, np.array(l2)))
     np.testing.assert_array_equal(listed, as_array)
 

@@ -256,6 +256,46 @@ def test_a_minibatch_shows_its_rows_and_a_key_that_follows_the_seed():
     assert len(set(map(float, draws))) == 12
 
 
+def reverse(key, X, y):
+    return X[::-1], y[::-1]
+
+
+def mix_now_and_then(key, X, y):
+    share, soft = jnp.where(jax.random.bernoulli(key, 0.3), 0.8, 1), sj.one_hot(y, 3)
+    return share * X + (1 - share) * jnp.roll(X, 1, 0), share * soft + (1 - share) * soft[::-1]
+
+
+@pytest.mark.parametrize("augment", [reverse, mix_now_and_then])
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda f: jax.jit(lambda w: sj.train(START, X, Y, weights=w, augment=f))(1.0 + Y),
+        lambda f: sj.solve(sj.Problem(X, Y, 3, offset=X[:, :3]), sj.SGD(), augment=f),
+        lambda f: sj.fit(X, Y, class_weight={0: 5}, augment=f),
+        lambda f: sj.sweep(X, Y, weights=0.5 + Y, augment=[None, f]),
+    ],
+    ids=["train", "solve", "fit", "sweep"],
+)
+def test_rows_cannot_be_moved_away_from_their_weights(run, augment):
+    with pytest.raises(sj.InputError, match="cannot follow them"):
+        run(augment)
+
+
+@pytest.mark.slow
+def test_rows_that_stay_in_place_keep_their_weights():
+    def doubled(scale):
+        def augment(key, X, y):
+            return scale * X, y
+
+        return sj.train(START, X, Y, weights=1.0 + Y, augment=augment)[0]
+
+    expected = sj.train(START, 2 * X, Y, weights=1.0 + Y)[0]
+    close(doubled(2.0), expected)
+    close(jax.jit(doubled)(2.0), expected)
+    evenly = sj.train(START, X, Y, weights=np.full(len(Y), 3), augment=reverse)[0]
+    close(evenly, sj.train(START, X, Y)[0])
+
+
 def test_mixup_sees_only_the_rows_of_its_batch_and_may_soften_the_labels():
     def mixup(key, X, y):
         soft = sj.one_hot(y, 3)

@@ -12,13 +12,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, Real, UInt32
 
-from softmax_jax.core.fingerprint import is_repeatable
 from softmax_jax.core.layout import Intercepts, Theta
 from softmax_jax.core.matrix.rows import Stream
 from softmax_jax.core.penalty import Weights
 from softmax_jax.core.problem import Problem, Terms
-from softmax_jax.errors import blamed_on
 from softmax_jax.solvers.repeat import repeat
+from softmax_jax.solvers.stochastic.augmentation import augmented
 
 Sampling = Literal["shuffle", "order", "replacement"]
 # From a batch's place in its epoch, a problem that holds it, its rows there and a carry, the next.
@@ -26,10 +25,6 @@ Update = Callable[[Int[Array, ""], Problem, Int[Array, " b"], Any], Any]
 # Each use of the seed has its own stream of keys. An optimizer that splits the seed's own key gets
 # the streams 0, 1, 2 and so on.
 SOLVER_STREAM, AUGMENTATION_STREAM = 2**30, 2**30 + 1
-AUGMENTATION_ADVICE = (
-    "An augmentation is a function (key, X, y) -> (X, y), written with jax.numpy. It keeps the "
-    "shapes, but may turn class numbers into a distribution per row."
-)
 
 
 class Batches(NamedTuple):
@@ -106,25 +101,8 @@ class Minibatch(NamedTuple):
 
     def augmented(self, augment: Callable[..., Any]) -> "Minibatch":
         """The minibatch that a user's function makes of this one."""
-        alone, size = self._alone(), len(self.rows)
-        inputs = self._key(AUGMENTATION_STREAM), alone.X, alone.y
-        with blamed_on("augmentation", augment, AUGMENTATION_ADVICE):
-            if not isinstance(found := augment(*inputs), tuple | list) or len(found) != 2:
-                raise ValueError("it does not return a pair")
-            if not is_repeatable(augment, *inputs):
-                raise ValueError(
-                    "it draws numbers without its key, and every minibatch would get the same ones"
-                )
-            X, y = map(jnp.asarray, found)
-            may_be_soft = alone.loss.soft_targets and alone.loss.target == "classes"
-            targets = [jnp.shape(alone.y), *[(size, alone.outputs)] * may_be_soft]
-            for name, new, shapes in (("X", X, [(size, alone.features)]), ("y", y, targets)):
-                if new.shape not in shapes:
-                    raise ValueError(
-                        f"it changes the shape of {name} from {shapes[0]} to {new.shape}"
-                    )
-        held = alone.replace(X=X.astype(alone.matrix.product_dtype), y=y)
-        return self._replace(held=held, rows=jnp.arange(size), distinct=True, is_whole=False)
+        held = augmented(self._alone(), augment, self._key(AUGMENTATION_STREAM))
+        return self._replace(held=held, rows=jnp.arange(held.rows), distinct=True, is_whole=False)
 
     def _alone(self) -> Problem:
         return self.held.of_rows(self.rows, self.distinct)

@@ -17,6 +17,7 @@ from softmax_jax.core.pytree import static
 from softmax_jax.errors import InputError, one_of, spelled, within
 from softmax_jax.solvers.base import Solver
 from softmax_jax.solvers.state import State
+from softmax_jax.solvers.stochastic.augmentation import refuse_lost_weights
 from softmax_jax.solvers.stochastic.minibatches import (
     Batches,
     Minibatch,
@@ -119,6 +120,8 @@ class StochasticSolver(Solver):
         one_of("sampling", self.sampling, get_args(Sampling))
         if not (self.augment is None or callable(self.augment)):
             raise InputError(f"{spelled('augment')} takes a function (key, X, y) -> (X, y).")
+        if self.augment is not None:
+            refuse_lost_weights(problem, self.augment, self.rows_per_update(problem))
 
     def stopping_rule(self, problem: Problem, tol: Any, max_iterations: int | None) -> Budget:
         self.refuse_tolerance(tol, max_iterations)
