@@ -308,4 +308,4 @@ def is_own_class(h: Float[Array, "k *b"], y: Real[Array, "*b"]) -> Bool[Array, "
 
 
 def _is_label(y: Real[Array, "*m"], k: int) -> Bool[Array, "*m"]:
-    return (y >= 0) & (y <= jnp.int32(k - 1)) & (y % 1 == 0)
+    return (y >= 0) & (y <= jnp.int32(k - 1)) & (y == jnp.round(y * 1))  # `round` takes no bool.
