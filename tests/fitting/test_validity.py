@@ -1,5 +1,6 @@
 """Seeded simulations: with no true effect, tests reject and intervals miss about 5% of the time."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -45,6 +46,13 @@ def overdispersed_proportions(random):
     return {"y": y, "weights": trials, "weight_kind": "counts", "loss": "logistic", "l2": 0}
 
 
+GAMMA = sj.Loss(lambda h, y: jnp.sum(y * jnp.exp(-h) + h), target="real", likelihood=True)
+
+
+def own_loss_without_its_scale(random):
+    return {"y": random.gamma(0.5, 2, ROWS), "loss": GAMMA}
+
+
 @pytest.mark.parametrize(
     "draw",
     [
@@ -54,6 +62,7 @@ def overdispersed_proportions(random):
         three_treated_groups,
         overdispersed_counts,
         overdispersed_proportions,
+        own_loss_without_its_scale,
     ],
 )
 def test_a_coefficient_of_zero(draw):

@@ -79,7 +79,10 @@ def test_poisson_regression_matches_statsmodels_and_is_scored_as_it_predicts(tmp
     expected = sm.GLM(COUNTS, sm.add_constant(X), sm.families.Poisson()).fit()
     result = sj.fit(X, COUNTS, loss=POISSON, tol=1e-12)
     result.model.save(tmp_path / "model.npz")
-    model, table = sj.load_model(tmp_path), pd.DataFrame(result.coefficients())
+    model = sj.load_model(tmp_path)
+    of_counts = sj.fit(X, COUNTS, loss=POISSON.replace(counts=True), tol=1e-12)
+    assert (result.standard_errors, of_counts.standard_errors) == ("sandwich", "classical")
+    table = pd.DataFrame(of_counts.coefficients())
     np.testing.assert_allclose(model.predict(X), expected.fittedvalues, rtol=1e-6)
     np.testing.assert_allclose(
         table[["standard_error", "p_value"]].T, [expected.bse, expected.pvalues], 1e-3

@@ -37,8 +37,8 @@ def with_inference(result: Result, basis: Basis, outcome: Outcome) -> Result:
     if kind == "classical" and has_counts and (dispersion := _overdispersion(basis, theta)):
         kind = "sandwich"
         result = result.noting(
-            f"The counts vary more than the model's distribution allows (Pearson's dispersion is "
-            f"{dispersion:.3g}), so they get sandwich errors, which allow for that."
+            "The counts seem to vary more than the model's distribution allows (Pearson's "
+            f"dispersion is {dispersion:.3g}), so they get sandwich errors, which allow for that."
         )
     rests_on_residuals = design.loss.quadratic or kind != "classical"
     if rests_on_residuals and (reason := _why_no_noise(basis, theta)):
@@ -87,10 +87,12 @@ def _why_no_noise(basis: Basis, theta: Theta) -> str | None:
 
 
 def _kind_of_errors(design: Design) -> Kind:
-    """Classical errors need independent rows that have not been reweighted."""
-    data, options = design.data, design.options
+    """Classical errors need independent rows that have not been reweighted, and a known scale."""
+    data, options, loss = design.data, design.options, design.loss
     if data.groups is not None:
         return "clustered"
+    if loss.target == "real" and not (loss.quadratic or loss.counts):
+        return "sandwich"  # A user's loss may leave out a scale, as gamma regression's does.
     if options.class_weight is not None or options.weight_kind == "sampling":
         return "sandwich"
     weighted = data.weights is not None and (data.weights != 1).any()
