@@ -17,6 +17,7 @@ from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.streaming import ChosenRows, in_file
 
+COLUMN_OPTIONS = {"y": "target", "weights": "weight", "groups": "group"}
 COMPARED_ROWS = 64  # How many rows of a mapped file the processes of a distributed run compare.
 
 
@@ -60,6 +61,11 @@ def with_checked_shapes(data: Dataset) -> Dataset:
     columns = {name: np.asarray(values) for name, values in data.per_row().items()}
     for name, column in columns.items():
         noun = FIELD_NOUNS[name]
+        if column.ndim == 0 and column.dtype.kind == "U" and name in COLUMN_OPTIONS:
+            raise InputError(
+                f"{spelled(name)} takes a value for each row. To name a column, use "
+                f"{spelled(COLUMN_OPTIONS[name], column.item())}."
+            )
         if name == "offset" and column.ndim == 0:
             column = columns[name] = np.full(X.shape[0], column)
         if name != "y" and column.ndim > (2 if name == "offset" else 1):

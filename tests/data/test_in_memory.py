@@ -78,6 +78,8 @@ def test_rows_go_by_position_where_no_index_says_otherwise(tmp_path):
         ({"weights": np.ones((12, 1))}, "shape"),
         ({"groups": np.ones((12, 2))}, "shape"),
         ({"groups": 3}, "12 rows but 1 groups"),
+        ({"groups": "site"}, "To name a column, use group='site'"),
+        ({"weights": "n"}, "To name a column, use weight='n'"),
         ({"weights": [1.0]}, "12 rows but 1 weights"),
         ({"y": [[0, 1], [1]] * 6}, "same shape"),
         ({"y": "a"}, "target='a'"),

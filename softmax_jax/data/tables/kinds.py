@@ -31,7 +31,8 @@ ID_HEADER = re.compile(
     r"(names?|no|nr|num|number|id|index)|row|obs|index|idx|key|no|nr"
 )
 PROSE = rf"\pL\S*\s[\s\S]*\pL|[{UNSPACED}]{{2}}"  # Two words, in the syntax of Arrow.
-FREE_TEXT = "holds free text"
+NUMBER_AND_UNIT = r"[-+]?\d[\d.,]* ?[A-Za-zµ°/²³]{1,6}"
+FREE_TEXT, WITH_UNITS = "holds free text", "holds numbers with units"
 MAX_SINGLE_NOTES = 3  # If more columns are left out for one reason, they share a note.
 ID_VALUES = 50  # Under a header like an ID's, more different values than this are always IDs.
 FREE_TEXT_VALUES = 10  # Free text has more different values than this.
@@ -78,7 +79,7 @@ def read_features(
         unrepeated = name not in categorical and _seldom_repeats(text)
         is_prose = unrepeated and _is_prose(text)
         if unrepeated and not forced:
-            left_out[FREE_TEXT if is_prose else "holds IDs or codes"].append(name)
+            left_out[FREE_TEXT if is_prose else _what_else(text)].append(name)
         elif is_prose and not declared:
             kinds[name], X[name] = "text", text
         else:
@@ -144,16 +145,23 @@ def _why_not_a_feature(cells: Cells, name: str) -> str | None:
     return "is empty" if cells.is_empty(name) else None
 
 
+def _what_else(text: pd.Series) -> str:
+    """What a column holds whose values seldom repeat, and are no prose."""
+    cells = text[text != ""].head(HEAD_ROWS)
+    return WITH_UNITS if cells.str.fullmatch(NUMBER_AND_UNIT).mean() > 0.5 else "holds IDs or codes"
+
+
 def _left_out_notes(names: list[str], reason: str) -> list[str]:
-    option = spelled("text" if reason == FREE_TEXT else "features")
+    def advice(them: str) -> str:
+        option = spelled("text" if reason == FREE_TEXT else "features")
+        step = "Remove the units" if reason == WITH_UNITS else f"Name {them} in {option}"
+        return f"{step} to use {them}."
+
     if len(names) <= MAX_SINGLE_NOTES:
-        return [
-            f"Column {name!r} is left out: it {reason}. Name it in {option} to use it."
-            for name in names
-        ]
+        return [f"Column {name!r} is left out: it {reason}. {advice('it')}" for name in names]
     return [
         f"{len(names):,} columns are left out ({abridged(map(repr, names), 5)}): each {reason}. "
-        f"Name them in {option} to use them."
+        + advice("them")
     ]
 
 

@@ -129,3 +129,19 @@ def test_new_data_may_mix_compact_dates_with_others(tmp_path):
     like = Features.learn(sj.load(tmp_path / "a.csv", target="y"))
     new = sj.load(tmp_path / "b.csv", target="y", like=like)
     np.testing.assert_array_equal(new.X["seen"], [1, 2, 10])
+
+
+def test_two_currencies_in_one_column_are_refused():
+    def prices(*cells):
+        return sj.load(pd.DataFrame({"price": cells, "y": [0, 1, 0]}), target="y").X["price"]
+
+    assert prices("$5", "6 USD", "7").tolist() == [5, 6, 7]
+    with pytest.raises(sj.InputError, match=r"'¥600' is not in \$"):
+        prices("$5", "¥600", "$7")
+
+
+@pytest.mark.parametrize("unit", [" kg", "k", " °C", " km/h"])
+def test_a_note_says_that_units_keep_a_column_out(unit):
+    columns = {"size": [f"{50 + i * 0.7:.1f}{unit}" for i in range(40)], "x": range(40)}
+    notes = sj.load(pd.DataFrame(columns).assign(y=[0, 1] * 20), target="y").notes
+    assert "it holds numbers with units. Remove the units to use it." in " ".join(notes)
