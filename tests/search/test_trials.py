@@ -23,6 +23,14 @@ def hinge(h, y, margin):
 
 
 @pytest.mark.slow
+def test_a_note_names_a_setting_that_a_trial_does_not_read():
+    trials = [{"optimizer": name, "weight_decay": 0.5} for name in ("adam", "adamw")]
+    result = sj.sweep(X, Y, trials=trials, **SAME)
+    assert [trial["weight_decay"] for trial in result.trials] == [None, 0.5]
+    assert "weight_decay does not apply to 1 of the listed trials" in " ".join(result.notes)
+
+
+@pytest.mark.slow
 def test_listed_trials_keep_their_order_equal_single_fits_and_share_programs(monkeypatch):
     trials = [
         {"lr": 0.3},

@@ -49,6 +49,7 @@ class Plan:
         self._strongest = Strengths(*np.max([*map(Strengths.of, self.settings)], axis=0).tolist())
         notes, starts = list(design.notes), self.axes.values["start"]
         self.starts = {name: design.start_of(given, notes) for name, given in starts.items()}
+        notes += self.axes.notes_on_idle_settings(self.designs)
         self.notes = [*notes, *self._notes_on_mixed_penalties()]
         self._drawn: dict[tuple[str, int], Theta | None] = {}
         first = self.axes.solver(self.settings[0])

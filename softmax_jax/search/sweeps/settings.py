@@ -8,6 +8,7 @@ From the options to the settings there are three steps:
 3. The settings are all combinations of values on the axes that apply to each variant.
 """
 
+import collections
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -78,6 +79,19 @@ class Axes:
         size_of(*(grid | {"seed": self.seeds} for grid in grids))
         rows = (setting for grid in grids for setting in combinations(grid))
         return list({tuple(row.values()): row for row in rows}.values())
+
+    def notes_on_idle_settings(self, designs: Mapping[str, Design]) -> list[str]:
+        """A listed trial may have a hyperparameter that only other trials read."""
+        idle = collections.Counter(
+            name
+            for request in (self._requests if self.listed else ())
+            for name in request.asked.params
+            if all(grid[name] == [None] for grid in self._grids(request, designs))
+        )
+        return [
+            f"{name} does not apply to {count:,} of the listed trials, which train without it."
+            for name, count in idle.items()
+        ]
 
     def variant_solvers(self) -> list[StochasticSolver]:
         """A solver for each variant, with the usual numbers."""
