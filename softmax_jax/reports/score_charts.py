@@ -168,15 +168,8 @@ def _curve(
     if None not in marked:
         threshold = shown("threshold", result.model.threshold or 0.5)
         label = f"the model's threshold, {threshold}" if "threshold" in curves else "the model"
-        ax.plot(*marked, "o", color=COLOURS[1], clip_on=False)
-        side = -1 if marked[0] > 0.6 else 1
-        away = 8 * side, -12 if marked[1] > (0.1 if origin else 0.9) else 8
-        look: dict[str, Any] = {
-            "color": COLOURS[1],
-            "size": 8,
-            "ha": "left" if side > 0 else "right",
-        }
-        ax.annotate(label, marked, away, textcoords="offset points", **look)
+        ax.plot(*marked, "o", color=COLOURS[1], clip_on=False, label=label)
+        ax.legend(loc="lower right" if origin else "best", frameon=True)
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     _in_percent(ax)
     rows = [dict(zip(curves, point, strict=True)) for point in zip(*curves.values(), strict=True)]

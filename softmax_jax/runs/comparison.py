@@ -66,10 +66,10 @@ def compare(first: Result | str | Path, second: Result | str | Path) -> Table:
     one, other = (run if isinstance(run, Result) else load_run(run) for run in (first, second))
     if not (one.has_scores and other.has_scores):
         raise InputError("A run that diverged has no scores to compare.")
-    if not all("test_rows" in run.per_row for run in (one, other)):
-        raise InputError(
-            "Both runs need test rows, and must have been made by release 0.2 or later."
-        )
+    for which, run in (("first", one), ("second", other)):
+        if "test_rows" not in run.per_row:
+            lack = "has no test rows" if run.test_loss is None else "is from before release 0.2"
+            raise InputError(f"The {which} run {lack}. Train it again, with test rows.")
     if not np.array_equal(one.per_row["test_rows"], other.per_row["test_rows"]):
         raise InputError("The runs have different test rows, targets or weights.")
     groups = one.per_row.get("test_groups", other.per_row.get("test_groups"))

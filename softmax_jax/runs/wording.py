@@ -89,5 +89,5 @@ def comparison_sentence(row: dict[str, Any], first: str, second: str) -> str:
     return (
         f"{title(key)}: {shown(key, row['first'])} for {first}, {shown(key, row['second'])} for "
         f"{second}. The difference is {'more than' if row['beyond_noise'] else 'within'} noise "
-        f"(95% interval {ends}, p {shown('p_value', row['p_value'])})."
+        f"({second} less {first}: 95% interval {ends}, p {shown('p_value', row['p_value'])})."
     )
