@@ -13,7 +13,7 @@ from softmax_jax.core.part import Part
 from softmax_jax.core.pytree import static
 from softmax_jax.core.softmax import require_shape
 
-Weights = Float[Array, "n k"]
+ByFeature = Float[Array, "n k"]  # Weights as users see them. Solvers have a row per output.
 
 
 class Regulariser(Part):
@@ -39,25 +39,25 @@ class Regulariser(Part):
         4.0
     """
 
-    prox: Callable[..., Weights] | None = static(default=None)
+    prox: Callable[..., ByFeature] | None = static(default=None)
     conjugate: Callable[..., Scalar] | None = static(default=None)
     group_norms: bool = static(default=False, kw_only=True)
 
     inputs: ClassVar[int] = 1
 
-    def of(self, W: Weights) -> Scalar:
+    def of(self, W: ByFeature) -> Scalar:
         """R(W)."""
         require_shape("The value of a regulariser", value := self._call(self.value, W), ())
         return jnp.asarray(value, W.dtype)
 
-    def prox_of(self, W: Weights, step: Float[ArrayLike, ""]) -> Weights:
+    def prox_of(self, W: ByFeature, step: Float[ArrayLike, ""]) -> ByFeature:
         """The proximal step, for a regulariser that has one."""
         assert self.prox is not None
         moved = jnp.asarray(self._call(self.prox, W, step), W.dtype)
         require_shape("The result of prox", moved, W.shape)
         return moved
 
-    def conjugate_of(self, V: Weights) -> Scalar:
+    def conjugate_of(self, V: ByFeature) -> Scalar:
         """R*(V), for a regulariser that has a conjugate."""
         assert self.conjugate is not None
         require_shape("The value of a conjugate", value := self._call(self.conjugate, V), ())
@@ -73,7 +73,7 @@ class Regulariser(Part):
         if self.registered:
             return self
 
-        def every_function(own: Regulariser, W: Weights, step: Scalar) -> Any:
+        def every_function(own: Regulariser, W: ByFeature, step: Scalar) -> Any:
             move = own.prox_of(W, step) if own.prox else jax.grad(own.of)(W)
             return own.of(W), move, own.conjugate and own.conjugate_of(W)
 
@@ -89,28 +89,28 @@ def safe_root(squares: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
 
 
-def _group_norms(W: Weights, groups: Int[Array, " n"] | None) -> tuple[Array, Array]:
+def _group_norms(W: ByFeature, groups: Int[Array, " n"] | None) -> tuple[Array, Array]:
     """For each feature, the norm of its group's weights and the number of features in it."""
     squares = jnp.sum(W * W, axis=1)
     return safe_root(_group_sums(squares, groups)), _group_sums(jnp.ones_like(squares), groups)
 
 
-def group_lasso(W: Weights, feature_groups: Int[Array, " n"] | None = None) -> Scalar:
+def group_lasso(W: ByFeature, feature_groups: Int[Array, " n"] | None = None) -> Scalar:
     """Σ √size·‖W_g‖ over the groups g. Without groups, each feature is one."""
     norms, sizes = _group_norms(W, feature_groups)
     return jnp.sum(norms / jnp.sqrt(sizes))  # Each group appears once per feature.
 
 
 def group_lasso_prox(
-    W: Weights, step: Scalar, feature_groups: Int[Array, " n"] | None = None
-) -> Weights:
+    W: ByFeature, step: Scalar, feature_groups: Int[Array, " n"] | None = None
+) -> ByFeature:
     """Each group moves towards 0 by step·√size, and stops there."""
     norms, sizes = _group_norms(W, feature_groups)
     distance = step * jnp.sqrt(sizes)
     return W * jnp.where(norms > distance, 1 - distance / norms, 0)[:, None]
 
 
-def group_lasso_conjugate(V: Weights, feature_groups: Int[Array, " n"] | None = None) -> Scalar:
+def group_lasso_conjugate(V: ByFeature, feature_groups: Int[Array, " n"] | None = None) -> Scalar:
     """0 where no group's norm exceeds √size, and infinite elsewhere."""
     norms, sizes = _group_norms(V, feature_groups)
     return jnp.where(jnp.all(norms <= jnp.sqrt(sizes)), 0.0, jnp.inf)

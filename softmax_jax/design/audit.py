@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Real
 from softmax_jax.core.losses.builtin import squared
 from softmax_jax.core.losses.loss import Loss, Outputs, Target
 from softmax_jax.core.metrics import Metric
-from softmax_jax.core.regularisers import Regulariser, Weights
+from softmax_jax.core.regularisers import ByFeature, Regulariser
 from softmax_jax.core.softmax import distribution
 from softmax_jax.errors import InputError, raised
 from softmax_jax.runtime.compilation import compiled
@@ -175,7 +175,7 @@ def _autodiff(loss: Loss, h: Outputs, y: Target) -> Outputs:
         return jnp.full_like(h, jnp.nan)
 
 
-def _regulariser_faults(regulariser: Regulariser, W: Weights, step: Float[Array, ""]) -> Faults:
+def _regulariser_faults(regulariser: Regulariser, W: ByFeature, step: Float[Array, ""]) -> Faults:
     """Both kinds of regulariser lead to a point P with a subgradient G, which is then tested."""
     R = regulariser.of
     if regulariser.prox is None:

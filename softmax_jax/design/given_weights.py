@@ -19,14 +19,14 @@ from softmax_jax.models.model import Model, load_model
 from softmax_jax.runs.result import Result
 from softmax_jax.solvers.checks import initial_weights
 
-Weights = Float[np.ndarray, "r n"]
+Coefficients = Float[np.ndarray, "r n"]
 
 
 @dataclasses.dataclass(frozen=True)
 class GivenWeights:
     """Coefficients of a design's features. An array of weights comes with no intercepts."""
 
-    coef: Weights
+    coef: Coefficients
     intercept: Float[np.ndarray, " k"] | None = None
 
     def numbers(self) -> np.ndarray:
@@ -41,7 +41,7 @@ class Initialiser:
     function: Callable[..., Any]
     shape: tuple[int, int]
 
-    def drawn(self, seed: int, dtype: Any) -> Weights:
+    def drawn(self, seed: int, dtype: Any) -> Coefficients:
         """The weights for a seed, with a row per output."""
         return np.asarray(initial_weights(self.function, seed, self.shape, dtype), float).T
 

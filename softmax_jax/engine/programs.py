@@ -49,7 +49,7 @@ def compile_ahead(stepping: Batch, checking: Batch, run: Run) -> None:
     """While this core compiles the next program of a run, let another begin those after it."""
     if is_stale(run):
         _advance.compile_ahead(stepping, run, np.int32(0))
-    check.compile_ahead(checking, _without_memory(run))
+    checked_progress.compile_ahead(checking, _without_memory(run))
 
 
 def is_stale(run: Run) -> bool:
@@ -67,9 +67,10 @@ def measured_at_start(batch: Batch, run: Run) -> Run:
     return run.replace(progress=_measure_start(batch, _without_memory(run)))
 
 
-def checked(batch: Batch, run: Run) -> Run:
-    """The run after a check."""
-    return run.replace(progress=jax.block_until_ready(check(batch, _without_memory(run))))
+def after_check(batch: Batch, run: Run) -> Run:
+    """The run with its objective, gap and status measured."""
+    progress = checked_progress(batch, _without_memory(run))
+    return run.replace(progress=jax.block_until_ready(progress))
 
 
 def _without_memory(run: Run) -> Run:
@@ -78,7 +79,7 @@ def _without_memory(run: Run) -> Run:
 
 
 @functools.partial(compiled, work="brief")
-def check(batch: Batch, run: Run) -> Progress:
+def checked_progress(batch: Batch, run: Run) -> Progress:
     """The progress after a check."""
     if not ranks_rows(batch):
         return loop.check(batch, run).progress
@@ -90,7 +91,7 @@ def check(batch: Batch, run: Run) -> Progress:
 
 
 @compiled
-def check_at(batch: Batch, thetas: Float[Array, "members k d"]) -> Progress:
+def progress_at(batch: Batch, thetas: Float[Array, "members k d"]) -> Progress:
     """The progress after a check of these points, without any step."""
     return loop.check(batch, loop.start(batch, thetas)).progress
 

@@ -22,7 +22,9 @@ COMPILING_SECONDS = 0.03  # A start that takes longer has met a new shape.
 
 @dataclasses.dataclass
 class Position:
-    """Where a stage stands, apart from its arrays. The next stage inherits the first two.
+    """Where a stage stands, apart from its arrays.
+
+    The next stage keeps `float32` and `enlargements`, and counts its own checks and steps.
 
     Attributes:
         float32: Whether steps multiply in float32. Checks never do.
@@ -121,7 +123,7 @@ class Stage:
 
     def _passes_check(self) -> bool:
         """Whether all runs have ended. If float32 has held them back, they go on in float64."""
-        self.run = programs.checked(self._checking, self.run)
+        self.run = programs.after_check(self._checking, self.run)
         self.position.checks += 1
         found = set(np.ravel(np.asarray(self.run.progress.status)).tolist())
         is_slow = Status.RUNNING in found and self.position.checks >= FLOAT32_CHECKS

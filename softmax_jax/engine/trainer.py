@@ -180,6 +180,6 @@ def _proved_together(jobs: list[Job], outcomes: list[Outcome]) -> list[Outcome]:
     for first in range(0, len(jobs), size):
         places = [min(place, len(jobs) - 1) for place in range(first, first + size)]
         thetas = np.stack([outcomes[place].theta for place in places])
-        checked = programs.check_at(Batch.of([jobs[place] for place in places]), thetas)
+        checked = programs.progress_at(Batch.of([jobs[place] for place in places]), thetas)
         proved += outcomes_of(thetas, checked, [o.history for o in outcomes[first : first + size]])
     return proved

@@ -90,7 +90,7 @@ class Worker:
         run = self.run
         if thetas is not None:
             run = run.replace(state=run.state.replace(theta=self._placed(thetas)))
-        self.run = self.run.replace(progress=programs.checked(self._scoring, run).progress)
+        self.run = self.run.replace(progress=programs.after_check(self._scoring, run).progress)
 
     def thetas(self) -> Float[np.ndarray, "size k d"]:
         """The latest weights."""

@@ -16,7 +16,7 @@ from softmax_jax.data.sources import load
 from softmax_jax.design.held_out import weighted_rows
 from softmax_jax.engine.trainer import training
 from softmax_jax.estimators.base import Classifier, Linear, Regressor, as_estimator
-from softmax_jax.options import CrossValidationOptions
+from softmax_jax.options import DEFAULT_TOL, CrossValidationOptions
 from softmax_jax.search.cv.candidates import Candidates
 from softmax_jax.search.cv.cross_validation import CrossValidation
 from softmax_jax.search.folds import are_own, require_aligned_masks
@@ -155,7 +155,7 @@ class SoftmaxClassifierCV(Classifier, CrossValidated):
         fit_intercept: bool = True,
         standardize: bool = False,
         solver: str | Solver = "auto",
-        tol: float = 1e-6,
+        tol: float = DEFAULT_TOL,
         class_weight: Any = None,
         loss: Any = None,
         penalty_factors: Any = None,
@@ -194,7 +194,7 @@ class LinearRegressorCV(Regressor, CrossValidated):
         fit_intercept: bool = True,
         standardize: bool = False,
         solver: str | Solver = "auto",
-        tol: float = 1e-6,
+        tol: float = DEFAULT_TOL,
         penalty_factors: Any = None,
         max_iter: int | None = None,
         random_state: int | np.random.RandomState | None = 0,

@@ -12,7 +12,7 @@ from softmax_jax.estimators.base import Classifier, Linear, Regressor, as_estima
 from softmax_jax.fitting.fitting import fit_model
 from softmax_jax.fitting.methods import check_params, design_for_fit, fingerprinted, path_solver
 from softmax_jax.fitting.path import automatic_path, fit_path
-from softmax_jax.options import FitOptions
+from softmax_jax.options import DEFAULT_TOL, FitOptions
 from softmax_jax.search.decisions import require_held_out_rows, with_decision_rule
 from softmax_jax.solvers import Solver, StochasticSolver
 
@@ -141,7 +141,7 @@ class SoftmaxClassifier(Classifier, Single):
         fit_intercept: bool = True,
         standardize: bool = False,
         solver: str | Solver = "auto",
-        tol: float = 1e-6,
+        tol: float = DEFAULT_TOL,
         class_weight: Any = None,
         loss: Any = None,
         penalty_factors: Any = None,
@@ -178,7 +178,7 @@ class LinearRegressor(Regressor, Single):
         fit_intercept: bool = True,
         standardize: bool = False,
         solver: str | Solver = "auto",
-        tol: float = 1e-6,
+        tol: float = DEFAULT_TOL,
         loss: Any = None,
         penalty_factors: Any = None,
         max_iter: int | None = None,

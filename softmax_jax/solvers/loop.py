@@ -1,5 +1,7 @@
 """The loop that drives every solver, in four moves: start, refresh, advance and check.
 
+`advance` repeats `step`, which is one iteration or epoch, until another move is due.
+
 `solve` strings them together inside JAX. The runner strings the same moves together in Python, to
 show progress and save checkpoints between them.
 """
@@ -90,7 +92,8 @@ class Batch(Pytree):
 
     def for_check(self) -> "Batch":
         """The batch without its solver, so that one program can check the runs of any solver."""
-        job = self.job.replace(solver=None, recorder=None)  # Their leaves were the last ones.
+        job = self.job.replace(solver=None, recorder=None)
+        # Those are a job's last two fields, so the other leaves keep their places in `varying`.
         return Batch(job, self.varying and self.varying[: len(jax.tree.leaves(job))])
 
     def each(

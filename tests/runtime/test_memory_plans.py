@@ -38,7 +38,7 @@ def test_a_sweep_by_auc_stays_within_its_budget_and_scores_as_single_fits_do(mon
     plans, call = [], Compiled.__call__
 
     def planning(program, *inputs):
-        if program in (worker.epoch_scores, programs.check):
+        if program in (worker.epoch_scores, programs.checked_progress):
             plans.append(planned_bytes(program.lower(*inputs)))
         return call(program, *inputs)
 
