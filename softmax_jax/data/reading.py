@@ -190,6 +190,7 @@ class Conventions:
             number formats and merged cells are ignored. The migration of old models sets this.
         referenced: The categories whose reference level the user chose. They have one under a
             penalty too.
+        vectors: The columns of vectors that lie side by side in the matrix.
     """
 
     options: tuple[str, ...] = ()
@@ -200,6 +201,7 @@ class Conventions:
     by_value: bool = False
     offset: tuple[str, ...] = ()
     referenced: tuple[str, ...] = ()
+    vectors: tuple[str, ...] = ()
 
     def updated(self, reading: Reading) -> "Conventions":
         """A copy that also records the options that are set in `reading`."""

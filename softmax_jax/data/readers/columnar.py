@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features.features import Features
+from softmax_jax.data.folding import caseless
 from softmax_jax.data.labels.label_lists import is_target_of, list_target, with_label_set
 from softmax_jax.data.readers import vectors
 from softmax_jax.data.reading import Reading, folded_names
@@ -64,7 +65,9 @@ def vector_features(
         return [], ()
     lists = {field.name for field in sample.schema if vectors.is_vector(field.type)}
     columns = [name for name in roles.candidates if name in lists]
-    if like is not None and 1 < len(columns) <= MAX_VECTORS_TO_CHOOSE_FROM and len(sample):
+    if like is not None and like.conventions.vectors and columns:
+        columns = _as_in_training(columns, like.conventions.vectors, reading, source)
+    elif like is not None and 1 < len(columns) <= MAX_VECTORS_TO_CHOOSE_FROM and len(sample):
         columns = _of_total_width(sample, columns, like.width) or columns
     categories = sorted(folded_names(reading.categorical) - folded_names(roles.side))
     if columns and (categories or reading.text) and like is None:
@@ -79,8 +82,29 @@ def vector_features(
     return columns, (f"{note} {abridged(others, 10)} are left out.",)
 
 
+def _as_in_training(
+    columns: list[str], trained: tuple[str, ...], reading: Reading, source: str
+) -> list[str]:
+    """The model's own columns in its order, or else those that the user named in their place."""
+    by_name = {caseless(name): name for name in columns} | {name: name for name in columns}
+    found = [by_name.get(name) or by_name.get(caseless(name)) for name in trained]
+    if None not in found:
+        return list(filter(None, found))
+    if reading.features:
+        return columns
+    raise InputError(
+        f"The model takes the vectors {', '.join(trained)}, but {source} has {', '.join(columns)}. "
+        f"If they were only renamed, name them in that order in {spelled('features')}."
+    )
+
+
+def with_vectors(data: Dataset, columns: list[str]) -> Dataset:
+    """The data with a record of its columns of vectors, so that a model can ask for them."""
+    return data.replace(conventions=dataclasses.replace(data.conventions, vectors=tuple(columns)))
+
+
 def _of_total_width(sample: pa.Table, columns: list[str], width: int) -> list[str] | None:
-    """The only subset of the columns that has the model's width. Others may be lists of labels."""
+    """For a model that knows no names: the only subset of the columns that has its width."""
     widths = {name: vectors.constant_width(sample[name].combine_chunks()) for name in columns}
     sizes = {name: size for name, size in widths.items() if size}
     choices = [

@@ -41,7 +41,7 @@ def read_json_lines(path: Path, reading: Reading, like: Features | None) -> Data
         parts.append(vectors.as_numbers(column, shape, 0, f"Column {name!r} of {path}"))
     X = ChosenRows(spilled([np.hstack(parts, dtype=dtype)]), np.arange(len(table)))
     data = columnar.with_matrix(table.select(roles.side), lines, X, source, reading)
-    return data.replace(notes=notes + data.notes)
+    return columnar.with_vectors(data, columns).replace(notes=notes + data.notes)
 
 
 def _read_table(path: Path, encoding: str | None) -> tuple[pa.Table, pd.Index, list[str]]:

@@ -54,6 +54,7 @@ def read_parquet(path: Path, reading: Reading, like: Features | None) -> Dataset
         columns = find_columns(main.schema.names, names or (), main.name)
     if columns:
         data, *held_out = _as_matrices(parts, columns, names, reading)
+        data = data if names else columnar.with_vectors(data, columns)
     else:
         data, *held_out = _as_tables(parts, reading, like)
     for split, rows in zip(list(parts)[1:], held_out, strict=True):

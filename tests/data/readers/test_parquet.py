@@ -11,6 +11,7 @@ import pytest
 import softmax_jax as sj
 from softmax_jax.data.features.features import Features
 from softmax_jax.data.labels.label_lists import with_label_set
+from tests.data import helpers
 
 ROW = np.arange(30)
 TABLE = pd.DataFrame({"x": ROW / 2, "y": ROW % 2})
@@ -274,3 +275,24 @@ def test_a_test_file_and_evaluate_score_the_labels_of_training(tmp_path):
         tmp_path / "all.parquet", target="tags", test=tmp_path / "low.parquet", report=False
     )
     assert result.test_error == sj.evaluate(result.model, tmp_path / "low.parquet")["error"] == 0
+
+
+@pytest.mark.parametrize("name", ["rows.parquet", "rows.jsonl"])
+def test_vectors_are_found_by_name_in_new_data(name, tmp_path):
+    numbers, path = np.arange(24.0).reshape(6, 4), tmp_path / name
+
+    def read(frame, **options):
+        if name.endswith("jsonl"):
+            frame.to_json(path, orient="records", lines=True)
+        else:
+            frame.to_parquet(path)
+        return sj.load(path, target="y", **options)
+
+    rows = pd.DataFrame({"image": [*numbers[:, :2]], "text": [*numbers[:, 2:]], "y": [0, 1] * 3})
+    like = helpers.saved(read(rows))
+    shuffled = rows[["text", "y", "image"]].assign(other=rows["text"])
+    np.testing.assert_array_equal(read(shuffled, like=like).X, numbers)
+    renamed = shuffled.rename(columns={"image": "picture"})
+    with pytest.raises(sj.InputError, match="takes the vectors image, text, but"):
+        read(renamed, like=like)
+    np.testing.assert_array_equal(read(renamed, like=like, features="picture,text").X, numbers)
