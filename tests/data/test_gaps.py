@@ -8,6 +8,7 @@ import scipy.sparse
 import softmax_jax as sj
 from softmax_jax.data.features.features import Features
 from softmax_jax.data.labels.labels import learn_labels
+from softmax_jax.data.schema import WIDE
 from softmax_jax.design.held_out import load_data
 from softmax_jax.options import FitOptions
 
@@ -126,3 +127,14 @@ def test_a_label_that_is_dropped_as_a_gap_is_named():
     table = pd.DataFrame({"a": A, "region": ["EU", "NA", "SA"] * 20})
     assert "'NA' counts as a gap" in sj.load(table, target="region", gaps="drop").notes[0]
     assert len(sj.load(table, target="region", gaps="drop", categorical="region")) == 60
+
+
+@pytest.mark.parametrize("width", [1, WIDE])
+@pytest.mark.parametrize(("written", "code"), [("-999.0", "-999"), ("-999", "-999.00")])
+def test_a_missing_code_is_a_number_however_it_is_spelled(width, written, code, tmp_path):
+    cells = [written if row % 4 == 0 else f"{row}.5" for row in range(40)]
+    frame = pd.DataFrame({f"x{i}": cells for i in range(width)}).assign(y=[0, 1] * 20)
+    frame.to_csv(path := tmp_path / "t.csv", index=False)
+    X = sj.load(path, target="y", missing=code).X
+    assert (X.isna().to_numpy() == (np.arange(40) % 4 == 0)[:, None]).all()
+    assert len(sj.load(path, target="x0", missing=code, gaps="drop")) == 30

@@ -125,7 +125,8 @@ class Cells:
             return None
         mark = self._decimal_mark(name, text, fits)
         digits = text.where(fits[mark], "").str.replace("," if mark == "." else ".", "")
-        parsed = _floats(digits.str.replace(",", ".")), present & ~fits[mark]
+        values = without_missing_codes(_floats(digits.str.replace(",", ".")), self.reading)
+        parsed = values, present & ~fits[mark]
         if mostly_numbers:
             self._parsed[name] = parsed
         return parsed
@@ -192,7 +193,7 @@ class Cells:
 
     def _as_plain_numbers(self, column: pd.Series) -> Float[np.ndarray, " m"] | None:
         if column.dtype.kind in "iufb":
-            return self._without_missing_codes(column.to_numpy(float, na_value=np.nan))
+            return without_missing_codes(column.to_numpy(float, na_value=np.nan), self.reading)
         if not isinstance(column.dtype, pd.StringDtype) or self.reading.missing:
             return None
         if self.reading.decimal == "," or (
@@ -208,17 +209,10 @@ class Cells:
         """The named columns that are stored as finite numbers, as one block. Only if `WIDE`."""
         dtypes = self.table.dtypes.to_dict() if self.table.shape[1] >= WIDE else {}
         names = [name for name in names if name in dtypes and dtypes[name].kind in "iuf"]
-        values = self._without_missing_codes(self.table[names].to_numpy(float, na_value=np.nan)).T
+        stored = self.table[names].to_numpy(float, na_value=np.nan)
+        values = without_missing_codes(stored, self.reading).T
         finite = ~np.isinf(values).any(axis=1)
         return list(itertools.compress(names, finite)), values[finite]
-
-    def _without_missing_codes(
-        self, values: Float[np.ndarray, "*rows"]
-    ) -> Float[np.ndarray, "*rows"]:
-        if not self._user_missing:
-            return values
-        codes = pd.to_numeric(pd.Series(self._user_missing), errors="coerce")
-        return np.where(np.isin(values, codes), np.nan, values)
 
     def _may_use_commas(self) -> bool:
         return self.schema.separator == ";" or "," in self._marks_in_file
@@ -266,6 +260,16 @@ class Cells:
         choices = f"{spelled('decimal', '.')} or {spelled('decimal', ',')}"
         problem = f"could be thousands or a fraction. Give the decimal mark with {choices}"
         raise self.cell_error(name, ambiguous, problem)
+
+
+def without_missing_codes(
+    values: Float[np.ndarray, "*rows"], reading: Reading
+) -> Float[np.ndarray, "*rows"]:
+    """The numbers with NaN for those that the user calls missing, however they were spelled."""
+    if not reading.missing:
+        return values
+    codes = pd.to_numeric(pd.Series(reading.missing).str.strip(), errors="coerce")
+    return np.where(np.isin(values, codes), np.nan, values)
 
 
 def _floats(text: pd.Series) -> Float[np.ndarray, " m"]:

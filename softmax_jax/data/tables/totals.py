@@ -31,6 +31,8 @@ SIZE_RATIO = 3  # A labelled row this many times as large as any other is a tota
 WINDOWS = (128, 4096)
 OUTLIER_RATIO = 200  # An outlier has a value of this many times its column's mean.
 SAMPLE_ROWS = 200
+RUNNING = ("sums", "squares", "terms", "gaps")
+LARGEST_SQUARED, SUM_ERROR = 1e100, 1e-9  # Squares must not overflow, and their sums are rounded.
 
 
 def summary_rows(
@@ -67,6 +69,7 @@ class _Table:
 
     Attributes:
         sums: Row i holds the sums of the first i rows.
+        squares: Row i holds the sums of their squares.
         terms: Row i counts the values in the first i rows that are not 0.
         gaps: Row i counts the missing values in the first i rows.
         step: What each column's values are multiples of.
@@ -80,6 +83,7 @@ class _Table:
     labels: Sequence[RowMask]
     ordinary: RowMask
     sums: np.ndarray
+    squares: np.ndarray
     terms: np.ndarray
     gaps: np.ndarray
     step: Float[np.ndarray, " c"]
@@ -101,6 +105,7 @@ class _Table:
             labels,
             ordinary,
             sums=_running(plain, np.float64),
+            squares=_running(np.fmin(sizes, LARGEST_SQUARED) ** 2, np.float64),
             terms=_running(plain != 0, np.int32),
             gaps=_running(gaps, np.int32),
             step=_steps(sample),
@@ -116,7 +121,7 @@ class _Table:
     def upside_down(self) -> "_Table":
         """The rows in reverse order, so that a total above its rows now stands below them."""
         by_row = {name: getattr(self, name)[::-1] for name in ("values", "ordinary", "outliers")}
-        running = {name: -getattr(self, name)[::-1] for name in ("sums", "terms", "gaps")}
+        running = {name: -getattr(self, name)[::-1] for name in RUNNING}
         labels = [mask[::-1] for mask in self.labels]
         return dataclasses.replace(self, **by_row, **running, labels=labels)
 
@@ -125,8 +130,8 @@ class _Table:
     ) -> _Match:
         """How well each row is the sum, or with `means` also the mean, of those from `start` on."""
         start, stop = np.broadcast_to(start, rows.shape), np.broadcast_to(stop, rows.shape)
-        sums, terms, gaps = (
-            running[stop] - running[start] for running in (self.sums, self.terms, self.gaps)
+        sums, squares, terms, gaps = (
+            getattr(self, name)[stop] - getattr(self, name)[start] for name in RUNNING
         )
         values = self.values[rows]
         with np.errstate(all="ignore"):
@@ -136,7 +141,10 @@ class _Table:
             scale = np.fmin(abs(values), abs(values - 2 * self.values[stop - 1]))
             digits = _digits(scale, np.fmax(2 * error, self.step))
             digits += 2 * _digits(abs(values), self.second_largest)  # Few rows exceed all others.
-            digits = np.where(terms >= 2, digits, 0)
+            # A code such as −999 is near the sum of an earlier one and some small numbers.
+            excess = squares / values**2 - 1
+            repeats_a_term = (excess > -SUM_ERROR) & (excess < ROUNDING)
+            digits = np.where((terms >= 2) & ~repeats_a_term, digits, 0)
             digits = np.where(agrees, digits, MISMATCH_DIGITS)
             if means:
                 count = (stop - start)[:, None] - gaps

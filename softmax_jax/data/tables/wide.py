@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float, Int
 
 from softmax_jax.data.reading import Reading
 from softmax_jax.data.spelling import MISSING
-from softmax_jax.data.tables.cells import EXPONENT, NUMBER_PATTERNS
+from softmax_jax.data.tables.cells import EXPONENT, NUMBER_PATTERNS, without_missing_codes
 from softmax_jax.data.tables.codes import FEW_VALUES
 from softmax_jax.data.tables.names import bare_name
 
@@ -85,7 +85,9 @@ def _numbers(
     values = np.full(len(spellings), np.nan)
     with_points = pc.replace_substring(spellings.filter(number), ",", ".")
     values[number] = with_points.cast(pa.float64()).to_numpy()
-    numbers, present = values[codes], number[codes]
+    values = without_missing_codes(values, reading)
+    missing = missing | (number & np.isnan(values))
+    numbers, present = values[codes], (number & ~missing)[codes]
     plain = (np.isfinite(values) | missing)[codes].all(axis=1) & present.any(axis=1)
     # A few values of which two spell one number, such as 3.1 and 3.10, are codes.
     by_spelling, by_value = (_distinct(np.where(present, v, -np.inf)) for v in (codes, numbers))

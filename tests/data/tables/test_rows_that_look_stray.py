@@ -72,3 +72,13 @@ def test_a_real_row_at_either_end_is_no_header_or_footnote():
     assert rows_of(table, pd.DataFrame({"y": ["got worse"]})) == 31
     with pytest.raises(sj.InputError, match="<5"):
         rows_of(pd.DataFrame({"y": ["rare"], "units": ["<5"]}), table[["y", "units"]])
+
+
+@pytest.mark.parametrize("code", [-999, 9999, -12345.5])
+@pytest.mark.parametrize("coded_columns", [1, 2, 4])
+def test_rows_of_a_code_for_missing_values_are_no_subtotals(code, coded_columns):
+    for random in map(np.random.default_rng, range(5)):
+        numbers = random.normal(size=(120, 4)).round(2)
+        numbers[random.random(120) < 0.15, :coded_columns] = code
+        frame = pd.DataFrame(numbers).add_prefix("x").assign(y=random.integers(2, size=120))
+        assert len(sj.load(frame, target="y")) == 120
