@@ -18,6 +18,7 @@ from softmax_jax.runs.files import RESULTS_FILE, RUN_FILE, verified_results
 from softmax_jax.runs.release import release_of, this_release
 
 LOCK_FILE, CHECKPOINTS = ".lock", "checkpoints"
+RECORDED_LATER = {"text", "missing"}  # Since format 3.
 
 
 def folder_for(out: str | Path, run: dict[str, Any]) -> Path:
@@ -44,10 +45,12 @@ def digest_of_run(run: dict[str, Any]) -> str:
 def differences(run: dict[str, Any], other: dict[str, Any]) -> list[str]:
     """The names of what two runs differ in.
 
-    A setting that only one release knows does not count while it is unset.
+    A setting that only one release knows does not count while it is unset. Nor does one that an
+    earlier release had, but did not record.
     """
     ours, theirs = _identity(run), _identity(other)
-    return [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
+    unknown = RECORDED_LATER & (ours.keys() ^ theirs.keys())
+    return [key for key in ours | theirs if ours.get(key) != theirs.get(key) and key not in unknown]
 
 
 def without_rows(settings: dict[str, Any]) -> dict[str, Any]:

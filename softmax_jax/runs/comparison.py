@@ -72,7 +72,7 @@ def compare(first: Result | str | Path, second: Result | str | Path) -> Table:
             raise InputError(f"The {which} run {lack}. Train it again, with test rows.")
     if not np.array_equal(one.per_row["test_rows"], other.per_row["test_rows"]):
         raise InputError("The runs have different test rows, targets or weights.")
-    groups = one.per_row.get("test_groups", other.per_row.get("test_groups"))
+    groups = _shared_groups(one, other)
     counted = all("test_counted" in run.per_row for run in (one, other))
     sample, table = Sample(one.per_row["test_weights"], groups, counted), []
     if np.isnan(sample.standard_error(np.zeros(len(sample.weights)))):
@@ -88,6 +88,14 @@ def compare(first: Result | str | Path, second: Result | str | Path) -> Table:
         values = {"score": f"test_{name}", "first": before.value, "second": after.value}
         table.append(values | row | {"beyond_noise": row["p_value"] < LEVEL})
     return plain(table)
+
+
+def _shared_groups(*runs: Result) -> np.ndarray | None:
+    """The groups of the test rows, if either run has them. Their names may differ."""
+    known = [run.per_row["test_groups"] for run in runs if "test_groups" in run.per_row]
+    if len({len(set(zip(*part, strict=True))) for part in (known, known[:1], known[-1:])}) > 1:
+        raise InputError("The runs group their test rows differently, so their noise is unknown.")
+    return known[0] if known else None
 
 
 def _shared_scores(one: Result, other: Result) -> list[str]:

@@ -123,6 +123,8 @@ def open_folder(
     release. `earlier` is the finished sweep in that folder, if this one is to replace it.
     """
     out = options.out
+    texts = [name for name, kind in data.schema.kinds.items() if kind == "text"]
+    settings = settings | {"text": texts, "missing": options.missing}  # The hash misses these.
     run: dict[str, Any] = {
         "kind": kind,
         "command": options.command_line or call_text(FUNCTIONS[kind], options),

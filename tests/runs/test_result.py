@@ -76,3 +76,17 @@ def test_of_equally_common_mistakes_that_of_the_smaller_class_comes_first():
     confusion = [[20, 1, 0], [0, 9, 2], [1, 0, 1]]
     pairs = confused_pairs({"confusion": confusion, "per_class": [{"class": c} for c in "abc"]})
     assert [pair["true_class"] for pair in pairs] == ["b", "c", "a"]
+
+
+@pytest.mark.slow
+def test_runs_are_compared_only_if_they_group_their_test_rows_alike():
+    rows, labels = classes()
+
+    def grouped(groups):
+        test = sj.Dataset(rows + 1, labels, groups=groups)
+        return sj.fit(rows, labels, groups=100 + np.arange(60), test=test)
+
+    pairs = np.arange(60) // 2
+    assert sj.compare(grouped(pairs), grouped(50 - pairs))
+    with pytest.raises(sj.InputError, match="group their test rows differently"):
+        sj.compare(grouped(pairs), grouped(pairs // 3))

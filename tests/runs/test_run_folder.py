@@ -250,3 +250,13 @@ def test_a_bad_folder_name_is_refused(out, tmp_path, monkeypatch):
     with pytest.raises(sj.InputError, match="out="):
         sweep(out=out)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("option", [{"text": "colours"}, {"missing": "-999"}])
+def test_a_way_of_reading_that_leaves_the_cells_alike_makes_another_run(option, tmp_path):
+    rows = pd.DataFrame({"colours": ["red fox", "blue fox", "red hen"] * 8, "y": [0, 1] * 12})
+    same = {"target": "y", "l2": 0.1, "out": tmp_path, "report": False}
+    sj.fit(rows, **same)
+    with pytest.raises(sj.InputError, match=f"another run, which differs in {min(option)}"):
+        sj.fit(rows, **same, **option)
