@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from softmax_jax.data.array_kinds import is_sparse
 from softmax_jax.data.features.features import Features, column_names_of
 from softmax_jax.errors import InputError
 
@@ -17,6 +18,8 @@ def as_table(source: Any, like: Features | None) -> Any:
 
     Anything else stays as it is.
     """
+    if is_sparse(source):  # SciPy's `dok_array` is a dict too.
+        return source
     if is_record(source, like):
         source = [source]
     if not (isinstance(source, Mapping) or are_rows(source, like)):
@@ -57,7 +60,8 @@ def _are_texts(source: Any) -> bool:
 def is_record(source: Any, like: Features | None) -> bool:
     """Whether it is one row: a dict of cells, or a model's columns in a Series or a named tuple."""
     if isinstance(source, Mapping):
-        return not any(isinstance(cell, list) or np.ndim(cell) for cell in source.values())
+        has_columns = any(isinstance(cell, list) or np.ndim(cell) for cell in source.values())
+        return not (has_columns or is_sparse(source))
     is_series = hasattr(source, "iloc") and source.ndim == 1
     if not column_names_of(like) or not (is_series or _is_named_tuple(source)):
         return False

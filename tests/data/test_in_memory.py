@@ -212,3 +212,10 @@ def test_a_note_gives_the_unit_of_a_target_that_is_a_duration():
     data = sj.load(np.eye(2), np.array([12, 48], "timedelta64[h]"))
     assert data.y.tolist() == [0.5, 2]
     assert data.notes == ("The target of data is a duration. It is counted in days.",)
+
+
+@pytest.mark.parametrize("kind", [scipy.sparse.dok_array, scipy.sparse.dok_matrix])
+def test_a_sparse_dictionary_of_keys_is_a_matrix_and_no_record(kind):
+    dense, labels = np.eye(4, 3), [0, 1, 0, 1]
+    for data in (sj.load(kind(dense), labels), sj.load((kind(dense), labels))):
+        np.testing.assert_array_equal(data.X.toarray(), dense)

@@ -9,6 +9,7 @@ from typing import IO
 import numpy as np
 
 from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.spelling import abridged
 from softmax_jax.errors import InputError, opened
 from softmax_jax.runtime.limits import require_memory
 from softmax_jax.runtime.streaming import ChosenRows, native
@@ -74,7 +75,14 @@ def _named_arrays(stored: dict[str, np.ndarray], path: Path, how_to_save: str) -
     if "x_test" in arrays:
         test = Dataset(arrays["x_test"], arrays.get("y_test"), name=f"the test set of {path}")
     X, y = arrays[f"x{suffix}"], arrays.get(f"y{suffix}")
-    return Dataset(X, y, arrays.get("weights"), test=test, name=str(path))
+    data = Dataset(X, y, arrays.get("weights"), test=test, name=str(path))
+    used = f"x{suffix}", f"y{suffix}", "weights", "x_test", "y_test"
+    if unused := [name for name in stored if name.lower() not in used]:
+        return data.with_note(
+            f"{path} also holds {abridged(unused, 10)}, which is not used. Sample weights must be "
+            "named weights, and test rows X_test and y_test."
+        )
+    return data
 
 
 def read_npy(path: Path) -> np.ndarray:

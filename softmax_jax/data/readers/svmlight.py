@@ -28,6 +28,12 @@ def read_svmlight(path: Path, reading: Reading, like: Features | None) -> Datase
     width, index_base = (like.width, like.index_base) if like else (None, None)
     if index_base is None:
         index_base = 0 if (raw.indices == 0).any() else 1
+        if width and index_base == 1 and raw.nnz and raw.indices.max() < width:
+            raise InputError(
+                f"{path} has no feature 0 and none from {width:,} on, so it may count from 0 or "
+                "from 1, and the model was not trained on such a file. Add `0:0` to a line if it "
+                f"counts from 0, or `{width}:0` if it counts from 1."
+            )
     elif index_base == 1 and (raw.indices == 0).any():
         raise InputError(f"{path} has a feature 0, but the training file counts from 1.")
     width = width or max(raw.shape[1] - index_base, 1)
