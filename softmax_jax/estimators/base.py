@@ -65,9 +65,6 @@ def _plain(values: Any, what: str) -> Any:
 class Linear(BaseEstimator):
     """A linear model as an estimator."""
 
-    penalty_factors: Any
-    bounds: Any
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.target_tags.multi_output = True
@@ -97,27 +94,14 @@ class Linear(BaseEstimator):
         y, loss = self._targets(y)
         if isinstance(sample_weight, numbers.Real):
             sample_weight = np.full(len(y), sample_weight)
-        data = Dataset(X, y, sample_weight, name="X", offset=offset)
+        names = tuple(getattr(self, "feature_names_in_", ())) or None
+        data = Dataset(X, y, sample_weight, name="X", offset=offset, names=names)
         is_ordinal = getattr(as_loss(loss), "target", None) == "ordinal"
         data = load(with_declared_classes(data, given) if is_ordinal else data)
         renamed = {own: name for name, own in OWN_NAMES.items()}
         options = {renamed.get(name, name): vars(self)[name] for name in self._get_param_names()}
         options.pop("warm_start", None)
-        return data, options | {"data": data, "loss": loss} | self._by_own_names()
-
-    def _by_own_names(self) -> dict[str, Any]:
-        """The penalty factors and bounds, with a frame's column names turned into the model's."""
-        names = getattr(self, "feature_names_in_", ())
-        own = {name: f"x{place}" for place, name in enumerate(names)}
-
-        def renamed(values: Any) -> Any:
-            if not hasattr(values, "items") or not own.keys() & set(values.keys()):
-                return values
-            return {own.get(name, name): value for name, value in values.items()}
-
-        bounds = self.bounds
-        bounds = [*map(renamed, bounds)] if isinstance(bounds, tuple | list) else renamed(bounds)
-        return {"penalty_factors": renamed(self.penalty_factors), "bounds": bounds}
+        return data, options | {"data": data, "loss": loss}
 
     def _targets(self, y: np.ndarray) -> tuple[np.ndarray, Any]:
         """The checked targets, and the loss for them."""
@@ -190,11 +174,12 @@ class Classifier(ClassifierMixin, Linear):
         return self._outputs(X, offset, self.model_.predictions).astype(self._label_dtype)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
-        """The accuracy of the predictions."""
+        """The accuracy of the predictions. A label distribution stands for its likeliest class."""
         require_same_index({"X": X, "y": y, "sample_weight": sample_weight})
-        return accuracy_score(
-            _plain(y, "y"), self.predict(X, offset), sample_weight=from_tensor(sample_weight)
-        )
+        y, predicted = _plain(y, "y"), self.predict(X, offset)
+        if predicted.ndim == 1 and np.shape(y)[1:] == self.classes_.shape:
+            y = self.classes_[np.argmax(y, axis=1)]
+        return accuracy_score(y, predicted, sample_weight=from_tensor(sample_weight))
 
     def _has_probabilities(self) -> bool:
         loss = as_loss(self.loss)

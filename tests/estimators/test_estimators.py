@@ -201,3 +201,15 @@ def test_a_random_state_is_drawn_from_and_a_seed_is_not():
     state = np.random.RandomState(0)
     assert score(state) == score(np.random.RandomState(0)) != score(state)
     assert score(2**32 - 1) == score(2**32 - 1)
+
+
+def test_the_model_of_an_estimator_knows_its_frames_columns():
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    classifier = sj.SoftmaxClassifier().fit(frame, Y)
+    found = classifier.model_.predict_proba(frame[list("dcba")])
+    np.testing.assert_allclose(found, classifier.predict_proba(frame))
+
+
+def test_label_distributions_are_scored_by_their_likeliest_class():
+    classifier = sj.SoftmaxClassifier(loss="softmax").fit(X, soft := 0.7 * np.eye(3)[Y] + 0.1)
+    assert classifier.score(X, soft) == np.mean(classifier.predict(X) == Y)
