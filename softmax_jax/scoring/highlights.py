@@ -84,7 +84,7 @@ def plane(design: Design, model: Model) -> dict[str, Any]:
     if not all(column.is_number for column in features.columns or ()):
         return {}
     sample = design.data.take(in_proportion(design.data.row_weights, PLOTTED_ROWS))
-    points = features.matrix(sample, [])[:, :2]
+    points = features.matrix(sample, [])[:][:, :2]  # Rows in a file take only one index.
     return {
         "plane": {
             "points": points.toarray() if is_sparse(points) else points,

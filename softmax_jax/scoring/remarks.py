@@ -3,6 +3,8 @@
 import numpy as np
 
 from softmax_jax.data.checks import leaks, missing_codes, named, repeats
+from softmax_jax.data.dataset import Dataset
+from softmax_jax.data.labels.labels import Labels
 from softmax_jax.design.design import Design
 from softmax_jax.errors import spelled
 from softmax_jax.models.evaluation import Evaluation
@@ -13,11 +15,11 @@ SELDOM = 0.2  # A rare class gets a note if its predictions are under this share
 UNEQUAL_WEIGHTS, NEARLY_ALL = 1.05, 0.9
 
 
-def on_data(design: Design) -> list[str]:
+def on_data(data: Dataset, labels: Labels, y: np.ndarray) -> list[str]:
     """Leaks, codes among measurements, and held-out rows that are training rows too."""
-    data, labels, notes = design.data, design.labels, []
+    notes = []
     if (table := named.with_named_columns(data)) is not None:
-        y = design.y if len(table) == len(data) else labels.encode(table)
+        y = y if len(table) == len(data) else labels.encode(table)
         notes += leaks.leak_notes(table, labels, y) + missing_codes.code_notes(table, labels, y)
     for name, part in data.held_out.items():
         notes += repeats.copies_in_part(data, part, name)

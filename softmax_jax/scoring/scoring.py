@@ -48,7 +48,7 @@ def score(result: Result, train_set: TrainingSet) -> Result:
     else:
         evaluation = Evaluation.on(model, scored, notes, grouped=data.groups is not None)
     result = _with_scores(result.noting(*notes), train_set, split, evaluation).noting(
-        *remarks.on_data(design),
+        *remarks.on_data(data, design.labels, design.y),
         *remarks.on_predictions(evaluation),
         *remarks.on_positive_class(design),
         *(evaluation.notes() if split == "test" else []),

@@ -9,6 +9,7 @@ from jaxtyping import Int
 
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.labels.labels import learn_labels
+from softmax_jax.data.labels.unseen import UNSEEN
 from softmax_jax.design.design import Design
 from softmax_jax.design.held_out import target_kind
 from softmax_jax.design.training_set import TrainingSet
@@ -20,6 +21,7 @@ from softmax_jax.models.intervals import critical_value, standard_error_of_mean
 from softmax_jax.options import FewShotOptions
 from softmax_jax.runs import wording
 from softmax_jax.runs.result import Row, Table
+from softmax_jax.scoring import remarks
 from softmax_jax.scoring.measuring import held_out_scores
 from softmax_jax.search.grid import axis
 from softmax_jax.solvers import Solver
@@ -76,8 +78,12 @@ class Episodes:
             raise InputError("Few-shot probes need one class per row, and classes with no order.")
         self.ways = len(labels.classes) if options.ways is None else options.ways
         self._check_ways(len(labels.classes))
-        self.y = _class_numbers(labels.encode(data))
-        self.test_y = None if data.test is None else _class_numbers(labels.encode(data.test))
+        self.y, self.test_y = _class_numbers(encoded := labels.encode(data)), None
+        self.notes = [*data.notes, *remarks.on_data(data, labels, encoded)]
+        if data.test is not None:
+            self.test_y = _class_numbers(labels.encode(data.test, held_out=True))
+            if unseen := np.count_nonzero(self.test_y == UNSEEN):
+                self.notes.append(f"No episode scores the {unseen:,} test rows of a new class.")
         self.members = [np.flatnonzero(self.y == c) for c in range(len(labels.classes))]
         self._require_rows(labels.classes)
 
@@ -95,7 +101,13 @@ class Episodes:
             for first in range(0, len(rows), count * width)
             for place in range(width)
         ]
-        notes = list(self.data.notes)
+        notes = list(self.notes)
+        scores = [name for name in rows[0] if name.startswith("test_")]
+        if undefined := [name for name in scores if any(np.isnan(row[name]) for row in means)]:
+            notes.append(
+                f"{', '.join(undefined)} has no mean, because the test rows of some episodes lack "
+                "a class."
+            )
         if short := sum(row["status"] != "converged" for row in rows):
             notes.append(f"{short} of {len(rows)} fits did not converge, so the means are rough.")
         return FewShot(means, rows, self.ways, notes)

@@ -189,3 +189,8 @@ def test_constant_and_repeated_columns_change_nothing(l2, weights):
     twice = probabilities(np.c_[X, X[:, 0]])
     assert np.isfinite(twice).all()
     assert l2 or np.allclose(twice, probabilities(X), atol=1e-7)
+
+
+def test_two_features_in_a_file_get_a_decision_boundary(tmp_path):
+    np.save(tmp_path / "X.npy", X[:, :2])
+    assert "decision_boundary" in sj.figures(sj.fit(tmp_path / "X.npy", Y))

@@ -83,3 +83,13 @@ def test_the_command_gives_the_same_means_from_a_table(cli):
 def test_two_ways_take_the_logistic_loss():
     asked, usual = (sj.few_shot(*TRAIN, ways=2, episodes=2, loss=one) for one in ("logistic", None))
     assert asked.means == usual.means
+
+
+@pytest.mark.slow
+def test_notes_name_copied_rows_new_classes_and_scores_without_a_mean():
+    rows, labels = classes()
+    seen = np.where(labels == 2, 0, labels)
+    seen[:2] = 7
+    found = sj.few_shot(rows, labels, test=(rows, seen), shots=3, ways=2, episodes=6, metric="auc")
+    for remark in ("are duplicates", "2 test rows of a new class", "test_auc has no mean"):
+        assert remark in " ".join(found.notes)
