@@ -6,6 +6,7 @@ The first three read and check their input, and say how to train. `_run` does th
 from collections.abc import Callable
 from typing import Any
 
+from softmax_jax.core.conversions import allowing_float64
 from softmax_jax.data.dataset import Dataset
 from softmax_jax.declaration import takes
 from softmax_jax.design.held_out import load_data
@@ -25,7 +26,6 @@ from softmax_jax.options import (
 from softmax_jax.runs.folder import open_folder
 from softmax_jax.runs.release import release_of, this_release
 from softmax_jax.runs.result import Result
-from softmax_jax.runtime.compilation import in_float64
 from softmax_jax.scoring.scoring import score
 from softmax_jax.search.cv.cross_validation import CrossValidation
 from softmax_jax.search.decisions import require_held_out_rows, with_decision_rule
@@ -35,7 +35,7 @@ from softmax_jax.search.sweeps.sweep import Sweep
 
 
 @takes(FitOptions)
-@in_float64
+@allowing_float64()
 def fit(options: FitOptions) -> Result:
     """Train one model. With no options that is the optimum, with a duality gap to prove it."""
     data = load_data(options)
@@ -51,7 +51,7 @@ def fit(options: FitOptions) -> Result:
 
 
 @takes(SweepOptions)
-@in_float64
+@allowing_float64()
 def sweep(options: SweepOptions) -> Result:
     """Train every combination of SGD settings, choose one on validation rows, and test that one.
 
@@ -71,7 +71,7 @@ def sweep(options: SweepOptions) -> Result:
 
 
 @takes(CrossValidationOptions)
-@in_float64
+@allowing_float64()
 def cross_validate(options: CrossValidationOptions) -> Result:
     """Choose the penalty and the degree on held-out rows, refit, and score the test data once.
 
@@ -85,7 +85,7 @@ def cross_validate(options: CrossValidationOptions) -> Result:
 
 
 @takes(FewShotOptions)
-@in_float64
+@allowing_float64()
 def few_shot(options: FewShotOptions) -> FewShot:
     """Train on a few rows of each class, in many episodes, and average the test scores.
 
@@ -97,7 +97,7 @@ def few_shot(options: FewShotOptions) -> FewShot:
 
 
 @takes(GradcheckOptions)
-@in_float64
+@allowing_float64()
 def gradcheck(options: GradcheckOptions) -> GradientCheck:
     """Compare a loss's gradient with autodiff and finite differences, per example and per batch.
 

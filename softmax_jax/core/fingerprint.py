@@ -15,6 +15,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal
 
+from softmax_jax.core import conversions
 from softmax_jax.core.pytree import Pytree, static
 
 
@@ -40,7 +41,7 @@ class Closure(Pytree):
     def of(cls, function: Callable[..., Any], *inputs: Any) -> "Closure":
         """The function as it is now, for inputs of these shapes."""
         with jax.default_matmul_precision("highest"):  # A card would round products to TF32.
-            program = jax.make_jaxpr(function)(*inputs)
+            program = _traced(function, *inputs)
         return cls(Operations(_digest(program.jaxpr), program.jaxpr), list(program.consts))
 
     @property
@@ -59,18 +60,39 @@ class Closure(Pytree):
 
 def fingerprint(function: Callable[..., Any], *inputs: Any) -> str:
     """A hash of a function's operations and constants, which is the same in every process."""
-    return _digest(jax.make_jaxpr(lambda *inputs: function(*inputs))(*inputs))  # A new identity.
+    return _digest(_traced(function, *inputs))
 
 
 def is_repeatable(function: Callable[..., Any], *inputs: Any) -> bool:
     """Whether a function traces alike twice, which one that uses NumPy's generator does not."""
 
     def traced() -> str:
-        program = jax.make_jaxpr(lambda *inputs: function(*inputs))(*inputs)
+        program = _traced(function, *inputs)
         known = [0 if isinstance(array, jax.core.Tracer) else array for array in program.consts]
         return _digest(ClosedJaxpr(program.jaxpr, known))
 
     return traced() == traced()
+
+
+def _traced(function: Callable[..., Any], *inputs: Any) -> Any:
+    """The function's jaxpr as it is now. Each trace gets a new function, so JAX reuses none."""
+    mismatches = []
+
+    def attempt(*inputs: Any) -> Any:
+        try:
+            return function(*inputs)
+        except TypeError as error:  # Outside the trace is too late: JAX never frees a failed one.
+            if "same dtypes" not in str(error):
+                raise
+            mismatches.append(str(error))
+
+    program = jax.make_jaxpr(attempt)(*inputs)
+    if mismatches:
+        del program
+        conversions.forget_all()
+        program = jax.make_jaxpr(lambda *inputs: function(*inputs))(*inputs)
+    conversions.watch(_constants(program))
+    return program
 
 
 def _digest(program: Any) -> str:

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
@@ -18,6 +17,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from softmax_jax.core.conversions import allowing_float64
 from softmax_jax.core.losses.builtin import SQUARED, as_loss
 from softmax_jax.data.blocks import row_blocks
 from softmax_jax.data.dataset import Dataset
@@ -49,7 +49,7 @@ OWN_NAMES = {
 def as_estimator() -> Iterator[None]:
     """For training: float64 is allowed, and messages name options as the estimators do."""
     with (
-        jax.enable_x64(True),
+        allowing_float64(),
         spelling_options(lambda name, value: as_keyword(OWN_NAMES.get(name, name), value)),
     ):
         yield

@@ -8,16 +8,13 @@ import itertools
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 
 from softmax_jax.runtime import source
 from softmax_jax.runtime.compiler_options import Work, compiler_options
 from softmax_jax.runtime.program_cache import Entry, Executable, all_devices
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 # A program takes megabytes and up to a few hundred memory maps, of which Linux allows 65,530.
 MOST_PROGRAMS = 128
@@ -190,14 +187,3 @@ def _purge_library_traces() -> None:
     for function in [found for found in gc.get_objects() if type(found) is jitted]:
         if str(getattr(function, "__module__", "")).startswith(("jax.", "optax.")):
             function.clear_cache()
-
-
-def in_float64(function: Callable[P, R]) -> Callable[P, R]:
-    """Allows float64 for the length of a call, and leaves JAX's global setting alone."""
-
-    @functools.wraps(function)
-    def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
-        with jax.enable_x64(True):
-            return function(*args, **kwargs)
-
-    return wrapped

@@ -258,3 +258,23 @@ def test_a_loss_that_is_not_convex_reaches_its_minimum_under_l1(loss):
     usual, other = (sj.fit(rows, y, loss=loss, l1=0.01, solver=own) for own in ("auto", "owlqn"))
     assert (usual.solver, usual.status) == ("prox-newton", "converged")
     assert usual.objective == pytest.approx(other.objective, rel=1e-5)
+
+
+@pytest.mark.slow
+def test_the_numpy_arrays_of_own_code_serve_with_and_without_float64(spawn):
+    """In a process of its own, because it clears JAX's caches."""
+    code = """
+import jax, numpy as np, softmax_jax as sj
+from tests.samples import classes
+(X, y), scales = classes(), np.array([1.0, 2, 3])
+def loss(h, y):
+    return sj.cross_entropy(h * scales, y)
+own = jax.jit(loss)
+before = own(np.ones(3), 0)
+assert sj.fit(X, y, loss=loss).status == "converged"
+assert own(np.ones(3), 0) == before and (jax.numpy.ones(3) * scales).dtype == np.float32
+sj.fit(X, y, epochs=1, record={"loss": lambda theta: sj.loss(theta, X, y)})
+assert sj.train(np.zeros((4, 3)), X, y, epochs=1)[0].dtype == np.float32
+"""
+    process = spawn("-c", code)
+    assert process.wait() == 0, process.stderr.read()
