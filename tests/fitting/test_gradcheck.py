@@ -319,3 +319,22 @@ def test_the_command_names_the_slip_in_a_file(cli, tmp_path):
     found = cli("gradcheck", "--batch-grad", "mine.py:f", "--json", status=1)
     assert (found["batch_formula"], found["function"]) == ("Xᵀ(Z − I_y)/m", "f(theta, X, y)")
     assert found["mistake"]["found"] == pytest.approx(100 * found["mistake"]["expected"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("level", [200, 1e6])
+def test_a_regression_gradient_is_checked_near_distant_targets_too(level):
+    def huber(h, y):
+        size = abs(h - y)
+        return jnp.sum(jnp.where(size < 1, size**2 / 2, size - 0.5))
+
+    same = {"y": level + 10 * X[:, 0], "loss": sj.Loss(huber, target="real")}
+    assert sj.gradcheck(X, **same, grad=lambda h, y: jnp.clip(h - y, -1, 1)).passed
+    assert sj.gradcheck(X, **same, grad=lambda h, y: jnp.sign(h - y)).mistake
+
+
+@pytest.mark.slow
+def test_a_failure_too_slight_for_a_named_mistake_gets_a_note():
+    check = sj.gradcheck(X, Y, grad=lambda h, y: sj.softmax(h).clip(1e-7) - sj.one_hot(y, 3))
+    assert (check.passed, check.mistake) == (False, None)
+    assert "Look for a clip" in check.notes[0]

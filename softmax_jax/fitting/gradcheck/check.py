@@ -104,6 +104,11 @@ def check_gradient(options: GradcheckOptions) -> GradientCheck:
             "This loss has no closed form, so only autodiff was checked. Give one with "
             f"{spelled('grad')}."
         )
+    if mistake is None and not all(row["passed"] for row in table):
+        notes.append(
+            "No entry is far off, so no mistake is named. Look for a clip or a small constant "
+            "that the loss does not have, or for a step that loses digits."
+        )
     if batch_grad and design.weights() is not None:
         notes.append(f"{spelled('batch_grad')} gets no weights, so every row counted once.")
     formulas = formulas_of(design.loss, grad, weighted=checker.batch.weights is not None)

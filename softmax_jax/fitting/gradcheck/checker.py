@@ -76,6 +76,7 @@ class Checker:
         # Every number is a float32, so that both precisions see the same problem.
         X = self.block[:, :n].astype(np.float32)
         y = design.y[rows] if loss.takes_class_numbers else design.y[rows].reshape(len(rows), -1)
+        y = y.astype(np.float32).astype(float) if loss.target == "real" else y
         shares = None if train_set.weights is None or batch_grad else train_set.weights[rows]
         self.batch = Problem(X, y, design.labels.outputs, loss, weights=shares, intercept=intercept)
         self.exact = in_precision(self.batch, "float64")
@@ -86,6 +87,7 @@ class Checker:
         by_example = "example" in self.levels
         for weights, size in OUTPUT_SIZES.items():
             H, theta, unit = self._point(size)
+            H = self._partly_near_targets(H) if weights == "random" else H
             # Each level's point, and a step that moves the outputs by about STEP.
             points = {"example": (H, STEP), "batch": (theta, STEP * unit)}
             for level, functions in self.levels.items():
@@ -120,6 +122,14 @@ class Checker:
             theta[0, batch.features :] = thresholds * max(1, size / 10)
             H += theta[0, batch.features :]
         return H, theta, unit
+
+    def _partly_near_targets(self, H: np.ndarray) -> np.ndarray:
+        """Move every other example to its target, where a loss such as Huber's changes its form."""
+        loss, y = self.batch.loss, np.asarray(self.batch.y)
+        predicts_outputs = loss.target == "real" and loss.predict is None and y.shape == H.shape
+        if not predicts_outputs or self._grows_exponentially(H / OUTPUT_SIZES["random"]):
+            return H
+        return H + y * (np.arange(len(H)) % 2)[:, None]
 
     def _grows_exponentially(self, H: np.ndarray) -> bool:
         """Whether the loss does so along some outputs, of which the largest has the size 1."""
