@@ -265,7 +265,15 @@ def mix_now_and_then(key, X, y):
     return share * X + (1 - share) * jnp.roll(X, 1, 0), share * soft + (1 - share) * soft[::-1]
 
 
-@pytest.mark.parametrize("augment", [reverse, mix_now_and_then])
+def sort_by_a_column(key, X, y):
+    return X[order := jnp.argsort(X[:, 1])], y[order]
+
+
+def swap_the_last_two(key, X, y):
+    return X.at[-2:].set(X[:-3:-1]), y.at[-2:].set(y[:-3:-1])
+
+
+@pytest.mark.parametrize("augment", [mix_now_and_then, sort_by_a_column, swap_the_last_two])
 @pytest.mark.parametrize(
     "run",
     [

@@ -54,18 +54,20 @@ def _varies(values: Any) -> bool:
 
 
 def _mixes(problem: Problem, augment: Callable[..., Any], size: int) -> bool:
-    """Whether the first label of a batch reaches another row."""
+    """Whether a change in some labels of a random batch reaches its other rows."""
     made_up = problem.replace(weights=None, offset=None, mesh=None, filled=None)
     kind = jnp.result_type(problem.y)
 
     def reaches(key: Key[Array, ""]) -> Array:
-        X = jnp.ones((size, problem.features), problem.dtype)
+        key, for_rows, for_labels = jax.random.split(key, 3)
+        X = jax.random.uniform(for_rows, (size, problem.features), problem.dtype)
+        changed = jax.random.bernoulli(for_labels, shape=(size,))
         y = jnp.zeros((size, *jnp.shape(problem.y)[1:]), kind)
         before, after = (
             jnp.asarray(augmented(made_up.replace(X=X, y=labels), augment, key).y)
-            for labels in (y, y.at[0].set(1))
+            for labels in (y, (y.T + changed).T.astype(kind))
         )
-        return ~jnp.array_equal(before[1:], after[1:], equal_nan=True)
+        return jnp.any(~changed & ~jnp.isclose(before, after, equal_nan=True).T)
 
     with jax.ensure_compile_time_eval():
         found = jax.lax.map(reaches, jax.random.split(jax.random.key(0), TRIED_KEYS)).any()
