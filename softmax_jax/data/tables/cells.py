@@ -35,7 +35,7 @@ NUMBER_PATTERNS = {
     ",": rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:\.\d{{3}})+)(?:,\d*)?|,\d+){EXPONENT}",
 }
 UNIT = r"[$€£¥%]|^(?:USD|EUR|GBP|CHF)\b|\b(?:USD|EUR|GBP|CHF)$"
-CURRENCIES = {"$": r"\$|USD", "€": "€|EUR", "£": "£|GBP", "¥": "¥", "CHF": "CHF"}
+SIGNS = {"$": r"\$|USD", "€": "€|EUR", "£": "£|GBP", "¥": "¥", "CHF": "CHF", "%": "%"}
 NUMBER_REWRITES = (
     ("^'(.+)'$", r"\1"),
     ("^[−–]", "-"),
@@ -100,7 +100,7 @@ class Cells:
             self.refuse_cells(name, invalid, "a number", required)
             text = self.text(name)
             if not required:
-                self._require_one_currency(name, text)
+                self._require_one_unit(name, text)
             marked = text.str.contains("%", regex=False).to_numpy()
             if marked.any():
                 self.percentages.add(name)
@@ -140,12 +140,12 @@ class Cells:
             f"{str(self.table[name].iloc[first])[:60]!r}{others} {problem}"
         )
 
-    def _require_one_currency(self, name: str, text: pd.Series) -> None:
-        written = {sign: text.str.contains(names).to_numpy() for sign, names in CURRENCIES.items()}
+    def _require_one_unit(self, name: str, text: pd.Series) -> None:
+        written = {sign: text.str.contains(names).to_numpy() for sign, names in SIGNS.items()}
         usual = max(written, key=lambda sign: written[sign].sum())
         others = np.any([rows for sign, rows in written.items() if sign != usual], axis=0)
         if others.any():
-            problem = f"is not in {usual}, as other cells are. Convert all to one currency."
+            problem = f"is not in {usual}, as other cells are. Convert all to one unit."
             raise self.cell_error(name, others, problem)
 
     def _normalised(self, text: pd.Series, were_floats: bool, literal: bool) -> pd.Series:
