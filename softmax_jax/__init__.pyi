@@ -3,7 +3,6 @@ from .api import few_shot as few_shot
 from .api import fit as fit
 from .api import gradcheck as gradcheck
 from .api import sweep as sweep
-from .core.certificate import duality_gap as duality_gap
 from .core.losses.builtin import FOCAL as FOCAL
 from .core.losses.builtin import LOGISTIC as LOGISTIC
 from .core.losses.builtin import MULTILABEL as MULTILABEL
@@ -63,7 +62,8 @@ from .solvers import Solver as Solver
 from .solvers import State as State
 from .solvers import StochasticSolver as StochasticSolver
 from .solvers import Subgradient as Subgradient
-from .solvers.gradient import smoothness as smoothness
+from .solvers.measures import duality_gap as duality_gap
+from .solvers.measures import smoothness as smoothness
 from .solvers.solve import Solution as Solution
 from .solvers.solve import solve as solve
 from .solvers.stochastic.minibatches import Minibatch as Minibatch

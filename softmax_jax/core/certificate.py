@@ -44,7 +44,7 @@ def certifiable(problem: Problem) -> bool:
 def duality_gap(problem: Problem, theta: Theta) -> tuple[Scalar, Scalar]:
     """The objective at θ, and a proved bound on how far that is above the optimum.
 
-    θ has a row per output: its weights, then its intercept. It need not be near the optimum.
+    θ must lie within any bounds, but need not be near the optimum.
 
     The dual point is uᵢ = ∇ℓ(hᵢ) + ∇²ℓ(hᵢ)·dᵢ, where d is the change in outputs under a Newton
     step in the unpenalised unknowns alone. That step is what makes u meet the constraints.

@@ -7,6 +7,7 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Real
 
 from softmax_jax.core.losses.loss import Scalar
@@ -50,7 +51,9 @@ class Penalty(Pytree):
     features: int | None = static(default=None)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "free", tuple(self.free))  # JAX hashes a static field.
+        if not isinstance(self.free, tuple):  # JAX hashes a static field.
+            listed = [] if self.free is None else np.ravel(self.free).tolist()
+            object.__setattr__(self, "free", tuple(listed))
 
     @property
     def absent(self) -> bool:

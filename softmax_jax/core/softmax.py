@@ -153,7 +153,10 @@ def cross_entropy_curvature(h: Float[Array, "k *b"], y: Real[Array, "..."]) -> t
     """The Hessian of `cross_entropy` in h, diag(z) − zzᵀ, as the pair (z, z)."""
     e = jnp.exp(_below_zero(h, axis=0))
     z = e / e.sum(axis=0)
-    return z, z
+    if y.shape != h.shape:
+        return z, z
+    total = y.astype(h.dtype).sum(axis=0)  # A rounded distribution misses 1, which a proof sees.
+    return total * z, jnp.sqrt(total) * z
 
 
 def log_softmax(h: Float[Array, " k"]) -> Float[Array, " k"]:

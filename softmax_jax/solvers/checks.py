@@ -17,6 +17,7 @@ from softmax_jax.core.regularisers import Regulariser
 from softmax_jax.core.softmax import as_array
 from softmax_jax.errors import InputError, blamed_on, spelled, within
 
+ARRAYS = ("weights", "offset", "origin", "l1", "l2")
 SUM_TOLERANCE = 0.01  # A distribution in bfloat16 misses 1 by less.
 
 
@@ -25,6 +26,7 @@ def checked_problem(problem: Any) -> Problem:
     _require_types(problem)
     problem = _with_arrays(problem).replace(penalty=_checked_penalty(problem.penalty))
     problem.check_shapes()
+    _require_ordered(problem.penalty.bounds)
     _require_valid_targets(problem)
     if not problem.loss.registered:
         problem = problem.replace(loss=problem.loss.as_of_now(*problem.example()))
@@ -72,7 +74,8 @@ def _require_types(problem: Any) -> None:
 
 def _with_arrays(part: Any) -> Any:
     """A problem or a penalty with an array for each list, whose numbers JAX would take singly."""
-    lists = {name: value for name, value in vars(part).items() if isinstance(value, list)}
+    given = {name: getattr(part, name, None) for name in ARRAYS}
+    lists = {name: value for name, value in given.items() if isinstance(value, list | tuple)}
     return part.replace(**{name: as_array(name, value) for name, value in lists.items()})
 
 
@@ -91,9 +94,13 @@ def _checked_bounds(bounds: Any) -> tuple[Any, Any]:
         as_array("A bound", beyond if bound is None else bound)
         for bound, beyond in zip(bounds, (-np.inf, np.inf), strict=True)
     )
-    if not isinstance(crossed := low > high, jax.core.Tracer) and crossed.any():
-        raise InputError("bounds= takes the pair (low, high), but low is above high.")
     return low, high
+
+
+def _require_ordered(bounds: tuple[Any, Any] | None) -> None:
+    is_crossed = bounds is not None and jnp.any(bounds[0] > bounds[1])
+    if not isinstance(is_crossed, jax.core.Tracer) and is_crossed:
+        raise InputError("bounds= takes the pair (low, high), but low is above high.")
 
 
 def _require_valid_targets(problem: Problem) -> None:

@@ -19,11 +19,7 @@ GROWTH = 1.1  # Backtracking tries a longer step than the last one first.
 
 
 def smoothness(problem: Problem) -> tuple[Scalar, Array]:
-    """L, a bound on the curvature of a problem's smooth part, and the passes it took to find.
-
-    Gradient descent converges with the step 1/L. For a loss that states no bound of its own, L is
-    only a first guess.
-    """
+    """L, a bound on the curvature of a problem's smooth part, and the passes it took to find."""
     eigenvalue, passes = largest_eigenvalue(problem)
     L = (problem.loss.smoothness or 1) * eigenvalue + problem.ridge().max()
     return jnp.where(L > 0, L, 1), passes

@@ -128,3 +128,23 @@ def test_solve_starts_from_weights_or_a_pair():
     for start in (THETA, (THETA, np.zeros(3))):
         found = sj.solve(problem, step, start=start).weights
         np.testing.assert_allclose(found, sj.update(THETA, X, Y, 0.1), atol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rounded", [np.floor, np.ceil])
+@pytest.mark.parametrize("intercept", [False, True])
+def test_the_gap_holds_for_distributions_that_miss_1(rounded, intercept, x64):
+    soft = rounded(1000 * scipy.special.softmax(2 * X[:, :3], axis=1)) / 1000
+    problem = sj.Problem(X, soft, 3, penalty=sj.Penalty(l2=0.01), intercept=intercept)
+    best = sj.solve(problem, tol=1e-12)
+    assert best.status == sj.Status.CONVERGED
+    theta = np.c_[best.weights.T, best.intercept][:, : 4 + intercept]
+    objective, gap = jax.jit(sj.duality_gap)(problem, 0.99 * theta)
+    assert 0 < objective - best.objective <= gap < 1e-3
+
+
+def test_no_gap_is_proved_outside_the_bounds():
+    problem = sj.Problem(X, Y, 3, penalty=sj.Penalty(l2=(0.1,) * 4, bounds=(0, None)))
+    measured = jax.jit(lambda theta: sj.duality_gap(problem, theta))
+    assert np.isfinite(measured(np.c_[abs(THETA.T), -np.ones(3)])).all()
+    assert np.isinf(measured(np.c_[THETA.T, np.ones(3)])).all()

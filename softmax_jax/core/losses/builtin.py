@@ -92,7 +92,10 @@ def _negative_entropy(q: Float[Array, "c *b"]) -> Float[Array, "*b"]:
 @functools.partial(columnwise, of_logits=False)
 def cross_entropy_conjugate(u: Float[Array, "k *b"], y: Target) -> Float[Array, "*b"]:
     """Σ z log z, for the probabilities z = u + e_y."""
-    return _negative_entropy(u + (y.astype(u.dtype) if y.shape == u.shape else is_own_class(u, y)))
+    if y.shape != u.shape:
+        return _negative_entropy(u + is_own_class(u, y))
+    total = y.astype(u.dtype).sum(axis=0)  # If it is not 1, then u + y is z times this.
+    return _negative_entropy(u + y.astype(u.dtype)) - xlogy(total, total)
 
 
 SOFTMAX = Loss(

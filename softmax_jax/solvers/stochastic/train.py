@@ -156,7 +156,7 @@ def _solver(
 
 def _penalty(l1: Any, l2: Any, given: Any, strength: Any, params: Mapping[str, Any]) -> Penalty:
     for name, value in {"l1": l1, "l2": l2, "strength": strength}.items():
-        if value is not None and np.ndim(value) == 0:
+        if not isinstance(value, list | tuple | None) and np.ndim(value) == 0:
             within_unless_traced(name, value, 0)
     if (given is None) != (strength is None):
         raise InputError("regulariser= and strength= go together. Give both, or neither.")
