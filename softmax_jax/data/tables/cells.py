@@ -141,12 +141,14 @@ class Cells:
         )
 
     def _require_one_unit(self, name: str, text: pd.Series) -> None:
-        written = {sign: text.str.contains(names).to_numpy() for sign, names in SIGNS.items()}
-        usual = max(written, key=lambda sign: written[sign].sum())
-        others = np.any([rows for sign, rows in written.items() if sign != usual], axis=0)
+        signed = text[text.str.contains("|".join(SIGNS.values()))]
+        if signed.empty:
+            return
+        first = next(sign for sign in SIGNS if re.search(SIGNS[sign], signed.iloc[0]))
+        others = text.str.contains("|".join(SIGNS[sign] for sign in SIGNS if sign != first))
         if others.any():
-            problem = f"is not in {usual}, as other cells are. Convert all to one unit."
-            raise self.cell_error(name, others, problem)
+            problem = f"is not in {first}, as earlier cells are. Convert all to one unit."
+            raise self.cell_error(name, others.to_numpy(), problem)
 
     def _normalised(self, text: pd.Series, were_floats: bool, literal: bool) -> pd.Series:
         text = text.astype(str).str.strip()
