@@ -35,7 +35,7 @@ def allowing_float64() -> Iterator[None]:
         held.clear()
         if left:
             gc.collect()
-        if left:
+        if left:  # It was not mere garbage, so one of JAX's caches holds it.
             forget_all()
 
 

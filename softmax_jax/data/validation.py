@@ -12,12 +12,13 @@ from softmax_jax.data.dataset import Dataset
 from softmax_jax.data.features.features import Features, column_names_of
 from softmax_jax.data.fingerprint import digest_of
 from softmax_jax.data.in_memory import FIELD_NOUNS
+from softmax_jax.data.reading import ARGUMENT_FOR
 from softmax_jax.data.spelling import abridged
 from softmax_jax.errors import InputError, spelled
 from softmax_jax.runtime import hosts
 from softmax_jax.runtime.streaming import ChosenRows, in_file
 
-COLUMN_OPTIONS = {"y": "target", "weights": "weight", "groups": "group"}
+OPTION_FOR = {field: option for option, field in ARGUMENT_FOR.items() if field != option}
 COMPARED_ROWS = 64  # How many rows of a mapped file the processes of a distributed run compare.
 
 
@@ -61,10 +62,10 @@ def with_checked_shapes(data: Dataset) -> Dataset:
     columns = {name: np.asarray(values) for name, values in data.per_row().items()}
     for name, column in columns.items():
         noun = FIELD_NOUNS[name]
-        if column.ndim == 0 and column.dtype.kind == "U" and name in COLUMN_OPTIONS:
+        if column.ndim == 0 and column.dtype.kind == "U" and name in OPTION_FOR:
             raise InputError(
                 f"{spelled(name)} takes a value for each row. To name a column, use "
-                f"{spelled(COLUMN_OPTIONS[name], column.item())}."
+                f"{spelled(OPTION_FOR[name], column.item())}."
             )
         if name == "offset" and column.ndim == 0:
             column = columns[name] = np.full(X.shape[0], column)
