@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Key
+from jaxtyping import Array, Bool, Key
 
 from softmax_jax.core.fingerprint import is_repeatable
 from softmax_jax.core.problem import Problem
@@ -39,7 +39,14 @@ def augmented(batch: Problem, augment: Callable[..., Any], key: Key[Array, ""]) 
 
 def refuse_lost_weights(problem: Problem, augment: Callable[..., Any], size: int) -> None:
     """Refuse a function that mixes or moves rows if they have weights or offsets, which stay."""
-    if any(map(_varies, (problem.weights, problem.offset))) and _mixes(problem, augment, size):
+    if not any(map(_varies, (problem.weights, problem.offset))):
+        return
+    X = np.zeros((size, problem.features), problem.dtype)
+    y = np.zeros((size, *np.shape(problem.y)[1:]), jnp.result_type(problem.y))
+    blank = Problem(X, y, problem.outputs, problem.loss.replace(params=None, label_smoothing=None))
+    with jax.ensure_compile_time_eval():
+        mixes = _mixes(blank, augment)
+    if not isinstance(mixes, jax.core.Tracer) and mixes:  # The function may read a traced array.
         raise InputError(
             f"The function in {spelled('augment')} mixes or reorders rows, but their weights, "
             "class weights and offsets cannot follow them. Leave those out. To weigh classes, "
@@ -53,23 +60,18 @@ def _varies(values: Any) -> bool:
     return values is not None and bool(np.ptp(np.asarray(values, float), axis=0).any())
 
 
-def _mixes(problem: Problem, augment: Callable[..., Any], size: int) -> bool:
-    """Whether a change in some labels of a random batch reaches its other rows."""
-    made_up = problem.replace(weights=None, offset=None, mesh=None, filled=None)
-    kind = jnp.result_type(problem.y)
+@jax.jit(static_argnums=1)
+def _mixes(blank: Problem, augment: Callable[..., Any]) -> Bool[Array, ""]:
+    """Whether a change in some labels of a random batch, shaped as `blank`, reaches other rows."""
 
-    def reaches(key: Key[Array, ""]) -> Array:
+    def reaches(key: Key[Array, ""]) -> Bool[Array, ""]:
         key, for_rows, for_labels = jax.random.split(key, 3)
-        X = jax.random.uniform(for_rows, (size, problem.features), problem.dtype)
-        changed = jax.random.bernoulli(for_labels, shape=(size,))
-        y = jnp.zeros((size, *jnp.shape(problem.y)[1:]), kind)
+        X = jax.random.uniform(for_rows, (blank.rows, blank.features), blank.dtype)
+        changed, y = jax.random.bernoulli(for_labels, shape=(blank.rows,)), jnp.asarray(blank.y)
         before, after = (
-            jnp.asarray(augmented(made_up.replace(X=X, y=labels), augment, key).y)
-            for labels in (y, (y.T + changed).T.astype(kind))
+            jnp.asarray(augmented(blank.replace(X=X, y=labels), augment, key).y)
+            for labels in (y, (y.T + changed).T)
         )
         return jnp.any(~changed & ~jnp.isclose(before, after, equal_nan=True).T)
 
-    with jax.ensure_compile_time_eval():
-        found = jax.lax.map(reaches, jax.random.split(jax.random.key(0), TRIED_KEYS)).any()
-    # It has no value if the function reads a traced array.
-    return not isinstance(found, jax.core.Tracer) and bool(found)
+    return jax.lax.map(reaches, jax.random.split(jax.random.key(0), TRIED_KEYS)).any()
