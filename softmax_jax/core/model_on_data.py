@@ -6,7 +6,6 @@ knows whether the matrix is dense, sparse, streamed or spread over devices.
 
 import math
 from collections.abc import Callable
-from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import jax
@@ -24,7 +23,7 @@ from softmax_jax.core.matrix.block import Block, Columns
 from softmax_jax.core.matrix.passes import Pass, PerRow, Sum
 from softmax_jax.core.matrix.rows import BlockRows, Dense, Index, Matrix, Stream
 from softmax_jax.core.matrix.sparse import SparseRows, SparseValues
-from softmax_jax.core.penalty import Weights
+from softmax_jax.core.penalty import Penalty, Weights
 from softmax_jax.core.pytree import Pytree, static
 from softmax_jax.core.softmax import require_shape
 from softmax_jax.errors import InputError
@@ -39,7 +38,7 @@ def default_platform() -> str:
 
 
 class ModelOnData(Pytree):
-    """The part of a `Problem` that does not depend on its objective.
+    """The fields of a `Problem`, and those of its methods that do not depend on its objective.
 
     `Problem` describes the fields that its users give. These say how the products are run:
 
@@ -56,13 +55,14 @@ class ModelOnData(Pytree):
     y: Real[ArrayLike, "m ..."]
     outputs: int = static()
     loss: Loss = SOFTMAX
-    _: KW_ONLY
+    penalty: Penalty = Penalty()
     weights: Real[ArrayLike, " m"] | None = None
     intercept: bool = static(default=True)
-    offset: Real[ArrayLike, "m ..."] | None = None
-    origin: Float[ArrayLike, "..."] | None = None
     precision: DTypeLike | None = static(default=None)
     mesh: Mesh | None = static(default=None)
+    autodiff: bool = static(default=False)
+    offset: Real[ArrayLike, "m ..."] | None = None
+    origin: Float[ArrayLike, "..."] | None = None
     filled: Int[Array, ""] | np.int32 | None = None
     platform: str | None = static(default=None)
     models: int = static(default=1)

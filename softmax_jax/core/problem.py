@@ -17,7 +17,6 @@ from softmax_jax.core.matrix.block import Block
 from softmax_jax.core.matrix.rows import BlockRows
 from softmax_jax.core.model_on_data import ModelOnData
 from softmax_jax.core.penalty import Penalty, Weights
-from softmax_jax.core.pytree import static
 from softmax_jax.core.softmax import require_shape
 
 Terms = tuple[Scalar, tuple[Weights, Intercepts]]
@@ -41,9 +40,6 @@ class Problem(ModelOnData):
         autodiff: Whether `jax.grad` finds the gradient in the weights, through the loss and the
             product with X alike. Otherwise the chain rule is written out.
     """
-
-    penalty: Penalty = Penalty()
-    autodiff: bool = static(default=False, kw_only=True)
 
     def objective(self, theta: Theta) -> Scalar:
         """F(θ): the mean loss plus the penalty."""

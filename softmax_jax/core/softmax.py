@@ -6,7 +6,7 @@ comparing a closed form with `jax.grad` compares two independent derivations.
 
 import functools
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -53,6 +53,7 @@ def require_weights_for(theta: Real[Array, "..."], X: Real[Array, "..."]) -> Non
         )
 
 
+@runtime_checkable
 class Columnwise(Protocol[R]):
     """A function of one example's logits and label, with a twin for a column per example."""
 
