@@ -17,6 +17,7 @@ from softmax_jax.data.features.typed_columns import TypedColumns
 from softmax_jax.data.plain_rows import plain_rows, wrap_single_row
 from softmax_jax.data.sources import load
 from softmax_jax.errors import InputError, opened, spelled
+from softmax_jax.models.explanation import largest_effects
 from softmax_jax.models.export import files
 from softmax_jax.models.file_format import read_model, write_model
 from softmax_jax.models.formula import evaluated
@@ -108,8 +109,6 @@ class Model(LinearModel):
 
     def explanations(self, data: Dataset, X: Any, terms: int) -> list[list[dict[str, Any]]]:
         """As `explain`, for data from `read` and its matrix from `features_of`."""
-        from softmax_jax.models.explanation import largest_effects  # It imports SciPy.
-
         blocks = self.output_blocks(data, [], X=X)
         return largest_effects(self, data, X, (H for _, H in blocks), terms)
 

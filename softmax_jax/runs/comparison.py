@@ -93,9 +93,12 @@ def compare(first: Result | str | Path, second: Result | str | Path) -> Table:
 def _shared_groups(*runs: Result) -> np.ndarray | None:
     """The groups of the test rows, if either run has them. Their names may differ."""
     known = [run.per_row["test_groups"] for run in runs if "test_groups" in run.per_row]
-    if len({len(set(zip(*part, strict=True))) for part in (known, known[:1], known[-1:])}) > 1:
+    if not known:
+        return None
+    pairs = set(zip(*known, strict=True))  # If they agree, each group has just one partner.
+    if any(len(set(groups)) != len(pairs) for groups in known):
         raise InputError("The runs group their test rows differently, so their noise is unknown.")
-    return known[0] if known else None
+    return known[0]
 
 
 def _shared_scores(one: Result, other: Result) -> list[str]:

@@ -78,7 +78,9 @@ class Episodes:
             raise InputError("Few-shot probes need one class per row, and classes with no order.")
         self.ways = len(labels.classes) if options.ways is None else options.ways
         self._check_ways(len(labels.classes))
-        self.y, self.test_y = _class_numbers(encoded := labels.encode(data)), None
+        encoded = labels.encode(data)
+        self.y = _class_numbers(encoded)
+        self.test_y = None
         self.notes = [*data.notes, *remarks.on_data(data, labels, encoded)]
         if data.test is not None:
             self.test_y = _class_numbers(labels.encode(data.test, held_out=True))

@@ -82,12 +82,13 @@ class Axes:
 
     def notes_on_idle_settings(self, designs: Mapping[str, Design]) -> list[str]:
         """A listed trial may have a hyperparameter that only other trials read."""
-        idle = collections.Counter(
-            name
-            for request in (self._requests if self.listed else ())
-            for name in request.asked.params
-            if all(grid[name] == [None] for grid in self._grids(request, designs))
-        )
+        if not self.listed:
+            return []
+        idle = collections.Counter[str]()
+        for request in self._requests:
+            if names := request.asked.params:
+                grids = list(self._grids(request, designs))
+                idle.update(name for name in names if all(grid[name] == [None] for grid in grids))
         return [
             f"{name} does not apply to {count:,} of the listed trials, which train without it."
             for name, count in idle.items()
